@@ -1,0 +1,3 @@
+from qcsvm.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Errors, files, threads and record types that every other package uses."""

@@ -1,0 +1,46 @@
+"""Progress and warnings on standard error."""
+
+import logging
+import sys
+import time
+from types import TracebackType
+
+from tqdm import tqdm
+
+log = logging.getLogger("qcsvm")
+
+_FIRST_LINE_SECONDS = 10.0
+_LONGEST_SILENCE_SECONDS = 600.0
+
+
+class Progress:
+    """A bar on a terminal; elsewhere a few plain log lines, ever further apart."""
+
+    def __init__(self, what: str, total: int, unit: str) -> None:
+        self._what, self._total, self._unit = what, total, unit
+        self._done = 0
+        self._start = time.monotonic()
+        self._next_line = _FIRST_LINE_SECONDS
+        self._on_terminal = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
+        self._bar = tqdm(
+            desc=what, total=total, unit=unit, leave=False, disable=not self._on_terminal
+        )
+
+    def advance(self, count: int = 1, remark: str = "") -> None:
+        self._done += count
+        self._bar.set_postfix_str(remark, refresh=False)
+        self._bar.update(count)
+        elapsed = time.monotonic() - self._start
+        if not self._on_terminal and elapsed >= self._next_line:
+            self._next_line = elapsed + min(elapsed, _LONGEST_SILENCE_SECONDS)
+            left = tqdm.format_interval(elapsed * (self._total - self._done) / self._done)
+            done = f"{self._done:,} of {self._total:,} {self._unit}s"
+            log.info("%s: %s, %s left%s", self._what, done, left, remark and f"; {remark}")
+
+    def __enter__(self) -> "Progress":
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._bar.close()

@@ -1,0 +1,49 @@
+"""Running work on threads, each with a BLAS of one thread."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def usable_cores() -> int:
+    from joblib import cpu_count
+
+    return int(cpu_count())
+
+
+@contextmanager
+def thread_pool(jobs: int) -> Iterator[ThreadPoolExecutor]:
+    """A pool that an error or Ctrl-C leaves at once, without waiting for running work."""
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        # One BLAS thread also makes the rounding the same for every number of jobs.
+        with threadpool_limits(1):
+            yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def ordered_map(
+    work: Callable[[Item], Result], items: Iterable[Item], jobs: int
+) -> Iterator[Result]:
+    """`map` on threads. It reads only a few items ahead, so memory stays flat."""
+    with thread_pool(jobs) as pool:
+        running: deque[Future[Result]] = deque()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > 2 * jobs:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def for_each(work: Callable[[Item], object], items: Iterable[Item], jobs: int) -> None:
+    """Run work for its effect. One job runs it in place, as code inside a worker needs."""
+    deque(map(work, items) if jobs == 1 else ordered_map(work, items, jobs), maxlen=0)

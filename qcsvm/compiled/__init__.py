@@ -1,0 +1,1 @@
+"""Every numba loop. Import these lazily from code that prediction runs."""

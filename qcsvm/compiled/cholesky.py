@@ -1,0 +1,86 @@
+"""Cholesky's factorisation, in place and without Python's lock, which scipy's wrapper holds."""
+
+import ctypes
+
+import numpy as np
+from numba.extending import get_cython_function_address
+
+from qcsvm.base.arrays import Matrix, Vector
+from qcsvm.compiled.jit import compiled
+
+_INTEGER = ctypes.POINTER(ctypes.c_int)
+_potrf = ctypes.CFUNCTYPE(None, ctypes.c_char_p, _INTEGER, ctypes.c_void_p, _INTEGER, _INTEGER)(
+    get_cython_function_address("scipy.linalg.cython_lapack", "dpotrf")
+)
+
+
+def factorise(matrix: Matrix) -> Matrix:
+    """Overwrite the upper triangle with U, where UᵀU is the matrix."""
+    assert matrix.flags.c_contiguous and matrix.dtype == np.float64
+    size, status = ctypes.c_int(len(matrix)), ctypes.c_int()
+    if len(matrix):
+        _potrf(b"L", size, matrix.ctypes.data, size, status)
+    if status.value:
+        raise np.linalg.LinAlgError("the matrix is not positive definite")
+    return matrix
+
+
+@compiled
+def solve_factored(factor: Matrix, right: Vector) -> Vector:
+    """Solve UᵀU x = right, with U in the upper triangle of a matrix at least that large."""
+    x = right.copy()
+    size = len(x)
+    for i in range(size):
+        value = x[i] = x[i] / factor[i, i]
+        if value != 0:
+            row, rest = factor[i, i + 1 : size], x[i + 1 :]
+            for k in range(len(rest)):
+                rest[k] -= value * row[k]
+    for i in range(size - 1, -1, -1):
+        row, rest = factor[i, i + 1 : size], x[i + 1 :]
+        total = 0.0
+        for k in range(len(rest)):
+            total += row[k] * rest[k]
+        x[i] = (x[i] - total) / factor[i, i]
+    return x
+
+
+@compiled
+def slide(
+    factor: Matrix, start: Vector, gradient: Vector, lower: Vector, upper: Vector, most_pins: int
+) -> Vector:
+    """Follow Newton's step within a box. A coordinate that meets a bound is pinned there, and
+    the step is bent to the minimum over the others, by one more solve with the same factor."""
+    size = len(start)
+    point, step = start.copy(), solve_factored(factor, -gradient)
+    pinned = np.zeros(size, np.bool_)
+    # Rank-one terms that remove the pinned coordinates from the inverse of the matrix.
+    removed = np.empty((most_pins, size))
+    for pins in range(most_pins):
+        length, first = 1.0, -1
+        for k in range(size):
+            if not pinned[k] and step[k] != 0:
+                room = ((upper[k] if step[k] > 0 else lower[k]) - point[k]) / step[k]
+                if room < length:
+                    length, first = room, k
+        for k in range(size):
+            if not pinned[k]:
+                point[k] = min(max(point[k] + length * step[k], lower[k]), upper[k])
+        if first < 0:
+            break
+        point[first] = upper[first] if step[first] > 0 else lower[first]
+        pinned[first] = True
+        unit = np.zeros(size)
+        unit[first] = 1.0
+        column = solve_factored(factor, unit)
+        for earlier in range(pins):
+            term, weight = removed[earlier], removed[earlier, first]
+            for k in range(size):
+                column[k] -= weight * term[k]
+        if not column[first] > 0:
+            break
+        norm, along = np.sqrt(column[first]), step[first] / column[first]
+        for k in range(size):
+            removed[pins, k] = column[k] / norm
+            step[k] = (1 - length) * (step[k] - along * column[k])
+    return point

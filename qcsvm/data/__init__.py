@@ -1,0 +1,1 @@
+"""Photos, manifests, tables, splits and synthetic joints."""

@@ -1,0 +1,120 @@
+"""Labels, and what a task makes of them."""
+
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+import numpy as np
+
+from qcsvm.base.arrays import Indices, Matrix
+from qcsvm.base.errors import ConfigError, QcsvmError, listed
+from qcsvm.base.records import Stored
+
+Task = Literal["inspection", "classification", "regression"]
+GOOD, DEFECTIVE = "good", "defective"
+_MISSING = frozenset(["", "-", "?", "na", "n/a", "#n/a", "nan", "null"])
+_MOST_CLASSES = 200
+
+
+def label_key(label: str) -> str:
+    """What is left of a label without case, stray spaces and the way its accents are stored."""
+    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+
+
+def is_missing(cell: str) -> bool:
+    return cell.strip().casefold() in _MISSING
+
+
+def one_spelling(labels: Sequence[str]) -> list[str]:
+    """Each label in a single one of its spellings, whatever the order of the rows."""
+    spellings = sorted(set(labels))
+    chosen = {label_key(label): label.strip() for label in spellings}
+    respelt = {label: chosen[label_key(label)] for label in spellings}
+    return [respelt[label] for label in labels]
+
+
+def _natural_order(label: str) -> tuple[int, float, str]:
+    try:
+        return 0, float(label), label
+    except ValueError:
+        return 1, 0.0, label_key(label)
+
+
+def distinct(labels: Iterable[str]) -> list[str]:
+    return sorted(set(labels), key=_natural_order)
+
+
+def require_good(good: Sequence[str], found: Iterable[str]) -> None:
+    found = distinct(found)
+    keys = {label_key(label) for label in found}
+    if unmatched := [label for label in good if label_key(label) not in keys]:
+        raise ConfigError(
+            f"Nothing has the good label {listed(map(repr, unmatched))}. The labels found are: "
+            f"{listed(found, 30)}.\nSet data.good (or --good) to those that mean a good part."
+        )
+
+
+class Targets(Stored):
+    """How labels become the numbers that learners fit.
+
+    Two classes give one column, in which the second class (`defective`) is +1. More classes give
+    a column each, one against all. Regression gives one column of the labels themselves.
+    """
+
+    kind = "targets"
+    task: Task
+    classes: tuple[str, ...] = ()
+    good: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, task: Task, labels: Sequence[str], good: Sequence[str]) -> "Targets":
+        if task == "regression":
+            return cls(task=task)
+        found = distinct(labels)
+        require_good(good, found)
+        good_keys = {label_key(label) for label in good}
+        found.sort(key=lambda label: label_key(label) not in good_keys)
+        if len(found) < 2 or label_key(found[-1]) in good_keys:
+            raise QcsvmError(
+                f"The only labels are {listed(found)}. Learning takes examples of two classes: "
+                "good parts and defective ones."
+            )
+        if task == "inspection":
+            return cls(task=task, classes=(GOOD, DEFECTIVE), good=tuple(good))
+        if len(found) > _MOST_CLASSES:
+            raise ConfigError(
+                f"There are {len(found):,} different labels, such as {listed(found, 3)}. Set "
+                "data.task to regression, or data.label to the column that holds the classes."
+            )
+        return cls(task=task, classes=tuple(found))
+
+    @property
+    def width(self) -> int:
+        return len(self.classes) if len(self.classes) > 2 else 1
+
+    def class_numbers(self, labels: Sequence[str]) -> Indices:
+        """Positions in `classes`; -1 for a class that training never saw, and in regression."""
+        known = self.good if self.task == "inspection" else self.classes
+        position = {label_key(label): number for number, label in enumerate(known)}
+        number = {label: position.get(label_key(label), -1) for label in set(labels)}
+        numbers = np.array([number[label] for label in labels], dtype=np.intp)
+        return (numbers < 0).astype(np.intp) if self.task == "inspection" else numbers
+
+    def encode(self, labels: Sequence[str]) -> Matrix:
+        if self.task == "regression":
+            try:
+                values = np.array([[float(label)] for label in labels])
+            except ValueError as error:
+                raise ConfigError(f"Regression needs numbers as labels: {error}.") from None
+            if not np.isfinite(values).all():
+                raise QcsvmError("Regression needs finite numbers as labels.")
+            return values
+        is_member = self.class_numbers(labels)[:, None] == np.arange(len(self.classes))
+        return np.where(is_member[:, -self.width :], 1.0, -1.0)
+
+
+def winners(outputs: Matrix, threshold: float = 0.0) -> Indices:
+    """The class of each row of outputs or targets. A tie is the second class, `defective`."""
+    if outputs.shape[1] > 1:
+        return outputs.argmax(axis=1)
+    return np.where(outputs[:, 0] < threshold, 0, 1)

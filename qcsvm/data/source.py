@@ -1,0 +1,69 @@
+"""The `data` section of a config."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from qcsvm.base.limits import MAX_PIXELS
+from qcsvm.base.records import Count, Positive, Record
+from qcsvm.data.labels import Task
+
+_ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Names = Annotated[tuple[str, ...], _ONE_OR_MORE]
+Flips = Annotated[tuple[Literal["horizontal", "vertical"], ...], _ONE_OR_MORE]
+TypedPath = Annotated[
+    Path,
+    BeforeValidator(lambda value: value.replace("\\", "/") if isinstance(value, str) else value),
+]
+
+
+class DataSource(Record):
+    """Where the examples are, and how to read them."""
+
+    path: TypedPath
+    """Class folders, a manifest or a table; relative to the config file."""
+    test: TypedPath | None = None
+    """More data of the same kind, to serve as the holdout."""
+    task: Task | None = None
+    """By default inspection for photos, and classification for tables."""
+    good: Annotated[Names, Field(min_length=1)] | None = None
+    """The labels that mean a good part (by default `good`); every other label is a defect."""
+    include: str | None = None
+    """A glob that a photo's path must match."""
+    size: tuple[Count, Count] | None = None
+    """Width and height to resize to. Without it, all photos must have one size."""
+    colour: bool = False
+    """Keep red, green and blue instead of turning photos gray."""
+    white_level: Positive | None = None
+    """The value of white in photos deeper than 8 bits: by default 65535, or 1 for floats."""
+    flips: Flips = ()
+    """Also train on photos mirrored in these directions."""
+    skip_unreadable: bool = False
+    """Leave out photos that cannot be read, instead of stopping."""
+    group_pattern: str | None = None
+    """A regular expression; paths in which it finds the same text stay in one fold."""
+    group_near_copies: bool = False
+    """Keep near-copies in one fold, as exact copies always are."""
+    label: str | None = None
+    """A CSV table's label column: by default label, class, target or y, or else the last."""
+    ignore: Names = ()
+    """Columns of a CSV table to leave out."""
+    decimal: Literal[".", ","] | None = None
+    """A CSV table's decimal mark, where its numbers leave that open."""
+
+    @field_validator("group_pattern")
+    @classmethod
+    def _is_a_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"is not a regular expression: {error}") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _size_is_within_the_limit(self) -> Self:
+        if self.size and self.size[0] * self.size[1] > MAX_PIXELS:
+            raise ValueError(f"size is above the limit of {MAX_PIXELS:,} pixels")
+        return self

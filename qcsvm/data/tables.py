@@ -1,0 +1,184 @@
+"""Tables of numbers, in LIBSVM's format or as CSV."""
+
+import io
+import re
+from array import array
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from qcsvm.base.arrays import DenseOrSparse
+from qcsvm.base.errors import ConfigError, QcsvmError, listed
+from qcsvm.base.limits import MAX_TABLE_COLUMNS
+from qcsvm.base.records import Count, Stored
+from qcsvm.data.labels import is_missing, label_key
+from qcsvm.data.numbers import NumberReader, looks_numeric
+from qcsvm.data.sheets import DELIMITERS, Line, Sheet
+
+_LIBSVM_LINE = re.compile(r"^[ \t]*([^\s:#;]+[ \t]+)?\d+:\S+([ \t]+\d+:\S+)*[ \t]*(#.*)?\r?$", re.M)
+_LABEL_COLUMNS = ("label", "class", "target", "y")
+
+
+class Columns(Stored):
+    """The columns that a model reads: by name from CSV, by number from LIBSVM files."""
+
+    kind = "table"
+    width: Count
+    names: tuple[str, ...] = ()
+    label: str | None = None
+    decimal: Literal[".", ","] | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    values: DenseOrSparse
+    columns: Columns
+    labels: list[str]  # empty strings where the file has none
+    lines: Sequence[int]
+    groups: list[str]
+
+
+@lru_cache(maxsize=1024)
+def plain_label(label: str) -> str:
+    """One spelling for +1, 1 and 1.0."""
+    try:
+        return f"{float(label):.15g}"
+    except ValueError:
+        return label
+
+
+def read_table(
+    path: Path,
+    text: str,
+    known: Columns | None = None,
+    label: str | None = None,
+    ignore: Sequence[str] = (),
+    decimal: Literal[".", ","] | None = None,
+) -> Table:
+    """Read a table; with `known`, into the columns of an earlier one."""
+    first_lines = "\n".join(text[:1_000_000].splitlines()[:20])
+    if _LIBSVM_LINE.search(first_lines):
+        if known and known.names:
+            raise QcsvmError(f"{path} is a LIBSVM file, but the training table was CSV.")
+        return _read_libsvm(path, text, known)
+    if known:
+        label, decimal = known.label, known.decimal
+    return _read_csv(path, text, known, label, ignore, decimal)
+
+
+def _read_libsvm(path: Path, text: str, known: Columns | None) -> Table:
+    # scikit-learn parses the features; it takes only numbers as labels.
+    from sklearn.datasets import load_svmlight_file
+
+    labels, lines, features = [], array("q"), io.BytesIO()
+    for number, line in enumerate(text.splitlines(), 1):
+        if words := line.partition("#")[0].split(None, 1):
+            label = "" if ":" in words[0] else words.pop(0)
+            labels.append(plain_label(label))
+            lines.append(number)
+            features.write(f"0 {' '.join(words)}\n".encode())
+
+    def parse(content: bytes) -> DenseOrSparse:
+        # Index 0 is read too, so that a file's first column never shifts the others.
+        values = load_svmlight_file(io.BytesIO(content), zero_based=True)[0]
+        if not np.isfinite(values.data).all() or values.shape[1] > MAX_TABLE_COLUMNS:
+            raise ValueError(f"values must be finite, and indices below {MAX_TABLE_COLUMNS:,}")
+        return values
+
+    try:
+        values = parse(features.getvalue())
+    except (ValueError, OverflowError):
+        for number, content in zip(lines, features.getvalue().splitlines(), strict=True):
+            try:
+                parse(content)
+            except (ValueError, OverflowError) as error:
+                raise QcsvmError(f"{path}, line {number}: not LIBSVM's format: {error}") from None
+        raise
+    columns = known or Columns(width=values.shape[1])
+    # A column that training never used has no weight in any model.
+    values.resize(len(labels), columns.width)
+    return Table(values, columns, labels, lines, [])
+
+
+def _header(path: Path, text: str) -> tuple[Sheet, Line]:
+    """The delimiter that gives the most regular rows of numbers, and the row that names them."""
+
+    def regularity(sheet: Sheet) -> tuple[float, int]:
+        rows = [cells for _, cells in sheet.head()]
+        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+        cells = [cell for row in rows for cell in row if cell]
+        clean = sum(looks_numeric(cell) for cell in cells) / max(len(cells), 1)
+        # Decimal commas split regularly too, so on a tie the comma yields.
+        return (round(count / len(rows), 1) if width > 1 and clean else 0), sheet.delimiter != ","
+
+    candidates = [Sheet(path, text, mark) for mark in DELIMITERS if mark in text[:100_000]]
+    sheet = max(candidates, key=regularity, default=None)
+    head = sheet.head() if sheet else []
+    filled = [sum(map(bool, cells)) for _, cells in head]
+    numbers = [sum(map(looks_numeric, cells)) for _, cells in head]
+    # Titles and notes above the header fill few cells; the header is the first full row.
+    usual = Counter(f for f, n in zip(filled, numbers, strict=True) if n).most_common(1)
+    if sheet is None or not usual or max(filled) < 2:
+        raise QcsvmError(f"{path} holds no table of numbers, in LIBSVM's format or as CSV.")
+    start = next(row for row, count in enumerate(filled) if count >= max(2, 0.6 * usual[0][0]))
+    number, cells = head[start]
+    if numbers[start] < (numbers[start + 1] if start + 1 < len(head) else 1):
+        return sheet, (number, cells)
+    width = max(position for position, cell in enumerate(cells, 1) if cell)
+    is_numbered_header = width > 3 and cells[: width - 1] == list(map(str, range(width - 1)))
+    if is_numbered_header:
+        return sheet, (number, cells)
+    return sheet, (number - 1, [f"column {position + 1}" for position in range(width)])
+
+
+def _read_csv(
+    path: Path,
+    text: str,
+    known: Columns | None,
+    label: str | None,
+    ignore: Sequence[str],
+    decimal: Literal[".", ","] | None,
+) -> Table:
+    sheet, header = _header(path, text)
+    # A column with no name is a data frame's index, or a spreadsheet's padding.
+    names = [label_key(name) for name in header[1] if name]
+    position = {label_key(name): place for place, name in enumerate(header[1]) if name}
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise sheet.error(header[0], f"the column '{repeated[0]}' appears twice. Rename one.")
+    asked = [label_key(name) for name in ([label] if label else []) + list(ignore)]
+    if known is None:
+        if unknown := [name for name in asked if name not in position]:
+            raise ConfigError(f"{path} has no column '{unknown[0]}'. It has: {listed(names, 30)}.")
+        usual = next((name for name in _LABEL_COLUMNS if name in position), names[-1])
+        label = label_key(label or usual)
+        features = [name for name in names if name not in (label, "group", *asked)]
+    else:
+        features = list(known.names)
+        if absent := [name for name in features if name not in position]:
+            raise QcsvmError(f"{path} lacks the training table's columns {listed(absent)}.")
+        if not known.names:
+            raise QcsvmError(f"{path} is CSV, but the training table was a LIBSVM file.")
+    if not features:
+        raise QcsvmError(f"{path} has no column besides its label.")
+
+    reader = NumberReader(sheet, header, decimal)
+    places = [position[name] for name in features]
+    values, lines, labels, groups = array("d"), array("q"), [], []
+    for number, cells in sheet.below(header):
+        values.extend(reader.row(number, cells, places))
+        lines.append(number)
+        cell = cells[position[label]] if label in position else ""
+        labels.append("" if is_missing(cell) else plain_label(reader.label(cell)))
+        if "group" in position and label != "group":
+            groups.append(label_key(cells[position["group"]]))
+    if not lines:
+        raise QcsvmError(f"{path} has no rows under its header.")
+    columns = known or Columns(
+        width=len(features), names=tuple(features), label=label, decimal=decimal
+    )
+    return Table(np.frombuffer(values).reshape(len(lines), -1), columns, labels, lines, groups)

@@ -1,0 +1,1 @@
+"""Kernels as formulas, and the matrices that the learners of a fold share."""

@@ -1,0 +1,158 @@
+"""The Gram matrix of a fold's training rows, as solvers see it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from qcsvm.base.arrays import Indices, Matrix, Vector, slices
+from qcsvm.compiled.rows import combine, gather
+
+_PRECONDITIONER_RANK = 128
+
+
+class Gram(ABC):
+    """K, of `size` training rows. Held-out rows are reached through `held_out` alone."""
+
+    size: int
+    diagonal: Vector
+    # The most rows that a solution may rest on.
+    capacity: int
+
+    @abstractmethod
+    def block(self, rows: Indices) -> Matrix:
+        """A fresh copy of K[rows][:, rows]."""
+
+    @abstractmethod
+    def rows(self, rows: Indices) -> Matrix:
+        """K[rows], followed by the columns of the held-out rows."""
+
+    @abstractmethod
+    def times(self, rows: Indices, weights: Vector) -> Vector:
+        """weights @ K[rows]"""
+
+    @abstractmethod
+    def held_out(self, rows: Indices, weights: Vector) -> Vector:
+        """The same sum of kernels, at the held-out rows."""
+
+    @abstractmethod
+    def expansion(self, rows: Indices, weights: Vector) -> tuple[Indices, Vector]:
+        """The same function, as the training rows and weights that a model stores."""
+
+    def apply(self, coefficients: Vector) -> Vector:
+        support = np.flatnonzero(coefficients)
+        return self.times(support, coefficients[support])
+
+    @cached_property
+    def sketch(self) -> Matrix:
+        """A thin Z for which ZZᵀ is near K, and never above it."""
+        order = np.random.default_rng(0).permutation(self.size)
+        landmarks = np.sort(order[: min(_PRECONDITIONER_RANK, self.capacity)])
+        return np.ascontiguousarray(LowRankGram.through(self, landmarks).factor[: self.size])
+
+
+class ExactGram(Gram):
+    """Computes a row of K when it is first needed, because most settings touch only a few."""
+
+    def __init__(
+        self,
+        fill: Callable[[Indices, Matrix], None],
+        diagonal: Vector,
+        held_out_count: int,
+        capacity: int,
+    ) -> None:
+        self.size, self.diagonal = len(diagonal), diagonal
+        self.capacity = min(capacity, self.size)
+        self._fill = fill
+        # Pages that are never written cost no memory.
+        self._store = np.empty((self.capacity, self.size + held_out_count))
+        self._slot_of = np.full(self.size, -1)
+        self._row_in = np.full(self.capacity, -1)
+        self._last_use = np.zeros(self.capacity, dtype=np.int64)
+        self._clock = 0
+
+    def _slots(self, rows: Indices) -> Indices:
+        """Where the rows are stored. New ones take the places that were unused for longest."""
+        slots = self._slot_of[rows]
+        self._clock += 1
+        self._last_use[slots[slots >= 0]] = self._clock
+        missing = rows[slots < 0]
+        if not len(missing):
+            return slots
+        assert len(rows) <= self.capacity
+        places = np.sort(np.argsort(self._last_use, kind="stable")[: len(missing)])
+        evicted = self._row_in[places]
+        self._slot_of[evicted[evicted >= 0]] = -1
+        self._slot_of[missing], self._row_in[places] = places, missing
+        self._last_use[places] = self._clock
+        for part in slices(len(missing), 256):
+            first, last = places[part][[0, -1]]
+            if last - first == part.stop - part.start - 1:
+                self._fill(missing[part], self._store[first : last + 1])
+            else:
+                scattered = np.empty((part.stop - part.start, self._store.shape[1]))
+                self._fill(missing[part], scattered)
+                self._store[places[part]] = scattered
+        return self._slot_of[rows]
+
+    def block(self, rows: Indices) -> Matrix:
+        block = np.empty((len(rows), len(rows)))
+        for part in slices(len(rows), self.capacity):
+            gather(self._store, self._slots(rows[part]), rows, block[part])
+        return block
+
+    def rows(self, rows: Indices) -> Matrix:
+        return self._store[self._slots(rows)]
+
+    def _sum(self, rows: Indices, weights: Vector, start: int, stop: int) -> Vector:
+        total = np.zeros(stop - start)
+        for part in slices(len(rows), self.capacity):
+            total += combine(self._store, self._slots(rows[part]), weights[part], start, stop)
+        return total
+
+    def times(self, rows: Indices, weights: Vector) -> Vector:
+        return self._sum(rows, weights, 0, self.size)
+
+    def held_out(self, rows: Indices, weights: Vector) -> Vector:
+        return self._sum(rows, weights, self.size, self._store.shape[1])
+
+    def expansion(self, rows: Indices, weights: Vector) -> tuple[Indices, Vector]:
+        return rows, weights
+
+
+class LowRankGram(Gram):
+    """ZZᵀ, the kernel of the functions that a few landmark rows span (Nyström's method)."""
+
+    def __init__(self, factor: Matrix, size: int, landmarks: Indices, to_landmarks: Matrix) -> None:
+        self.factor, self.size, self.capacity = factor, size, size
+        self.diagonal = np.einsum("ij,ij->i", factor[:size], factor[:size])
+        self._landmarks, self._to_landmarks = landmarks, to_landmarks
+
+    @classmethod
+    def through(cls, gram: Gram, landmarks: Indices) -> "LowRankGram":
+        columns = gram.rows(landmarks)
+        values, vectors = np.linalg.eigh(columns[:, landmarks])
+        # Duplicate rows leave directions that hold nothing but rounding.
+        kept = values > max(1e-13 * values[-1], 0)
+        to_landmarks = vectors[:, kept] / np.sqrt(values[kept])
+        return cls(columns.T @ to_landmarks, gram.size, landmarks, to_landmarks)
+
+    def _direction(self, rows: Indices, weights: Vector) -> Vector:
+        return combine(self.factor, rows, weights, 0, self.factor.shape[1])
+
+    def block(self, rows: Indices) -> Matrix:
+        part = self.factor[rows]
+        return part @ part.T
+
+    def rows(self, rows: Indices) -> Matrix:
+        return self.factor[rows] @ self.factor.T
+
+    def times(self, rows: Indices, weights: Vector) -> Vector:
+        return self.factor[: self.size] @ self._direction(rows, weights)
+
+    def held_out(self, rows: Indices, weights: Vector) -> Vector:
+        return self.factor[self.size :] @ self._direction(rows, weights)
+
+    def expansion(self, rows: Indices, weights: Vector) -> tuple[Indices, Vector]:
+        return self._landmarks, self._to_landmarks @ self._direction(rows, weights)

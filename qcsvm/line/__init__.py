@@ -1,0 +1,1 @@
+"""A model at work: inspecting files, watching a folder, exporting to ONNX."""

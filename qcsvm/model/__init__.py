@@ -1,0 +1,1 @@
+"""Predictors, the decision rule, the review guard and the model file."""
