@@ -5,7 +5,7 @@ import io
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from os import fsync
 from pathlib import Path
 from typing import BinaryIO
@@ -29,9 +29,9 @@ def read_text(path: Path) -> str:
 @contextmanager
 def atomic_file(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     """A file that replaces `path` only once it is whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".qcsvm-{secrets.token_hex(6)}.partial")
+    partial = path.parent / f".qcsvm-{secrets.token_hex(6)}.partial"
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("xb") as file:
             yield file
             if durable:
@@ -41,7 +41,8 @@ def atomic_file(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
     except OSError as error:
         raise QcsvmError(f"Cannot write {path}: {error.strerror or error}.") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -3,10 +3,13 @@
 import logging
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from types import TracebackType
+from typing import TypeVar
 
 from tqdm import tqdm
 
+Item = TypeVar("Item")
 log = logging.getLogger("qcsvm")
 
 _FIRST_LINE_SECONDS = 10.0
@@ -36,6 +39,11 @@ class Progress:
             left = tqdm.format_interval(elapsed * (self._total - self._done) / self._done)
             done = f"{self._done:,} of {self._total:,} {self._unit}s"
             log.info("%s: %s, %s left%s", self._what, done, left, remark and f"; {remark}")
+
+    def over(self, items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            yield item
+            self.advance()
 
     def __enter__(self) -> "Progress":
         return self

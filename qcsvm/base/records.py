@@ -1,7 +1,8 @@
 """The two kinds of validated, immutable record: what a config says and what a model stores."""
 
 import hashlib
-from typing import Annotated, Any, ClassVar
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, PlainValidator
@@ -34,6 +35,10 @@ class Choice(Record):
     def parameters(self) -> dict[str, Any]:
         """The values that have an effect, by their keys in a config."""
         return self.model_dump(by_alias=True, exclude_none=True)
+
+    def located(self, folder: Path) -> Self:
+        """The same, with any relative path taken from the config's folder."""
+        return self
 
 
 class Stored(Record):

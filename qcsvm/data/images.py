@@ -7,7 +7,10 @@ import io
 from dataclasses import dataclass
 from pathlib import Path
 
+from typing import Annotated
+
 import numpy as np
+from pydantic import AfterValidator
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from qcsvm.base.arrays import Array
@@ -31,11 +34,20 @@ class Photo:
     note: str = ""  # what was lost or looks wrong, as a predicate
 
 
+def within_pixel_limit(size: tuple[int, int]) -> tuple[int, int]:
+    if size[0] * size[1] > MAX_PIXELS:
+        raise ValueError(f"is above the limit of {MAX_PIXELS:,} pixels")
+    return size
+
+
+Size = Annotated[tuple[Count, Count], AfterValidator(within_pixel_limit)]
+
+
 class Decoding(Stored):
     """How photos become pixels."""
 
     kind = "photos"
-    size: tuple[Count, Count] | None = None
+    size: Size | None = None
     resize: bool = False
     colour: bool = False
     white_level: Positive | None = None
@@ -149,6 +161,12 @@ def resized(pixels: Array, size: tuple[int, int]) -> Array:
         for plane in np.moveaxis(pixels, 2, 0)
     ]
     return np.stack(planes, axis=2)
+
+
+def size_with_area(width: int, height: int, area: int) -> tuple[int, int]:
+    """The same shape with about `area` pixels, or as it is if that is fewer."""
+    factor = min(1.0, (area / (width * height)) ** 0.5)
+    return max(1, round(width * factor)), max(1, round(height * factor))
 
 
 def as_image(pixels: Array, white: float = 255.0) -> Image.Image:

@@ -114,7 +114,7 @@ class Targets(Stored):
 
 
 def winners(outputs: Matrix, threshold: float = 0.0) -> Indices:
-    """The class of each row of outputs or targets. A tie is the second class, `defective`."""
+    """The class of each row of outputs or targets. A tie goes to the later, never to `good`."""
     if outputs.shape[1] > 1:
-        return outputs.argmax(axis=1)
+        return outputs.shape[1] - 1 - outputs[:, ::-1].argmax(axis=1)
     return np.where(outputs[:, 0] < threshold, 0, 1)

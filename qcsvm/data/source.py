@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from qcsvm.base.limits import MAX_PIXELS
 from qcsvm.base.records import Count, Positive, Record
+from qcsvm.data.images import Size
 from qcsvm.data.labels import Task
 
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -32,7 +32,7 @@ class DataSource(Record):
     """The labels that mean a good part (by default `good`); every other label is a defect."""
     include: str | None = None
     """A glob that a photo's path must match."""
-    size: tuple[Count, Count] | None = None
+    size: Size | None = None
     """Width and height to resize to. Without it, all photos must have one size."""
     colour: bool = False
     """Keep red, green and blue instead of turning photos gray."""
@@ -61,9 +61,3 @@ class DataSource(Record):
         except re.error as error:
             raise ValueError(f"is not a regular expression: {error}") from None
         return pattern
-
-    @model_validator(mode="after")
-    def _size_is_within_the_limit(self) -> Self:
-        if self.size and self.size[0] * self.size[1] > MAX_PIXELS:
-            raise ValueError(f"size is above the limit of {MAX_PIXELS:,} pixels")
-        return self

@@ -38,8 +38,9 @@ class Points:
     @classmethod
     def of(cls, rows: Rows, like: "Points | None" = None) -> "Points":
         """Without `like`, the centre is the first row, on which no other row can act."""
-        if is_sparse(rows.values) and rows.width > _NARROW:
-            values = rows.unscaled()
+        stays_sparse = rows.width > _NARROW if like is None else is_sparse(like.values)
+        if is_sparse(rows.values) and stays_sparse:
+            values = rows.unscaled().astype(np.float64, copy=False)
             return cls(values, squared_norms(values), 0.0)
         exact = rows.values.dtype == np.uint8 and (like is None or like.is_exact)
         centre: Array | float = 128.0

@@ -103,7 +103,10 @@ class ExactGram(Gram):
         return block
 
     def rows(self, rows: Indices) -> Matrix:
-        return self._store[self._slots(rows)]
+        values = np.empty((len(rows), self._store.shape[1]))
+        for part in slices(len(rows), self.capacity):
+            np.take(self._store, self._slots(rows[part]), axis=0, out=values[part], mode="clip")
+        return values
 
     def _sum(self, rows: Indices, weights: Vector, start: int, stop: int) -> Vector:
         total = np.zeros(stop - start)

@@ -101,7 +101,7 @@ class Matrices:
                 distances[part] += own[part].distances_to(own)
         return distances
 
-    def gram(self, kernel: Kernel) -> ExactGram:
+    def gram(self, kernel: Kernel, capacity: int | None = None) -> ExactGram:
         norms = self.norms if kernel.needs_norms else np.zeros(len(self.rows))
         scale = self.rows.scale
 
@@ -112,4 +112,4 @@ class Matrices:
 
         own = norms[: self.size]
         diagonal = kernel.evaluate(np.zeros(self.size), own, own, scale)
-        return ExactGram(fill, diagonal, len(self.test), self._capacity or self.size)
+        return ExactGram(fill, diagonal, len(self.test), capacity or self._capacity or self.size)

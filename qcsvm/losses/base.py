@@ -12,6 +12,8 @@ class Loss(ABC):
     """
 
     upper: float
+    # Whether it is nowhere zero, so that every row is a support vector.
+    is_dense = False
 
     @abstractmethod
     def value(self, margins: Vector) -> Vector: ...

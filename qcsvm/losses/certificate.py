@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qcsvm.base.arrays import Indices, Vector
+from qcsvm.base.gap import relative_gap
 from qcsvm.kernels.gram import Gram
 from qcsvm.losses.base import Loss
 
@@ -47,16 +48,6 @@ class Solution:
     @property
     def support(self) -> Indices:
         return np.flatnonzero(self.alpha)
-
-
-def relative_gap(primal: float, dual: float) -> float:
-    """The optimum lies between the two, so the primal is within this share of it.
-
-    No objective here is negative, so 1 means that nothing is proved.
-    """
-    if not (np.isfinite(primal) and np.isfinite(dual)):
-        return 1.0
-    return min(abs(primal - dual) / primal, 1.0) if primal > 0 else float(primal != dual)
 
 
 def certify(problem: Problem, alpha: Vector) -> Solution:

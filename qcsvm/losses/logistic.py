@@ -14,6 +14,7 @@ class Logistic(Loss):
     """ln(1 + exp(−margin))"""
 
     upper = 1.0
+    is_dense = True
 
     def value(self, margins: Vector) -> Vector:
         return np.logaddexp(0.0, -margins)

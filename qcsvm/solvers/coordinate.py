@@ -10,7 +10,7 @@ from qcsvm.losses.certificate import Problem
 from qcsvm.solvers.base import Effort, Start, factorise_shifted, largest
 
 _NEW_ROWS = 128
-_MOST_FREE_ROWS = 6000
+_MOST_FREE_ROWS = 4000
 # A working set is solved until this share of the whole problem's gap is left.
 _INNER_SHARE = 0.02
 _INNER_ROUNDS = 12
@@ -58,7 +58,7 @@ def _working_set(
     """
     is_free = (c > lower) & (c < upper)
     free = largest(is_free * (np.abs(gradient) + 1e-300), min(_MOST_FREE_ROWS, capacity))
-    count = max(_NEW_ROWS, len(free) // 3)
+    count = max(_NEW_ROWS, len(free) // 3, len(c) // 100)
     chosen = [free]
     for pull, at_bound in ((-gradient, c <= lower), (gradient, c >= upper)):
         # Rows that are nearly violators also serve as partners.

@@ -12,7 +12,8 @@ from qcsvm.losses.certificate import Problem
 from qcsvm.solvers.base import Effort, Start, factorise_shifted
 
 _MOST_ROWS_FOR_CHOLESKY = 700
-_MOST_CG_STEPS = 200
+_MOST_CG_STEPS = 500
+_FORCING = 0.01
 _FIRST_SAMPLE = 300
 _SAMPLE_GROWTH = 5
 _SAMPLE_GAP = 0.05
@@ -55,7 +56,7 @@ class _Search:
             if len(rows) > self.problem.gram.capacity:
                 return
             step, change = self._newton_step(rows, pull, bend[rows], aim * primal)
-            length = _step_length(loss, costs, self.margins, step, change)
+            length = _step_length(loss, costs, self.margins, step, change, aim * primal / 4)
             self.alpha += length * step
             self.margins += length * change
             if length == 0 or (length == 1 and self._is_within(aim, costs)):
@@ -66,6 +67,7 @@ class _Search:
         loss, weighted = self.problem.loss, costs > 0
         alpha = np.zeros_like(costs)
         alpha[weighted] = np.clip(self.alpha[weighted], 0, costs[weighted] * loss.upper)
+        alpha[loss.value(self.margins) == 0] = 0
         part = Problem(self.problem.gram, self.problem.signs, costs[weighted], loss)
 
         def is_good(margins: Vector) -> bool:
@@ -100,16 +102,20 @@ class _Search:
             coefficients = solve_factored(factor, right / scaling)
             values = gram.times(rows, coefficients)
         else:
-            gap = np.minimum(right**2, 1e300).sum()
-            coefficients, values = _conjugate_gradients(
-                gram, rows, scaling, right, max(min(1e-3 * gap, 1e4*allowed_gap), allowed_gap / 2)
-            )
+            downhill = pull - self.alpha
+            fixed_gain, downhill = downhill @ change, signs * downhill
+
+            def allowed(values: Vector) -> float:
+                # The residual is a loss on the step's gain; a larger one stalls the line search.
+                return max(_FORCING * (fixed_gain + downhill @ values), allowed_gap / 2)
+
+            coefficients, values = _conjugate_gradients(gram, rows, scaling, right, allowed)
         step[rows] = signs[rows] * coefficients
         return step, change + signs * values
 
 
 def _conjugate_gradients(
-    gram: Gram, rows: Indices, scaling: Vector, right: Vector, allowed: float
+    gram: Gram, rows: Indices, scaling: Vector, right: Vector, allowed: Callable[[Vector], float]
 ) -> tuple[Vector, Vector]:
     """Solve (I + SKS)x = right to a squared residual of `allowed`, which is twice the gap that
     it leaves. Returns Sx, and KSx on all rows, which the steps give for free."""
@@ -127,7 +133,7 @@ def _conjugate_gradients(
         solution += length * direction
         values += length * image
         residual -= length * bent
-        if residual @ residual <= allowed:
+        if residual @ residual <= allowed(values):
             break
         better = precondition(residual)
         product, previous = residual @ better, product
@@ -151,7 +157,7 @@ def _preconditioner(gram: Gram, rows: Indices, scaling: Vector) -> Callable[[Vec
 
 
 def _step_length(
-    loss: Loss, costs: Vector, margins: Vector, step: Vector, change: Vector
+    loss: Loss, costs: Vector, margins: Vector, step: Vector, change: Vector, slack: float
 ) -> float:
     """A full step if it gains enough, since only that sets α exactly to zero; else the best."""
     linear, quadratic = step @ margins, step @ change
@@ -165,7 +171,7 @@ def _step_length(
         return float(linear + length * quadratic - (costs * pull) @ change)
 
     before, descent = objective(0), slope(0)
-    if objective(1) <= before + 0.1 * descent + 1e-13 * before:
+    if objective(1) <= before + 0.1 * min(descent, 0) + slack:
         return 1.0
     if descent >= 0:
         return 0.0

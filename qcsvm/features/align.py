@@ -1,0 +1,69 @@
+"""Undoing the part's shift, by cross-correlation with a reference."""
+
+from functools import cached_property
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from qcsvm.base.arrays import Array, Matrix
+from qcsvm.base.records import StoredMatrix
+from qcsvm.data.rows import Rows
+from qcsvm.features.base import PhotoTransform, Stage, Step
+
+_SAMPLE = 200
+_REFINEMENTS = 3
+Share = Annotated[float, Field(gt=0, le=0.5)]
+
+
+def _edge_spectra(gray: Array) -> Array:
+    """Edges, not levels: they ignore the light, and vanish where the photo wraps round."""
+    gray = gray.astype(np.float32)
+    return np.fft.rfft2([np.diff(gray, axis=0, append=gray[-1:]), np.diff(gray, append=gray[:, -1:])])
+
+
+class Alignment(PhotoTransform):
+    kind = "align"
+    reference: StoredMatrix
+    max_shift: Share
+
+    @cached_property
+    def _template(self) -> Array:
+        return _edge_spectra(self.reference).conj()
+
+    def shift(self, picture: Array) -> tuple[int, int]:
+        """How many pixels down and to the right of the reference the part lies."""
+        product = (_edge_spectra(picture.mean(axis=2)) * self._template).sum(axis=0)
+        match = np.fft.irfft2(product, self.reference.shape)
+        reach = self.max_shift * max(match.shape)
+        # Nearest first, so that a photo with no edges stays where it is.
+        down, right = (
+            np.array(sorted(range(-most, most + 1), key=abs))
+            for most in (int(min(reach, side / 3)) for side in match.shape)
+        )
+        row, column = divmod(int(match[np.ix_(down, right)].argmax()), len(right))
+        return int(down[row]), int(right[column])
+
+    def of_picture(self, picture: Array) -> Array:
+        for axis, shift in enumerate(self.shift(picture)):
+            picture = picture.take(np.arange(picture.shape[axis]) + shift, axis, mode="clip")
+        return picture
+
+
+class Align(Step):
+    """Shift each photo by whole pixels onto the mean of the training photos."""
+
+    name = "align"
+    stage = Stage.PHOTO
+    max_shift: Share = 0.1
+    """The furthest shift that is undone, as a share of the photo's longer side."""
+
+    def fit(self, rows: Rows, targets: Matrix) -> Alignment:
+        sample = rows.take(np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]).pictures()
+        aligned = sample
+        # The mean of shifted photos is blurred; aligning to it sharpens the next mean.
+        for _ in range(_REFINEMENTS):
+            reference = aligned.mean(axis=(0, 3)).astype(np.float32)
+            alignment = Alignment(reference=reference, max_shift=self.max_shift)
+            aligned = np.stack([alignment.of_picture(picture) for picture in sample])
+        return alignment

@@ -1,0 +1,69 @@
+"""What a feature step is."""
+
+from abc import abstractmethod
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import ClassVar
+
+import numpy as np
+
+from qcsvm.base.arrays import Array, Matrix
+from qcsvm.base.errors import QcsvmError
+from qcsvm.base.records import Choice, Stored
+from qcsvm.data.rows import Rows
+
+
+class Stage(IntEnum):
+    """A pipeline runs its steps in this order."""
+
+    PHOTO = 0  # picture to picture
+    DESCRIPTOR = 1  # picture to vector
+    COLUMN = 2  # vector to vector, fitted anew in every fold
+
+
+class NoFeaturesError(QcsvmError):
+    """A pipeline leaves nothing to learn from on this data, though another one may."""
+
+
+class Transform(Stored):
+    """A fitted step."""
+
+    @abstractmethod
+    def apply(self, rows: Rows) -> Rows: ...
+
+
+class PhotoTransform(Transform):
+    """It takes one picture at a time, so no result depends on the rest of a batch."""
+
+    @abstractmethod
+    def of_picture(self, picture: Array) -> Array:
+        """From (height, width, channels) to another picture, or to a vector."""
+
+    def apply(self, rows: Rows) -> Rows:
+        return stacked(map(self.of_picture, rows.pictures()), len(rows))
+
+
+class Step(Choice):
+    stage: ClassVar[Stage]
+    is_costly_to_fit: ClassVar[bool] = False
+    # Whether its transform makes a new matrix, instead of a view of the one that folds share.
+    copies: ClassVar[bool] = False
+
+    @abstractmethod
+    def fit(self, rows: Rows, targets: Matrix) -> Transform:
+        """Only steps of the last stage are given labels; for the others `targets` is empty."""
+
+
+def stacked(results: Iterable[Array], count: int) -> Rows:
+    values = np.empty(0)
+    for number, result in enumerate(results):
+        if number == 0:
+            values = np.empty((count, *result.shape), result.dtype)
+        values[number] = result
+    return Rows.of_pictures(values) if values.ndim == 4 else Rows(values)
+
+
+def apply_all(transforms: Iterable[Transform], rows: Rows) -> Rows:
+    for transform in transforms:
+        rows = transform.apply(rows)
+    return rows

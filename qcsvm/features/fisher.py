@@ -1,0 +1,58 @@
+"""The paper's choice of pixels, by Fisher score."""
+
+import numpy as np
+
+from qcsvm.base.arrays import Matrix, Vector
+from qcsvm.base.errors import ConfigError
+from qcsvm.base.records import NotNegative, StoredIntegers, StoredVector
+from qcsvm.data.rows import Rows
+from qcsvm.features.base import NoFeaturesError, Stage, Step, Transform
+from qcsvm.features.moments import column_moments
+
+# Stands for infinity, where a column is constant within each class and differs between them.
+_PERFECT = 1e12
+
+
+def fisher_scores(rows: Rows, targets: Matrix) -> Vector:
+    """(m₊ − m₋)² / (s₊² + s₋²) for each column; with several classes, the best against the rest."""
+    best = np.zeros(rows.width)
+    for signs in targets.T:
+        if signs.min() == signs.max():
+            continue
+        mean, variance = column_moments(rows.take(np.flatnonzero(signs > 0)))
+        other_mean, other_variance = column_moments(rows.take(np.flatnonzero(signs < 0)))
+        apart, spread = (mean - other_mean) ** 2, variance + other_variance
+        separates = _PERFECT * (apart > (1e-12 * mean) ** 2)
+        best = np.maximum(best, np.divide(apart, spread, out=separates, where=spread > 0))
+    return np.minimum(best, _PERFECT)
+
+
+class Selection(Transform):
+    kind = "fisher"
+    columns: StoredIntegers
+    scores: StoredVector
+
+    def apply(self, rows: Rows) -> Rows:
+        return rows.keep(self.columns)
+
+
+class Fisher(Step):
+    """Keep the columns that tell the classes apart on their own."""
+
+    name = "fisher"
+    stage = Stage.COLUMN
+    threshold: NotNegative = 0.1
+    """The least Fisher score of a column that is kept."""
+
+    def fit(self, rows: Rows, targets: Matrix) -> Selection:
+        if (np.abs(targets) != 1).any():
+            raise ConfigError("The fisher step needs classes. Remove it for regression.")
+        scores = fisher_scores(rows, targets)
+        columns = np.flatnonzero(scores >= self.threshold)
+        if not len(columns):
+            raise NoFeaturesError(
+                f"No {'pixel' if rows.picture else 'column'} reaches the Fisher threshold of "
+                f"{self.threshold:g}; the best score is {scores.max():.3g}.\nSet fisher.threshold "
+                f"below that, such as {scores.max() / 4:.1g}, or remove the fisher step."
+            )
+        return Selection(columns=columns, scores=scores)

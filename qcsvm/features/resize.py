@@ -1,0 +1,34 @@
+"""A size for one pipeline, where `data.size` sets it for all."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from qcsvm.base.arrays import Array, Matrix
+from qcsvm.data.images import Size, resized
+from qcsvm.data.rows import Rows
+from qcsvm.features.base import PhotoTransform, Stage, Step
+
+Side = Annotated[int, Field(ge=1, le=8192)]
+
+
+class Resizing(PhotoTransform):
+    kind = "resize"
+    size: Size
+
+    def of_picture(self, picture: Array) -> Array:
+        return resized(picture, self.size)
+
+
+class Resize(Step):
+    """Resize the photos for this pipeline alone."""
+
+    name = "resize"
+    stage = Stage.PHOTO
+    width: Side
+    """In pixels."""
+    height: Side
+    """In pixels."""
+
+    def fit(self, rows: Rows, targets: Matrix) -> Resizing:
+        return Resizing(size=(self.width, self.height))

@@ -1,0 +1,127 @@
+"""What a learner is."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from qcsvm.base.arrays import Matrix, is_sparse
+from qcsvm.base.records import Choice, Count, Positive
+from qcsvm.data.labels import Task
+from qcsvm.data.rows import Rows
+from qcsvm.kernels.matrices import Matrices
+from qcsvm.model.predictor import Predictor
+from qcsvm.solvers.base import Effort
+
+CLASSES_ONLY: tuple[Task, ...] = ("inspection", "classification")
+PositiveOrAuto = Positive | Literal["auto"]
+
+
+@dataclass(frozen=True)
+class Fold:
+    matrices: Matrices
+    targets: Matrix  # of the training rows alone
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The size of a fold, known before any of its matrices is built."""
+
+    train: int
+    total: int
+    width: int
+    dense_bytes: int  # of the features in float64; sparse ones stay sparse
+
+    @classmethod
+    def of(cls, rows: Rows, train: int) -> "Shape":
+        size = rows.nbytes if is_sparse(rows.values) else 8 * len(rows) * rows.width
+        return cls(train, len(rows), rows.width, size)
+
+
+@dataclass(frozen=True)
+class Fit:
+    outputs: Matrix  # at the held-out rows
+    nonzeros: int  # vectors or weights
+    size: int  # numbers that a prediction reads
+    gap: float | None  # None where nothing is optimised
+    converged: bool
+    predictor: Callable[[], Predictor]
+
+
+class Learner(Choice):
+    """One setting of a learner. Settings that differ only in `path_keys` are fitted together."""
+
+    tasks: ClassVar[tuple[Task, ...]] = (*CLASSES_ONLY, "regression")
+    path_keys: ClassVar[frozenset[str]] = frozenset()
+    uses_distances: ClassVar[bool] = False
+
+    @classmethod
+    @abstractmethod
+    def path(cls, settings: Sequence[Self], fold: Fold) -> Iterator[Fit]:
+        """A fit for each setting. They come in the order of their `place`."""
+
+    @abstractmethod
+    def memory(self, shape: Shape, capacity: int) -> int:
+        """The bytes that a path needs, where a Gram matrix may hold `capacity` rows."""
+
+    def family(self) -> dict[str, Any]:
+        return {key: value for key, value in self.parameters().items() if key not in self.path_keys}
+
+    def place(self) -> tuple[Any, ...]:
+        """Sorts the settings of a family into paths, the most regularised first."""
+        return ()
+
+    def flexibility(self) -> float:
+        """Among equally good settings of a learner, the one with the least is chosen."""
+        return 0.0
+
+    def resolved(self, probe: Callable[[], Fold]) -> Sequence[Self]:
+        """The settings that an `auto` stands for, on the data that `probe` gives."""
+        return [self]
+
+    def certificate(self) -> str:
+        return "The duality gap bounds how far the objective is from its optimum."
+
+
+class Iterative(Learner):
+    tolerance: Annotated[float, Field(ge=1e-12, lt=1)] = 1e-6
+    """The relative duality gap that certifies a fit."""
+    max_iterations: Count = 1000
+    """A fit that is not certified after this many rounds is marked, and never chosen."""
+
+    @property
+    def effort(self) -> Effort:
+        return Effort(self.tolerance, self.max_iterations)
+
+
+class Penalised(Iterative):
+    path_keys = frozenset({"lambda"})
+    penalty: PositiveOrAuto = Field("auto", alias="lambda")
+    """The penalty's weight; `auto` gives a falling path."""
+
+    @abstractmethod
+    def penalty_range(self, probe: Fold) -> tuple[float, int]:
+        """Where an automatic path starts, and how many steps of 1, 2, 5 it falls."""
+
+    @property
+    def weight(self) -> float:
+        assert self.penalty != "auto"
+        return self.penalty
+
+    def place(self) -> tuple[Any, ...]:
+        return (-self.weight,)
+
+    def flexibility(self) -> float:
+        return 1 / self.weight
+
+    def resolved(self, probe: Callable[[], Fold]) -> Sequence[Self]:
+        if self.penalty != "auto":
+            return [self]
+        largest, count = self.penalty_range(probe())
+        first = round(3 * np.log10(largest)) if largest > 0 else 0
+        steps = (divmod(first - step, 3) for step in range(count))
+        values = [float(f"{(1, 2, 5)[rest]}e{power}") for power, rest in steps]
+        return [self.model_copy(update={"penalty": value}) for value in values]

@@ -1,0 +1,133 @@
+"""The SVM of Boț, Heinrich and Wanka: min C·Σ ℓ(yᵢf(xᵢ)) + ½‖f‖², with no bias term."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
+
+from qcsvm.base.arrays import Matrix
+from qcsvm.base.errors import listed
+from qcsvm.base.records import Count
+from qcsvm.kernels.gram import Gram, LowRankGram
+from qcsvm.learners.base import Fit, Fold, Shape
+from qcsvm.learners.kernel import MarginLearner
+from qcsvm.losses import LOSSES
+from qcsvm.losses.base import Loss
+from qcsvm.losses.certificate import Solution
+from qcsvm.losses.hinge import GeneralizedHinge
+from qcsvm.solvers.lasso import LinearSolution
+from qcsvm.solvers.path import Route, solve_path
+from qcsvm.solvers.reduced import reduced_set
+
+_ANY_EXPONENT = "generalized_hinge"
+_LARGEST_WORKING_SET = 4500
+
+
+def _known_loss(name: str) -> str:
+    if name not in (*LOSSES, _ANY_EXPONENT):
+        raise ValueError(f"should be one of {listed([*LOSSES, _ANY_EXPONENT])}")
+    return name
+
+
+LossName = Annotated[
+    str, AfterValidator(_known_loss), WithJsonSchema({"enum": [*LOSSES, _ANY_EXPONENT]})
+]
+
+
+class Svm(MarginLearner):
+    """The paper's kernel SVM, with no bias term."""
+
+    name = "svm"
+    path_keys = frozenset({"loss", "u", "C", "class_weight", "max_support_vectors"})
+    loss: LossName = "hinge"
+    """`generalized_hinge` also takes `u`."""
+    u: Annotated[float, Field(gt=1, le=20)] | None = None
+    """The exponent of `generalized_hinge`."""
+    solver: Route = "fast"
+    """`interior_point` is CVXOPT for the two QPs, and the barrier solver for the rest."""
+    max_support_vectors: Count | None = None
+    """Refit a larger model on this many of the training rows."""
+    nystrom: Count | None = None
+    """Approximate the kernel through this many random training rows."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.loss == _ANY_EXPONENT and self.u is None:
+            raise ValueError(f"the loss {_ANY_EXPONENT} needs an exponent u, above 1")
+        if self.nystrom and self.max_support_vectors:
+            raise ValueError("nystrom and max_support_vectors both cap the model; set only one")
+        return self
+
+    def parameters(self) -> dict[str, Any]:
+        values = super().parameters()
+        if self.loss != _ANY_EXPONENT:
+            values.pop("u", None)
+        return {"loss": self.loss, "C": self.C} | values
+
+    @property
+    def loss_function(self) -> Loss:
+        return GeneralizedHinge(self.u) if self.u and self.loss == _ANY_EXPONENT else LOSSES[self.loss]
+
+    def family(self) -> dict[str, Any]:
+        # Interior points gain little from a shared matrix, and a long task is much to lose.
+        return super().family() | ({"loss": self.loss} if self.solver != "fast" else {})
+
+    def place(self) -> tuple[Any, ...]:
+        return repr((self.loss_function, self.class_weight)), self.C, self.max_support_vectors or 0
+
+    def memory(self, shape: Shape, capacity: int) -> int:
+        rows = shape.train if self.nystrom or self.loss_function.is_dense else capacity
+        block = min(rows, _LARGEST_WORKING_SET) if self.uses_working_sets else rows
+        landmarks = min(self.nystrom or self.max_support_vectors or 0, shape.train)
+        held = 3 * landmarks + (0 if self.nystrom else rows)
+        return 8 * (held * shape.total + 3 * block**2)
+
+    @property
+    def uses_working_sets(self) -> bool:
+        loss = self.loss_function
+        return self.solver == "fast" and (loss.suits_newton or loss.quadratic_dual == 0)
+
+    def certificate(self) -> str:
+        if not (self.nystrom or self.max_support_vectors):
+            return super().certificate()
+        return (
+            "The duality gap proves the fit optimal among the functions of the vectors that were "
+            "kept. It does not say that these are the best vectors to keep."
+        )
+
+    @classmethod
+    def path(cls, settings: Sequence[Self], fold: Fold) -> Iterator[Fit]:
+        first = settings[0]
+        gram: Gram = fold.matrices.gram(first.formula, first.nystrom)
+        if first.nystrom:
+            landmarks = np.random.default_rng(0).permutation(gram.size)[: first.nystrom]
+            gram = LowRankGram.through(gram, np.sort(landmarks))
+        for _, group in groupby(settings, key=lambda setting: setting.place()[0]):
+            path = list(group)
+            solutions = path[0]._solve(gram, fold.targets, [setting.C for setting in path])
+            for setting, solved in zip(path, solutions, strict=True):
+                yield setting._capped(fold, gram, solved)
+
+    def _solve(
+        self, gram: Gram, targets: Matrix, costs: list[float]
+    ) -> Iterator[tuple[Solution, ...]]:
+        loss, effort = self.loss_function, self.effort
+        paths = [
+            solve_path(gram, signs, self.row_weights(signs), loss, costs, self.solver, effort)
+            for signs in np.ascontiguousarray(targets.T)
+        ]
+        return zip(*paths, strict=True)
+
+    def _capped(self, fold: Fold, gram: Gram, solutions: Sequence[Solution]) -> Fit:
+        used = np.count_nonzero(sum(solution.alpha for solution in solutions))
+        if self.max_support_vectors and used > self.max_support_vectors:
+            values = fold.targets * np.stack([solution.margins for solution in solutions], axis=1)
+            gram = LowRankGram.through(gram, reduced_set(gram, values, self.max_support_vectors))
+            solutions = next(self._solve(gram, fold.targets, [self.C]))
+        signed = [
+            LinearSolution(signs * solution.alpha, 0.0, solution.gap)
+            for signs, solution in zip(fold.targets.T, solutions, strict=True)
+        ]
+        return self.fit_of(fold, gram, signed)

@@ -1,0 +1,34 @@
+"""From outputs to verdicts."""
+
+import numpy as np
+
+from qcsvm.base.arrays import Matrix, Vector
+from qcsvm.base.records import NotNegative, Stored
+from qcsvm.data.labels import Targets, winners
+
+REVIEW, ERROR = "review", "error"
+
+
+def scores_of(outputs: Matrix) -> Vector:
+    """One number a row: with several classes, the winner's output."""
+    return outputs.max(axis=1)
+
+
+class Decision(Stored):
+    kind = "decision"
+    threshold: float = 0.0
+    review_band: NotNegative = 0.0
+
+    def verdicts(self, targets: Targets, outputs: Matrix) -> list[tuple[str, str]]:
+        """Each row's verdict and its reason. A regression has no verdict."""
+        names = targets.classes or ("", "")
+        verdicts = [(names[winner], "") for winner in winners(outputs, self.threshold).tolist()]
+        if self.review_band and targets.classes:
+            ranked = np.sort(outputs, axis=1)
+            rival = self.threshold if targets.width == 1 else ranked[:, -2]
+            what = "the threshold" if targets.width == 1 else "the next class's"
+            for row in np.flatnonzero(np.abs(ranked[:, -1] - rival) <= self.review_band):
+                verdicts[row] = REVIEW, f"the score is within {self.review_band:g} of {what}"
+        for row in np.flatnonzero(~np.isfinite(outputs).all(axis=1)):
+            verdicts[row] = ERROR, "the score is not a finite number"
+        return verdicts

@@ -1,0 +1,54 @@
+"""Predictors that are weighted sums: of kernels, or of the features themselves."""
+
+from functools import cached_property
+
+import numpy as np
+
+from qcsvm.base.arrays import Matrix, Vector, is_sparse
+from qcsvm.base.records import StoredMatrix, StoredVector
+from qcsvm.data.rows import Rows
+from qcsvm.kernels.distances import squared_norms
+from qcsvm.kernels.formulas import Kernel
+from qcsvm.model.predictor import Examples, Predictor
+
+
+def _weighted_sums(values: Matrix, weights: Matrix) -> Matrix:
+    # Unlike BLAS, einsum rounds a row's sum alike in a batch of any size.
+    return values @ weights.T if is_sparse(values) else np.einsum("ij,kj->ik", values, weights)
+
+
+class KernelExpansion(Predictor):
+    """f(x) = Σ cᵢ k(x, xᵢ) + bias"""
+
+    kind = "kernel_expansion"
+    kernel: Kernel
+    vectors: Examples
+    weights: StoredMatrix  # outputs × vectors
+    bias: StoredVector
+
+    @cached_property
+    def norms(self) -> Vector:
+        return squared_norms(self.vectors.rows.values)
+
+    def outputs(self, rows: Rows) -> Matrix:
+        own = squared_norms(rows.unscaled()) if self.kernel.needs_norms else np.zeros(len(rows))
+        distances = self.vectors.distances_from(rows)
+        kernels = self.kernel.evaluate(distances, own[:, None], self.norms, self.vectors.scale)
+        return _weighted_sums(kernels, self.weights) + self.bias
+
+
+class Linear(Predictor):
+    """f(x) = wᵀx + bias"""
+
+    kind = "linear"
+    weights: StoredMatrix  # outputs × features
+    bias: StoredVector
+
+    @cached_property
+    def _used(self) -> tuple[Matrix, Matrix]:
+        columns = np.flatnonzero(self.weights.any(axis=0))
+        return columns, self.weights.take(columns, axis=1)
+
+    def outputs(self, rows: Rows) -> Matrix:
+        columns, weights = self._used
+        return _weighted_sums(rows.keep(columns).evaluated(), weights) + self.bias
