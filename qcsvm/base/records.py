@@ -1,17 +1,25 @@
 """The two kinds of validated, immutable record: what a config says and what a model stores."""
 
 import hashlib
+import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PlainValidator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 
 from qcsvm.base.arrays import Array
 
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
-Count = Annotated[int, Field(ge=1)]
+
+
+def _without_exponent(value: object) -> object:
+    is_scientific = isinstance(value, str) and re.fullmatch(r"[\d.]*\d[eE]\+?\d", value)
+    return float(str(value)) if is_scientific else value
+
+
+Count = Annotated[int, Field(ge=1), BeforeValidator(_without_exponent)]
 
 
 class Record(BaseModel):

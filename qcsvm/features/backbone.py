@@ -1,6 +1,7 @@
 """Finding a pretrained network's files, checking their hash, and loading it."""
 
 import hashlib
+import inspect
 import json
 import os
 import threading
@@ -8,6 +9,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from qcsvm.base.arrays import Array
 from qcsvm.base.errors import QcsvmError, import_extra
 
 FOLDER_VARIABLE = "QCSVM_BACKBONE"
@@ -56,7 +60,7 @@ def weights_hash(folder: Path) -> str:
     return digest.hexdigest()
 
 
-def pixel_statistics(folder: Path) -> tuple[list[float], list[float]]:
+def pixel_statistics(folder: Path) -> tuple[Any, Any]:
     """The mean and the deviation of red, green and blue that the network was trained with."""
     file = folder / _STATISTICS
     try:
@@ -96,3 +100,22 @@ def _load(source: str, revision: str | None, sha256: str, override: str | None) 
     if model.main_input_name != "pixel_values":
         raise QcsvmError(f"The backbone {source} is not a network for images.")
     return model.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def hidden_states(model: Any, planes: Array) -> list[tuple[Array, Array]]:
+    """For each layer, its class token (empty if it has none) and a row for each place."""
+    torch = import_extra("torch", "embedding")
+    # Photos run side by side instead, so that the sums do not depend on the number of cores.
+    torch.set_num_threads(1)
+    takes = inspect.signature(model.forward).parameters
+    options = {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
+    layers = []
+    with torch.inference_mode():
+        batch = torch.from_numpy(np.ascontiguousarray(planes[None])).to(model.device)
+        for state in model(batch, output_hidden_states=True, **options).hidden_states[1:]:
+            is_map = state.ndim == 4
+            rows = state[0].flatten(1).T if is_map else state[0]
+            rows = torch.nn.functional.layer_norm(rows, rows.shape[1:]).cpu().numpy()
+            registers = getattr(model.config, "num_register_tokens", 0)
+            layers.append((rows[0, :0], rows) if is_map else (rows[0], rows[1 + registers :]))
+    return layers

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from qcsvm.base.arrays import Array, Matrix, slices
-from qcsvm.base.errors import ConfigError
+from qcsvm.base.errors import ConfigError, QcsvmError
+from qcsvm.base.memory import gigabytes
 from qcsvm.base.packing import pack
 from qcsvm.base.progress import Progress
 from qcsvm.base.records import fingerprint
@@ -55,18 +56,26 @@ class Pipeline:
     def column_steps(self) -> tuple[Step, ...]:
         return tuple(step for step in self.steps if step.stage == Stage.COLUMN)
 
-    def prepare(self, rows: Rows, jobs: int) -> tuple[tuple[Transform, ...], Rows]:
-        """Fit and apply the steps that use no labels."""
-        transforms = []
-        for step in self.steps[: len(self.steps) - len(self.column_steps)]:
-            if rows.picture is None:
-                raise ConfigError(f"The {step.name} step needs photos, but the data is a table.")
-            transform, rows = _run_photo_step(step, rows, jobs)
-            transforms.append(transform)
-        return tuple(transforms), rows
+    @property
+    def photo_steps(self) -> tuple[Step, ...]:
+        return tuple(step for step in self.steps if step.stage != Stage.COLUMN)
 
 
-def _run_photo_step(step: Step, rows: Rows, jobs: int) -> tuple[Transform, Rows]:
+def run_photo_steps(
+    steps: Sequence[Step], rows: Rows, jobs: int, memory: int
+) -> tuple[tuple[Transform, ...], Rows]:
+    """Fit and apply steps that use no labels, within `memory` more bytes."""
+    transforms = []
+    for step in steps:
+        if rows.picture is None:
+            raise ConfigError(f"The {step.name} step needs photos, but the data is a table.")
+        held = rows.nbytes if transforms else 0
+        transform, rows = _run_photo_step(step, rows, jobs, memory - held)
+        transforms.append(transform)
+    return tuple(transforms), rows
+
+
+def _run_photo_step(step: Step, rows: Rows, jobs: int, memory: int) -> tuple[Transform, Rows]:
     if step.is_costly_to_fit:
         content = fingerprint(rows.values, rows.index, rows.picture)
         transform = Shelf(step).record(content, lambda: step.fit(rows, _NO_LABELS))
@@ -78,6 +87,12 @@ def _run_photo_step(step: Step, rows: Rows, jobs: int) -> tuple[Transform, Rows]
         shelf = Shelf(np.frombuffer(pack(transform, {}), np.uint8))
         shelf.evict_others()
         work = partial(shelf.features, compute=transform.of_picture)
+    needed = len(rows) * work(rows.take(slice(1)).pictures()[0]).nbytes
+    if needed > memory:
+        raise QcsvmError(
+            f"The {step.name} step needs about {gigabytes(needed)}, but {gigabytes(memory)} of "
+            "the memory budget is left.\nSet a smaller data.size, or raise resources.memory."
+        )
 
     with Progress(step.name.capitalize(), len(rows), "photo") as progress:
 

@@ -35,10 +35,6 @@ class Shape:
     width: int
     dense_bytes: int  # of the features in float64; sparse ones stay sparse
 
-    @classmethod
-    def of(cls, rows: Rows, train: int) -> "Shape":
-        size = rows.nbytes if is_sparse(rows.values) else 8 * len(rows) * rows.width
-        return cls(train, len(rows), rows.width, size)
 
 
 @dataclass(frozen=True)

@@ -51,10 +51,14 @@ def fit_guard(
     distances = exemplars.distances_from(Rows(small)).astype(np.float32)
     distances[groups[measured, None] == groups[kept]] = np.inf
 
-    def envelope(members: Array) -> Envelope:
-        nearest = distances[:, members[: len(kept)]].min(axis=1)[members]
+    def envelope(members: Array, usual: Array) -> Envelope:
+        nearest = distances[:, members[: len(kept)]].min(axis=1)
         nearest = np.sqrt(np.where(np.isfinite(nearest), nearest, 0) / small.shape[1])
-        return _envelope(np.column_stack([nearest, measures[members]]))
+        everything = np.column_stack([nearest, measures])
+        low, high = _limits(everything[members])
+        return Envelope(low=low, high=high, quantiles=np.quantile(everything[usual], _QUANTILES, 0))
+
+    is_good = (classes[measured] == 0) & has_good
 
     return Guard(
         grid=(down, across),
@@ -63,8 +67,8 @@ def fit_guard(
         names=tuple(printable(names[row]) for row in kept),
         previews=np.frombuffer(b"".join(previews), np.uint8),
         preview_ends=np.cumsum([len(preview) for preview in previews]),
-        overall=envelope(np.ones(len(measured), bool)),
-        good=envelope(classes[measured] == 0) if has_good else None,
+        overall=envelope(np.ones(len(measured), bool), ~is_good),
+        good=envelope(is_good, is_good) if has_good else None,
     )
 
 
@@ -86,7 +90,7 @@ def _preview(picture: Array) -> bytes:
     return content.getvalue()
 
 
-def _envelope(measures: Matrix) -> Envelope:
+def _limits(measures: Matrix) -> tuple[Array, Array]:
     shares = [_TAIL, 0.1, 0.5, 0.9, 1 - _TAIL]
     lowest, lower, median, upper, highest = np.quantile(measures, shares, axis=0)
     spreads = _SPREADS * (1 + 10 / len(measures))
@@ -96,4 +100,4 @@ def _envelope(measures: Matrix) -> Envelope:
     low[0] = 0
     # Thumbnails are rounded to whole levels, which alone can move a measure this much.
     high += 0.25
-    return Envelope(low=low, high=high, quantiles=np.quantile(measures, _QUANTILES, axis=0))
+    return low, high

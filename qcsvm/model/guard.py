@@ -52,7 +52,8 @@ class Envelope(Stored):
     kind = "envelope"
     low: StoredVector
     high: StoredVector
-    # Evenly spaced quantiles of each measure (column), against which drift is judged.
+    # Evenly spaced quantiles of each measure (column), over the training photos of the classes
+    # that are held to this envelope. Drift is judged against them.
     quantiles: StoredMatrix
 
 
@@ -60,6 +61,7 @@ class Envelope(Stored):
 class Likeness:
     distances: Array  # squared, from each photo to each exemplar
     measures: Matrix
+    envelopes: list[Envelope]  # that each photo was held to
     reasons: list[str]  # empty for an ordinary photo
 
 
@@ -91,7 +93,8 @@ class Guard(Stored):
             photos = "good training" if self.good and would_pass[row] else "training"
             faults = _faults(measures[row], low[row], high[row])
             reasons[row] = f"unlike the {photos} photos: {faults}"
-        return Likeness(distances, measures, reasons)
+        envelopes = [self.good if passes and self.good else self.overall for passes in would_pass]
+        return Likeness(distances, measures, envelopes, reasons)
 
     def preview(self, exemplar: int) -> Image.Image:
         start = self.preview_ends[exemplar - 1] if exemplar else 0

@@ -1,0 +1,73 @@
+"""Properties that give the label away, though they say nothing about the part."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from qcsvm.base.arrays import Array, Indices, Vector
+from qcsvm.data.dataset import Dataset
+
+_BINS = 8
+_MOST_SIZES = 20
+_BORDER_SHARE = 0.04
+# A shortcut gets at least this far from chance towards no error at all.
+_LEAST_SKILL = 0.4
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    what: str
+    balanced_accuracy: float
+    chance: float
+    # For each class: a photo whose value is the class's most telling one, and that value.
+    examples: list[tuple[int, str]]
+
+
+def find_shortcuts(dataset: Dataset, classes: Indices) -> Iterator[Shortcut]:
+    sizes = np.array([f"{width}×{height}" for width, height in dataset.source_sizes])
+    areas = np.prod(dataset.source_sizes, axis=1)
+    border = _border_brightness(dataset.rows.pictures())
+    properties = {
+        "file format": (np.array(dataset.formats), dataset.formats),
+        "image size": (sizes if len(set(sizes)) <= _MOST_SIZES else _binned(areas), sizes),
+        "border brightness": (_binned(border), [f"{level:.0f}" for level in border]),
+    }
+    classes = np.unique(classes, return_inverse=True)[1]
+    members = np.bincount(classes)
+    chance = 1 / len(members)
+    noise = np.sqrt((chance * (1 - chance) / members).sum()) / len(members)
+    for what, (keys, shown) in properties.items():
+        values = np.unique(keys, return_inverse=True)[1]
+        counts = np.zeros((values.max() + 1, len(members)))
+        np.add.at(counts, (values, classes), 1)
+        accuracy = _leave_one_out(counts)
+        if accuracy >= chance + max(_LEAST_SKILL * (1 - chance), 3 * noise):
+            shares = counts / members
+            telling = (shares - shares.mean(axis=1, keepdims=True)).argmax(axis=0)
+            rows = [int(((classes == n) & (values == v)).argmax()) for n, v in enumerate(telling)]
+            yield Shortcut(what, accuracy, chance, [(row, str(shown[row])) for row in rows])
+
+
+def _border_brightness(pictures: Array) -> Vector:
+    _, height, width, _ = pictures.shape
+    edge = max(1, round(_BORDER_SHARE * min(height, width)))
+    sides = pictures[:, :edge], pictures[:, -edge:], pictures[:, :, :edge], pictures[:, :, -edge:]
+    return np.mean([side.mean(axis=(1, 2, 3)) for side in sides], axis=0)
+
+
+def _binned(values: Array) -> Indices:
+    # Edges just below and just above each quantile keep a much repeated value in its own bin.
+    edges = np.quantile(values, np.arange(1, _BINS) / _BINS)
+    return np.searchsorted(edges, values) + np.searchsorted(edges, values, "right")
+
+
+def _leave_one_out(counts: Array) -> float:
+    """The balanced accuracy of guessing each photo's class from the other photos of its value."""
+    members = counts.sum(axis=0)
+    recalls = []
+    for number, own in enumerate(counts.T):
+        rivals = np.delete(counts / members, number, axis=1).max(axis=1, initial=0)
+        wins = (own - 1) / max(members[number] - 1, 1) > rivals
+        recalls.append(own[wins].sum() / members[number])
+    return float(np.mean(recalls))

@@ -1,0 +1,103 @@
+"""A pipeline made ready for the search: its photo steps run, its column steps fitted per fold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qcsvm.base.arrays import is_sparse
+from qcsvm.base.packing import pack
+from qcsvm.base.progress import log
+from qcsvm.base.records import fingerprint
+from qcsvm.base.threads import ordered_map
+from qcsvm.data.rows import Rows
+from qcsvm.features.base import NoFeaturesError, Step, Transform, apply_all
+from qcsvm.features.pipeline import Pipeline, fit_columns, run_photo_steps
+from qcsvm.kernels.matrices import Matrices, SharedDistances
+from qcsvm.learners.base import Fold, Shape
+from qcsvm.search.folds import REFIT, Folds
+
+
+@dataclass(frozen=True)
+class Features:
+    pipeline: Pipeline
+    folds: Folds
+    photo_transforms: tuple[Transform, ...]
+    rows: Rows  # after the photo steps
+    column_transforms: dict[int, tuple[Transform, ...]]  # by fold
+
+    @classmethod
+    def fit(
+        cls,
+        pipeline: Pipeline,
+        folds: Folds,
+        photo_transforms: tuple[Transform, ...],
+        rows: Rows,
+        jobs: int,
+    ) -> "Features":
+        def fitted(fold: int) -> tuple[Transform, ...]:
+            train = folds.train(fold)
+            return fit_columns(pipeline.column_steps, rows.take(train), folds.targets_of(train))
+
+        numbers = range(REFIT, folds.count)
+        if folds.preprocess_all:
+            columns = dict.fromkeys(numbers, fitted(REFIT))
+        else:
+            columns = dict(zip(numbers, ordered_map(fitted, numbers, jobs), strict=True))
+        return cls(pipeline, folds, photo_transforms, rows, columns)
+
+    @property
+    def are_views(self) -> bool:
+        """Whether every fold's features are a choice of rows and columns from one matrix."""
+        return not any(step.copies for step in self.pipeline.column_steps)
+
+    def of_fold(self, fold: int) -> Rows:
+        """The fold's training rows, and then its held-out rows."""
+        order = np.concatenate([self.folds.train(fold), self.folds.test(fold)])
+        return apply_all(self.column_transforms[fold], self.rows.take(order))
+
+    def fold(self, fold: int, shared: SharedDistances | None, capacity: int | None) -> Fold:
+        train = self.folds.train(fold)
+        matrices = Matrices(self.of_fold(fold), len(train), shared, capacity)
+        return Fold(matrices, self.folds.targets_of(train))
+
+    def widest_row(self) -> Rows:
+        first = self.rows.take(slice(1))
+        rows = (apply_all(transforms, first) for transforms in self.column_transforms.values())
+        return max(rows, key=lambda row: row.width)
+
+    def shape(self) -> Shape:
+        """No fold is larger than this."""
+        row, count = self.widest_row(), len(self.rows)
+        size = self.rows.nbytes if is_sparse(row.values) else 8 * count * row.width
+        return Shape(count, count, row.width, size)
+
+    def identity(self) -> str:
+        """A hash of all that stands between the data and a learner."""
+        fitted = [np.frombuffer(pack(each, {}), np.uint8) for each in self.photo_transforms]
+        folds = self.folds
+        return fingerprint(
+            *fitted, self.pipeline.column_steps, folds.numbers, folds.targets, folds.preprocess_all
+        )
+
+
+def prepare_features(
+    pipelines: Sequence[Pipeline], rows: Rows, folds: Folds, jobs: int, memory: int
+) -> list[Features]:
+    """One for each pipeline, less those that leave nothing to learn from."""
+    done: dict[tuple[Step, ...], tuple[tuple[Transform, ...], Rows]] = {(): ((), rows)}
+    prepared, failures = [], []
+    for pipeline in pipelines:
+        steps = pipeline.photo_steps
+        try:
+            if steps not in done:
+                done[steps] = run_photo_steps(steps, rows, jobs, memory)
+                memory -= done[steps][1].nbytes
+            prepared.append(Features.fit(pipeline, folds, *done[steps], jobs))
+        except NoFeaturesError as error:
+            failures.append((pipeline, error))
+    if not prepared:
+        raise failures[0][1]
+    for pipeline, failure in failures:
+        log.warning("The features %s are left out. %s", pipeline.name, failure)
+    return prepared

@@ -1,0 +1,34 @@
+"""Which rows each fold trains on and is scored on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qcsvm.base.arrays import Indices, Matrix
+
+# In place of a fold's number: train on every row.
+REFIT = -1
+
+
+@dataclass(frozen=True)
+class Folds:
+    """The rows are the examples, followed by `copies - 1` mirrored sets of them."""
+
+    numbers: Indices  # each example's fold
+    targets: Matrix  # of each example
+    copies: int = 1
+    # The paper's protocol: column steps are fitted once, on the held-out rows too.
+    preprocess_all: bool = False
+
+    @property
+    def count(self) -> int:
+        return int(self.numbers.max()) + 1
+
+    def train(self, fold: int) -> Indices:
+        return np.flatnonzero(np.tile(self.numbers != fold, self.copies))
+
+    def test(self, fold: int) -> Indices:
+        return np.flatnonzero(self.numbers == fold)
+
+    def targets_of(self, rows: Indices) -> Matrix:
+        return self.targets[rows % len(self.targets)]

@@ -1,0 +1,98 @@
+"""Cross-validating a grid."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qcsvm.base.progress import Progress, log
+from qcsvm.base.records import fingerprint
+from qcsvm.learners.base import Learner
+from qcsvm.search.budget import allowance_for
+from qcsvm.search.executors import run_on_cluster, run_on_threads
+from qcsvm.search.features import Features
+from qcsvm.search.journal import Journal
+from qcsvm.search.plan import grid_settings, plan_tasks
+from qcsvm.search.selection import Cell, Criterion
+from qcsvm.search.workbench import Outcome, Workbench
+from qcsvm.version import __version__
+
+
+class Search:
+    """Making one plans the work, and refuses what cannot fit into `budget - taken` bytes."""
+
+    def __init__(
+        self,
+        all_features: Sequence[Features],
+        learners: Sequence[Learner],
+        jobs: int,
+        budget: int,
+        taken: int,
+    ) -> None:
+        self.folds = all_features[0].folds
+        plan = partial(allowance_for, learners=learners, budget=budget, jobs=jobs)
+        # Filling in an `auto` already takes memory.
+        for features in all_features:
+            plan(features, taken=taken)
+        self.settings = grid_settings(all_features, learners)
+        taken += 2 * len(self.settings) * self.folds.targets.nbytes
+        allowances = [plan(features, taken=taken) for features in all_features]
+        self.workbench = Workbench(all_features, allowances, jobs)
+        self.reused = 0
+
+    def run(
+        self,
+        criterion: Criterion,
+        journal_path: Path | None = None,
+        data_identity: str = "",
+        client: Any = None,
+    ) -> list[Cell]:
+        prefixes = [
+            fingerprint(__version__, data_identity, features.identity())
+            for features in self.workbench.all_features
+        ]
+        keys = [
+            fingerprint(prefixes[each.features], each.learner.name, each.learner.parameters())
+            for each in self.settings
+        ]
+        folds = range(self.folds.count)
+        pairs = [(cell, fold) for cell in range(len(keys)) for fold in folds]
+        done: dict[tuple[int, int], Outcome] = {}
+        # By cell: minus the number of folds that are done, and the cost on those.
+        standings: dict[int, tuple[int, float]] = {}
+
+        def best_so_far(changed: Sequence[int]) -> str:
+            for cell in changed:
+                ready = [fold for fold in folds if (cell, fold) in done]
+                outputs = np.concatenate([done[cell, fold].outputs for fold in ready])
+                rows = np.concatenate([self.folds.test(fold) for fold in ready])
+                cost = criterion.costs(outputs, self.folds.targets[rows]).mean()
+                standings[cell] = -len(ready), cost
+            return f"best so far {criterion.spelt(min(standings.values())[1])}"
+
+        with closing(Journal(journal_path)) as journal:
+            for cell, fold in pairs:
+                if outcome := journal.find(f"{keys[cell]}/{fold}"):
+                    done[cell, fold] = outcome
+            self.reused = len(done)
+            if done:
+                log.info("%s of %s fits are in the journal.", f"{len(done):,}", f"{len(pairs):,}")
+            missing = [pair for pair in pairs if pair not in done]
+            workers = [allowance.workers for allowance in self.workbench.allowances]
+            tasks = plan_tasks(self.settings, missing, workers)
+            execute = partial(run_on_cluster, client) if client and tasks else run_on_threads
+            with Progress("Fitting", len(missing), "fit") as progress:
+                for task, outcomes in execute(self.workbench, tasks):
+                    results = list(zip(task.cells, outcomes, strict=True))
+                    # A fit depends on the warm start before it, so a task is kept whole or not.
+                    if all(outcome.converged for outcome in outcomes):
+                        journal.add((f"{keys[cell]}/{task.fold}", fit) for cell, fit in results)
+                    done.update({(cell, task.fold): outcome for cell, outcome in results})
+                    progress.advance(len(outcomes), best_so_far(task.cells))
+        return [
+            Cell.of(setting, [done.pop((cell, fold)) for fold in folds], self.folds, criterion)
+            for cell, setting in enumerate(self.settings)
+        ]

@@ -1,0 +1,100 @@
+"""A setting's result over all folds, and the choice among the settings."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qcsvm.base.arrays import Matrix, Vector
+from qcsvm.base.errors import QcsvmError
+from qcsvm.search.folds import Folds
+from qcsvm.search.plan import Setting
+from qcsvm.search.workbench import Outcome
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """What the choice of a setting makes small."""
+
+    column: str  # its name in grid.csv
+    words: str
+    # From outputs and targets to a cost for each example, whose mean is the criterion.
+    costs: Callable[[Matrix, Matrix], Vector]
+    is_percent: bool = True
+
+    def spelt(self, value: float) -> str:
+        return f"{value:.2f}%" if self.is_percent else f"{value:.4g}"
+
+
+@dataclass(frozen=True)
+class Cell:
+    setting: Setting
+    outputs: Matrix  # each example's, from the fold that held it out
+    cost: float
+    standard_error: float
+    nonzeros: int  # this and the size are means over the folds
+    size: int
+    gap: float | None  # the worst fold's
+    converged: bool
+    seconds_a_row: float | None
+
+    @classmethod
+    def of(
+        cls, setting: Setting, outcomes: Sequence[Outcome], folds: Folds, criterion: Criterion
+    ) -> "Cell":
+        outputs = np.empty(folds.targets.shape)
+        for fold, outcome in enumerate(outcomes):
+            outputs[folds.test(fold)] = outcome.outputs
+        costs = criterion.costs(outputs, folds.targets)
+        by_fold = np.bincount(folds.numbers, costs) / np.bincount(folds.numbers)
+        return cls(
+            setting,
+            outputs,
+            cost=float(costs.mean()),
+            standard_error=float(by_fold.std(ddof=1) / np.sqrt(len(by_fold))),
+            nonzeros=round(float(np.mean([outcome.nonzeros for outcome in outcomes]))),
+            size=round(float(np.mean([outcome.size for outcome in outcomes]))),
+            gap=max((each.gap for each in outcomes if each.gap is not None), default=None),
+            converged=all(outcome.converged for outcome in outcomes),
+            seconds_a_row=outcomes[0].seconds_a_row,
+        )
+
+
+def choose(cells: Sequence[Cell], within_one_standard_error: bool = False) -> Cell:
+    """The best certified cell, or the smallest that is about as good."""
+    certified = [cell for cell in cells if cell.converged]
+    if not certified:
+        raise QcsvmError(
+            "No setting was certified on every fold, so none is chosen.\nRaise max_iterations or "
+            "resources.memory, lower C, or give an svm an approximate kernel (nystrom: 1000)."
+        )
+    least = min(cell.cost for cell in certified)
+    tied = [cell for cell in certified if cell.cost <= least * (1 + 1e-12)]
+    # Flexibility has its own scale in each learner, so across learners the size decides.
+    simplest: dict[str, Cell] = {}
+    for cell in sorted(tied, key=lambda cell: (cell.setting.learner.flexibility(), cell.size)):
+        simplest.setdefault(cell.setting.learner.name, cell)
+    best = min(simplest.values(), key=lambda cell: cell.size)
+    if not within_one_standard_error:
+        return best
+    near = [cell for cell in certified if cell.cost <= best.cost + best.standard_error]
+    return min(near, key=lambda cell: (cell.size, cell.cost))
+
+
+def edges_of(chosen: Cell, cells: Sequence[Cell]) -> list[str]:
+    """The axes along which the cost still falls where the grid ends."""
+    own = chosen.setting.parameters()
+    others = [(cell.setting.parameters(), cell.cost) for cell in cells if cell.converged]
+    edges = []
+    for key, value in own.items():
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            continue
+        line = sorted(
+            (values[key], cost)
+            for values, cost in others
+            if key in values and values | {key: value} == own
+        )
+        for end, inner, word in ((0, 1, "smallest"), (-1, -2, "largest")):
+            if len(line) > 1 and line[end][0] == value and line[end][1] < line[inner][1]:
+                edges.append(f"{key} = {value:g} is the {word} value tried")
+    return edges
