@@ -1,0 +1,62 @@
+"""Tell good parts from defective ones in photos, with certified kernel SVMs.
+
+The names here and in `qcsvm.estimators` are the public API. Everything else is internal.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from qcsvm.base.errors import ConfigError, QcsvmError
+from qcsvm.version import __version__
+
+if TYPE_CHECKING:
+    from qcsvm.line.inspector import Inspection, Inspector
+
+__all__ = ["ConfigError", "Inspection", "Inspector", "QcsvmError", "__version__", "load", "run"]
+
+
+def load(path: str | os.PathLike[str]) -> "Inspector":
+    """Open a model file that was trained on photos."""
+    from qcsvm.line.inspector import Inspector, decoding_of
+    from qcsvm.model.file import read_model
+
+    stored = read_model(Path(path))
+    decoding_of(stored)
+    return Inspector(stored)
+
+
+def run(
+    config: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> dict[str, Any]:
+    """Do what `qcsvm run` does, and return the content of summary.json.
+
+    `overrides` holds what `--set` would, as in {"learners.svm.C": [1, 10]}.
+    """
+    from qcsvm.base.threads import usable_cores
+    from qcsvm.experiment.config import read_config
+    from qcsvm.experiment.folder import default_folder
+    from qcsvm.experiment.overrides import as_assignment
+    from qcsvm.experiment.run import run_experiment
+
+    if jobs is not None and jobs < 1:
+        raise ConfigError(f"jobs is {jobs}, but should be at least 1.")
+    assignments = [as_assignment(key, value) for key, value in (overrides or {}).items()]
+    checked = read_config(Path(config), assignments)
+    folder = default_folder(Path(config)) if out is None else Path(out)
+    return run_experiment(checked, folder, jobs or usable_cores(), scheduler).summary
+
+
+def __getattr__(name: str) -> Any:
+    # These need numpy, for which `qcsvm --help` should not wait.
+    if name in ("Inspection", "Inspector"):
+        from qcsvm.line import inspector
+
+        return getattr(inspector, name)
+    raise AttributeError(f"module 'qcsvm' has no attribute {name!r}")

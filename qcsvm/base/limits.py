@@ -1,6 +1,7 @@
 """Bounds on what a file may ask of us. Each lies well above real use."""
 
 MAX_PIXELS = 80_000_000
+MAX_PHOTO_BYTES = 1_000_000_000
 MAX_CONFIG_BYTES = 1_000_000
 MAX_CONFIG_VALUES = 30_000
 MAX_CONFIG_DEPTH = 20

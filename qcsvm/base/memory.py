@@ -31,7 +31,10 @@ def cgroup_limits(membership: str, root: Path) -> Iterator[int]:
     for line in membership.splitlines():
         group = Path(line.split(":", 2)[2].lstrip("/"))
         for level in (group, *group.parents):
-            for file in (root / level / "memory.max", root / "memory" / level / "memory.limit_in_bytes"):
+            for file in (
+                root / level / "memory.max",
+                root / "memory" / level / "memory.limit_in_bytes",
+            ):
                 with contextlib.suppress(OSError, ValueError):
                     yield int(file.read_text())
 

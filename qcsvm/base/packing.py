@@ -26,7 +26,9 @@ def pack(record: Stored, header: dict[str, Any]) -> bytes:
                 return {"kind": value.kind, **fields}
             if isinstance(value, np.ndarray):
                 name = f"{len(archive.namelist())}.npy"
-                with archive.open(zipfile.ZipInfo(name), "w", force_zip64=value.nbytes > 2e9) as file:
+                with archive.open(
+                    zipfile.ZipInfo(name), "w", force_zip64=value.nbytes > 2e9
+                ) as file:
                     np.save(file, np.ascontiguousarray(value), allow_pickle=False)
                 return {"array": name}
             return [encode(item) for item in value] if isinstance(value, tuple) else value

@@ -45,7 +45,10 @@ def _remove(factor: Matrix, size: int, place: int) -> None:
         norm = np.hypot(upper[0], lower[0])
         cosine, sine = upper[0] / norm, lower[0] / norm
         for k in range(len(upper)):
-            upper[k], lower[k] = cosine * upper[k] + sine * lower[k], cosine * lower[k] - sine * upper[k]
+            upper[k], lower[k] = (
+                cosine * upper[k] + sine * lower[k],
+                cosine * lower[k] - sine * upper[k],
+            )
 
 
 @compiled
@@ -68,7 +71,11 @@ def homotopy(
             break
         if entering >= 0:
             if size < most_atoms and _append(factor, gram, active[:size], entering):
-                active[size], signs[size], is_active[entering] = entering, np.sign(pull[entering]), True
+                active[size], signs[size], is_active[entering] = (
+                    entering,
+                    np.sign(pull[entering]),
+                    True,
+                )
                 size += 1
             else:
                 is_spanned[entering] = True

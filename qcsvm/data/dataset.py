@@ -48,7 +48,9 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the decoded content and the labels, in their order."""
-        content = [np.array(self.digests, np.uint64)] if self.digests else parts_of(self.rows.values)
+        content = (
+            [np.array(self.digests, np.uint64)] if self.digests else parts_of(self.rows.values)
+        )
         return fingerprint(*content, self.rows.picture, self.labels)
 
 
@@ -235,7 +237,9 @@ class _PhotoStack:
 
 
 def require_labels(path: Path, table: Table) -> None:
-    if unlabelled := [line for line, label in zip(table.lines, table.labels, strict=True) if not label]:
+    if unlabelled := [
+        line for line, label in zip(table.lines, table.labels, strict=True) if not label
+    ]:
         raise QcsvmError(
             f"{path} has no label in line {listed(unlabelled)}. Label each row, or delete it."
         )

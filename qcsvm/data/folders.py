@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -39,26 +39,35 @@ def matches(relative: str, include: str | None) -> bool:
 
 
 def photos_below(
-    folder: Path, include: str | None = None, in_order: bool = True
-) -> Iterator[tuple[str, os.DirEntry[str]]]:
-    """Each photo's path relative to the folder, with its directory entry."""
+    folder: Path,
+    include: str | None = None,
+    in_order: bool = True,
+    on_error: Callable[[OSError], None] | None = None,
+) -> Iterator[tuple[str, str]]:
+    """Each photo's path relative to the folder, and its path to open."""
 
-    def walk(
-        current: str, prefix: str, above: tuple[Path, ...]
-    ) -> Iterator[tuple[str, os.DirEntry[str]]]:
-        with os.scandir(current) as scan:
-            for item in sorted(scan, key=lambda item: item.name) if in_order else scan:
-                if item.name.startswith(".") or item.name in _SYSTEM_FOLDERS:
-                    continue
+    def walk(current: str, prefix: str, above: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
+        try:
+            with os.scandir(current) as scan:
                 # os.path.isdir also answers for a link that points at itself.
-                if os.path.isdir(item) if item.is_symlink() else item.is_dir():
-                    real = Path(item.path).resolve()
-                    if not any(visited.is_relative_to(real) for visited in above):
-                        yield from walk(item.path, f"{prefix}{item.name}/", (*above, real))
-                elif item.name.lower().endswith(PHOTO_SUFFIXES):
-                    relative = prefix + item.name
-                    if matches(relative, include):
-                        yield relative, item
+                items = (
+                    (item.name, os.path.isdir(item) if item.is_symlink() else item.is_dir())
+                    for item in scan
+                    if not (item.name.startswith(".") or item.name in _SYSTEM_FOLDERS)
+                )
+                start = os.path.join(current, "")
+                for name, is_folder in sorted(items) if in_order else items:
+                    if is_folder:
+                        real = Path(start + name).resolve()
+                        if not any(visited.is_relative_to(real) for visited in above):
+                            yield from walk(start + name, f"{prefix}{name}/", (*above, real))
+                    elif name.lower().endswith(PHOTO_SUFFIXES) and matches(prefix + name, include):
+                        yield prefix + name, start + name
+        except OSError as error:
+            if on_error is None:
+                raise
+            error.filename = error.filename or current
+            on_error(error)
 
     return walk(str(folder), "", (folder.resolve(),))
 
@@ -73,7 +82,7 @@ def labelled_photos(
     folder: Path, good: Sequence[str], include: str | None, needs_good: bool = True
 ) -> list[Entry]:
     """The photos below a folder. Labels are the folders at the depth where `good` is found."""
-    found = {relative: item.path for relative, item in photos_below(folder, include)}
+    found = dict(photos_below(folder, include))
     if not found:
         advice = f" that match data.include ({include})" if include else ""
         raise QcsvmError(f"{folder} holds no photos{advice}.")

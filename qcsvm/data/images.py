@@ -6,12 +6,12 @@ Pixels are gray levels from 0 to 255: uint8 where that is exact, and float32 for
 import io
 from dataclasses import dataclass
 from pathlib import Path
-
 from typing import Annotated
 
 import numpy as np
-from pydantic import AfterValidator
+from numpy.typing import DTypeLike
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from pydantic import AfterValidator
 
 from qcsvm.base.arrays import Array
 from qcsvm.base.errors import QcsvmError
@@ -19,6 +19,7 @@ from qcsvm.base.limits import MAX_PIXELS
 from qcsvm.base.records import Count, Positive, Stored
 
 FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "TIFF", "WEBP")
+LUMA = np.array([0.299, 0.587, 0.114])
 _WHITE_16_BITS = 65535.0
 
 
@@ -52,6 +53,11 @@ class Decoding(Stored):
     colour: bool = False
     white_level: Positive | None = None
 
+    def white_of(self, dtype: DTypeLike) -> float:
+        if np.dtype(dtype) == np.uint8:
+            return 255.0
+        return self.white_level or (1.0 if np.dtype(dtype).kind == "f" else _WHITE_16_BITS)
+
     def read(self, source: Path | bytes) -> Photo:
         try:
             with Image.open(
@@ -78,11 +84,11 @@ class Decoding(Stored):
             raise PhotoError(f"holds {frame.dtype}, not uint8, uint16 or floats")
         note = ""
         if frame.dtype != np.uint8:
-            frame, note = _to_levels(frame[..., :3], self.white_level)
+            frame, note = _to_levels(frame[..., :3], self.white_of(frame.dtype))
         if frame.shape[2] > 1 and frame.dtype == np.uint8:
             frame = self._eight_bit_pixels(Image.fromarray(frame))
         elif frame.shape[2] > 1 and not self.colour:
-            frame = (frame @ np.array([[0.299], [0.587], [0.114]])).astype(np.float32)
+            frame = (frame @ LUMA[:, None]).astype(np.float32)
         return self._finish(frame, "array", note)
 
     def _decode(self, image: Image.Image) -> Photo:
@@ -97,7 +103,8 @@ class Decoding(Stored):
         if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
             ImageOps.exif_transpose(image, in_place=True)
         if image.mode == "F" or image.mode.startswith("I"):
-            pixels, note = _to_levels(np.asarray(image)[..., None], own_white or self.white_level)
+            samples = np.asarray(image)[..., None]
+            pixels, note = _to_levels(samples, own_white or self.white_of(samples.dtype))
             return self._finish(pixels, file_format, note)
         lost = "is 16-bit colour, read at 8 bits; save it as plain gray to keep its depth"
         return self._finish(
@@ -138,9 +145,8 @@ def _declared_depth(image: Image.Image) -> tuple[int, float | None]:
     return (16 if is_deep else 8), None
 
 
-def _to_levels(samples: Array, white: float | None) -> tuple[Array, str]:
+def _to_levels(samples: Array, white: float) -> tuple[Array, str]:
     """Deep samples on the scale from 0 to 255, by a factor that the content cannot change."""
-    white = white or (1.0 if samples.dtype.kind == "f" else _WHITE_16_BITS)
     with np.errstate(over="ignore"):
         levels = (samples.astype(np.float64) * 255 / white).astype(np.float32)
     if not np.isfinite(levels).all():

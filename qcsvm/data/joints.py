@@ -1,9 +1,13 @@
 """Synthetic photos of a wire brazed onto a pad, 200×50, in place of the paper's private ones."""
 
+import contextlib
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from PIL import Image, PngImagePlugin
 
 from qcsvm.base.arrays import Array, Mask
 
@@ -12,6 +16,7 @@ DEFECTS = ("starved", "cold", "burnt", "void", "crack", "misplaced")
 # The paper has 2,416 good parts among 4,740.
 _GOOD_SHARE = 2416 / 4740
 _SENSOR_NOISE = 6.0
+_SOURCE = "A synthetic joint, drawn by qcsvm synth"
 _Y, _X = np.mgrid[:HEIGHT, :WIDTH].astype(np.float32)
 
 
@@ -31,6 +36,20 @@ def joints(count: int, seed: int) -> Iterator[Joint]:
         yield Joint(draw((seed, number), defect), defect)
 
 
+def png_bytes(pixels: Array) -> bytes:
+    """The file says that it is synthetic, so that a report on it can."""
+    content, notes = io.BytesIO(), PngImagePlugin.PngInfo()
+    notes.add_text("Source", _SOURCE)
+    Image.fromarray(pixels).save(content, "PNG", pnginfo=notes)
+    return content.getvalue()
+
+
+def is_synthetic(photo: Path) -> bool:
+    with contextlib.suppress(OSError), Image.open(photo, formats=["PNG"]) as image:
+        return image.info.get("Source") == _SOURCE
+    return False
+
+
 def defect_mask(seed: tuple[int, int], defect: str) -> Mask:
     """Where a defect visibly changes the photo of the same part."""
     return np.abs(draw(seed, defect).astype(int) - draw(seed, None)) > 2 * _SENSOR_NOISE
@@ -46,8 +65,6 @@ def _over(picture: Array, level: Array | float, cover: Array) -> Array:
 
 
 def _texture(rng: np.random.Generator, grain: int) -> Array:
-    from PIL import Image
-
     coarse = rng.standard_normal((HEIGHT // grain + 1, WIDTH // grain + 1), dtype=np.float32)
     return np.asarray(Image.fromarray(coarse).resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC))
 

@@ -109,8 +109,12 @@ class Targets(Stored):
             if not np.isfinite(values).all():
                 raise QcsvmError("Regression needs finite numbers as labels.")
             return values
-        is_member = self.class_numbers(labels)[:, None] == np.arange(len(self.classes))
-        return np.where(is_member[:, -self.width :], 1.0, -1.0)
+        return signs_of(self.class_numbers(labels), len(self.classes))
+
+
+def signs_of(class_numbers: Indices, count: int) -> Matrix:
+    columns = np.arange(count) if count > 2 else [1]
+    return np.where(class_numbers[:, None] == columns, 1.0, -1.0)
 
 
 def winners(outputs: Matrix, threshold: float = 0.0) -> Indices:

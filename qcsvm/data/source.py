@@ -2,11 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from qcsvm.base.records import Count, Positive, Record
+from qcsvm.base.records import Positive, Record
 from qcsvm.data.images import Size
 from qcsvm.data.labels import Task
 

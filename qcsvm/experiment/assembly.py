@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from qcsvm.base.arrays import Indices
 from qcsvm.base.errors import QcsvmError
 from qcsvm.base.files import printable
 from qcsvm.data.dataset import Dataset
+from qcsvm.data.joints import is_synthetic
 from qcsvm.data.labels import distinct
 from qcsvm.features.base import Transform, apply_all
 from qcsvm.learners.base import Fit, Learner
@@ -74,6 +76,7 @@ def data_facts(dataset: Dataset, path: object, rows: Indices) -> dict[str, Any]:
     return {
         "path": printable(str(path)),
         "fingerprint": dataset.fingerprint,
+        "synthetic": bool(dataset.digests) and is_synthetic(Path(dataset.names[0])),
         "task": dataset.targets.task,
         "count": len(dataset.labels),
         "training": len(rows),

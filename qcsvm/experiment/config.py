@@ -82,10 +82,14 @@ class Config:
         paper = ["norm_scale", "fisher"] if targets.classes else ["norm_scale"]
         usual = [read_entries(paper if dataset.rows.picture else [], "features", STEPS, Path())]
         data = {"task": targets.task, "good": self.data.good or targets.good or None}
-        return replace(self, data=self.data.model_copy(update=data), features=self.features or usual)
+        return replace(
+            self, data=self.data.model_copy(update=data), features=self.features or usual
+        )
 
     def as_yaml(self) -> str:
-        tree: dict[str, Any] = {name: getattr(self, name).model_dump(mode="json") for name in SECTIONS}
+        tree: dict[str, Any] = {
+            name: getattr(self, name).model_dump(mode="json") for name in SECTIONS
+        }
         pipelines = [[entry.filled() for entry in entries] for entries in self.features or [[]]]
         tree["features"] = pipelines if len(pipelines) > 1 else pipelines[0]
         tree["learners"] = [entry.filled() for entry in self.learners]
@@ -96,7 +100,9 @@ class Config:
 def read_config(path: Path, overrides: Sequence[str] = ()) -> Config:
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
-            raise ConfigError(f"{path} is above the limit of {MAX_CONFIG_BYTES:,} bytes for a config.")
+            raise ConfigError(
+                f"{path} is above the limit of {MAX_CONFIG_BYTES:,} bytes for a config."
+            )
         text = read_text(path)
     except OSError as error:
         raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from None

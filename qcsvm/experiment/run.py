@@ -58,7 +58,9 @@ def run_experiment(config: Config, out: Path, jobs: int, scheduler: str | None =
         stack.enter_context(folder.locked())
         search = run.plan()
         with run.timed("search"):
-            identity = fingerprint(run.dataset.fingerprint, run.partition.training, config.data.flips)
+            identity = fingerprint(
+                run.dataset.fingerprint, run.partition.training, config.data.flips
+            )
             cells = search.run(run.criteria[-1], folder.journal, identity, client)
         with run.timed("refit"):
             result = run.conclude(search, cells)
@@ -86,7 +88,9 @@ class _Run:
                 f"{len(dropped):,} training examples are copies of ones in data.test, or share "
                 "a group with them. They were left out of training."
             )
-            self.findings.append(Finding("leak", message, [[dataset.names[row]] for row in dropped]))
+            self.findings.append(
+                Finding("leak", message, [[dataset.names[row]] for row in dropped])
+            )
         self.criteria = _criteria(config, dataset)
 
     @contextmanager
@@ -128,7 +132,9 @@ class _Run:
         transforms = (*features.photo_transforms, *features.column_transforms[REFIT])
         with thread_pool(min(self._jobs, 2)) as pool:
             refit = pool.submit(workbench.refit, setting.features, setting.learner)
-            guard = pool.submit(guard_for, dataset, partition.training, partition.groups, transforms, 1)
+            guard = pool.submit(
+                guard_for, dataset, partition.training, partition.groups, transforms, 1
+            )
             fit = refit.result()
             parts = transforms, fit, guard.result(), decision, rule.review_unlike
         model = assemble(dataset, partition.training, *parts)
@@ -144,7 +150,10 @@ class _Run:
             model=model,
             out_of_fold=Scored(partition.training, chosen.outputs, verdicts),
             holdout=self._scored(model, partition.holdout) if len(partition.holdout) else None,
-            findings=[*self.findings, *audit_scores(dataset, partition.training, chosen.outputs, threshold)],
+            findings=[
+                *self.findings,
+                *audit_scores(dataset, partition.training, chosen.outputs, threshold),
+            ],
             summary={},
         )
         summary = summary_of(result, config) | {

@@ -75,8 +75,10 @@ def as_mapping(values: Any, name: str, kind: type[Record]) -> dict[str, Any]:
         raise error_at(name, f"{name} takes keys with values,{example}.")
     for key in values or {}:
         if key not in keys:
-            raise unknown_name(key, f"a key of {name}", keys) if keys else error_at(
-                key, f"{name} takes no keys, but has '{key}'."
+            raise (
+                unknown_name(key, f"a key of {name}", keys)
+                if keys
+                else error_at(key, f"{name} takes no keys, but has '{key}'.")
             )
     return values or {}
 

@@ -4,8 +4,8 @@ Every scalar stays the text that was typed, and gets its type from the key that 
 `1e-3` can be a number, while `no` and `010` can be labels.
 """
 
-from difflib import get_close_matches
 from collections.abc import Iterable
+from difflib import get_close_matches
 from typing import Any
 
 import yaml

@@ -19,7 +19,9 @@ Share = Annotated[float, Field(gt=0, le=0.5)]
 def _edge_spectra(gray: Array) -> Array:
     """Edges, not levels: they ignore the light, and vanish where the photo wraps round."""
     gray = gray.astype(np.float32)
-    return np.fft.rfft2([np.diff(gray, axis=0, append=gray[-1:]), np.diff(gray, append=gray[:, -1:])])
+    return np.fft.rfft2(
+        [np.diff(gray, axis=0, append=gray[-1:]), np.diff(gray, append=gray[:, -1:])]
+    )
 
 
 class Alignment(PhotoTransform):

@@ -14,7 +14,7 @@ from qcsvm.base.errors import QcsvmError
 from qcsvm.base.files import atomic_file
 from qcsvm.base.packing import Package, pack
 from qcsvm.base.progress import log
-from qcsvm.base.records import StoredVector, Stored, fingerprint
+from qcsvm.base.records import Stored, StoredVector, fingerprint
 from qcsvm.version import __version__
 
 FOLDER_VARIABLE = "QCSVM_CACHE"

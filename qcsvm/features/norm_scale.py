@@ -11,6 +11,11 @@ from qcsvm.features.base import NoFeaturesError, Stage, Step, Transform
 from qcsvm.features.moments import column_moments
 
 
+def root_mean_squared_norm(rows: Rows) -> float:
+    mean, variance = column_moments(rows)
+    return rows.scale * float(np.sqrt((variance + mean**2).sum()))
+
+
 class Scaling(Transform):
     kind = "norm_scale"
     norm: Positive
@@ -26,8 +31,7 @@ class NormScale(Step):
     stage = Stage.COLUMN
 
     def fit(self, rows: Rows, targets: Matrix) -> Scaling:
-        mean, variance = column_moments(rows)
-        norm = rows.scale * float(np.sqrt((variance + mean**2).sum()))
+        norm = root_mean_squared_norm(rows)
         if norm == 0:
             raise NoFeaturesError("norm_scale cannot scale the data: every value is 0.")
         return Scaling(norm=norm)

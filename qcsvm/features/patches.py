@@ -63,6 +63,9 @@ class PatchCoder(PhotoTransform):
     def _step_size(self) -> float:
         return float(1 / np.linalg.norm(self.atoms, 2) ** 2)
 
+    def windows(self, picture: Array) -> Array:
+        return _windows(picture, self.size)[:: self.stride, :: self.stride]
+
     def cells(self, down: int, across: int) -> list[tuple[slice, slice]]:
         """The cells of the pooling grid, over that many patch positions."""
         spans = (
@@ -92,7 +95,7 @@ class PatchCoder(PhotoTransform):
         return codes
 
     def of_picture(self, picture: Array) -> Array:
-        windows = _windows(picture, self.size)[:: self.stride, :: self.stride]
+        windows = self.windows(picture)
         means, maxima = [], []
         for cell in self.cells(*windows.shape[:2]):
             patches = _normalised(windows[cell])
@@ -155,7 +158,9 @@ class Patches(Step):
         """Cells that are about square, and hold at least one patch."""
         side = (height * width) ** 0.5 / self.cells
         down, across = (
-            max(1, min(round(extent / side), _MOST_CELLS_ALONG, (extent - self.size) // self.stride))
+            max(
+                1, min(round(extent / side), _MOST_CELLS_ALONG, (extent - self.size) // self.stride)
+            )
             for extent in (height, width)
         )
         return down, across
@@ -167,7 +172,9 @@ class Patches(Step):
         chosen = []
         for picture in pictures:
             windows = _windows(picture, self.size)
-            chosen.append(windows[tuple(rng.integers(count, size=each) for count in windows.shape[:2])])
+            chosen.append(
+                windows[tuple(rng.integers(count, size=each) for count in windows.shape[:2])]
+            )
         return _normalised(np.concatenate(chosen))
 
     def _learn(self, patches: Array) -> Array:

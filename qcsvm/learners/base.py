@@ -8,10 +8,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.arrays import Matrix, is_sparse
+from qcsvm.base.arrays import Matrix, Vector
 from qcsvm.base.records import Choice, Count, Positive
 from qcsvm.data.labels import Task
-from qcsvm.data.rows import Rows
 from qcsvm.kernels.matrices import Matrices
 from qcsvm.model.predictor import Predictor
 from qcsvm.solvers.base import Effort
@@ -24,6 +23,7 @@ PositiveOrAuto = Positive | Literal["auto"]
 class Fold:
     matrices: Matrices
     targets: Matrix  # of the training rows alone
+    weights: Vector | float = 1.0  # of each training row, in the svm's loss
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,6 @@ class Shape:
     total: int
     width: int
     dense_bytes: int  # of the features in float64; sparse ones stay sparse
-
 
 
 @dataclass(frozen=True)

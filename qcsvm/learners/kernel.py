@@ -8,6 +8,7 @@ from pydantic import Field
 
 from qcsvm.base.arrays import Indices, Matrix, Vector
 from qcsvm.base.records import NotNegative, Positive
+from qcsvm.data.rows import Rows
 from qcsvm.kernels.distances import Points
 from qcsvm.kernels.formulas import Gaussian, Kernel, Polynomial
 from qcsvm.kernels.gram import Gram
@@ -21,8 +22,7 @@ _SAMPLE = 400
 _KEYS_OF = {"gaussian": {"sigma"}, "linear": set(), "polynomial": {"degree", "offset"}}
 
 
-def median_distance(fold: Fold) -> float:
-    rows = fold.matrices.train
+def median_distance(rows: Rows) -> float:
     sample = rows.take(np.sort(np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]))
     distances = Points.of(sample).pairwise()
     apart = distances[distances > 1e-12 * distances.max()]
@@ -47,7 +47,7 @@ class KernelLearner(Iterative):
     def resolved(self, probe: Callable[[], Fold]) -> Sequence[Self]:
         if self.kernel != "gaussian" or self.sigma != "auto":
             return super().resolved(probe)
-        median = median_distance(probe())
+        median = median_distance(probe().matrices.train)
         sigmas = [float(f"{median * factor:.2g}") for factor in _SIGMAS_OVER_MEDIAN]
         settings = [self.model_copy(update={"sigma": sigma}) for sigma in sigmas]
         return [each for setting in settings for each in setting.resolved(probe)]
@@ -74,7 +74,9 @@ class KernelLearner(Iterative):
 
         def predictor() -> KernelExpansion:
             examples = Examples.of(train.take(vectors))
-            return KernelExpansion(kernel=self.formula, vectors=examples, weights=weights, bias=bias)
+            return KernelExpansion(
+                kernel=self.formula, vectors=examples, weights=weights, bias=bias
+            )
 
         size = len(vectors) * train.width + weights.size
         return Fit(outputs + bias, len(vectors), size, gap, gap <= self.tolerance, predictor)

@@ -24,6 +24,9 @@ class LinearLearner(Penalised):
             weights=np.array([solution.weights for solution in solutions]),
             bias=np.array([solution.bias for solution in solutions]),
         )
-        gap, count = max(solution.gap for solution in solutions), np.count_nonzero(predictor.weights)
+        gap, count = (
+            max(solution.gap for solution in solutions),
+            np.count_nonzero(predictor.weights),
+        )
         outputs = predictor.outputs(fold.matrices.test)
         return Fit(outputs, int(count), int(count), gap, gap <= self.tolerance, lambda: predictor)

@@ -68,7 +68,9 @@ class Svm(MarginLearner):
 
     @property
     def loss_function(self) -> Loss:
-        return GeneralizedHinge(self.u) if self.u and self.loss == _ANY_EXPONENT else LOSSES[self.loss]
+        return (
+            GeneralizedHinge(self.u) if self.u and self.loss == _ANY_EXPONENT else LOSSES[self.loss]
+        )
 
     def family(self) -> dict[str, Any]:
         # Interior points gain little from a shared matrix, and a long task is much to lose.

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-import numpy as np
-
 from qcsvm.base.errors import QcsvmError
 from qcsvm.base.packing import Package, pack
 from qcsvm.base.records import Record
@@ -82,6 +80,9 @@ def read_model(path: Path, to_predict: bool = True) -> ModelFile:
     if to_predict:
         # A trial shows that the parts fit one another, before any real photo depends on it.
         with _refusing_damage(path):
-            if stored.model.judge(stored.model.blank()).outputs.shape[1] != stored.model.targets.width:
+            if (
+                stored.model.judge(stored.model.blank()).outputs.shape[1]
+                != stored.model.targets.width
+            ):
                 raise ValueError("its outputs do not match its classes")
     return stored

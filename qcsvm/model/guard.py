@@ -18,7 +18,12 @@ from qcsvm.model.predictor import Examples
 
 MEASURES = ("distance", "brightness", "contrast", "roughness")
 # What a photo is where a measure is too low, and where it is too high.
-WORDS = (("nearer", "further"), ("darker", "brighter"), ("flatter", "harsher"), ("smoother", "noisier"))
+WORDS = (
+    ("nearer", "further"),
+    ("darker", "brighter"),
+    ("flatter", "harsher"),
+    ("smoother", "noisier"),
+)
 ROUGHNESS_ROW_STEP = 4
 
 

@@ -55,7 +55,9 @@ class Model(Stored):
         features = apply_all(self.transforms, rows)
         # BLAS rounds floats by the size of the batch, and a photo must have one score.
         step = len(rows) if features.values.dtype == np.uint8 else 1
-        return np.concatenate([self.predictor.outputs(features.take(p)) for p in slices(len(rows), step)])
+        return np.concatenate(
+            [self.predictor.outputs(features.take(p)) for p in slices(len(rows), step)]
+        )
 
     def judge(self, rows: Rows) -> Judgement:
         with np.errstate(all="ignore"):
@@ -77,4 +79,6 @@ class Model(Stored):
             return Rows(np.zeros((1, self.reader.width)))
         assert self.reader.size is not None
         width, height = self.reader.size
-        return Rows.of_pictures(np.zeros((1, height, width, 3 if self.reader.colour else 1), np.uint8))
+        return Rows.of_pictures(
+            np.zeros((1, height, width, 3 if self.reader.colour else 1), np.uint8)
+        )

@@ -129,10 +129,7 @@ def audit_scores(
             "mislabelled",
             f"These {len(suspects)} are the most likely to be mislabelled: each scores like a "
             "typical example of another class. Look at them.",
-            [
-                [f"{dataset.names[rows[n]]} (labelled {dataset.labels[rows[n]]})"]
-                for n in suspects
-            ],
+            [[f"{dataset.names[rows[n]]} (labelled {dataset.labels[rows[n]]})"] for n in suspects],
         )
 
 

@@ -27,7 +27,9 @@ def figures_of(
         mse, mae = float((misses**2).mean()), float(np.abs(misses).mean())
         return {"count": len(labels), "mse": mse, "mae": mae}
     truth, guess = targets.class_numbers(labels), winners(outputs, threshold)
-    names = [targets.classes[n] if n >= 0 else label for n, label in zip(truth, labels, strict=True)]
+    names = [
+        targets.classes[n] if n >= 0 else label for n, label in zip(truth, labels, strict=True)
+    ]
     pairs = Counter(zip(names, verdicts, strict=True))
     apart = [verdict for verdict in (REVIEW, ERROR) if verdict in verdicts]
     figures = {

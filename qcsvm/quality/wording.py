@@ -60,7 +60,10 @@ def figure_lines(figures: Figures, with_confusion: bool = True) -> list[str]:
     if "confusion" in figures and with_confusion:
         confusion = figures["confusion"]
         header = ["label \\ verdict", *next(iter(confusion.values()))]
-        lines += ["", *aligned([header, *([name, *row.values()] for name, row in confusion.items())])]
+        lines += [
+            "",
+            *aligned([header, *([name, *row.values()] for name, row in confusion.items())]),
+        ]
     return lines
 
 

@@ -37,7 +37,9 @@ def pipeline_titles(cells: Sequence[Cell]) -> dict[int, str]:
     titles = {}
     for number, pipeline in pipelines.items():
         alike = [other.parameters() for other in pipelines.values() if other.name == pipeline.name]
-        values = ", ".join(f"{key} {spelt(pipeline.parameters().get(key))}" for key in _varying(alike))
+        values = ", ".join(
+            f"{key} {spelt(pipeline.parameters().get(key))}" for key in _varying(alike)
+        )
         titles[number] = f"{pipeline.name} ({values})" if values else pipeline.name
     return titles
 
@@ -49,7 +51,9 @@ def setting_words(setting: dict[str, Any], defaults: dict[str, Any]) -> str:
 
 def cell_words(cell: Cell, cells: Sequence[Cell]) -> str:
     learner = cell.setting.learner
-    defaults = {field.alias or key: field.default for key, field in type(learner).model_fields.items()}
+    defaults = {
+        field.alias or key: field.default for key, field in type(learner).model_fields.items()
+    }
     values = setting_words(learner.parameters(), defaults)
     name = f"{learner.name} ({values})" if values else learner.name
     steps = cell.setting.pipeline.steps
@@ -70,7 +74,9 @@ def pivots(cells: Sequence[Cell]) -> list[Pivot]:
 def _pivot(title: str, cells: Sequence[Cell]) -> Pivot:
     all_values = [cell.setting.learner.parameters() for cell in cells]
     varying = _varying(all_values)
-    always = [key for key in ("loss", "C", "lambda", "k") if any(key in each for each in all_values)]
+    always = [
+        key for key in ("loss", "C", "lambda", "k") if any(key in each for each in all_values)
+    ]
     keys = [key for key in dict.fromkeys([*always[:1], *varying, *always]) if key != _ACROSS]
     keys.sort(key=lambda key: key in ("C", "lambda", "k"))
     across = sorted({values.get(_ACROSS, 0) for values in all_values})

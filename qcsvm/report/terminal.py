@@ -40,7 +40,10 @@ def result_lines(result: RunResult) -> Iterator[str]:
     yield from ("", "Cross-validation (optimistic, because these rows also made the choice):")
     yield from figure_lines(summary["cross_validation"], with_confusion=False)
     if summary["holdout"]:
-        yield from ("", f"Holdout ({summary['holdout']['count']:,} rows, scored once by the saved model):")
+        yield from (
+            "",
+            f"Holdout ({summary['holdout']['count']:,} rows, scored once by the saved model):",
+        )
         yield from figure_lines(summary["holdout"])
     if result.findings:
         yield from ("", "Audit (summary.json names every file):")

@@ -53,7 +53,9 @@ def run_on_cluster(client: Any, workbench: Workbench, tasks: Sequence[Task]) -> 
             client.submit(_on_worker, name, task, __version__, key=f"{name}-{n}", priority=-n): task
             for n, task in enumerate(tasks)
         }
-        for future, result in distributed.as_completed(running, loop=client.loop, with_results=True):
+        for future, result in distributed.as_completed(
+            running, loop=client.loop, with_results=True
+        ):
             if isinstance(result, BaseException):
                 raise result
             yield running.pop(future), result

@@ -54,7 +54,9 @@ class Journal:
         if row is None:
             return None
         _, outputs, width, nonzeros, size, gap, seconds = row
-        return Outcome(np.frombuffer(outputs).reshape(-1, width), nonzeros, size, gap, True, seconds)
+        return Outcome(
+            np.frombuffer(outputs).reshape(-1, width), nonzeros, size, gap, True, seconds
+        )
 
     def add(self, entries: Iterable[tuple[str, Outcome]]) -> None:
         """All of them or none."""

@@ -41,8 +41,10 @@ def biased_path(
             c[machine.support_] = machine.dual_coef_[0]
             found = c, float(machine.intercept_[0])
             gap, c, bias = min(
-                ((_gap(centred, signs, costs, *point), *point)
-                for point in (found, _polished(centred, signs, costs, *found))),
+                (
+                    (_gap(centred, signs, costs, *point), *point)
+                    for point in (found, _polished(centred, signs, costs, *found))
+                ),
                 key=lambda candidate: candidate[0],
             )
             if gap <= effort.tolerance:

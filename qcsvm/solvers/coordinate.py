@@ -39,7 +39,9 @@ def solve_hinge(problem: Problem, start: Start | None, effort: Effort) -> Vector
         part, slopes = c[rows], gradient[rows]
         inner_gap = box_gap(part, slopes, lower[rows], upper[rows])
         target = max(_INNER_SHARE * min(inner_gap, abs(dual) or np.inf), effort.aim * dual / 2)
-        _solve_block(gram.block(rows), part, slopes, lower[rows], upper[rows], min(target, inner_gap / 2))
+        _solve_block(
+            gram.block(rows), part, slopes, lower[rows], upper[rows], min(target, inner_gap / 2)
+        )
         moved = np.flatnonzero(part != c[rows])
         if not len(moved):
             break

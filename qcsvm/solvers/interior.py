@@ -38,7 +38,9 @@ def solve_interior(problem: Problem, start: Start | None, effort: Effort) -> Vec
         if not losses.any():
             break
         # Where most rows violate, the solution is dense, and doubling would only waste chunks.
-        count = size if np.count_nonzero(losses) > size / 2 > len(rows) > _FIRST_CHUNK else len(rows)
+        count = (
+            size if np.count_nonzero(losses) > size / 2 > len(rows) > _FIRST_CHUNK else len(rows)
+        )
         rows = np.union1d(rows, largest(losses, max(count, _FIRST_CHUNK)))
     return alpha
 

@@ -8,9 +8,9 @@ import threading
 import numpy as np
 
 from qcsvm.base.arrays import DenseOrSparse, Vector, dense, is_sparse
+from qcsvm.base.gap import relative_gap
 from qcsvm.losses import LOSSES
 from qcsvm.losses.base import Loss
-from qcsvm.base.gap import relative_gap
 from qcsvm.solvers.base import Effort
 from qcsvm.solvers.lasso import LinearSolution
 

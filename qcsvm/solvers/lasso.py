@@ -75,7 +75,13 @@ def lasso_path(
             columns = np.union1d(support, more)
             allowed = effort.aim * primal / 4
             part = Subproblem(
-                design.gram(columns), correlations[columns], centred, l1, l2, weights[columns], allowed
+                design.gram(columns),
+                correlations[columns],
+                centred,
+                l1,
+                l2,
+                weights[columns],
+                allowed,
             )
             previous, weights = weights, np.zeros_like(weights)
             weights[columns] = solve(part)

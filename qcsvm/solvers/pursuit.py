@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from qcsvm.base.arrays import DenseOrSparse, Indices, Vector, dense, slices
-from qcsvm.kernels.distances import squared_norms
 from qcsvm.base.gap import relative_gap
+from qcsvm.kernels.distances import squared_norms
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,30 @@
+from pathlib import Path
+
+import click
+
+from qcsvm.cli import options
+from qcsvm.cli.verdicts import VerdictPrinter
+
+
+@click.command()
+@options.model
+@click.argument("images", metavar="IMAGE...", nargs=-1, required=True, type=options.FILE)
+@click.option("-o", "--out", type=options.FOLDER, default="explained", help="The pictures' folder.")
+@options.jobs
+def explain(model: Path, images: tuple[Path, ...], out: Path, jobs: int) -> None:
+    """Draw where a photo's score comes from.
+
+    Each picture holds the photo, a heat map, and the most similar training photos of each class.
+    """
+    from qcsvm.base.errors import QcsvmError
+    from qcsvm.line.explaining import explain_photos
+    from qcsvm.line.inspector import decoding_of
+    from qcsvm.model.file import read_model
+
+    stored = read_model(model)
+    decoding_of(stored)
+    printer = VerdictPrinter("csv")
+    for image, inspection in explain_photos(stored, images, out, jobs):
+        printer.print({"path": str(image), **vars(inspection)})
+    if printer.errors:
+        raise QcsvmError(f"{printer.errors:,} photo(s) could not be read.")

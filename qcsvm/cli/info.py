@@ -1,0 +1,20 @@
+import json
+from pathlib import Path
+
+import click
+
+from qcsvm.cli import options
+
+
+@click.command()
+@options.model
+@options.formats("text", "json")
+def info(model: Path, output_format: str) -> None:
+    """Say what a model is, and what it was trained on."""
+    from qcsvm.line.facts import fact_lines, facts_of
+    from qcsvm.model.file import read_model
+
+    facts = facts_of(read_model(model, to_predict=False))
+    click.echo(
+        "\n".join(fact_lines(facts)) if output_format == "text" else json.dumps(facts, indent=2)
+    )

@@ -1,0 +1,59 @@
+"""Arguments and options that several commands share."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import click
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+EXISTING = click.Path(exists=True, path_type=Path)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+COUNT = click.IntRange(min=1)
+
+
+class Number(click.FloatRange):
+    """click's own range lets `nan` through, and no rate is ever above that."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        return number if math.isfinite(number) else self.fail(f"{value} is not finite.", param, ctx)
+
+
+def _or_all_cores(_: click.Context, __: click.Parameter, count: int | None) -> int:
+    from qcsvm.base.threads import usable_cores
+
+    return count or usable_cores()
+
+
+def formats(*names: str) -> Any:
+    return click.option(
+        "--format",
+        "output_format",
+        type=click.Choice(names),
+        default=names[0],
+        help="Of the output.",
+    )
+
+
+model = click.argument("model", type=EXISTING_FILE)
+config = click.argument("config", type=EXISTING_FILE)
+jobs = click.option(
+    "--jobs",
+    type=COUNT,
+    metavar="N",
+    callback=_or_all_cores,
+    help="Threads to use.  [default: all cores]",
+)
+overrides = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Change a key of the config, as in learners.svm.C=[1,10]. May be repeated.",
+)
+include = click.option("--include", metavar="GLOB", help="In a folder, take only matching photos.")
+good = click.option(
+    "--good", multiple=True, metavar="LABEL", help="A label of good parts. May be repeated."
+)

@@ -1,0 +1,84 @@
+"""From scikit-learn's conventions to ours."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from qcsvm.base.arrays import Array, Matrix, Vector, is_sparse, slices
+from qcsvm.data.labels import signs_of, winners
+from qcsvm.data.rows import Rows
+from qcsvm.features.base import Transform, apply_all
+from qcsvm.kernels.matrices import Matrices
+from qcsvm.learners.base import Fit, Fold, Learner
+
+# 8-bit pixels stay as they are, which makes their distances exact and twice as fast.
+_CHECKS = {"accept_sparse": "csr", "dtype": [np.float64, np.uint8], "order": "C"}
+
+
+def _rows(values: Any) -> Rows:
+    return Rows(values.astype(np.float64, copy=False) if is_sparse(values) else values)
+
+
+class Estimator(BaseEstimator):
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _rows(self, X: Any, reset: bool = False) -> Rows:
+        return _rows(validate_data(self, X, reset=reset, **_CHECKS))
+
+    def _examples(self, X: Any, y: Any) -> tuple[Rows, Array]:
+        X, y = validate_data(self, X, y, **_CHECKS)
+        return _rows(X), y
+
+
+def class_targets(y: Array) -> tuple[Array, Matrix]:
+    """The classes in scikit-learn's order, and the targets that learners fit."""
+    check_classification_targets(y)
+    classes, numbers = np.unique(y, return_inverse=True)
+    if len(classes) < 2:
+        raise ValueError("y has only one class, but learning takes at least two.")
+    return classes, signs_of(numbers, len(classes))
+
+
+class Predicting(Estimator):
+    _transforms: tuple[Transform, ...] = ()
+
+    def _fit(
+        self, learner: Learner, rows: Rows, targets: Matrix, weights: Vector | float = 1.0
+    ) -> Fit:
+        fold = Fold(Matrices(rows, len(rows)), targets, weights)
+        return self._keep(next(learner.path([learner], fold)))
+
+    def _keep(self, fit: Fit) -> Fit:
+        if not fit.converged:
+            message = f"The fit is not certified: its duality gap is {fit.gap:.1e}."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        self._predictor = fit.predictor()
+        return fit
+
+    def _outputs(self, X: Any) -> Matrix:
+        check_is_fitted(self)
+        rows = self._rows(X)
+        batches = (apply_all(self._transforms, rows.take(p)) for p in slices(len(rows), 1024))
+        return np.concatenate([self._predictor.outputs(batch) for batch in batches])
+
+
+class Classifier(ClassifierMixin, Predicting):
+    classes_: Array
+
+    def decision_function(self, X: Any) -> Array:
+        """With two classes, a score that is positive for the second; else a column for each."""
+        outputs = self._outputs(X)
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+    def predict(self, X: Any) -> Array:
+        """A tie goes to the later class."""
+        numbers = winners(self._outputs(X))
+        return self.classes_[numbers]

@@ -1,0 +1,89 @@
+"""The SVM's grid search, with its matrices shared and its paths warm-started."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+
+from qcsvm.base.memory import PROGRAM_BYTES, default_budget
+from qcsvm.base.threads import usable_cores
+from qcsvm.data.labels import winners
+from qcsvm.data.splits import deal
+from qcsvm.estimators.base import Classifier, class_targets
+from qcsvm.features.base import Step
+from qcsvm.features.fisher import Fisher
+from qcsvm.features.norm_scale import NormScale
+from qcsvm.features.pipeline import Pipeline
+from qcsvm.learners.svm import Svm
+from qcsvm.quality.criteria import ERROR
+from qcsvm.search.features import Features
+from qcsvm.search.folds import REFIT, Folds
+from qcsvm.search.search import Search
+from qcsvm.search.selection import choose
+
+_AXES = ("loss", "C", "sigma")
+
+
+class SVMGridSearch(Classifier):
+    """Cross-validate a Gaussian SVM over `loss`, `C` and `sigma`, and refit the best setting.
+
+    `norm_scale` and `fisher_threshold` fit those steps anew in each fold, which steps before this
+    one in a Pipeline would not be.
+
+    After `fit`: `classes_`, `best_params_`, `best_score_` (the accuracy, and optimistic), `gap_`
+    of the refit, and `cv_results_` with `params`, `mean_test_score`, `nonzeros`, `gap` and
+    `converged` for each setting.
+    """
+
+    def __init__(
+        self,
+        *,
+        loss: str | Sequence[str] = "hinge",
+        C: float | Sequence[float] = (1, 10, 100, 1000),
+        sigma: str | float | Sequence[float] = "auto",
+        norm_scale: bool = False,
+        fisher_threshold: float | None = None,
+        folds: int = 10,
+        seed: int = 0,
+        jobs: int | None = None,
+    ) -> None:
+        self.loss = loss
+        self.C = C
+        self.sigma = sigma
+        self.norm_scale = norm_scale
+        self.fisher_threshold = fisher_threshold
+        self.folds = folds
+        self.seed = seed
+        self.jobs = jobs
+
+    def fit(self, X: Any, y: Any) -> Self:
+        rows, y = self._examples(X, y)
+        self.classes_, targets = class_targets(y)
+        axes = [np.ravel(getattr(self, key)).tolist() for key in _AXES]
+        if self.folds < 2 or not all(axes) or (self.jobs is not None and self.jobs < 1):
+            raise ValueError("A grid takes two folds or more, one job or more, and no empty axis.")
+        learners = [Svm(**dict(zip(_AXES, cell, strict=True))) for cell in product(*axes)]
+        steps: list[Step] = [NormScale()] * bool(self.norm_scale)
+        if self.fisher_threshold is not None:
+            steps.append(Fisher(threshold=self.fisher_threshold))
+        classes, jobs = winners(targets), self.jobs or usable_cores()
+        numbers = deal(classes, classes, np.arange(len(rows)), [1] * self.folds, self.seed)
+        folds = Folds(np.unique(numbers, return_inverse=True)[1], targets)
+        features = Features.fit(Pipeline(tuple(steps)), folds, (), rows, jobs)
+        search = Search([features], learners, jobs, default_budget(), PROGRAM_BYTES + rows.nbytes)
+        cells = search.run(ERROR)
+        best = choose(cells)
+        self._transforms = features.column_transforms[REFIT]
+        self.gap_ = self._keep(search.workbench.refit(0, best.setting.learner)).gap
+        self.best_params_ = best.setting.learner.model_dump(include=set(_AXES))
+        self.best_score_ = 1 - best.cost / 100
+        self.cv_results_ = {
+            "params": [cell.setting.learner.model_dump(include=set(_AXES)) for cell in cells],
+            "mean_test_score": np.array([1 - cell.cost / 100 for cell in cells]),
+            **{
+                key: np.array([getattr(cell, key) for cell in cells])
+                for key in ("nonzeros", "gap", "converged")
+            },
+        }
+        return self

@@ -1,0 +1,47 @@
+"""The paper's two feature steps."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.feature_selection import SelectorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from qcsvm.base.arrays import DenseOrSparse, Mask
+from qcsvm.estimators.base import Estimator, class_targets
+from qcsvm.features.fisher import Fisher, fisher_scores
+from qcsvm.features.norm_scale import root_mean_squared_norm
+
+
+class NormScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
+    """The step `norm_scale`: divide by `norm_`, the root of the rows' mean squared norm."""
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        self.norm_ = root_mean_squared_norm(self._rows(X, reset=True)) or 1.0
+        return self
+
+    def transform(self, X: Any) -> DenseOrSparse:
+        check_is_fitted(self)
+        return self._rows(X).values / np.float64(self.norm_)
+
+
+class FisherSelector(SelectorMixin, Estimator):
+    """The step `fisher`: keep the columns whose `scores_` reach the threshold."""
+
+    def __init__(self, *, threshold: float = 0.1) -> None:
+        self.threshold = threshold
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        Fisher(threshold=self.threshold)
+        rows, y = self._examples(X, y)
+        self.scores_ = fisher_scores(rows, class_targets(y)[1])
+        return self
+
+    def _get_support_mask(self) -> Mask:
+        check_is_fitted(self)
+        return self.scores_ >= self.threshold

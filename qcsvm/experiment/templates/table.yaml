@@ -1,0 +1,27 @@
+# {{ found }}.
+data:
+  path: {{ path | yaml }}
+  task: {{ task }}
+{% if label %}
+  label: {{ label | yaml }}  # the column to predict
+{% endif %}
+{% if good %}
+  good: {{ good | list | yaml }}  # every other label is a defect
+{% endif %}
+
+features:
+  - standardize
+
+learners:  # a list in place of a value is an axis of the grid
+  - lasso: {lambda: auto}
+  - ridge: {lambda: auto}
+{% if not is_large %}
+  - knn: {k: [1, 3, 5, 9, 15], weighted: true}
+{% if task == "regression" %}
+  - kernel_lasso: {sigma: auto, lambda: auto}
+{% else %}
+  - svm: {C: [0.1, 1, 10, 100], sigma: auto{{ ", class_weight: balanced" if is_lopsided }}}
+{% endif %}
+{% endif %}
+
+{% include "validation.yaml" %}
