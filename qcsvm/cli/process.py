@@ -56,7 +56,7 @@ class Commands(click.Group):
         finally:
             log.removeHandler(handler)
         click.echo(f"Error: {message}", err=True)
-        ctx.exit(status)
+        raise click.exceptions.Exit(status)
 
 
 def _leave(status: int) -> NoReturn:

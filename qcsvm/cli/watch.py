@@ -7,7 +7,7 @@ import click
 from qcsvm.cli import options
 from qcsvm.cli.verdicts import VerdictPrinter
 
-_SECONDS = {"type": options.Number(0, 86_400), "metavar": "SECONDS"}
+_SECONDS = options.Number(0, 86_400)
 
 
 @click.command()
@@ -16,9 +16,27 @@ _SECONDS = {"type": options.Number(0, 86_400), "metavar": "SECONDS"}
     "folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
 )
 @click.option("--log", type=options.FILE, default="watch.jsonl", help="The append-only log.")
-@click.option("--interval", default=0.25, help="The pause between two looks.", **_SECONDS)  # type: ignore[arg-type]
-@click.option("--settle", default=0.5, help="How long a file must stay unchanged.", **_SECONDS)  # type: ignore[arg-type]
-@click.option("--patience", default=30.0, help="The wait for a half-written file.", **_SECONDS)  # type: ignore[arg-type]
+@click.option(
+    "--interval",
+    default=0.25,
+    help="The pause between two looks.",
+    type=_SECONDS,
+    metavar="SECONDS",
+)
+@click.option(
+    "--settle",
+    default=0.5,
+    help="How long a file must stay unchanged.",
+    type=_SECONDS,
+    metavar="SECONDS",
+)
+@click.option(
+    "--patience",
+    default=30.0,
+    help="The wait for a half-written file.",
+    type=_SECONDS,
+    metavar="SECONDS",
+)
 @click.option("--once", is_flag=True, help="Stop when every photo has its verdict.")
 @options.include
 @options.formats("csv", "jsonl")

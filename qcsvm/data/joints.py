@@ -3,13 +3,13 @@
 import contextlib
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from qcsvm.base.arrays import Array, Mask
+from qcsvm.base.arrays import Array
 
 WIDTH, HEIGHT = 200, 50
 DEFECTS = ("starved", "cold", "burnt", "void", "crack", "misplaced")
@@ -20,20 +20,12 @@ _SOURCE = "A synthetic joint, drawn by qcsvm synth"
 _Y, _X = np.mgrid[:HEIGHT, :WIDTH].astype(np.float32)
 
 
-@dataclass(frozen=True)
-class Joint:
-    pixels: Array  # (50, 200), uint8
-    defect: str | None
-
-
-def joints(count: int, seed: int) -> Iterator[Joint]:
-    """Good and defective joints, mixed evenly. A smaller count gives the first of the same."""
-    defective = 0
+def defects_in_turn(count: int) -> Iterator[str | None]:
+    """Good (None) and defective joints, mixed evenly. A smaller count gives the first of them."""
+    defects = cycle(DEFECTS)
     for number in range(count):
         is_good = int((number + 1) * _GOOD_SHARE) > int(number * _GOOD_SHARE)
-        defect = None if is_good else DEFECTS[defective % len(DEFECTS)]
-        defective += not is_good
-        yield Joint(draw((seed, number), defect), defect)
+        yield None if is_good else next(defects)
 
 
 def png_bytes(pixels: Array) -> bytes:
@@ -48,11 +40,6 @@ def is_synthetic(photo: Path) -> bool:
     with contextlib.suppress(OSError), Image.open(photo, formats=["PNG"]) as image:
         return image.info.get("Source") == _SOURCE
     return False
-
-
-def defect_mask(seed: tuple[int, int], defect: str) -> Mask:
-    """Where a defect visibly changes the photo of the same part."""
-    return np.abs(draw(seed, defect).astype(int) - draw(seed, None)) > 2 * _SENSOR_NOISE
 
 
 def _inside(depth: Array, softness: float = 0.7) -> Array:

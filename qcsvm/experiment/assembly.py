@@ -34,6 +34,15 @@ def guard_for(
     return fit_guard(photos, names, classes, groups[rows], has_good, jobs)
 
 
+def require_certified(fit: Fit) -> Fit:
+    if not fit.converged:
+        raise QcsvmError(
+            f"The fit on all training rows was not certified: its duality gap is {fit.gap:.1e}. "
+            "No model is written.\nRaise max_iterations or resources.memory, or lower C."
+        )
+    return fit
+
+
 def assemble(
     dataset: Dataset,
     rows: Indices,
@@ -43,16 +52,11 @@ def assemble(
     decision: Decision,
     review_unlike: bool = True,
 ) -> Model:
-    if not fit.converged:
-        raise QcsvmError(
-            f"The fit on all training rows was not certified: its duality gap is {fit.gap:.1e}. "
-            "No model is written.\nRaise max_iterations or resources.memory, or lower C."
-        )
     digests = np.array(dataset.digests, np.uint64)
     return Model(
         reader=dataset.reader,
         transforms=tuple(transforms),
-        predictor=fit.predictor(),
+        predictor=require_certified(fit).predictor(),
         targets=dataset.targets,
         decision=decision,
         guard=guard,
@@ -73,12 +77,14 @@ def certificate_of(learner: Learner, fit: Fit) -> dict[str, Any]:
 
 def data_facts(dataset: Dataset, path: object, rows: Indices) -> dict[str, Any]:
     counts = Counter(dataset.labels[row] for row in rows) if dataset.targets.classes else {}
+    sizes = Counter(dataset.source_sizes).most_common(1)
     return {
         "path": printable(str(path)),
         "fingerprint": dataset.fingerprint,
         "synthetic": bool(dataset.digests) and is_synthetic(Path(dataset.names[0])),
         "task": dataset.targets.task,
         "count": len(dataset.labels),
+        "usual_size": list(sizes[0][0]) if sizes else None,
         "training": len(rows),
         "training_labels": {printable(label): counts[label] for label in distinct(counts)},
         "skipped": [printable(problem) for problem in dataset.skipped],

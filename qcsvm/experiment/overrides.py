@@ -1,5 +1,6 @@
 """`--set KEY=VALUE`, applied to a config before it is checked."""
 
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,16 @@ from qcsvm.base.errors import ConfigError
 from qcsvm.experiment.yaml_text import Text, parse_yaml
 
 _PATHS = (["data", "path"], ["data", "test"])
+
+
+def as_assignment(key: str, value: Any) -> str:
+    """A Python value as `--set` would take it."""
+    if key.split(".") in _PATHS and value is not None:
+        return f"{key}={value}"
+    plain = json.dumps(
+        value, ensure_ascii=False, default=lambda x: getattr(x, "tolist", x.__str__)()
+    )
+    return f"{key}={plain}"
 
 
 def apply_override(tree: dict[str, Any], assignment: str) -> None:

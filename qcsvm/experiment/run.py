@@ -74,7 +74,8 @@ class _Run:
     """Making one reads and splits the data."""
 
     def __init__(self, config: Config, jobs: int) -> None:
-        self._jobs, self._seconds, self._start = jobs, {}, time.perf_counter()
+        self._jobs, self._start = jobs, time.perf_counter()
+        self._seconds: dict[str, float] = {}
         with self.timed("read"):
             self.dataset = dataset = load_dataset(config.data, jobs, config.memory)
         self.config = config = config.fitted_to(dataset)
@@ -115,7 +116,9 @@ class _Run:
 
         with self.timed("features"):
             free = config.memory - taken([])
-            features = prepare_features(config.pipelines(), rows, folds, self._jobs, free)
+            features, self._left_out = prepare_features(
+                config.pipelines(), rows, folds, self._jobs, free
+            )
             in_use = taken([each.rows for each in features])
             return Search(features, config.all_learners(), self._jobs, config.memory, in_use)
 
@@ -163,7 +166,7 @@ class _Run:
         summary["fits"]["from_journal"] = search.reused
         result = replace(result, summary=summary)
         is_short = any(allowance.capacity for allowance in workbench.allowances)
-        summary["warnings"] = list(warnings_of(result, config, is_short))
+        summary["warnings"] = [*self._left_out, *warnings_of(result, config, is_short)]
         return result
 
     def _scored(self, model: Model, rows: Indices) -> Scored:
@@ -189,6 +192,7 @@ class _Run:
             data=summary["data"],
             certificate=summary["certificate"],
             cross_validation=summary["cross_validation"],
+            holdout=summary["holdout"],
         )
         files = {
             "config.yaml": printable(result.config_text).encode(),

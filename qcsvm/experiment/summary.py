@@ -56,7 +56,7 @@ def warnings_of(result: RunResult, config: Config, is_short_of_memory: bool) -> 
             )
         yield f"{uncertified:,} settings were not certified, and could not be chosen. {advice}"
     if config.validation.selection == "best" and (edges := edges_of(result.chosen, result.cells)):
-        yield f"The best setting lies on the grid's edge: {listed(edges)}. A wider grid may do better."
+        yield f"The best setting lies on the grid's edge: {listed(edges)}. Try a wider one."
     if result.features.folds.preprocess_all and result.features.pipeline.column_steps:
         yield (
             "With preprocessing: all_data, the features were chosen with the labels of the "

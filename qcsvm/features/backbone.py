@@ -13,6 +13,7 @@ import numpy as np
 
 from qcsvm.base.arrays import Array
 from qcsvm.base.errors import QcsvmError, import_extra
+from qcsvm.features.base import NoFeaturesError
 
 FOLDER_VARIABLE = "QCSVM_BACKBONE"
 # No code and no pickle is ever fetched or loaded: only these files are.
@@ -43,10 +44,11 @@ def locate(source: str, revision: str | None = None) -> tuple[Path, str | None]:
         # The hub's client raises its own types, its HTTP library's, and ValueError.
         except Exception as error:
             failure = error
-    raise QcsvmError(
+    raise NoFeaturesError(
         f"The backbone {source} is neither a folder nor to be had from Hugging Face: "
-        f"{str(failure).strip().splitlines()[0]}\nWithout internet, copy its {' and '.join(_FILES)} "
-        f"into a folder. Name that in embedding.model to train, or in {FOLDER_VARIABLE} to predict."
+        f"{str(failure).strip().splitlines()[0]}\nWithout internet, copy its "
+        f"{' and '.join(_FILES)} into a folder. Name that in embedding.model to train, or in "
+        f"{FOLDER_VARIABLE} to predict."
     )
 
 

@@ -72,7 +72,7 @@ class PatchCoder(PhotoTransform):
             [slice(*ends) for ends in pairwise(k * count // cells for k in range(cells + 1))]
             for count, cells in zip((down, across), self.grid, strict=True)
         )
-        return list(product(*spans))  # type: ignore[arg-type]
+        return list(product(*spans))
 
     def codes(self, patches: Array) -> Array:
         matrix, offset = self.filters
@@ -96,7 +96,8 @@ class PatchCoder(PhotoTransform):
 
     def of_picture(self, picture: Array) -> Array:
         windows = self.windows(picture)
-        means, maxima = [], []
+        means: list[Array] = []
+        maxima: list[Array] = []
         for cell in self.cells(*windows.shape[:2]):
             patches = _normalised(windows[cell])
             total, largest = np.zeros((2, len(self.atoms)), np.float32)

@@ -36,7 +36,7 @@ class Pipeline:
                 )
             if later.stage < earlier.stage:
                 raise ConfigError(
-                    f"features: {later.name} works on photos, so it must come before {earlier.name}."
+                    f"features: {later.name} works on photos, so put it before {earlier.name}."
                 )
 
     @property
@@ -65,7 +65,7 @@ def run_photo_steps(
     steps: Sequence[Step], rows: Rows, jobs: int, memory: int
 ) -> tuple[tuple[Transform, ...], Rows]:
     """Fit and apply steps that use no labels, within `memory` more bytes."""
-    transforms = []
+    transforms: list[Transform] = []
     for step in steps:
         if rows.picture is None:
             raise ConfigError(f"The {step.name} step needs photos, but the data is a table.")

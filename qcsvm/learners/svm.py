@@ -7,7 +7,6 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from qcsvm.base.arrays import Matrix
 from qcsvm.base.errors import listed
 from qcsvm.base.records import Count
 from qcsvm.kernels.gram import Gram, LowRankGram
@@ -108,17 +107,23 @@ class Svm(MarginLearner):
             gram = LowRankGram.through(gram, np.sort(landmarks))
         for _, group in groupby(settings, key=lambda setting: setting.place()[0]):
             path = list(group)
-            solutions = path[0]._solve(gram, fold.targets, [setting.C for setting in path])
+            solutions = path[0]._solve(gram, fold, [setting.C for setting in path])
             for setting, solved in zip(path, solutions, strict=True):
                 yield setting._capped(fold, gram, solved)
 
-    def _solve(
-        self, gram: Gram, targets: Matrix, costs: list[float]
-    ) -> Iterator[tuple[Solution, ...]]:
+    def _solve(self, gram: Gram, fold: Fold, costs: list[float]) -> Iterator[tuple[Solution, ...]]:
         loss, effort = self.loss_function, self.effort
         paths = [
-            solve_path(gram, signs, self.row_weights(signs), loss, costs, self.solver, effort)
-            for signs in np.ascontiguousarray(targets.T)
+            solve_path(
+                gram,
+                signs,
+                fold.weights * self.row_weights(signs),
+                loss,
+                costs,
+                self.solver,
+                effort,
+            )
+            for signs in np.ascontiguousarray(fold.targets.T)
         ]
         return zip(*paths, strict=True)
 
@@ -127,7 +132,7 @@ class Svm(MarginLearner):
         if self.max_support_vectors and used > self.max_support_vectors:
             values = fold.targets * np.stack([solution.margins for solution in solutions], axis=1)
             gram = LowRankGram.through(gram, reduced_set(gram, values, self.max_support_vectors))
-            solutions = next(self._solve(gram, fold.targets, [self.C]))
+            solutions = next(self._solve(gram, fold, [self.C]))
         signed = [
             LinearSolution(signs * solution.alpha, 0.0, solution.gap)
             for signs, solution in zip(fold.targets.T, solutions, strict=True)

@@ -91,12 +91,10 @@ def _figures(
     return figures | {"training_photos": len(seen), "unreadable": unreadable}
 
 
-def broken_limits(figures: Figures, limits: dict[str, float | None], on_bound: bool) -> list[str]:
+def broken_limits(figures: Figures, limits: dict[str, float], on_bound: bool) -> list[str]:
     """`limits` are by kind of miss: `escape`, `false_reject` or `review`."""
     broken = []
     for miss, limit in limits.items():
-        if limit is None:
-            continue
         words = f"{miss.replace('_', ' ')} rate"
         if miss == "review":
             rate = figures["reviews"] / figures["count"]

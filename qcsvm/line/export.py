@@ -40,7 +40,7 @@ def frame_for(
     width, height = size or stored.about.data["usual_size"]
     if (width, height) != reader.size and not reader.resize:
         raise ConfigError(
-            f"The model takes {reader.size[0]}×{reader.size[1]} only: it was trained without data.size."
+            f"The model takes {reader.size[0]}×{reader.size[1]} only: it has no data.size."
         )
     if width * height > MAX_PIXELS:
         raise ConfigError(f"--size is above the limit of {MAX_PIXELS:,} pixels.")

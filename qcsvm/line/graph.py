@@ -100,10 +100,10 @@ class Graph:
     def serialised(
         self,
         source: tuple[Tensor, type, tuple[int, ...]],
-        outputs: dict[str, tuple[Tensor, type]],
+        outputs: dict[str, Any],
         metadata: dict[str, str],
     ) -> bytes:
-        """The input has any number of examples of the given shape; each output, a value for each."""
+        """The input holds any number of examples; each output, a value for each of them."""
         helper = self._onnx.helper
         for name, (tensor, _) in outputs.items():
             self.node("Identity", tensor, name=name)

@@ -121,7 +121,7 @@ def judge_rows(stored: ModelFile, rows: Rows) -> list[Detail]:
         else Detail(
             Inspection(scores[row], verdict, reason),
             judgement.outputs[row],
-            likeness=likeness and (likeness.measures[row], likeness.envelopes[row]),
+            likeness=(likeness.measures[row], likeness.envelopes[row]) if likeness else None,
         )
         for row, (verdict, reason) in enumerate(judgement.verdicts)
     ]

@@ -37,5 +37,5 @@ class Loss(ABC):
         return False
 
     def derivatives(self, margins: Vector) -> tuple[Vector, Vector]:
-        """−ℓ′ and ℓ″, which a loss needs only if it suits Newton's method."""
+        """Minus the slope, and the curvature. Only Newton's method needs them."""
         raise NotImplementedError(f"{type(self).__name__} has no second derivative")

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from qcsvm.base.arrays import Matrix, Vector, is_sparse
+from qcsvm.base.arrays import Indices, Matrix, Vector, is_sparse
 from qcsvm.base.records import StoredMatrix, StoredVector
 from qcsvm.data.rows import Rows
 from qcsvm.kernels.distances import squared_norms
@@ -45,7 +45,7 @@ class Linear(Predictor):
     bias: StoredVector
 
     @cached_property
-    def _used(self) -> tuple[Matrix, Matrix]:
+    def _used(self) -> tuple[Indices, Matrix]:
         columns = np.flatnonzero(self.weights.any(axis=0))
         return columns, self.weights.take(columns, axis=1)
 

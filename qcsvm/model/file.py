@@ -23,6 +23,7 @@ class About(Record):
     data: dict[str, Any]
     certificate: dict[str, Any]
     cross_validation: dict[str, Any] | None = None
+    holdout: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def parse_model(file: BinaryIO, name: object) -> ModelFile:
         if version < 1 or not isinstance(model, Model):
             raise ValueError("it holds no model")
         file.seek(0)
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
         return ModelFile(model, About(**package.header["about"]), written_by, version, sha256)
 
 

@@ -74,7 +74,7 @@ def _copies(
 
 def _too_few(dataset: Dataset, classes: Indices, folds: int) -> Iterator[Finding]:
     for number, name in enumerate(dataset.targets.classes):
-        rows = np.flatnonzero(classes == number)
+        rows = np.flatnonzero(classes == number).tolist()
         if len(rows) < folds:
             message = (
                 f"Too few examples are {name} for the folds: {len(rows)} for {folds} folds, so "

@@ -56,7 +56,9 @@ def near_copies(photos: Rows, digests: list[int], jobs: int) -> list[tuple[int, 
     rows: Indices = np.sort(np.unique(np.array(digests, np.uint64), return_index=True)[1])
     if len(rows) < 2:
         return []
-    views = list(ordered_map(lambda row: _views(photos.take([row]).pictures()[0]), rows, jobs))
+    views = list(
+        ordered_map(lambda row: _views(photos.take(slice(row, row + 1)).pictures()[0]), rows, jobs)
+    )
     coarse, detail = (np.stack(part) for part in zip(*views, strict=True))
     del views
     flat, count = coarse.reshape(len(rows), -1), min(_NEIGHBOURS, len(rows) - 1)

@@ -28,7 +28,7 @@ def find_shortcuts(dataset: Dataset, classes: Indices) -> Iterator[Shortcut]:
     sizes = np.array([f"{width}×{height}" for width, height in dataset.source_sizes])
     areas = np.prod(dataset.source_sizes, axis=1)
     border = _border_brightness(dataset.rows.pictures())
-    properties = {
+    properties: dict[str, tuple[Array, Array | list[str]]] = {
         "file format": (np.array(dataset.formats), dataset.formats),
         "image size": (sizes if len(set(sizes)) <= _MOST_SIZES else _binned(areas), sizes),
         "border brightness": (_binned(border), [f"{level:.0f}" for level in border]),

@@ -36,7 +36,8 @@ def result_lines(result: RunResult) -> Iterator[str]:
     certificate = summary["certificate"]
     gap = "" if certificate["gap"] is None else f", duality gap {certificate['gap']:.1e}"
     threshold = f", threshold {summary['threshold']:.4g}" if result.model.targets.good else ""
-    yield f"Refitted on {summary['data']['training']:,}: {certificate['nonzeros']:,} non-zeros{gap}{threshold}."
+    rows, nonzeros = summary["data"]["training"], certificate["nonzeros"]
+    yield f"Refitted on {rows:,} rows: {nonzeros:,} non-zeros{gap}{threshold}."
     yield from ("", "Cross-validation (optimistic, because these rows also made the choice):")
     yield from figure_lines(summary["cross_validation"], with_confusion=False)
     if summary["holdout"]:

@@ -40,7 +40,7 @@ def allowance_for(
 
     # One matrix of distances is shared, and a fold's own outlives its wave for a moment.
     workers = (free - 2 * distances) // (distances + for_a_worker(shape.train))
-    if workers >= _PLANNED_WORKERS:
+    if workers >= _PLANNED_WORKERS or (workers > 0 and not distances):
         return Allowance(min(jobs, workers), None)
 
     least, useful = (min(rows, shape.train) for rows in (_LEAST_CAPACITY, _USEFUL_CAPACITY))

@@ -7,7 +7,6 @@ import numpy as np
 
 from qcsvm.base.arrays import is_sparse
 from qcsvm.base.packing import pack
-from qcsvm.base.progress import log
 from qcsvm.base.records import fingerprint
 from qcsvm.base.threads import ordered_map
 from qcsvm.data.rows import Rows
@@ -83,8 +82,8 @@ class Features:
 
 def prepare_features(
     pipelines: Sequence[Pipeline], rows: Rows, folds: Folds, jobs: int, memory: int
-) -> list[Features]:
-    """One for each pipeline, less those that leave nothing to learn from."""
+) -> tuple[list[Features], list[str]]:
+    """One for each pipeline, less those that leave nothing to learn from; and why they do."""
     done: dict[tuple[Step, ...], tuple[tuple[Transform, ...], Rows]] = {(): ((), rows)}
     prepared, failures = [], []
     for pipeline in pipelines:
@@ -98,6 +97,4 @@ def prepare_features(
             failures.append((pipeline, error))
     if not prepared:
         raise failures[0][1]
-    for pipeline, failure in failures:
-        log.warning("The features %s are left out. %s", pipeline.name, failure)
-    return prepared
+    return prepared, [f"The features {each.name} were left out. {why}" for each, why in failures]

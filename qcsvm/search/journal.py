@@ -11,8 +11,8 @@ from qcsvm.base.errors import QcsvmError
 from qcsvm.base.progress import log
 from qcsvm.search.workbench import Outcome
 
-_TABLE = """CREATE TABLE IF NOT EXISTS fits
-    (key TEXT PRIMARY KEY, outputs BLOB, width INT, nonzeros INT, size INT, gap REAL, seconds REAL)"""
+_TABLE = """CREATE TABLE IF NOT EXISTS fits (key TEXT PRIMARY KEY,
+    outputs BLOB, width INT, nonzeros INT, size INT, gap REAL, seconds REAL)"""
 
 
 class Journal:

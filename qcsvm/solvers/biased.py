@@ -59,7 +59,7 @@ def _gap(kernel: Matrix, signs: Vector, costs: Vector, c: Vector, bias: float) -
         return 1.0
     values = kernel @ c
     primal = costs @ np.maximum(1 - signs * (values + bias), 0) + c @ values / 2
-    return relative_gap(primal, alpha.sum() - c @ values / 2)
+    return relative_gap(float(primal), alpha.sum() - c @ values / 2)
 
 
 def _polished(

@@ -32,7 +32,7 @@ def solve_hinge(problem: Problem, start: Start | None, effort: Effort) -> Vector
 
     for _ in range(effort.max_iterations):
         gap = box_gap(c, gradient, lower, upper)
-        dual = c @ (signs - gradient) / 2
+        dual = float(c @ (signs - gradient) / 2)
         if gap <= effort.aim * dual or np.count_nonzero(c) > gram.capacity:
             break
         rows = _working_set(c, gradient, lower, upper, gram.capacity)

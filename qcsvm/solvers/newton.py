@@ -51,7 +51,7 @@ class _Search:
         loss, costs = self.problem.loss, self.problem.costs * weights
         for _ in range(most_iterations):
             pull, bend = (costs * part for part in loss.derivatives(self.margins))
-            primal = costs @ loss.value(self.margins) + self.alpha @ self.margins / 2
+            primal = float(costs @ loss.value(self.margins) + self.alpha @ self.margins / 2)
             rows = np.flatnonzero(bend > 0)
             if len(rows) > self.problem.gram.capacity:
                 return
@@ -107,7 +107,7 @@ class _Search:
 
             def allowed(values: Vector) -> float:
                 # The residual is a loss on the step's gain; a larger one stalls the line search.
-                return max(_FORCING * (fixed_gain + downhill @ values), allowed_gap / 2)
+                return max(_FORCING * float(fixed_gain + downhill @ values), allowed_gap / 2)
 
             coefficients, values = _conjugate_gradients(gram, rows, scaling, right, allowed)
         step[rows] = signs[rows] * coefficients
