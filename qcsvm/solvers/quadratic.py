@@ -49,7 +49,7 @@ def solve_qp(signed_gram: Matrix, costs: Vector, loss: Loss, gap: float, most_st
 
         return solve
 
-    options = {"show_progress": False, "maxiters": most_steps}
+    options: dict[str, float] = {"show_progress": False, "maxiters": most_steps}
     options |= {"abstol": 0.0, "reltol": gap, "feastol": 1e-8}
     result = solvers.qp(
         hessian,

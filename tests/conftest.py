@@ -1,0 +1,50 @@
+import os
+
+import pytest
+from helpers import command, train, write_spots
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["QCSVM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def joints(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("joints")
+    command("synth", folder, "--count", 600)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fresh_joints(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fresh")
+    command("synth", folder, "--count", 120, "--seed", 1, "--by-kind")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def joint_run(tmp_path_factory, joints):
+    learners = [{"svm": {"loss": ["hinge", "squared_hinge"], "C": [10, 100], "sigma": [0.1, 0.5]}}]
+    return train(
+        tmp_path_factory.mktemp("joint_run"), joints, learners, validation={"holdout": 0.2}
+    )
+
+
+@pytest.fixture(scope="session")
+def joint_model(joint_run):
+    return joint_run / "model.qcsvm"
+
+
+@pytest.fixture(scope="session")
+def spots(tmp_path_factory):
+    return write_spots(tmp_path_factory.mktemp("spots"), count=30)
+
+
+@pytest.fixture(scope="session")
+def spot_model(tmp_path_factory, spots):
+    return train(tmp_path_factory.mktemp("spot_run"), spots) / "model.qcsvm"

@@ -1,0 +1,112 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import (
+    command,
+    refusal,
+    rows_of,
+    save,
+    spot,
+    summary_of,
+    train,
+    write_config,
+    write_spots,
+)
+from PIL import Image
+
+
+def audit(config, *words):
+    findings = json.loads(command("audit", config, "--format", "json", *words).stdout)
+    return {finding["check"]: finding for finding in findings}
+
+
+def names(finding):
+    return {frozenset(Path(path).name for path in case) for case in finding["files"]}
+
+
+def places(run):
+    """The fold of each file by its name; the holdout is one more."""
+    rows = rows_of(run / "predictions.csv") + rows_of(run / "holdout.csv")
+    return {Path(row["path"]).name: row.get("fold", "holdout") for row in rows}
+
+
+def test_different_parts_in_one_fixture_are_not_flagged(joints, tmp_path):
+    assert "near_copies" not in audit(write_config(tmp_path, joints))
+
+
+def test_copies_are_found_named_and_kept_together(joints, tmp_path):
+    parts = shutil.copytree(joints, tmp_path / "parts")
+    originals = sorted((parts / "good").iterdir())[:7]
+    pixels = [np.asarray(Image.open(path)) for path in originals]
+    copies = [
+        save(parts / "good/same.bmp", pixels[0]),
+        save(parts / "defective/opposed.png", pixels[1]),
+        save(parts / "good/again.jpg", pixels[2], quality=75),
+        save(parts / "good/mirrored.png", pixels[3][:, ::-1]),
+        save(parts / "good/darker.png", (0.7 * pixels[4]).astype(np.uint8)),
+        save(parts / "good/gamma.png", (255 * (pixels[5] / 255) ** 0.8).astype(np.uint8)),
+        save(parts / "good/all.jpg", (0.9 * pixels[6][::-1] + 20).astype(np.uint8), quality=85),
+    ]
+    pairs = [frozenset([a.name, b.name]) for a, b in zip(originals, copies, strict=True)]
+    findings = audit(write_config(tmp_path, parts))
+    assert names(findings["exact_copies"]) == set(pairs[:2])
+    assert names(findings["opposite_labels"]) == {pairs[1]}
+    assert names(findings["near_copies"]) == set(pairs[2:])
+    for is_grouped, together in ((False, pairs[:2]), (True, pairs)):
+        data = {"path": parts, "group_near_copies": is_grouped}
+        run = train(tmp_path, data, validation={"holdout": 0.3, "folds": 5})
+        place = places(run)
+        assert all(len({place[name] for name in pair}) == 1 for pair in together)
+        assert "opposite_labels" in {finding["check"] for finding in summary_of(run)["audit"]}
+
+
+@pytest.mark.parametrize("by", ["manifest", "pattern"])
+def test_folds_and_the_holdout_keep_a_group_together(by, tmp_path):
+    lines = ["path,label,group"]
+    for number in range(60):
+        label, name = ["good", "bad"][number % 2], f"lot{number // 4}-{number}.png"
+        save(tmp_path / "parts" / label / name, spot(number, number % 2))
+        lines.append(f"parts/{label}/{name},{label},{number // 4}")
+    (tmp_path / "list.csv").write_text("\n".join(lines))
+    data = "list.csv" if by == "manifest" else {"path": "parts", "group_pattern": r"lot\d+"}
+    place = places(train(tmp_path, data, validation={"holdout": 0.2}))
+    assert len({(name.split("-")[0], where) for name, where in place.items()}) == 15
+    assert len(set(place.values())) == 4
+
+
+def test_training_copies_of_test_photos_are_left_out(tmp_path):
+    write_spots(tmp_path / "train")
+    write_spots(tmp_path / "test", count=2)
+    summary = summary_of(train(tmp_path, {"path": "train", "test": "test"}))
+    assert (summary["data"]["training"], summary["holdout"]["count"]) == (20, 4)
+
+
+@pytest.mark.parametrize("shortcut", ["file format", "image size", "border brightness", None])
+def test_shortcuts(shortcut, tmp_path):
+    for number in range(80):
+        is_bad = number % 2
+        pixels = spot(number, is_bad, (24, 16 + is_bad * (shortcut == "image size")))
+        pixels[0] += np.uint8(30 * is_bad * (shortcut == "border brightness"))
+        suffix = "bmp" if is_bad and shortcut == "file format" else "png"
+        save(tmp_path / "parts" / ["good", "bad"][is_bad] / f"{number}.{suffix}", pixels)
+    finding = audit(write_config(tmp_path, {"path": "parts", "size": [24, 16]})).get("shortcut")
+    assert (shortcut in finding["message"] and finding["files"]) if shortcut else finding is None
+
+
+def test_too_few_defects_and_a_model_of_one_class(tmp_path):
+    write_spots(tmp_path / "parts", [("good", False)], count=40)
+    write_spots(tmp_path / "parts", [("bad", False)], count=1, seed=1)
+    assert "Too few" in refusal(tmp_path, "parts", features=[])
+    write_spots(tmp_path / "parts", [("bad", False)], count=2, seed=1)
+    run = train(tmp_path, "parts", [{"knn": {"k": 9}}], features=[])
+    assert {"too_few", "one_class"} <= audit(run / "config.yaml").keys()
+
+
+def test_a_wrong_label_is_found_after_a_run(tmp_path):
+    save(write_spots(tmp_path / "parts", count=30) / "good/wrong.png", spot(1, True))
+    run = train(tmp_path, "parts", [{"svm": {"C": 1, "sigma": 0.3}}])
+    (case,) = audit(tmp_path / "experiment.yaml", "--run", run)["mislabelled"]["files"]
+    assert "wrong.png" in case[0]

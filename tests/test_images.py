@@ -1,0 +1,139 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from helpers import command, refusal, rows_of, save, spot, summary_of, train, write_spots
+from PIL import Image
+
+import qcsvm
+from qcsvm.data.images import Decoding
+
+PIXELS = spot(123, False)
+GRAY = Image.fromarray(PIXELS)
+DEEP = PIXELS.astype(np.uint16) * 257
+
+
+def turned(orientation, transposition):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    return GRAY.transpose(transposition), {"exif": exif}
+
+
+def shuffled_palette():
+    image = Image.fromarray(255 - PIXELS).convert("P")
+    image.putpalette(np.arange(256)[::-1].repeat(3).tolist())
+    return image
+
+
+FORMS = {
+    "a.bmp": (GRAY, {}),
+    "a.pgm": (GRAY, {}),
+    "lzw.tif": (GRAY, {"compression": "tiff_lzw"}),
+    "a.webp": (GRAY, {"lossless": True}),
+    "palette.png": (shuffled_palette(), {}),
+    "rgb.PNG": (GRAY.convert("RGB"), {}),
+    "rgba.png": (GRAY.convert("RGBA"), {}),
+    "la.png": (GRAY.convert("LA"), {}),
+    "deep.png": (DEEP, {}),
+    "deep.pgm": (DEEP, {}),
+    "little.tif": (DEEP, {"compression": "tiff_lzw"}),
+    "big.tif": (Image.frombytes("I;16B", GRAY.size, DEEP.astype(">u2").tobytes()), {}),
+    "float.tif": (PIXELS.astype(np.float32) / 255, {}),
+    "turned.png": turned(6, Image.Transpose.ROTATE_90),
+    "turned.tif": turned(8, Image.Transpose.ROTATE_270),
+    "mirrored.png": turned(2, Image.Transpose.FLIP_LEFT_RIGHT),
+}
+
+
+def png(width, height, depth, colour_type, content):
+    def chunk(kind, body):
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
+
+    header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, 0))
+    return (
+        b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(content)) + chunk(b"IEND", b"")
+    )
+
+
+@pytest.mark.parametrize("size", [None, [15, 11]])
+def test_one_picture_has_one_score_in_every_form(size, spots, tmp_path):
+    model = train(tmp_path, {"path": spots, "size": size}) / "model.qcsvm"
+    paths = [save(tmp_path / name, image, **options) for name, (image, options) in FORMS.items()]
+    inspector = qcsvm.load(model)
+    expected = inspector.inspect(PIXELS)
+    assert expected.verdict == "good"
+    for source in (*paths, DEEP, PIXELS / 255, np.dstack([PIXELS] * 3), np.dstack([DEEP] * 4)):
+        assert inspector.inspect(source) == expected, source
+    assert {row["score"] for row in rows_of(command("predict", model, *paths))} == {
+        f"{expected.score:.12g}"
+    }
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "CMYK"])
+def test_jpeg_is_read(mode, tmp_path):
+    found = Decoding().read(save(tmp_path / "a.jpg", GRAY.convert(mode), quality=100)).pixels
+    assert np.abs(found[..., 0].astype(int) - PIXELS).max() <= 2
+
+
+def test_twelve_bits_keep_their_depth_on_a_fixed_scale(tmp_path):
+    samples = np.array([[0, 1, 2, 1000]], np.uint16)
+    path = save(tmp_path / "a.png", samples)
+    assert Decoding().read(path).pixels.ravel() == pytest.approx(samples[0] / 257)
+    assert Decoding(white_level=4095).read(path).pixels.ravel() == pytest.approx(
+        samples[0] * 255 / 4095
+    )
+
+
+def test_lost_depth_is_reported(spot_model, tmp_path):
+    lines = b"".join(b"\0" + row.repeat(3).astype(">u2").tobytes() for row in DEEP)
+    (tmp_path / "a.png").write_bytes(png(24, 16, 16, 2, lines))
+    assert "16-bit colour" in command("predict", spot_model, tmp_path / "a.png").stderr
+
+
+def write_unreadable(folder):
+    whole = save(folder / "cut.jpg", GRAY, quality=100).read_bytes()
+    (folder / "cut.jpg").write_bytes(whole[:-60])
+    save(folder / "pages.tif", GRAY, save_all=True, append_images=[GRAY])
+    (folder / "empty.png").write_bytes(b"")
+    (folder / "huge.png").write_bytes(png(60_000, 60_000, 8, 0, b""))
+    save(folder / "nan.tif", np.full(PIXELS.shape, np.nan, np.float32))
+    return ["cut.jpg", "empty.png", "huge.png", "nan.tif", "pages.tif"]
+
+
+def test_predict_gives_an_unreadable_file_a_row_and_goes_on(spot_model, tmp_path):
+    write_unreadable(tmp_path)
+    save(tmp_path / "odd.png", PIXELS[:10])
+    save(tmp_path / "whole.png", PIXELS)
+    (tmp_path / "none").mkdir()
+    rows = rows_of(
+        command("predict", spot_model, tmp_path, "absent.png", tmp_path / "none", status=1)
+    )
+    assert [row["verdict"] for row in rows] == ["error"] * 6 + ["good"] + ["error"] * 2
+    assert "limit" in rows[2]["reason"] and "pages" in rows[5]["reason"]
+    assert "24×10" in rows[4]["reason"] and "24×16" in rows[4]["reason"]
+
+
+def test_run_lists_all_unreadable_files_and_skips_them_only_on_request(tmp_path):
+    names = write_unreadable(write_spots(tmp_path / "parts") / "good")
+    message = refusal(tmp_path, "parts")
+    assert all(name in message for name in names) and not (tmp_path / "run").exists()
+    run = train(tmp_path, {"path": "parts", "skip_unreadable": True})
+    assert len(summary_of(run)["data"]["skipped"]) == len(names)
+
+
+def test_an_odd_size_is_named_unless_data_size_is_set(tmp_path):
+    save(write_spots(tmp_path / "parts") / "bad/0.png", spot(5, True, (24, 14)))
+    message = refusal(tmp_path, "parts")
+    assert "0.png is 24×14" in message and "24×16" in message
+    assert summary_of(train(tmp_path, {"path": "parts", "size": [24, 16]}))["data"]["count"] == 24
+
+
+@pytest.mark.parametrize(
+    "frame", [None, np.zeros(5), np.zeros((16, 24, 2)), PIXELS.astype(int), [[1], [1, 2]]]
+)
+def test_a_wrong_frame_is_an_error_verdict(frame, spot_model):
+    inspection = qcsvm.load(spot_model).inspect(frame)
+    assert (inspection.verdict, inspection.score) == ("error", None) and inspection.reason

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
+
+from qcsvm.data.rows import Rows
+from qcsvm.kernels.distances import Points
+from qcsvm.kernels.formulas import Gaussian, Polynomial
+from qcsvm.kernels.matrices import Matrices
+
+
+@given(seed=st.integers(0, 1000), width=st.sampled_from([1, 1023, 1025, 5000, 40_000]))
+def test_distances_of_8_bit_pixels_are_exact(seed, width):
+    pixels = np.random.default_rng(seed).choice(np.array([0, 1, 254, 255], np.uint8), (5, width))
+    pixels[0], pixels[1] = 0, 255
+    expected = ((pixels[:, None].astype(np.int64) - pixels) ** 2).sum(axis=2)
+    assert (Points.of(Rows(pixels)).pairwise() == expected).all()
+
+
+def test_a_large_offset_costs_no_digits():
+    values = np.random.default_rng(0).normal(size=(20, 3)) + 1e7
+    assert Points.of(Rows(values)).pairwise() == pytest.approx(cdist(values, values, "sqeuclidean"))
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
+@pytest.mark.parametrize("capacity", [None, 7])
+def test_kernels_match_scikit_learn(form, capacity):
+    values = sparse.random(30, 600, 0.1, random_state=0).toarray()
+    matrices = Matrices(Rows(form(values), scale=0.5), 20, capacity=capacity)
+    for kernel, expected in [
+        (Gaussian(sigma=2), rbf_kernel(values / 2, gamma=1 / 8)),
+        (Polynomial(degree=3, offset=1), polynomial_kernel(values / 2, gamma=1)),
+        (Polynomial(degree=1, offset=0), values @ values.T / 4),
+    ]:
+        assert matrices.gram(kernel).rows(np.arange(20)) == pytest.approx(expected[:20], abs=1e-9)

@@ -1,0 +1,204 @@
+"""Each learner against an independent solution."""
+
+import numpy as np
+import pytest
+from helpers import command, fits, rows_of, summary_of, train, write_table
+from scipy import sparse
+from scipy.optimize import linprog, minimize
+from sklearn import linear_model, neighbors, svm
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics.pairwise import rbf_kernel
+
+from qcsvm.data.rows import Rows
+from qcsvm.learners import LEARNERS
+from qcsvm.solvers.pursuit import Dictionary
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+RNG = np.random.default_rng(0)
+X, NEW = RNG.normal(size=(80, 6)) + 0.5, RNG.normal(size=(15, 6)) + 0.5
+VALUES = X[:, 0] - 2 * X[:, 1] + 0.5 * X[:, 2] ** 2 + 0.7 * RNG.normal(size=80)
+SIGNS = np.sign(VALUES)
+
+
+def one(name, targets, values=X, new=NEW, **parameters):
+    (fit,) = fits([LEARNERS[name].model_validate(parameters)], values, targets, new)
+    assert fit.converged
+    assert fit.predictor().outputs(Rows(new)) == pytest.approx(fit.outputs, abs=1e-8)
+    return fit
+
+
+def scores(name, targets, **parameters):
+    return one(name, targets, **parameters).outputs[:, 0]
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
+def test_the_lasso_path_matches_least_angle_regression(form):
+    penalties = [50, 10, 0.5]
+    path = [LEARNERS["lasso"].model_validate({"lambda": penalty}) for penalty in penalties]
+    for penalty, fit in zip(penalties, fits(path, form(X), VALUES, form(NEW)), strict=True):
+        expected = linear_model.LassoLars(penalty / len(X)).fit(X, VALUES)
+        assert fit.gap <= 1e-6 and fit.nonzeros == np.count_nonzero(expected.coef_)
+        assert fit.outputs[:, 0] == pytest.approx(expected.predict(NEW), abs=1e-4)
+
+
+@pytest.mark.parametrize("count", [80, 4])
+def test_ridge_matches_scikit_learn_when_long_and_when_wide(count):
+    expected = linear_model.Ridge(3).fit(X[:count], VALUES[:count]).predict(NEW)
+    assert scores("ridge", VALUES[:count], values=X[:count], **{"lambda": 3}) == pytest.approx(
+        expected
+    )
+
+
+def test_the_elastic_net_is_a_lasso_on_more_rows():
+    mean = X.mean(axis=0)
+    taller = np.vstack([X - mean, 2 * np.eye(6)]), np.append(VALUES - VALUES.mean(), np.zeros(6))
+    weights = linear_model.LassoLars(10 / 86, fit_intercept=False).fit(*taller).coef_
+    found = scores("elastic_net", VALUES, lambda2=4, **{"lambda": 20})
+    assert found == pytest.approx((NEW - mean) @ weights + VALUES.mean(), abs=1e-4)
+
+
+@pytest.mark.parametrize("loss", ["logistic", "squared_hinge", "hinge"])
+def test_l1_classifiers_reach_the_optimum_of_a_general_solver(loss):
+    signed = SIGNS[:, None] * np.column_stack([X, np.ones(80)])
+    split = np.hstack([signed, -signed])
+    value = {
+        "logistic": lambda margins: np.logaddexp(0, -margins).sum(),
+        "squared_hinge": lambda margins: (np.maximum(1 - margins, 0) ** 2).sum(),
+        "hinge": lambda margins: np.maximum(1 - margins, 0).sum(),
+    }[loss]
+    if loss == "hinge":
+        best = linprog([3] * 14 + [1] * 80, -np.hstack([split, np.eye(80)]), -np.ones(80))
+    else:
+        best = minimize(
+            lambda w: value(split @ w) + 3 * w.sum(),
+            np.zeros(14),
+            bounds=[(0, None)] * 14,
+            tol=1e-13,
+        )
+    linear = one("l1_classifier", SIGNS, loss=loss, **{"lambda": 3}).predictor()
+    weights = np.append(linear.weights, linear.bias)
+    assert value(signed @ weights) + 3 * np.abs(weights).sum() == pytest.approx(best.fun, rel=2e-6)
+
+
+def test_rlsc_is_kernel_ridge_regression():
+    expected = KernelRidge(0.3, kernel="rbf", gamma=1 / 8).fit(X, SIGNS).predict(NEW)
+    assert scores("rlsc", SIGNS, sigma=2, **{"lambda": 0.3}) == pytest.approx(expected)
+
+
+def test_the_kernel_lasso_is_the_lasso_on_kernel_columns():
+    expected = linear_model.LassoLars(0.5 / 80).fit(rbf_kernel(X, gamma=1 / 8), SIGNS)
+    fit = one("kernel_lasso", SIGNS, sigma=2, **{"lambda": 0.5})
+    assert fit.nonzeros == np.count_nonzero(expected.coef_) < 40
+    assert fit.outputs[:, 0] == pytest.approx(expected.predict(rbf_kernel(NEW, X, 1 / 8)), abs=1e-4)
+
+
+@pytest.mark.parametrize("weight", [1, "balanced"])
+def test_the_standard_svm_matches_libsvm_on_its_own_kernel(weight):
+    expected = svm.SVC(C=5, gamma=1 / 8, tol=1e-8, class_weight=None if weight == 1 else weight)
+    found = scores("standard_svm", SIGNS, C=5, sigma=2, class_weight=weight)
+    assert found == pytest.approx(expected.fit(X, SIGNS).decision_function(NEW), abs=1e-4)
+
+
+@pytest.mark.parametrize("weight", [4, "balanced"])
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "logistic"])
+def test_the_linear_svm_matches_liblinear_with_class_weights(loss, weight):
+    options = {"C": 0.5, "fit_intercept": False, "tol": 1e-10, "max_iter": 10**6}
+    options["class_weight"] = {1: weight, -1: 1} if weight == 4 else weight
+    is_logistic = loss == "logistic"
+    peer = (
+        linear_model.LogisticRegression(**options)
+        if is_logistic
+        else svm.LinearSVC(loss=loss, **options)
+    )
+    found = scores(
+        "svm", SIGNS, C=0.5, kernel="linear", loss=loss, class_weight=weight, tolerance=1e-11
+    )
+    assert found == pytest.approx(peer.fit(X, SIGNS).decision_function(NEW), abs=1e-3)
+
+
+@pytest.mark.parametrize("cap", ["max_support_vectors", "nystrom"])
+def test_a_capped_svm_is_optimal_over_the_vectors_that_it_keeps(cap):
+    fit = one("svm", SIGNS, C=5, sigma=2, loss="squared_hinge", **{cap: 10})
+    vectors = fit.predictor().vectors.rows.evaluated()
+    assert fit.nonzeros == len(vectors) == 10
+    whiten = np.linalg.inv(np.linalg.cholesky(rbf_kernel(vectors, gamma=1 / 8))).T
+    train_part, new_part = (rbf_kernel(values, vectors, 1 / 8) @ whiten for values in (X, NEW))
+    expected = svm.LinearSVC(C=5, fit_intercept=False, tol=1e-10).fit(train_part, SIGNS)
+    assert fit.outputs[:, 0] == pytest.approx(expected.decision_function(new_part), abs=5e-3)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_knn_matches_scikit_learn(weighted):
+    peer = neighbors.KNeighborsRegressor(4, weights=(lambda d: d**-2.0) if weighted else "uniform")
+    found = scores("knn", VALUES, k=4, weighted=weighted)
+    assert found == pytest.approx(peer.fit(X, VALUES).predict(NEW))
+
+
+def sparse_code(row, epsilon):
+    """By a linear program, or by a general solver where a residual is allowed."""
+    atoms = (X / np.linalg.norm(X, axis=1, keepdims=True)).T
+    split, row = np.hstack([atoms, -atoms]), row / np.linalg.norm(row)
+    parts = linprog(np.ones(160), A_eq=split, b_eq=row).x
+    if epsilon:
+        near = {"type": "ineq", "fun": lambda a: epsilon**2 - ((row - split @ a) ** 2).sum()}
+        near["jac"] = lambda a: 2 * (row - split @ a) @ split
+        options = {"jac": np.ones_like, "bounds": [(0, None)] * 160, "tol": 1e-13}
+        parts = minimize(np.sum, parts, constraints=near, options={"maxiter": 500}, **options).x
+    return atoms, row, parts[:80] - parts[80:]
+
+
+@pytest.mark.parametrize("epsilon", [0, 0.2])
+def test_src_follows_wrights_rule_on_the_optimal_code(epsilon):
+    found = scores("src", SIGNS, new=NEW[:4], epsilon=epsilon)
+    for row, score in zip(NEW[:4], found, strict=True):
+        atoms, unit, code = sparse_code(row, epsilon)
+        left = [np.linalg.norm(unit - atoms @ (code * (sign == SIGNS))) for sign in (-1, 1)]
+        assert score == pytest.approx(left[0] - left[1], abs=1e-4)
+
+
+@pytest.mark.parametrize(("order", "ridge"), [("constant", 0), ("linear", 0.5), ("quadratic", 0.5)])
+def test_sparrow_is_weighted_least_squares_on_the_coded_rows(order, ridge):
+    found = scores("sparrow", VALUES, order=order, epsilon=0, **{"lambda": ridge})
+    for row, code, score in zip(NEW, Dictionary(X).codes(NEW, 0), found, strict=True):
+        offsets = X[code.atoms] - row
+        distances = (offsets**2 / X.var(axis=0)).sum(axis=1)
+        weights = (
+            distances.min() / distances * abs(code.values) / np.linalg.norm(X[code.atoms], axis=1)
+        )
+        first, second = np.triu_indices(6)
+        terms = [np.ones((len(offsets), 1)), offsets, offsets[:, first] * offsets[:, second]]
+        design = np.hstack(terms[: ["constant", "linear", "quadratic"].index(order) + 1])
+        penalty = np.diag([0] + [ridge] * (design.shape[1] - 1))
+        normal = design.T * weights
+        assert score == pytest.approx(
+            np.linalg.solve(normal @ design + penalty, normal @ VALUES[code.atoms])[0]
+        )
+
+
+@pytest.mark.parametrize("name", LEARNERS)
+def test_every_learner_runs_from_a_config_and_predicts_from_its_file(name, tmp_path):
+    rng = np.random.default_rng(1)
+    classes = np.arange(120) % 3
+    values = 0.6 * rng.normal(size=(120, 5)) + 3 * np.eye(5)[classes]
+    is_regression = name == "sparrow"
+    labels = values[:, 0] if is_regression else np.array(["ok", "crack", "void"])[classes]
+    table = write_table(tmp_path / "train.csv", values[:90], labels[:90])
+    test = write_table(tmp_path / "test.csv", values[90:], labels[90:])
+    task = "regression" if is_regression else "classification"
+    run = train(tmp_path, {"path": table, "test": test, "task": task}, [name])
+    holdout = summary_of(run)["holdout"]
+    assert holdout["mse"] < 0.5 if is_regression else holdout["accuracy"] > 0.9
+    assert all(row["converged"] == "true" for row in rows_of(run / "grid.csv"))
+    predicted, held = (
+        rows_of(command("predict", run / "model.qcsvm", test)),
+        rows_of(run / "holdout.csv"),
+    )
+    assert [(x["score"], x["verdict"]) for x in predicted] == [
+        (x["score"], x["verdict"]) for x in held
+    ]
+
+
+@pytest.mark.parametrize("name", sorted(LEARNERS.keys() - {"sparrow"}))
+def test_every_classifier_learns_from_photos(name, spots, tmp_path):
+    run = train(tmp_path, spots, [name], validation={"holdout": 0.2})
+    assert summary_of(run)["holdout"]["accuracy"] == 1

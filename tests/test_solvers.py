@@ -1,0 +1,156 @@
+"""The SVM's solvers against each other, against plain CVXOPT, and against the paper's theorem."""
+
+import cvxopt
+import numpy as np
+import pytest
+from helpers import joint_arrays
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+
+from qcsvm.data.rows import Rows
+from qcsvm.features.base import apply_all
+from qcsvm.features.fisher import Fisher
+from qcsvm.features.norm_scale import NormScale
+from qcsvm.features.pipeline import fit_columns
+from qcsvm.kernels.formulas import Gaussian, Polynomial
+from qcsvm.kernels.matrices import Matrices
+from qcsvm.losses import LOSSES
+from qcsvm.losses.certificate import Problem, certify
+from qcsvm.losses.hinge import GeneralizedHinge
+from qcsvm.solvers.base import Effort
+from qcsvm.solvers.path import solve_path
+
+COSTS = [1, 10, 100, 1000]
+PAPER_LOSSES = ["hinge", "squared_hinge", "cubic_hinge"]
+
+
+@pytest.fixture(scope="module", params=["clean", "with copies"])
+def data(request):
+    pixels, signs = joint_arrays(160)
+    if request.param == "with copies":
+        pixels = np.concatenate([pixels, pixels[:20]])
+        signs = np.concatenate([signs, signs[:10], -signs[10:20]])
+    rows = Rows.of_pictures(pixels[..., None])
+    return apply_all(fit_columns([NormScale(), Fisher()], rows, signs[:, None]), rows), signs
+
+
+def solve(rows, signs, kernel, loss, costs, route="fast", effort=Effort(), capacity=None):  # noqa: B008
+    gram = Matrices(rows, len(rows), capacity=capacity).gram(kernel)
+    return list(solve_path(gram, signs, np.ones(len(signs)), loss, costs, route, effort))
+
+
+def gaussian(rows, sigma):
+    values = rows.evaluated()
+    return np.exp(-cdist(values, values, "sqeuclidean") / (2 * sigma**2))
+
+
+@pytest.mark.parametrize("name", PAPER_LOSSES)
+@pytest.mark.parametrize("sigma", [0.1, 0.5, 1, 10])
+def test_both_routes_agree_on_the_papers_grid(data, name, sigma):
+    rows, signs = data
+    loss, kernel = LOSSES[name], gaussian(rows, sigma)
+    routes = [
+        solve(rows, signs, Gaussian(sigma=sigma), loss, COSTS, r)
+        for r in ("fast", "interior_point")
+    ]
+    for cost, fast, interior in zip(COSTS, *routes, strict=True):
+        assert max(fast.gap, interior.gap) <= 1e-6
+        assert fast.primal == pytest.approx(interior.primal, rel=2e-6)
+        for solution in (fast, interior):
+            c = signs * solution.alpha
+            primal = cost * loss.value(signs * (kernel @ c)).sum() + c @ kernel @ c / 2
+            assert solution.primal == pytest.approx(primal, rel=1e-8)
+        # The objective is strongly convex in f, so the gaps bound how far the two can be apart.
+        assert np.abs(fast.margins - interior.margins).max() <= 2 * np.sqrt(2e-6 * fast.primal)
+
+
+@pytest.mark.parametrize("name", PAPER_LOSSES[:2])
+def test_plain_cvxopt_finds_the_same_optimum(data, name):
+    rows, signs = data
+    count, cost = len(signs), 100
+    hessian = gaussian(rows, 0.5) * np.outer(signs, signs)
+    bounds, limits = -np.eye(count), np.zeros(count)
+    if name == "hinge":
+        bounds, limits = np.vstack([bounds, -bounds]), np.append(limits, np.full(count, cost))
+    else:
+        hessian += np.eye(count) / (2 * cost)
+    parts = map(cvxopt.matrix, (hessian, -np.ones(count), bounds, limits))
+    expected = -cvxopt.solvers.qp(*parts, options={"show_progress": False})["primal objective"]
+    found = solve(rows, signs, Gaussian(sigma=0.5), LOSSES[name], [cost])[0]
+    assert found.primal == pytest.approx(expected, rel=3e-6)
+
+
+@pytest.mark.parametrize(
+    "loss", [*LOSSES.values(), GeneralizedHinge(1.5), GeneralizedHinge(5)], ids=repr
+)
+def test_the_optimality_conditions_of_theorem_3(data, loss):
+    rows, signs = data
+    cost = 10
+    solution = solve(rows, signs, Gaussian(sigma=0.5), loss, [cost], effort=Effort(1e-9))[0]
+    margins = signs * (gaussian(rows, 0.5) @ (signs * solution.alpha))
+    a = solution.alpha / cost
+    slack = loss.value(margins) + loss.conjugate(a) + a * margins
+    assert np.abs(slack).max() < 1e-6
+
+
+@pytest.mark.parametrize("u", [1.5, 2.5, 3])
+def test_any_exponent_matches_a_general_minimiser(u):
+    rng = np.random.default_rng(0)
+    rows, signs = Rows(rng.normal(size=(25, 3))), rng.choice([-1.0, 1.0], 25)
+    root, loss = np.linalg.cholesky(gaussian(rows, 1)), GeneralizedHinge(u)
+    best = minimize(lambda w: 3 * loss.value(signs * (root @ w)).sum() + w @ w / 2, np.zeros(25))
+    found = solve(rows, signs, Gaussian(sigma=1), loss, [3], "interior_point")[0]
+    assert found.primal == pytest.approx(best.fun, rel=1e-5)
+
+
+def test_interior_point_residue_is_not_counted_as_support(data):
+    rows, signs = data
+    for name in PAPER_LOSSES:
+        fast, interior = (
+            len(solve(rows, signs, Gaussian(sigma=0.1), LOSSES[name], [100], route)[0].support)
+            for route in ("fast", "interior_point")
+        )
+        assert abs(fast - interior) <= 12 and interior < len(signs)
+
+
+def test_a_wrong_point_gets_no_certificate(data):
+    rows, signs = data
+    best = solve(rows, signs, Gaussian(sigma=0.5), LOSSES["hinge"], [10])[0]
+    gram = Matrices(rows, len(rows)).gram(Gaussian(sigma=0.5))
+    problem = Problem(gram, signs, np.full(len(signs), 10.0), LOSSES["hinge"])
+    for alpha in (0.99 * best.alpha, np.zeros(len(signs)), np.full(len(signs), np.nan)):
+        assert certify(problem, alpha).gap > 1e-5
+
+
+@pytest.mark.parametrize("name", PAPER_LOSSES[:2])
+def test_rows_on_demand_give_the_same_fit(name):
+    rng = np.random.default_rng(0)
+    signs = np.tile([-1.0, 1.0], 1000)
+    rows = Rows(rng.normal(size=(2000, 4)) + 1.2 * signs[:, None])
+    stored, on_demand = (
+        solve(rows, signs, Gaussian(sigma=3), LOSSES[name], [10], capacity=capacity)[0]
+        for capacity in (None, 400)
+    )
+    assert on_demand.gap <= 1e-6
+    assert on_demand.primal == pytest.approx(stored.primal, rel=2e-6)
+
+
+@settings(max_examples=120)
+@given(
+    seed=st.integers(0, 10**6),
+    count=st.integers(1, 60),
+    name=st.sampled_from(list(LOSSES)),
+    kernel=st.sampled_from(
+        [
+            *(Gaussian(sigma=s) for s in (0.01, 1, 100)),
+            *(Polynomial(degree=d, offset=d - 1) for d in (1, 3)),
+        ]
+    ),
+    cost=st.sampled_from([1e-3, 1, 1e3]),
+)
+def test_small_degenerate_problems_are_certified(seed, count, name, kernel, cost):
+    rng = np.random.default_rng(seed)
+    rows, signs = Rows(rng.integers(-2, 3, (count, 2)) / 2), rng.choice([-1.0, 1.0], count)
+    assert solve(rows, signs, kernel, LOSSES[name], [cost])[0].gap <= 1e-6
