@@ -51,8 +51,6 @@ def test_numbers_are_numbers_and_labels_stay_as_typed():
         ("learners: [svm: {sigma: wide}]", "svm.sigma.*number or 'auto'"),
         ("learners: [svm: {loss: generalized_hinge}]", "exponent u"),
         ("learners: [svm: {loss: generalized_hinge, u: 1}]", "svm.u"),
-        ("learners: [svm: {loss: hinge, u: 3}]", "svm.u has no effect"),
-        ("learners: [svm: {degree: 2}]", "svm.degree has no effect"),
         ("learners: []", "learners is empty"),
         ("features: [fisher, patches]", "patches works on photos"),
         ("features: [crop]", "crop.width is missing"),
@@ -68,6 +66,13 @@ def test_numbers_are_numbers_and_labels_stay_as_typed():
 def test_a_fault_is_named(text, message):
     with pytest.raises(ConfigError, match=message):
         parse(DATA + text)
+
+
+def test_a_key_with_no_effect_is_pointed_out(caplog):
+    assert parse(DATA + "learners: [svm: {u: 2.5}]").all_learners()[0].loss == "generalized_hinge"
+    assert not caplog.text
+    parse(DATA + "learners: [svm: {degree: 2}]")
+    assert "svm.degree has no effect" in caplog.text
 
 
 def test_a_wrong_config_stops_before_any_work(tmp_path):

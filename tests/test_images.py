@@ -83,7 +83,7 @@ def test_twelve_bits_keep_their_depth_on_a_fixed_scale(tmp_path):
     path = save(tmp_path / "a.png", samples)
     assert Decoding().read(path).pixels.ravel() == pytest.approx(samples[0] / 257)
     assert Decoding(white_level=4095).read(path).pixels.ravel() == pytest.approx(
-        samples[0] * 255 / 4095
+        samples[0] / 4095 * 255
     )
 
 

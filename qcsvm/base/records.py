@@ -32,6 +32,11 @@ class Record(BaseModel):
         defer_build=True,
     )
 
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """By their keys in a config."""
+        return {field.alias or key: field.default for key, field in cls.model_fields.items()}
+
 
 class Choice(Record):
     """A feature step or a learner, with one value for each of its parameters."""

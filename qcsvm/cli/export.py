@@ -39,13 +39,14 @@ def export(
     from qcsvm.base.files import write_atomically
     from qcsvm.line import trials
     from qcsvm.line.export import frame_for, onnx_bytes, verdict_names
-    from qcsvm.model.file import read_model
+    from qcsvm.model.file import read_model, refusing_damage
 
     if out.exists() and out.samefile(model):
         raise ConfigError(f"{out} is the model itself. Choose another --out.")
     stored = read_model(model, to_predict=False)
-    frame = frame_for(stored, size, channels, bits)
-    content = onnx_bytes(stored, frame)
+    with refusing_damage(model):
+        frame = frame_for(stored, size, channels, bits)
+        content = onnx_bytes(stored, frame)
     inputs = trials.own_inputs(stored.model, frame)
     if check:
         inputs = chain(inputs, trials.inputs_from(check, stored.model, frame))

@@ -12,9 +12,10 @@ from qcsvm.cli import options
 def info(model: Path, output_format: str) -> None:
     """Say what a model is, and what it was trained on."""
     from qcsvm.line.facts import fact_lines, facts_of
-    from qcsvm.model.file import read_model
+    from qcsvm.model.file import read_model, refusing_damage
 
-    facts = facts_of(read_model(model, to_predict=False))
-    click.echo(
-        "\n".join(fact_lines(facts)) if output_format == "text" else json.dumps(facts, indent=2)
-    )
+    stored = read_model(model, to_predict=False)
+    with refusing_damage(model):
+        facts = facts_of(stored)
+        text = "\n".join(fact_lines(facts))
+    click.echo(text if output_format == "text" else json.dumps(facts, indent=2))

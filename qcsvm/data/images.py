@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from pydantic import AfterValidator
 
@@ -60,9 +60,9 @@ class Decoding(Stored):
 
     def read(self, source: Path | bytes) -> Photo:
         try:
-            with Image.open(
-                io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS
-            ) as image:
+            # Given a path, Pillow maps a plain TIFF into memory, and scrambles one that is turned.
+            file = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
+            with file, Image.open(file, formats=FORMATS) as image:
                 return self._decode(image)
         except UnidentifiedImageError:
             raise PhotoError(f"is not a readable {', '.join(FORMATS)} image") from None
@@ -75,8 +75,12 @@ class Decoding(Stored):
             cause = getattr(error, "strerror", None) or error
             raise PhotoError(f"cannot be read: {cause}") from error
 
-    def from_array(self, array: Array) -> Photo:
+    def from_array(self, values: ArrayLike) -> Photo:
         """A camera frame: (height, width), or with 1, 3 (RGB) or 4 (RGBA) channels last."""
+        try:
+            array = np.asarray(values)
+        except ValueError:
+            raise PhotoError("is not a rectangular array") from None
         frame = array[..., None] if array.ndim == 2 else array
         if frame.ndim != 3 or frame.shape[2] not in (1, 3, 4) or not frame.size:
             raise PhotoError(f"has the shape {array.shape}, not (height, width[, channels])")
@@ -162,10 +166,13 @@ def _to_levels(samples: Array, white: float) -> tuple[Array, str]:
 
 def resized(pixels: Array, size: tuple[int, int]) -> Array:
     """Bilinear with antialiasing, channel by channel, to (width, height)."""
-    planes = [
-        np.asarray(Image.fromarray(plane).resize(size, Image.Resampling.BILINEAR))
-        for plane in np.moveaxis(pixels, 2, 0)
-    ]
+    planes = []
+    for plane in np.moveaxis(pixels, 2, 0):
+        image = Image.fromarray(plane)
+        # Across and then down: each pass rounds, and Pillow's own order varies by version.
+        for step in ((size[0], image.height), size):
+            image = image.resize(step, Image.Resampling.BILINEAR)
+        planes.append(np.asarray(image))
     return np.stack(planes, axis=2)
 
 

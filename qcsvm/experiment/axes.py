@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar
 
 from qcsvm.base.errors import ConfigError
 from qcsvm.base.limits import MAX_SETTINGS
+from qcsvm.base.progress import log
 from qcsvm.base.records import Choice
 from qcsvm.experiment.sections import as_mapping, validated
 from qcsvm.experiment.yaml_text import error_at, unknown_name
@@ -25,7 +26,8 @@ class Entry(Generic[AnyChoice]):
     def filled(self) -> dict[str, Any]:
         """The item as a config would spell it, with every default."""
         dumps = [choice.model_dump(mode="json", by_alias=True) for choice in self.choices]
-        axes = {key: list(dict.fromkeys(dump[key] for dump in dumps)) for key in dumps[0]}
+        keys = self.choices[0].parameters() | dumps[0]
+        axes = {key: list(dict.fromkeys(dump[key] for dump in dumps)) for key in keys}
         return {self.choices[0].name: {k: v if len(v) > 1 else v[0] for k, v in axes.items()}}
 
 
@@ -67,10 +69,16 @@ def _entry(
     kind = kinds[name]
     given = as_mapping(item[name], name, kind)
     values = given | {key: axis for key, axis in kind.default_axes.items() if key not in given}
+    # One order, however the keys were typed, so that the same grid gives the same table.
+    values = dict(sorted(values.items(), key=lambda pair: -list(kind.defaults()).index(pair[0])))
     axes: list[Sequence[Any]] = [x if isinstance(x, list) else [x] for x in values.values()]
     for key, axis in zip(values, axes, strict=True):
         if not axis:
             raise error_at(key, f"{name}.{key} is an empty list. Give it a value.")
     require_few(math.prod(map(len, axes)))
     cells = (dict(zip(values, cell, strict=True)) for cell in product(*axes))
-    return Entry(tuple(validated(kind, cell, name).located(folder) for cell in cells))
+    choices = tuple(validated(kind, cell, name).located(folder) for cell in cells)
+    for key in given.keys() - {key for choice in choices for key in choice.parameters()}:
+        if choices[-1].model_dump(by_alias=True)[key] != kind.defaults()[key]:
+            log.warning("%s", error_at(key, f"{name}.{key} has no effect with these settings."))
+    return Entry(choices)

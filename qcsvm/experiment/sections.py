@@ -63,13 +63,9 @@ SECTIONS: dict[str, type[Record]] = {
 }
 
 
-def keys_of(kind: type[Record]) -> list[str]:
-    return [field.alias or name for name, field in kind.model_fields.items()]
-
-
 def as_mapping(values: Any, name: str, kind: type[Record]) -> dict[str, Any]:
     """The keys under `name`, each of them known."""
-    keys = keys_of(kind)
+    keys = list(kind.defaults())
     if not isinstance(values, dict | None):
         example = f" as in {name}: {{{keys[0]}: …}}" if keys else " but it has none"
         raise error_at(name, f"{name} takes keys with values,{example}.")

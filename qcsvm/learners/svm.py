@@ -51,6 +51,12 @@ class Svm(MarginLearner):
     nystrom: Count | None = None
     """Approximate the kernel through this many random training rows."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _an_exponent_implies_its_loss(cls, values: Any) -> Any:
+        has_exponent = isinstance(values, dict) and values.get("u") is not None
+        return {"loss": _ANY_EXPONENT} | values if has_exponent else values
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.loss == _ANY_EXPONENT and self.u is None:

@@ -65,7 +65,7 @@ def onnx_bytes(stored: ModelFile, frame: Frame | None) -> bytes:
     flows = [flow]
     for step in model.transforms:
         flows.append(transformed(step, flows[-1]))
-    outputs = predicted(model.predictor, flows[-1].vectors)
+    outputs = predicted(model.predictor, flows[-1].vectors, stored.about.setting["learner"])
     score = outputs.reduce("Max", 1)
     verdict = _verdict(model, outputs, score, flows[len(leading_crops(model.transforms))])
     metadata = {

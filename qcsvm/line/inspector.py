@@ -82,7 +82,7 @@ def _read(decoding: Decoding, source: Source) -> Photo | Detail:
     try:
         if isinstance(source, str | os.PathLike | bytes):
             return decoding.read(source if isinstance(source, bytes) else Path(source))
-        return decoding.from_array(np.asarray(source))
+        return decoding.from_array(source)
     except PhotoError as error:
         return Detail.of_failure(f"the photo {error}")
 

@@ -137,11 +137,11 @@ def _distances(vectors: Tensor, examples: Examples) -> Tensor:
     return (own + norms - _products(vectors, examples) * 2).at_least(0)
 
 
-def predicted(predictor: Predictor, vectors: Tensor) -> Tensor:
+def predicted(predictor: Predictor, vectors: Tensor, learner: str) -> Tensor:
     if isinstance(predictor, Linear):
         return vectors @ predictor.weights.T + predictor.bias
     if not isinstance(predictor, KernelExpansion):
-        raise refusal(f"predictor {predictor.kind}")
+        raise refusal(f"learner {learner}")
     kernel = predictor.kernel
     if isinstance(kernel, Gaussian):
         kernels = (_distances(vectors, predictor.vectors) * (-0.5 / kernel.sigma**2)).op("Exp")

@@ -41,7 +41,7 @@ def model_bytes(model: Model, about: About) -> bytes:
 
 
 @contextmanager
-def _refusing_damage(name: object) -> Iterator[None]:
+def refusing_damage(name: object) -> Iterator[None]:
     try:
         yield
     except QcsvmError:
@@ -56,7 +56,7 @@ def _refusing_damage(name: object) -> Iterator[None]:
 
 
 def parse_model(file: BinaryIO, name: object) -> ModelFile:
-    with _refusing_damage(name):
+    with refusing_damage(name):
         package = Package(file)
         version, written_by = package.header["format_version"], str(package.header["written_by"])
         if version > FORMAT_VERSION:
@@ -80,7 +80,7 @@ def read_model(path: Path, to_predict: bool = True) -> ModelFile:
         raise QcsvmError(f"Cannot read the model {path}: {error.strerror or error}.") from error
     if to_predict:
         # A trial shows that the parts fit one another, before any real photo depends on it.
-        with _refusing_damage(path):
+        with refusing_damage(path):
             if (
                 stored.model.judge(stored.model.blank()).outputs.shape[1]
                 != stored.model.targets.width

@@ -44,17 +44,11 @@ def pipeline_titles(cells: Sequence[Cell]) -> dict[int, str]:
     return titles
 
 
-def setting_words(setting: dict[str, Any], defaults: dict[str, Any]) -> str:
-    values = [f"{k} {spelt(v)}" for k, v in setting.items() if k == "loss" or v != defaults.get(k)]
-    return ", ".join(values)
-
-
 def cell_words(cell: Cell, cells: Sequence[Cell]) -> str:
     learner = cell.setting.learner
-    defaults = {
-        field.alias or key: field.default for key, field in type(learner).model_fields.items()
-    }
-    values = setting_words(learner.parameters(), defaults)
+    defaults = learner.defaults() | {"loss": None}
+    changed = {key: value for key, value in learner.parameters().items() if value != defaults[key]}
+    values = ", ".join(f"{key} {spelt(value)}" for key, value in changed.items())
     name = f"{learner.name} ({values})" if values else learner.name
     steps = cell.setting.pipeline.steps
     return f"{name} on {pipeline_titles(cells)[cell.setting.features]}" if steps else name
