@@ -1,0 +1,68 @@
+"""Timing a whole process. It needs a POSIX system."""
+
+import csv
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[1]
+QCSVM = [sys.executable, "-m", "qcsvm"]
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    gigabytes: float  # at the peak, with any child processes
+    output: str
+
+
+def measured(*words: object) -> Measured:
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        process = psutil.Popen([str(word) for word in words], stdout=output, stderr=errors)
+        peak, ticks = 0, 0
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            time.sleep(0.01)
+            if (ticks := ticks + 1) % 100 == 0:
+                with suppress(psutil.Error):
+                    family = [process, *process.children(recursive=True)]
+                    peak = max(peak, sum(each.memory_info().rss for each in family))
+        seconds = time.perf_counter() - start
+        output.seek(0), errors.seek(0)
+        if ended[1]:
+            raise subprocess.SubprocessError(f"{words} failed:\n{errors.read()}")
+        own_peak = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return Measured(seconds, max(peak, own_peak) / 1e9, output.read())
+
+
+def measured_run(config: Path, *overrides: str) -> tuple[Measured, list[dict[str, str]]]:
+    """A run into a new folder, so that no journal helps it; and its grid."""
+    with tempfile.TemporaryDirectory() as out:
+        sets = [word for each in overrides for word in ("--set", each)]
+        result = measured(*QCSVM, "run", config, "--out", out, *sets)
+        with open(Path(out) / "grid.csv", encoding="utf-8") as grid:
+            return result, list(csv.DictReader(grid))
+
+
+def joints_in(work: Path, count: int, seed: int = 0) -> Path:
+    folder = work / f"joints-{count}-{seed}"
+    if sum(1 for _ in folder.glob("*/*.png")) != count:
+        measured(*QCSVM, "synth", folder, "--count", count, "--seed", seed)
+    return folder
+
+
+def print_row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def print_header(*cells: str) -> None:
+    print()
+    print_row(*cells)
+    print("|" + "---|" * len(cells))
