@@ -34,7 +34,36 @@ def places(run):
 
 
 def test_different_parts_in_one_fixture_are_not_flagged(joints, tmp_path):
-    assert "near_copies" not in audit(write_config(tmp_path, joints))
+    assert not {"near_copies", "warped_copies"} & audit(write_config(tmp_path, joints)).keys()
+
+
+@pytest.mark.parametrize("noise", [0, 2])
+def test_a_sharp_fixture_that_never_changes_makes_no_copies(noise, tmp_path):
+    rng = np.random.default_rng(0)
+    fixture = rng.normal(120, 30, (96, 96))
+    for number in range(120):
+        pixels = fixture + rng.normal(0, noise, fixture.shape)
+        pixels[36:60, 36:60] = rng.normal(180, 15, (24, 24))
+        save(
+            tmp_path / "parts" / ["good", "bad"][number % 2] / f"{number}.png",
+            np.uint8(pixels.clip(0, 255)),
+        )
+    assert not audit(write_config(tmp_path, "parts"))
+
+
+def test_a_shifted_and_zoomed_copy_is_grouped_on_request(joints, tmp_path):
+    parts = shutil.copytree(joints, tmp_path / "parts")
+    originals = sorted((parts / "defective").glob("*-void.png"))[:4]
+    for path in originals:
+        moved = Image.open(path).resize((200, 50), Image.Resampling.BICUBIC, (1.5, 0.5, 199, 50))
+        save(path.with_name(f"moved-{path.name}"), moved)
+    run = train(
+        tmp_path,
+        {"path": parts, "group_warped_copies": True},
+        validation={"holdout": 0.3, "folds": 10},
+    )
+    place = places(run)
+    assert all(place[path.name] == place[f"moved-{path.name}"] for path in originals)
 
 
 def test_copies_are_found_named_and_kept_together(joints, tmp_path):

@@ -246,7 +246,8 @@ def require_labels(path: Path, table: Table) -> None:
 
 
 def _load_tables(source: DataSource, text: str) -> Dataset:
-    for key in ("size", "flips", "colour", "include", "group_pattern", "group_near_copies"):
+    grouping = "group_pattern", "group_near_copies", "group_warped_copies"
+    for key in ("size", "flips", "colour", "include", "white_level", *grouping):
         if getattr(source, key):
             raise ConfigError(f"data.{key} is for photos, but {source.path} is a table.")
     table = read_table(source.path, text, None, source.label, source.ignore, source.decimal)

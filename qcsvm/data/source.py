@@ -46,12 +46,18 @@ class DataSource(Record):
     """A regular expression; paths in which it finds the same text stay in one fold."""
     group_near_copies: bool = False
     """Keep near-copies in one fold, as exact copies always are."""
+    group_warped_copies: bool = False
+    """Also keep together the copies that were shifted, zoomed or stretched."""
     label: str | None = None
     """A CSV table's label column: by default label, class, target or y, or else the last."""
     ignore: Names = ()
     """Columns of a CSV table to leave out."""
     decimal: Literal[".", ","] | None = None
     """A CSV table's decimal mark, where its numbers leave that open."""
+
+    @property
+    def groups_copies(self) -> bool:
+        return self.group_near_copies or self.group_warped_copies
 
     @field_validator("group_pattern")
     @classmethod

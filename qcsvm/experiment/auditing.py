@@ -10,7 +10,7 @@ from qcsvm.data.dataset import load_dataset
 from qcsvm.experiment.config import read_config
 from qcsvm.experiment.folder import default_folder
 from qcsvm.quality.audit import AFTER_A_RUN, Finding, audit_data
-from qcsvm.quality.copies import near_copies
+from qcsvm.quality.copies import find_copies
 
 
 def full_audit(
@@ -20,8 +20,8 @@ def full_audit(
     if run_folder and not (run_folder / "summary.json").is_file():
         raise ConfigError(f"{run_folder} is not a finished run: it has no summary.json.")
     dataset = load_dataset(config.data, jobs, config.memory)
-    pairs = near_copies(dataset.rows, dataset.digests, jobs)
-    findings = audit_data(dataset, config.validation.folds, pairs, config.data.group_near_copies)
+    copies = find_copies(dataset.rows, dataset.digests, jobs)
+    findings = audit_data(dataset, config.data, config.validation.folds, copies)
     for folder in [run_folder] if run_folder else [config_path.parent, default_folder(config_path)]:
         if (path := folder / "summary.json").is_file():
             try:

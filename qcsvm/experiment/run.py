@@ -33,7 +33,7 @@ from qcsvm.model.file import About, model_bytes
 from qcsvm.model.model import Model
 from qcsvm.quality.audit import Finding, audit_data, audit_scores
 from qcsvm.quality.bounds import threshold_for
-from qcsvm.quality.copies import near_copies
+from qcsvm.quality.copies import Copies, find_copies
 from qcsvm.quality.criteria import BALANCED_ERROR, ERROR, SQUARED_ERROR, false_rejects_at
 from qcsvm.report.result import RunResult, Scored
 from qcsvm.report.sheets import grid_csv, scored_csv
@@ -80,9 +80,11 @@ class _Run:
             self.dataset = dataset = load_dataset(config.data, jobs, config.memory)
         self.config = config = config.fitted_to(dataset)
         with self.timed("audit"):
-            grouped = config.data.group_near_copies
-            pairs = near_copies(dataset.rows, dataset.digests, jobs) if grouped else []
-            self.findings = audit_data(dataset, config.validation.folds, pairs, grouped)
+            source, copies = config.data, Copies()
+            if source.groups_copies:
+                copies = find_copies(dataset.rows, dataset.digests, jobs)
+            self.findings = audit_data(dataset, source, config.validation.folds, copies)
+            pairs = copies.near + copies.warped * source.group_warped_copies
             self.partition: Partition = partition_of(dataset, config.validation, pairs)
         if len(dropped := self.partition.dropped):
             message = (

@@ -9,8 +9,10 @@ import numpy as np
 from qcsvm.base.arrays import Indices, Matrix
 from qcsvm.data.dataset import Dataset
 from qcsvm.data.labels import winners
+from qcsvm.data.source import DataSource
 from qcsvm.data.splits import join_groups
 from qcsvm.quality.bounds import upper_bound
+from qcsvm.quality.copies import Copies
 from qcsvm.quality.shortcuts import find_shortcuts
 from qcsvm.quality.wording import bound
 
@@ -28,16 +30,14 @@ class Finding:
     files: list[list[str]] = field(default_factory=list)
 
 
-def audit_data(
-    dataset: Dataset, folds: int, near_pairs: Sequence[tuple[int, int]], are_grouped: bool
-) -> list[Finding]:
+def audit_data(dataset: Dataset, source: DataSource, folds: int, copies: Copies) -> list[Finding]:
     findings = [Finding("decoding", note) for note in dataset.notes]
     if dataset.skipped:
         message = f"{len(dataset.skipped):,} unreadable photos were left out."
         findings.append(Finding("skipped", message, [[problem] for problem in dataset.skipped]))
     classes = dataset.targets.class_numbers(dataset.labels)
     if dataset.digests:
-        findings += _copies(dataset, classes, near_pairs, are_grouped)
+        findings += _copies(dataset, source, classes, copies)
     if dataset.targets.classes:
         findings += _too_few(dataset, classes[~dataset.is_test], folds)
         if dataset.digests:
@@ -53,19 +53,33 @@ def _sets(groups: Indices) -> list[list[int]]:
 
 
 def _copies(
-    dataset: Dataset, classes: Indices, near_pairs: Sequence[tuple[int, int]], are_grouped: bool
+    dataset: Dataset, source: DataSource, classes: Indices, copies: Copies
 ) -> Iterator[Finding]:
     count, digests = len(classes), dataset.digests
-    exact = _sets(join_groups(count, [digests]))
-    alike = _sets(join_groups(count, [digests], near_pairs))
-    near = [rows for rows in alike if len({digests[row] for row in rows}) > 1]
-    opposed = [rows for rows in alike if len(set(classes[rows])) > 1]
+    exact = join_groups(count, [digests])
+    near = join_groups(count, [digests], copies.near)
+    warped = join_groups(count, [digests], copies.near + copies.warped)
+
+    def mixed(groups: Indices, keys: Indices) -> list[list[int]]:
+        return [rows for rows in _sets(groups) if len(set(keys[rows])) > 1]
+
+    def advice(key: str, is_grouped: bool) -> str:
+        risk = f"Split over folds, they flatter the figures; data.{key} keeps them together."
+        return together if is_grouped else risk
+
     together = "Each set stays within one fold, or within the holdout."
-    advice = together if are_grouped else "Set data.group_near_copies to keep each in one fold."
+    near_advice = advice("group_near_copies", source.groups_copies)
+    warped_advice = advice("group_warped_copies", source.group_warped_copies)
     for check, sets, what, then in (
-        ("exact_copies", exact, "exact copies", together),
-        ("near_copies", near, "near-copies", advice),
-        ("opposite_labels", opposed, "copies with opposite labels", "Relabel or remove them."),
+        ("exact_copies", _sets(exact), "exact copies", together),
+        ("near_copies", mixed(near, exact), "near-copies", near_advice),
+        (
+            "warped_copies",
+            mixed(warped, near),
+            "shifted, zoomed or stretched copies",
+            warped_advice,
+        ),
+        ("opposite_labels", mixed(near, classes), "copies with opposite labels", "Relabel them."),
     ):
         if sets:
             message = f"{sum(map(len, sets)):,} photos are {what}, in {len(sets):,} set(s). {then}"
@@ -133,11 +147,16 @@ def audit_scores(
         )
 
 
+def case_words(files: Sequence[str], most: int | None) -> str:
+    shown = files[:most]
+    return " = ".join(shown) + f" and {len(files) - len(shown):,} more" * (shown != files)
+
+
 def finding_lines(findings: Sequence[Finding], most_cases: int | None = None) -> Iterator[str]:
     for finding in findings:
         yield f"- {finding.message}"
         shown = finding.files[:most_cases]
         for case in shown:
-            yield "    " + " = ".join(case)
+            yield "    " + case_words(case, most_cases)
         if len(shown) < len(finding.files):
             yield f"    and {len(finding.files) - len(shown):,} more"

@@ -1,88 +1,108 @@
-"""Finding photos that are one shot: re-encoded, mirrored, or exposed differently.
+"""Finding photos that are one shot, though their pixels differ.
 
-Different parts in one fixture look nearly the same, but only copies share their fine detail, the
-sensor's noise included. So a pair counts when its detail is far more alike than either photo's
-is to its other neighbours'.
+Different parts in one fixture look nearly the same, but only copies share their fine texture, the
+sensor's noise included. So a pair counts when its texture is far more alike than the photo's is to
+that of its further neighbours.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
 
 import numpy as np
 
 from qcsvm.base.arrays import Array, Indices, slices
 from qcsvm.base.progress import Progress
 from qcsvm.base.threads import ordered_map
-from qcsvm.data.images import resized, size_with_area
 from qcsvm.data.rows import Rows
+from qcsvm.quality.views import (
+    MIRRORS,
+    Views,
+    grain_match,
+    grain_of,
+    mirrored,
+    shading_difference,
+    unit,
+)
 
-_COARSE_AREA = 256
-_DETAIL_AREA = 72 * 72
+Pairs = list[tuple[int, int]]
+
 _NEIGHBOURS = 12
-# A copy's detail differs by less than this share of what the further neighbours' does.
-_RATIO = 0.35
+# Neighbours of these ranks are taken to be other parts in the same fixture.
+_FURTHER = (30, 40, 50)
+# A near-copy's detail differs by less than this share of what the other neighbours' does.
+_DETAIL_RATIO = 0.35
 # This near, two photos are copies even if all their neighbours are copies too.
-_SURELY = 0.002
-
-_TURNS: list[Callable[[Array], Array]] = [
-    lambda planes: planes,
-    lambda planes: planes[..., ::-1],
-    lambda planes: planes[..., ::-1, :],
-    lambda planes: planes[..., ::-1, ::-1],
-]
+_SAME_DETAIL = 0.002
+_SAME_SHADING = 0.8
+# Solar cells cut from one ingot match to 0.59, and other parts to about 0.3.
+_SAME_GRAIN = 0.6
+_GRAIN_LEAD = 0.25
 
 
-def _unit(planes: Array) -> Array:
-    """With mean 0 and norm 1, which takes out the exposure."""
-    planes = planes - planes.mean()
-    return planes / max(float(np.linalg.norm(planes)), 1e-3)
+@dataclass(frozen=True)
+class Copies:
+    near: Pairs = field(default_factory=list)  # re-encoded, mirrored, or exposed differently
+    warped: Pairs = field(default_factory=list)  # also shifted, zoomed or stretched
 
 
-def _views(picture: Array) -> tuple[Array, Array]:
-    """A coarse view, to find neighbours by, and the fine detail."""
-    height, width, _ = picture.shape
-    gray = picture.mean(axis=2, dtype=np.float32, keepdims=True)
-    small = resized(gray, size_with_area(width, height, _DETAIL_AREA))
-    down, across, _ = small.shape
-    blurred = resized(resized(small, (-(-across // 2), -(-down // 2))), (across, down))
-    detail = (small - blurred)[..., 0]
-    # Strong edges belong to the fixture and the pose; clipping gives the faint texture its say.
-    limit = 2 * np.median(np.abs(detail)) + 0.5
-    coarse = resized(small, size_with_area(width, height, _COARSE_AREA))[..., 0]
-    return _unit(coarse), _unit(detail.clip(-limit, limit)).astype(np.float16)
-
-
-def near_copies(photos: Rows, digests: list[int], jobs: int) -> list[tuple[int, int]]:
-    """Pairs of rows that are near-copies. Of exact copies, only the first takes part."""
+def find_copies(photos: Rows, digests: list[int], jobs: int) -> Copies:
+    """Of exact copies, only the first takes part."""
     rows: Indices = np.sort(np.unique(np.array(digests, np.uint64), return_index=True)[1])
     if len(rows) < 2:
-        return []
-    views = list(
-        ordered_map(lambda row: _views(photos.take(slice(row, row + 1)).pictures()[0]), rows, jobs)
-    )
-    coarse, detail = (np.stack(part) for part in zip(*views, strict=True))
-    del views
-    flat, count = coarse.reshape(len(rows), -1), min(_NEIGHBOURS, len(rows) - 1)
+        return Copies()
+    found: tuple[set[tuple[int, int]], ...] = set(), set()
+    with Progress("Looking for copies", len(rows), "photo") as progress:
+        search = _Search(photos.take(rows), jobs)
+        parts = list(slices(len(rows), 64))
+        for part, pairs in zip(parts, ordered_map(search.pairs, parts, jobs), strict=True):
+            for first, second, is_warped in pairs:
+                found[is_warped].add((int(rows[min(first, second)]), int(rows[max(first, second)])))
+            progress.advance(part.stop - part.start)
+    return Copies(sorted(found[0]), sorted(found[1] - found[0]))
 
-    def compare(part: slice) -> tuple[Indices, Array]:
-        own = np.arange(part.start, part.stop)
-        likeness = np.full((len(own), len(rows)), -np.inf, np.float32)
-        for turn in _TURNS:
-            np.maximum(likeness, turn(coarse[part]).reshape(len(own), -1) @ flat.T, out=likeness)
-        likeness[np.arange(len(own)), own] = -np.inf
-        neighbours = np.argpartition(-likeness, count - 1, axis=1)[:, :count]
-        apart = np.empty(neighbours.shape)
-        for place, row in enumerate(own):
-            turned = np.stack([turn(detail[row]).ravel() for turn in _TURNS]).astype(np.float32)
-            others = detail[neighbours[place]].reshape(count, -1).astype(np.float32)
-            apart[place] = 1 - (others @ turned.T).max(axis=1)
-        return neighbours, apart
 
-    parts = list(slices(len(rows), 128))
-    with Progress("Comparing", len(parts), "batch") as progress:
-        results = list(progress.over(ordered_map(compare, parts, jobs)))
-    neighbours, apart = (np.concatenate(part) for part in zip(*results, strict=True))
-    usual = np.quantile(apart, 0.8, axis=1)
-    limits = np.maximum(_RATIO * np.minimum(usual[:, None], usual[neighbours]), _SURELY)
-    found = zip(*np.nonzero(apart < limits), strict=True)
-    pairs = {tuple(sorted((rows[row], rows[neighbours[row, place]]))) for row, place in found}
-    return sorted((int(first), int(second)) for first, second in pairs)
+class _Search:
+    def __init__(self, photos: Rows, jobs: int) -> None:
+        self._photos = photos
+        self._views = list(
+            ordered_map(lambda n: Views.of(self._picture(n)), range(len(photos)), jobs)
+        )
+        self._coarse = np.stack([unit(each.coarse) for each in self._views])
+
+    def _picture(self, row: int) -> Array:
+        return self._photos.take(slice(row, row + 1)).pictures()[0]
+
+    def pairs(self, part: slice) -> list[tuple[int, int, bool]]:
+        count = len(self._coarse)
+        own = np.stack([mirrored(self._coarse[part], n) for n in range(len(MIRRORS))], axis=1)
+        likeness = own.reshape(-1, own[0, 0].size) @ self._coarse.reshape(count, -1).T
+        each = likeness.reshape(len(own), len(MIRRORS), count)
+        return [pair for n, one in enumerate(each, part.start) for pair in self._copies_of(n, one)]
+
+    def _copies_of(self, row: int, likeness: Array) -> Iterator[tuple[int, int, bool]]:
+        views, best = self._views, likeness.max(axis=0)
+        best[row] = -np.inf
+        most = min(_FURTHER[-1], len(best) - 1)
+        ranked = np.argpartition(-best, np.arange(most))[:most]
+        neighbours = ranked[:_NEIGHBOURS]
+        own_grain = cache(partial(grain_of, self._picture(row)))
+
+        def grain(other: int) -> float:
+            return grain_match(own_grain(int(likeness[:, other].argmax())), views[other].grain)
+
+        own = [mirrored(views[row].detail, n).ravel() for n in range(len(MIRRORS))]
+        others = np.array([views[other].detail.ravel() for other in neighbours], np.float32)
+        alike = others @ np.array(own, np.float32).T
+        apart = 1 - alike.max(axis=1)
+        limit = max(_DETAIL_RATIO * np.quantile(apart, 0.8), _SAME_DETAIL)
+        usual_grain = cache(lambda: np.median([grain(ranked[min(n, most) - 1]) for n in _FURTHER]))
+        for other, distance, mirror in zip(neighbours, apart, alike.argmax(axis=1), strict=True):
+            match = grain(other)
+            shares_grain = match >= _SAME_GRAIN and match >= usual_grain() + _GRAIN_LEAD
+            coarse = mirrored(views[row].coarse, mirror), views[other].coarse
+            # Strong compression wipes out the grain, but leaves the shading as it was.
+            if distance < limit and (shares_grain or shading_difference(*coarse) < _SAME_SHADING):
+                yield row, other, False
+            elif shares_grain:
+                yield row, other, True

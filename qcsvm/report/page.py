@@ -6,6 +6,7 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from qcsvm.quality import wording
+from qcsvm.quality.audit import case_words
 from qcsvm.report import charts, galleries
 from qcsvm.report.pictures import shade
 from qcsvm.report.pivot import Pivot, cell_words, pivots
@@ -42,6 +43,7 @@ def report_page(result: RunResult) -> str:
         chosen_words=cell_words(result.chosen, result.cells),
         heat_maps=[part for pivot in pivots(result.cells) for part in _by_loss(pivot)],
         colour=colour,
+        case_words=case_words,
         wording=wording,
         what="photos" if picture else "rows",
         is_wide=bool(picture and picture[1] >= 2 * picture[0]),
