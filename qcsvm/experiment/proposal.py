@@ -105,6 +105,7 @@ def _photo_values(entries: list[Entry]) -> dict[str, Any]:
         "task": "inspection",
         "size": list(size),
         "small": None if small_size == size else small_size,
+        "half": [side // 2 for side in size] * (min(size) >= 3 * _LEAST_SIDE_FOR_PATCHES),
         "is_colour": is_colour,
         "suits_patches": min(size) >= _LEAST_SIDE_FOR_PATCHES,
         "is_installed": is_installed,

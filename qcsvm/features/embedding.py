@@ -58,7 +58,7 @@ class Embedding(Step):
     """The network sees about size × size pixels, in the photo's own shape."""
     layers: Count = 4
     """How many evenly spaced layers are read, ending with the last."""
-    pooling: Pooling = "mean_max"
+    pooling: Pooling = "all"
     """Over the places in the photo; `all` adds the minimum and the deviation."""
 
     def located(self, folder: Path) -> Self:

@@ -117,7 +117,7 @@ class Patches(Step):
     name = "patches"
     stage = Stage.DESCRIPTOR
     is_costly_to_fit = True
-    size: Annotated[int, Field(ge=2, le=32)] = 6
+    size: Annotated[int, Field(ge=2, le=32)] = 8
     """The side of a patch, in pixels."""
     stride: Count = 2
     """The pixels from one patch to the next."""
@@ -129,7 +129,7 @@ class Patches(Step):
     """How a patch is expressed in atoms."""
     sparsity: NotNegative = 0.25
     """The soft threshold, and the weight of the ℓ1 penalty in sparse coding."""
-    cells: Annotated[int, Field(ge=1, le=16)] = 2
+    cells: Annotated[int, Field(ge=1, le=16)] = 3
     """A square photo is pooled over cells × cells regions; a long one over as many, in a row."""
     pooling: Pooling = "mean_max"
     """`max` finds small defects, and `mean` finds changes of texture."""

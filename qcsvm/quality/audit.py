@@ -76,7 +76,7 @@ def _copies(
         (
             "warped_copies",
             mixed(warped, near),
-            "shifted, zoomed or stretched copies",
+            "likely shifted, zoomed or stretched copies",
             warped_advice,
         ),
         ("opposite_labels", mixed(near, classes), "copies with opposite labels", "Relabel them."),

@@ -35,8 +35,8 @@ _DETAIL_RATIO = 0.35
 # This near, two photos are copies even if all their neighbours are copies too.
 _SAME_DETAIL = 0.002
 _SAME_SHADING = 0.8
-# Solar cells cut from one ingot match to 0.59, and other parts to about 0.3.
-_SAME_GRAIN = 0.6
+# Different parts match to about 0.3, but solar cells that were cut from one ingot to 0.59.
+_SHARED_GRAIN, _SAME_GRAIN = 0.52, 0.6
 _GRAIN_LEAD = 0.25
 
 
@@ -99,10 +99,11 @@ class _Search:
         usual_grain = cache(lambda: np.median([grain(ranked[min(n, most) - 1]) for n in _FURTHER]))
         for other, distance, mirror in zip(neighbours, apart, alike.argmax(axis=1), strict=True):
             match = grain(other)
-            shares_grain = match >= _SAME_GRAIN and match >= usual_grain() + _GRAIN_LEAD
+            shares_grain = match >= _SHARED_GRAIN and match >= usual_grain() + _GRAIN_LEAD
             coarse = mirrored(views[row].coarse, mirror), views[other].coarse
             # Strong compression wipes out the grain, but leaves the shading as it was.
-            if distance < limit and (shares_grain or shading_difference(*coarse) < _SAME_SHADING):
+            is_same = shares_grain and match >= _SAME_GRAIN
+            if distance < limit and (is_same or shading_difference(*coarse) < _SAME_SHADING):
                 yield row, other, False
             elif shares_grain:
                 yield row, other, True

@@ -19,6 +19,9 @@ features:  # each list is a pipeline; all are compared on the same folds
 {% if suits_patches %}
   # Patches find small defects and changes of texture, wherever they are.
   - [patches, standardize]
+{% if half %}
+  - [resize: {width: {{ half[0] }}, height: {{ half[1] }}}, patches: {size: 12}, standardize]
+{% endif %}
 {% endif %}
   # A pretrained network is often the most accurate, and the slowest.{{ "" if is_installed else " It needs the embedding extra." }}
   {{ "" if embeds else "# " }}- [embedding, standardize]
