@@ -35,6 +35,28 @@ def gather(matrix: Array, rows: Indices, columns: Indices, out: Array) -> None:
 
 
 @compiled
+def pack_triangle(matrix: Matrix, slots: Indices, rows: Indices, level: float, out: Array) -> None:
+    """The lower triangle of matrix[slots][:, rows] − level, row after row."""
+    for i in range(len(rows)):
+        source, target = matrix[slots[i]], out[i * (i + 1) // 2 :]
+        for j in range(i + 1):
+            target[j] = source[np.uintp(rows[j])] - level
+
+
+@compiled
+def triangle_times(packed: Array, x: Array) -> Array:
+    """The symmetric matrix of that triangle, times x. Both are float32."""
+    total = np.zeros(len(x), np.float32)
+    for i in range(len(x)):
+        row, weight, dot = packed[i * (i + 1) // 2 :], x[i], np.float32(0)
+        for j in range(i):
+            dot += row[j] * x[j]
+            total[j] += row[j] * weight
+        total[i] = dot + row[i] * weight
+    return total
+
+
+@compiled
 def pixel_sums(pixels: Array, rows: Indices) -> tuple[Array, Array]:
     """For each column of 8-bit pixels, the exact sum and the exact sum of squares."""
     sums = np.zeros(pixels.shape[1], np.int64)

@@ -2,14 +2,40 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices, Matrix, Vector, slices
-from qcsvm.compiled.rows import combine, gather
+from qcsvm.base.arrays import Array, Indices, Matrix, Vector, slices
+from qcsvm.compiled.rows import combine, gather, pack_triangle, triangle_times
 
-_PRECONDITIONER_RANK = 128
+_PRECONDITIONER_RANK = 96
+_MOST_ROWS_TO_PACK = 12_000
+_LEAST_SHARE = 0.5
+_FLOAT32_ROUNDING = 6e-8
+
+
+@dataclass(frozen=True)
+class RoughBlock:
+    """Half a block of K, in float32. Products wait for memory, and this is far less of it."""
+
+    rows: Indices
+    packed: Array
+    level: float
+
+    def product_on(self, rows: Indices) -> Callable[[Vector], Vector] | None:
+        """With the block of those rows, unless some are missing or most of this is in vain."""
+        places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
+        if len(rows) < _LEAST_SHARE * len(self.rows) or (self.rows[places] != rows).any():
+            return None
+        padded = np.zeros(len(self.rows), np.float32)
+
+        def times(x: Vector) -> Vector:
+            padded[places] = x
+            return triangle_times(self.packed, padded)[places] + self.level * x.sum()
+
+        return times
 
 
 class Gram(ABC):
@@ -39,6 +65,10 @@ class Gram(ABC):
     @abstractmethod
     def expansion(self, rows: Indices, weights: Vector) -> tuple[Indices, Vector]:
         """The same function, as the training rows and weights that a model stores."""
+
+    def rough_block(self, rows: Indices, error: float) -> RoughBlock | None:
+        """K[rows][:, rows] for quicker products, if it can be had within that error in norm."""
+        return None
 
     def apply(self, coefficients: Vector) -> Vector:
         support = np.flatnonzero(coefficients)
@@ -101,6 +131,19 @@ class ExactGram(Gram):
         for part in slices(len(rows), self.capacity):
             gather(self._store, self._slots(rows[part]), rows, block[part])
         return block
+
+    def rough_block(self, rows: Indices, error: float) -> RoughBlock | None:
+        if len(rows) > min(_MOST_ROWS_TO_PACK, self.capacity):
+            return None
+        slots = self._slots(rows)
+        # At large sigma the entries are all near one level, and float32 must keep what differs.
+        level = float(self._store[slots[0], rows].mean())
+        spread = self.diagonal[rows].max() - level
+        if _FLOAT32_ROUNDING * np.sqrt(len(rows)) * spread > error:
+            return None
+        packed = np.empty(len(rows) * (len(rows) + 1) // 2, np.float32)
+        pack_triangle(self._store, slots, rows, level, packed)
+        return RoughBlock(rows, packed, level)
 
     def rows(self, rows: Indices) -> Matrix:
         values = np.empty((len(rows), self._store.shape[1]))

@@ -1,12 +1,13 @@
 """Smooth losses, by Newton's method on the primal over the rows that the loss still bends at."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from qcsvm.base.arrays import Indices, Vector
 from qcsvm.compiled.cholesky import solve_factored
-from qcsvm.kernels.gram import Gram
+from qcsvm.kernels.gram import Gram, RoughBlock
 from qcsvm.losses.base import Loss
 from qcsvm.losses.certificate import Problem
 from qcsvm.solvers.base import Effort, Start, factorise_shifted
@@ -14,6 +15,9 @@ from qcsvm.solvers.base import Effort, Start, factorise_shifted
 _MOST_ROWS_FOR_CHOLESKY = 700
 _MOST_CG_STEPS = 500
 _FORCING = 0.01
+_STEPS_WORTH_A_BLOCK = 3
+_ROUGHNESS = 0.1
+_WIDER = 1.2
 _FIRST_SAMPLE = 300
 _SAMPLE_GROWTH = 5
 _SAMPLE_GAP = 0.05
@@ -42,6 +46,8 @@ class _Search:
 
     def __init__(self, problem: Problem, alpha: Vector, margins: Vector) -> None:
         self.problem, self.alpha, self.margins = problem, alpha.copy(), margins.copy()
+        self._cg_steps = 0
+        self._block: RoughBlock | None = None
 
     def _margins_of(self, alpha: Vector) -> Vector:
         signs = self.problem.signs
@@ -82,6 +88,18 @@ class _Search:
         self.alpha, self.margins = alpha, margins
         return True
 
+    def _rough_product(self, rows: Indices, bend: Vector) -> Callable[[Vector], Vector] | None:
+        """Its rounding only bends the direction, since the margins still come from K itself."""
+        if product := self._block and self._block.product_on(rows):
+            return product
+        self._block = None
+        if self._cg_steps >= _STEPS_WORTH_A_BLOCK:
+            # With the rows that are about to join, one block serves several steps.
+            count = min(int(_WIDER * len(rows)), len(self.margins))
+            wider = np.union1d(rows, np.argpartition(self.margins, count - 1)[:count])
+            self._block = self.problem.gram.rough_block(wider, _ROUGHNESS / bend.max())
+        return self._block.product_on(rows) if self._block else None
+
     def _newton_step(
         self, rows: Indices, pull: Vector, bend: Vector, allowed_gap: float
     ) -> tuple[Vector, Vector]:
@@ -103,42 +121,51 @@ class _Search:
             values = gram.times(rows, coefficients)
         else:
             downhill = pull - self.alpha
-            fixed_gain, downhill = downhill @ change, signs * downhill
+            fixed_gain, across = downhill @ change, signs[rows] * change[rows]
+            downhill = (signs * downhill)[rows]
 
-            def allowed(values: Vector) -> float:
+            def allowed(coefficients: Vector, values: Vector) -> float:
                 # The residual is a loss on the step's gain; a larger one stalls the line search.
-                return max(_FORCING * float(fixed_gain + downhill @ values), allowed_gap / 2)
+                gain = fixed_gain + across @ coefficients + downhill @ values
+                return max(_FORCING * float(gain), allowed_gap / 2)
 
-            coefficients, values = _conjugate_gradients(gram, rows, scaling, right, allowed)
+            coefficients, values, self._cg_steps = _conjugate_gradients(
+                gram, rows, scaling, right, allowed, self._rough_product(rows, bend)
+            )
         step[rows] = signs[rows] * coefficients
         return step, change + signs * values
 
 
 def _conjugate_gradients(
-    gram: Gram, rows: Indices, scaling: Vector, right: Vector, allowed: Callable[[Vector], float]
-) -> tuple[Vector, Vector]:
+    gram: Gram,
+    rows: Indices,
+    scaling: Vector,
+    right: Vector,
+    allowed: Callable[[Vector, Vector], float],
+    rough: Callable[[Vector], Vector] | None,
+) -> tuple[Vector, Vector, int]:
     """Solve (I + SKS)x = right to a squared residual of `allowed`, which is twice the gap that
-    it leaves. Returns Sx, and KSx on all rows, which the steps give for free."""
+    it leaves. Returns Sx, KSx on all rows, and the number of steps."""
     precondition = _preconditioner(gram, rows, scaling)
-    solution, values = np.zeros(len(rows)), np.zeros(gram.size)
+    times, own = (rough, np.arange(len(rows))) if rough else (partial(gram.times, rows), rows)
+    solution, values = np.zeros(len(rows)), np.zeros(len(rows) if rough else gram.size)
     residual = right.copy()
     direction = precondition(residual)
-    product = residual @ direction
-    for _ in range(_MOST_CG_STEPS):
-        if product <= 0:
-            break
-        image = gram.times(rows, scaling * direction)
-        bent = direction + scaling * image[rows]
+    product, steps = residual @ direction, 0
+    while steps < _MOST_CG_STEPS and product > 0:
+        steps += 1
+        image = times(scaling * direction)
+        bent = direction + scaling * image[own]
         length = product / (direction @ bent)
-        solution += length * direction
+        solution += length * scaling * direction
         values += length * image
         residual -= length * bent
-        if residual @ residual <= allowed(values):
+        if residual @ residual <= allowed(solution, values[own]):
             break
         better = precondition(residual)
         product, previous = residual @ better, product
         direction = better + product / previous * direction
-    return scaling * solution, values
+    return solution, gram.times(rows, solution) if rough else values, steps
 
 
 def _preconditioner(gram: Gram, rows: Indices, scaling: Vector) -> Callable[[Vector], Vector]:
