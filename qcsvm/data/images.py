@@ -6,7 +6,7 @@ Pixels are gray levels from 0 to 255: uint8 where that is exact, and float32 for
 import io
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -21,6 +21,7 @@ from qcsvm.base.records import Count, Positive, Stored
 FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "TIFF", "WEBP")
 LUMA = np.array([0.299, 0.587, 0.114])
 _WHITE_16_BITS = 65535.0
+_SMALL_FILE_BYTES = 4_000_000
 
 
 class PhotoError(QcsvmError):
@@ -60,9 +61,7 @@ class Decoding(Stored):
 
     def read(self, source: Path | bytes) -> Photo:
         try:
-            # Given a path, Pillow maps a plain TIFF into memory, and scrambles one that is turned.
-            file = io.BytesIO(source) if isinstance(source, bytes) else source.open("rb")
-            with file, Image.open(file, formats=FORMATS) as image:
+            with _opened(source) as file, Image.open(file, formats=FORMATS) as image:
                 return self._decode(image)
         except UnidentifiedImageError:
             raise PhotoError(f"is not a readable {', '.join(FORMATS)} image") from None
@@ -135,6 +134,15 @@ class Decoding(Stored):
         if self.colour and channels == 1:
             pixels = pixels.repeat(3, axis=2)
         return Photo(pixels, (width, height), file_format, note)
+
+
+def _opened(source: Path | bytes) -> BinaryIO:
+    """Never a path: Pillow would map a plain TIFF into memory, and scramble one that is turned."""
+    if isinstance(source, bytes):
+        return io.BytesIO(source)
+    # One read for a small file, because threads queue for Python's lock after each.
+    is_small = 0 < source.stat().st_size < _SMALL_FILE_BYTES
+    return io.BytesIO(source.read_bytes()) if is_small else source.open("rb")
 
 
 def _declared_depth(image: Image.Image) -> tuple[int, float | None]:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from qcsvm.base.arrays import Array, Indices, Matrix, Vector, slices
+from qcsvm.base.recycling import Recycler
 from qcsvm.compiled.rows import combine, gather, pack_triangle, triangle_times
 
 _PRECONDITIONER_RANK = 96
@@ -91,12 +92,13 @@ class ExactGram(Gram):
         diagonal: Vector,
         held_out_count: int,
         capacity: int,
+        recycler: Recycler,
     ) -> None:
         self.size, self.diagonal = len(diagonal), diagonal
         self.capacity = min(capacity, self.size)
         self._fill = fill
         # Pages that are never written cost no memory.
-        self._store = np.empty((self.capacity, self.size + held_out_count))
+        self._store = recycler.empty((self.capacity, self.size + held_out_count), np.float64, self)
         self._slot_of = np.full(self.size, -1)
         self._row_in = np.full(self.capacity, -1)
         self._last_use = np.zeros(self.capacity, dtype=np.int64)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from qcsvm.base.arrays import Array, Indices, Matrix, Vector, slices
+from qcsvm.base.recycling import Recycler
 from qcsvm.compiled.rows import gather
 from qcsvm.data.rows import Rows
 from qcsvm.kernels.distances import Points, distance_type, squared_norms
@@ -45,6 +46,7 @@ class SharedDistances:
         self.columns = reduce(np.intersect1d, (rows.column_numbers for rows in folds))
         self._rows = replace(folds[0], index=self.index, columns=self.columns)
         self._jobs, self._once = jobs, Once()
+        self.spare_distances, self.spare_grams = Recycler(), Recycler()
 
     @property
     def matrix(self) -> Array:
@@ -94,7 +96,9 @@ class Matrices:
         own = Points.of(replace(self.rows, columns=columns))
         places = np.searchsorted(self._shared.index, self.rows.row_numbers)
         shared = self._shared.matrix
-        distances = np.empty((self.size, len(self.rows)), distance_type(self.rows))
+        distances = self._shared.spare_distances.empty(
+            (self.size, len(self.rows)), distance_type(self.rows), self
+        )
         for part in slices(self.size, 128):
             gather(shared, places[part], places, distances[part])
             if len(columns):
@@ -112,4 +116,6 @@ class Matrices:
 
         own = norms[: self.size]
         diagonal = kernel.evaluate(np.zeros(self.size), own, own, scale)
-        return ExactGram(fill, diagonal, len(self.test), capacity or self._capacity or self.size)
+        capacity = capacity or self._capacity or self.size
+        recycler = self._shared.spare_grams if self._shared else Recycler()
+        return ExactGram(fill, diagonal, len(self.test), capacity, recycler)

@@ -38,7 +38,8 @@ def thumbnails(pictures: Array, grid: tuple[int, int]) -> Array:
     count, height, width, _ = pictures.shape
     down, across = cell_members(height, grid[0]), cell_members(width, grid[1])
     planes = np.moveaxis(pictures, 3, 1).astype(np.float32, order="C")
-    sums = (down @ planes).astype(np.float64) @ across.T.astype(np.float64)
+    bands = (down @ planes).astype(np.float64).reshape(-1, width)
+    sums = (bands @ across.T.astype(np.float64)).reshape(count, -1, *grid)
     means = sums / np.outer(down.sum(axis=1), across.sum(axis=1))
     return np.floor(means + 0.5).clip(0, 255).astype(np.uint8).reshape(count, -1)
 
