@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from qcsvm import ConfigError
 from qcsvm.experiment.config import parse_config, read_config
+from qcsvm.features.pipeline import Pipeline
 
 DATA = "data: {path: photos}\n"
 PAPER = (ROOT / "configs/paper.yaml").read_text(encoding="utf-8")
@@ -115,7 +116,7 @@ def test_a_shipped_config_is_valid_and_so_is_its_filled_form(path):
         jsonschema.validate(yaml.safe_load(text), schema)
     again = parse(config.as_yaml())
     assert (again.pipelines(), set(again.all_learners())) == (
-        config.pipelines(),
+        config.pipelines() or [Pipeline(())],
         set(config.all_learners()),
     )
 

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from qcsvm.base.arrays import DenseOrSparse
 from qcsvm.base.errors import ConfigError, QcsvmError, listed
 from qcsvm.base.limits import MAX_TABLE_COLUMNS
-from qcsvm.base.records import Count, Stored
+from qcsvm.base.records import Stored
 from qcsvm.data.labels import is_missing, label_key
 from qcsvm.data.numbers import NumberReader, looks_numeric
 from qcsvm.data.sheets import DELIMITERS, Line, Sheet
@@ -28,7 +29,7 @@ class Columns(Stored):
     """The columns that a model reads: by name from CSV, by number from LIBSVM files."""
 
     kind = "table"
-    width: Count
+    width: Annotated[int, Field(ge=1, le=MAX_TABLE_COLUMNS)]
     names: tuple[str, ...] = ()
     label: str | None = None
     decimal: Literal[".", ","] | None = None

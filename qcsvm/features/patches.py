@@ -25,6 +25,8 @@ _PHOTOS_TO_LEARN_FROM = 400
 _PATCHES_IN_CACHE = 512
 _SHRINKAGE_STEPS = 60
 _MOST_CELLS_ALONG = 16
+Cells = Annotated[int, Field(ge=1, le=_MOST_CELLS_ALONG)]
+PatchSide = Annotated[int, Field(ge=2, le=32)]
 
 
 def _windows(picture: Array, size: int) -> Array:
@@ -43,9 +45,9 @@ def _normalised(windows: Array) -> Array:
 
 class PatchCoder(PhotoTransform):
     kind = "patches"
-    size: Count
+    size: PatchSide
     stride: Count
-    grid: tuple[Count, Count]  # cells down and across
+    grid: tuple[Cells, Cells]  # cells down and across
     mean: StoredVector
     whitening: StoredMatrix
     atoms: StoredMatrix  # one to a row, of norm 1
@@ -117,7 +119,7 @@ class Patches(Step):
     name = "patches"
     stage = Stage.DESCRIPTOR
     is_costly_to_fit = True
-    size: Annotated[int, Field(ge=2, le=32)] = 8
+    size: PatchSide = 8
     """The side of a patch, in pixels."""
     stride: Count = 2
     """The pixels from one patch to the next."""
@@ -129,7 +131,7 @@ class Patches(Step):
     """How a patch is expressed in atoms."""
     sparsity: NotNegative = 0.25
     """The soft threshold, and the weight of the ℓ1 penalty in sparse coding."""
-    cells: Annotated[int, Field(ge=1, le=16)] = 3
+    cells: Cells = 3
     """A square photo is pooled over cells × cells regions; a long one over as many, in a row."""
     pooling: Pooling = "mean_max"
     """`max` finds small defects, and `mean` finds changes of texture."""

@@ -7,9 +7,11 @@ is, and a kernel's score fades to zero, with an arbitrary sign, far from its tra
 import io
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Self
 
 import numpy as np
 from PIL import Image
+from pydantic import model_validator
 
 from qcsvm.base.arrays import Array, Indices, Mask, Matrix
 from qcsvm.base.records import Count, Stored, StoredIntegers, StoredMatrix, StoredVector
@@ -84,6 +86,13 @@ class Guard(Stored):
     preview_ends: StoredIntegers
     overall: Envelope
     good: Envelope | None
+
+    @model_validator(mode="after")
+    def _grid_fits_the_exemplars(self) -> Self:
+        # Checked before any photo, because the grid decides how much memory a photo takes.
+        if self.exemplars.rows.width / (self.grid[0] * self.grid[1]) not in (1, 3):
+            raise ValueError("the guard's grid does not match its exemplars")
+        return self
 
     def assess(self, pictures: Array, would_pass: Mask) -> Likeness:
         small = thumbnails(pictures, self.grid)
