@@ -66,6 +66,16 @@ def test_a_shifted_and_zoomed_copy_is_grouped_on_request(joints, tmp_path):
     assert all(place[path.name] == place[f"moved-{path.name}"] for path in originals)
 
 
+@pytest.mark.parametrize("key", ["group_near_copies", "group_warped_copies"])
+def test_a_run_warns_when_many_warped_copies_are_split(key, joints, tmp_path):
+    parts = shutil.copytree(joints, tmp_path / "parts")
+    for path in sorted((parts / "defective").glob("*.png"))[:80]:
+        moved = Image.open(path).resize((200, 50), Image.Resampling.BICUBIC, (1.5, 0.5, 199, 50))
+        save(path.with_name(f"moved-{path.name}"), moved)
+    warnings = summary_of(train(tmp_path, {"path": parts, key: True}))["warnings"]
+    assert any("far worse" in each for each in warnings) == (key == "group_near_copies")
+
+
 def test_copies_are_found_named_and_kept_together(joints, tmp_path):
     parts = shutil.copytree(joints, tmp_path / "parts")
     originals = sorted((parts / "good").iterdir())[:7]

@@ -23,6 +23,13 @@ class Partition:
     dropped: Indices
     groups: Indices  # of all rows
 
+    def separated(self, pairs: Sequence[tuple[int, int]]) -> int:
+        """How many rows are paired with one in another fold, or across the holdout's border."""
+        place = dict(zip(self.training.tolist(), self.folds.tolist(), strict=True))
+        place |= dict.fromkeys(self.holdout.tolist(), -1)
+        apart = (pair for pair in pairs if len({place[row] for row in pair if row in place}) > 1)
+        return len({row for pair in apart for row in pair})
+
 
 def partition_of(
     dataset: Dataset, validation: Validation, near_pairs: Sequence[tuple[int, int]]

@@ -86,6 +86,7 @@ class _Run:
             self.findings = audit_data(dataset, source, config.validation.folds, copies)
             pairs = copies.near + copies.warped * source.group_warped_copies
             self.partition: Partition = partition_of(dataset, config.validation, pairs)
+        self._separated_copies = self.partition.separated(copies.warped)
         if len(dropped := self.partition.dropped):
             message = (
                 f"{len(dropped):,} training examples are copies of ones in data.test, or share "
@@ -168,7 +169,10 @@ class _Run:
         summary["fits"]["from_journal"] = search.reused
         result = replace(result, summary=summary)
         is_short = any(allowance.capacity for allowance in workbench.allowances)
-        summary["warnings"] = [*self._left_out, *warnings_of(result, config, is_short)]
+        summary["warnings"] = [
+            *self._left_out,
+            *warnings_of(result, config, is_short, self._separated_copies),
+        ]
         return result
 
     def _scored(self, model: Model, rows: Indices) -> Scored:

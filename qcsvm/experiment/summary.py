@@ -13,6 +13,7 @@ from qcsvm.search.selection import edges_of
 from qcsvm.version import __version__
 
 FORMAT_VERSION = 1
+_HARMLESS_SHARE_OF_COPIES = 0.05
 _LIBRARIES = ("numpy", "scipy", "numba", "cvxopt", "scikit-learn", "pillow")
 
 
@@ -45,8 +46,16 @@ def summary_of(result: RunResult, config: Config) -> dict[str, Any]:
     }
 
 
-def warnings_of(result: RunResult, config: Config, is_short_of_memory: bool) -> Iterator[str]:
+def warnings_of(
+    result: RunResult, config: Config, is_short_of_memory: bool, separated_copies: int
+) -> Iterator[str]:
     summary = result.summary
+    if separated_copies > _HARMLESS_SHARE_OF_COPIES * summary["data"]["count"]:
+        yield (
+            f"{separated_copies:,} photos seem to have a shifted, zoomed or stretched copy in "
+            "another fold or across the holdout, so new parts may do far worse than these figures "
+            "say. Set data.group_warped_copies to find out."
+        )
     if uncertified := len(result.cells) - summary["fits"]["certified_settings"]:
         advice = "Raise max_iterations to give them longer."
         if is_short_of_memory:

@@ -18,7 +18,7 @@ from qcsvm.losses.certificate import Solution
 from qcsvm.losses.hinge import GeneralizedHinge
 from qcsvm.solvers.lasso import LinearSolution
 from qcsvm.solvers.path import Route, solve_path
-from qcsvm.solvers.reduced import reduced_set
+from qcsvm.solvers.reduced import SPARE_ROWS, reduced_set
 
 _ANY_EXPONENT = "generalized_hinge"
 _LARGEST_WORKING_SET = 4500
@@ -87,7 +87,8 @@ class Svm(MarginLearner):
     def memory(self, shape: Shape, capacity: int) -> int:
         rows = shape.train if self.nystrom or self.loss_function.is_dense else capacity
         block = min(rows, _LARGEST_WORKING_SET) if self.uses_working_sets else rows
-        landmarks = min(self.nystrom or self.max_support_vectors or 0, shape.train)
+        shortlist = self.max_support_vectors and self.max_support_vectors + SPARE_ROWS
+        landmarks = min(self.nystrom or shortlist or 0, shape.train)
         held = 3 * landmarks + (0 if self.nystrom else rows)
         return 8 * (held * shape.total + 3 * block**2)
 
@@ -134,10 +135,13 @@ class Svm(MarginLearner):
         return zip(*paths, strict=True)
 
     def _capped(self, fold: Fold, gram: Gram, solutions: Sequence[Solution]) -> Fit:
-        used = np.count_nonzero(sum(solution.alpha for solution in solutions))
-        if self.max_support_vectors and used > self.max_support_vectors:
+        alpha = np.sum([solution.alpha for solution in solutions], axis=0)
+        if self.max_support_vectors and np.count_nonzero(alpha) > self.max_support_vectors:
             values = fold.targets * np.stack([solution.margins for solution in solutions], axis=1)
-            gram = LowRankGram.through(gram, reduced_set(gram, values, self.max_support_vectors))
+            # The squared hinge's curvature, at the rows where the loss bends; it serves any loss.
+            weights = 2 * self.C * (alpha > alpha.max() / 100)
+            kept = reduced_set(gram, values, weights, self.max_support_vectors)
+            gram = LowRankGram.through(gram, kept)
             solutions = next(self._solve(gram, fold, [self.C]))
         signed = [
             LinearSolution(signs * solution.alpha, 0.0, solution.gap)

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from pathlib import PurePath
 
 import numpy as np
 from matplotlib import rc_context
@@ -65,7 +66,8 @@ def explanation_png(model: Model, explanation: Explanation, name: str) -> bytes:
         figure.colorbar(colours, cax=panels[0, 2].inset_axes((1.03, 0, 0.04, 1)))
         for row, (class_name, exemplars) in zip(panels[1:], similar, strict=True):
             for panel, exemplar in zip(row, exemplars, strict=False):
-                caption = f"similar {class_name} photo\n{guard.names[exemplar][-44:]}"
+                name = "/".join(PurePath(guard.names[exemplar]).parts[-2:])
+                caption = f"similar {class_name} photo\n{'…' * (len(name) > 42)}{name[-42:]}"
                 _show(panel, guard.preview(exemplar), caption)
         content = io.BytesIO()
         figure.savefig(content, format="png", dpi=110)

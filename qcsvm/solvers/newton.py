@@ -15,6 +15,7 @@ from qcsvm.solvers.base import Effort, Start, factorise_shifted
 _MOST_ROWS_FOR_CHOLESKY = 700
 _MOST_CG_STEPS = 500
 _FORCING = 0.01
+_FINEST = 1e-13
 _STEPS_WORTH_A_BLOCK = 3
 _ROUGHNESS = 0.1
 _WIDER = 1.2
@@ -55,14 +56,19 @@ class _Search:
 
     def run(self, weights: Vector, aim: float, most_iterations: int) -> None:
         loss, costs = self.problem.loss, self.problem.costs * weights
+        before, precision = np.inf, aim
         for _ in range(most_iterations):
             pull, bend = (costs * part for part in loss.derivatives(self.margins))
             primal = float(costs @ loss.value(self.margins) + self.alpha @ self.margins / 2)
             rows = np.flatnonzero(bend > 0)
             if len(rows) > self.problem.gram.capacity:
                 return
-            step, change = self._newton_step(rows, pull, bend[rows], aim * primal)
-            length = _step_length(loss, costs, self.margins, step, change, aim * primal / 4)
+            # Near the optimum, loose steps can carry one row across its margin and back for ever.
+            if primal > before * (1 - precision / 4):
+                precision = max(precision / 10, _FINEST)
+            before, allowed = primal, precision * primal
+            step, change = self._newton_step(rows, pull, bend[rows], allowed)
+            length = _step_length(loss, costs, self.margins, step, change, allowed / 4)
             self.alpha += length * step
             self.margins += length * change
             if length == 0 or (length == 1 and self._is_within(aim, costs)):

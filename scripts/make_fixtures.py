@@ -1,0 +1,99 @@
+"""Write the fixtures of the present format version into tests/fixtures. Run it once a version.
+
+It needs the `embedding` extra. Models record where their data lay, so give it a WORK folder whose
+path may be published.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+from measuring import ROOT
+
+from qcsvm.model.file import FORMAT_VERSION
+
+sys.path.insert(0, str(ROOT / "tests"))
+from helpers import command, rows_of, save, spot, train, write_spots, write_table
+from test_embedding import save_backbone
+
+PHOTOS = {"path": "parts"}
+SVM = [{"svm": {"C": 100}}]
+CROP = {"crop": {"left": 1, "top": 1, "width": 22, "height": 14}}
+PIXELS = [CROP, {"resize": {"width": 16, "height": 12}}, "align", "lighting", "norm_scale"]
+# By name: what the model predicts on, and its config. Together they hold every kind of part.
+MODELS = {
+    "pixels": ("probes", PHOTOS, SVM, {"features": PIXELS, "decision": {"review_band": 0.3}}),
+    "patches": (
+        "probes",
+        PHOTOS | {"colour": True, "size": [20, 12]},
+        SVM,
+        {"features": [{"patches": {"size": 4, "atoms": 6, "cells": 1}}, "standardize"]},
+    ),
+    "embedding": (
+        "probes",
+        PHOTOS,
+        SVM,
+        {"features": [{"embedding": {"model": "backbone", "size": 28}}, "standardize"]},
+    ),
+    "polynomial": ("classes.csv", None, [{"standard_svm": {"kernel": "polynomial", "C": 1}}], {}),
+    "linear": ("sparse.libsvm", None, [{"lasso": {"lambda": 0.5}}], {}),
+    "neighbours": ("sparse.libsvm", None, [{"knn": {"k": 3, "weighted": True}}], {}),
+    "sparse_representation": ("classes.csv", None, ["src"], {}),
+    "local_regression": (
+        "values.csv",
+        {"path": "values.csv", "task": "regression"},
+        [{"sparrow": {"order": "linear", "lambda": 0.1}}],
+        {},
+    ),
+}
+
+
+def write_inputs(work):
+    write_spots(work / "parts", count=10)
+    for number in range(4):
+        save(work / f"probes/{number}.png", spot(100 + number, number % 2))
+    save(work / "probes/black.png", np.zeros((16, 24), np.uint8))
+    save_backbone(work / "backbone")
+    for seed, (prefix, count) in enumerate([("", 24), ("new-", 8)]):
+        values = np.random.default_rng(seed).normal(size=(count, 4)).round(2)
+        classes = ["abc"[n] for n in values[:, :3].argmax(axis=1)]
+        write_table(work / f"{prefix}classes.csv", values, classes)
+        write_table(
+            work / f"{prefix}values.csv", values, (values[:, 0] + values[:, 1] ** 2).round(2)
+        )
+        lines = (f"{1 + (x[0] > 0)} 1:{x[0]} {2 + n}:{x[1]}\n" for n, x in enumerate(values))
+        (work / f"{prefix}sparse.libsvm").write_text("".join(lines))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    work, out = parser.parse_args().work, ROOT / f"tests/fixtures/v{FORMAT_VERSION}"
+    if out.exists():
+        sys.exit(f"{out} exists, and a released fixture is never written again.")
+    write_inputs(work)
+    shutil.copytree(work, out)
+    expected = {}
+
+    def record(model, probes):
+        rows = rows_of(command("predict", out / model, out / probes))
+        results = [[float(row["score"]), row["verdict"]] for row in rows]
+        expected[model] = {"input": probes, "results": results}
+
+    for name, (probes, data, learners, sections) in MODELS.items():
+        run = train(work, data or {"path": probes}, learners, **sections)
+        shutil.copy(run / "model.qcsvm", out / f"{name}.qcsvm")
+        record(f"{name}.qcsvm", probes if probes == "probes" else f"new-{probes}")
+        shutil.rmtree(run)
+    run = train(work, PHOTOS, validation={"holdout": 0.2}, decision={"max_escape_rate": 0.4})
+    shutil.copytree(run, out / "run")
+    record("run/model.qcsvm", "probes")
+    lines = (f"{json.dumps(name)}: {json.dumps(each)}" for name, each in expected.items())
+    (out / "expected.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main()

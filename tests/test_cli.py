@@ -1,0 +1,56 @@
+"""The command line as a whole: start-up, completion and extras."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from helpers import command, write_config
+
+HEAVY = {"numba", "cvxopt", "sklearn", "matplotlib"}
+
+
+def imported_by(*args):
+    words = [sys.executable, "-X", "importtime", "-m", "qcsvm", *map(str, args)]
+    report = subprocess.run(words, capture_output=True, text=True, check=True).stderr
+    return {line.split("|")[-1].strip().split(".")[0] for line in report.splitlines()}
+
+
+def test_help_imports_nothing_heavy():
+    modules = imported_by("--help")
+    assert "click" in modules and not modules & {*HEAVY, "numpy"}
+
+
+def test_predicting_one_photo_imports_nothing_heavy(spot_model, spots):
+    modules = imported_by("predict", spot_model, spots / "good/0.png")
+    assert "numpy" in modules and not modules & HEAVY
+
+
+@pytest.mark.parametrize(
+    ("typed", "completed"), [("qcsvm pre", "predict"), ("qcsvm run --sch", "--scheduler")]
+)
+def test_a_shell_completes_commands_and_options(typed, completed):
+    asked = {
+        "_QCSVM_COMPLETE": "bash_complete",
+        "COMP_WORDS": typed,
+        "COMP_CWORD": str(typed.count(" ")),
+    }
+    words = [sys.executable, "-m", "qcsvm"]
+    output = subprocess.run(words, env=os.environ | asked, capture_output=True, text=True).stdout
+    assert output.split() == [f"plain,{completed}"]
+
+
+@pytest.mark.parametrize(
+    ("module", "extra"),
+    [("onnx", "onnx"), ("distributed", "dask"), ("huggingface_hub", "embedding")],
+)
+def test_a_missing_extra_names_its_command(module, extra, spot_model, spots, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, module, None)
+    monkeypatch.chdir(tmp_path)
+    config = write_config(tmp_path, spots, features=["embedding"])
+    words = {
+        "onnx": ["export", spot_model, "-o", "model.onnx"],
+        "dask": ["run", config, "--scheduler", "127.0.0.1:1"],
+        "embedding": ["run", config],
+    }
+    assert f'pip install ".[{extra}]"' in command(*words[extra], status=1).stderr
