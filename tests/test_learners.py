@@ -99,6 +99,17 @@ def test_the_standard_svm_matches_libsvm_on_its_own_kernel(weight):
     assert found == pytest.approx(expected.fit(X, SIGNS).decision_function(NEW), abs=1e-4)
 
 
+@pytest.mark.parametrize("cost", [1, 100])
+def test_the_standard_svm_is_certified_where_many_rows_lie_on_the_margin(cost):
+    rng = np.random.default_rng(0)
+    values = np.column_stack([rng.choice([-1.0, 1.0], 300), rng.uniform(-1, 1, (300, 5))])
+    signs = values[:, 0] * np.where(rng.random(300) < 0.15, -1, 1)
+    setting = LEARNERS["standard_svm"](kernel="linear", C=cost)
+    (fit,) = fits([setting], values, signs, values)
+    # The first column decides alone, which puts every row that it gets right on the margin.
+    assert fit.converged and fit.outputs[:, 0] == pytest.approx(values[:, 0], abs=1e-4)
+
+
 @pytest.mark.parametrize("weight", [4, "balanced"])
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge", "logistic"])
 def test_the_linear_svm_matches_liblinear_with_class_weights(loss, weight):

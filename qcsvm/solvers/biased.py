@@ -4,12 +4,17 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from qcsvm.base.arrays import Matrix, Vector
+from qcsvm.base.arrays import Indices, Matrix, Vector
 from qcsvm.base.gap import relative_gap
 from qcsvm.solvers.base import Effort
 from qcsvm.solvers.lasso import LinearSolution
 
 _STEPS_AN_ITERATION = 10_000
+_LIBSVM_TOLERANCE = 1e-3
+_MOST_REFINEMENTS = 6
+_MOST_OPEN_ROWS = 4000
+# A row this near to its margin may still change sides.
+_NEAR = 0.005
 
 
 def centre(kernel: Matrix) -> Vector:
@@ -33,23 +38,67 @@ def biased_path(
         if signs.min() == signs.max():
             yield LinearSolution(np.zeros(len(signs)), float(signs[0]), 0.0)
             continue
-        for tolerance in (1e-4, 1e-6, 1e-8):
-            steps = _STEPS_AN_ITERATION * effort.max_iterations
-            machine = SVC(kernel="precomputed", tol=tolerance, max_iter=min(steps, 2**31 - 1))
-            machine.fit(centred, signs, sample_weight=costs)
-            c = np.zeros(len(signs))
-            c[machine.support_] = machine.dual_coef_[0]
-            found = c, float(machine.intercept_[0])
-            gap, c, bias = min(
-                (
-                    (_gap(centred, signs, costs, *point), *point)
-                    for point in (found, _polished(centred, signs, costs, *found))
-                ),
-                key=lambda candidate: candidate[0],
-            )
+        steps = min(_STEPS_AN_ITERATION * effort.max_iterations, 2**31 - 1)
+        machine = SVC(kernel="precomputed", tol=_LIBSVM_TOLERANCE, max_iter=steps)
+        machine.fit(centred, signs, sample_weight=costs)
+        c = np.zeros(len(signs))
+        c[machine.support_] = machine.dual_coef_[0]
+        best = LinearSolution(c, 0.0, np.inf)
+        for point in _refinements(centred, signs, costs, c, float(machine.intercept_[0])):
+            if (gap := _gap(centred, signs, costs, *point)) < best.gap:
+                best = LinearSolution(point[0], point[1] - float(means @ point[0]), gap)
             if gap <= effort.tolerance:
                 break
-        yield LinearSolution(c, bias - float(means @ c), gap)
+        yield best
+
+
+def _refinements(
+    kernel: Matrix, signs: Vector, costs: Vector, c: Vector, bias: float
+) -> Iterator[tuple[Vector, float]]:
+    """LIBSVM's float32 seldom reaches a gap of 1e-6. These finish in float64, cheapest first."""
+    yield _polished(kernel, signs, costs, c, bias)
+    yield c, bias
+    is_open = np.zeros(len(c), bool)
+    for _ in range(_MOST_REFINEMENTS):
+        alpha, excess = signs * c, signs * (kernel @ c + bias) - 1
+        is_open |= ((alpha > 0) & (excess > -_NEAR)) | ((alpha < costs) & (excess < _NEAR))
+        if not 0 < is_open.sum() <= _MOST_OPEN_ROWS:
+            return
+        try:
+            c, bias = _resolved(kernel, signs, costs, c, np.flatnonzero(is_open))
+        except (ArithmeticError, ValueError):
+            return
+        yield c, bias
+
+
+def _resolved(
+    kernel: Matrix, signs: Vector, costs: Vector, c: Vector, rows: Indices
+) -> tuple[Vector, float]:
+    """The dual over these rows with the others held, by interior points.
+
+    It is for a singular K, where more rows lie on the margin than `_polished` can place.
+    """
+    from cvxopt import matrix, solvers, sparse, spdiag
+
+    held, y, count = c.copy(), signs[rows], len(rows)
+    held[rows] = 0
+    unit = spdiag([1.0] * count)
+    found = solvers.qp(
+        matrix(kernel[np.ix_(rows, rows)] * np.outer(y, y)),
+        matrix(y * (kernel[rows] @ held) - 1),
+        sparse([-unit, unit]),
+        matrix(np.append(np.zeros(count), costs[rows])),
+        matrix(y[None]),
+        matrix(-held.sum()),
+        options={"show_progress": False, "abstol": 0.0, "reltol": 1e-11, "maxiters": 40},
+    )
+    alpha = signs * held
+    alpha[rows] = np.ravel(found["x"]).clip(0, costs[rows])
+    alpha[alpha < 1e-10 * alpha.max()] = 0
+    # The two classes must weigh exactly alike again.
+    lighter, heavier = sorted((signs > 0, signs < 0), key=lambda side: alpha[side].sum())
+    alpha[heavier] *= alpha[lighter].sum() / max(alpha[heavier].sum(), 1e-300)
+    return signs * alpha, float(found["y"][0])
 
 
 def _gap(kernel: Matrix, signs: Vector, costs: Vector, c: Vector, bias: float) -> float:
