@@ -70,7 +70,7 @@ def test_a_shifted_and_zoomed_copy_is_grouped_on_request(joints, tmp_path):
 def test_a_run_warns_when_many_warped_copies_are_split(key, joints, tmp_path):
     parts = shutil.copytree(joints, tmp_path / "parts")
     for path in sorted((parts / "defective").glob("*.png"))[:80]:
-        moved = Image.open(path).resize((200, 50), Image.Resampling.BICUBIC, (1.5, 0.5, 199, 50))
+        moved = np.roll(Image.open(path), (1, 1), (0, 1))
         save(path.with_name(f"moved-{path.name}"), moved)
     warnings = summary_of(train(tmp_path, {"path": parts, key: True}))["warnings"]
     assert any("far worse" in each for each in warnings) == (key == "group_near_copies")

@@ -10,6 +10,7 @@ from qcsvm import QcsvmError
 from qcsvm.base.arrays import dense
 from qcsvm.base.files import csv_line
 from qcsvm.data.dataset import load_dataset
+from qcsvm.data.labels import Targets
 from qcsvm.data.source import DataSource
 from qcsvm.data.splits import deal
 
@@ -161,3 +162,30 @@ def test_folds_are_stratified_and_keep_groups_whole(seed, count, folds):
         assert np.ptp(np.bincount(alone[classes == number], minlength=folds)) <= 1
     grouped = deal(classes, kinds, groups, [1] * folds, seed)
     assert all(len(set(grouped[groups == group])) == 1 for group in groups)
+
+
+@pytest.mark.parametrize(
+    ("good", "label", "is_slip"),
+    [
+        ("good", "good.", True),
+        ("good", "goood", True),
+        ("OK", "o.k.", True),
+        ("ok", "nok", False),
+        ("good", "not good", False),
+        ("1", "-1", False),
+    ],
+)
+def test_a_slip_in_the_good_label_is_named(good, label, is_slip, caplog):
+    Targets.of("inspection", [good] * 9 + [label, "bad"], [good])
+    assert (repr(label) in caplog.text) == is_slip
+
+
+def test_wide_letters_are_the_same_label():
+    wide = "".join(chr(ord(letter) + 0xFEE0) for letter in "good")
+    targets = Targets.of("inspection", ["good", wide, "bad"], ["good"])
+    assert targets.class_numbers([wide, "bad"]).tolist() == [0, 1]
+
+
+def test_a_row_of_units_is_named_with_its_column(tmp_path):
+    (tmp_path / "t.csv").write_text("length,mass,label\nmm,g,kind\n1,2,a\n3,4,b\n5,6,a\n")
+    assert "line 2: the column 'length' holds 'mm'" in refusal(tmp_path, "t.csv")

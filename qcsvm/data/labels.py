@@ -1,13 +1,16 @@
 """Labels, and what a task makes of them."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
 from typing import Literal
 
 import numpy as np
 
 from qcsvm.base.arrays import Indices, Matrix
 from qcsvm.base.errors import ConfigError, QcsvmError, listed
+from qcsvm.base.progress import log
 from qcsvm.base.records import Stored
 
 Task = Literal["inspection", "classification", "regression"]
@@ -17,8 +20,8 @@ _MOST_CLASSES = 200
 
 
 def label_key(label: str) -> str:
-    """What is left of a label without case, stray spaces and the way its accents are stored."""
-    return " ".join(unicodedata.normalize("NFC", label).casefold().split())
+    """What is left of a label without case, stray spaces and the way its letters are stored."""
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
 def is_missing(cell: str) -> bool:
@@ -54,6 +57,23 @@ def require_good(good: Sequence[str], found: Iterable[str]) -> None:
         )
 
 
+def warn_of_near_misses(good: Sequence[str], labels: Sequence[str]) -> None:
+    """A slip such as `goood` or `OK.` would quietly make a good part a kind of defect."""
+    keys, counts = set(map(label_key, good)), Counter(map(label_key, labels))
+    worded = [key for key in keys if any(map(str.isalpha, key))]
+    for key, count in counts.items():
+        is_rare = 2 * count < sum(counts[each] for each in keys)
+        bare = "".join(filter(str.isalnum, key))
+        # A lower cutoff would take `nok` for a slip of `ok`.
+        is_near = bare in worded or (is_rare and get_close_matches(key, worded, 1, 0.85))
+        if key not in keys and is_near:
+            log.warning(
+                "The label %r (%s rows) looks like a good label, but counts as a defect. "
+                "Mend it, or add it to data.good, if that is wrong.",
+                *(key, f"{count:,}"),
+            )
+
+
 class Targets(Stored):
     """How labels become the numbers that learners fit.
 
@@ -80,6 +100,7 @@ class Targets(Stored):
                 "good parts and defective ones."
             )
         if task == "inspection":
+            warn_of_near_misses(good, labels)
             return cls(task=task, classes=(GOOD, DEFECTIVE), good=tuple(good))
         if len(found) > _MOST_CLASSES:
             raise ConfigError(

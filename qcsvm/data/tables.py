@@ -128,7 +128,7 @@ def _header(path: Path, text: str) -> tuple[Sheet, Line]:
         raise QcsvmError(f"{path} holds no table of numbers, in LIBSVM's format or as CSV.")
     start = next(row for row, count in enumerate(filled) if count >= max(2, 0.6 * usual[0][0]))
     number, cells = head[start]
-    if numbers[start] < (numbers[start + 1] if start + 1 < len(head) else 1):
+    if numbers[start] < max([1, *numbers[start + 1 : start + 2]]):
         return sheet, (number, cells)
     width = max(position for position, cell in enumerate(cells, 1) if cell)
     is_numbered_header = width > 3 and cells[: width - 1] == list(map(str, range(width - 1)))

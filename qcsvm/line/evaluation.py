@@ -9,7 +9,14 @@ from qcsvm.base.errors import ConfigError, QcsvmError, listed
 from qcsvm.base.files import read_text
 from qcsvm.base.progress import Progress, log
 from qcsvm.data.dataset import list_photos, require_labels
-from qcsvm.data.labels import Targets, distinct, label_key, one_spelling, require_good
+from qcsvm.data.labels import (
+    Targets,
+    distinct,
+    label_key,
+    one_spelling,
+    require_good,
+    warn_of_near_misses,
+)
 from qcsvm.data.tables import Columns, plain_label, read_table
 from qcsvm.line.batch import judge_table, with_notes_logged
 from qcsvm.line.inspector import Detail, inspect_stream
@@ -54,6 +61,7 @@ def _check_labels(stored: ModelFile, labels: list[str], good: tuple[str, ...]) -
     """Master parts may all be defective; but `OK` for `good` must not make them so."""
     targets, keys = stored.model.targets, set(map(label_key, labels))
     require_good(good, labels)
+    warn_of_near_misses(good or targets.good, labels)
     if good or targets.task != "inspection" or keys & set(map(label_key, targets.good)):
         return
     known = {*map(label_key, stored.about.data.get("training_labels", ())), *targets.classes}

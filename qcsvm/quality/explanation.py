@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from qcsvm.base.arrays import Array, Matrix
 from qcsvm.base.threads import ordered_map
@@ -15,6 +16,8 @@ from qcsvm.model.model import Judgement, Model, leading_crops
 
 _PLACES = 256
 _REFERENCES = 5
+# For normal noise, the standard deviation over the median size.
+_DEVIATIONS_A_MEDIAN = 1.48
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ def explain(model: Model, pixels: Array, jobs: int) -> Explanation:
     picture = apply_all(crops, photo).pictures()[0]
     inner = model.model_copy(update={"transforms": model.transforms[len(crops) :]})
     column = int(judgement.outputs.argmax())
-    change = _reference(model, judgement, picture) - picture
+    change = _without_noise(_reference(model, judgement, picture) - picture)
 
     height, width, _ = picture.shape
     spacing = max(1.0, (height * width / _PLACES) ** 0.5)
@@ -41,13 +44,21 @@ def explain(model: Model, pixels: Array, jobs: int) -> Explanation:
     def fall(place: tuple[Array, Array]) -> float:
         covered = picture + np.outer(*place)[..., None] * change
         if picture.dtype == np.uint8:
-            covered = np.rint(covered)
+            covered = np.rint(covered).clip(0, 255)
         outputs = inner.outputs(Rows.of_pictures(covered.astype(picture.dtype)[None]))
         return float(judgement.outputs[0, column] - outputs[0, column])
 
     falls = np.reshape(list(ordered_map(fall, product(down, across), jobs)), (len(down), -1))
     spread_down, spread_across = (bumps**2 / (bumps**2).sum(axis=0) for bumps in (down, across))
     return Explanation(picture, spread_down.T @ falls @ spread_across, judgement)
+
+
+def _without_noise(change: Array) -> Array:
+    """A cover must leave the photo its own grain, or texture features react to every cover."""
+    coarse = gaussian_filter(change, 1, axes=(0, 1))
+    noise = _DEVIATIONS_A_MEDIAN * np.median(np.abs(change - coarse))
+    stands_out = np.clip(np.abs(coarse) / (1.5 * noise + 1e-6) - 0.5, 0, 1)
+    return stands_out * gaussian_filter(change, 0.7, axes=(0, 1))
 
 
 def _bumps(length: int, spacing: float) -> Matrix:
