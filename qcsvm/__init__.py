@@ -45,6 +45,8 @@ def run(
     from qcsvm.experiment.overrides import as_assignment
     from qcsvm.experiment.run import run_experiment
 
+    if not isinstance(config, str | os.PathLike):
+        raise ConfigError("config is the path of a YAML file; change its keys with overrides.")
     if jobs is not None and jobs < 1:
         raise ConfigError(f"jobs is {jobs}, but should be at least 1.")
     assignments = [as_assignment(key, value) for key, value in (overrides or {}).items()]

@@ -2,6 +2,7 @@
 
 import csv
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -38,8 +39,10 @@ def measured(*words: object) -> Measured:
         output.seek(0), errors.seek(0)
         if ended[1]:
             raise subprocess.SubprocessError(f"{words} failed:\n{errors.read()}")
-        own_peak = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Measured(seconds, max(peak, own_peak) / 1e9, output.read())
+        # The system's peak is exact, but a child inherits its parent's.
+        if ended[2].ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            peak = max(peak, ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+        return Measured(seconds, peak / 1e9, output.read())
 
 
 def measured_run(config: Path, *overrides: str) -> tuple[Measured, list[dict[str, str]]]:

@@ -54,3 +54,18 @@ def test_a_missing_extra_names_its_command(module, extra, spot_model, spots, tmp
         "embedding": ["run", config],
     }
     assert f'pip install ".[{extra}]"' in command(*words[extra], status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("predict . photo.png", "model.qcsvm"),
+        ("run .", "qcsvm init"),
+        ("evaluate experiment.yaml . --max-escape-rate 1%", "0.01"),
+        ("run experiment.yaml --set data.size=100x25", "[200, 50]"),
+        ("run experiment.yaml --set learners.svm.gamma=1", "1/√(2·gamma)"),
+    ],
+)
+def test_a_usual_mistake_gets_its_way_out(words, advice, spots, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_config(tmp_path, spots).parent)
+    assert advice in command(*words.split(), status=2).stderr

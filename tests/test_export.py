@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import command, rows_of, spot, train, write_table
+from helpers import command, rows_of, save, spot, train, write_table
 
 import qcsvm
 
@@ -73,3 +73,12 @@ def test_what_cannot_be_exported_is_refused_by_name(features, learner, name, spo
     model = train(tmp_path, spots, [learner], features=features) / "model.qcsvm"
     assert name in command("export", model, "-o", tmp_path / "m.onnx", status=1).stderr
     assert not (tmp_path / "m.onnx").exists()
+
+
+def test_a_model_of_deep_photos_takes_deep_frames(tmp_path):
+    for number in range(24):
+        pixels = spot(number, number % 2).astype(np.uint16) * 16
+        save(tmp_path / "parts" / ["good", "bad"][number % 2] / f"{number}.png", pixels)
+    model = train(tmp_path, {"path": "parts", "white_level": 4095}) / "model.qcsvm"
+    (score,) = exported(model)[0].run(["score"], {"pixels": pixels[None]})
+    assert score[0] == pytest.approx(qcsvm.load(model).inspect(pixels).score, abs=1e-5)

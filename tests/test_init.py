@@ -92,3 +92,10 @@ def test_tables(task, tmp_path):
         "run", init(write_table(tmp_path / "t.csv", values, labels[task])), "-o", tmp_path / "run"
     )
     assert summary_of(tmp_path / "run")["data"]["task"] == task
+
+
+def test_notes_and_serial_numbers_are_no_features(tmp_path):
+    lines = [f"{n},SN-{n},{n % 2 + n / 100},{['ok', 'bad'][n % 2]}" for n in range(40)]
+    (tmp_path / "t.csv").write_text("\n".join(["Part ID,Batch,width,result", *lines]))
+    command("init", tmp_path / "t.csv", "-o", tmp_path / "c.yaml")
+    assert read_config(tmp_path / "c.yaml").data.ignore == ("Part ID", "Batch")

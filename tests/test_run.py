@@ -234,3 +234,9 @@ def test_synth_repeats_itself_and_keeps_clear_of_other_photos(few, spots, tmp_pa
         for x in tmp_path.rglob("*.png")
     )
     assert "other photos" in command("synth", spots, "--count", 4, status=2).stderr
+
+
+def test_an_axis_may_mix_numbers_and_words(spots, tmp_path):
+    learners = [{"svm": {"C": 100, "sigma": 0.2, "class_weight": [1, "balanced"]}}]
+    grid = rows_of(train(tmp_path, spots, learners) / "grid.csv")
+    assert [row["class_weight"] for row in grid] == ["1", "balanced"]

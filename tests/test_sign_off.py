@@ -139,3 +139,18 @@ def test_evaluate_as_a_check_with_master_parts(spot_model, tmp_path):
     assert "--good" in command("evaluate", spot_model, masters, status=2).stderr
     (masters / "OK/cut.png").write_bytes(b"")
     assert len(evaluate(spot_model, masters, "--good", "ok", status=1)["unreadable"]) == 1
+
+
+def test_a_stray_frame_among_the_good_photos_does_not_widen_the_guard(spots, tmp_path):
+    parts = shutil.copytree(spots, tmp_path / "parts")
+    save(parts / "good/black.png", 0 * spot(0, False))
+    inspector = qcsvm.load(train(tmp_path, parts) / "model.qcsvm")
+    assert inspector.inspect(spot(0, False)).verdict == "good"
+    for frame in (0 * spot(0, False), spot(0, False) // 2):
+        assert inspector.inspect(frame).verdict == "review"
+
+
+def test_a_check_with_the_lamp_out_fails(spot_model, tmp_path):
+    save(tmp_path / "defective/0.png", 0 * spot(0, True))
+    result = command("evaluate", spot_model, tmp_path, "--max-escape-rate", 0, status=1)
+    assert "review rate is 100.00%" in result.stderr

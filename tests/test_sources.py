@@ -10,7 +10,7 @@ from qcsvm import QcsvmError
 from qcsvm.base.arrays import dense
 from qcsvm.base.files import csv_line
 from qcsvm.data.dataset import load_dataset
-from qcsvm.data.labels import Targets
+from qcsvm.data.labels import Targets, warn_of_near_misses
 from qcsvm.data.source import DataSource
 from qcsvm.data.splits import deal
 
@@ -176,7 +176,7 @@ def test_folds_are_stratified_and_keep_groups_whole(seed, count, folds):
     ],
 )
 def test_a_slip_in_the_good_label_is_named(good, label, is_slip, caplog):
-    Targets.of("inspection", [good] * 9 + [label, "bad"], [good])
+    warn_of_near_misses([good], [good] * 9 + [label, "bad"])
     assert (repr(label) in caplog.text) == is_slip
 
 

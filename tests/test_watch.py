@@ -114,3 +114,17 @@ def test_drift_is_noticed_soon_and_not_without_cause(joint_model):
     assert "darker" in " ".join(
         filter(None, alarms([np.uint8(0.9 * each) for each in pixels[500:]]))
     )
+
+
+def test_a_file_that_stays_half_written_is_never_good(spot_model, tmp_path):
+    photo = save(tmp_path / "in/a.bmp", spot(1, False))
+    photo.write_bytes(photo.read_bytes()[:-70] + bytes(70))
+    words = "--log", tmp_path / "log", "--once", "--settle", 0, "--patience", 0.01
+    (row,) = rows_of(command("watch", spot_model, photo.parent, *words))
+    assert row["verdict"] == "review" and "half-written" in row["reason"]
+
+
+def test_a_log_of_another_model_is_mentioned(spot_model, joint_model, spots, tmp_path):
+    words = spots, "--log", tmp_path / "log", "--once", *QUICK
+    assert "another model" not in command("watch", spot_model, *words).stderr
+    assert "another model" in command("watch", joint_model, *words).stderr

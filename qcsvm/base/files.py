@@ -20,6 +20,8 @@ def read_text(path: Path) -> str:
     """The text of a file that an editor or a spreadsheet saved."""
     from charset_normalizer import from_path
 
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise QcsvmError(f"{path} is a workbook. Save its sheet as CSV.")
     match = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
     if match is None:
         raise QcsvmError(f"{path} is not a text file. Save it as UTF-8.")

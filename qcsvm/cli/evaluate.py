@@ -13,7 +13,12 @@ _SHARE = options.Number(0, 1)
 @click.argument("data", type=options.EXISTING)
 @click.option("--max-escape-rate", type=_SHARE, metavar="SHARE", help="Fail above this rate.")
 @click.option("--max-false-reject-rate", type=_SHARE, metavar="SHARE", help="Fail above this rate.")
-@click.option("--max-review-rate", type=_SHARE, metavar="SHARE", help="Fail above this rate.")
+@click.option(
+    "--max-review-rate",
+    type=_SHARE,
+    metavar="SHARE",
+    help="Fail above this rate.  [default: 0.5, if another limit is set]",
+)
 @click.option("--on-bound", is_flag=True, help="Hold the 95% bounds to the limits, not the rates.")
 @options.good
 @options.include
@@ -42,6 +47,11 @@ def evaluate(
     limits = {name[4:-5]: rate for name, rate in rates.items() if rate is not None}
     if limits and (task := stored.model.targets.task) != "inspection":
         raise ConfigError(f"The limits are for inspection, but the model's task is {task}.")
+    if on_bound and not limits.keys() - {"review"}:
+        raise ConfigError("--on-bound needs --max-escape-rate or --max-false-reject-rate.")
+    if limits:
+        # With the lamp out nothing escapes either, and that must not pass the check.
+        limits.setdefault("review", 0.5)
     figures = evaluation.evaluate(stored, data, good, include, jobs)
     is_text = output_format == "text"
     click.echo("\n".join(figure_lines(figures)) if is_text else json.dumps(figures, indent=2))

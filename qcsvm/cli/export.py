@@ -17,7 +17,7 @@ from qcsvm.cli import options
 @click.option(
     "--channels", type=click.Choice([1, 3]), help="Gray or RGB frames.  [default: as trained]"
 )
-@click.option("--bits", type=click.Choice([8, 16]), default=8, help="Of each sample.")
+@click.option("--bits", type=click.Choice([8, 16]), help="Of each sample.  [default: as trained]")
 @click.option(
     "--check", type=options.EXISTING, metavar="PATH", help="Also compare on these photos."
 )
@@ -26,7 +26,7 @@ def export(
     out: Path,
     size: tuple[int, int] | None,
     channels: int | None,
-    bits: int,
+    bits: int | None,
     check: Path | None,
 ) -> None:
     """Write a model as ONNX, from raw pixels to score and verdict.
@@ -58,10 +58,10 @@ def export(
     if agreement.flipped:
         raise QcsvmError("\n  ".join([f"{out} is not written:", *agreement.flipped]))
     write_atomically(out, content)
-    takes = (
-        f"{frame.size[0]}×{frame.size[1]}×{frame.channels}, {bits} bits" if frame else "features"
-    )
-    verdicts = ", ".join(
-        f"{n} {name}" for n, name in enumerate(verdict_names(stored.model)) if name
-    )
-    click.echo(f"Wrote {out}. Input: {takes}. Verdicts: {verdicts}.", err=True)
+    takes = "features"
+    if frame:
+        takes = f"{frame.size[0]}×{frame.size[1]}×{frame.channels}, {frame.bits} bits"
+    click.echo(f"Wrote {out}. Input: {takes}.", err=True)
+    if stored.model.targets.classes:
+        verdicts = (f"{n} {name}" for n, name in enumerate(verdict_names(stored.model)))
+        click.echo(f"Verdicts: {', '.join(verdicts)}.", err=True)

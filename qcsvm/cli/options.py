@@ -1,6 +1,7 @@
 """Arguments and options that several commands share."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,6 @@ import click
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING = click.Path(exists=True, path_type=Path)
-EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 COUNT = click.IntRange(min=1)
 
@@ -17,8 +17,21 @@ class Number(click.FloatRange):
     """click's own range lets `nan` through, and no rate is ever above that."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if isinstance(value, str) and {"%", ","} & set(value):
+            self.fail(f"write {value} as a plain number, such as 0.01 for 1%.", param, ctx)
         number = super().convert(value, param, ctx)
         return number if math.isfinite(number) else self.fail(f"{value} is not finite.", param, ctx)
+
+
+class _FileNotFolder(click.Path):
+    def __init__(self, advice: str) -> None:
+        super().__init__(exists=True, dir_okay=False, path_type=Path)
+        self._advice = advice
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if os.path.isdir(value):
+            self.fail(f"{value} is a folder. {self._advice}", param, ctx)
+        return super().convert(value, param, ctx)
 
 
 def _or_all_cores(_: click.Context, __: click.Parameter, count: int | None) -> int:
@@ -37,8 +50,8 @@ def formats(*names: str) -> Any:
     )
 
 
-model = click.argument("model", type=EXISTING_FILE)
-config = click.argument("config", type=EXISTING_FILE)
+model = click.argument("model", type=_FileNotFolder("Name the model.qcsvm in a run folder."))
+config = click.argument("config", type=_FileNotFolder("`qcsvm init DATA` writes a config."))
 jobs = click.option(
     "--jobs",
     type=COUNT,

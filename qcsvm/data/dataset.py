@@ -19,7 +19,7 @@ from qcsvm.base.records import fingerprint
 from qcsvm.base.threads import ordered_map
 from qcsvm.data.folders import Entry, labelled_photos
 from qcsvm.data.images import Decoding, Photo, PhotoError
-from qcsvm.data.labels import GOOD, Targets, Task, one_spelling
+from qcsvm.data.labels import GOOD, Targets, Task, one_spelling, warn_of_near_misses
 from qcsvm.data.manifest import lists_photos, read_manifest
 from qcsvm.data.rows import Rows
 from qcsvm.data.source import DataSource
@@ -136,6 +136,7 @@ def _load_photos(
 
 
 def _training_targets(task: Task, labels: list[str], is_test: Mask, good: Sequence[str]) -> Targets:
+    warn_of_near_misses(good, labels)
     return Targets.of(task, labels[: int((~is_test).sum())], good)
 
 

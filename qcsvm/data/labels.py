@@ -100,7 +100,6 @@ class Targets(Stored):
                 "good parts and defective ones."
             )
         if task == "inspection":
-            warn_of_near_misses(good, labels)
             return cls(task=task, classes=(GOOD, DEFECTIVE), good=tuple(good))
         if len(found) > _MOST_CLASSES:
             raise ConfigError(

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -22,6 +23,7 @@ from qcsvm.data.numbers import NumberReader, looks_numeric
 from qcsvm.data.sheets import DELIMITERS, Line, Sheet
 
 _LIBSVM_LINE = re.compile(r"^[ \t]*([^\s:#;]+[ \t]+)?\d+:\S+([ \t]+\d+:\S+)*[ \t]*(#.*)?\r?$", re.M)
+_IDENTIFIER = re.compile(r"(.*[ _-])?id|serial([ _-]?(number|no\.?))?")
 _LABEL_COLUMNS = ("label", "class", "target", "y")
 
 
@@ -62,14 +64,36 @@ def read_table(
     decimal: Literal[".", ","] | None = None,
 ) -> Table:
     """Read a table; with `known`, into the columns of an earlier one."""
-    first_lines = "\n".join(text[:1_000_000].splitlines()[:20])
-    if _LIBSVM_LINE.search(first_lines):
+    if _is_libsvm(text):
         if known and known.names:
             raise QcsvmError(f"{path} is a LIBSVM file, but the training table was CSV.")
         return _read_libsvm(path, text, known)
     if known:
         label, decimal = known.label, known.decimal
     return _read_csv(path, text, known, label, ignore, decimal)
+
+
+def descriptive_columns(path: Path, text: str) -> list[str]:
+    """The columns of a CSV table that measure nothing: notes, dates and serial numbers."""
+    if _is_libsvm(text):
+        return []
+    sheet, header = _header(path, text)
+    rows = [cells for _, cells in islice(sheet.below(header), 1000)]
+    keys = list(map(label_key, header[1]))
+    return [
+        name
+        for place, (name, key) in enumerate(zip(header[1], keys, strict=True))
+        if key not in ("", "group", _usual_label(list(filter(None, keys))))
+        and (_IDENTIFIER.fullmatch(key) or not any(looks_numeric(row[place]) for row in rows))
+    ]
+
+
+def _is_libsvm(text: str) -> bool:
+    return bool(_LIBSVM_LINE.search("\n".join(text[:1_000_000].splitlines()[:20])))
+
+
+def _usual_label(names: Sequence[str]) -> str:
+    return next((name for name in _LABEL_COLUMNS if name in names), names[-1])
 
 
 def _read_libsvm(path: Path, text: str, known: Columns | None) -> Table:
@@ -155,8 +179,7 @@ def _read_csv(
     if known is None:
         if unknown := [name for name in asked if name not in position]:
             raise ConfigError(f"{path} has no column '{unknown[0]}'. It has: {listed(names, 30)}.")
-        usual = next((name for name in _LABEL_COLUMNS if name in position), names[-1])
-        label = label_key(label or usual)
+        label = label_key(label or _usual_label(names))
         features = [name for name in names if name not in (label, "group", *asked)]
     else:
         features = list(known.names)

@@ -85,6 +85,7 @@ def data_facts(dataset: Dataset, path: object, rows: Indices) -> dict[str, Any]:
         "task": dataset.targets.task,
         "count": len(dataset.labels),
         "usual_size": list(sizes[0][0]) if sizes else None,
+        "bits": (8 if dataset.rows.values.dtype == np.uint8 else 16) if sizes else None,
         "training": len(rows),
         "training_labels": {printable(label): counts[label] for label in distinct(counts)},
         "skipped": [printable(problem) for problem in dataset.skipped],

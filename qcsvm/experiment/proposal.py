@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from qcsvm.data.folders import Entry, class_folders, photos_below
 from qcsvm.data.images import Decoding, PhotoError, resized, size_with_area
 from qcsvm.data.labels import Targets, Task, distinct, one_spelling
 from qcsvm.data.numbers import looks_numeric
-from qcsvm.data.tables import plain_label, read_table
+from qcsvm.data.tables import descriptive_columns, plain_label, read_table
 from qcsvm.experiment.survey import glob_without_masks, good_labels, require_good_labels, spread
 
 _PHOTO_AREA = 320 * 320
@@ -85,15 +84,17 @@ def _relative(data: Path, folder: Path) -> str:
 
 
 def _photo_values(entries: list[Entry]) -> dict[str, Any]:
-    sizes, tints = [], []
+    sizes, tints, problem = [], [], ""
     for entry in spread(entries, 60):
-        with suppress(PhotoError):
+        try:
             photo = Decoding(colour=True).read(Path(entry.path))
             sizes.append(photo.source_size)
             small = resized(photo.pixels, (16, 16)).astype(float)
             tints.append(np.ptp(small, axis=2).mean())
+        except PhotoError as error:
+            problem = f"{entry.path} {error}"
     if not sizes:
-        raise QcsvmError(f"No photo can be read, such as {entries[0].path}.")
+        raise QcsvmError(f"No photo can be read: {problem}.")
     is_colour = bool(np.median(tints) > 3)
     # The photos, and a pipeline's copies of them, must leave the memory to the search.
     room = default_budget() // (8 * len(entries) * (3 if is_colour else 1))
@@ -115,7 +116,8 @@ def _photo_values(entries: list[Entry]) -> dict[str, Any]:
 
 
 def _table_values(path: Path, text: str, good: tuple[str, ...]) -> tuple[list[str], dict[str, Any]]:
-    table = read_table(path, text)
+    ignore = descriptive_columns(path, text)
+    table = read_table(path, text, ignore=ignore)
     require_labels(path, table)
     labels = one_spelling(table.labels)
     kinds = set(labels)
@@ -124,4 +126,5 @@ def _table_values(path: Path, text: str, good: tuple[str, ...]) -> tuple[list[st
     if not good and len(kinds) > _MOST_NUMBERED_CLASSES and all(map(looks_numeric, kinds)):
         task = "regression"
     is_large = len(labels) > _MOST_ROWS_FOR_KERNELS
-    return labels, {"task": task, "good": good, "label": table.columns.label, "is_large": is_large}
+    values = {"task": task, "good": good, "label": table.columns.label, "ignore": ignore}
+    return labels, values | {"is_large": is_large}

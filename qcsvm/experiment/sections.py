@@ -70,6 +70,8 @@ def as_mapping(values: Any, name: str, kind: type[Record]) -> dict[str, Any]:
         example = f" as in {name}: {{{keys[0]}: …}}" if keys else " but it has none"
         raise error_at(name, f"{name} takes keys with values,{example}.")
     for key in values or {}:
+        if key == "gamma" and "sigma" in keys:
+            raise error_at(key, f"{name} takes sigma, not gamma: sigma = 1/√(2·gamma).")
         if key not in keys:
             raise (
                 unknown_name(key, f"a key of {name}", keys)
@@ -112,5 +114,7 @@ def _worded(error: ValidationError, values: dict[str, Any], name: str) -> Config
         hint = " Write decimals with a point, and several values in brackets: [0.5, 1]."
     elif isinstance(value, str) and "%" in value:
         hint = " Write a share of 1, such as 0.01 for 1%."
+    elif isinstance(value, str) and "list" in cause:
+        hint = " Write a list in brackets, as in [200, 50]."
     shown = "empty" if value is None else repr(_untagged(value))[:80]
     return error_at(key, f"{name}.{key} is {shown}, but {cause[0].lower()}{cause[1:]}.{hint}")

@@ -51,7 +51,8 @@ def judge_paths(stored: ModelFile, paths: Sequence[str], include: str | None, jo
                     (error.filename, Detail.of_failure(f"cannot be listed: {error.strerror}"))
                 )
             if not (found or unlisted):
-                failures.append((path, Detail.of_failure("the folder holds no photos")))
+                matching = f" that match {include}" if include else ""
+                failures.append((path, Detail.of_failure(f"the folder holds no photos{matching}")))
 
     yield from with_notes_logged(inspect_stream(stored, photos(), jobs), set())
     yield from failures

@@ -1,5 +1,6 @@
 """A saved model's figures on labelled data."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from qcsvm.line.batch import judge_table, with_notes_logged
 from qcsvm.line.inspector import Detail, inspect_stream
 from qcsvm.model.file import ModelFile
 from qcsvm.quality.rates import Figures, figures_of
-from qcsvm.quality.wording import percent
+from qcsvm.quality.wording import bound, percent
 
 
 def evaluate(
@@ -104,12 +105,13 @@ def broken_limits(figures: Figures, limits: dict[str, float], on_bound: bool) ->
     broken = []
     for miss, limit in limits.items():
         words = f"{miss.replace('_', ' ')} rate"
+        spelt: Callable[[float], str] = percent
         if miss == "review":
             rate = figures["reviews"] / figures["count"]
         elif (rate := figures[f"{miss}_rate"]) is not None and on_bound:
-            rate, words = figures[f"{miss}_rate_upper"], f"{words}'s bound"
+            rate, words, spelt = figures[f"{miss}_rate_upper"], f"{words}'s bound", bound
         if rate is None:
             broken.append(f"The data has no parts by which to check the {words}.")
         elif rate > limit:
-            broken.append(f"The {words} is {percent(rate)}, above the limit of {percent(limit)}.")
+            broken.append(f"The {words} is {spelt(rate)}, above the limit of {percent(limit)}.")
     return broken

@@ -30,7 +30,7 @@ class Frame:
 
 
 def frame_for(
-    stored: ModelFile, size: tuple[int, int] | None, channels: int | None, bits: int
+    stored: ModelFile, size: tuple[int, int] | None, channels: int | None, bits: int | None
 ) -> Frame | None:
     """None for a model of tables."""
     reader = stored.model.reader
@@ -44,7 +44,8 @@ def frame_for(
         )
     if width * height > MAX_PIXELS:
         raise ConfigError(f"--size is above the limit of {MAX_PIXELS:,} pixels.")
-    return Frame((width, height), channels or (3 if reader.colour else 1), bits)
+    channels = channels or (3 if reader.colour else 1)
+    return Frame((width, height), channels, bits or stored.about.data["bits"])
 
 
 def verdict_names(model: Model) -> list[str]:

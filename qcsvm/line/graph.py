@@ -39,6 +39,10 @@ class Tensor:
     def __matmul__(self, other: Any) -> "Tensor":
         return self._arithmetic("MatMul", other)
 
+    def after(self, matrix: Any) -> "Tensor":
+        """matrix @ self. Older runtimes fuse a transpose and a product into a float32 operator."""
+        return self.graph.node("MatMul", np.asarray(matrix, np.float64), self)
+
     def __lt__(self, other: Any) -> "Tensor":
         return self._arithmetic("Less", other)
 

@@ -24,6 +24,7 @@ class Logbook:
         self._file, self._index, self._path = file, index, path
         index.execute("CREATE TABLE done (name, sha256, PRIMARY KEY (name, sha256)) WITHOUT ROWID")
         index.execute("CREATE TABLE stamps (name PRIMARY KEY, stamp) WITHOUT ROWID")
+        self.models: set[str] = set()
         self._replay()
 
     def _replay(self) -> None:
@@ -46,6 +47,7 @@ class Logbook:
             whole += len(line)
 
     def _remember(self, entry: Entry) -> None:
+        self.models.add(entry["model_sha256"])
         key = os.fsencode(entry["name"]), entry["image_sha256"] or ""
         self._index.execute("INSERT OR IGNORE INTO done VALUES (?, ?)", key)
         # A file that could not be opened is tried again after a restart.

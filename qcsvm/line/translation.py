@@ -71,11 +71,11 @@ def _bilinear(length: int, new_length: int, is_eight_bit: bool) -> Matrix:
 def resize(flow: Flow, size: tuple[int, int]) -> Flow:
     """Pillow's very steps: across, then down, rounding after each."""
     (height, width, channels), tensor = flow.shape, flow.tensor
-    for length, new_length in zip((width, height), size, strict=True):
+    for is_across, length, new_length in zip((True, False), (width, height), size, strict=True):
         if length != new_length:
-            tensor = tensor @ _bilinear(length, new_length, flow.is_eight_bit).T
+            weights = _bilinear(length, new_length, flow.is_eight_bit)
+            tensor = tensor @ weights.T if is_across else tensor.after(weights)
             tensor = tensor.rounded() if flow.is_eight_bit else tensor
-        tensor = tensor.transpose(0, 1, 3, 2)
     return replace(flow, tensor=tensor, picture=(size[1], size[0], channels))
 
 
@@ -156,8 +156,7 @@ def is_unlike(guard: Guard, flow: Flow, would_pass: Tensor) -> Tensor:
     """Both the argument and the result have the shape (count, 1)."""
     (height, width, _), graph = flow.shape, flow.tensor.graph
     down, across = cell_members(height, guard.grid[0]), cell_members(width, guard.grid[1])
-    sums = (flow.tensor @ across.T).transpose(0, 1, 3, 2) @ down.T
-    means = sums.transpose(0, 1, 3, 2) / np.outer(down.sum(axis=1), across.sum(axis=1))
+    means = (flow.tensor @ across.T).after(down) / np.outer(down.sum(axis=1), across.sum(axis=1))
     small = means.rounded().at_least(0).at_most(255).reshape(0, -1)
     brightness = small.reduce("Mean", 1)
     contrast = ((small - brightness) * (small - brightness)).reduce("Mean", 1).op("Sqrt")

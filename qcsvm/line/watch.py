@@ -8,7 +8,7 @@ import hashlib
 import os
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -19,12 +19,13 @@ from qcsvm.data.folders import photos_below
 from qcsvm.line.batch import with_notes_logged
 from qcsvm.line.inspector import Detail, inspect_photos
 from qcsvm.line.logbook import Entry, Logbook
-from qcsvm.model.decision import ERROR
+from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import ModelFile
 from qcsvm.quality.drift import DriftMonitor
 
 _MOST_WAITING = 5000
 _PHOTOS_A_WRITE = 16
+_UNFINISHED = "the file ends as a half-written one does; if all photos do, set --patience 0"
 
 
 @dataclass
@@ -57,6 +58,11 @@ class Watcher:
         self.unlisted: set[str] = set()
         self._notes: set[str] = set()
         self._has_more = False
+        if logbook.models - {stored.sha256}:
+            log.warning(
+                "The log holds verdicts of another model, and those photos are not inspected "
+                "again. For that, choose another --log."
+            )
 
     @property
     def is_idle(self) -> bool:
@@ -108,7 +114,10 @@ class Watcher:
                 return None
             arrival.sha256 = hashlib.sha256(content).hexdigest()
             detail = inspect_photos(self._stored, [content])[0]
-            is_whole = detail.inspection.verdict != ERROR and looks_finished(content)
+            is_whole = detail.inspection.verdict != ERROR
+            if is_whole and self._patience and not looks_finished(content):
+                doubted = replace(detail.inspection, verdict=REVIEW, reason=_UNFINISHED)
+                detail, is_whole = replace(detail, inspection=doubted), False
         except OSError as error:
             detail, is_whole = (
                 Detail.of_failure(f"the photo cannot be read: {error.strerror}"),

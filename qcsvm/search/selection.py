@@ -92,7 +92,7 @@ def edges_of(chosen: Cell, cells: Sequence[Cell]) -> list[str]:
         line = sorted(
             (values[key], cost)
             for values, cost in others
-            if key in values and values | {key: value} == own
+            if isinstance(values.get(key), int | float) and values | {key: value} == own
         )
         for end, inner, word in ((0, 1, "smallest"), (-1, -2, "largest")):
             if len(line) > 1 and line[end][0] == value and line[end][1] < line[inner][1]:

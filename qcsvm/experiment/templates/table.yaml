@@ -5,6 +5,9 @@ data:
 {% if label %}
   label: {{ label | yaml }}  # the column to predict
 {% endif %}
+{% if ignore %}
+  ignore: {{ ignore | yaml }}  # these hold text, or only number the rows
+{% endif %}
 {% if good %}
   good: {{ good | list | yaml }}  # every other label is a defect
 {% endif %}
