@@ -59,9 +59,11 @@ def _refinements(
     yield _polished(kernel, signs, costs, c, bias)
     yield c, bias
     is_open = np.zeros(len(c), bool)
-    for _ in range(_MOST_REFINEMENTS):
+    for attempt in range(_MOST_REFINEMENTS):
         alpha, excess = signs * c, signs * (kernel @ c + bias) - 1
-        is_open |= ((alpha > 0) & (excess > -_NEAR)) | ((alpha < costs) & (excess < _NEAR))
+        is_near = ((alpha > 0) & (excess > -_NEAR)) | ((alpha < costs) & (excess < _NEAR))
+        # Interior points use every open row, so LIBSVM's own support vectors are tried first.
+        is_open |= is_near if attempt else is_near & (alpha > 0)
         if not 0 < is_open.sum() <= _MOST_OPEN_ROWS:
             return
         try:
