@@ -3,11 +3,14 @@ import json
 import zipfile
 
 import numpy as np
+import pytest
+from click.testing import CliRunner
 from helpers import command, spot
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qcsvm
+from qcsvm.cli import cli
 
 
 def members_of(model):
@@ -74,28 +77,19 @@ def places_in(node):
         yield from places_in(node[key])
 
 
-@settings(max_examples=300)
-@given(
-    data=st.data(),
-    value=st.sampled_from([None, -1, 10**9, "x", [], {}, {"array": "0.npy"}, {"kind": "x"}]),
+@pytest.mark.parametrize(
+    "value", [None, -1, 10**7, "x", [], {}, {"array": "0.npy"}, {"kind": "x"}], ids=str
 )
-def test_any_edit_of_the_index_works_or_gives_a_message(
-    spot_model, spots, tmp_path_factory, data, value
-):
-    from click.testing import CliRunner
-
-    from qcsvm.cli import cli
-
-    index = json.loads(members_of(spot_model)["model.json"])
-    places = list(places_in(index))
-    node, key = places[data.draw(st.integers(0, len(places) - 1))]
-    node[key] = value
-    path = rewritten(
-        spot_model, tmp_path_factory.getbasetemp() / "edited", {"model.json": json.dumps(index)}
-    )
-    for words in (["info", str(path)], ["predict", str(path), str(spots / "good/0.png")]):
-        result = CliRunner().invoke(cli, words, catch_exceptions=False)
-        assert result.exit_code == 0 or "Error:" in result.stderr
+def test_any_edit_of_the_index_works_or_gives_a_message(spot_model, spots, tmp_path, value):
+    index, path = json.loads(members_of(spot_model)["model.json"]), tmp_path / "edited"
+    for node, key in list(places_in(index)):
+        original, node[key] = node[key], value
+        rewritten(spot_model, path, {"model.json": json.dumps(index)})
+        node[key] = original
+        for words in (["info", str(path)], ["predict", str(path), str(spots / "good/0.png")]):
+            result = CliRunner().invoke(cli, words, catch_exceptions=False)
+            assert result.exit_code == 0 or "Error:" in result.stderr, key
+            assert len(result.output) < 10_000, key
 
 
 def test_info_says_what_the_model_is(joint_model):

@@ -34,6 +34,11 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         takes = f"{colour} photos, {'resized to' if source['resize'] else 'of'} {size}"
     labels = listed(f"{count:,} {label}" for label, count in data["training_labels"].items())
     gap = "" if certificate["gap"] is None else f"{certificate['gap']:.1e}. "
+    band, origin = facts["review_band"], " synthetic" if data["synthetic"] else ""
+    reviewed = [
+        band and f"scores within {band:g} of the threshold",
+        facts["review_unlike"] and "photos unlike the training photos",
+    ]
     rows = {
         "File": f"format version {facts['format_version']}, written by {facts['written_by']}",
         "SHA-256": facts["model_sha256"],
@@ -44,14 +49,9 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         "Setting": ", ".join(f"{key} {value}" for key, value in facts["setting"].items()),
         "Size": f"{certificate['nonzeros']:,} support vectors or non-zero weights",
         "Duality gap": gap + certificate["covers"],
-        "Threshold": f"{facts['threshold']:.6g}" * (len(facts["classes"]) == 2),
-        "Review": listed(
-            [f"scores within {facts['review_band']:g} of the threshold"]
-            * bool(facts["review_band"])
-            + ["photos unlike the training photos"] * facts["review_unlike"]
-        ),
-        "Trained on": f"{data['training']:,}{' synthetic' * data['synthetic']} examples"
-        + (f" ({labels})" if labels else ""),
+        "Threshold": len(facts["classes"]) == 2 and f"{facts['threshold']:.6g}",
+        "Review": listed(filter(None, reviewed)),
+        "Trained on": f"{data['training']:,}{origin} examples" + (f" ({labels})" if labels else ""),
         "From": data["path"],
         "Fingerprint": data["fingerprint"],
         "Cross-validation": facts["cross_validation"]
