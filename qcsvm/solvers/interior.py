@@ -4,6 +4,8 @@ An iteration costs the cube of the number of rows, and most rows end at α = 0. 
 solved over a chunk of rows, with the others at zero, and violators join until there are none.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from qcsvm.base.arrays import Indices, Vector
@@ -11,7 +13,8 @@ from qcsvm.losses.certificate import Problem, Solution, certify
 from qcsvm.solvers.barrier import solve_barrier
 from qcsvm.solvers.base import Effort, Start, largest
 
-_FIRST_CHUNK = 300
+_LEAST_CHUNK = 300
+_LARGEST_SAMPLE = 2000
 _MOST_CHUNKS = 30
 _MOST_STEPS = 200
 # Pruning must leave room for the gap, so chunks are solved this much more tightly.
@@ -22,7 +25,7 @@ _NEAR_MARGIN = 1.1
 def solve_interior(problem: Problem, start: Start | None, effort: Effort) -> Vector:
     size = problem.gram.size
     if start is None:
-        rows = np.sort(np.random.default_rng(0).permutation(size)[:_FIRST_CHUNK])
+        rows = _likely_rows(problem, effort)
     else:
         rows = np.flatnonzero((start.alpha > 0) | (start.margins < _NEAR_MARGIN))
     alpha = np.zeros(size)
@@ -34,15 +37,26 @@ def solve_interior(problem: Problem, start: Start | None, effort: Effort) -> Vec
         if solution.gap <= effort.tolerance:
             return _pruned(problem, solution, effort)
         losses = problem.loss.value(solution.margins - (_NEAR_MARGIN - 1))
+        kept = rows[losses[rows] > 0]
         losses[rows] = 0
-        if not losses.any():
+        room = min(max(len(rows), _LEAST_CHUNK), problem.gram.capacity - len(kept))
+        if not (room and losses.any()):
             break
-        # Where most rows violate, the solution is dense, and doubling would only waste chunks.
-        count = (
-            size if np.count_nonzero(losses) > size / 2 > len(rows) > _FIRST_CHUNK else len(rows)
-        )
-        rows = np.union1d(rows, largest(losses, max(count, _FIRST_CHUNK)))
+        rows = np.union1d(kept, largest(losses, room))
     return alpha
+
+
+def _likely_rows(problem: Problem, effort: Effort) -> Indices:
+    """Those near or within the margin of a fit on a sample, weighted to stand for all rows."""
+    gram = problem.gram
+    count = min(max(gram.size // 4, _LEAST_CHUNK), _LARGEST_SAMPLE, gram.capacity)
+    sample = np.sort(np.random.default_rng(0).permutation(gram.size)[:count])
+    if count == gram.size:
+        return sample
+    weighted = replace(problem, costs=problem.costs * gram.size / count)
+    rough = certify(weighted, _solve_chunk(weighted, sample, replace(effort, tolerance=1.0)))
+    losses = problem.loss.value(rough.margins - (_NEAR_MARGIN - 1))
+    return np.sort(largest(losses, gram.capacity))
 
 
 def _solve_chunk(problem: Problem, rows: Indices, effort: Effort) -> Vector:
