@@ -36,3 +36,24 @@ def test_kernels_match_scikit_learn(form, capacity):
         (Polynomial(degree=1, offset=0), values @ values.T / 4),
     ]:
         assert matrices.gram(kernel).rows(np.arange(20)) == pytest.approx(expected[:20], abs=1e-9)
+
+
+@given(sigma=st.floats(1e-3, 1e6), dtype=st.sampled_from([np.int32, np.float64]))
+def test_the_compiled_gaussian_matches_numpy(sigma, dtype):
+    distances = np.append(np.geomspace(1, 2e9, 602), 0).astype(dtype).reshape(3, -1)
+    exponents, found = -0.5 * distances / sigma**2, np.empty(distances.shape)
+    Gaussian(sigma=sigma).fill(distances, None, None, 1.0, found)
+    # Rounding the exponent alone moves the result by that many units in the last place.
+    allowed = 5e-16 * (1 - exponents) * np.exp(exponents) + 1e-86
+    assert (abs(found - np.exp(exponents)) <= allowed).all()
+    assert found[-1, -1] == 1
+
+
+@given(size=st.integers(1, 30), share=st.floats(0, 1), seed=st.integers(0, 1000))
+def test_a_product_with_any_share_of_the_rows_matches_numpy(size, share, seed):
+    rng = np.random.default_rng(seed)
+    values, rows = rng.normal(size=(size + 2, 3)), rng.permutation(size)[: round(share * size)]
+    gram, weights = Matrices(Rows(values), size).gram(Gaussian(sigma=1)), rng.normal(size=len(rows))
+    gram.rows(rows[:3])
+    expected = weights @ rbf_kernel(values[:size], gamma=0.5)[rows]
+    assert gram.times(rows, weights) == pytest.approx(expected, abs=1e-12)

@@ -26,6 +26,32 @@ def combine(matrix: Matrix, rows: Indices, weights: Vector, start: int, stop: in
 
 
 @compiled
+def symmetric_times(matrix: Matrix, slots: Indices, x: Vector) -> Vector:
+    """matrix[slots, : len(x)] @ x for a symmetric one, of which it reads the lower half alone."""
+    total = np.zeros(len(x))
+    whole = len(x) - len(x) % 4
+    for i in range(0, whole, 4):
+        a, b = matrix[slots[i]], matrix[slots[i + 1]]
+        c, d = matrix[slots[i + 2]], matrix[slots[i + 3]]
+        xa, xb, xc, xd = x[i], x[i + 1], x[i + 2], x[i + 3]
+        ta = tb = tc = td = 0.0
+        for j in range(i):
+            va, vb, vc, vd, weight = a[j], b[j], c[j], d[j], x[j]
+            total[j] += xa * va + xb * vb + xc * vc + xd * vd
+            ta, tb, tc, td = ta + weight * va, tb + weight * vb, tc + weight * vc, td + weight * vd
+        for j in range(i, i + 4):
+            ta, tb, tc, td = ta + x[j] * a[j], tb + x[j] * b[j], tc + x[j] * c[j], td + x[j] * d[j]
+        total[i], total[i + 1], total[i + 2], total[i + 3] = ta, tb, tc, td
+    for i in range(whole, len(x)):
+        a = matrix[slots[i]]
+        for j in range(len(x)):
+            total[i] += x[j] * a[j]
+        for j in range(whole):
+            total[j] += x[i] * a[j]
+    return total
+
+
+@compiled
 def gather(matrix: Array, rows: Indices, columns: Indices, out: Array) -> None:
     """out[:] = matrix[rows][:, columns]"""
     for i in range(len(rows)):
@@ -47,12 +73,16 @@ def pack_triangle(matrix: Matrix, slots: Indices, rows: Indices, level: float, o
 def triangle_times(packed: Array, x: Array) -> Array:
     """The symmetric matrix of that triangle, times x. Both are float32."""
     total = np.zeros(len(x), np.float32)
-    for i in range(len(x)):
-        row, weight, dot = packed[i * (i + 1) // 2 :], x[i], np.float32(0)
+    for i in range(len(x) % 2, len(x), 2):
+        # Two rows at a time halve the traffic of x and of the total.
+        a, b = packed[i * (i + 1) // 2 :], packed[(i + 1) * (i + 2) // 2 :]
+        xa, xb, ta, tb = x[i], x[i + 1], np.float32(0), np.float32(0)
         for j in range(i):
-            dot += row[j] * x[j]
-            total[j] += row[j] * weight
-        total[i] = dot + row[i] * weight
+            ta, tb = ta + a[j] * x[j], tb + b[j] * x[j]
+            total[j] += a[j] * xa + b[j] * xb
+        total[i], total[i + 1] = ta + a[i] * xa + b[i] * xb, tb + b[i] * xa + b[i + 1] * xb
+    if len(x) % 2:
+        total[0] += packed[0] * x[0]
     return total
 
 

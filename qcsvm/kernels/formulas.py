@@ -8,6 +8,9 @@ import numpy as np
 from qcsvm.base.arrays import Array, Matrix
 from qcsvm.base.records import Count, NotNegative, Positive, Stored
 
+# Products of smaller values are denormal numbers, a hundred times slower.
+_LEAST_EXPONENT = -200.0
+
 
 class Kernel(Stored):
     needs_norms: ClassVar[bool] = True
@@ -17,6 +20,10 @@ class Kernel(Stored):
         self, distances: Array, left: Array, right: Array, scale: float, out: Matrix | None = None
     ) -> Matrix:
         """k(scale·x, scale·z) from ‖x − z‖², ‖x‖² and ‖z‖², which broadcast together."""
+
+    def fill(self, distances: Array, left: Array, right: Array, scale: float, out: Matrix) -> None:
+        """The same for rows of a Gram matrix, where compiled code is worth its import."""
+        self.evaluate(distances, left, right, scale, out)
 
 
 class Gaussian(Kernel):
@@ -30,10 +37,13 @@ class Gaussian(Kernel):
         self, distances: Array, left: Array, right: Array, scale: float, out: Matrix | None = None
     ) -> Matrix:
         exponents = np.multiply(distances, -0.5 * (scale / self.sigma) ** 2, out=out)
-        if exponents.size and exponents.min() < -200:
-            # Products of smaller values are denormal numbers, a hundred times slower.
-            np.putmask(exponents, exponents < -200, -np.inf)
+        np.putmask(exponents, exponents < _LEAST_EXPONENT, -np.inf)
         return np.exp(exponents, out=exponents)
+
+    def fill(self, distances: Array, left: Array, right: Array, scale: float, out: Matrix) -> None:
+        from qcsvm.compiled.exponential import decay
+
+        decay(distances, 0.5 * (scale / self.sigma) ** 2, _LEAST_EXPONENT, out)
 
 
 class Polynomial(Kernel):

@@ -9,11 +9,12 @@ import numpy as np
 
 from qcsvm.base.arrays import Array, Indices, Matrix, Vector, slices
 from qcsvm.base.recycling import Recycler
-from qcsvm.compiled.rows import combine, gather, pack_triangle, triangle_times
+from qcsvm.compiled.rows import combine, gather, pack_triangle, symmetric_times, triangle_times
 
 _PRECONDITIONER_RANK = 96
 _MOST_ROWS_TO_PACK = 12_000
 _LEAST_SHARE = 0.5
+_DENSE_SHARE = 0.6
 _FLOAT32_ROUNDING = 6e-8
 
 
@@ -81,6 +82,11 @@ class Gram(ABC):
         order = np.random.default_rng(0).permutation(self.size)
         landmarks = np.sort(order[: min(_PRECONDITIONER_RANK, self.capacity)])
         return np.ascontiguousarray(LowRankGram.through(self, landmarks).factor[: self.size])
+
+    @cached_property
+    def unsketched(self) -> Vector:
+        """The diagonal of K − ZZᵀ."""
+        return np.maximum(self.diagonal - np.einsum("ij,ij->i", self.sketch, self.sketch), 0)
 
 
 class ExactGram(Gram):
@@ -160,7 +166,12 @@ class ExactGram(Gram):
         return total
 
     def times(self, rows: Indices, weights: Vector) -> Vector:
-        return self._sum(rows, weights, 0, self.size)
+        if self.capacity < self.size or len(rows) < _DENSE_SHARE * self.size:
+            return self._sum(rows, weights, 0, self.size)
+        # Products wait for memory, and half of K is less of it than this many whole rows.
+        spread = np.zeros(self.size)
+        spread[rows] = weights
+        return symmetric_times(self._store, self._slots(np.arange(self.size)), spread)
 
     def held_out(self, rows: Indices, weights: Vector) -> Vector:
         return self._sum(rows, weights, self.size, self._store.shape[1])

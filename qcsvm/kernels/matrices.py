@@ -112,7 +112,7 @@ class Matrices:
         def fill(rows: Indices, out: Matrix) -> None:
             distances = self.distances(rows)
             for part in slices(len(rows), _ROWS_IN_CACHE):
-                kernel.evaluate(distances[part], norms[rows[part], None], norms, scale, out[part])
+                kernel.fill(distances[part], norms[rows[part], None], norms, scale, out[part])
 
         own = norms[: self.size]
         diagonal = kernel.evaluate(np.zeros(self.size), own, own, scale)

@@ -16,7 +16,8 @@ _MOST_ROWS_FOR_CHOLESKY = 700
 _MOST_CG_STEPS = 500
 _FORCING = 0.01
 _FINEST = 1e-13
-_STEPS_WORTH_A_BLOCK = 3
+# The trace that the preconditioner misses, above which a system takes three steps or more.
+_TRACE_WORTH_A_BLOCK = 100
 _ROUGHNESS = 0.1
 _WIDER = 1.2
 _FIRST_SAMPLE = 300
@@ -47,7 +48,6 @@ class _Search:
 
     def __init__(self, problem: Problem, alpha: Vector, margins: Vector) -> None:
         self.problem, self.alpha, self.margins = problem, alpha.copy(), margins.copy()
-        self._cg_steps = 0
         self._block: RoughBlock | None = None
 
     def _margins_of(self, alpha: Vector) -> Vector:
@@ -99,7 +99,7 @@ class _Search:
         if product := self._block and self._block.product_on(rows):
             return product
         self._block = None
-        if self._cg_steps >= _STEPS_WORTH_A_BLOCK:
+        if bend @ self.problem.gram.unsketched[rows] > _TRACE_WORTH_A_BLOCK:
             # With the rows that are about to join, one block serves several steps.
             count = min(int(_WIDER * len(rows)), len(self.margins))
             wider = np.union1d(rows, np.argpartition(self.margins, count - 1)[:count])
@@ -135,7 +135,7 @@ class _Search:
                 gain = fixed_gain + across @ coefficients + downhill @ values
                 return max(_FORCING * float(gain), allowed_gap / 2)
 
-            coefficients, values, self._cg_steps = _conjugate_gradients(
+            coefficients, values = _conjugate_gradients(
                 gram, rows, scaling, right, allowed, self._rough_product(rows, bend)
             )
         step[rows] = signs[rows] * coefficients
@@ -149,17 +149,18 @@ def _conjugate_gradients(
     right: Vector,
     allowed: Callable[[Vector, Vector], float],
     rough: Callable[[Vector], Vector] | None,
-) -> tuple[Vector, Vector, int]:
+) -> tuple[Vector, Vector]:
     """Solve (I + SKS)x = right to a squared residual of `allowed`, which is twice the gap that
-    it leaves. Returns Sx, KSx on all rows, and the number of steps."""
+    it leaves. Returns Sx, and KSx on all rows."""
     precondition = _preconditioner(gram, rows, scaling)
     times, own = (rough, np.arange(len(rows))) if rough else (partial(gram.times, rows), rows)
     solution, values = np.zeros(len(rows)), np.zeros(len(rows) if rough else gram.size)
     residual = right.copy()
     direction = precondition(residual)
-    product, steps = residual @ direction, 0
-    while steps < _MOST_CG_STEPS and product > 0:
-        steps += 1
+    product = residual @ direction
+    for _ in range(_MOST_CG_STEPS):
+        if not product > 0:
+            break
         image = times(scaling * direction)
         bent = direction + scaling * image[own]
         length = product / (direction @ bent)
@@ -171,14 +172,13 @@ def _conjugate_gradients(
         better = precondition(residual)
         product, previous = residual @ better, product
         direction = better + product / previous * direction
-    return solution, gram.times(rows, solution) if rough else values, steps
+    return solution, gram.times(rows, solution) if rough else values
 
 
 def _preconditioner(gram: Gram, rows: Indices, scaling: Vector) -> Callable[[Vector], Vector]:
     """The inverse of I + SKS, with K taken as its sketch plus a diagonal (Woodbury's identity)."""
     thin = gram.sketch[rows]
-    missed = np.maximum(gram.diagonal[rows] - np.einsum("ij,ij->i", thin, thin), 0)
-    root = np.sqrt(1 + scaling**2 * missed)
+    root = np.sqrt(1 + scaling**2 * gram.unsketched[rows])
     thin *= (scaling / root)[:, None]
     core = factorise_shifted(thin.T @ thin, 1.0)
 
