@@ -1,6 +1,6 @@
 """Time qcsvm and its peers as whole processes, from image files to the table, on two cores.
 
-It needs the `elpv` extra, and takes about half an hour. Run nothing beside it.
+It needs the `elpv` extra, and takes about 35 minutes. Run nothing beside it.
 """
 
 import argparse
@@ -78,17 +78,13 @@ def grids(title: str, config: str, words: list[object], arguments: argparse.Name
 
 
 def interior_points(joints: Path) -> None:
-    """On one setting, since plain CVXOPT would take hours over the grid."""
-    plain, error = peer("plain_cvxopt", [joints])
-    cell = "learners.svm.loss=[hinge,squared_hinge]", "learners.svm.C=100", "learners.svm.sigma=0.5"
-    own, own_error = ours("paper-cvxopt.yaml", joints, *cell)
-    print_header("Synthetic joints, the two QPs", "Seconds", "Over qcsvm", "Peak GB", "Error %")
-    show(
-        "qcsvm (20 of 320 fits, scaled up)",
-        [(Measured(16 * own.seconds, own.gigabytes, ""), own_error)],
-        16 * own.seconds,
+    plain = peer("plain_cvxopt", [joints])
+    own = ours("paper-cvxopt.yaml", joints, "learners.svm.loss=[hinge,squared_hinge]")
+    print_header(
+        "Synthetic joints, the two QPs", "Seconds", "Over qcsvm", "Peak GB", "Best error %"
     )
-    show("Plain CVXOPT (2 of 320 fits, scaled up)", [(plain, error)], 16 * own.seconds)
+    show("qcsvm, 320 fits", [own], own[0].seconds)
+    show("Plain CVXOPT (one fold, scaled up)", [plain], own[0].seconds)
 
 
 def prediction(work: Path, joints: Path, repeats: int) -> None:
@@ -113,7 +109,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--work", type=Path, default=ROOT / "data/benchmark")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument(
         "--intelex", metavar="PYTHON", help="a Python with scikit-learn-intelex and pillow"
     )

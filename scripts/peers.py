@@ -8,7 +8,6 @@ import csv
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -110,27 +109,23 @@ def intelex(pixels, signs, splits):
 
 
 def plain_cvxopt(pixels, signs, splits):
-    """One fold at C = 100, sigma = 0.5: a call for the hinge, and one for the squared hinge."""
+    """One fold of the grid, with a call for the hinge and one for the squared hinge."""
     from cvxopt import matrix, solvers, sparse, spdiag
 
     train, test = splits[0]
-    y, count, cost = signs[train], len(train), 100.0
-    ((kernel, held_out),) = fold_kernels(pixels, signs, train, test, [0.5])
+    y, count = signs[train], len(train)
     unit, errors = spdiag([1.0] * count), []
-    for ridge, bounds, limits in (
-        (0, sparse([-unit, unit]), np.repeat([0, cost], count)),
-        (0.5 / cost, -unit, np.zeros(count)),
-    ):
-        hessian = matrix(kernel * np.outer(y, y) + ridge * np.eye(count))
-        found = solvers.qp(
-            hessian,
-            matrix(-np.ones(count)),
-            bounds,
-            matrix(limits),
-            options={"show_progress": False},
-        )
-        errors.append(np.mean(held_out @ (y * np.ravel(found["x"])) * signs[test] <= 0))
-    return min(errors), FOLDS * len(list(product(COSTS, SIGMAS)))
+    for kernel, held_out in fold_kernels(pixels, signs, train, test, SIGMAS):
+        for cost in COSTS:
+            for ridge, bounds, limits in (
+                (0, sparse([-unit, unit]), np.repeat([0.0, cost], count)),
+                (0.5 / cost, -unit, np.zeros(count)),
+            ):
+                hessian = matrix(kernel * np.outer(y, y) + ridge * np.eye(count))
+                ones, quiet = matrix(np.ones(count)), {"show_progress": False}
+                found = solvers.qp(hessian, -ones, bounds, matrix(limits), options=quiet)
+                errors.append(np.mean(held_out @ (y * np.ravel(found["x"])) * signs[test] <= 0))
+    return min(errors), FOLDS
 
 
 if __name__ == "__main__":
