@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Indices, Matrix, Vector, slices
+from qcsvm.base.arrays import Indices, Matrix, Vector, slices
 from qcsvm.base.recycling import Recycler
 from qcsvm.compiled.rows import combine, gather, pack_triangle, symmetric_times, triangle_times
 
@@ -20,22 +20,21 @@ _FLOAT32_ROUNDING = 6e-8
 
 @dataclass(frozen=True)
 class RoughBlock:
-    """Half a block of K, in float32. Products wait for memory, and this is far less of it."""
+    """A block of K in a compact form. Products wait for memory, and this is far less of it."""
 
     rows: Indices
-    packed: Array
-    level: float
+    times: Callable[[Vector], Vector]
 
     def product_on(self, rows: Indices) -> Callable[[Vector], Vector] | None:
         """With the block of those rows, unless some are missing or most of this is in vain."""
         places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
         if len(rows) < _LEAST_SHARE * len(self.rows) or (self.rows[places] != rows).any():
             return None
-        padded = np.zeros(len(self.rows), np.float32)
+        padded = np.zeros(len(self.rows))
 
         def times(x: Vector) -> Vector:
             padded[places] = x
-            return triangle_times(self.packed, padded)[places] + self.level * x.sum()
+            return self.times(padded)[places]
 
         return times
 
@@ -68,9 +67,9 @@ class Gram(ABC):
     def expansion(self, rows: Indices, weights: Vector) -> tuple[Indices, Vector]:
         """The same function, as the training rows and weights that a model stores."""
 
+    @abstractmethod
     def rough_block(self, rows: Indices, error: float) -> RoughBlock | None:
         """K[rows][:, rows] for quicker products, if it can be had within that error in norm."""
-        return None
 
     def apply(self, coefficients: Vector) -> Vector:
         support = np.flatnonzero(coefficients)
@@ -151,7 +150,9 @@ class ExactGram(Gram):
             return None
         packed = np.empty(len(rows) * (len(rows) + 1) // 2, np.float32)
         pack_triangle(self._store, slots, rows, level, packed)
-        return RoughBlock(rows, packed, level)
+        return RoughBlock(
+            rows, lambda x: triangle_times(packed, x.astype(np.float32)) + level * x.sum()
+        )
 
     def rows(self, rows: Indices) -> Matrix:
         values = np.empty((len(rows), self._store.shape[1]))
@@ -203,6 +204,10 @@ class LowRankGram(Gram):
     def block(self, rows: Indices) -> Matrix:
         part = self.factor[rows]
         return part @ part.T
+
+    def rough_block(self, rows: Indices, error: float) -> RoughBlock | None:
+        part = self.factor[rows]
+        return RoughBlock(rows, lambda x: part @ (x @ part))
 
     def rows(self, rows: Indices) -> Matrix:
         return self.factor[rows] @ self.factor.T

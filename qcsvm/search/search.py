@@ -40,11 +40,12 @@ class Search:
         self.settings = grid_settings(all_features, learners)
         taken += 2 * len(self.settings) * self.folds.targets.nbytes
         allowances = [plan(features, taken=taken) for features in all_features]
-        if capacities := [each.capacity for each in allowances if each.capacity]:
+        limits = [each.capacity for each in allowances if each.capacity]
+        if limits and min(limits) < len(self.folds.targets):
             log.info(
                 "The kernel matrix is above the memory budget, so its rows are computed on demand. "
                 "An exact svm may have up to %s support vectors; for more, set nystrom.",
-                f"{min(capacities):,}",
+                f"{min(limits):,}",
             )
         self.workbench = Workbench(all_features, allowances, jobs)
         self.reused = 0
