@@ -1,5 +1,6 @@
 """Messages, exit statuses and signals."""
 
+import gc
 import io
 import logging
 import os
@@ -100,3 +101,5 @@ def run_as_process(command: click.Command) -> None:
     finally:
         signal.set_wakeup_fd(-1)
         bell.detach()
+        # Or Python would search all of numba's objects for garbage, just before it exits.
+        gc.freeze()
