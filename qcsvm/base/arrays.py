@@ -32,3 +32,8 @@ def dense(values: DenseOrSparse) -> Array:
 def parts_of(values: DenseOrSparse) -> list[Array]:
     """The plain arrays that hold a dense or sparse matrix."""
     return [values.data, values.indices, values.indptr] if is_sparse(values) else [values]
+
+
+def fixed_sample(size: int, count: int) -> Indices:
+    """Up to `count` of `size` positions, in order, and the same on every run."""
+    return np.sort(np.random.default_rng(0).permutation(size)[:count])

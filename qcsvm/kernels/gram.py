@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices, Matrix, Vector, slices
+from qcsvm.base.arrays import Indices, Matrix, Vector, fixed_sample, slices
 from qcsvm.base.recycling import Recycler
 from qcsvm.compiled.rows import combine, gather, pack_triangle, symmetric_times, triangle_times
 
@@ -78,8 +78,7 @@ class Gram(ABC):
     @cached_property
     def sketch(self) -> Matrix:
         """A thin Z for which ZZᵀ is near K, and never above it."""
-        order = np.random.default_rng(0).permutation(self.size)
-        landmarks = np.sort(order[: min(_PRECONDITIONER_RANK, self.capacity)])
+        landmarks = fixed_sample(self.size, min(_PRECONDITIONER_RANK, self.capacity))
         return np.ascontiguousarray(LowRankGram.through(self, landmarks).factor[: self.size])
 
     @cached_property

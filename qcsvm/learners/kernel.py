@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.arrays import Indices, Matrix, Vector
+from qcsvm.base.arrays import Indices, Matrix, Vector, fixed_sample
 from qcsvm.base.records import NotNegative, Positive
 from qcsvm.data.rows import Rows
 from qcsvm.kernels.distances import Points
@@ -23,7 +23,7 @@ _KEYS_OF = {"gaussian": {"sigma"}, "linear": set(), "polynomial": {"degree", "of
 
 
 def median_distance(rows: Rows) -> float:
-    sample = rows.take(np.sort(np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]))
+    sample = rows.take(fixed_sample(len(rows), _SAMPLE))
     distances = Points.of(sample).pairwise()
     apart = distances[distances > 1e-12 * distances.max()]
     return rows.scale * float(np.sqrt(np.median(apart))) if len(apart) else 1.0

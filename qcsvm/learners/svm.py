@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
+from qcsvm.base.arrays import fixed_sample
 from qcsvm.base.errors import listed
 from qcsvm.base.records import Count
 from qcsvm.kernels.gram import Gram, LowRankGram
@@ -110,8 +111,7 @@ class Svm(MarginLearner):
         first = settings[0]
         gram: Gram = fold.matrices.gram(first.formula, first.nystrom)
         if first.nystrom:
-            landmarks = np.random.default_rng(0).permutation(gram.size)[: first.nystrom]
-            gram = LowRankGram.through(gram, np.sort(landmarks))
+            gram = LowRankGram.through(gram, fixed_sample(gram.size, first.nystrom))
         for _, group in groupby(settings, key=lambda setting: setting.place()[0]):
             path = list(group)
             solutions = path[0]._solve(gram, fold, [setting.C for setting in path])

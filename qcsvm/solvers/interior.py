@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices, Vector
+from qcsvm.base.arrays import Indices, Vector, fixed_sample
 from qcsvm.losses.certificate import Problem, Solution, certify
 from qcsvm.solvers.barrier import solve_barrier
 from qcsvm.solvers.base import Effort, Start, largest
@@ -50,7 +50,7 @@ def _likely_rows(problem: Problem, effort: Effort) -> Indices:
     """Those near or within the margin of a fit on a sample, weighted to stand for all rows."""
     gram = problem.gram
     count = min(max(gram.size // 4, _LEAST_CHUNK), _LARGEST_SAMPLE, gram.capacity)
-    sample = np.sort(np.random.default_rng(0).permutation(gram.size)[:count])
+    sample = fixed_sample(gram.size, count)
     if count == gram.size:
         return sample
     weighted = replace(problem, costs=problem.costs * gram.size / count)
