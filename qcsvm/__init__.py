@@ -12,14 +12,14 @@ from qcsvm.base.errors import ConfigError, QcsvmError
 from qcsvm.version import __version__
 
 if TYPE_CHECKING:
-    from qcsvm.line.inspector import Inspection, Inspector
+    from qcsvm.inspection.inspector import Inspection, Inspector
 
 __all__ = ["ConfigError", "Inspection", "Inspector", "QcsvmError", "__version__", "load", "run"]
 
 
 def load(path: str | os.PathLike[str]) -> "Inspector":
     """Open a model file that was trained on photos."""
-    from qcsvm.line.inspector import Inspector, decoding_of
+    from qcsvm.inspection.inspector import Inspector, decoding_of
     from qcsvm.model.file import read_model
 
     stored = read_model(Path(path))
@@ -40,9 +40,9 @@ def run(
     `overrides` holds what `--set` would, as in {"learners.svm.C": [1, 10]}.
     """
     from qcsvm.base.threads import usable_cores
-    from qcsvm.experiment.config import read_config
+    from qcsvm.config.config import read_config
+    from qcsvm.config.overrides import as_assignment
     from qcsvm.experiment.folder import default_folder
-    from qcsvm.experiment.overrides import as_assignment
     from qcsvm.experiment.run import run_experiment
 
     if not isinstance(config, str | os.PathLike):
@@ -58,7 +58,7 @@ def run(
 def __getattr__(name: str) -> Any:
     # These need numpy, for which `qcsvm --help` should not wait.
     if name in ("Inspection", "Inspector"):
-        from qcsvm.line import inspector
+        from qcsvm.inspection import inspector
 
         return getattr(inspector, name)
     raise AttributeError(f"module 'qcsvm' has no attribute {name!r}")

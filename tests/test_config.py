@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qcsvm import ConfigError
-from qcsvm.experiment.config import parse_config, read_config
+from qcsvm.config.config import parse_config, read_config
 from qcsvm.features.pipeline import Pipeline
 
 DATA = "data: {path: photos}\n"

@@ -13,8 +13,8 @@ from helpers import ROOT, command, rows_of, summary_of, train
 import qcsvm
 from qcsvm import estimators
 from qcsvm.cli import cli
-from qcsvm.experiment.config import parse_config
-from qcsvm.experiment.sections import SECTIONS
+from qcsvm.config.config import parse_config
+from qcsvm.config.sections import SECTIONS
 from qcsvm.features import STEPS
 from qcsvm.learners import LEARNERS
 from qcsvm.losses import LOSSES
@@ -37,7 +37,7 @@ def test_the_readmes_commands_work(tmp_path, monkeypatch):
     lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
     calls = [shlex.split(line, comments=True) for line in lines if line.startswith("qcsvm ")]
     # As without the embedding extra, so that nothing is downloaded.
-    monkeypatch.setattr("qcsvm.experiment.proposal.find_spec", lambda name: None)
+    monkeypatch.setattr("qcsvm.proposal.proposal.find_spec", lambda name: None)
     results = [command(*words[1:]) for words in calls]
     assert [words[1] for words in calls] == ["init", "run", "predict"]
     assert len(rows_of(results[-1])) == 6

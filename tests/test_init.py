@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from helpers import command, rows_of, save, spot, summary_of, write_spots, write_table
 
-from qcsvm.experiment.config import read_config
-from qcsvm.experiment.survey import good_labels
+from qcsvm.config.config import read_config
+from qcsvm.proposal.survey import good_labels
 
 
 @pytest.fixture(autouse=True)
 def without_extras(monkeypatch):
-    monkeypatch.setattr("qcsvm.experiment.proposal.find_spec", lambda _: None)
+    monkeypatch.setattr("qcsvm.proposal.proposal.find_spec", lambda _: None)
 
 
 def init(data, *words):

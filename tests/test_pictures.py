@@ -9,8 +9,8 @@ from PIL import Image
 from scipy.ndimage import binary_dilation, uniform_filter
 
 from qcsvm.data.joints import draw
+from qcsvm.inspection.occlusion import explain
 from qcsvm.model.file import read_model
-from qcsvm.quality.explanation import explain
 
 
 class Page(HTMLParser):

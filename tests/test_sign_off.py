@@ -14,8 +14,8 @@ from sklearn import metrics
 import qcsvm
 from qcsvm.data.joints import draw
 from qcsvm.data.labels import Targets
+from qcsvm.metrics.bounds import parts_needed, threshold_for, upper_bound
 from qcsvm.model.decision import Decision
-from qcsvm.quality.bounds import parts_needed, threshold_for, upper_bound
 
 
 @given(count=st.integers(1, 5000), share=st.floats(0, 1))

@@ -12,7 +12,7 @@ from qcsvm.base.files import csv_line
 from qcsvm.data.dataset import load_dataset
 from qcsvm.data.labels import Targets, warn_of_near_misses
 from qcsvm.data.source import DataSource
-from qcsvm.data.splits import deal
+from qcsvm.data.splits import stratified_split
 
 
 def load(path, **options):
@@ -157,10 +157,10 @@ def test_folds_are_stratified_and_keep_groups_whole(seed, count, folds):
     rng = np.random.default_rng(seed)
     kinds, groups = rng.integers(0, 4, count), rng.integers(0, count // 2, count)
     classes = (kinds > 0).astype(int)
-    alone = deal(classes, kinds, np.arange(count), [1] * folds, seed)
+    alone = stratified_split(classes, kinds, np.arange(count), [1] * folds, seed)
     for number in (0, 1):
         assert np.ptp(np.bincount(alone[classes == number], minlength=folds)) <= 1
-    grouped = deal(classes, kinds, groups, [1] * folds, seed)
+    grouped = stratified_split(classes, kinds, groups, [1] * folds, seed)
     assert all(len(set(grouped[groups == group])) == 1 for group in groups)
 
 

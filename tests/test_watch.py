@@ -7,11 +7,11 @@ import pytest
 from helpers import command, joint_arrays, rows_of, save, spot, start, wait_until, write_spots
 
 import qcsvm
-from qcsvm.line.inspector import inspect_photos
+from qcsvm.inspection.inspector import inspect_photos
+from qcsvm.line.drift import DriftMonitor
 from qcsvm.line.logbook import open_logbook
 from qcsvm.line.watch import Watcher
 from qcsvm.model.file import read_model
-from qcsvm.quality.drift import DriftMonitor
 
 QUICK = "--settle", 0, "--interval", 0, "--patience", 0
 

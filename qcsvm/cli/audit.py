@@ -21,8 +21,8 @@ def audit(
     config: Path, run_folder: Path | None, overrides: tuple[str, ...], output_format: str, jobs: int
 ) -> None:
     """Find duplicates and other reasons to distrust a result."""
+    from qcsvm.audit.findings import finding_lines
     from qcsvm.experiment.auditing import full_audit
-    from qcsvm.quality.audit import finding_lines
 
     findings = full_audit(config, overrides, run_folder, jobs)
     if output_format == "json":

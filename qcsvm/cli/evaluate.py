@@ -39,9 +39,9 @@ def evaluate(
     DATA is laid out as for training. A broken limit or an unreadable photo makes the exit status 1.
     """
     from qcsvm.base.errors import ConfigError, QcsvmError
-    from qcsvm.line import evaluation
+    from qcsvm.inspection import evaluation
+    from qcsvm.metrics.wording import figure_lines
     from qcsvm.model.file import read_model
-    from qcsvm.quality.wording import figure_lines
 
     stored = read_model(model)
     limits = {name[4:-5]: rate for name, rate in rates.items() if rate is not None}

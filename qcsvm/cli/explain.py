@@ -17,9 +17,9 @@ def explain(model: Path, images: tuple[Path, ...], out: Path, jobs: int) -> None
     Each picture holds the photo, a heat map, and the most similar training photos of each class.
     """
     from qcsvm.base.errors import QcsvmError
-    from qcsvm.line.explaining import explain_photos
-    from qcsvm.line.inspector import decoding_of
+    from qcsvm.inspection.inspector import decoding_of
     from qcsvm.model.file import read_model
+    from qcsvm.report.explaining import explain_photos
 
     stored = read_model(model)
     decoding_of(stored)

@@ -37,8 +37,8 @@ def export(
 
     from qcsvm.base.errors import ConfigError, QcsvmError
     from qcsvm.base.files import write_atomically
-    from qcsvm.line import trials
-    from qcsvm.line.export import frame_for, onnx_bytes, verdict_names
+    from qcsvm.export import trials
+    from qcsvm.export.onnx_model import frame_for, onnx_bytes, verdict_names
     from qcsvm.model.file import read_model, refusing_damage
 
     if out.exists() and out.samefile(model):

@@ -19,7 +19,7 @@ def init(data: Path, out: Path, good: tuple[str, ...], include: str | None) -> N
     """
     from qcsvm.base.errors import ConfigError
     from qcsvm.base.files import printable, write_atomically
-    from qcsvm.experiment.proposal import proposed_config
+    from qcsvm.proposal.proposal import proposed_config
 
     text, found = proposed_config(data, out.parent, good, include)
     content = printable(text).encode()

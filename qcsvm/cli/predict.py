@@ -23,7 +23,7 @@ def predict(
     gets the verdict `error`, and makes the exit status 1.
     """
     from qcsvm.base.errors import QcsvmError
-    from qcsvm.line.batch import judge_paths
+    from qcsvm.inspection.batch import judge_paths
     from qcsvm.model.file import read_model
 
     stored = read_model(model)

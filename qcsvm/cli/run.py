@@ -20,7 +20,7 @@ def run(
 
     After an interruption, the same command goes on from where it stopped.
     """
-    from qcsvm.experiment.config import read_config
+    from qcsvm.config.config import read_config
     from qcsvm.experiment.folder import default_folder
     from qcsvm.experiment.run import run_experiment
     from qcsvm.report.terminal import result_lines

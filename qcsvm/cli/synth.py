@@ -15,7 +15,7 @@ from qcsvm.cli import options
 def synth(folder: Path, count: int, seed: int, by_kind: bool) -> None:
     """Draw synthetic brazed joints into good/ and defective/."""
     from qcsvm.base.threads import usable_cores
-    from qcsvm.experiment.synthesis import write_joints
+    from qcsvm.data.synthesis import write_joints
 
     write_joints(folder, count, seed, by_kind, usable_cores())
     click.echo(f"{folder} holds {count:,} synthetic joints.", err=True)

@@ -58,7 +58,7 @@ def watch(
     from threadpoolctl import threadpool_limits
 
     from qcsvm.base.errors import QcsvmError
-    from qcsvm.line.inspector import decoding_of
+    from qcsvm.inspection.inspector import decoding_of
     from qcsvm.line.logbook import open_logbook
     from qcsvm.line.watch import Watcher
     from qcsvm.model.file import read_model

@@ -17,13 +17,13 @@ from qcsvm.base.memory import PROGRAM_BYTES, gigabytes
 from qcsvm.base.progress import Progress, log
 from qcsvm.base.records import fingerprint
 from qcsvm.base.threads import ordered_map
-from qcsvm.data.folders import Entry, labelled_photos
 from qcsvm.data.images import Decoding, Photo, PhotoError
 from qcsvm.data.labels import GOOD, Targets, Task, one_spelling, warn_of_near_misses
-from qcsvm.data.manifest import lists_photos, read_manifest
+from qcsvm.data.layouts.folders import PhotoRecord, labelled_photos
+from qcsvm.data.layouts.manifest import lists_photos, read_manifest
 from qcsvm.data.rows import Rows
 from qcsvm.data.source import DataSource
-from qcsvm.data.tables import Columns, Table, plain_label, read_table
+from qcsvm.data.tables import Columns, plain_label, read_table, require_labels
 
 _PHOTOS_A_TASK = 16
 
@@ -61,7 +61,7 @@ def pixel_digest(pixels: Array) -> int:
 
 def list_photos(
     path: Path, good: Sequence[str], include: str | None, needs_good: bool = True
-) -> list[Entry] | str:
+) -> list[PhotoRecord] | str:
     """The labelled photos of a folder or manifest; for a table, its text."""
     if not path.exists():
         raise ConfigError(
@@ -92,7 +92,7 @@ def _load_photos(
     source: DataSource,
     task: Task,
     good: Sequence[str],
-    entries: list[Entry],
+    entries: list[PhotoRecord],
     is_test: Mask,
     jobs: int,
     memory: int,
@@ -140,7 +140,7 @@ def _training_targets(task: Task, labels: list[str], is_test: Mask, good: Sequen
     return Targets.of(task, labels[: int((~is_test).sum())], good)
 
 
-def _by_pattern(source: DataSource, entries: list[Entry]) -> list[str]:
+def _by_pattern(source: DataSource, entries: list[PhotoRecord]) -> list[str]:
     if source.group_pattern is None:
         return []
     found = [re.search(source.group_pattern, entry.name) for entry in entries]
@@ -152,7 +152,7 @@ def _by_pattern(source: DataSource, entries: list[Entry]) -> list[str]:
 class _PhotoStack:
     """Decodes photos into one array, and keeps every fault so that all are reported together."""
 
-    def __init__(self, entries: list[Entry], memory: int) -> None:
+    def __init__(self, entries: list[PhotoRecord], memory: int) -> None:
         self._entries, self._memory = entries, memory
         self._pixels: Array | None = None
         self._noted: dict[str, list[str]] = {}
@@ -164,7 +164,7 @@ class _PhotoStack:
         self.unreadable: list[str] = []
 
     def read(self, decoding: Decoding, jobs: int) -> None:
-        def attempt(entry: Entry) -> Photo | PhotoError:
+        def attempt(entry: PhotoRecord) -> Photo | PhotoError:
             try:
                 return decoding.read(Path(entry.path))
             except PhotoError as error:
@@ -235,15 +235,6 @@ class _PhotoStack:
                 "16-bit file, set data.white_level to 1023 or 4095."
             )
         return notes
-
-
-def require_labels(path: Path, table: Table) -> None:
-    if unlabelled := [
-        line for line, label in zip(table.lines, table.labels, strict=True) if not label
-    ]:
-        raise QcsvmError(
-            f"{path} has no label in line {listed(unlabelled)}. Label each row, or delete it."
-        )
 
 
 def _load_tables(source: DataSource, text: str) -> Dataset:

@@ -137,7 +137,7 @@ def signs_of(class_numbers: Indices, count: int) -> Matrix:
     return np.where(class_numbers[:, None] == columns, 1.0, -1.0)
 
 
-def winners(outputs: Matrix, threshold: float = 0.0) -> Indices:
+def predicted_classes(outputs: Matrix, threshold: float = 0.0) -> Indices:
     """The class of each row of outputs or targets. A tie goes to the later, never to `good`."""
     if outputs.shape[1] > 1:
         return outputs.shape[1] - 1 - outputs[:, ::-1].argmax(axis=1)

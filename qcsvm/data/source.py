@@ -44,6 +44,10 @@ class DataSource(Record):
     """Leave out photos that cannot be read, instead of stopping."""
     group_pattern: str | None = None
     """A regular expression; paths in which it finds the same text stay in one fold."""
+    part_pattern: str | None = None
+    """A regular expression; paths in which it finds the same text show one part."""
+    view_pattern: str | None = None
+    """A regular expression that finds the camera or side in a path."""
     group_near_copies: bool = False
     """Keep near-copies in one fold, as exact copies always are."""
     group_warped_copies: bool = False
@@ -59,7 +63,7 @@ class DataSource(Record):
     def groups_copies(self) -> bool:
         return self.group_near_copies or self.group_warped_copies
 
-    @field_validator("group_pattern")
+    @field_validator("group_pattern", "part_pattern", "view_pattern")
     @classmethod
     def _is_a_pattern(cls, pattern: str | None) -> str | None:
         try:

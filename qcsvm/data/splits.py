@@ -24,7 +24,7 @@ def join_groups(
     return connected_components(graph, directed=False)[1].astype(np.intp)
 
 
-def deal(
+def stratified_split(
     classes: Indices, kinds: Indices, groups: Indices, shares: Sequence[float], seed: int
 ) -> Indices:
     """Give each row one of the parts, which get the given shares of every class and kind.

@@ -206,3 +206,12 @@ def _read_csv(
         width=len(features), names=tuple(features), label=label, decimal=decimal
     )
     return Table(np.frombuffer(values).reshape(len(lines), -1), columns, labels, lines, groups)
+
+
+def require_labels(path: Path, table: Table) -> None:
+    if unlabelled := [
+        line for line, label in zip(table.lines, table.labels, strict=True) if not label
+    ]:
+        raise QcsvmError(
+            f"{path} has no label in line {listed(unlabelled)}. Label each row, or delete it."
+        )

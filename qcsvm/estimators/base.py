@@ -10,7 +10,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qcsvm.base.arrays import Array, Matrix, Vector, is_sparse, slices
-from qcsvm.data.labels import signs_of, winners
+from qcsvm.data.labels import predicted_classes, signs_of
 from qcsvm.data.rows import Rows
 from qcsvm.features.base import Transform, apply_all
 from qcsvm.kernels.matrices import Matrices
@@ -80,5 +80,5 @@ class Classifier(ClassifierMixin, Predicting):
 
     def predict(self, X: Any) -> Array:
         """A tie goes to the later class."""
-        numbers = winners(self._outputs(X))
+        numbers = predicted_classes(self._outputs(X))
         return self.classes_[numbers]

@@ -8,15 +8,15 @@ import numpy as np
 
 from qcsvm.base.memory import PROGRAM_BYTES, default_budget
 from qcsvm.base.threads import usable_cores
-from qcsvm.data.labels import winners
-from qcsvm.data.splits import deal
+from qcsvm.data.labels import predicted_classes
+from qcsvm.data.splits import stratified_split
 from qcsvm.estimators.base import Classifier, class_targets
 from qcsvm.features.base import Step
 from qcsvm.features.fisher import Fisher
 from qcsvm.features.norm_scale import NormScale
 from qcsvm.features.pipeline import Pipeline
 from qcsvm.learners.svm import Svm
-from qcsvm.quality.criteria import ERROR
+from qcsvm.metrics.criteria import ERROR
 from qcsvm.search.features import Features
 from qcsvm.search.folds import REFIT, Folds
 from qcsvm.search.search import Search
@@ -67,15 +67,17 @@ class SVMGridSearch(Classifier):
         steps: list[Step] = [NormScale()] * bool(self.norm_scale)
         if self.fisher_threshold is not None:
             steps.append(Fisher(threshold=self.fisher_threshold))
-        classes, jobs = winners(targets), self.jobs or usable_cores()
-        numbers = deal(classes, classes, np.arange(len(rows)), [1] * self.folds, self.seed)
+        classes, jobs = predicted_classes(targets), self.jobs or usable_cores()
+        numbers = stratified_split(
+            classes, classes, np.arange(len(rows)), [1] * self.folds, self.seed
+        )
         folds = Folds(np.unique(numbers, return_inverse=True)[1], targets)
         features = Features.fit(Pipeline(tuple(steps)), folds, (), rows, jobs)
         search = Search([features], learners, jobs, default_budget(), PROGRAM_BYTES + rows.nbytes)
         cells = search.run(ERROR)
         best = choose(cells)
         self._transforms = features.column_transforms[REFIT]
-        self.gap_ = self._keep(search.workbench.refit(0, best.setting.learner)).gap
+        self.gap_ = self._keep(search.runner.refit(0, best.setting.learner)).gap
         self.best_params_ = best.setting.learner.model_dump(include=set(_AXES))
         self.best_score_ = 1 - best.cost / 100
         self.cv_results_ = {

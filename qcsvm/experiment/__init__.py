@@ -1,1 +1,1 @@
-"""A whole run, from a config to a run folder."""
+"""A run: from a config to a run folder."""

@@ -15,9 +15,9 @@ from qcsvm.data.joints import is_synthetic
 from qcsvm.data.labels import distinct
 from qcsvm.features.base import Transform, apply_all
 from qcsvm.learners.base import Fit, Learner
-from qcsvm.model.calibration import fit_guard
 from qcsvm.model.decision import Decision
-from qcsvm.model.guard import Guard
+from qcsvm.model.guard.fitting import fit_guard
+from qcsvm.model.guard.guard import Guard
 from qcsvm.model.model import Model, leading_crops
 
 

@@ -4,13 +4,13 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from qcsvm.audit.copies import find_copies
+from qcsvm.audit.findings import AFTER_A_RUN, Finding, audit_data
 from qcsvm.base.errors import ConfigError, QcsvmError
 from qcsvm.base.progress import log
+from qcsvm.config.config import read_config
 from qcsvm.data.dataset import load_dataset
-from qcsvm.experiment.config import read_config
 from qcsvm.experiment.folder import default_folder
-from qcsvm.quality.audit import AFTER_A_RUN, Finding, audit_data
-from qcsvm.quality.copies import find_copies
 
 
 def full_audit(

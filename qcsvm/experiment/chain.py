@@ -12,6 +12,7 @@ from qcsvm.base.errors import ConfigError, QcsvmError
 from qcsvm.base.files import atomic_file, write_atomically
 from qcsvm.base.memory import PROGRAM_BYTES, default_budget, gigabytes
 from qcsvm.base.threads import usable_cores
+from qcsvm.config.sections import validated
 from qcsvm.data.dataset import load_dataset
 from qcsvm.data.source import DataSource
 from qcsvm.data.splits import join_groups
@@ -22,7 +23,6 @@ from qcsvm.experiment.assembly import (
     guard_for,
     require_certified,
 )
-from qcsvm.experiment.sections import validated
 from qcsvm.features.base import Step, apply_all
 from qcsvm.features.fisher import Fisher, Selection
 from qcsvm.features.norm_scale import NormScale, Scaling

@@ -7,9 +7,9 @@ import numpy as np
 
 from qcsvm.base.arrays import Indices
 from qcsvm.base.errors import QcsvmError
+from qcsvm.config.sections import Validation
 from qcsvm.data.dataset import Dataset
-from qcsvm.data.splits import deal, join_groups
-from qcsvm.experiment.sections import Validation
+from qcsvm.data.splits import join_groups, stratified_split
 
 _REGRESSION_STRATA = 10
 
@@ -39,7 +39,7 @@ def partition_of(
     is_held = dataset.is_test
     if validation.holdout:
         shares = [1 - validation.holdout, validation.holdout]
-        is_held = deal(classes, kinds, groups, shares, validation.seed) == 1
+        is_held = stratified_split(classes, kinds, groups, shares, validation.seed) == 1
         if not is_held.any():
             raise QcsvmError(
                 f"A holdout of {validation.holdout:g} is less than one example or group. "
@@ -53,7 +53,9 @@ def partition_of(
             f"There are {validation.folds} folds, but only {count} independent examples or groups "
             "to train on. Lower validation.folds, or add data."
         )
-    folds = deal(own_classes, kinds[training], own_groups, [1] * validation.folds, validation.seed)
+    folds = stratified_split(
+        own_classes, kinds[training], own_groups, [1] * validation.folds, validation.seed
+    )
     folds = np.unique(folds, return_inverse=True)[1]
     for number, name in enumerate(dataset.targets.classes):
         in_folds = len(np.unique(folds[own_classes == number]))

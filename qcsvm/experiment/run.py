@@ -14,29 +14,29 @@ from typing import Any
 
 import numpy as np
 
+from qcsvm.audit.copies import Copies, find_copies
+from qcsvm.audit.findings import Finding, audit_data, audit_scores
 from qcsvm.base.arrays import Indices, slices
 from qcsvm.base.files import printable
 from qcsvm.base.memory import PROGRAM_BYTES
 from qcsvm.base.progress import log
 from qcsvm.base.records import fingerprint
 from qcsvm.base.threads import ordered_map, thread_pool
+from qcsvm.config.config import Config
 from qcsvm.data.dataset import Dataset, load_dataset
 from qcsvm.data.rows import Rows
 from qcsvm.experiment.assembly import assemble, certificate_of, data_facts, guard_for
-from qcsvm.experiment.config import Config
 from qcsvm.experiment.folder import RunFolder
 from qcsvm.experiment.partition import Partition, partition_of
 from qcsvm.experiment.summary import summary_of, warnings_of
 from qcsvm.features.base import apply_all
+from qcsvm.metrics.bounds import threshold_for
+from qcsvm.metrics.criteria import BALANCED_ERROR, ERROR, SQUARED_ERROR, false_rejects_at
 from qcsvm.model.decision import Decision
 from qcsvm.model.file import About, model_bytes
 from qcsvm.model.model import Model
-from qcsvm.quality.audit import Finding, audit_data, audit_scores
-from qcsvm.quality.bounds import threshold_for
-from qcsvm.quality.copies import Copies, find_copies
-from qcsvm.quality.criteria import BALANCED_ERROR, ERROR, SQUARED_ERROR, false_rejects_at
-from qcsvm.report.result import RunResult, Scored
 from qcsvm.report.sheets import grid_csv, scored_csv
+from qcsvm.results.run import RunResult, Scored
 from qcsvm.search.executors import connect
 from qcsvm.search.features import Features, prepare_features
 from qcsvm.search.folds import REFIT, Folds
@@ -127,9 +127,9 @@ class _Run:
 
     def conclude(self, search: Search, cells: list[Cell]) -> RunResult:
         config, dataset, partition = self.config, self.dataset, self.partition
-        workbench, rule = search.workbench, config.decision
+        runner, rule = search.runner, config.decision
         chosen = choose(cells, config.validation.selection == "one_standard_error")
-        setting, features = chosen.setting, workbench.all_features[chosen.setting.features]
+        setting, features = chosen.setting, runner.all_features[chosen.setting.features]
         threshold = 0.0
         if rule.max_escape_rate:
             is_defective = features.folds.targets[:, 0] > 0
@@ -137,7 +137,7 @@ class _Run:
         decision = Decision(threshold=threshold, review_band=rule.review_band)
         transforms = (*features.photo_transforms, *features.column_transforms[REFIT])
         with thread_pool(min(self._jobs, 2)) as pool:
-            refit = pool.submit(workbench.refit, setting.features, setting.learner)
+            refit = pool.submit(runner.refit, setting.features, setting.learner)
             guard = pool.submit(
                 guard_for, dataset, partition.training, partition.groups, transforms, 1
             )
@@ -152,7 +152,7 @@ class _Run:
             criteria=self.criteria,
             cells=cells,
             chosen=chosen,
-            feature_seconds=[self._seconds_an_example(each) for each in workbench.all_features],
+            feature_seconds=[self._seconds_an_example(each) for each in runner.all_features],
             model=model,
             out_of_fold=Scored(partition.training, chosen.outputs, verdicts),
             holdout=self._scored(model, partition.holdout) if len(partition.holdout) else None,
@@ -168,7 +168,7 @@ class _Run:
         }
         summary["fits"]["from_journal"] = search.reused
         result = replace(result, summary=summary)
-        is_short = any(allowance.capacity for allowance in workbench.allowances)
+        is_short = any(allowance.capacity for allowance in runner.allowances)
         summary["warnings"] = [
             *self._left_out,
             *warnings_of(result, config, is_short, self._separated_copies),

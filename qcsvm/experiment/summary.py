@@ -6,9 +6,9 @@ from importlib.metadata import version
 from typing import Any
 
 from qcsvm.base.errors import listed
-from qcsvm.experiment.config import Config
-from qcsvm.quality.wording import shortfall
-from qcsvm.report.result import RunResult
+from qcsvm.config.config import Config
+from qcsvm.metrics.wording import shortfall
+from qcsvm.results.run import RunResult
 from qcsvm.search.selection import edges_of
 from qcsvm.version import __version__
 

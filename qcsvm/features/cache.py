@@ -26,7 +26,7 @@ class _Features(Stored):
     values: StoredVector
 
 
-class Shelf:
+class FeatureCache:
     """The cached results of one computation. A missing or damaged entry is computed again."""
 
     def __init__(self, *identity: object) -> None:
@@ -57,10 +57,10 @@ class Shelf:
         return np.asarray(record.values)
 
     def evict_others(self) -> None:
-        """Delete the shelves that were unused for longest, down to the cache's limit."""
+        """Delete the caches that were unused for longest, down to the cache's limit."""
         total = 0
         with contextlib.suppress(OSError):
-            for shelf in sorted(self._root.iterdir(), key=os.path.getmtime, reverse=True):
-                total += sum(file.stat().st_size for file in os.scandir(shelf))
-                if total > _MOST_BYTES and shelf != self._folder:
-                    shutil.rmtree(shelf)
+            for cache in sorted(self._root.iterdir(), key=os.path.getmtime, reverse=True):
+                total += sum(file.stat().st_size for file in os.scandir(cache))
+                if total > _MOST_BYTES and cache != self._folder:
+                    shutil.rmtree(cache)

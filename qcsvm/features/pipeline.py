@@ -17,7 +17,7 @@ from qcsvm.base.records import fingerprint
 from qcsvm.base.threads import ordered_map
 from qcsvm.data.rows import Rows
 from qcsvm.features.base import PhotoTransform, Stage, Step, Transform, stacked
-from qcsvm.features.cache import Shelf
+from qcsvm.features.cache import FeatureCache
 
 _NO_LABELS = np.empty((0, 0))
 _PHOTOS_A_TASK = 4
@@ -78,15 +78,15 @@ def run_photo_steps(
 def _run_photo_step(step: Step, rows: Rows, jobs: int, memory: int) -> tuple[Transform, Rows]:
     if step.is_costly_to_fit:
         content = fingerprint(rows.values, rows.index, rows.picture)
-        transform = Shelf(step).record(content, lambda: step.fit(rows, _NO_LABELS))
+        transform = FeatureCache(step).record(content, lambda: step.fit(rows, _NO_LABELS))
     else:
         transform = step.fit(rows, _NO_LABELS)
     assert isinstance(transform, PhotoTransform)
     work = transform.of_picture
     if step.stage == Stage.DESCRIPTOR:
-        shelf = Shelf(np.frombuffer(pack(transform, {}), np.uint8))
-        shelf.evict_others()
-        work = partial(shelf.features, compute=transform.of_picture)
+        cache = FeatureCache(np.frombuffer(pack(transform, {}), np.uint8))
+        cache.evict_others()
+        work = partial(cache.features, compute=transform.of_picture)
     needed = len(rows) * work(rows.take(slice(1)).pictures()[0]).nbytes
     if needed > memory:
         raise QcsvmError(

@@ -1,1 +1,1 @@
-"""A model at work: inspecting files, watching a folder, exporting to ONNX."""
+"""The production line: verdicts as photos arrive, and their log."""

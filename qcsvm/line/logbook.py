@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from qcsvm.base.errors import ConfigError, QcsvmError
 
-Entry = dict[str, Any]
+LogLine = dict[str, Any]
 _LINE_START = b'{"time": '
 _LONGEST_LINE = 100_000
 
@@ -46,7 +46,7 @@ class Logbook:
                 ) from None
             whole += len(line)
 
-    def _remember(self, entry: Entry) -> None:
+    def _remember(self, entry: LogLine) -> None:
         self.models.add(entry["model_sha256"])
         key = os.fsencode(entry["name"]), entry["image_sha256"] or ""
         self._index.execute("INSERT OR IGNORE INTO done VALUES (?, ?)", key)
@@ -65,7 +65,7 @@ class Logbook:
         query = "SELECT 1 FROM done WHERE name = ? AND sha256 = ?"
         return bool(self._index.execute(query, (os.fsencode(name), sha256 or "")).fetchone())
 
-    def append(self, entries: Sequence[Entry]) -> None:
+    def append(self, entries: Sequence[LogLine]) -> None:
         self._file.write("".join(f"{json.dumps(entry)}\n" for entry in entries).encode())
         self._file.flush()
         os.fsync(self._file.fileno())

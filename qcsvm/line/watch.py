@@ -15,13 +15,13 @@ from pathlib import Path
 from qcsvm.base.arrays import slices
 from qcsvm.base.limits import MAX_PHOTO_BYTES
 from qcsvm.base.progress import log
-from qcsvm.data.folders import photos_below
-from qcsvm.line.batch import with_notes_logged
-from qcsvm.line.inspector import Detail, inspect_photos
-from qcsvm.line.logbook import Entry, Logbook
+from qcsvm.data.layouts.folders import photos_below
+from qcsvm.inspection.batch import with_notes_logged
+from qcsvm.inspection.inspector import Detail, inspect_photos
+from qcsvm.line.drift import DriftMonitor
+from qcsvm.line.logbook import Logbook, LogLine
 from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import ModelFile
-from qcsvm.quality.drift import DriftMonitor
 
 _MOST_WAITING = 5000
 _PHOTOS_A_WRITE = 16
@@ -68,7 +68,7 @@ class Watcher:
     def is_idle(self) -> bool:
         return not (self._waiting or self._has_more)
 
-    def poll(self) -> Iterator[Entry]:
+    def poll(self) -> Iterator[LogLine]:
         """Look once, and yield what was logged."""
         self._scan()
         now = time.monotonic()
@@ -129,7 +129,7 @@ class Watcher:
         is_overdue = time.monotonic() - arrival.since >= self._patience
         return detail if is_whole or is_overdue else None
 
-    def _entry(self, name: str, detail: Detail) -> Entry:
+    def _entry(self, name: str, detail: Detail) -> LogLine:
         arrival = self._waiting.pop(name)
         drift = self._drift.observe(*detail.likeness) if detail.likeness else None
         if drift:

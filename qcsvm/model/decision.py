@@ -4,7 +4,7 @@ import numpy as np
 
 from qcsvm.base.arrays import Matrix, Vector
 from qcsvm.base.records import NotNegative, Stored
-from qcsvm.data.labels import Targets, winners
+from qcsvm.data.labels import Targets, predicted_classes
 
 REVIEW, ERROR = "review", "error"
 
@@ -22,7 +22,9 @@ class Decision(Stored):
     def verdicts(self, targets: Targets, outputs: Matrix) -> list[tuple[str, str]]:
         """Each row's verdict and its reason. A regression has no verdict."""
         names = targets.classes or ("", "")
-        verdicts = [(names[winner], "") for winner in winners(outputs, self.threshold).tolist()]
+        verdicts = [
+            (names[winner], "") for winner in predicted_classes(outputs, self.threshold).tolist()
+        ]
         if self.review_band and targets.classes:
             ranked = np.sort(outputs, axis=1)
             rival = self.threshold if targets.width == 1 else ranked[:, -2]

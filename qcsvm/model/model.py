@@ -15,7 +15,7 @@ from qcsvm.data.tables import Columns
 from qcsvm.features.base import Transform, apply_all
 from qcsvm.features.crop import Region
 from qcsvm.model.decision import ERROR, REVIEW, Decision
-from qcsvm.model.guard import Guard, Likeness
+from qcsvm.model.guard.guard import Guard, Likeness
 from qcsvm.model.predictor import Predictor
 
 _TABLE_ROWS_A_BATCH = 256

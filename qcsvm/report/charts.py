@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from qcsvm.base.arrays import Mask, Vector
-from qcsvm.report.result import RunResult
+from qcsvm.results.run import RunResult
 from qcsvm.search.selection import Cell
 
 _BLUE, _ORANGE = "#2b6cb0", "#dd6b20"

@@ -12,9 +12,9 @@ from PIL import Image
 
 from qcsvm.base.files import printable
 from qcsvm.data.images import as_image
+from qcsvm.inspection.occlusion import Explanation
 from qcsvm.model.decision import scores_of
 from qcsvm.model.model import Model
-from qcsvm.quality.explanation import Explanation
 
 _SIMILAR = 3
 _MOST_CLASSES = 4

@@ -8,12 +8,12 @@ import numpy as np
 from PIL import Image
 
 from qcsvm.base.arrays import Array
-from qcsvm.data.labels import DEFECTIVE, GOOD, distinct, winners
+from qcsvm.data.labels import DEFECTIVE, GOOD, distinct, predicted_classes
 from qcsvm.features.base import apply_all
 from qcsvm.features.fisher import Selection, fisher_scores
 from qcsvm.model.decision import scores_of
 from qcsvm.report.pictures import coloured, data_uri, thumbnail_uri
-from qcsvm.report.result import RunResult
+from qcsvm.results.run import RunResult
 from qcsvm.search.folds import REFIT
 
 _MOST_SHOWN = 12
@@ -55,7 +55,7 @@ def mistakes(result: RunResult) -> Iterator[tuple[str, int, list[Shown]]]:
     verdicts = np.array([verdict for part in parts for verdict, _ in part.verdicts])
     truth = targets.class_numbers([result.dataset.labels[row] for row in rows])
     scores, is_held = scores_of(outputs), np.arange(len(rows)) >= len(result.out_of_fold.rows)
-    kinds = {"Mistakes": (winners(outputs) != truth, -np.abs(scores))}
+    kinds = {"Mistakes": (predicted_classes(outputs) != truth, -np.abs(scores))}
     if targets.task == "inspection":
         kinds = {
             "Escapes": ((truth == 1) & (verdicts == GOOD), scores),

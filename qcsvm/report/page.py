@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from qcsvm.quality import wording
-from qcsvm.quality.audit import case_words
+from qcsvm.audit.findings import case_words
+from qcsvm.metrics import wording
 from qcsvm.report import charts, galleries
 from qcsvm.report.pictures import shade
 from qcsvm.report.pivot import Pivot, cell_words, pivots
-from qcsvm.report.result import RunResult
+from qcsvm.results.run import RunResult
 
 
 def report_page(result: RunResult) -> str:

@@ -2,7 +2,7 @@
 
 from qcsvm.base.files import csv_bytes
 from qcsvm.model.decision import scores_of
-from qcsvm.report.result import RunResult, Scored
+from qcsvm.results.run import RunResult, Scored
 
 
 def grid_csv(result: RunResult) -> bytes:

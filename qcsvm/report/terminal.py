@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from qcsvm.quality.audit import finding_lines
-from qcsvm.quality.wording import aligned, figure_lines
+from qcsvm.audit.findings import finding_lines
+from qcsvm.metrics.wording import aligned, figure_lines
 from qcsvm.report.pivot import cell_words, pivots
-from qcsvm.report.result import RunResult
+from qcsvm.results.run import RunResult
 from qcsvm.search.selection import Cell
 
 

@@ -1,1 +1,1 @@
-"""The grid: its config, its tasks, their executors, the journal and the choice."""
+"""The grid: its tasks, their executors, the journal and the choice."""

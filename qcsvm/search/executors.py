@@ -13,17 +13,17 @@ from qcsvm.base.errors import QcsvmError, import_extra
 from qcsvm.base.progress import log
 from qcsvm.base.threads import thread_pool
 from qcsvm.search.plan import Task
-from qcsvm.search.workbench import Outcome, Workbench
+from qcsvm.search.runner import Outcome, TaskRunner
 from qcsvm.version import __version__
 
 Finished = Iterator[tuple[Task, list[Outcome]]]
 _CONNECT_SECONDS = 10
 
 
-def run_on_threads(workbench: Workbench, tasks: Sequence[Task]) -> Finished:
+def run_on_threads(runner: TaskRunner, tasks: Sequence[Task]) -> Finished:
     for features, some in groupby(tasks, key=lambda task: task.features):
-        with thread_pool(workbench.allowances[features].workers) as pool:
-            running = {pool.submit(workbench.run, task): task for task in some}
+        with thread_pool(runner.allowances[features].workers) as pool:
+            running = {pool.submit(runner.run, task): task for task in some}
             for future in as_completed(running):
                 yield running.pop(future), future.result()
 
@@ -36,13 +36,13 @@ def connect(address: str) -> Any:
         raise QcsvmError(f"No Dask scheduler answers at {address}: {error}") from error
 
 
-def run_on_cluster(client: Any, workbench: Workbench, tasks: Sequence[Task]) -> Finished:
+def run_on_cluster(client: Any, runner: TaskRunner, tasks: Sequence[Task]) -> Finished:
     distributed = import_extra("distributed", "dask")
 
     # The scheduler keeps a plugin, and hands it to each worker that joins or is restarted.
     class Delivery(distributed.WorkerPlugin):  # type: ignore[name-defined]
         def __init__(self) -> None:
-            self.workbench = workbench
+            self.runner = runner
 
     name = f"qcsvm-{uuid.uuid4().hex}"
     if not client.nthreads():
@@ -78,4 +78,4 @@ def _on_worker(name: str, task: Task, version: str) -> list[Outcome]:
     # Not undone afterwards, because the worker's other threads are still at work.
     threadpool_limits(1)
     worker = import_extra("distributed", "dask").get_worker()
-    return worker.plugins[name].workbench.run(task)
+    return worker.plugins[name].runner.run(task)

@@ -9,7 +9,7 @@ import numpy as np
 
 from qcsvm.base.errors import QcsvmError
 from qcsvm.base.progress import log
-from qcsvm.search.workbench import Outcome
+from qcsvm.search.runner import Outcome
 
 _TABLE = """CREATE TABLE IF NOT EXISTS fits (key TEXT PRIMARY KEY,
     outputs BLOB, width INT, nonzeros INT, size INT, gap REAL, seconds REAL)"""

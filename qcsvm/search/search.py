@@ -16,8 +16,8 @@ from qcsvm.search.executors import run_on_cluster, run_on_threads
 from qcsvm.search.features import Features
 from qcsvm.search.journal import Journal
 from qcsvm.search.plan import grid_settings, plan_tasks
+from qcsvm.search.runner import Outcome, TaskRunner
 from qcsvm.search.selection import Cell, Criterion
-from qcsvm.search.workbench import Outcome, Workbench
 from qcsvm.version import __version__
 
 
@@ -47,7 +47,7 @@ class Search:
                 "An exact svm may have up to %s support vectors; for more, set nystrom.",
                 f"{min(limits):,}",
             )
-        self.workbench = Workbench(all_features, allowances, jobs)
+        self.runner = TaskRunner(all_features, allowances, jobs)
         self.reused = 0
 
     def run(
@@ -59,7 +59,7 @@ class Search:
     ) -> list[Cell]:
         prefixes = [
             fingerprint(__version__, data_identity, features.identity())
-            for features in self.workbench.all_features
+            for features in self.runner.all_features
         ]
         keys = [
             fingerprint(prefixes[each.features], each.learner.name, each.learner.parameters())
@@ -88,11 +88,11 @@ class Search:
             if done:
                 log.info("%s of %s fits are in the journal.", f"{len(done):,}", f"{len(pairs):,}")
             missing = [pair for pair in pairs if pair not in done]
-            workers = [allowance.workers for allowance in self.workbench.allowances]
+            workers = [allowance.workers for allowance in self.runner.allowances]
             tasks = plan_tasks(self.settings, missing, workers)
             execute = partial(run_on_cluster, client) if client and tasks else run_on_threads
             with Progress("Fitting", len(missing), "fit") as progress:
-                for task, outcomes in execute(self.workbench, tasks):
+                for task, outcomes in execute(self.runner, tasks):
                     results = list(zip(task.cells, outcomes, strict=True))
                     # A fit depends on the warm start before it, so a task is kept whole or not.
                     if all(outcome.converged for outcome in outcomes):

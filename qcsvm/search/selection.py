@@ -9,7 +9,7 @@ from qcsvm.base.arrays import Matrix, Vector
 from qcsvm.base.errors import QcsvmError
 from qcsvm.search.folds import Folds
 from qcsvm.search.plan import Setting
-from qcsvm.search.workbench import Outcome
+from qcsvm.search.runner import Outcome
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Judging photos and tables with a saved model."""

@@ -1,0 +1,82 @@
+"""Where in a photo its score comes from, found by covering one place after another."""
+
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from qcsvm.base.arrays import Array, Matrix
+from qcsvm.base.threads import ordered_map
+from qcsvm.data.images import resized
+from qcsvm.data.labels import predicted_classes
+from qcsvm.data.rows import Rows
+from qcsvm.features.base import apply_all
+from qcsvm.model.model import Judgement, Model, leading_crops
+
+_PLACES = 256
+_REFERENCES = 5
+# For normal noise, the standard deviation over the median size.
+_DEVIATIONS_A_MEDIAN = 1.48
+
+
+@dataclass(frozen=True)
+class Explanation:
+    picture: Array  # the region of interest
+    # How far the score falls when the place around a pixel is made to look like a good part.
+    heat: Matrix
+    judgement: Judgement
+
+
+def explain(model: Model, pixels: Array, jobs: int) -> Explanation:
+    photo = Rows.of_pictures(pixels[None])
+    judgement = model.judge(photo)
+    crops = leading_crops(model.transforms)
+    picture = apply_all(crops, photo).pictures()[0]
+    inner = model.model_copy(update={"transforms": model.transforms[len(crops) :]})
+    column = int(judgement.outputs.argmax())
+    change = _without_noise(_reference(model, judgement, picture) - picture)
+
+    height, width, _ = picture.shape
+    spacing = max(1.0, (height * width / _PLACES) ** 0.5)
+    down, across = _bumps(height, spacing), _bumps(width, spacing)
+
+    def fall(place: tuple[Array, Array]) -> float:
+        covered = picture + np.outer(*place)[..., None] * change
+        if picture.dtype == np.uint8:
+            covered = np.rint(covered).clip(0, 255)
+        outputs = inner.outputs(Rows.of_pictures(covered.astype(picture.dtype)[None]))
+        return float(judgement.outputs[0, column] - outputs[0, column])
+
+    falls = np.reshape(list(ordered_map(fall, product(down, across), jobs)), (len(down), -1))
+    spread_down, spread_across = (bumps**2 / (bumps**2).sum(axis=0) for bumps in (down, across))
+    return Explanation(picture, spread_down.T @ falls @ spread_across, judgement)
+
+
+def _without_noise(change: Array) -> Array:
+    """A cover must leave the photo its own grain, or texture features react to every cover."""
+    coarse = gaussian_filter(change, 1, axes=(0, 1))
+    noise = _DEVIATIONS_A_MEDIAN * np.median(np.abs(change - coarse))
+    stands_out = np.clip(np.abs(coarse) / (1.5 * noise + 1e-6) - 0.5, 0, 1)
+    return stands_out * gaussian_filter(change, 0.7, axes=(0, 1))
+
+
+def _bumps(length: int, spacing: float) -> Matrix:
+    """Overlapping covers along one side, with soft edges, which add no edge to the photo."""
+    count = max(1, round(length / spacing))
+    centres = (np.arange(count) + 0.5) * length / count - 0.5
+    reach = np.abs(np.arange(length) - centres[:, None]) * count / length
+    return np.clip(1.6 - reach * 1.2, 0, 1)
+
+
+def _reference(model: Model, judgement: Judgement, picture: Array) -> Array:
+    """The mean of the most similar good photos; with several classes, of the other classes'."""
+    guard, likeness = model.guard, judgement.likeness
+    assert guard is not None and likeness is not None
+    is_fit = guard.classes <= 0
+    if model.targets.width > 1:
+        is_fit = guard.classes != predicted_classes(judgement.outputs)[0]
+    members = np.flatnonzero(is_fit)
+    nearest = members[np.argsort(likeness.distances[0, members], kind="stable")[:_REFERENCES]]
+    previews = [np.atleast_3d(np.asarray(guard.preview(each), np.float32)) for each in nearest]
+    return resized(np.mean(previews, axis=0), (picture.shape[1], picture.shape[0]))

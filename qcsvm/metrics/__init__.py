@@ -1,0 +1,1 @@
+"""Error rates, their exact bounds, and the thresholds that keep them."""

@@ -1,0 +1,1 @@
+"""Telling whether a photo is fit to be judged at all."""

@@ -1,0 +1,1 @@
+"""Looking at data, and proposing a config for it."""

@@ -1,1 +1,0 @@
-"""Error rates and their bounds, the audit, explanations and drift."""

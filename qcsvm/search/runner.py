@@ -1,0 +1,93 @@
+"""Running a task, here or on a cluster's worker."""
+
+import threading
+import timeit
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from qcsvm.base.arrays import Matrix
+from qcsvm.kernels.matrices import Once, SharedDistances
+from qcsvm.learners.base import Fit, Fold, Learner
+from qcsvm.search.budget import Allowance
+from qcsvm.search.features import Features
+from qcsvm.search.folds import REFIT
+from qcsvm.search.plan import Task
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What is kept of one setting's fit on one fold."""
+
+    outputs: Matrix
+    nonzeros: int
+    size: int
+    gap: float | None
+    converged: bool
+    seconds_a_row: float | None  # measured in the first fold only
+
+
+class _PipelineMatrices:
+    """The matrices of one pipeline: those that its folds share, and the latest folds' own."""
+
+    def __init__(self, features: Features, allowance: Allowance, jobs: int) -> None:
+        self._features, self._capacity = features, allowance.capacity
+        self._shared = None
+        if features.are_views and allowance.capacity is None:
+            folds = [features.of_fold(fold) for fold in features.column_transforms]
+            self._shared = SharedDistances(folds, jobs)
+        self._slot: Callable[[int], Once] = lru_cache(allowance.workers)(lambda _: Once())
+
+    def fold(self, number: int) -> Fold:
+        return self._slot(number).get(
+            "fold", lambda: self._features.fold(number, self._shared, self._capacity)
+        )
+
+
+class TaskRunner:
+    """All that tasks need. A cluster's worker gets it once, without the matrices."""
+
+    def __init__(
+        self, all_features: Sequence[Features], allowances: Sequence[Allowance], jobs: int
+    ) -> None:
+        self.all_features, self.allowances, self._jobs = all_features, allowances, jobs
+        self._lock = threading.Lock()
+        self._current: tuple[int, _PipelineMatrices] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TaskRunner, (self.all_features, self.allowances, 1)
+
+    def _fold(self, features: int, fold: int) -> Fold:
+        with self._lock:
+            if self._current is None or self._current[0] != features:
+                parts = self.all_features[features], self.allowances[features], self._jobs
+                self._current = features, _PipelineMatrices(*parts)
+            matrices = self._current[1]
+        return matrices.fold(fold)
+
+    def run(self, task: Task) -> list[Outcome]:
+        fold = self._fold(task.features, task.fold)
+        return [
+            Outcome(
+                fit.outputs,
+                fit.nonzeros,
+                fit.size,
+                fit.gap,
+                fit.converged and bool(np.isfinite(fit.outputs).all()),
+                _seconds_a_row(fit, fold) if task.fold == 0 and fit.converged else None,
+            )
+            for fit in task.learners[0].path(task.learners, fold)
+        ]
+
+    def refit(self, features: int, learner: Learner) -> Fit:
+        with threadpool_limits(1):
+            return next(learner.path([learner], self._fold(features, REFIT)))
+
+
+def _seconds_a_row(fit: Fit, fold: Fold) -> float:
+    predictor, row = fit.predictor(), fold.matrices.test.take(slice(1))
+    return min(timeit.Timer(lambda: predictor.outputs(row)).repeat(3, 1))
