@@ -105,9 +105,8 @@ class Guard(Stored):
         measures = np.column_stack([np.sqrt(nearest / small.shape[1]), appearance(pictures, small)])
         reasons = [""] * len(small)
         for row in np.flatnonzero(~((measures >= low) & (measures <= high)).all(axis=1)):
-            photos = "good training" if self.good and would_pass[row] else "training"
-            faults = _faults(measures[row], low[row], high[row])
-            reasons[row] = f"unlike the {photos} photos: {faults}"
+            as_good = bool(self.good and would_pass[row])
+            reasons[row] = reason_for(measures[row], low[row], high[row], as_good)
         envelopes = [self.good if passes and self.good else self.overall for passes in would_pass]
         return Likeness(distances, measures, envelopes, reasons)
 
@@ -121,10 +120,10 @@ class Guard(Stored):
         return members[np.argsort(distances[members], kind="stable")[:count]]
 
 
-def _faults(measures: Array, low: Array, high: Array) -> str:
+def reason_for(measures: Array, low: Array, high: Array, as_good: bool) -> str:
     faults = []
     for name, words, value, least, most in zip(MEASURES, WORDS, measures, low, high, strict=True):
         if not least <= value <= most:
             word, limit = (words[0], least) if value < least else (words[1], most)
             faults.append(f"{word} ({name} {value:.1f} against a limit of {limit:.1f})")
-    return "; ".join(faults)
+    return f"unlike the {'good training' if as_good else 'training'} photos: {'; '.join(faults)}"
