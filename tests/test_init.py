@@ -3,7 +3,7 @@ import pytest
 from helpers import command, rows_of, save, spot, summary_of, write_spots, write_table
 
 from qcsvm.config.config import read_config
-from qcsvm.proposal.survey import good_labels
+from qcsvm.data.layouts.words import good_labels
 
 
 @pytest.fixture(autouse=True)

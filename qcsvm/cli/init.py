@@ -12,7 +12,10 @@ from qcsvm.cli import options
 )
 @options.good
 @options.include
-def init(data: Path, out: Path, good: tuple[str, ...], include: str | None) -> None:
+@click.option("--layout", metavar="NAME", help="How the folder gives its labels, if it is unclear.")
+def init(
+    data: Path, out: Path, good: tuple[str, ...], include: str | None, layout: str | None
+) -> None:
     """Look at the data, and write a config that suits it.
 
     DATA is a folder with a folder for each label, a manifest (path,label[,group]), or a table.
@@ -21,7 +24,7 @@ def init(data: Path, out: Path, good: tuple[str, ...], include: str | None) -> N
     from qcsvm.base.files import printable, write_atomically
     from qcsvm.proposal.proposal import proposed_config
 
-    text, found = proposed_config(data, out.parent, good, include)
+    text, found = proposed_config(data, out.parent, good, include, layout)
     content = printable(text).encode()
     if out.exists() and out.read_bytes() != content:
         raise ConfigError(f"{out} exists. Remove it, or choose another --out.")

@@ -13,6 +13,7 @@ from qcsvm.data.labels import Task
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[tuple[str, ...], _ONE_OR_MORE]
 Flips = Annotated[tuple[Literal["horizontal", "vertical"], ...], _ONE_OR_MORE]
+Column = Literal["path", "label", "group", "part", "view", "split", "mask"]
 TypedPath = Annotated[
     Path,
     BeforeValidator(lambda value: value.replace("\\", "/") if isinstance(value, str) else value),
@@ -32,6 +33,12 @@ class DataSource(Record):
     """The labels that mean a good part (by default `good`); every other label is a defect."""
     include: str | None = None
     """A glob that a photo's path must match."""
+    layout: str | None = None
+    """How a folder gives its labels, such as `folders`, `yolo` or `auto`."""
+    published_split: bool | None = None
+    """Hold out the data's own test photos: by default those of a manifest, but not of a folder."""
+    columns: dict[Column, str] | None = None
+    """The names of a manifest's columns, where they are not the usual ones."""
     size: Size | None = None
     """Width and height to resize to. Without it, all photos must have one size."""
     colour: bool = False

@@ -13,14 +13,15 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from qcsvm.base.errors import QcsvmError, listed
 from qcsvm.base.files import read_text
 from qcsvm.base.memory import default_budget
+from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.images import Decoding, PhotoError, resized, size_with_area
 from qcsvm.data.labels import Targets, Task, distinct, one_spelling
-from qcsvm.data.layouts import read_catalogue
-from qcsvm.data.layouts.folders import PhotoRecord, class_folders, photos_below
+from qcsvm.data.layouts import recognise, skipped_lines
+from qcsvm.data.layouts.words import good_labels
 from qcsvm.data.numbers import looks_numeric
 from qcsvm.data.source import DataSource
 from qcsvm.data.tables import descriptive_columns, plain_label, read_table, require_labels
-from qcsvm.proposal.survey import glob_without_masks, good_labels, require_good_labels, spread
+from qcsvm.proposal.survey import spread
 
 _PHOTO_AREA = 320 * 320
 _PIXEL_AREA = 100 * 100
@@ -32,21 +33,23 @@ _HOLDOUT = 0.2
 
 
 def proposed_config(
-    data: Path, folder: Path, good: tuple[str, ...], include: str | None
+    data: Path, folder: Path, good: tuple[str, ...], include: str | None, layout: str | None
 ) -> tuple[str, str]:
     """The text of a config that is to lie in `folder`, and a line on what was found."""
-    if data.is_dir():
-        photos = dict(photos_below(data, include))
-        include = include or glob_without_masks(photos)
-        if labels := {label for name in photos for label in class_folders(name)}:
-            good = good or require_good_labels(labels)
-    catalogue = read_catalogue(DataSource(path=data, good=good or None, include=include))
-    listing = read_text(data) if catalogue is None else list(catalogue.photos)
+    source = DataSource(path=data, good=good or None, include=include, layout=layout)
+    listing: str | list[PhotoRecord]
+    notes = []
+    if recognised := recognise(source):
+        source, catalogue = recognised
+        listing, good = list(catalogue.photos), source.good or ()
+        notes = [*catalogue.notes, *skipped_lines(catalogue.skipped)]
+    else:
+        listing = read_text(data)
     if isinstance(listing, str):
         template, (labels_found, values) = "table.yaml", _table_values(data, listing, good)
     else:
         labels_found = one_spelling([entry.label for entry in listing])
-        values = _photo_values(listing) | {"good": good or require_good_labels(labels_found)}
+        values = _photo_values(listing) | {"good": good}
         template = "photos.yaml"
     targets = Targets.of(values["task"], labels_found, values["good"])
     counts = Counter(labels_found)
@@ -68,11 +71,13 @@ def proposed_config(
         found=found,
         path=_relative(data, folder),
         include=include,
+        layout=source.layout,
         holdout=holdout,
         folds=int(np.clip(min(sizes) * (1 - holdout), 2, 10)),
         is_lopsided=max(sizes) > 3 * min(sizes),
     )
-    return text, f"{found}." + (f" Good: {listed(values['good'])}." if values["good"] else "")
+    found = f"{found}." + (f" Good: {listed(values['good'])}." if values["good"] else "")
+    return text, "\n".join([found, *notes])
 
 
 def _inline(value: Any) -> str:

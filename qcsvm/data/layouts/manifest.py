@@ -1,14 +1,18 @@
-"""A CSV file that lists photos: `path,label[,group]`."""
+"""A sheet that lists photos: `path,label`, and any of `part`, `view`, `group`, `split`, `mask`."""
 
 import os
 from pathlib import Path
 
 from qcsvm.base.errors import QcsvmError, listed
+from qcsvm.base.files import read_text
+from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import is_missing, label_key
-from qcsvm.data.layouts.folders import PHOTO_SUFFIXES, PhotoRecord, matches
-from qcsvm.data.sheets import find_header
-
-_COLUMNS = ("path", "label", "group")
+from qcsvm.data.layouts.columns import Rows, manifest_rows
+from qcsvm.data.layouts.folders import PHOTO_SUFFIXES, matches
+from qcsvm.data.layouts.listing import Request, not_included
+from qcsvm.data.layouts.words import means_unlabelled, split_named, with_sides
+from qcsvm.data.masks import MaskFiles
+from qcsvm.data.source import DataSource
 
 
 def lists_photos(text: str) -> bool:
@@ -18,33 +22,87 @@ def lists_photos(text: str) -> bool:
 
 
 def read_manifest(path: Path, text: str, include: str | None) -> list[PhotoRecord]:
-    """The entries in the order of their paths, so that sorting the sheet changes nothing."""
-    found = find_header(path, text, lambda cells: {"path", "label"} <= set(map(label_key, cells)))
-    if found is None:
-        raise QcsvmError(
-            f"{path} lists photos, but has no header with the columns 'path' and 'label'. "
-            "Add that row at the top."
-        )
-    sheet, header = found
-    names = [label_key(name) for name in header[1]]
-    if repeated := [name for name in _COLUMNS if names.count(name) > 1]:
-        raise sheet.error(header[0], f"the column '{repeated[0]}' appears twice. Remove one.")
-    entries, unlabelled = [], []
-    for number, cells in sheet.below(header):
-        row = dict(zip(names, cells, strict=False))
-        name = row["path"].replace("\\", "/")
+    request = Request(DataSource(path=path, include=include), (), False)
+    return list(manifest_catalogue(path, text, request).photos)
+
+
+def manifest_photos(path: Path) -> list[PhotoRecord]:
+    return read_manifest(path, read_text(path), None)
+
+
+def manifest_catalogue(
+    path: Path, text: str, request: Request, needs_labels: bool = True
+) -> Catalogue:
+    """The photos in the order of their paths, so that sorting the sheet changes nothing."""
+    table = manifest_rows(path, text, request, needs_labels)
+    include = request.source.include
+    folder = _folder_of_photos(path, [row["path"] for _, row in table.rows[:20]])
+    splits, notes = _splits(table)
+    photos, kept_splits, skipped, unlabelled = [], [], [], []
+    for (number, row), split in zip(table.rows, splits, strict=True):
+        name, label = row["path"].replace("\\", "/"), row.get("label", "")
         if not name:
-            raise sheet.error(number, "the path is empty. Fill it in, or delete the row.")
+            raise table.sheet.error(number, "the path is empty. Fill it in, or delete the row.")
         if not matches(name, include):
-            continue
-        if is_missing(row["label"]):
+            skipped.append(SkippedFile(name, not_included(include)))
+        elif needs_labels and is_missing(label):
             unlabelled.append(f"line {number} ({name})")
-        group = "" if is_missing(row.get("group", "")) else label_key(row["group"])
-        entries.append(PhotoRecord(os.path.join(path.parent, name), name, row["label"], group))
+        elif needs_labels and _is_no_label(label, request):
+            skipped.append(SkippedFile(name, f"labelled {label!r}, which is no label"))
+        else:
+            photos.append(_record(folder, name, row))
+            kept_splits.append(split)
     if unlabelled:
         raise QcsvmError(
             f"{path} has no label in {listed(unlabelled)}.\nLabel each row, or delete it."
         )
-    if not entries:
+    if not photos:
         raise QcsvmError(f"{path} lists no photos{' that match data.include' if include else ''}.")
-    return sorted(entries, key=lambda entry: entry.name)
+    in_order = sorted(with_sides(photos, kept_splits), key=lambda photo: photo.name)
+    return Catalogue(tuple(in_order), tuple(skipped), (*table.notes, *notes))
+
+
+def _is_no_label(label: str, request: Request) -> bool:
+    is_inspection = request.source.task in (None, "inspection")
+    return is_inspection and means_unlabelled(label) and not request.is_good(label)
+
+
+def _record(folder: Path, name: str, row: dict[str, str]) -> PhotoRecord:
+    def cell(column: str) -> str:
+        return "" if is_missing(row.get(column, "")) else row[column]
+
+    mask = cell("mask").replace("\\", "/")
+    return PhotoRecord(
+        os.path.join(folder, name),
+        name,
+        row.get("label", ""),
+        group=label_key(cell("group")),
+        part=cell("part"),
+        view=cell("view"),
+        mask=MaskFiles((os.path.join(folder, mask),)) if mask else None,
+    )
+
+
+def _folder_of_photos(manifest: Path, names: list[str]) -> Path:
+    """The manifest's own folder; or the one above, where a set keeps its lists apart."""
+    names = [name.replace("\\", "/") for name in names if name]
+    above = Path(os.path.normpath(manifest.parent / ".."))
+    for folder in (manifest.parent, above):
+        if any(os.path.exists(folder / name) for name in names):
+            return folder
+    return manifest.parent
+
+
+def _splits(table: Rows) -> tuple[list[str], list[str]]:
+    cells = [(number, row.get("split", "")) for number, row in table.rows]
+    splits = [split_named(cell) for _, cell in cells]
+    odd = [(number, cell) for number, cell in cells if not (is_missing(cell) or split_named(cell))]
+    if odd and any(splits):
+        raise table.sheet.error(
+            odd[0][0], f"the split is {odd[0][1]!r}. Write train or test, or leave it empty."
+        )
+    notes = ["The column `split` holds neither train nor test, and is ignored."] * bool(odd)
+    if "val" in splits:
+        use = "trained on" if "test" in splits else "the holdout"
+        notes.append(f"The photos whose split is for validation are {use}.")
+    return splits, notes

@@ -2,6 +2,9 @@
 data:
   path: {{ path | yaml }}
   good: {{ good | list | yaml }}  # every other label is a defect
+{% if layout and layout != 'folders' %}
+  layout: {{ layout }}
+{% endif %}
 {% if include %}
   include: {{ include | yaml }}
 {% endif %}

@@ -1,0 +1,105 @@
+"""What a folder holds, sorted into photos, masks and documents. Every layout starts from this."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from qcsvm.base.errors import QcsvmError
+from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
+from qcsvm.data.labels import GOOD, label_key
+from qcsvm.data.layouts.folders import files_below, is_picture, matches
+from qcsvm.data.layouts.pairing import MaskSpotter, paired
+from qcsvm.data.layouts.words import class_folders, split_above, with_sides
+from qcsvm.data.masks import MaskFiles
+from qcsvm.data.source import DataSource
+
+_DOCUMENTS = (".csv", ".tsv", ".xlsx", ".txt", ".json", ".xml", ".yaml", ".yml", ".names", ".md")
+_CLUTTER = ("thumbs.db", "desktop.ini")
+
+
+@dataclass(frozen=True)
+class Request:
+    source: DataSource
+    good: tuple[str, ...]  # none where the task has no good label, or it is yet to be found
+    needs_good: bool
+    may_assume: bool = False  # in `init`, which writes down what it assumed
+
+    @property
+    def good_label(self) -> str:
+        """For a layout that tells good parts without naming them."""
+        return self.good[0] if self.good else GOOD
+
+    @cached_property
+    def _good_keys(self) -> set[str]:
+        return set(map(label_key, self.good))
+
+    def is_good(self, label: str) -> bool:
+        return label_key(label) in self._good_keys
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Files by their name, which is relative to the folder. The values are paths to open."""
+
+    folder: Path
+    photos: dict[str, str]
+    masks: dict[str, MaskFiles]  # by the photo's name
+    documents: dict[str, str]
+    skipped: tuple[SkippedFile, ...]
+    glob_admits_masks: bool
+
+    @cached_property
+    def folder_names(self) -> set[str]:
+        return {folder for name in self.photos for folder in class_folders(name)}
+
+    def record(self, name: str, label: str) -> PhotoRecord:
+        return PhotoRecord(self.photos[name], name, label, mask=self.masks.get(name))
+
+    def catalogue(
+        self,
+        photos: Sequence[PhotoRecord],
+        skipped: Iterable[SkippedFile] = (),
+        notes: Iterable[str] = (),
+        splits: Sequence[str] | None = None,
+    ) -> Catalogue:
+        """Without `splits`, folders such as `train` and `test` give the sides."""
+        splits = splits or [split_above(photo.name) for photo in photos]
+        return Catalogue(with_sides(photos, splits), (*self.skipped, *skipped), tuple(notes))
+
+    def without(self, names: Iterable[str], reason: str) -> "Listing":
+        gone = dict.fromkeys(names)
+        return replace(
+            self,
+            photos={name: path for name, path in self.photos.items() if name not in gone},
+            skipped=(*self.skipped, *(SkippedFile(name, reason) for name in gone)),
+        )
+
+
+def not_included(include: str | None) -> str:
+    return f"does not match data.include ({include})"
+
+
+def list_folder(folder: Path, include: str | None) -> Listing:
+    photos: dict[str, str] = {}
+    masks: dict[str, str] = {}
+    documents, others = {}, []
+    is_mask = MaskSpotter()
+    for name, path in files_below(folder):
+        if is_picture(name):
+            (masks if is_mask(name, path) else photos)[name] = path
+        elif name.lower().endswith(_DOCUMENTS):
+            documents[name] = path
+        elif not name.lower().endswith(_CLUTTER):
+            others.append(SkippedFile(name, "not a photo"))
+    by_photo, unpaired = paired(photos, masks)
+    admits_masks = any(matches(name, include) for name in masks)
+    listing = Listing(folder, photos, by_photo, documents, (*others, *unpaired), admits_masks)
+    listing = listing.without(
+        (name for name in photos if not matches(name, include)), not_included(include)
+    )
+    if not listing.photos:
+        advice = f" that match data.include ({include})" if include else ""
+        only_masks = f", only {len(masks):,} masks" if admits_masks else ""
+        raise QcsvmError(f"{folder} holds no photos{advice}{only_masks}.")
+    return listing

@@ -1,0 +1,47 @@
+"""The photos that `predict` judges: the same files as training sees, with no need of labels."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from qcsvm.base.errors import QcsvmError
+from qcsvm.base.files import read_text
+from qcsvm.data.catalogue import PhotoRecord
+from qcsvm.data.layouts.folders import matches, photos_below
+from qcsvm.data.layouts.listing import Request
+from qcsvm.data.layouts.manifest import lists_photos, manifest_catalogue
+from qcsvm.data.layouts.pairing import MaskSpotter
+from qcsvm.data.source import DataSource
+
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+
+
+def photos_at(
+    path: str,
+    include: str | None,
+    skipped: Counter[str],
+    on_error: Callable[[OSError], None] | None = None,
+) -> Iterator[PhotoRecord]:
+    """The photos of a folder, one at a time; those of a manifest; or else the file itself.
+
+    `skipped` counts the pictures that are left out, by their reason.
+    """
+    place = Path(path)
+    if place.is_dir():
+        is_mask = MaskSpotter()
+        for name, file in photos_below(place, on_error=on_error):
+            if is_mask(name, file):
+                skipped["a mask"] += 1
+            elif matches(name, include):
+                yield PhotoRecord(file, name, "")
+            else:
+                skipped[f"does not match {include}"] += 1
+    elif place.suffix.lower() in MANIFEST_SUFFIXES and place.is_file():
+        if not lists_photos(text := read_text(place)):
+            raise QcsvmError(f"{path} is no photo, and lists no photos.")
+        request = Request(DataSource(path=place, include=include), (), False)
+        catalogue = manifest_catalogue(place, text, request, needs_labels=False)
+        skipped.update(file.reason for file in catalogue.skipped)
+        yield from catalogue.photos
+    else:
+        yield PhotoRecord(path, place.name, "")

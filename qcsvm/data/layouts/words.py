@@ -1,0 +1,99 @@
+"""What the usual names of folders and labels mean."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+from qcsvm.base.errors import ConfigError, listed
+from qcsvm.data.catalogue import PhotoRecord, Side
+from qcsvm.data.labels import distinct, label_key
+
+_GOOD = re.compile(
+    r"good|ok|okay|pass(ed)?|normal|nominal|accept(ed|able)?|intact|flawless|healthy|conforming"
+    r"|functional|gut|io|(defect|fault|flaw)?free|(no|non|not|without)(defect(s|ive)?|fault(s|y)?)"
+)
+_DEFECTIVE = re.compile(
+    r"bad|ng|nok|nio|ko|def|defect\w*|fault\w*|fail\w*|reject\w*|anomal\w*|abnormal|scrap|broken"
+    r"|damage\w*|crack\w*|scratch\w*|dent(s|ed)?|stain\w*|schlecht"
+)
+# Words that say nothing of quality, as in ok_front and MT_Free.
+_NEUTRAL = re.compile(
+    r"front|back|top|bottom|side|left|right|mt|class|train|test|teile"
+    r"|(part|image|img|photo|sample|piece)s?"
+)
+_CONTAINER = re.compile(r"(jpeg|source|raw)?[ _-]?(images?|imgs?|photos?|pictures?)|data(set)?|raw")
+_UNLABELLED = re.compile(
+    r"(no|not|non|un|without)(label(s|l?ed)?|sorted|classified|annotated|checked|reviewed)"
+    r"|to(do|sort|label|check|review|besorted|belabell?ed)|testprivate(mixed)?"
+    r"|unknown|unsure|uncertain|undecided|inbox|pending|unsortiert"
+)
+_SPLIT = re.compile(
+    r"(?:(?P<train>train(ing)?)|(?P<test>test(ing)?|hold[ _-]?out)|(?P<val>val(id(ation)?)?))"
+    r"([ _-]?(data|set|images|public)|20\d\d)?"
+)
+
+
+def words_of(name: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", label_key(name))
+
+
+def means_good(label: str) -> bool:
+    return bool(_GOOD.fullmatch("".join(w for w in words_of(label) if not _NEUTRAL.fullmatch(w))))
+
+
+def hints_at_defect(name: str) -> bool:
+    return not means_good(name) and any(map(_DEFECTIVE.fullmatch, words_of(name)))
+
+
+@lru_cache(maxsize=1024)
+def means_unlabelled(name: str) -> bool:
+    words = [word for word in words_of(name) if not _CONTAINER.fullmatch(word)]
+    return bool(_UNLABELLED.fullmatch("".join(words)))
+
+
+def is_container(folder: str) -> bool:
+    """Whether a folder's name says only that it holds photos."""
+    return bool(_CONTAINER.fullmatch(folder.casefold()))
+
+
+def good_labels(labels: Iterable[str]) -> tuple[str, ...]:
+    """The one label that plainly means a good part; none where there are several."""
+    found = {label_key(label): label for label in distinct(labels) if means_good(label)}
+    return tuple(found.values()) if len(found) == 1 else ()
+
+
+def require_good_labels(labels: Iterable[str]) -> tuple[str, ...]:
+    labels = distinct(labels)
+    if good := good_labels(labels):
+        return good
+    raise ConfigError(
+        f"It is not clear which label means a good part. The labels found are: "
+        f"{listed(labels, 30)}.\nName it with --good; repeat that for several."
+    )
+
+
+@lru_cache(maxsize=1024)
+def split_named(word: str) -> str:
+    """`train`, `test` or `val`, for a word such as `Test_data`; else nothing."""
+    found = _SPLIT.fullmatch(word.casefold())
+    return next(name for name, text in found.groupdict().items() if text) if found else ""
+
+
+def split_above(name: str) -> str:
+    return next(filter(None, map(split_named, name.split("/")[:-1])), "")
+
+
+def class_folders(name: str) -> list[str]:
+    """The folders above a photo, less those such as `train` and `test_data`."""
+    return [folder for folder in name.split("/")[:-1] if not split_named(folder)]
+
+
+def with_sides(photos: Sequence[PhotoRecord], splits: Sequence[str]) -> tuple[PhotoRecord, ...]:
+    """The folds do the validating, so `val` is trained on, unless nothing else is held out."""
+    sides: dict[str, Side] = {"": "", "train": "train", "test": "test"}
+    sides["val"] = "train" if "test" in splits else "test"
+    return tuple(
+        replace(photo, side=sides[split]) if split else photo
+        for photo, split in zip(photos, splits, strict=True)
+    )
