@@ -13,7 +13,7 @@ from qcsvm.data.images import resized, size_with_area
 MIRRORS = list(product((1, -1), repeat=2))
 _COARSE_AREA = 16 * 16
 _DETAIL_AREA = 72 * 72
-_GRAIN_AREA = 240 * 240
+GRAIN_AREA = 240 * 240
 _TILE = 48
 _TURNS_OF_A_BYTE = np.exp(2j * np.pi * np.arange(256) / 256).astype(np.complex64)
 
@@ -23,8 +23,10 @@ def mirrored(planes: Array, mirror: int) -> Array:
     return planes[..., ::down, ::across]
 
 
-def _gray(picture: Array, area: int) -> Array:
-    gray = picture.mean(axis=2, dtype=np.float32, keepdims=True)
+def gray_of(picture: Array, area: int) -> Array:
+    # Plane by plane, which is several times as fast as a mean over the short last axis.
+    planes = np.moveaxis(picture, 2, 0).astype(np.float32, order="C")
+    gray = planes.mean(axis=0)[..., None]
     return resized(gray, size_with_area(picture.shape[1], picture.shape[0], area))
 
 
@@ -42,22 +44,29 @@ class Views:
 
     @classmethod
     def of(cls, picture: Array) -> "Views":
-        small = _gray(picture, _DETAIL_AREA)
+        small = gray_of(picture, _DETAIL_AREA)
         down, across, _ = small.shape
         blurred = resized(resized(small, (-(-across // 2), -(-down // 2))), (across, down))
         detail = (small - blurred)[..., 0]
         # Strong edges belong to the fixture and the pose; clipping gives faint texture its say.
         limit = 2 * np.median(np.abs(detail)) + 0.5
         detail = unit(detail.clip(-limit, limit)).astype(np.float16)
-        return cls(_gray(small, _COARSE_AREA)[..., 0], detail, grain_of(picture, 0))
+        return cls(gray_of(small, _COARSE_AREA)[..., 0], detail, grain_of(picture, 0))
 
 
 def grain_of(picture: Array, mirror: int) -> Array:
-    """For each tile, the phases of the lower half of its frequencies, a byte each."""
-    gray = mirrored(_gray(picture, _GRAIN_AREA)[..., 0], mirror)
+    return grain_in(tiles_of(mirrored(gray_of(picture, GRAIN_AREA)[..., 0], mirror)))
+
+
+def tiles_of(gray: Array) -> Array:
     side = min(_TILE, *gray.shape)
     tops, lefts = (np.linspace(0, n - side, round(n / side)).astype(int) for n in gray.shape)
-    tiles = np.array([gray[y : y + side, x : x + side] for y, x in product(tops, lefts)])
+    return np.array([gray[y : y + side, x : x + side] for y, x in product(tops, lefts)])
+
+
+def grain_in(tiles: Array) -> Array:
+    """For each tile, the phases of the lower half of its frequencies, a byte each."""
+    side = tiles.shape[1]
     fade, band = np.hanning(side + 2)[1:-1].astype(np.float32), max(side // 4, 1)
     spectra = fft.rfft2((tiles - tiles.mean(axis=(1, 2), keepdims=True)) * np.outer(fade, fade))
     kept = spectra.take(np.arange(-band, band), axis=1)[..., : band + 1]
@@ -65,13 +74,16 @@ def grain_of(picture: Array, mirror: int) -> Array:
 
 
 def grain_match(first: Array, second: Array) -> float:
-    """The median tile's phase correlation, each tile at its best shift. 1 is the same grain."""
+    return float(np.median(grain_matches(first, second)))
+
+
+def grain_matches(first: Array, second: Array) -> Array:
+    """Each tile's phase correlation, at its best shift. 1 is the same grain."""
     count, rows, columns = first.shape
     side = 2 * rows
     spectra = np.zeros((count, side, rows + 1), np.complex64)
     spectra[:, np.arange(-rows // 2, rows // 2), :columns] = _TURNS_OF_A_BYTE[first - second]
-    peaks = fft.irfft2(spectra).max(axis=(1, 2)) * side**2 / (rows * (2 * columns - 1))
-    return float(np.median(peaks))
+    return fft.irfft2(spectra).max(axis=(1, 2)) * side**2 / (rows * (2 * columns - 1))
 
 
 def shading_difference(first: Array, second: Array) -> float:

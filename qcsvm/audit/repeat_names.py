@@ -1,0 +1,97 @@
+"""What file names say about repeat shots."""
+
+import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from qcsvm.data.catalogue import found_in
+
+MOST_SHOTS = 40
+_FEWEST_PARTS = 3
+_SHOT_WORDS = "shot|exposure|exp|take|repeat|rep|retry|camera|cam|c|view|side|angle|light"
+_SHOT = re.compile(rf"(?<![a-z])({_SHOT_WORDS})([-_ ]?)\d{{1,2}}(?!\d)", re.IGNORECASE)
+_COPY_NUMBER = r"(?: ?\(\d+\))?\.\w+$"
+# So many photos of other parts may be taken between two shots of one.
+_INTERLEAVED = 8
+
+
+def part_pattern_for(names: Sequence[str]) -> str | None:
+    """A value for `data.part_pattern`, if the names alone tell which photos show one part."""
+    for in_file_name in _patterns(names):
+        with_folder = f"^(.*/)?{in_file_name}"
+        if _settles(with_folder, names):
+            # A part's shots may lie in several label folders, unless each folder counts anew.
+            anywhere = f"(?:^|/){in_file_name}"
+            return anywhere if _settles(anywhere, names) else with_folder
+    return None
+
+
+def _file_name(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def _patterns(names: Sequence[str]) -> Iterator[str]:
+    words = {word + gap for name in names for word, gap in _SHOT.findall(_file_name(name))}
+    for word in sorted(words, key=lambda word: (-len(word), word)):
+        shot = rf"(?<![A-Za-z]){word}\d+"
+        yield rf"([^/]*){shot}([^/]*)\.\w+$"
+        # What follows may be the time of the shot.
+        yield rf"([^/]*){shot}[^/]*$"
+    if any(re.search(r"\(\d+\)\.\w+$", name) for name in names):
+        yield rf"([^/]*?\d){_COPY_NUMBER}"
+
+
+def _settles(pattern: str, names: Sequence[str]) -> bool:
+    shots = defaultdict(list)
+    for name in names:
+        if part := found_in(name, pattern):
+            shots[part].append(_file_name(name))
+    repeated = [each for each in shots.values() if len(each) > 1]
+    if not repeated or any(len({_shot_of(name) for name in each}) < len(each) for each in repeated):
+        return False
+    # A few names with many numbers each are lots, or files that were renamed all at once.
+    longest = max(map(len, repeated))
+    if longest > min(MOST_SHOTS, 2 * len(shots)) or len(shots) < _FEWEST_PARTS:
+        return False
+    # Among many running numbers, a few coincide by chance.
+    return pattern.endswith(_COPY_NUMBER) or 4 * len(repeated) >= len(shots)
+
+
+def _shot_of(file_name: str) -> tuple[str, ...]:
+    marks = [match[0] for match in _SHOT.finditer(file_name)]
+    return (*marks, *re.findall(r"\(\d+\)", file_name))
+
+
+@dataclass(frozen=True)
+class Series:
+    """A reading of the names as a running number and a shot number, as in exp2_num_542."""
+
+    shots: dict[int, int]  # by row
+    links: list[tuple[int, int]]  # a row, and the first to follow it with the next shot number
+
+
+def possible_series(names: Sequence[str]) -> Iterator[Series]:
+    """Every such reading. Only the photos can tell whether one is right."""
+    numbers_by_form: dict[str, dict[int, list[int]]] = defaultdict(dict)
+    for row, name in enumerate(map(_file_name, names)):
+        numbers = [int(digits) for digits in re.findall("[0-9]+", name)]
+        numbers_by_form[re.sub("[0-9]+", "0", name)][row] = numbers
+    for numbers_of in numbers_by_form.values():
+        fields = [
+            dict(zip(numbers_of, x, strict=True)) for x in zip(*numbers_of.values(), strict=True)
+        ]
+        fields.sort(key=lambda field: len(set(field.values())))
+        for shots in fields[:-1]:
+            if 1 < len(set(shots.values())) <= MOST_SHOTS:
+                yield Series(shots, list(_links(shots, running=fields[-1])))
+
+
+def _links(shots: dict[int, int], running: dict[int, int]) -> Iterator[tuple[int, int]]:
+    order = sorted(shots, key=lambda row: (running[row], shots[row]))
+    values = sorted(set(shots.values()))
+    for place, row in enumerate(order):
+        following = values[bisect_left(values, shots[row]) + 1 :][:1]
+        later = order[place + 1 : place + 1 + _INTERLEAVED]
+        yield from [(row, other) for other in later if shots[other] in following][:1]
