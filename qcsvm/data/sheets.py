@@ -10,6 +10,7 @@ from pathlib import Path
 from qcsvm.base.errors import QcsvmError
 
 DELIMITERS = ",;\t|"
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _HEAD_CHARACTERS = 4_000_000
 _HEAD_ROWS = 40
 
@@ -67,3 +68,31 @@ def find_header(
                 if is_header(line[1]):
                     return sheet, line
     return None
+
+
+def workbook_texts(path: Path) -> dict[str, str]:
+    """Each visible sheet as CSV, by its name. A row keeps its number."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    texts = {}
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            for about in book.sheets_metadata:
+                if about.visible != SheetVisibleEnum.Visible:
+                    continue
+                sheet = book.get_sheet_by_name(about.name)
+                rows = [list(map(_as_typed, row)) for row in sheet.to_python(skip_empty_area=False)]
+                # A part or a lot is often written once, in a cell merged down its rows.
+                for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+                    for row in rows[top + 1 : bottom + 1]:
+                        row[left : left + 1] = rows[top][left : left + 1]
+                text = io.StringIO()
+                csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
+                texts[about.name] = text.getvalue()
+    except CalamineError as error:
+        raise QcsvmError(f"{path} cannot be read as a workbook: {error}. Save it again.") from None
+    return texts
+
+
+def _as_typed(cell: object) -> str:
+    return f"{cell:.15g}" if isinstance(cell, float) else str(cell)

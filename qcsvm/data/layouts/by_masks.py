@@ -11,7 +11,6 @@ from qcsvm.data.layouts.words import (
     hints_at_defect,
     is_container,
     means_good,
-    means_unlabelled,
 )
 
 
@@ -23,7 +22,7 @@ def read_by_masks(listing: Listing, request: Request) -> Catalogue | None:
     )
     if not listing.masks or (may_be_labels and not is_asked):
         return None
-    listing = without_unlabelled_folders(listing)
+    listing = listing.without_unlabelled_folders()
     piece_of = {name: _piece(name) for name in listing.photos}
     defective = {name for name in listing.photos if _is_marked(listing, name)}
     if not (is_asked or _are_parts(listing, piece_of, defective)):
@@ -42,14 +41,6 @@ def read_by_masks(listing: Listing, request: Request) -> Catalogue | None:
     if has_pieces:
         notes.append("The photos of one folder stay on one side of every split.")
     return listing.catalogue(photos, notes=notes)
-
-
-def without_unlabelled_folders(listing: Listing) -> Listing:
-    """Where no mark means good, a photo that nobody has looked at must not."""
-    for folder in sorted(filter(means_unlabelled, listing.folder_names)):
-        inside = (name for name in listing.photos if folder in class_folders(name))
-        listing = listing.without(inside, f"in {folder}/, which is no label")
-    return listing
 
 
 def _is_marked(listing: Listing, name: str) -> bool:

@@ -1,12 +1,15 @@
 """Finding a manifest's header, and which of its columns is which."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from qcsvm.base.errors import ConfigError, QcsvmError, listed
 from qcsvm.data.labels import label_key, one_spelling
+from qcsvm.data.layouts import roboflow
 from qcsvm.data.layouts.folders import is_picture
+from qcsvm.data.layouts.label_studio import holds_marks, path_in
 from qcsvm.data.layouts.listing import Request
 from qcsvm.data.layouts.words import means_good
 from qcsvm.data.sheets import Line, Sheet, find_header
@@ -35,32 +38,55 @@ def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -
     if request.source.label:
         named.setdefault("label", label_key(request.source.label))
     sheet, header = _header(path, text, named.get("path", "path"), needs_labels)
-    names, lines = list(map(label_key, header[1])), list(sheet.below(header))
-    places: dict[str, int] = {}
+    names, lines = header[1], list(sheet.below(header))
+    # There, every other column is a class, whatever it is called.
+    is_roboflow = path.name == roboflow.FILE_NAME and label_key(names[0]) == "filename"
+    places = {"path": 0} if is_roboflow else _named_places(sheet, header, named)
+    if "label" not in named and (regions := _regions_beside_choice(names, lines)) is not None:
+        places |= {"label": names.index("choice"), "mask": regions}
+    notes, flagged = [], None
+    for role in ("mask", "path", *["label"] * needs_labels):
+        if role in places:
+            continue
+        free = {place: name for place, name in enumerate(names) if place not in places.values()}
+        found = [] if is_roboflow else _candidates(role, free, lines, request)
+        if len(found) == 1:
+            places[role] = found[0]
+            notes.append(f"The column '{names[found[0]]}' gives each photo's {role}.")
+        elif role == "label" and not found:
+            flagged = roboflow.labels_from_flags(free, lines, request, is_roboflow)
+            notes.append("The labels are the names of the columns that hold a 1.")
+        if not (role in places or flagged or role == "mask"):
+            raise _unclear(path, role, [names[place] for place in found or free], bool(found))
+    cells = {role: [line[1][place] for line in lines] for role, place in places.items()}
+    cells |= {role: one_spelling(cells[role]) for role in ("part", "view") if role in cells}
+    if flagged:
+        cells["label"] = flagged
+    rows = [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
+    return Rows(sheet, [(line[0], row) for line, row in zip(lines, rows, strict=True)], (*notes,))
+
+
+def _named_places(sheet: Sheet, header: Line, named: dict[str, str]) -> dict[str, int]:
+    keys, places = list(map(label_key, header[1])), {}
     for role in _ROLES:
         name = named.get(role, role)
-        if names.count(name) > 1:
+        if keys.count(name) > 1:
             raise sheet.error(header[0], f"the column '{name}' appears twice. Remove one.")
-        if name in names and (role in named or name not in named.values()):
-            places[role] = names.index(name)
+        if name in keys and (role in named or name not in named.values()):
+            places[role] = keys.index(name)
         elif role in named:
-            raise ConfigError(f"{path} has no column '{name}'. It has: {listed(header[1], 30)}.")
-    notes = []
-    for role in ("mask", "path", *["label"] * needs_labels):
-        if role not in places:
-            free = [place for place, name in enumerate(names) if place not in places.values()]
-            found = _candidates(role, names, free, lines, request)
-            if len(found) == 1:
-                places[role] = found[0]
-                notes.append(f"The column '{header[1][found[0]]}' gives each photo's {role}.")
-            elif role != "mask":
-                raise _unclear(path, role, header[1], found)
-    rows = [{role: cells[place] for role, place in places.items()} for _, cells in lines]
-    for role in {"part", "view"} & set(places):
-        for row, spelt in zip(rows, one_spelling([row[role] for row in rows]), strict=True):
-            row[role] = spelt
-    numbers = [number for number, _ in lines]
-    return Rows(sheet, list(zip(numbers, rows, strict=True)), tuple(notes))
+            raise ConfigError(
+                f"{sheet.path} has no column '{name}'. It has: {listed(header[1], 30)}."
+            )
+    return places
+
+
+def _regions_beside_choice(names: list[str], lines: list[Line]) -> int | None:
+    """Label Studio calls the column of boxes `label`, also where `choice` holds the label."""
+    if not {"choice", "label"} <= set(names):
+        return None
+    place = names.index("label")
+    return place if any(holds_marks(cells[place]) for _, cells in lines) else None
 
 
 def _is_usual(role: str, name: str) -> bool:
@@ -86,35 +112,36 @@ def _header(path: Path, text: str, path_name: str, needs_labels: bool) -> tuple[
     )
 
 
-def _has_photo(cells: list[str]) -> bool:
-    return any(map(is_picture, cells))
+def _has_photo(cells: Iterable[str]) -> bool:
+    return any(is_picture(path_in(cell)) for cell in cells)
 
 
-def _candidates(
-    role: str, names: list[str], free: list[int], lines: list[Line], request: Request
-) -> list[int]:
+def _candidates(role: str, free: dict[int, str], lines: list[Line], request: Request) -> list[int]:
     """The columns with a usual name; of several, or of all, those whose cells fit the role."""
-    usual = [place for place in free if _is_usual(role, names[place])]
-    if role == "mask" or (role == "label" and len(usual) == 1):
+    usual = [place for place, name in free.items() if _is_usual(role, name)]
+    if role == "label" and len(usual) == 1:
         return usual
 
     def fits(place: int) -> bool:
         values = {cells[place] for _, cells in lines}
-        if role == "path":
-            return _has_photo(list(values))
+        if role != "label":
+            return _has_photo(values)
         is_good = request.is_good if request.source.good else means_good
-        return any(is_good(value) for value in values if not is_picture(value))
+        return any(holds_marks(each) or (is_good(each) and not is_picture(each)) for each in values)
 
-    fitting = list(filter(fits, usual)) or list(filter(fits, free))
+    fitting = list(filter(fits, usual))
+    if role == "mask":
+        return fitting
+    fitting = fitting or list(filter(fits, free))
     if role == "path" and len(fitting) > 1:
-        return [place for place in fitting if "path" in names[place]] or fitting
+        return [place for place in fitting if "path" in label_key(free[place])] or fitting
     return fitting or usual
 
 
-def _unclear(path: Path, role: str, header: list[str], found: list[int]) -> ConfigError:
-    seen = [header[place] for place in found] or [name for name in header if name]
-    by_good = ", or name a good part's label with --good" if role == "label" and not found else ""
+def _unclear(path: Path, role: str, seen: list[str], several: bool) -> ConfigError:
+    by_good = ", or name a good part's label with --good" if role == "label" and not several else ""
     return ConfigError(
-        f"It is not clear which column of {path} gives each photo's {role}: {listed(seen, 30)}.\n"
+        f"It is not clear which column of {path} gives each photo's {role}"
+        f"{f' ({listed(filter(None, seen), 30)})' if any(seen) else ''}.\n"
         f"Call it '{role}', or set data.columns.{role} to its name{by_good}."
     )

@@ -15,10 +15,11 @@ def read_good_only(listing: Listing, request: Request) -> Catalogue | None:
         if not is_flat or not (is_called_good or request.may_assume):
             return None
         doubts = [name for name in listing.photos if _may_be_defective(name)]
+        doubts += listing.documents_like(".json", ".xml")
         if not is_called_good and (doubts or hints_at_defect(own_name)):
             raise ConfigError(
-                f"No folder in {listing.folder} gives a label, and by their names these may not be "
-                f"good parts: {listed(doubts or [own_name], 3)}.\nSort the photos into folders "
+                f"No folder in {listing.folder} gives a label, and these suggest that not all "
+                f"parts are good: {listed(doubts or [own_name], 3)}.\nSort the photos into folders "
                 "such as good/ and bad/, or write a manifest. If all are good, run: "
                 f"qcsvm init {listing.folder} --layout good_only"
             )

@@ -10,11 +10,14 @@ from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import GOOD, label_key
 from qcsvm.data.layouts.folders import files_below, is_picture, matches
 from qcsvm.data.layouts.pairing import MaskSpotter, paired
-from qcsvm.data.layouts.words import class_folders, split_above, with_sides
+from qcsvm.data.layouts.words import class_folders, means_unlabelled, split_above, with_sides
 from qcsvm.data.masks import MaskFiles
 from qcsvm.data.source import DataSource
 
-_DOCUMENTS = (".csv", ".tsv", ".xlsx", ".txt", ".json", ".xml", ".yaml", ".yml", ".names", ".md")
+_DOCUMENTS = (
+    *(".csv", ".tsv", ".xlsx", ".json", ".xml", ".yaml", ".yml"),
+    *(".txt", ".names", ".labels", ".md"),
+)
 _CLUTTER = ("thumbs.db", "desktop.ini")
 
 
@@ -61,11 +64,26 @@ class Listing:
         photos: Sequence[PhotoRecord],
         skipped: Iterable[SkippedFile] = (),
         notes: Iterable[str] = (),
-        splits: Sequence[str] | None = None,
+        splits: dict[str, str] | None = None,
     ) -> Catalogue:
-        """Without `splits`, folders such as `train` and `test` give the sides."""
-        splits = splits or [split_above(photo.name) for photo in photos]
-        return Catalogue(with_sides(photos, splits), (*self.skipped, *skipped), tuple(notes))
+        """Where `splits` does not name a photo's, folders such as `train` and `test` do."""
+        named = [(splits or {}).get(photo.name) or split_above(photo.name) for photo in photos]
+        return Catalogue(with_sides(photos, named), (*self.skipped, *skipped), tuple(notes))
+
+    def documents_like(self, *suffixes: str) -> dict[str, str]:
+        named = self.documents.items()
+        return {name: path for name, path in named if name.lower().endswith(suffixes)}
+
+    def has_good_folder(self, request: Request) -> bool:
+        return any(map(request.is_good, self.folder_names))
+
+    def without_unlabelled_folders(self) -> "Listing":
+        """Where no mark means good, a photo that nobody has looked at must not."""
+        listing = self
+        for folder in sorted(filter(means_unlabelled, self.folder_names)):
+            inside = (name for name in listing.photos if folder in class_folders(name))
+            listing = listing.without(inside, f"in {folder}/, which is no label")
+        return listing
 
     def without(self, names: Iterable[str], reason: str) -> "Listing":
         gone = dict.fromkeys(names)

@@ -9,9 +9,12 @@ from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import is_missing, label_key
 from qcsvm.data.layouts.columns import Rows, manifest_rows
 from qcsvm.data.layouts.folders import PHOTO_SUFFIXES, matches
+from qcsvm.data.layouts.label_studio import Uploads, holds_marks, is_address, marks_in
 from qcsvm.data.layouts.listing import Request, not_included
+from qcsvm.data.layouts.marks import label_of, mask_of, original_of, reading
 from qcsvm.data.layouts.words import means_unlabelled, split_named, with_sides
-from qcsvm.data.masks import MaskFiles
+from qcsvm.data.masks import MaskFiles, MaskSource
+from qcsvm.data.sheets import WORKBOOK_SUFFIXES, workbook_texts
 from qcsvm.data.source import DataSource
 
 
@@ -21,36 +24,42 @@ def lists_photos(text: str) -> bool:
     return any(suffix in start for suffix in PHOTO_SUFFIXES)
 
 
+def manifest_text(path: Path) -> str | None:
+    """The file as CSV, or None if it lists no photos."""
+    is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
+    texts = workbook_texts(path) if is_workbook else {"": read_text(path)}
+    texts = {name: text for name, text in texts.items() if lists_photos(text)}
+    if len(texts) > 1:
+        raise QcsvmError(
+            f"Several sheets of {path} list photos: {listed(texts)}. Join them in one sheet, or "
+            "save the one that counts as a file of its own."
+        )
+    return next(iter(texts.values()), None)
+
+
 def read_manifest(path: Path, text: str, include: str | None) -> list[PhotoRecord]:
     request = Request(DataSource(path=path, include=include), (), False)
     return list(manifest_catalogue(path, text, request).photos)
-
-
-def manifest_photos(path: Path) -> list[PhotoRecord]:
-    return read_manifest(path, read_text(path), None)
 
 
 def manifest_catalogue(
     path: Path, text: str, request: Request, needs_labels: bool = True
 ) -> Catalogue:
     """The photos in the order of their paths, so that sorting the sheet changes nothing."""
-    table = manifest_rows(path, text, request, needs_labels)
-    include = request.source.include
-    folder = _folder_of_photos(path, [row["path"] for _, row in table.rows[:20]])
+    table, include = manifest_rows(path, text, request, needs_labels), request.source.include
+    reader = _RowReader(table, request)
     splits, notes = _splits(table)
     photos, kept_splits, skipped, unlabelled = [], [], [], []
     for (number, row), split in zip(table.rows, splits, strict=True):
-        name, label = row["path"].replace("\\", "/"), row.get("label", "")
-        if not name:
-            raise table.sheet.error(number, "the path is empty. Fill it in, or delete the row.")
-        if not matches(name, include):
-            skipped.append(SkippedFile(name, not_included(include)))
-        elif needs_labels and is_missing(label):
-            unlabelled.append(f"line {number} ({name})")
-        elif needs_labels and _is_no_label(label, request):
-            skipped.append(SkippedFile(name, f"labelled {label!r}, which is no label"))
+        photo = reader.record(number, row)
+        if not matches(photo.name, include):
+            skipped.append(SkippedFile(photo.name, not_included(include)))
+        elif needs_labels and is_missing(photo.label):
+            unlabelled.append(f"line {number} ({photo.name})")
+        elif needs_labels and _is_no_label(photo.label, request):
+            skipped.append(SkippedFile(photo.name, f"labelled {photo.label!r}, which is no label"))
         else:
-            photos.append(_record(folder, name, row))
+            photos.append(photo)
             kept_splits.append(split)
     if unlabelled:
         raise QcsvmError(
@@ -58,6 +67,8 @@ def manifest_catalogue(
         )
     if not photos:
         raise QcsvmError(f"{path} lists no photos{' that match data.include' if include else ''}.")
+    if needs_labels:
+        _require_masks(path, photos)
     in_order = sorted(with_sides(photos, kept_splits), key=lambda photo: photo.name)
     return Catalogue(tuple(in_order), tuple(skipped), (*table.notes, *notes))
 
@@ -67,30 +78,65 @@ def _is_no_label(label: str, request: Request) -> bool:
     return is_inspection and means_unlabelled(label) and not request.is_good(label)
 
 
-def _record(folder: Path, name: str, row: dict[str, str]) -> PhotoRecord:
-    def cell(column: str) -> str:
-        return "" if is_missing(row.get(column, "")) else row[column]
-
-    mask = cell("mask").replace("\\", "/")
-    return PhotoRecord(
-        os.path.join(folder, name),
-        name,
-        row.get("label", ""),
-        group=label_key(cell("group")),
-        part=cell("part"),
-        view=cell("view"),
-        mask=MaskFiles((os.path.join(folder, mask),)) if mask else None,
-    )
+def _require_masks(path: Path, photos: list[PhotoRecord]) -> None:
+    files = (photo.mask.paths[0] for photo in photos if isinstance(photo.mask, MaskFiles))
+    if absent := [file for file in files if not os.path.isfile(file)]:
+        raise QcsvmError(
+            f"{path} names masks that do not exist: {listed(absent, 3)}.\nMend the paths, or empty "
+            "those cells. If the column holds something else, rename it."
+        )
 
 
-def _folder_of_photos(manifest: Path, names: list[str]) -> Path:
-    """The manifest's own folder; or the one above, where a set keeps its lists apart."""
-    names = [name.replace("\\", "/") for name in names if name]
-    above = Path(os.path.normpath(manifest.parent / ".."))
-    for folder in (manifest.parent, above):
-        if any(os.path.exists(folder / name) for name in names):
-            return folder
-    return manifest.parent
+class _RowReader:
+    def __init__(self, table: Rows, request: Request) -> None:
+        self._sheet, self._request = table.sheet, request
+        names = [row["path"].replace("\\", "/") for _, row in table.rows[:20] if row["path"]]
+        own = table.sheet.path.parent
+        # A set may keep its lists apart, in a folder beside the photos.
+        places = own, Path(os.path.normpath(own / "..")), own / "images"
+        self._folder = next(
+            (place for place in places if any(os.path.exists(place / name) for name in names)), own
+        )
+        self._uploads = Uploads(own)
+        # Where regions are the labels, an empty cell says that the photo has none.
+        self._has_regions = any(row.get("label", "").startswith("[{") for _, row in table.rows)
+
+    def record(self, number: int, row: dict[str, str]) -> PhotoRecord:
+        def cell(column: str) -> str:
+            return "" if is_missing(row.get(column, "")) else row[column]
+
+        name, label = self._name(number, row["path"]), row.get("label", "")
+        mask: MaskSource | None = None
+        with reading(f"{self._sheet.path}, line {number},", "Label Studio"):
+            if self._has_regions or holds_marks(label):
+                marks = marks_in(label)
+                label, mask = label_of(marks, self._request), mask_of(marks, self._request)
+            if holds_marks(cell("mask")):
+                mask = mask_of(marks_in(cell("mask")), self._request)
+            elif cell("mask").strip("[]"):
+                mask = MaskFiles((os.path.join(self._folder, cell("mask").replace("\\", "/")),))
+        return PhotoRecord(
+            os.path.join(self._folder, name),
+            name,
+            label,
+            group=label_key(cell("group")) or original_of(name),
+            part=cell("part"),
+            view=cell("view"),
+            mask=mask,
+        )
+
+    def _name(self, number: int, cell: str) -> str:
+        if not cell:
+            raise self._sheet.error(number, "the path is empty. Fill it in, or delete the row.")
+        if not is_address(cell) or os.path.exists(cell):
+            return cell.replace("\\", "/")
+        found = self._uploads.names_of(cell)
+        if len(found) != 1:
+            seen = f"could be {listed(found, 3)}" if found else "is not on this machine"
+            raise self._sheet.error(
+                number, f"{cell} {seen}. Put each photo, once, in a folder beside this file."
+            )
+        return found[0]
 
 
 def _splits(table: Rows) -> tuple[list[str], list[str]]:

@@ -36,9 +36,7 @@ def read_real_iad(listing: Listing, request: Request) -> Catalogue | None:
         f"{hidden:,} photos of defective parts have no mask, so their view does not show the "
         "defect. They count as good photos, and their parts as defective."
     )
-    return listing.catalogue(
-        photos, notes=[note] * bool(hidden), splits=[sides.get(name, "") for name in found]
-    )
+    return listing.catalogue(photos, notes=[note] * bool(hidden), splits=sides)
 
 
 def _published_split(product: Path) -> dict[str, str]:

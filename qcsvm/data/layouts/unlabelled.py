@@ -5,15 +5,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from qcsvm.base.errors import QcsvmError
-from qcsvm.base.files import read_text
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.layouts.folders import matches, photos_below
 from qcsvm.data.layouts.listing import Request
-from qcsvm.data.layouts.manifest import lists_photos, manifest_catalogue
+from qcsvm.data.layouts.manifest import manifest_catalogue, manifest_text
 from qcsvm.data.layouts.pairing import MaskSpotter
+from qcsvm.data.sheets import WORKBOOK_SUFFIXES
 from qcsvm.data.source import DataSource
 
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx")
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 
 
 def photos_at(
@@ -37,7 +37,7 @@ def photos_at(
             else:
                 skipped[f"does not match {include}"] += 1
     elif place.suffix.lower() in MANIFEST_SUFFIXES and place.is_file():
-        if not lists_photos(text := read_text(place)):
+        if not (text := manifest_text(place)):
             raise QcsvmError(f"{path} is no photo, and lists no photos.")
         request = Request(DataSource(path=place, include=include), (), False)
         catalogue = manifest_catalogue(place, text, request, needs_labels=False)

@@ -84,6 +84,12 @@ def split_above(name: str) -> str:
     return next(filter(None, map(split_named, name.split("/")[:-1])), "")
 
 
+def split_in_name(name: str) -> str:
+    """The split that a file such as `test/labels.csv` or `instances_val2017.json` is for."""
+    words = re.split(r"[_. -]", name.rpartition("/")[2])
+    return split_above(name) or next(filter(None, map(split_named, words)), "")
+
+
 def class_folders(name: str) -> list[str]:
     """The folders above a photo, less those such as `train` and `test_data`."""
     return [folder for folder in name.split("/")[:-1] if not split_named(folder)]

@@ -1,0 +1,54 @@
+"""A folder whose labels are in a manifest inside it, or in one for each split."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from qcsvm.base.errors import ConfigError, listed
+from qcsvm.data.catalogue import Catalogue, SkippedFile
+from qcsvm.data.layouts import roboflow
+from qcsvm.data.layouts.folders import matches
+from qcsvm.data.layouts.listing import Listing, Request
+from qcsvm.data.layouts.manifest import manifest_catalogue, manifest_text
+from qcsvm.data.layouts.words import class_folders, is_container, split_in_name
+
+_OUR_OWN = (".split.csv", "corrections.csv")
+
+
+def read_inner_manifest(listing: Listing, request: Request) -> Catalogue | None:
+    if listing.has_good_folder(request) and request.source.layout != "manifest":
+        return None
+    texts = {
+        name: text
+        for name, path in listing.documents_like(".csv", ".tsv", ".xlsx").items()
+        if _is_in_place(name) and (text := manifest_text(Path(path)))
+    }
+    if not texts:
+        return None
+    if len(set(map(split_in_name, texts))) < len(texts):
+        raise ConfigError(
+            f"{listing.folder} holds several lists of photos: {listed(texts)}.\nName the one that "
+            f"counts, as in: qcsvm init {listing.documents[min(texts)]}"
+        )
+    whole = replace(request, source=request.source.model_copy(update={"include": None}))
+    photos, splits = [], {}
+    skipped: list[SkippedFile] = []
+    notes = [f"The labels come from {listed(texts)}."]
+    for name, text in texts.items():
+        part = manifest_catalogue(Path(listing.documents[name]), text, whole)
+        skipped += part.skipped
+        notes += part.notes
+        for photo in part.photos:
+            own = Path(os.path.relpath(photo.path, listing.folder)).as_posix()
+            if matches(own, request.source.include):
+                photos.append(replace(photo, name=own, mask=photo.mask or listing.masks.get(own)))
+                splits[own] = photo.side or split_in_name(name)
+    named = {*splits, *(file.name.rpartition("/")[2] for file in skipped)}
+    unseen = (name for name in listing.photos if not {name, name.rpartition("/")[2]} & named)
+    listing = listing.without(unseen, "not in the manifest")
+    return listing.catalogue(photos, skipped, dict.fromkeys(notes), splits)
+
+
+def _is_in_place(name: str) -> bool:
+    is_near = all(map(is_container, class_folders(name))) or name.endswith(roboflow.FILE_NAME)
+    return is_near and not name.endswith(_OUR_OWN)
