@@ -131,6 +131,11 @@ def test_an_install_with_nowhere_to_cache_still_works(spots, tmp_path):
     assert rows_of(tmp_path / "runs/experiment/grid.csv")
 
 
+def plugins_of(cluster):
+    names = [*cluster.scheduler.worker_plugins, *cluster.scheduler.plugins]
+    return [name for name in names if "qcsvm" in name]
+
+
 def test_a_cluster_gives_the_local_table_though_a_worker_is_killed(whole, tmp_path):
     distributed = pytest.importorskip("distributed")
     options = {"n_workers": 0, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -153,7 +158,15 @@ def test_a_cluster_gives_the_local_table_though_a_worker_is_killed(whole, tmp_pa
             workers[0].kill()
             assert journalled(tmp_path) < FITS
             assert process.wait(120) == 0
-            assert not [name for name in cluster.scheduler.worker_plugins if "qcsvm" in name]
+            assert not plugins_of(cluster)
+            workers[1].kill()
+            killed = start(
+                "run", whole / "config.yaml", "--out", tmp_path / "killed", "--scheduler", address
+            )
+            wait_until(lambda: cluster.scheduler.tasks and plugins_of(cluster))
+            killed.kill()
+            killed.wait()
+            wait_until(lambda: not plugins_of(cluster))
         finally:
             for each in workers:
                 each.kill()

@@ -1,13 +1,15 @@
 import struct
+import tracemalloc
 import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from helpers import command, refusal, rows_of, save, spot, summary_of, train, write_spots
-from PIL import Image
+from PIL import Image, ImageOps
 
 import qcsvm
-from qcsvm.data.images import Decoding
+from qcsvm.data.images import Decoding, PhotoError, resized
 
 PIXELS = spot(123, False)
 GRAY = Image.fromarray(PIXELS)
@@ -137,3 +139,110 @@ def test_an_odd_size_is_named_unless_data_size_is_set(tmp_path):
 def test_a_wrong_frame_is_an_error_verdict(frame, spot_model):
     inspection = qcsvm.load(spot_model).inspect(frame)
     assert (inspection.verdict, inspection.score) == ("error", None) and inspection.reason
+
+
+def with_thumbnail(path, pixels, comes_first=False, **marks):
+    pages = [(pixels, {}), (PIXELS[::4, ::4], marks)]
+    with tifffile.TiffWriter(path) as file:
+        for page, options in pages[::-1] if comes_first else pages:
+            file.write(page, metadata=None, **options)
+
+
+def nested_in_thumbnail(path):
+    with tifffile.TiffWriter(path) as file:
+        file.write(PIXELS[::4, ::4], subfiletype=1, subifds=1, metadata=None)
+        file.write(PIXELS, metadata=None)
+
+
+TIFFS = {
+    "white is zero": lambda path: tifffile.imwrite(path, 65535 - DEEP, photometric="miniswhite"),
+    "planar": lambda path: tifffile.imwrite(
+        path, np.stack([DEEP] * 3), photometric="rgb", planarconfig="separate"
+    ),
+    "uint32": lambda path: tifffile.imwrite(path, PIXELS.astype(np.uint32) * 0x01010101),
+    "16 bits in 32": lambda path: tifffile.imwrite(path, DEEP.astype(np.uint32), byteorder=">"),
+    "float64 in tiles": lambda path: tifffile.imwrite(path, PIXELS / 255, tile=(16, 16)),
+    "turned": lambda path: tifffile.imwrite(path, np.rot90(DEEP), extratags=[(274, "H", 1, 6)]),
+    "thumbnail": lambda path: with_thumbnail(path, DEEP, subfiletype=1),
+    "thumbnail first": lambda path: with_thumbnail(path, PIXELS, True, subfiletype=1),
+    "unmarked thumbnail": lambda path: with_thumbnail(path, PIXELS),
+    "nested": nested_in_thumbnail,
+}
+
+
+@pytest.mark.parametrize("form", TIFFS)
+def test_a_tiff_gives_its_picture(form, tmp_path):
+    TIFFS[form](tmp_path / "a.tif")
+    assert np.array_equal(Decoding().read(tmp_path / "a.tif").pixels[..., 0], PIXELS)
+
+
+@pytest.mark.parametrize("compression", [None, "zlib", "lzw"])
+def test_signed_big_endian_samples(compression, tmp_path):
+    samples = PIXELS.astype(np.int16) * 16
+    tifffile.imwrite(tmp_path / "a.tif", samples, byteorder=">", compression=compression)
+    assert np.array_equal(
+        Decoding(white_level=4080).read(tmp_path / "a.tif").pixels[..., 0], PIXELS
+    )
+
+
+def test_a_deep_tiff_that_is_cut_short_is_unreadable(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", DEEP, rowsperstrip=2)
+    with pytest.raises(PhotoError, match="truncated"):
+        Decoding().read((tmp_path / "a.tif").read_bytes()[:-100])
+
+
+def test_deep_colour_keeps_its_depth_with_a_white_level(tmp_path):
+    samples = np.dstack([PIXELS, PIXELS[::-1], PIXELS[:, ::-1]]).astype(np.uint16) * 16 + 1
+    tifffile.imwrite(tmp_path / "a.tif", samples)
+    lines = b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples)
+    for source in (tmp_path / "a.tif", png(24, 16, 16, 2, lines)):
+        photo = Decoding(colour=True, white_level=4095).read(source)
+        assert photo.pixels == pytest.approx(samples / 4095 * 255) and not photo.note
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_orientations_are_as_pillow_turns_them(orientation, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    path = save(tmp_path / "a.jpg", np.dstack([PIXELS, PIXELS[::-1], PIXELS]), exif=exif)
+    with Image.open(path) as image:
+        expected = ImageOps.exif_transpose(image)
+    assert np.array_equal(Decoding(colour=True).read(path).pixels, expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*EXIF")
+@pytest.mark.parametrize("name", ["a.png", "a.webp"])
+@pytest.mark.parametrize("exif", [b"not what EXIF is", b"II*\0\xff\xff\xff\x7f", b"MM\0*"])
+def test_damaged_exif_leaves_a_photo_readable(name, exif, tmp_path):
+    path = save(tmp_path / name, GRAY, exif=b"Exif\0\0" + exif, lossless=True)
+    assert np.array_equal(Decoding().read(path).pixels[..., 0], PIXELS)
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_with_a_gap_is_unreadable_but_padding_is_not(options, tmp_path):
+    whole = save(tmp_path / "a.jpg", spot(1, True, (160, 120)), quality=95, **options).read_bytes()
+    with pytest.raises(PhotoError, match="damaged"):
+        Decoding().read(whole[: len(whole) // 2] + whole[len(whole) // 2 + 512 :])
+    for padded in (whole + bytes(100), whole[:-2] + bytes(100) + whole[-2:]):
+        assert np.array_equal(Decoding().read(padded).pixels, Decoding().read(whole).pixels)
+
+
+@pytest.mark.parametrize("largest", [100, 1023, 4095])
+def test_a_pgm_is_scaled_by_its_own_white(largest):
+    samples = np.random.default_rng(0).integers(0, largest + 1, (5, 7))
+    content = b"P5 7 5 %d\n" % largest + samples.astype("u1" if largest < 256 else ">u2").tobytes()
+    found = Decoding().read(content).pixels[..., 0]
+    assert found == pytest.approx(samples / largest * 255, abs=0.5 if largest < 256 else 0.01)
+    with pytest.raises(PhotoError, match="truncated"):
+        Decoding().read(content[:-1])
+
+
+def test_a_large_deep_photo_is_never_whole_in_floats(monkeypatch):
+    monkeypatch.setattr("qcsvm.data.images.STRIP_PIXELS", 10_000)
+    samples = np.random.default_rng(0).integers(0, 65536, (900, 700), np.uint16)
+    expected = resized((samples[..., None] * 255.0 / 65535).astype(np.float32), (30, 20))
+    tracemalloc.start()
+    found = Decoding(size=(30, 20), resize=True).from_array(samples).pixels
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.array_equal(found, expected) and peak < samples.nbytes

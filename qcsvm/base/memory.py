@@ -33,6 +33,7 @@ def cgroup_limits(membership: str, root: Path) -> Iterator[int]:
         for level in (group, *group.parents):
             for file in (
                 root / level / "memory.max",
+                root / level / "memory.high",  # above it, a job is slowed almost to a halt
                 root / "memory" / level / "memory.limit_in_bytes",
             ):
                 with contextlib.suppress(OSError, ValueError):

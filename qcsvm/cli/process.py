@@ -1,6 +1,7 @@
 """Messages, exit statuses and signals."""
 
 import gc
+import glob
 import io
 import logging
 import os
@@ -9,6 +10,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from contextlib import suppress
 from typing import Any, NoReturn
 
@@ -17,6 +19,7 @@ import click
 from qcsvm.base.errors import QcsvmError
 
 _SECONDS_TO_TIDY_UP = 1.0
+_TAKE_PATTERNS = ("--include", "--good", "--set")
 
 
 class _Stopped(BaseException):
@@ -80,7 +83,33 @@ def _leave_after_a_signal(alarm: socket.socket) -> None:
     os._exit(128 + number)
 
 
+def _arguments() -> list[str]:
+    words = sys.argv[1:]
+    return with_wildcards_expanded(words) if os.name == "nt" else words
+
+
+def with_wildcards_expanded(words: list[str]) -> list[str]:
+    """Windows leaves `*.png` to the program. click would expand it in `--include *.png` too."""
+    expanded = []
+    for before, word in zip(["", *words], words, strict=False):
+        if before in _TAKE_PATTERNS or word.startswith("-"):
+            expanded.append(word)
+        else:
+            path = os.path.expandvars(os.path.expanduser(word))
+            is_pattern = not os.path.exists(path)
+            expanded += (is_pattern and sorted(glob.glob(path, recursive=True))) or [path]
+    return expanded
+
+
+def _quieten_decoders() -> None:
+    """What matters of their warnings reaches the user with the photo's name."""
+    warnings.filterwarnings("ignore", module=r"PIL\.")
+    for name in ("tifffile", "imagecodecs", "PIL"):
+        logging.getLogger(name).addHandler(logging.NullHandler())
+
+
 def run_as_process(command: click.Command) -> None:
+    _quieten_decoders()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -91,7 +120,7 @@ def run_as_process(command: click.Command) -> None:
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)
     try:
-        command.main(prog_name="qcsvm")
+        command.main(_arguments(), prog_name="qcsvm")
     except _Stopped as stop:
         click.echo("\nStopped.", err=True)
         _leave(128 + stop.args[0])

@@ -10,22 +10,18 @@ from typing import Annotated, BinaryIO
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 from pydantic import AfterValidator
 
-from qcsvm.base.arrays import Array
-from qcsvm.base.errors import QcsvmError
+from qcsvm.base.arrays import Array, slices
 from qcsvm.base.limits import MAX_PIXELS
 from qcsvm.base.records import Count, Positive, Stored
+from qcsvm.data.formats.picture import TOO_LARGE, PhotoError, Picture, upright
+from qcsvm.data.formats.reading import FORMATS, STRIP_PIXELS, read_picture
 
-FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "TIFF", "WEBP")
 LUMA = np.array([0.299, 0.587, 0.114])
 _WHITE_16_BITS = 65535.0
 _SMALL_FILE_BYTES = 4_000_000
-
-
-class PhotoError(QcsvmError):
-    """A photo cannot be used. The message is a predicate, to follow the photo's name."""
 
 
 @dataclass(frozen=True)
@@ -61,15 +57,15 @@ class Decoding(Stored):
 
     def read(self, source: Path | bytes) -> Photo:
         try:
-            with _opened(source) as file, Image.open(file, formats=FORMATS) as image:
-                return self._decode(image)
+            with _opened(source) as file:
+                return self._from_picture(*read_picture(file, self.white_level is not None))
         except UnidentifiedImageError:
             raise PhotoError(f"is not a readable {', '.join(FORMATS)} image") from None
         except Image.DecompressionBombError:
-            raise PhotoError(f"has more than the limit of {MAX_PIXELS:,} pixels") from None
+            raise PhotoError(TOO_LARGE) from None
         except PhotoError:
             raise
-        # Pillow's decoders report damage through many exception types.
+        # The decoders report damage through many exception types.
         except Exception as error:
             cause = getattr(error, "strerror", None) or error
             raise PhotoError(f"cannot be read: {cause}") from error
@@ -85,34 +81,53 @@ class Decoding(Stored):
             raise PhotoError(f"has the shape {array.shape}, not (height, width[, channels])")
         if frame.dtype.kind != "f" and frame.dtype.str[1:] not in ("u1", "u2"):
             raise PhotoError(f"holds {frame.dtype}, not uint8, uint16 or floats")
-        note = ""
-        if frame.dtype != np.uint8:
-            frame, note = _to_levels(frame[..., :3], self.white_of(frame.dtype))
-        if frame.shape[2] > 1 and frame.dtype == np.uint8:
-            frame = self._eight_bit_pixels(Image.fromarray(frame))
-        elif frame.shape[2] > 1 and not self.colour:
-            frame = (frame @ LUMA[:, None]).astype(np.float32)
-        return self._finish(frame, "array", note)
+        return self._from_picture(Picture(frame[..., :3]), "array")
 
-    def _decode(self, image: Image.Image) -> Photo:
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        # The further frames of a camera's JPEG (MPO) are previews of the first.
-        if image.format != "MPO" and getattr(image, "is_animated", False):
-            raise PhotoError("holds several pages or frames; save each as a file of its own")
-        stored_bits, own_white = _declared_depth(image)
-        file_format = image.format or ""
-        image.load()
-        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-            ImageOps.exif_transpose(image, in_place=True)
-        if image.mode == "F" or image.mode.startswith("I"):
-            samples = np.asarray(image)[..., None]
-            pixels, note = _to_levels(samples, own_white or self.white_of(samples.dtype))
-            return self._finish(pixels, file_format, note)
-        lost = "is 16-bit colour, read at 8 bits; save it as plain gray to keep its depth"
-        return self._finish(
-            self._eight_bit_pixels(image), file_format, lost if stored_bits > 8 else ""
-        )
+    def _from_picture(self, picture: Picture, file_format: str) -> Photo:
+        content, note = picture.content, ""
+        if isinstance(content, Image.Image):
+            content = self._eight_bit_pixels(content)
+        elif content.dtype == np.uint8 and content.shape[2] > 1 and not self.colour:
+            content = self._eight_bit_pixels(Image.fromarray(content))
+        pixels = upright(content, picture.orientation)
+        height, width, channels = pixels.shape
+        if self.size and self.size != (width, height) and not self.resize:
+            raise PhotoError(
+                f"is {width}×{height}, but the training photos are "
+                f"{self.size[0]}×{self.size[1]}; train with data.size to resize photos"
+            )
+        if pixels.dtype != np.uint8:
+            white = picture.white or self.white_of(pixels.dtype)
+            pixels, note = self._deep_pixels(pixels, white)
+        if self.size and self.size != pixels.shape[1::-1]:
+            pixels = resized(pixels, self.size)
+        if self.colour and channels == 1:
+            pixels = pixels.repeat(3, axis=2)
+        pixels = np.ascontiguousarray(pixels)
+        return Photo(pixels, (width, height), file_format, note or picture.note)
+
+    def _deep_pixels(self, samples: Array, white: float) -> tuple[Array, str]:
+        """On the scale from 0 to 255, by a factor that the content cannot change.
+
+        Each strip is narrowed to `size` at once, so a large photo is never whole in floats.
+        """
+        height, width, channels = samples.shape
+        strips = [samples[rows] for rows in slices(height, STRIP_PIXELS // width)]
+        # 257·v and v/255 must take the very path of the 8-bit v, rounding in a resize included.
+        is_exact = all(_is_eight_bit(_levels(strip, white)) for strip in strips)
+        done, is_bright = [], False
+        for strip in strips:
+            levels = _levels(strip, white)
+            is_bright |= bool(levels.max() > 255)
+            if is_exact:
+                levels = np.rint(levels).astype(np.uint8)
+            if channels > 1 and not self.colour and is_exact:
+                levels = self._eight_bit_pixels(Image.fromarray(levels))
+            elif channels > 1 and not self.colour:
+                levels = (levels @ LUMA[:, None]).astype(np.float32)
+            done.append(resized(levels, (self.size[0], len(strip))) if self.size else levels)
+        note = f"is brighter than the white level of {white:g}; set data.white_level"
+        return np.concatenate(done), note * is_bright
 
     def _eight_bit_pixels(self, image: Image.Image) -> Array:
         mode = "RGB" if self.colour else "L"
@@ -121,19 +136,6 @@ class Decoding(Stored):
             image.info.pop("transparency", None)
             image = image.convert(mode)
         return np.asarray(image).reshape(image.height, image.width, -1)
-
-    def _finish(self, pixels: Array, file_format: str, note: str) -> Photo:
-        height, width, channels = pixels.shape
-        if self.size is not None and self.size != (width, height):
-            if not self.resize:
-                raise PhotoError(
-                    f"is {width}×{height}, but the training photos are "
-                    f"{self.size[0]}×{self.size[1]}; train with data.size to resize photos"
-                )
-            pixels = resized(pixels, self.size)
-        if self.colour and channels == 1:
-            pixels = pixels.repeat(3, axis=2)
-        return Photo(pixels, (width, height), file_format, note)
 
 
 def _opened(source: Path | bytes) -> BinaryIO:
@@ -145,31 +147,17 @@ def _opened(source: Path | bytes) -> BinaryIO:
     return io.BytesIO(source.read_bytes()) if is_small else source.open("rb")
 
 
-def _declared_depth(image: Image.Image) -> tuple[int, float | None]:
-    """Bits a sample in the file, which Pillow's mode hides, and white if the file fixes it."""
-    tiles = getattr(image, "tile", None)
-    arguments = tiles[0][3] if tiles else None
-    if image.format == "PPM" and isinstance(arguments, tuple) and isinstance(arguments[1], int):
-        largest = arguments[1]
-        # Pillow has already stretched such a file's own maximum to 65535.
-        return largest.bit_length(), _WHITE_16_BITS if 255 < largest < 65535 else None
-    is_deep = image.format in ("PNG", "TIFF") and ";16" in str(arguments)
-    return (16 if is_deep else 8), None
-
-
-def _to_levels(samples: Array, white: float) -> tuple[Array, str]:
-    """Deep samples on the scale from 0 to 255, by a factor that the content cannot change."""
+def _levels(samples: Array, white: float) -> Array:
     with np.errstate(over="ignore"):
         levels = (samples.astype(np.float64) * 255 / white).astype(np.float32)
     if not np.isfinite(levels).all():
         raise PhotoError("holds values that are not finite numbers")
-    if levels.max() > 255:
-        return levels, f"is brighter than the white level of {white:g}; set data.white_level"
-    # 257·v and v/255 must take the very path of the 8-bit v, rounding in a resize included.
-    whole = np.rint(levels)
-    if levels.min() >= 0 and np.abs(levels - whole).max() < 1e-4:
-        return whole.astype(np.uint8), ""
-    return levels, ""
+    return levels
+
+
+def _is_eight_bit(levels: Array) -> bool:
+    is_in_range = levels.min() >= 0 and levels.max() <= 255
+    return bool(is_in_range and np.abs(levels - np.rint(levels)).max() < 1e-4)
 
 
 def resized(pixels: Array, size: tuple[int, int]) -> Array:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw
 
 from qcsvm.base.arrays import Array, Mask
 from qcsvm.base.errors import QcsvmError
-from qcsvm.data.images import FORMATS
+from qcsvm.data.formats.picture import orientation_of, upright
+from qcsvm.data.formats.reading import FORMATS
 
 # Corners as (x, y), in shares of the photo's width and height.
 Outline = tuple[tuple[float, float], ...]
@@ -89,9 +90,9 @@ def _values(image: Image.Image) -> Array:
 def _marked(path: str) -> Mask:
     try:
         with open(path, "rb") as file, Image.open(file, formats=FORMATS) as image:
-            ImageOps.exif_transpose(image, in_place=True)
             # Half of white is where a lossy mask's edge was.
-            return _values(image) > (127 if image.format == "JPEG" else 0)
+            marked = _values(image) > (127 if image.format == "JPEG" else 0)
+            return upright(marked, orientation_of(image)[0])
     # Pillow's decoders report damage through many exception types.
     except Exception as error:
         cause = getattr(error, "strerror", None) or error

@@ -13,6 +13,7 @@ DELIMITERS = ",;\t|"
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _HEAD_CHARACTERS = 4_000_000
 _HEAD_ROWS = 40
+_SAMPLE_CHARACTERS = 8_000
 
 Line = tuple[int, list[str]]
 
@@ -55,6 +56,22 @@ class Sheet:
 
     def error(self, line: int, message: str) -> QcsvmError:
         return QcsvmError(f"{self.path}, line {line}: {message}")
+
+
+def sheet_of(path: Path, text: str) -> Sheet:
+    """With the delimiter that makes its first rows most regular."""
+    lines = text[:_HEAD_CHARACTERS].splitlines()[:_HEAD_ROWS]
+    # The detector takes a minute for a megabyte, and two rows of a wide table tell enough.
+    while len(lines) > 3 and sum(map(len, lines[:-2])) > _SAMPLE_CHARACTERS:
+        lines.pop()
+    sample = "\n".join(lines)
+    marks = [mark for mark in DELIMITERS if mark in sample]
+    if len(marks) > 1:
+        from clevercsv import Detector
+
+        dialect = Detector().detect(sample, delimiters=marks)
+        marks = [dialect.delimiter] if dialect and dialect.delimiter else marks
+    return Sheet(path, text, marks[0] if marks else ",")
 
 
 def find_header(

@@ -59,8 +59,10 @@ class DataSource(Record):
     """Keep near-copies in one fold, as exact copies always are."""
     group_warped_copies: bool = False
     """Also keep together the copies that were shifted, zoomed or stretched."""
+    group_repeat_shots: bool = False
+    """Count photos that share the fine texture of one surface as shots of one part."""
     label: str | None = None
-    """A CSV table's label column: by default label, class, target or y, or else the last."""
+    """A sheet's label column: in a table by default label, class, target, y or else the last."""
     ignore: Names = ()
     """Columns of a CSV table to leave out."""
     decimal: Literal[".", ","] | None = None

@@ -20,7 +20,7 @@ from qcsvm.base.limits import MAX_TABLE_COLUMNS
 from qcsvm.base.records import Stored
 from qcsvm.data.labels import is_missing, label_key
 from qcsvm.data.numbers import NumberReader, looks_numeric
-from qcsvm.data.sheets import DELIMITERS, Line, Sheet
+from qcsvm.data.sheets import Line, Sheet, sheet_of
 
 _LIBSVM_LINE = re.compile(r"^[ \t]*([^\s:#;]+[ \t]+)?\d+:\S+([ \t]+\d+:\S+)*[ \t]*(#.*)?\r?$", re.M)
 _IDENTIFIER = re.compile(r"(.*[ _-])?id|serial([ _-]?(number|no\.?))?")
@@ -131,24 +131,14 @@ def _read_libsvm(path: Path, text: str, known: Columns | None) -> Table:
 
 
 def _header(path: Path, text: str) -> tuple[Sheet, Line]:
-    """The delimiter that gives the most regular rows of numbers, and the row that names them."""
-
-    def regularity(sheet: Sheet) -> tuple[float, int]:
-        rows = [cells for _, cells in sheet.head()]
-        width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
-        cells = [cell for row in rows for cell in row if cell]
-        clean = sum(looks_numeric(cell) for cell in cells) / max(len(cells), 1)
-        # Decimal commas split regularly too, so on a tie the comma yields.
-        return (round(count / len(rows), 1) if width > 1 and clean else 0), sheet.delimiter != ","
-
-    candidates = [Sheet(path, text, mark) for mark in DELIMITERS if mark in text[:100_000]]
-    sheet = max(candidates, key=regularity, default=None)
-    head = sheet.head() if sheet else []
+    """The sheet, and the row that names its columns."""
+    sheet = sheet_of(path, text)
+    head = sheet.head()
     filled = [sum(map(bool, cells)) for _, cells in head]
     numbers = [sum(map(looks_numeric, cells)) for _, cells in head]
     # Titles and notes above the header fill few cells; the header is the first full row.
     usual = Counter(f for f, n in zip(filled, numbers, strict=True) if n).most_common(1)
-    if sheet is None or not usual or max(filled) < 2:
+    if not usual or max(filled) < 2:
         raise QcsvmError(f"{path} holds no table of numbers, in LIBSVM's format or as CSV.")
     start = next(row for row, count in enumerate(filled) if count >= max(2, 0.6 * usual[0][0]))
     number, cells = head[start]

@@ -44,10 +44,19 @@ def run_on_cluster(client: Any, runner: TaskRunner, tasks: Sequence[Task]) -> Fi
         def __init__(self) -> None:
             self.runner = runner
 
-    name = f"qcsvm-{uuid.uuid4().hex}"
+    # A run that is killed cannot take its plugin back, and each worker would hold its data.
+    class Collection(distributed.SchedulerPlugin):  # type: ignore[name-defined]
+        def remove_client(self, scheduler: Any, client: str) -> None:
+            if client == owner:
+                scheduler.remove_plugin(name)
+                if name in scheduler.worker_plugins:
+                    scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, name)
+
+    owner, name = client.id, f"qcsvm-{uuid.uuid4().hex}"
     if not client.nthreads():
         log.warning("The scheduler has no workers yet; the run waits for them.")
     try:
+        client.register_plugin(Collection(), name=name)
         client.register_plugin(Delivery(), name=name)
         running = {
             client.submit(_on_worker, name, task, __version__, key=f"{name}-{n}", priority=-n): task
@@ -70,6 +79,7 @@ def run_on_cluster(client: Any, runner: TaskRunner, tasks: Sequence[Task]) -> Fi
     finally:
         with suppress(Exception):
             client.unregister_worker_plugin(name)
+            client.unregister_scheduler_plugin(name)
 
 
 def _on_worker(name: str, task: Task, version: str) -> list[Outcome]:

@@ -12,10 +12,12 @@ from qcsvm.data.layouts.folders import is_picture
 from qcsvm.data.layouts.label_studio import holds_marks, path_in
 from qcsvm.data.layouts.listing import Request
 from qcsvm.data.layouts.words import means_good
-from qcsvm.data.sheets import Line, Sheet, find_header
+from qcsvm.data.sheets import Line, Sheet, find_header, sheet_of
 
 _USUAL = {
-    "path": re.compile(r"(image|img|photo|picture|file)(file)?(name|path)?|(rel(ative)?|full)path"),
+    "path": re.compile(
+        r"(image|img|photo|picture|file)(file)?(name|path)?|(rel(ative)?|full)?path"
+    ),
     "label": re.compile(
         r"(class|label|category)(name)?|labels|choice|result|verdict|status|quality|judge?ment"
         r"|defect(type|kind|class)"
@@ -37,7 +39,7 @@ def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -
     named: dict[str, str] = {role: label_key(name) for role, name in columns.items()}
     if request.source.label:
         named.setdefault("label", label_key(request.source.label))
-    sheet, header = _header(path, text, named.get("path", "path"), needs_labels)
+    sheet, header = _header(path, text)
     names, lines = header[1], list(sheet.below(header))
     # There, every other column is a class, whatever it is called.
     is_roboflow = path.name == roboflow.FILE_NAME and label_key(names[0]) == "filename"
@@ -93,19 +95,18 @@ def _is_usual(role: str, name: str) -> bool:
     return bool(_USUAL[role].fullmatch(re.sub(r"[ _-]", "", label_key(name))))
 
 
-def _header(path: Path, text: str, path_name: str, needs_labels: bool) -> tuple[Sheet, Line]:
-    def names_paths(cells: list[str]) -> bool:
-        is_named = any(label_key(cell) == path_name or _is_usual("path", cell) for cell in cells)
-        return is_named and len(cells) > needs_labels
-
-    if found := find_header(path, text, names_paths):
+def _header(path: Path, text: str) -> tuple[Sheet, Line]:
+    if found := find_header(path, text, lambda row: {"path", "label"} <= set(map(label_key, row))):
         return found
-    # In another language, the header is the row above the first that names a photo.
-    if found := find_header(path, text, lambda cells: len(cells) > 1 and _has_photo(cells)):
-        sheet, (first, cells) = found
-        above = [line for line in sheet.head() if line[0] < first]
-        if above and sum(map(bool, above[-1][1])) >= max(2, sum(map(bool, cells)) - 1):
-            return sheet, above[-1]
+    # Under other names, it is a row above the first photo: one with a usual name, or the last.
+    sheet = sheet_of(path, text)
+    head = sheet.head()
+    first = next((row for row, (_, cells) in enumerate(head) if _has_photo(cells)), 0)
+    least = sum(map(bool, head[first][1])) / 2 if head else 0
+    above = [line for line in head[:first] if sum(map(bool, line[1])) > least]
+    usual = [line for line in above if any(_is_usual("path", cell) for cell in line[1])]
+    if above:
+        return sheet, (usual or above)[-1]
     raise QcsvmError(
         f"{path} lists photos, but has no header with the columns 'path' and 'label'. "
         "Add that row at the top."

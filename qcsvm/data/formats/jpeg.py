@@ -1,0 +1,39 @@
+"""JPEG. Pillow discards libjpeg's warnings, and with them the only sign of missing bytes."""
+
+import re
+from itertools import pairwise
+from typing import BinaryIO
+
+import simplejpeg
+from PIL import Image
+
+from qcsvm.data.formats.picture import PhotoError, Picture, orientation_of
+
+_DAMAGE = re.compile(r"premature end|bad (huffman|arithmetic) code|instead of rst", re.IGNORECASE)
+# Some sound cameras pad their data, so this proves nothing.
+_LEFT_OVER = re.compile(r"extraneous bytes before marker 0xd[0-79]")
+
+
+def read_jpeg(image: Image.Image, file: BinaryIO) -> Picture:
+    orientation, note = orientation_of(image)
+    file.seek(0)
+    content = file.read()
+    try:
+        space = {"L": "GRAY", "RGB": "RGB"}.get(image.mode, "CMYK")
+        pixels = simplejpeg.decode_jpeg(content, space, strict=True)
+        if space != "CMYK":
+            return Picture(pixels, orientation, note=note)
+    except ValueError as warning:
+        if _DAMAGE.search(str(warning)) or _skips_a_restart(content):
+            raise PhotoError(f"is truncated or damaged ({warning})") from None
+        if _LEFT_OVER.search(str(warning)):
+            note = "has bytes left over after its picture: padding, or a sign of damage"
+    image.load()
+    return Picture(image, orientation, note=note)
+
+
+def _skips_a_restart(content: bytes) -> bool:
+    """Restart markers count from 0 to 7, over and over. libjpeg stops at its first warning."""
+    last_scan = content.rpartition(b"\xff\xda")[2].partition(b"\xff\xd9")[0]
+    markers = b"".join(re.findall(rb"\xff([\xd0-\xd7])", last_scan))
+    return any((later - earlier) % 8 != 1 for earlier, later in pairwise(markers))
