@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -148,6 +149,15 @@ def test_other_headers(header, options, tmp_path):
     write(tmp_path, {"list.csv": f"{header}\n0.png,OK,a\n1.png,dent,b\n"})
     for path in (tmp_path / "list.csv", tmp_path):
         assert labels(read(path, **options)) == ["OK", "dent"]
+
+
+def test_accents_are_read_and_found_however_they_are_stored(tmp_path):
+    photos(tmp_path, "a\u0308.png", "ö.png")
+    write(tmp_path, {"list.csv": "path,label\nä.png,good\no\u0308.png,−2\n"})
+    assert [(Path(x.path).is_file(), x.label) for x in read(tmp_path / "list.csv").photos] == [
+        (True, "−2"),
+        (True, "good"),
+    ]
 
 
 def test_two_lists_or_two_label_columns_are_named_with_the_way_out(tmp_path):

@@ -22,7 +22,9 @@ def read_text(path: Path) -> str:
 
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise QcsvmError(f"{path} is a workbook. Save its sheet as CSV.")
-    match = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    matches = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
+    # The library's own favourite for a short file of UTF-8 can be Windows-1252.
+    match = min(matches, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
     if match is None:
         raise QcsvmError(f"{path} is not a text file. Save it as UTF-8.")
     return str(match)

@@ -56,7 +56,7 @@ def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -
             places[role] = found[0]
             notes.append(f"The column '{names[found[0]]}' gives each photo's {role}.")
         elif role == "label" and not found:
-            flagged = roboflow.labels_from_flags(free, lines, request, is_roboflow)
+            flagged = roboflow.labels_from_flags(sheet, free, lines, request)
             notes.append("The labels are the names of the columns that hold a 1.")
         if not (role in places or flagged or role == "mask"):
             raise _unclear(path, role, [names[place] for place in found or free], bool(found))

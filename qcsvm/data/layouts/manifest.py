@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from unicodedata import normalize
 
 from qcsvm.base.errors import QcsvmError, listed
 from qcsvm.base.files import read_text
@@ -69,6 +70,7 @@ def manifest_catalogue(
         raise QcsvmError(f"{path} lists no photos{' that match data.include' if include else ''}.")
     if needs_labels:
         _require_masks(path, photos)
+        _require_distinct_views(path, photos)
     in_order = sorted(with_sides(photos, kept_splits), key=lambda photo: photo.name)
     return Catalogue(tuple(in_order), tuple(skipped), (*table.notes, *notes))
 
@@ -85,6 +87,14 @@ def _require_masks(path: Path, photos: list[PhotoRecord]) -> None:
             f"{path} names masks that do not exist: {listed(absent, 3)}.\nMend the paths, or empty "
             "those cells. If the column holds something else, rename it."
         )
+
+
+def _require_distinct_views(path: Path, photos: list[PhotoRecord]) -> None:
+    """A slip would make a camera of its own, which every other part then lacks."""
+    first: dict[str, str] = {}
+    for view in sorted({photo.view for photo in photos}):
+        if (other := first.setdefault(view.rstrip(".,;: "), view)) != view:
+            raise QcsvmError(f"{path} has the views {other!r} and {view!r}. Spell them alike.")
 
 
 class _RowReader:
@@ -114,9 +124,9 @@ class _RowReader:
             if holds_marks(cell("mask")):
                 mask = mask_of(marks_in(cell("mask")), self._request)
             elif cell("mask").strip("[]"):
-                mask = MaskFiles((os.path.join(self._folder, cell("mask").replace("\\", "/")),))
+                mask = MaskFiles((self._file(cell("mask").replace("\\", "/")),))
         return PhotoRecord(
-            os.path.join(self._folder, name),
+            self._file(name),
             name,
             label,
             group=label_key(cell("group")) or original_of(name),
@@ -124,6 +134,12 @@ class _RowReader:
             view=cell("view"),
             mask=mask,
         )
+
+    def _file(self, name: str) -> str:
+        """macOS stores an accent apart from its letter, and the other systems joined to it."""
+        forms = [name] if name.isascii() else [name, normalize("NFC", name), normalize("NFD", name)]
+        paths = [os.path.join(self._folder, form) for form in forms]
+        return next(filter(os.path.exists, paths), paths[0]) if paths[1:] else paths[0]
 
     def _name(self, number: int, cell: str) -> str:
         if not cell:

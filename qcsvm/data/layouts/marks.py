@@ -1,6 +1,7 @@
 """What labelling tools share: a photo with a mark is defective, and one without is good."""
 
 import json
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 from qcsvm.base.errors import QcsvmError
 from qcsvm.base.files import read_text
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
+from qcsvm.data.labels import DEFECTIVE, label_key
 from qcsvm.data.layouts.class_folders import read_class_folders
 from qcsvm.data.layouts.listing import Listing, Request
 from qcsvm.data.layouts.words import means_good
@@ -29,7 +31,7 @@ class Mark:
 def label_of(marks: Sequence[Mark], request: Request) -> str:
     """A mark of a class such as `ok` is no defect."""
     if defects := _defects(marks, request):
-        return ",".join(sorted({mark.kind for mark in defects}))
+        return ",".join(sorted({mark.kind.strip() or DEFECTIVE for mark in defects}))
     return next((mark.kind for mark in marks if request.is_good(mark.kind)), request.good_label)
 
 
@@ -94,7 +96,10 @@ def json_in(path: Path | str, *keys: str) -> Any:
 
 
 def in_shares(points: Iterable[Sequence[float]], width: float, height: float) -> Outline:
-    return tuple((float(x) / width, float(y) / height) for x, y in points)
+    outline = tuple((float(x) / float(width), float(y) / float(height)) for x, y in points)
+    if len(outline) < 2 or not all(math.isfinite(x + y) for x, y in outline):
+        raise ValueError("a shape lacks corners, or has one that is not a number")
+    return outline
 
 
 class PhotoFinder:
@@ -103,12 +108,12 @@ class PhotoFinder:
     def __init__(self, names: Iterable[str]) -> None:
         self._by_file = defaultdict(list)
         for name in names:
-            self._by_file[name.rpartition("/")[2].casefold()].append(name)
+            self._by_file[label_key(name.rpartition("/")[2])].append(name)
 
     def find(self, written: str, near: str = "") -> list[str]:
         """Those of the same file name that share most folders with `written` and `near`."""
         *folders, file = written.replace("\\", "/").casefold().split("/")
-        named = self._by_file.get(file, [])
+        named = self._by_file.get(label_key(file), [])
         hints = {*folders, *re.split(r"[/_.]", near.casefold()), *near.casefold().split("/")}
         shared = [len(hints.intersection(name.casefold().split("/")[:-1])) for name in named]
         return [name for name, count in zip(named, shared, strict=True) if count == max(shared)]

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from xml.etree import ElementTree
 
 from qcsvm.base.errors import QcsvmError, listed
@@ -16,6 +16,7 @@ from qcsvm.data.layouts.marks import (
     marked_catalogue,
     reading,
 )
+from qcsvm.data.layouts.words import words_of
 from qcsvm.data.masks import box
 
 
@@ -72,13 +73,14 @@ def _labelme_marks(path: str) -> list[Mark] | None:
         return None
     marks = [Mark(flag) for flag, is_set in (content.get("flags") or {}).items() if is_set]
     for shape in content["shapes"]:
-        points, form = shape["points"], shape.get("shape_type")
+        points: Sequence[Sequence[float]] = [tuple(map(float, each)) for each in shape["points"]]
+        form = "".join(words_of(shape.get("shape_type") or "polygon"))
         if form in ("rectangle", "mask", "circle") and len(points) == 2:
             (x, y), (far_x, far_y) = points
             radius, turns = math.dist(*points), [step * math.tau / 32 for step in range(32)]
             circle = [(x + radius * math.cos(t), y + radius * math.sin(t)) for t in turns]
             points = circle if form == "circle" else box(x, y, far_x - x, far_y - y)
-        elif form != "polygon" and form != "rectangle" and form is not None:
+        elif form in ("point", "points", "line", "linestrip"):
             points = [*points, *points[::-1]]  # a line or a point encloses nothing
         outline = in_shares(points, content["imageWidth"], content["imageHeight"])
         marks.append(Mark(str(shape["label"]), (outline,)))
