@@ -12,7 +12,8 @@ from qcsvm.base.errors import ConfigError, QcsvmError
 from qcsvm.version import __version__
 
 if TYPE_CHECKING:
-    from qcsvm.inspection.inspector import Inspection, Inspector
+    from qcsvm.inspection.inspector import Inspector
+    from qcsvm.inspection.results import Inspection
 
 __all__ = ["ConfigError", "Inspection", "Inspector", "QcsvmError", "__version__", "load", "run"]
 
@@ -52,7 +53,7 @@ def run(
     assignments = [as_assignment(key, value) for key, value in (overrides or {}).items()]
     checked = read_config(Path(config), assignments)
     folder = default_folder(Path(config)) if out is None else Path(out)
-    return run_experiment(checked, folder, jobs or usable_cores(), scheduler).summary
+    return run_experiment(checked, folder, jobs or usable_cores(), scheduler).summary.as_json()
 
 
 def __getattr__(name: str) -> Any:

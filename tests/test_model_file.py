@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import qcsvm
 from qcsvm.cli import cli
+from qcsvm.model.file import FORMAT_VERSION
 
 
 def members_of(model):
@@ -26,7 +27,9 @@ def rewritten(model, target, changes):
 
 
 def test_a_newer_format_is_refused(spot_model, tmp_path):
-    index = json.loads(members_of(spot_model)["model.json"]) | {"format_version": 2}
+    index = json.loads(members_of(spot_model)["model.json"]) | {
+        "format_version": FORMAT_VERSION + 1
+    }
     newer = rewritten(spot_model, tmp_path / "m", {"model.json": json.dumps(index)})
     assert "Upgrade" in command("info", newer, status=1).stderr
 

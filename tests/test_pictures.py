@@ -9,7 +9,8 @@ from PIL import Image
 from scipy.ndimage import binary_dilation, uniform_filter
 
 from qcsvm.data.joints import draw
-from qcsvm.inspection.occlusion import explain
+from qcsvm.data.rows import Rows
+from qcsvm.inspection.occlusion import occlusion_heat
 from qcsvm.model.file import read_model
 
 
@@ -66,7 +67,7 @@ def test_the_heat_lies_on_the_defect(features, joints, tmp_path):
         pixels = draw((11, number), defect)
         change = uniform_filter(pixels.astype(float) - draw((11, number), None), 2)
         near = binary_dilation(np.abs(change) > 15, iterations=4)
-        heat = explain(model, pixels[..., None], 2).heat
+        heat = occlusion_heat(model.branches[0], Rows.of_pictures(pixels[None, ..., None]), 2)
         hits.append(near.flat[heat.argmax()])
         areas.append(near.mean())
     assert sum(hits) >= 9 and np.mean(areas) < 0.15

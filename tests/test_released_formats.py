@@ -11,7 +11,7 @@ from helpers import ROOT, command, rows_of, summary_of
 from qcsvm.base.records import Stored
 from qcsvm.model.file import FORMAT_VERSION
 
-VERSIONS = [ROOT / f"tests/fixtures/v{version}" for version in range(1, FORMAT_VERSION + 1)]
+VERSIONS = sorted((ROOT / "tests/fixtures").glob("v*"))
 MODELS = [
     pytest.param(folder, name, expected, id=f"{folder.name}/{name}")
     for folder in VERSIONS
@@ -41,7 +41,10 @@ def test_a_stored_run_can_be_audited_and_run_again(folder, tmp_path):
     command("run", *config, "--out", run)
     before, after = summary_of(folder / "run"), summary_of(run)
     assert before.keys() <= after.keys()
-    assert (before["chosen"], before["holdout"]) == (after["chosen"], after["holdout"])
+    assert before["chosen"] == after["chosen"]
+    for kind, figures in before["holdout"].pop("by_kind").items():
+        assert figures.items() <= after["holdout"]["by_kind"][kind].items()
+    assert before["holdout"].items() <= after["holdout"].items()
     for name in ("grid.csv", "predictions.csv", "holdout.csv"):
         assert rows_of(folder / "run" / name)[0].keys() <= rows_of(run / name)[0].keys()
     old, new = (rows_of(each / "predictions.csv") for each in (folder / "run", run))
@@ -51,6 +54,7 @@ def test_a_stored_run_can_be_audited_and_run_again(folder, tmp_path):
 
 
 def test_every_kind_of_part_has_a_fixture_and_a_place_in_the_docs():
+    assert [folder.name for folder in VERSIONS] == [f"v{n + 1}" for n in range(FORMAT_VERSION)]
     paths = (ROOT / "tests/fixtures").rglob("*.qcsvm")
     indexes = [zipfile.Path(path, "model.json").read_text() for path in paths if path.is_file()]
     stored = set(re.findall(r'"kind": "(\w+)"', "".join(indexes)))

@@ -133,7 +133,7 @@ def test_the_run_folder_keeps_the_contract(joint_run):
     assert all(float(cell["gap"]) <= 1e-6 and cell["converged"] == "true" for cell in grid)
     best = min(float(cell["error_percent"]) for cell in grid)
     assert 0 < best == pytest.approx(summary["cross_validation"]["error_percent"])
-    assert list(rows_of(joint_run / "predictions.csv")[0]) == [
+    assert list(rows_of(joint_run / "predictions.csv")[0])[:5] == [
         "path",
         "label",
         "fold",

@@ -14,7 +14,8 @@ from sklearn import metrics
 import qcsvm
 from qcsvm.data.joints import draw
 from qcsvm.data.labels import Targets
-from qcsvm.metrics.bounds import parts_needed, threshold_for, upper_bound
+from qcsvm.metrics.bounds import parts_needed, upper_bound
+from qcsvm.metrics.thresholds import escape_threshold
 from qcsvm.model.decision import Decision
 
 
@@ -35,7 +36,8 @@ def test_the_threshold_keeps_its_promise_nineteen_times_in_twenty(count):
     rng, trials = np.random.default_rng(0), 2000
     is_defective = np.arange(2 * count) < count
     scores = rng.normal(size=(trials, 2 * count)) + 2 * is_defective
-    rates = stats.norm.cdf([threshold_for(each, is_defective, 0.05) for each in scores], loc=2)
+    thresholds = [escape_threshold(x[~is_defective], x[is_defective], 0.05) for x in scores]
+    rates = stats.norm.cdf(thresholds, loc=2)
     assert (rates > 0.05).sum() <= stats.binom.ppf(0.99, trials, 0.05)
     assert rates.mean() > 0.01
 

@@ -23,7 +23,7 @@ from qcsvm.audit.texture import (
 from qcsvm.base.arrays import Array, Indices, slices
 from qcsvm.base.progress import Progress
 from qcsvm.base.threads import ordered_map
-from qcsvm.data.rows import Rows
+from qcsvm.data.photos import Photos
 
 Pairs = list[tuple[int, int]]
 
@@ -46,7 +46,7 @@ class Copies:
     warped: Pairs = field(default_factory=list)  # also shifted, zoomed or stretched
 
 
-def find_copies(photos: Rows, digests: list[int], jobs: int) -> Copies:
+def find_copies(photos: Photos, digests: list[int], jobs: int) -> Copies:
     """Of exact copies, only the first takes part."""
     rows: Indices = np.sort(np.unique(np.array(digests, np.uint64), return_index=True)[1])
     if len(rows) < 2:
@@ -63,7 +63,7 @@ def find_copies(photos: Rows, digests: list[int], jobs: int) -> Copies:
 
 
 class _Search:
-    def __init__(self, photos: Rows, jobs: int) -> None:
+    def __init__(self, photos: Photos, jobs: int) -> None:
         self._photos = photos
         self._views = list(
             ordered_map(lambda n: Views.of(self._picture(n)), range(len(photos)), jobs)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from qcsvm.data.catalogue import found_in
+from qcsvm.data.naming import found_in
 
 MOST_SHOTS = 40
 _FEWEST_PARTS = 3

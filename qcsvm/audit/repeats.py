@@ -10,8 +10,8 @@ from qcsvm.audit.copies import Pairs
 from qcsvm.audit.repeat_likeness import Match, find_matches
 from qcsvm.audit.repeat_names import MOST_SHOTS, Series, part_pattern_for, possible_series
 from qcsvm.base.arrays import Indices
-from qcsvm.data.catalogue import found_in
-from qcsvm.data.splits import join_groups
+from qcsvm.data.naming import found_in
+from qcsvm.data.parts import join_groups
 from qcsvm.model.guard.fitting import PhotoSet
 
 # Different parts match to about 0.4, but solar cells that were cut from one ingot to 0.6.

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Indices, Vector
-from qcsvm.data.dataset import Dataset
+from qcsvm.base.arrays import Array, Indices, Vector, slices
+from qcsvm.data.dataset import PhotoDataset
 
 _BINS = 8
+_PHOTOS_A_BATCH = 128
 _MOST_SIZES = 20
 _BORDER_SHARE = 0.04
 # A shortcut gets at least this far from chance towards no error at all.
@@ -24,12 +25,20 @@ class Shortcut:
     examples: list[tuple[int, str]]
 
 
-def find_shortcuts(dataset: Dataset, classes: Indices) -> Iterator[Shortcut]:
-    sizes = np.array([f"{width}×{height}" for width, height in dataset.source_sizes])
-    areas = np.prod(dataset.source_sizes, axis=1)
-    border = _border_brightness(dataset.rows.pictures())
+def find_shortcuts(dataset: PhotoDataset, rows: Indices) -> Iterator[Shortcut]:
+    classes = dataset.classes[rows]
+    if classes.min() == classes.max():
+        return
+    facts = [dataset.store.facts[row] for row in rows]
+    formats, source_sizes = [x.format for x in facts], [x.source_size for x in facts]
+    sizes = np.array([f"{width}×{height}" for width, height in source_sizes])
+    areas = np.prod(source_sizes, axis=1)
+    photos = dataset.photos.take(rows)
+    photos = photos.overview() if photos.held is None else photos
+    batches = (photos.take(part).pictures() for part in slices(len(rows), _PHOTOS_A_BATCH))
+    border = np.concatenate([_border_brightness(pictures) for pictures in batches])
     properties: dict[str, tuple[Array, Array | list[str]]] = {
-        "file format": (np.array(dataset.formats), dataset.formats),
+        "file format": (np.array(formats), formats),
         "image size": (sizes if len(set(sizes)) <= _MOST_SIZES else _binned(areas), sizes),
         "border brightness": (_binned(border), [f"{level:.0f}" for level in border]),
     }
@@ -45,8 +54,8 @@ def find_shortcuts(dataset: Dataset, classes: Indices) -> Iterator[Shortcut]:
         if accuracy >= chance + max(_LEAST_SKILL * (1 - chance), 3 * noise):
             shares = counts / members
             telling = (shares - shares.mean(axis=1, keepdims=True)).argmax(axis=0)
-            rows = [int(((classes == n) & (values == v)).argmax()) for n, v in enumerate(telling)]
-            yield Shortcut(what, accuracy, chance, [(row, str(shown[row])) for row in rows])
+            places = [int(((classes == n) & (values == v)).argmax()) for n, v in enumerate(telling)]
+            yield Shortcut(what, accuracy, chance, [(int(rows[n]), str(shown[n])) for n in places])
 
 
 def _border_brightness(pictures: Array) -> Vector:

@@ -12,6 +12,7 @@ from qcsvm.base.arrays import Array
 
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
+Rate = Annotated[float, Field(ge=1e-9, lt=1)]
 
 
 def _without_exponent(value: object) -> object:

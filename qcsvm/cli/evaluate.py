@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from typing import Literal
 
 import click
 
@@ -17,9 +18,10 @@ _SHARE = options.Number(0, 1)
     "--max-review-rate",
     type=_SHARE,
     metavar="SHARE",
-    help="Fail above this rate.  [default: 0.5, if another limit is set]",
+    help="Fail above this rate, in either class.  [default: 0.5, if another limit is set]",
 )
 @click.option("--on-bound", is_flag=True, help="Hold the 95% bounds to the limits, not the rates.")
+@click.option("--split", type=click.Choice(["train", "test"]), help="Only this side of the data.")
 @options.good
 @options.include
 @options.formats("text", "json")
@@ -27,33 +29,51 @@ _SHARE = options.Number(0, 1)
 def evaluate(
     model: Path,
     data: Path,
+    max_escape_rate: float | None,
+    max_false_reject_rate: float | None,
+    max_review_rate: float | None,
     on_bound: bool,
+    split: Literal["train", "test"] | None,
     good: tuple[str, ...],
     include: str | None,
     output_format: str,
     jobs: int,
-    **rates: float | None,
 ) -> None:
     """Measure error rates, with bounds, on labelled data.
 
-    DATA is laid out as for training. A broken limit or an unreadable photo makes the exit status 1.
+    DATA is laid out as for training. Rates count parts. A broken limit or an unreadable photo makes
+    the exit status 1.
     """
+    from qcsvm.audit.findings import finding_lines
     from qcsvm.base.errors import ConfigError, QcsvmError
     from qcsvm.inspection import evaluation
+    from qcsvm.inspection.labelled import labelled_data
+    from qcsvm.metrics.figures import InspectionFigures
+    from qcsvm.metrics.readiness import readiness_lines
     from qcsvm.metrics.wording import figure_lines
     from qcsvm.model.file import read_model
 
     stored = read_model(model)
-    limits = {name[4:-5]: rate for name, rate in rates.items() if rate is not None}
-    if limits and (task := stored.model.targets.task) != "inspection":
-        raise ConfigError(f"The limits are for inspection, but the model's task is {task}.")
-    if on_bound and not limits.keys() - {"review"}:
-        raise ConfigError("--on-bound needs --max-escape-rate or --max-false-reject-rate.")
-    if limits:
+    has_rate = max_escape_rate is not None or max_false_reject_rate is not None
+    if has_rate and max_review_rate is None:
         # With the lamp out nothing escapes either, and that must not pass the check.
-        limits.setdefault("review", 0.5)
-    figures = evaluation.evaluate(stored, data, good, include, jobs)
-    is_text = output_format == "text"
-    click.echo("\n".join(figure_lines(figures)) if is_text else json.dumps(figures, indent=2))
-    if failures := figures["unreadable"] + evaluation.broken_limits(figures, limits, on_bound):
+        max_review_rate = 0.5
+    if max_review_rate is not None and (task := stored.model.targets.task) != "inspection":
+        raise ConfigError(f"The limits are for inspection, but the model's task is {task}.")
+    if on_bound and not has_rate:
+        raise ConfigError("--on-bound needs --max-escape-rate or --max-false-reject-rate.")
+    limits = evaluation.Limits(max_escape_rate, max_false_reject_rate, max_review_rate, on_bound)
+    dataset = labelled_data(stored, data, good, include, split or "", jobs)
+    result = evaluation.evaluate(stored, dataset, limits, jobs)
+    figures, failures = result.assessment.figures, result.unreadable
+    if output_format == "text":
+        lines = figure_lines(figures, result.assessment.localisation)
+        click.echo("\n".join([*readiness_lines(result.readiness), *lines]))
+    else:
+        click.echo(json.dumps(result.as_json(), indent=2))
+    for line in finding_lines([x for x in result.findings if x.severity != "distrust"], data, 2):
+        click.echo(line, err=True)
+    if isinstance(figures, InspectionFigures):
+        failures = failures + evaluation.broken_limits(figures, limits)
+    if failures:
         raise QcsvmError("\n".join(failures))

@@ -10,21 +10,22 @@ from qcsvm.cli.verdicts import VerdictPrinter
 @options.model
 @click.argument("images", metavar="IMAGE...", nargs=-1, required=True, type=options.FILE)
 @click.option("-o", "--out", type=options.FOLDER, default="explained", help="The pictures' folder.")
+@click.option("--view", default="", metavar="NAME", help="Of the photos, unless their names say.")
 @options.jobs
-def explain(model: Path, images: tuple[Path, ...], out: Path, jobs: int) -> None:
+def explain(model: Path, images: tuple[Path, ...], out: Path, view: str, jobs: int) -> None:
     """Draw where a photo's score comes from.
 
-    Each picture holds the photo, a heat map, and the most similar training photos of each class.
+    Each picture holds the photo, a map of what is suspect, and similar training photos.
     """
     from qcsvm.base.errors import QcsvmError
     from qcsvm.inspection.inspector import decoding_of
     from qcsvm.model.file import read_model
-    from qcsvm.report.explaining import explain_photos
+    from qcsvm.report.photo_files import explain_photos
 
     stored = read_model(model)
     decoding_of(stored)
     printer = VerdictPrinter("csv")
-    for image, inspection in explain_photos(stored, images, out, jobs):
-        printer.print({"path": str(image), **vars(inspection)})
+    for image, inspection in explain_photos(stored, images, view, out, jobs):
+        printer.print({"path": str(image), **inspection.fields()})
     if printer.errors:
         raise QcsvmError(f"{printer.errors:,} photo(s) could not be read.")

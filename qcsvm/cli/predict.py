@@ -12,23 +12,54 @@ from qcsvm.cli.verdicts import VerdictPrinter
     "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False)
 )
 @options.formats("csv", "jsonl")
+@click.option(
+    "--by",
+    type=click.Choice(["photo", "part"]),
+    default="photo",
+    help="A row for each photo, or for each part with all its views and shots.",
+)
+@click.option("--details", is_flag=True, help="In CSV too: place, boxes, kind and probability.")
+@click.option("--maps", type=options.FOLDER, metavar="DIR", help="Write each defect map here.")
 @options.include
 @options.jobs
 def predict(
-    model: Path, paths: tuple[str, ...], output_format: str, include: str | None, jobs: int
+    model: Path,
+    paths: tuple[str, ...],
+    output_format: str,
+    by: str,
+    details: bool,
+    maps: Path | None,
+    include: str | None,
+    jobs: int,
 ) -> None:
-    """Give a score and a verdict to each photo.
+    """Give a score and a verdict to each photo or part.
 
-    A PATH is a photo or a folder of photos; for a model of tables, a table. What cannot be read
-    gets the verdict `error`, and makes the exit status 1.
+    A PATH is a photo, a folder of photos or a manifest; for a model of tables, a table. What cannot
+    be read gets the verdict `error`, and makes the exit status 1.
     """
     from qcsvm.base.errors import QcsvmError
-    from qcsvm.inspection.batch import judge_paths
+    from qcsvm.inspection.batch import by_part, judge_paths
+    from qcsvm.inspection.parts import require_parts
     from qcsvm.model.file import read_model
 
     stored = read_model(model)
-    printer = VerdictPrinter(output_format)
-    for path, detail in judge_paths(stored, paths, include, jobs):
-        printer.print({"path": path, **vars(detail.inspection)})
+    results = judge_paths(stored, paths, include, jobs)
+    if maps:
+        from qcsvm.report.photo_files import require_maps, with_maps_written
+
+        require_maps(stored)
+        results = with_maps_written(stored, results, maps)
+    if by == "part":
+        require_parts(stored)
+        key, rows = "part", by_part(stored, results)
+    else:
+        key, rows = "path", ((record.path, detail.inspection) for record, detail in results)
+        if len(stored.model.views) > 1:
+            click.echo(
+                "These verdicts are for single views. To pass parts, add --by part.", err=True
+            )
+    printer = VerdictPrinter(output_format, key, details)
+    for name, inspection in rows:
+        printer.print({key: name, **inspection.fields()})
     if printer.errors:
         raise QcsvmError(f"{printer.errors:,} input(s) got the verdict error; see their reasons.")

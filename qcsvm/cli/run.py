@@ -26,6 +26,6 @@ def run(
     from qcsvm.report.terminal import result_lines
 
     out = out or default_folder(config)
-    result = run_experiment(read_config(config, overrides), out, jobs, scheduler)
-    click.echo("\n".join(result_lines(result)))
+    finished = run_experiment(read_config(config, overrides), out, jobs, scheduler)
+    click.echo("\n".join(result_lines(finished.result)))
     click.echo(f"\nThe model is {out / 'model.qcsvm'}; see {out / 'report.html'}.", err=True)

@@ -6,17 +6,25 @@ from typing import Any
 
 from qcsvm.base.files import csv_line
 
-_COLUMNS = ("path", "score", "verdict", "reason")
+_COLUMNS = ("score", "verdict", "reason")
+_DETAILS = ("x", "y", "boxes", "kind", "probability")
 
 
 class VerdictPrinter:
-    def __init__(self, output_format: str) -> None:
+    """JSON holds the details that a row has; CSV holds them on request, in fixed columns."""
+
+    def __init__(self, output_format: str, key: str = "path", details: bool = False) -> None:
         self._is_csv = output_format == "csv"
+        self._columns = (key, *_COLUMNS, *_DETAILS * (details or not self._is_csv))
         self.errors = 0
         if self._is_csv:
-            print(csv_line(_COLUMNS), flush=True)
+            print(csv_line(self._columns), flush=True)
 
     def print(self, row: dict[str, Any]) -> None:
         self.errors += row["verdict"] == "error"
-        shown = {column: row[column] for column in _COLUMNS}
-        sys.stdout.write(f"{csv_line(shown.values()) if self._is_csv else json.dumps(shown)}\n")
+        if self._is_csv:
+            row = row | {"boxes": json.dumps(row["boxes"]) if row.get("boxes") else None}
+            line = csv_line(map(row.get, self._columns))
+        else:
+            line = json.dumps({column: row[column] for column in self._columns if column in row})
+        sys.stdout.write(f"{line}\n")

@@ -21,11 +21,12 @@ from qcsvm.config.sections import (
     DecisionRule,
     Resources,
     Validation,
+    View,
     as_mapping,
     validated,
 )
-from qcsvm.config.yaml_text import error_at, parse_yaml, unknown_name
-from qcsvm.data.dataset import Dataset
+from qcsvm.config.yaml_text import Text, error_at, parse_yaml, unknown_name
+from qcsvm.data.dataset import Dataset, Needs, PhotoDataset, load_dataset
 from qcsvm.data.source import DataSource
 from qcsvm.features import STEPS
 from qcsvm.features.base import Step
@@ -33,7 +34,10 @@ from qcsvm.features.pipeline import Pipeline
 from qcsvm.learners import LEARNERS
 from qcsvm.learners.base import Learner
 
-_ORDER = ("data", "features", "learners", "validation", "decision", "resources")
+# In `views`, the name that stands for every view without an entry of its own.
+ANY_VIEW = "all"
+_USUAL_FALSE_REJECT_RATE = 0.02
+_ORDER = ("data", "views", "features", "learners", "validation", "decision", "resources")
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Config:
     validation: Validation
     decision: DecisionRule
     resources: Resources
+    views: dict[str, View]
 
     def __post_init__(self) -> None:
         sizes = [math.prod(len(entry.choices) for entry in each) for each in self.features or [[]]]
@@ -64,6 +69,23 @@ class Config:
     def all_learners(self) -> list[Learner]:
         return [learner for entry in self.learners for learner in entry.choices]
 
+    def view(self, name: str) -> View:
+        return self.views.get(name) or self.views.get(ANY_VIEW) or View()
+
+    @property
+    def needs(self) -> Needs:
+        pipelines = self.pipelines() or [Pipeline(())]
+        has_rectangles = any(view.regions or view.ignore for view in self.views.values())
+        takes_any_size = all(each.steps and each.steps[0].takes_mixed_sizes for each in pipelines)
+        return Needs(
+            defects=all(learner.needs_defects for learner in self.all_learners()),
+            one_size=has_rectangles or not takes_any_size,
+            all_pixels=not has_rectangles and any(not each.photo_steps for each in pipelines),
+        )
+
+    def load_dataset(self, jobs: int) -> Dataset:
+        return load_dataset(self.data, jobs, self.memory, self.needs, lambda x: self.view(x).size)
+
     def fitted_to(self, dataset: Dataset) -> "Config":
         """With the defaults that depend on the data, once the rest is known to suit it."""
         targets = dataset.targets
@@ -74,17 +96,44 @@ class Config:
                     f"The learner {learner.name} cannot do {targets.task}. Change data.task, or "
                     f"choose among {listed(suited)}."
                 )
-        if self.decision.max_escape_rate and targets.task != "inspection":
-            raise ConfigError(
-                f"decision.max_escape_rate needs good and defective parts, but the task is "
-                f"{targets.task}. Set data.good, and data.task to inspection."
+        self._require_inspection(dataset)
+        is_photos = isinstance(dataset, PhotoDataset)
+        if self.views and not is_photos:
+            raise ConfigError(f"views is for photos, but {self.data.path} is a table.")
+        for name in self.views.keys() - {ANY_VIEW, *dataset.view_names}:
+            raise unknown_name(
+                name, "a view of the data", filter(None, [*dataset.view_names, ANY_VIEW])
             )
         paper = ["norm_scale", "fisher"] if targets.classes else ["norm_scale"]
-        usual = [read_entries(paper if dataset.rows.picture else [], "features", STEPS, Path())]
+        usual = [read_entries(paper if is_photos else [], "features", STEPS, Path())]
         data = {"task": targets.task, "good": self.data.good or targets.good or None}
         return replace(
             self, data=self.data.model_copy(update=data), features=self.features or usual
         )
+
+    def with_a_target(self, has_defects: bool) -> "Config":
+        """For scores whose zero means nothing, only a target can place the threshold."""
+        decision = self.decision
+        if decision.max_false_reject_rate or (decision.max_escape_rate and has_defects):
+            return self
+        usual = {"max_false_reject_rate": _USUAL_FALSE_REJECT_RATE}
+        return replace(self, decision=decision.model_copy(update=usual))
+
+    def _require_inspection(self, dataset: Dataset) -> None:
+        targets = dataset.targets
+        asked = {
+            "decision.max_escape_rate": self.decision.max_escape_rate,
+            "decision.max_false_reject_rate": self.decision.max_false_reject_rate,
+            "validation.metric: auc": self.validation.metric == "auc",
+            "A model of several views": len(dataset.view_names) > 1,
+            "A model of regions": any(view.regions for view in self.views.values()),
+        }
+        for what, is_asked in asked.items():
+            if is_asked and targets.task != "inspection":
+                raise ConfigError(
+                    f"{what} needs good and defective parts, but the task is {targets.task}. "
+                    "Set data.good, and data.task to inspection."
+                )
 
     def as_yaml(self) -> str:
         tree: dict[str, Any] = {
@@ -93,7 +142,8 @@ class Config:
         pipelines = [[entry.filled() for entry in entries] for entries in self.features or [[]]]
         tree["features"] = pipelines if len(pipelines) > 1 else pipelines[0]
         tree["learners"] = [entry.filled() for entry in self.learners]
-        ordered = {name: tree[name] for name in _ORDER}
+        tree["views"] = {str(key): x.model_dump(mode="json") for key, x in self.views.items()}
+        ordered = {name: tree[name] for name in _ORDER if name != "views" or self.views}
         return yaml.safe_dump(ordered, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
@@ -129,6 +179,10 @@ def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] 
         for name, kind in SECTIONS.items()
     }
     sections["data"] = _located(sections["data"], folder)
+    if split_file := sections["validation"].split_file:
+        located = {"split_file": _from(folder, split_file)}
+        sections["validation"] = sections["validation"].model_copy(update=located)
+    sections["views"] = _views(tree.get("views") or {}, names["views"])
     learners = read_entries(tree["learners"], names["learners"], LEARNERS, folder)
     if not learners:
         raise error_at(names["learners"], "learners is empty. List at least one, such as svm.")
@@ -142,13 +196,22 @@ def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] 
     return Config(features=features, learners=learners, **sections)
 
 
+def _views(tree: Any, section: str) -> dict[str, View]:
+    if not isinstance(tree, dict):
+        raise error_at(section, "views takes names with keys, as in views: {top: {size: …}}.")
+    places = {name: Text.at(f"views.{name}", getattr(name, "where", "")) for name in tree}
+    return {
+        name: validated(View, as_mapping(tree[name], place, View), place)
+        for name, place in places.items()
+    }
+
+
+def _from(folder: Path, path: Path) -> Path:
+    if "\0" in str(path):
+        raise ConfigError(f"The path {str(path)!r} holds a character that no path can.")
+    return Path(os.path.realpath(folder / os.path.expanduser(path)))
+
+
 def _located(data: DataSource, folder: Path) -> DataSource:
     paths = {"path": data.path, "test": data.test}
-    if any("\0" in str(path) for path in paths.values()):
-        raise ConfigError("data.path or data.test holds a character that no path can.")
-    located = {
-        key: Path(os.path.realpath(folder / os.path.expanduser(path)))
-        for key, path in paths.items()
-        if path
-    }
-    return data.model_copy(update=located)
+    return data.model_copy(update={key: _from(folder, x) for key, x in paths.items() if x})

@@ -8,7 +8,7 @@ from typing import Any
 from qcsvm.base.errors import ConfigError
 from qcsvm.config.yaml_text import Text, parse_yaml
 
-_PATHS = (["data", "path"], ["data", "test"])
+_PATHS = (["data", "path"], ["data", "test"], ["validation", "split_file"])
 
 
 def as_assignment(key: str, value: Any) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from qcsvm.base.records import Choice
-from qcsvm.config.sections import SECTIONS
+from qcsvm.config.sections import SECTIONS, View
 from qcsvm.features import STEPS
 from qcsvm.learners import LEARNERS
 
@@ -28,6 +28,7 @@ def config_schema() -> Schema:
         "required": ["data"],
         "properties": {
             **sections,
+            "views": {"type": "object", "additionalProperties": View.model_json_schema()},
             "features": {
                 "description": "Steps in order, or a list of such lists to compare.",
                 "anyOf": [pipeline, {"type": "array", "items": pipeline}],

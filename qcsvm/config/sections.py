@@ -6,9 +6,11 @@ from pydantic import ByteSize, Field, ValidationError, field_validator
 
 from qcsvm.base.errors import ConfigError
 from qcsvm.base.memory import PROGRAM_BYTES
-from qcsvm.base.records import NotNegative, Record
+from qcsvm.base.records import NotNegative, Rate, Record
 from qcsvm.config.yaml_text import error_at, unknown_name
-from qcsvm.data.source import DataSource
+from qcsvm.data.images import Size
+from qcsvm.data.source import DataSource, TypedPath
+from qcsvm.features.regions import Rectangle
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 
@@ -22,10 +24,12 @@ class Validation(Record):
     """Decides the folds and the holdout."""
     holdout: Annotated[float, Field(ge=0, le=0.9)] = 0
     """The share that is set aside before anything is fitted or chosen."""
+    split_file: TypedPath | None = None
+    """Records each photo's side, so that the holdout stays as photos come and go."""
     preprocessing: Literal["per_fold", "all_data"] = "per_fold"
     """`all_data` scales and ranks on all rows, as the paper does; it leaks labels into folds."""
-    metric: Literal["error", "balanced_error"] = "error"
-    """`balanced_error` weighs each class alike, however rare."""
+    metric: Literal["error", "balanced_error", "auc"] = "error"
+    """`balanced_error` weighs each class alike, however rare; `auc` needs no threshold."""
     selection: Literal["best", "one_standard_error"] = "best"
     """`one_standard_error` takes the smallest model within one standard error of the best."""
 
@@ -33,12 +37,25 @@ class Validation(Record):
 class DecisionRule(Record):
     """How a score becomes a verdict."""
 
-    max_escape_rate: Annotated[float, Field(ge=1e-9, lt=1)] | None = None
+    max_escape_rate: Rate | None = None
     """Sets the threshold, and chooses the setting with the fewest false rejects at this rate."""
+    max_false_reject_rate: Rate | None = None
+    """Sets the threshold where defects are few or none."""
     review_band: NotNegative = 0
     """A score this near to the threshold, on either side, gets the verdict review."""
     review_unlike: bool = True
     """A photo that is unlike the training photos gets the verdict review."""
+
+
+class View(Record):
+    """One camera or side. Rectangles are [left, top, width, height], in pixels after any size."""
+
+    size: Size | None = None
+    """Width and height to resize this view's photos to, in place of data.size."""
+    regions: dict[Annotated[str, Field(min_length=1)], Rectangle] = {}  # noqa: RUF012
+    """Rectangles by name. Each is inspected by itself, and what lies outside them is not."""
+    ignore: tuple[Rectangle, ...] = ()
+    """Rectangles that are never looked at."""
 
 
 class Resources(Record):
@@ -89,6 +106,8 @@ def validated(kind: type[AnyRecord], values: dict[str, Any], name: str) -> AnyRe
 
 
 def _untagged(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _untagged(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_untagged(item) for item in value]
     return str(value) if isinstance(value, str) else value

@@ -12,8 +12,11 @@ import yaml
 
 from qcsvm.base.errors import ConfigError, listed
 from qcsvm.base.limits import MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES
+from qcsvm.base.progress import log
 
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+# Left empty by accident, these would quietly change which parts pass.
+_TARGETS = ("max_escape_rate", "max_false_reject_rate")
 
 
 class Text(str):
@@ -89,6 +92,12 @@ class _Reader(yaml.SafeLoader):
                 raise error_at(key, f"the key '{key}' is repeated. Keep one of them.")
             else:
                 own[key] = value
+                if value is None and not value_node.value and key in _TARGETS:
+                    log.warning(
+                        "%s: %s is empty, so there is no such target. Give it a rate such as 0.01, "
+                        "or write null.",
+                        *(getattr(key, "where", ""), key),
+                    )
         return merged | own
 
 

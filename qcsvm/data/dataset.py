@@ -1,269 +1,298 @@
-"""Labelled examples in memory, read from folders, a manifest or a table."""
+"""Labelled examples. Whether they are photos or a table's rows is settled here, once."""
 
-import hashlib
-import re
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Mask, is_sparse, parts_of, slices
+from qcsvm.base.arrays import Indices, Mask, is_sparse, parts_of
+from qcsvm.base.budget import Budget
 from qcsvm.base.errors import ConfigError, QcsvmError, listed
 from qcsvm.base.files import read_text
-from qcsvm.base.memory import PROGRAM_BYTES, gigabytes
-from qcsvm.base.progress import Progress, log
+from qcsvm.base.progress import log
 from qcsvm.base.records import fingerprint
-from qcsvm.base.threads import ordered_map
-from qcsvm.data.images import Decoding, Photo, PhotoError
-from qcsvm.data.labels import GOOD, Targets, Task, one_spelling, warn_of_near_misses
-from qcsvm.data.layouts.folders import PhotoRecord, labelled_photos
-from qcsvm.data.layouts.manifest import lists_photos, read_manifest
+from qcsvm.data.catalogue import Catalogue, PhotoRecord
+from qcsvm.data.images import Decoding
+from qcsvm.data.labels import GOOD, Targets, one_spelling, warn_of_near_misses
+from qcsvm.data.layouts import read_catalogue
+from qcsvm.data.naming import Naming
+from qcsvm.data.photos import Photos
 from qcsvm.data.rows import Rows
 from qcsvm.data.source import DataSource
-from qcsvm.data.tables import Columns, plain_label, read_table, require_labels
+from qcsvm.data.store import PhotoStore
+from qcsvm.data.tables import Columns, Table, plain_label, read_table, require_labels
 
-_PHOTOS_A_TASK = 16
+_PHOTO_KEYS = (
+    *("size", "flips", "colour", "include", "white_level", "layout", "columns", "published_split"),
+    *(
+        "group_pattern",
+        "part_pattern",
+        "view_pattern",
+        "group_repeat_shots",
+        "group_near_copies",
+        "group_warped_copies",
+    ),
+)
 
 
 @dataclass(frozen=True)
-class Dataset:
-    rows: Rows
-    reader: Decoding | Columns
+class Dataset(ABC):
+    """In the lists of texts, an empty one means that the data does not say."""
+
     targets: Targets
-    names: Sequence[str]
-    labels: list[str]
-    is_test: Mask
-    # Each list gives a key for each row; rows with the same non-empty key belong together.
-    groupings: list[Sequence[object]]
-    # These three are empty for tables.
-    digests: list[int] = field(default_factory=list)
-    formats: list[str] = field(default_factory=list)
-    source_sizes: list[tuple[int, int]] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    names: Sequence[str]  # a photo's path, or a table's file and line
+    labels: Sequence[str]
+    sides: Sequence[str]  # `train` or `test`, where the data pins an example
+    parts: Sequence[str]
+    groupings: Sequence[Sequence[str]]  # each names a group for every example
+    views: Sequence[str]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @cached_property
+    def classes(self) -> Indices:
+        return self.targets.class_numbers(self.labels)
+
+    @cached_property
+    def is_test(self) -> Mask:
+        return np.array([side == "test" for side in self.sides])
+
+    @cached_property
+    def view_names(self) -> tuple[str, ...]:
+        """One empty name where there are no views."""
+        return tuple(sorted(set(self.views)))
+
+    def rows_of(self, view: str, among: Indices) -> Indices:
+        return among[np.array([self.views[row] == view for row in among], bool)]
+
+    @property
+    @abstractmethod
+    def examples(self) -> Photos | Rows: ...
+
+    @property
+    @abstractmethod
+    def held_bytes(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A hash of the decoded content and the labels, in their order."""
+
+    @property
+    @abstractmethod
+    def hashes(self) -> Sequence[str]:
+        """Of each example's content."""
+
+    @abstractmethod
+    def reader_of(self, view: str) -> Decoding | Columns: ...
+
+
+@dataclass(frozen=True)
+class TableDataset(Dataset):
+    rows: Rows
+    columns: Columns
+
+    @classmethod
+    def of(
+        cls, tables: Sequence[tuple[Path, Table]], targets_of: Callable[[list[str]], Targets]
+    ) -> "TableDataset":
+        """A second table is the first one's holdout."""
+        for path, table in tables:
+            require_labels(path, table)
+        first = tables[0][1]
+        labels = one_spelling([label for _, table in tables for label in table.labels])
+        values = first.values
+        sides = unsaid = [""] * len(labels)
+        if len(tables) > 1:
+            from scipy import sparse
+
+            stack = sparse.vstack if is_sparse(values) else np.vstack
+            values = stack([table.values for _, table in tables])
+            sides = ["train"] * len(first.labels) + ["test"] * (len(labels) - len(first.labels))
+        groups = [x for _, table in tables for x in table.groups or [""] * len(table.labels)]
+        names = [f"{path}:{line}" for path, table in tables for line in table.lines]
+        keys = sides, unsaid, [groups], unsaid
+        return cls(targets_of(labels), names, labels, *keys, Rows(values), first.columns)
+
+    @property
+    def examples(self) -> Rows:
+        return self.rows
+
+    @property
+    def held_bytes(self) -> int:
+        return self.rows.nbytes
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the decoded content and the labels, in their order."""
-        content = (
-            [np.array(self.digests, np.uint64)] if self.digests else parts_of(self.rows.values)
-        )
-        return fingerprint(*content, self.rows.picture, self.labels)
+        return fingerprint(*parts_of(self.rows.values), None, self.labels)
+
+    @cached_property
+    def hashes(self) -> list[str]:
+        values = self.rows.values
+        if not is_sparse(values):
+            return [fingerprint(row) for row in values]
+        ends = zip(values.indptr[:-1], values.indptr[1:], strict=True)
+        return [fingerprint(values.indices[a:b].tolist(), values.data[a:b]) for a, b in ends]
+
+    def reader_of(self, view: str) -> Columns:
+        return self.columns
 
 
-def pixel_digest(pixels: Array) -> int:
-    """A positive number that only copies of the same decoded photo share."""
-    return int.from_bytes(hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:8]) | 1
+@dataclass(frozen=True)
+class PhotoDataset(Dataset):
+    store: PhotoStore
+    decodings: Mapping[str, Decoding]  # by view
+
+    @classmethod
+    def of(
+        cls, store: PhotoStore, targets: Targets, decodings: Mapping[str, Decoding]
+    ) -> "PhotoDataset":
+        def column(name: str) -> list[str]:
+            return [getattr(record, name) for record in store.catalogue.photos]
+
+        names, labels = column("path"), one_spelling(column("label"))
+        groupings = [column("group"), column("pattern_group")]
+        keys = column("side"), column("part"), groupings, column("view")
+        return cls(targets, names, labels, *keys, store, decodings)
+
+    @property
+    def catalogue(self) -> Catalogue:
+        return self.store.catalogue
+
+    @cached_property
+    def photos(self) -> Photos:
+        return self.store.photos()
+
+    @cached_property
+    def overview(self) -> Photos:
+        return self.photos.overview()
+
+    @property
+    def examples(self) -> Photos:
+        return self.photos
+
+    @property
+    def held_bytes(self) -> int:
+        return 0 if self.photos.held is None else self.photos.held.nbytes
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.photos.digests, self.photos.picture, self.labels)
+
+    @cached_property
+    def hashes(self) -> list[str]:
+        return [record.sha256 for record in self.catalogue.photos]
+
+    def reader_of(self, view: str) -> Decoding:
+        """Where a view's photos have one size, a photo of another is a mistake."""
+        sizes = set(self.photos.take(self.rows_of(view, np.arange(len(self)))).sizes)
+        size = sizes.pop() if len(sizes) == 1 else None
+        return self.decodings[view].model_copy(update={"size": size})
 
 
-def list_photos(
-    path: Path, good: Sequence[str], include: str | None, needs_good: bool = True
-) -> list[PhotoRecord] | str:
-    """The labelled photos of a folder or manifest; for a table, its text."""
-    if not path.exists():
-        raise ConfigError(
-            f"The data {path} does not exist. In a config, a path is relative to the config file."
-        )
-    if path.is_dir():
-        return labelled_photos(path, good, include, needs_good)
-    text = read_text(path)
-    return read_manifest(path, text, include) if lists_photos(text) else text
+@dataclass(frozen=True)
+class Needs:
+    """What the steps and learners ask of the data."""
+
+    defects: bool = True
+    one_size: bool = True
+    all_pixels: bool = True  # in one array
 
 
-def load_dataset(source: DataSource, jobs: int, memory: int) -> Dataset:
-    task = source.task or "inspection"
-    good = source.good or ((GOOD,) if task == "inspection" else ())
-    listing = list_photos(source.path, good, source.include)
-    if isinstance(listing, str):
-        return _load_tables(source, listing)
-    is_test = [False] * len(listing)
-    if source.test:
-        more = list_photos(source.test, good, source.include, needs_good=False)
-        if isinstance(more, str):
-            raise ConfigError("data.test is a table, but data.path holds photos.")
-        listing, is_test = listing + more, is_test + [True] * len(more)
-    return _load_photos(source, task, good, listing, np.array(is_test), jobs, memory)
-
-
-def _load_photos(
+def load_dataset(
     source: DataSource,
-    task: Task,
-    good: Sequence[str],
-    entries: list[PhotoRecord],
-    is_test: Mask,
     jobs: int,
     memory: int,
+    needs: Needs = Needs(),
+    size_of_view: Callable[[str], tuple[int, int] | None] = lambda view: None,
 ) -> Dataset:
-    labels = one_spelling([entry.label for entry in entries])
-    Targets.of(task, labels, good)  # a wrong label should not wait for the decoding
-    decoding = Decoding(
-        size=source.size,
-        resize=source.size is not None,
-        colour=source.colour,
-        white_level=source.white_level,
-    )
-    stack = _PhotoStack(entries, memory)
-    stack.read(decoding, jobs)
-    if stack.unreadable and not (source.skip_unreadable and stack.kept):
+    catalogue = read_catalogue(source)
+    if catalogue is None:
+        return _load_tables(source)
+    catalogue = Naming.of(source).applied_to(_with_test(catalogue, source), must_match=True)
+    task = source.task or "inspection"
+    good = source.good or ((GOOD,) if task == "inspection" else ())
+
+    def targets_of(records: Sequence[PhotoRecord]) -> Targets:
+        labels = one_spelling([record.label for record in records])
+        trained = [x for x, record in zip(labels, records, strict=True) if record.side != "test"]
+        return Targets.of(task, trained, good, needs.defects)
+
+    targets_of(catalogue.photos)  # a wrong label should not wait for the decoding
+    views = sorted({record.view for record in catalogue.photos})
+    sizes = {view: size_of_view(view) or source.size for view in views}
+    decodings = {
+        view: Decoding(
+            size=size, resize=size is not None, colour=source.colour, white_level=source.white_level
+        )
+        for view, size in sizes.items()
+    }
+    budget = Budget(memory) if needs.all_pixels and len(views) == 1 else None
+    store = PhotoStore(catalogue, lambda record: decodings[record.view], jobs, budget)
+    _report_unreadable(store, len(catalogue), source.skip_unreadable)
+    dataset = PhotoDataset.of(store, targets_of(store.catalogue.photos), decodings)
+    warn_of_near_misses(good, dataset.labels)
+    for view in dataset.view_names if needs.one_size else ():
+        _require_one_size(dataset, dataset.rows_of(view, np.arange(len(dataset))))
+    return dataset
+
+
+def _with_test(catalogue: Catalogue, source: DataSource) -> Catalogue:
+    if not source.test:
+        return catalogue
+    test = read_catalogue(source.model_copy(update={"path": source.test}), needs_good=False)
+    if test is None:
+        raise ConfigError("data.test is a table, but data.path holds photos.")
+    photos = [replace(record, side=record.side or "train") for record in catalogue.photos]
+    photos += [replace(record, side="test") for record in test.photos]
+    return Catalogue(tuple(photos), catalogue.skipped + test.skipped, catalogue.notes + test.notes)
+
+
+def _report_unreadable(store: PhotoStore, count: int, may_skip: bool) -> None:
+    if store.unreadable and not (may_skip and store.facts):
         raise QcsvmError(
-            f"{len(stack.unreadable):,} of {len(entries):,} photos cannot be read:\n  "
-            + "\n  ".join(stack.unreadable)
+            f"{len(store.unreadable):,} of {count:,} photos cannot be read:\n  "
+            + "\n  ".join(store.unreadable)
             + "\nMend or remove them, or set data.skip_unreadable to true."
         )
-    for problem in stack.unreadable:
+    for problem in store.unreadable:
         log.warning("Skipped: %s", problem)
-    pictures = stack.pictures()
-    kept = [entries[number] for number in stack.kept]
-    labels = [labels[number] for number in stack.kept]
-    is_test = is_test[stack.kept]
-    return Dataset(
-        rows=Rows.of_pictures(pictures),
-        reader=decoding.model_copy(update={"size": (pictures.shape[2], pictures.shape[1])}),
-        targets=_training_targets(task, labels, is_test, good),
-        names=[entry.path for entry in kept],
-        labels=labels,
-        is_test=is_test,
-        groupings=[stack.digests, [entry.group for entry in kept], _by_pattern(source, kept)],
-        digests=stack.digests,
-        formats=stack.formats,
-        source_sizes=stack.source_sizes,
-        skipped=stack.unreadable,
-        notes=stack.notes(),
-    )
 
 
-def _training_targets(task: Task, labels: list[str], is_test: Mask, good: Sequence[str]) -> Targets:
-    warn_of_near_misses(good, labels)
-    return Targets.of(task, labels[: int((~is_test).sum())], good)
-
-
-def _by_pattern(source: DataSource, entries: list[PhotoRecord]) -> list[str]:
-    if source.group_pattern is None:
-        return []
-    found = [re.search(source.group_pattern, entry.name) for entry in entries]
-    if not any(found):
-        raise ConfigError(f"data.group_pattern matches no path; one is {entries[0].name}.")
-    return [repr(match.groups() or match[0]) if match else "" for match in found]
-
-
-class _PhotoStack:
-    """Decodes photos into one array, and keeps every fault so that all are reported together."""
-
-    def __init__(self, entries: list[PhotoRecord], memory: int) -> None:
-        self._entries, self._memory = entries, memory
-        self._pixels: Array | None = None
-        self._noted: dict[str, list[str]] = {}
-        self._shapes: list[tuple[int, ...]] = []
-        self.kept: list[int] = []
-        self.digests: list[int] = []
-        self.formats: list[str] = []
-        self.source_sizes: list[tuple[int, int]] = []
-        self.unreadable: list[str] = []
-
-    def read(self, decoding: Decoding, jobs: int) -> None:
-        def attempt(entry: PhotoRecord) -> Photo | PhotoError:
-            try:
-                return decoding.read(Path(entry.path))
-            except PhotoError as error:
-                return error
-
-        batches = ordered_map(
-            lambda part: [attempt(entry) for entry in self._entries[part]],
-            slices(len(self._entries), _PHOTOS_A_TASK),
-            jobs,
+def _require_one_size(dataset: PhotoDataset, rows: Indices) -> None:
+    sizes = dataset.photos.take(rows).sizes
+    usual, count = Counter(sizes).most_common(1)[0]
+    odd = [
+        f"{dataset.names[row]} is {size[0]}×{size[1]}"
+        for row, size in zip(rows, sizes, strict=True)
+        if size != usual
+    ]
+    if odd:
+        raise QcsvmError(
+            f"{listed(odd)}, but the other {count:,} photos are {usual[0]}×{usual[1]}.\n"
+            "Set data.size to resize them all, or remove the odd ones."
         )
-        with Progress("Reading", len(self._entries), "photo") as progress:
-            for number, outcome in enumerate(photo for batch in batches for photo in batch):
-                if isinstance(outcome, PhotoError):
-                    self.unreadable.append(f"{self._entries[number].path} {outcome}")
-                else:
-                    self._add(number, outcome)
-                progress.advance()
-
-    def _add(self, number: int, photo: Photo) -> None:
-        pixels = photo.pixels
-        if self._pixels is None or not np.can_cast(pixels.dtype, self._pixels.dtype):
-            self._allocate(pixels)
-        assert self._pixels is not None
-        if pixels.shape == self._pixels.shape[1:]:
-            self._pixels[len(self.kept)] = pixels
-        if photo.note:
-            self._noted.setdefault(photo.note, []).append(self._entries[number].path)
-        self.kept.append(number)
-        self._shapes.append(pixels.shape)
-        self.digests.append(pixel_digest(pixels))
-        self.formats.append(photo.format)
-        self.source_sizes.append(photo.source_size)
-
-    def _allocate(self, like: Array) -> None:
-        needed = len(self._entries) * like.nbytes + PROGRAM_BYTES
-        if needed > self._memory:
-            raise QcsvmError(
-                f"{len(self._entries):,} photos of {like.shape[1]}×{like.shape[0]} need about "
-                f"{gigabytes(needed)}, but the memory budget is {gigabytes(self._memory)}.\n"
-                "Set a smaller data.size, or raise resources.memory."
-            )
-        if self._pixels is None:
-            self._pixels = np.zeros((len(self._entries), *like.shape), like.dtype)
-        else:
-            self._pixels = self._pixels.astype(like.dtype)
-
-    def pictures(self) -> Array:
-        assert self._pixels is not None
-        usual, count = Counter(self._shapes).most_common(1)[0]
-        odd = [
-            f"{self._entries[number].path} is {shape[1]}×{shape[0]}"
-            for number, shape in zip(self.kept, self._shapes, strict=True)
-            if shape != usual
-        ]
-        if odd:
-            raise QcsvmError(
-                f"{listed(odd)}, but the other {count:,} photos are {usual[1]}×{usual[0]}.\n"
-                "Set data.size to resize them all, or remove the odd ones."
-            )
-        return self._pixels[: len(self.kept)]
-
-    def notes(self) -> list[str]:
-        notes = [f"Each of {listed(paths, 3)} {note}." for note, paths in self._noted.items()]
-        assert self._pixels is not None
-        if self._pixels.dtype != np.uint8 and self._pixels.max() < 64:
-            notes.append(
-                "No photo reaches a quarter of white. If the camera gives 10 or 12 bits in a "
-                "16-bit file, set data.white_level to 1023 or 4095."
-            )
-        return notes
 
 
-def _load_tables(source: DataSource, text: str) -> Dataset:
-    grouping = "group_pattern", "group_near_copies", "group_warped_copies"
-    for key in ("size", "flips", "colour", "include", "white_level", *grouping):
+def _load_tables(source: DataSource) -> TableDataset:
+    for key in _PHOTO_KEYS:
         if getattr(source, key):
             raise ConfigError(f"data.{key} is for photos, but {source.path} is a table.")
+    text = read_text(source.path)
     table = read_table(source.path, text, None, source.label, source.ignore, source.decimal)
-    parts = [(source.path, table)]
+    tables = [(source.path, table)]
     if source.test:
-        parts.append((source.test, read_table(source.test, read_text(source.test), table.columns)))
-    for path, part in parts:
-        require_labels(path, part)
-    values = table.values
-    if source.test:
-        from scipy import sparse
-
-        stack = sparse.vstack if is_sparse(values) else np.vstack
-        values = stack([part.values for _, part in parts])
-    labels = one_spelling([label for _, part in parts for label in part.labels])
-    is_test = np.arange(len(labels)) >= len(table.labels)
+        tables.append((source.test, read_table(source.test, read_text(source.test), table.columns)))
     task = source.task or ("inspection" if source.good else "classification")
     good = [plain_label(label) for label in source.good or [GOOD] * (task == "inspection")]
-    return Dataset(
-        rows=Rows(values),
-        reader=table.columns,
-        targets=_training_targets(task, labels, is_test, good),
-        names=[f"{path}:{line}" for path, part in parts for line in part.lines],
-        labels=labels,
-        is_test=is_test,
-        groupings=[table.groups],
-    )
+
+    def targets_of(labels: list[str]) -> Targets:
+        warn_of_near_misses(good, labels)
+        return Targets.of(task, labels[: len(table.labels)], good)
+
+    return TableDataset.of(tables, targets_of)

@@ -87,17 +87,20 @@ class Targets(Stored):
     good: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, task: Task, labels: Sequence[str], good: Sequence[str]) -> "Targets":
+    def of(
+        cls, task: Task, labels: Sequence[str], good: Sequence[str], needs_defects: bool = True
+    ) -> "Targets":
         if task == "regression":
             return cls(task=task)
         found = distinct(labels)
         require_good(good, found)
         good_keys = {label_key(label) for label in good}
         found.sort(key=lambda label: label_key(label) not in good_keys)
-        if len(found) < 2 or label_key(found[-1]) in good_keys:
+        is_one_class = len(found) < 2 or label_key(found[-1]) in good_keys
+        if is_one_class and (needs_defects or task != "inspection"):
             raise QcsvmError(
                 f"The only labels are {listed(found)}. Learning takes examples of two classes: "
-                "good parts and defective ones."
+                "good parts and defective ones. Only nearest_good learns from good parts alone."
             )
         if task == "inspection":
             return cls(task=task, classes=(GOOD, DEFECTIVE), good=tuple(good))

@@ -1,5 +1,6 @@
 """Examples as the rows of a matrix."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -67,3 +68,12 @@ class Rows:
         """The rows as an array of shape (count, height, width, channels)."""
         assert self.picture is not None
         return self.unscaled().reshape(len(self), *self.picture)
+
+
+def stacked(results: Iterable[Array], count: int) -> Rows:
+    values = np.empty(0)
+    for number, result in enumerate(results):
+        if number == 0:
+            values = np.empty((count, *result.shape), result.dtype)
+        values[number] = result
+    return Rows.of_pictures(values) if values.ndim == 4 else Rows(values)

@@ -1,61 +1,63 @@
-"""The holdout and the folds: stratified, and never cutting through a group."""
+"""Splitting examples into shares: stratified, and never cutting through a group."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
 from qcsvm.base.arrays import Indices
 
 
-def join_groups(
-    count: int, groupings: Iterable[Sequence[object]], pairs: Iterable[tuple[int, int]] = ()
-) -> Indices:
-    """A group number for each row. Rows that share a key or a pair, even at a remove, are one."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+def members_of(groups: Indices) -> list[list[int]]:
+    """The rows of each group, in the order in which the groups first appear."""
+    members = defaultdict(list)
+    for row, group in enumerate(groups.tolist()):
+        members[group].append(row)
+    return list(members.values())
 
-    links = list(pairs)
-    for keys in groupings:
-        first: dict[object, int] = {}
-        links += [(first.setdefault(key, row), row) for row, key in enumerate(keys) if key]
-    ends = np.array(links, dtype=np.intp).reshape(-1, 2).T
-    graph = coo_array((np.ones(len(links), bool), tuple(ends)), shape=(count, count))
-    return connected_components(graph, directed=False)[1].astype(np.intp)
+
+class _Subset:
+    """A fold or the holdout, as it fills up."""
+
+    def __init__(self, share: float) -> None:
+        self._share, self._size = share, 0
+        self._classes: Counter[int] = Counter()
+        self._kinds: Counter[int] = Counter()
+
+    def fullness(self, classes: list[int], kinds: list[int]) -> tuple[float, float, float]:
+        """For its share: in a group's classes, then in its kinds, then in all.
+
+        The group counts half, as in Sainte-Laguë's method, which favours no size of share.
+        """
+        half = len(classes) ** 2 / 2
+        in_classes = sum(self._classes[each] for each in classes) + half
+        in_kinds = sum(self._kinds[each] for each in kinds) + half
+        return in_classes / self._share, in_kinds / self._share, self._size / self._share
+
+    def add(self, classes: list[int], kinds: list[int]) -> None:
+        self._classes.update(classes)
+        self._kinds.update(kinds)
+        self._size += len(classes)
 
 
 def stratified_split(
     classes: Indices, kinds: Indices, groups: Indices, shares: Sequence[float], seed: int
 ) -> Indices:
-    """Give each row one of the parts, which get the given shares of every class and kind.
+    """Each row's subset, such that the subsets get the given shares of every class and kind.
 
     scikit-learn has no splitter for unequal shares that is both stratified and grouped. Here each
-    group, the largest first, goes to the part that is furthest behind in the group's kinds.
+    group goes to the subset that is least full. Large groups go first, so that small ones can
+    even out; then one kind follows another, which spreads even a rare kind over the subsets.
     """
-    members = defaultdict(list)
-    for row, group in enumerate(groups.tolist()):
-        members[group].append(row)
-    in_order = list(members.values())
-    shuffled = [in_order[place] for place in np.random.default_rng(seed).permutation(len(members))]
     class_of, kind_of = classes.tolist(), kinds.tolist()
-    class_counts: dict[int, list[int]] = defaultdict(lambda: [0] * len(shares))
-    kind_counts: dict[int, list[int]] = defaultdict(lambda: [0] * len(shares))
-    totals = [0] * len(shares)
-    parts = np.empty(len(groups), dtype=np.intp)
+    members = members_of(groups)
+    shuffled = [members[place] for place in np.random.default_rng(seed).permutation(len(members))]
+    subsets = [_Subset(share) for share in shares]
+    numbers = np.empty(len(groups), dtype=np.intp)
     for rows in sorted(shuffled, key=lambda rows: (-len(rows), kind_of[rows[0]])):
-        kind = [kind_counts[kind_of[row]] for row in rows]
-        of_class = [class_counts[class_of[row]] for row in rows]
-        half = len(rows) ** 2 / 2
-        by_kind, by_class = map(sum, zip(*kind, strict=True)), map(sum, zip(*of_class, strict=True))
-        # Kinds are dealt one after another, so the class's count spreads even a rare kind.
-        part = min(
-            ((in_class + half) / share, (in_kind + half) / share, total / share, part)
-            for part, (in_kind, in_class, total, share) in enumerate(
-                zip(by_kind, by_class, totals, shares, strict=True)
-            )
-        )[-1]
-        for counts in (*kind, *of_class):
-            counts[part] += 1
-        totals[part] += len(rows)
-        parts[rows] = part
-    return parts
+        content = [class_of[row] for row in rows], [kind_of[row] for row in rows]
+        fullness = [subset.fullness(*content) for subset in subsets]
+        emptiest = fullness.index(min(fullness))
+        subsets[emptiest].add(*content)
+        numbers[rows] = emptiest
+    return numbers

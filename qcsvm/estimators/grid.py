@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from qcsvm.base.memory import PROGRAM_BYTES, default_budget
+from qcsvm.base.budget import Budget
+from qcsvm.base.memory import default_budget
 from qcsvm.base.threads import usable_cores
 from qcsvm.data.labels import predicted_classes
 from qcsvm.data.splits import stratified_split
@@ -71,9 +72,9 @@ class SVMGridSearch(Classifier):
         numbers = stratified_split(
             classes, classes, np.arange(len(rows)), [1] * self.folds, self.seed
         )
-        folds = Folds(np.unique(numbers, return_inverse=True)[1], targets)
+        folds = Folds.ungrouped(np.unique(numbers, return_inverse=True)[1], targets)
         features = Features.fit(Pipeline(tuple(steps)), folds, (), rows, jobs)
-        search = Search([features], learners, jobs, default_budget(), PROGRAM_BYTES + rows.nbytes)
+        search = Search([features], learners, jobs, Budget(default_budget()).less(rows.nbytes))
         cells = search.run(ERROR)
         best = choose(cells)
         self._transforms = features.column_transforms[REFIT]

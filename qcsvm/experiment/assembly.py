@@ -1,37 +1,54 @@
 """Putting a model together from what a run or a chain fitted."""
 
-from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from qcsvm.base.arrays import Indices
-from qcsvm.base.errors import QcsvmError
-from qcsvm.base.files import printable
-from qcsvm.data.dataset import Dataset
-from qcsvm.data.joints import is_synthetic
-from qcsvm.data.labels import distinct
-from qcsvm.features.base import Transform, apply_all
-from qcsvm.learners.base import Fit, Learner
+from qcsvm.base.errors import QcsvmError, listed
+from qcsvm.base.progress import log
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.labels import predicted_classes
+from qcsvm.data.naming import Naming
+from qcsvm.features.base import Transform
+from qcsvm.features.pipeline import transformed
+from qcsvm.features.regions import leading_crops
+from qcsvm.learners.base import Fit
+from qcsvm.model.branch import Branch
 from qcsvm.model.decision import Decision
-from qcsvm.model.guard.fitting import fit_guard
+from qcsvm.model.guard.fitting import GuardSurvey, survey_photos
 from qcsvm.model.guard.guard import Guard
-from qcsvm.model.model import Model, leading_crops
+from qcsvm.model.model import Model
+from qcsvm.search.folds import Folds
 
 
-def guard_for(
-    dataset: Dataset, rows: Indices, groups: Indices, transforms: Sequence[Transform], jobs: int
-) -> Guard | None:
-    if dataset.rows.picture is None:
+@dataclass(frozen=True)
+class GuardFit:
+    survey: GuardSurvey
+    guard: Guard
+    size: tuple[int, int] | None  # None where it sees the region as it is
+
+
+def survey_for_guard(
+    dataset: Dataset, rows: Indices, folds: Folds, transforms: Sequence[Transform], jobs: int
+) -> GuardFit | None:
+    if not isinstance(dataset, PhotoDataset):
         return None
-    photos = dataset.rows.take(rows)
-    if crops := leading_crops(transforms):
-        photos = apply_all(crops, photos)
-    names, labels = ([each[row] for row in rows] for each in (dataset.names, dataset.labels))
-    classes, has_good = dataset.targets.class_numbers(labels), bool(dataset.targets.good)
-    return fit_guard(photos, names, classes, groups[rows], has_good, jobs)
+    region = dataset.photos.take(rows)
+    for crop in leading_crops(transforms):
+        region = transformed(region, crop)
+    seen, names = region.overview(), [dataset.names[row] for row in rows]
+    classes = predicted_classes(folds.targets) if dataset.targets.classes else dataset.classes[rows]
+    survey = survey_photos(seen, names, classes, folds.groups, bool(dataset.targets.good), jobs)
+    if len(survey.strays):
+        log.warning(
+            "Labelled good, but far from all other good photos: %s. Photos like them will "
+            "get the verdict review.",
+            listed([names[row] for row in survey.strays], 5),
+        )
+    is_fixed = seen is region and dataset.reader_of(dataset.views[rows[0]]).size
+    return GuardFit(survey, survey.guard(), None if is_fixed else seen.sizes[0])
 
 
 def require_certified(fit: Fit) -> Fit:
@@ -43,50 +60,41 @@ def require_certified(fit: Fit) -> Fit:
     return fit
 
 
-def assemble(
+def branch_of(
     dataset: Dataset,
-    rows: Indices,
     transforms: Sequence[Transform],
     fit: Fit,
-    guard: Guard | None,
-    decision: Decision,
-    review_unlike: bool = True,
-) -> Model:
-    digests = np.array(dataset.digests, np.uint64)
-    return Model(
-        reader=dataset.reader,
+    guard: GuardFit | None,
+    view: str = "",
+    region: str = "",
+) -> Branch:
+    return Branch(
+        view=view,
+        region=region,
+        reader=dataset.reader_of(view),
         transforms=tuple(transforms),
         predictor=require_certified(fit).predictor(),
-        targets=dataset.targets,
-        decision=decision,
-        guard=guard,
-        review_unlike=review_unlike,
-        training_digests=np.unique(digests[rows] if len(digests) else digests),
+        guard=guard.guard if guard else None,
+        guard_size=guard.size if guard else None,
     )
 
 
-def certificate_of(learner: Learner, fit: Fit) -> dict[str, Any]:
-    return {
-        "gap": fit.gap,
-        "converged": fit.converged,
-        "nonzeros": int(fit.nonzeros),
-        "size": int(fit.size),
-        "covers": learner.certificate(),
-    }
-
-
-def data_facts(dataset: Dataset, path: object, rows: Indices) -> dict[str, Any]:
-    counts = Counter(dataset.labels[row] for row in rows) if dataset.targets.classes else {}
-    sizes = Counter(dataset.source_sizes).most_common(1)
-    return {
-        "path": printable(str(path)),
-        "fingerprint": dataset.fingerprint,
-        "synthetic": bool(dataset.digests) and is_synthetic(Path(dataset.names[0])),
-        "task": dataset.targets.task,
-        "count": len(dataset.labels),
-        "usual_size": list(sizes[0][0]) if sizes else None,
-        "bits": (8 if dataset.rows.values.dtype == np.uint8 else 16) if sizes else None,
-        "training": len(rows),
-        "training_labels": {printable(label): counts[label] for label in distinct(counts)},
-        "skipped": [printable(problem) for problem in dataset.skipped],
-    }
+def model_of(
+    dataset: Dataset,
+    rows: Indices,
+    branches: Sequence[Branch],
+    naming: Naming,
+    decision: Decision,
+    review_unlike: bool = True,
+) -> Model:
+    digests = np.empty(0, np.uint64)
+    if isinstance(dataset, PhotoDataset):
+        digests = np.unique(dataset.photos.digests[rows])
+    return Model(
+        branches=tuple(branches),
+        targets=dataset.targets,
+        decision=decision,
+        review_unlike=review_unlike,
+        naming=naming,
+        training_digests=digests,
+    )

@@ -1,27 +1,32 @@
 """The whole audit of a config's data, with what a finished run adds to it."""
 
 import json
-from collections.abc import Sequence
 from pathlib import Path
 
-from qcsvm.audit.copies import find_copies
-from qcsvm.audit.findings import AFTER_A_RUN, Finding, audit_data
+import numpy as np
+
+from qcsvm.audit.data_checks import audit_data, too_few
+from qcsvm.audit.findings import Finding
+from qcsvm.audit.grouping import find_parts
+from qcsvm.audit.score_checks import AFTER_A_RUN
 from qcsvm.base.errors import ConfigError, QcsvmError
 from qcsvm.base.progress import log
-from qcsvm.config.config import read_config
-from qcsvm.data.dataset import load_dataset
+from qcsvm.config.config import Config
+from qcsvm.data.naming import Naming
 from qcsvm.experiment.folder import default_folder
 
 
 def full_audit(
-    config_path: Path, overrides: Sequence[str], run_folder: Path | None, jobs: int
+    config: Config, config_path: Path, run_folder: Path | None, jobs: int
 ) -> list[Finding]:
-    config = read_config(config_path, overrides)
     if run_folder and not (run_folder / "summary.json").is_file():
         raise ConfigError(f"{run_folder} is not a finished run: it has no summary.json.")
-    dataset = load_dataset(config.data, jobs, config.memory)
-    copies = find_copies(dataset.rows, dataset.digests, jobs)
-    findings = audit_data(dataset, config.data, config.validation.folds, copies)
+    dataset = config.load_dataset(jobs)
+    grouping, copies = find_parts(dataset, Naming.of(config.data), jobs, always_search=True)
+    findings = audit_data(dataset, grouping, copies)
+    findings += too_few(
+        dataset, grouping, np.flatnonzero(~dataset.is_test), config.validation.folds
+    )
     for folder in [run_folder] if run_folder else [config_path.parent, default_folder(config_path)]:
         if (path := folder / "summary.json").is_file():
             try:

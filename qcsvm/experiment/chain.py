@@ -1,6 +1,7 @@
 """The paper's stages on all of the data, with the same code that a run uses."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,21 +9,18 @@ from typing import Any
 import numpy as np
 
 from qcsvm.base.arrays import dense
+from qcsvm.base.budget import Budget
 from qcsvm.base.errors import ConfigError, QcsvmError
 from qcsvm.base.files import atomic_file, write_atomically
-from qcsvm.base.memory import PROGRAM_BYTES, default_budget, gigabytes
+from qcsvm.base.memory import default_budget, gigabytes
 from qcsvm.base.threads import usable_cores
 from qcsvm.config.sections import validated
 from qcsvm.data.dataset import load_dataset
+from qcsvm.data.naming import Naming
+from qcsvm.data.parts import grouping_of
+from qcsvm.data.rows import Rows
 from qcsvm.data.source import DataSource
-from qcsvm.data.splits import join_groups
-from qcsvm.experiment.assembly import (
-    assemble,
-    certificate_of,
-    data_facts,
-    guard_for,
-    require_certified,
-)
+from qcsvm.experiment.assembly import branch_of, model_of, require_certified, survey_for_guard
 from qcsvm.features.base import Step, apply_all
 from qcsvm.features.fisher import Fisher, Selection
 from qcsvm.features.norm_scale import NormScale, Scaling
@@ -31,6 +29,8 @@ from qcsvm.learners.svm import Svm
 from qcsvm.model.decision import Decision
 from qcsvm.model.expansion import KernelExpansion
 from qcsvm.model.file import About, model_bytes
+from qcsvm.results.run import Certificate
+from qcsvm.results.summary import DataFacts
 from qcsvm.search.budget import allowance_for
 from qcsvm.search.features import Features
 from qcsvm.search.folds import REFIT, Folds
@@ -84,10 +84,16 @@ class _Chain:
 
     def load(self, out: Path | None) -> str:
         self._dataset = dataset = load_dataset(self._source, self._jobs, self._memory)
-        self._rows, self._targets = dataset.rows, dataset.targets.encode(dataset.labels)
+        if len(dataset.view_names) > 1:
+            raise ConfigError("The chain takes one view, but the data has several. Use `run`.")
+        self._budget = Budget(self._memory).less(dataset.held_bytes)
+        examples = dataset.examples
+        loaded = examples if isinstance(examples, Rows) else examples.load(self._jobs, self._budget)
+        self._rows = self._loaded = loaded
+        self._targets = dataset.targets.encode(dataset.labels)
         _write(
             out,
-            values=lambda: dense(dataset.rows.values),
+            values=lambda: dense(loaded.values),
             labels=dataset.labels,
             paths=dataset.names,
         )
@@ -112,13 +118,13 @@ class _Chain:
 
     @cached_property
     def _features(self) -> Features:
-        folds = Folds(np.zeros(len(self._rows), np.intp), self._targets)
+        folds = Folds.ungrouped(np.zeros(len(self._rows), np.intp), self._targets)
         fitted = {REFIT: tuple(self._transforms)}
-        return Features(Pipeline(tuple(self._steps)), folds, (), self._dataset.rows, fitted)
+        return Features(Pipeline(tuple(self._steps)), folds, (), self._loaded, fitted)
 
     def gram(self, out: Path | None) -> str:
-        count, taken = len(self._rows), PROGRAM_BYTES + self._dataset.rows.nbytes
-        capacity = allowance_for(self._features, [self._svm], self._memory, taken, 1).capacity
+        count = len(self._rows)
+        capacity = allowance_for(self._features, [self._svm], self._budget, 1).capacity
         if out and capacity:
             raise QcsvmError(f"The Gram matrix is too large to write: {gigabytes(8 * count**2)}.")
         self._fold = self._features.fold(REFIT, None, capacity)
@@ -137,13 +143,15 @@ class _Chain:
 
     def save(self, out: Path) -> str:
         dataset, rows = self._dataset, np.arange(len(self._rows))
-        groups = join_groups(len(rows), dataset.groupings)
-        guard = guard_for(dataset, rows, groups, self._transforms, self._jobs)
-        model = assemble(dataset, rows, self._transforms, self._result, guard, Decision())
+        grouping, view = grouping_of(dataset), dataset.view_names[0]
+        folds = replace(self._features.folds, parts=grouping.parts, groups=grouping.groups)
+        guard = survey_for_guard(dataset, rows, folds, self._transforms, self._jobs)
+        branch = branch_of(dataset, self._transforms, self._result, guard, view)
+        model = model_of(dataset, rows, [branch], Naming(), Decision())
         about = About(
             setting=Setting(0, self._features.pipeline, self._svm).parameters(),
-            data=data_facts(dataset, self._source.path.absolute(), rows),
-            certificate=certificate_of(self._svm, self._result),
+            data=asdict(DataFacts.of(dataset, self._source.path.absolute(), grouping, rows)),
+            certificate=asdict(Certificate.of(self._svm, self._result)),
         )
         write_atomically(out, model_bytes(model, about))
         return f"wrote {out}"

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from qcsvm.base.errors import ConfigError, QcsvmError, listed
-from qcsvm.base.files import atomic_file, write_atomically
+from qcsvm.base.files import write_atomically
+from qcsvm.base.progress import log
 
 FILES = (
     "config.yaml",
@@ -73,15 +75,39 @@ class RunFolder:
             yield
 
     def write(self, files: dict[str, bytes]) -> None:
-        """No file is replaced until all are on the disk; summary.json is the last."""
+        """All files are replaced or none. A run with another model is kept below `earlier`."""
         before = self.own_files()
-        after = [hashlib.sha256(content).hexdigest() for content in files.values()]
-        write_atomically(self._record, json.dumps([*before.values(), *after]).encode())
-        with ExitStack() as stack:
-            for name in reversed(FILES):
-                if name in files:
-                    file = stack.enter_context(atomic_file(self.path / name))
-                    file.write(files[name])
-                    file.flush()
-        for name in before.keys() - files.keys():
-            (self.path / name).unlink()
+        after = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        old_model = before.get("model.qcsvm", after["model.qcsvm"])
+        is_kept = old_model != after["model.qcsvm"]
+        staged, discarded = self._state / "new", self._state / "old"
+        aside = self.path / "earlier" / old_model[:12] if is_kept else discarded
+        try:
+            for name, content in files.items():
+                write_atomically(staged / name, content)
+            write_atomically(self._record, json.dumps([*before.values(), *after.values()]).encode())
+            # summary.json marks a finished run, so it is the first to go and the last to come.
+            moves = [(self.path / name, aside / name) for name in reversed(FILES) if name in before]
+            _move_all(
+                moves + [(staged / name, self.path / name) for name in FILES if name in files]
+            )
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
+        shutil.rmtree(discarded, ignore_errors=True)
+        if is_kept:
+            log.info("The run that was here, with its model, is now in %s.", aside)
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    with ExitStack() as undo:
+        for source, target in moves:
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                source.replace(target)
+            except OSError as error:
+                raise QcsvmError(
+                    f"Cannot replace {source}: {error.strerror or error}. The folder is left as it "
+                    "was.\nClose any program that has the file open, and run the command again."
+                ) from error
+            undo.callback(target.replace, source)
+        undo.pop_all()

@@ -11,9 +11,10 @@ from qcsvm.data.images import Decoding
 from qcsvm.data.labels import GOOD
 from qcsvm.export.graph import Graph, Tensor
 from qcsvm.export.translation import Flow, gray, is_unlike, predicted, resize, transformed
+from qcsvm.features.regions import leading_crops
 from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import ModelFile
-from qcsvm.model.model import Model, leading_crops
+from qcsvm.model.model import Model
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,9 @@ def frame_for(
     stored: ModelFile, size: tuple[int, int] | None, channels: int | None, bits: int | None
 ) -> Frame | None:
     """None for a model of tables."""
-    reader = stored.model.reader
+    reader = stored.model.reader_of()
+    if len(stored.model.branches) > 1:
+        raise ConfigError("A model of several views or regions cannot be exported.")
     if not isinstance(reader, Decoding):
         return None
     assert reader.size is not None
@@ -56,19 +59,24 @@ def verdict_names(model: Model) -> list[str]:
 def onnx_bytes(stored: ModelFile, frame: Frame | None) -> bytes:
     model, graph = stored.model, Graph()
     if frame is None:
-        source = Tensor(graph, "features"), np.float64, (model.blank().width,)
+        source = Tensor(graph, "features"), np.float64, (model.branches[0].blank().width,)
         flow = Flow(source[0])
     else:
         channels = (frame.channels,) * (frame.channels > 1)
         source = Tensor(graph, "pixels"), frame.dtype, (*frame.size[::-1], *channels)  # type: ignore[assignment]
-        assert isinstance(model.reader, Decoding)
-        flow = _decoded(source[0], frame, model.reader)
+        reader = model.reader_of()
+        assert isinstance(reader, Decoding)
+        flow = _decoded(source[0], frame, reader)
     flows = [flow]
-    for step in model.transforms:
+    for step in model.branches[0].transforms:
         flows.append(transformed(step, flows[-1]))
-    outputs = predicted(model.predictor, flows[-1].vectors, stored.about.setting["learner"])
+    outputs = predicted(
+        model.branches[0].predictor, flows[-1].vectors, stored.about.setting["learner"]
+    )
     score = outputs.reduce("Max", 1)
-    verdict = _verdict(model, outputs, score, flows[len(leading_crops(model.transforms))])
+    verdict = _verdict(
+        model, outputs, score, flows[len(leading_crops(model.branches[0].transforms))]
+    )
     metadata = {
         "verdicts": json.dumps(verdict_names(model)),
         "threshold": repr(model.decision.threshold),
@@ -105,7 +113,9 @@ def _verdict(model: Model, outputs: Tensor, score: Tensor, region: Flow) -> Tens
         lead = (score - decision.threshold).op("Abs")
     if decision.review_band and targets.classes:
         verdict = (lead <= decision.review_band).op("Where", review, verdict)
-    if model.guard and model.review_unlike:
+    if model.branches[0].guard and model.review_unlike:
         would_pass = verdict.op("Equal", np.int64(names.index(GOOD) if GOOD in names else -1))
-        verdict = is_unlike(model.guard, region, would_pass).op("Where", review, verdict)
+        verdict = is_unlike(model.branches[0].guard, region, would_pass).op(
+            "Where", review, verdict
+        )
     return (outputs.op("Abs").reduce("Sum", 1) < np.inf).op("Where", verdict, error)

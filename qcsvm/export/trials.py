@@ -32,26 +32,38 @@ class Agreement:
 def own_inputs(model: Model, frame: Frame | None) -> Iterator[tuple[str, Array]]:
     """Examples that need no data: the model's own previews, and frames that it must not pass."""
     rng = np.random.default_rng(0)
-    if frame is None or model.guard is None:
-        rows = rng.standard_normal((_MOST_TRIALS, model.blank().width))
-        if isinstance(model.predictor, KernelExpansion) and not model.transforms:
-            rows = dense(model.predictor.vectors.rows.take(slice(_MOST_TRIALS)).evaluated())
+    if frame is None or model.branches[0].guard is None:
+        rows = rng.standard_normal((_MOST_TRIALS, model.branches[0].blank().width))
+        if (
+            isinstance(model.branches[0].predictor, KernelExpansion)
+            and not model.branches[0].transforms
+        ):
+            rows = dense(
+                model.branches[0].predictor.vectors.rows.take(slice(_MOST_TRIALS)).evaluated()
+            )
         yield from ((f"row {number + 1}", row) for number, row in enumerate(rows))
         return
-    assert isinstance(model.reader, Decoding) and model.reader.size is not None
-    shape, white = (*frame.size[::-1], frame.channels), model.reader.white_of(frame.dtype)
+    assert (
+        isinstance(model.branches[0].reader, Decoding) and model.branches[0].reader.size is not None
+    )
+    shape, white = (
+        (*frame.size[::-1], frame.channels),
+        model.branches[0].reader.white_of(frame.dtype),
+    )
     trials = {"black": np.zeros(shape), "white": np.ones(shape), "noise": rng.random(shape)}
     for name, shares in trials.items():
         yield f"a {name} frame", (shares * white).astype(frame.dtype)
-    for exemplar, name in enumerate(model.guard.names[:_MOST_TRIALS]):
-        preview = model.guard.preview(exemplar).convert("RGB" if frame.channels > 1 else "L")
+    for exemplar, name in enumerate(model.branches[0].guard.names[:_MOST_TRIALS]):
+        preview = (
+            model.branches[0].guard.preview(exemplar).convert("RGB" if frame.channels > 1 else "L")
+        )
         shares = resized(np.atleast_3d(np.asarray(preview, np.float32)), frame.size) / 255
         yield f"the preview of {name}", np.rint(shares * white).astype(frame.dtype)
 
 
 def inputs_from(path: Path, model: Model, frame: Frame | None) -> Iterator[tuple[str, Array]]:
     """A user's table, or their photos as the camera would deliver them."""
-    reader = model.reader
+    reader = model.branches[0].reader
     if not isinstance(reader, Decoding):
         table = read_table(path, read_text(path), reader)
         for row, line in enumerate(table.lines):
@@ -85,6 +97,6 @@ def compare(stored: ModelFile, content: bytes, inputs: Iterable[tuple[str, Array
 
 
 def _own_result(stored: ModelFile, values: Array) -> Inspection:
-    if isinstance(stored.model.reader, Decoding):
+    if isinstance(stored.model.branches[0].reader, Decoding):
         return inspect_photos(stored, [values])[0].inspection
     return judge_rows(stored, Rows(values[None]))[0].inspection

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from qcsvm.base.arrays import Array, Matrix
 from qcsvm.base.records import StoredMatrix
-from qcsvm.data.rows import Rows
+from qcsvm.data.photos import Photos
 from qcsvm.features.base import PhotoTransform, Stage, Step
 
 _SAMPLE = 200
@@ -60,7 +60,7 @@ class Align(Step):
     max_shift: Share = 0.1
     """The furthest shift that is undone, as a share of the photo's longer side."""
 
-    def fit(self, rows: Rows, targets: Matrix) -> Alignment:
+    def fit(self, rows: Photos, targets: Matrix) -> Alignment:
         sample = rows.take(np.random.default_rng(0).permutation(len(rows))[:_SAMPLE]).pictures()
         aligned = sample
         # The mean of shifted photos is blurred; aligning to it sharpens the next mean.

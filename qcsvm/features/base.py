@@ -3,14 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from enum import IntEnum
-from typing import ClassVar
+from typing import Any, ClassVar
 
-import numpy as np
-
-from qcsvm.base.arrays import Array, Matrix
+from qcsvm.base.arrays import Array, Mask, Matrix
 from qcsvm.base.errors import QcsvmError
 from qcsvm.base.records import Choice, Stored
-from qcsvm.data.rows import Rows
+from qcsvm.data.rows import Rows, stacked
 
 
 class Stage(IntEnum):
@@ -42,25 +40,21 @@ class PhotoTransform(Transform):
     def apply(self, rows: Rows) -> Rows:
         return stacked(map(self.of_picture, rows.pictures()), len(rows))
 
+    def of_mask(self, mask: Mask) -> Mask:
+        """Where a mask's defects lie afterwards, up to a change of size."""
+        return mask
+
 
 class Step(Choice):
     stage: ClassVar[Stage]
     is_costly_to_fit: ClassVar[bool] = False
+    takes_mixed_sizes: ClassVar[bool] = False
     # Whether its transform makes a new matrix, instead of a view of the one that folds share.
     copies: ClassVar[bool] = False
 
     @abstractmethod
-    def fit(self, rows: Rows, targets: Matrix) -> Transform:
-        """Only steps of the last stage are given labels; for the others `targets` is empty."""
-
-
-def stacked(results: Iterable[Array], count: int) -> Rows:
-    values = np.empty(0)
-    for number, result in enumerate(results):
-        if number == 0:
-            values = np.empty((count, *result.shape), result.dtype)
-        values[number] = result
-    return Rows.of_pictures(values) if values.ndim == 4 else Rows(values)
+    def fit(self, rows: Any, targets: Matrix) -> Transform:
+        """Steps of the last stage are given `Rows` and labels; the others `Photos` alone."""
 
 
 def apply_all(transforms: Iterable[Transform], rows: Rows) -> Rows:

@@ -2,10 +2,10 @@
 
 from pydantic import NonNegativeInt
 
-from qcsvm.base.arrays import Array, Matrix
+from qcsvm.base.arrays import Array, Mask, Matrix
 from qcsvm.base.errors import ConfigError
 from qcsvm.base.records import Count
-from qcsvm.data.rows import Rows
+from qcsvm.data.photos import Photos
 from qcsvm.features.base import PhotoTransform, Stage, Step
 
 
@@ -18,6 +18,9 @@ class Region(PhotoTransform):
 
     def of_picture(self, picture: Array) -> Array:
         return picture[self.top : self.top + self.height, self.left : self.left + self.width]
+
+    def of_mask(self, mask: Mask) -> Mask:
+        return self.of_picture(mask)
 
 
 class Crop(Step):
@@ -34,7 +37,7 @@ class Crop(Step):
     height: Count
     """Rows to keep."""
 
-    def fit(self, rows: Rows, targets: Matrix) -> Region:
+    def fit(self, rows: Photos, targets: Matrix) -> Region:
         assert rows.picture is not None
         height, width, _ = rows.picture
         right, bottom = self.left + self.width, self.top + self.height

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from qcsvm.base.arrays import Array, Matrix
-from qcsvm.data.rows import Rows
+from qcsvm.data.photos import Photos
 from qcsvm.features.base import PhotoTransform, Stage, Step
 
 # The level that a photo's mean is brought to. It leaves room for highlights.
@@ -42,5 +42,5 @@ class Lighting(Step):
     method: Method = "exposure"
     """`exposure` takes the light as one level; `gradient` as a plane."""
 
-    def fit(self, rows: Rows, targets: Matrix) -> EvenLight:
+    def fit(self, rows: Photos, targets: Matrix) -> EvenLight:
         return EvenLight(method=self.method)

@@ -11,7 +11,7 @@ from pydantic import Field
 from qcsvm.base.arrays import Array, Matrix, slices
 from qcsvm.base.errors import ConfigError
 from qcsvm.base.records import Count, NotNegative, StoredMatrix, StoredVector
-from qcsvm.data.rows import Rows
+from qcsvm.data.photos import Photos
 from qcsvm.features.base import NoFeaturesError, PhotoTransform, Stage, Step
 
 Coding = Literal["soft_threshold", "nearest", "sparse"]
@@ -136,7 +136,7 @@ class Patches(Step):
     pooling: Pooling = "mean_max"
     """`max` finds small defects, and `mean` finds changes of texture."""
 
-    def fit(self, rows: Rows, targets: Matrix) -> PatchCoder:
+    def fit(self, rows: Photos, targets: Matrix) -> PatchCoder:
         assert rows.picture is not None
         height, width, _ = rows.picture
         if self.size > min(height, width):
@@ -168,7 +168,7 @@ class Patches(Step):
         )
         return down, across
 
-    def _sample(self, rows: Rows) -> Array:
+    def _sample(self, rows: Photos) -> Array:
         rng = np.random.default_rng(0)
         pictures = rows.take(rng.permutation(len(rows))[:_PHOTOS_TO_LEARN_FROM]).pictures()
         each = -(-_PATCHES_TO_LEARN_FROM // len(pictures))

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Matrix, slices
-from qcsvm.base.errors import ConfigError, QcsvmError
-from qcsvm.base.memory import gigabytes
+from qcsvm.base.arrays import Array, Matrix
+from qcsvm.base.budget import Budget
+from qcsvm.base.errors import ConfigError
 from qcsvm.base.packing import pack
-from qcsvm.base.progress import Progress
 from qcsvm.base.records import fingerprint
-from qcsvm.base.threads import ordered_map
-from qcsvm.data.rows import Rows
-from qcsvm.features.base import PhotoTransform, Stage, Step, Transform, stacked
+from qcsvm.data.photos import Photos
+from qcsvm.data.rows import Rows, stacked
+from qcsvm.features.base import PhotoTransform, Stage, Step, Transform
 from qcsvm.features.cache import FeatureCache
+from qcsvm.features.crop import Crop
+from qcsvm.features.regions import Ignore
 
 _NO_LABELS = np.empty((0, 0))
-_PHOTOS_A_TASK = 4
 
 
 @dataclass(frozen=True)
@@ -62,45 +62,61 @@ class Pipeline:
 
 
 def run_photo_steps(
-    steps: Sequence[Step], rows: Rows, jobs: int, memory: int
+    steps: Sequence[Step], photos: Photos | Rows, flips: Sequence[str], jobs: int, budget: Budget
 ) -> tuple[tuple[Transform, ...], Rows]:
-    """Fit and apply steps that use no labels, within `memory` more bytes."""
+    """Fit and apply the steps that use no labels. Mirrored sets follow the photos themselves."""
+    if isinstance(photos, Rows):
+        if steps:
+            raise ConfigError(f"The {steps[0].name} step needs photos, but the data is a table.")
+        return (), photos
+    # Mirrored before a crop, a photo would show another region under the old label.
+    crops = [place for place, step in enumerate(steps, 1) if isinstance(step, Crop | Ignore)]
+    last_crop = max(crops, default=0)
     transforms: list[Transform] = []
-    for step in steps:
-        if rows.picture is None:
-            raise ConfigError(f"The {step.name} step needs photos, but the data is a table.")
-        held = rows.nbytes if transforms else 0
-        transform, rows = _run_photo_step(step, rows, jobs, memory - held)
+    for place, step in enumerate(steps):
+        if place == last_crop:
+            photos = photos.with_mirrors(flips)
+        transform = _fitted(step, photos)
         transforms.append(transform)
-    return tuple(transforms), rows
+        if step.stage == Stage.DESCRIPTOR:
+            return tuple(transforms), _described(step, transform, photos, jobs, budget)
+        photos = transformed(photos, transform)
+    if last_crop == len(steps):
+        photos = photos.with_mirrors(flips)
+    return tuple(transforms), photos.load(jobs, budget)
 
 
-def _run_photo_step(step: Step, rows: Rows, jobs: int, memory: int) -> tuple[Transform, Rows]:
+def transformed(photos: Photos, transform: PhotoTransform) -> Photos:
+    """No photo is touched until it is asked for."""
+    return photos.changed(transform.of_picture, _identity(transform), transform.of_mask)
+
+
+def _identity(transform: Transform) -> Array:
+    return np.frombuffer(pack(transform, {}), np.uint8)
+
+
+def _fitted(step: Step, photos: Photos) -> PhotoTransform:
     if step.is_costly_to_fit:
-        content = fingerprint(rows.values, rows.index, rows.picture)
-        transform = FeatureCache(step).record(content, lambda: step.fit(rows, _NO_LABELS))
+        content = fingerprint(photos.digests, photos.picture)
+        transform = FeatureCache(step).record(content, lambda: step.fit(photos, _NO_LABELS))
     else:
-        transform = step.fit(rows, _NO_LABELS)
+        transform = step.fit(photos, _NO_LABELS)
     assert isinstance(transform, PhotoTransform)
-    work = transform.of_picture
-    if step.stage == Stage.DESCRIPTOR:
-        cache = FeatureCache(np.frombuffer(pack(transform, {}), np.uint8))
-        cache.evict_others()
-        work = partial(cache.features, compute=transform.of_picture)
-    needed = len(rows) * work(rows.take(slice(1)).pictures()[0]).nbytes
-    if needed > memory:
-        raise QcsvmError(
-            f"The {step.name} step needs about {gigabytes(needed)}, but {gigabytes(memory)} of "
-            "the memory budget is left.\nSet a smaller data.size, or raise resources.memory."
-        )
+    return transform
 
-    with Progress(step.name.capitalize(), len(rows), "photo") as progress:
 
-        def batch(part: slice) -> list[Array]:
-            return [work(picture) for picture in rows.take(part).pictures()]
-
-        batches = ordered_map(batch, slices(len(rows), _PHOTOS_A_TASK), jobs)
-        return transform, stacked(progress.over(one for some in batches for one in some), len(rows))
+def _described(
+    step: Step, transform: PhotoTransform, photos: Photos, jobs: int, budget: Budget
+) -> Rows:
+    cache = FeatureCache(_identity(transform))
+    cache.evict_others()
+    work = partial(cache.features, compute=transform.of_picture)
+    budget.require(
+        len(photos) * work(photos.one(0)).nbytes,
+        f"The {step.name} step",
+        "Set a smaller data.size, or raise resources.memory.",
+    )
+    return stacked(photos.each(work, jobs, step.name.capitalize()), len(photos))
 
 
 def fit_columns(steps: Sequence[Step], rows: Rows, targets: Matrix) -> tuple[Transform, ...]:

@@ -6,7 +6,7 @@ from pydantic import Field
 
 from qcsvm.base.arrays import Array, Matrix
 from qcsvm.data.images import Size, resized
-from qcsvm.data.rows import Rows
+from qcsvm.data.photos import Photos
 from qcsvm.features.base import PhotoTransform, Stage, Step
 
 Side = Annotated[int, Field(ge=1, le=8192)]
@@ -25,10 +25,11 @@ class Resize(Step):
 
     name = "resize"
     stage = Stage.PHOTO
+    takes_mixed_sizes = True
     width: Side
     """In pixels."""
     height: Side
     """In pixels."""
 
-    def fit(self, rows: Rows, targets: Matrix) -> Resizing:
+    def fit(self, rows: Photos, targets: Matrix) -> Resizing:
         return Resizing(size=(self.width, self.height))

@@ -1,66 +1,95 @@
 """Judging the files and folders that a user names."""
 
-import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from qcsvm.base.arrays import slices
 from qcsvm.base.errors import QcsvmError
 from qcsvm.base.files import read_text
 from qcsvm.base.progress import log
-from qcsvm.data.layouts.folders import photos_below
+from qcsvm.data.catalogue import PhotoRecord
+from qcsvm.data.layouts.unlabelled import photos_at
 from qcsvm.data.rows import Rows
-from qcsvm.data.tables import Columns, Table, read_table
-from qcsvm.inspection.inspector import Detail, inspect_stream, judge_rows
+from qcsvm.data.tables import Columns, read_table
+from qcsvm.inspection.inspector import identified, inspect_stream, judge_rows
+from qcsvm.inspection.parts import part_inspection
+from qcsvm.inspection.results import Detail, Inspection
 from qcsvm.model.file import ModelFile
 
-Judged = Iterator[tuple[str, Detail]]
+Judged = Iterator[tuple[PhotoRecord, Detail]]
 _ROWS_A_BATCH = 4096
-
-
-def judge_table(stored: ModelFile, path: Path, table: Table) -> Judged:
-    for part in slices(len(table.lines), _ROWS_A_BATCH):
-        details = judge_rows(stored, Rows(table.values).take(part))
-        yield from zip((f"{path}:{line}" for line in table.lines[part]), details, strict=True)
 
 
 def judge_paths(stored: ModelFile, paths: Sequence[str], include: str | None, jobs: int) -> Judged:
     """Whatever cannot be read, an empty folder too, gets the verdict `error`."""
-    reader = stored.model.reader
+    reader = stored.model.reader_of()
     if isinstance(reader, Columns):
-        for path in map(Path, paths):
-            try:
-                yield from judge_table(stored, path, read_table(path, read_text(path), reader))
-            except (QcsvmError, OSError) as error:
-                yield str(path), Detail.of_failure(" ".join(str(error).split()))
+        return (result for path in paths for result in _judge_table(stored, reader, Path(path)))
+    return _judge_photos(stored, paths, include, jobs)
+
+
+def _failure(path: object, reason: object) -> tuple[PhotoRecord, Detail]:
+    return PhotoRecord(str(path), str(path), ""), Detail.of_failure(" ".join(str(reason).split()))
+
+
+def _judge_table(stored: ModelFile, columns: Columns, path: Path) -> Judged:
+    try:
+        table = read_table(path, read_text(path), columns)
+    except (QcsvmError, OSError) as error:
+        yield _failure(path, error)
         return
-    failures: list[tuple[str, Detail]] = []
+    for part in slices(len(table.lines), _ROWS_A_BATCH):
+        groups = table.groups[part] or [""] * (part.stop - part.start)
+        details = judge_rows(stored, Rows(table.values).take(part))
+        for line, group, detail in zip(table.lines[part], groups, details, strict=True):
+            yield PhotoRecord(f"{path}:{line}", "", "", group), detail
 
-    def photos() -> Iterator[str]:
-        for path in paths:
-            if not os.path.isdir(path):
-                yield path
-                continue
-            unlisted: list[OSError] = []
-            found = 0
-            for _, entry in photos_below(Path(path), include, on_error=unlisted.append):
+
+def _judge_photos(
+    stored: ModelFile, paths: Sequence[str], include: str | None, jobs: int
+) -> Judged:
+    failures: list[tuple[PhotoRecord, Detail]] = []
+    skipped: Counter[str] = Counter()
+
+    def photos(path: str) -> Iterator[PhotoRecord]:
+        unlisted: list[OSError] = []
+        found = 0
+        try:
+            for record in photos_at(path, include, skipped, unlisted.append):
                 found += 1
-                yield entry
-            for error in unlisted:
-                failures.append(
-                    (error.filename, Detail.of_failure(f"cannot be listed: {error.strerror}"))
-                )
-            if not (found or unlisted):
-                matching = f" that match {include}" if include else ""
-                failures.append((path, Detail.of_failure(f"the folder holds no photos{matching}")))
+                yield identified(stored.model, record)
+        except (QcsvmError, OSError) as error:
+            failures.append(_failure(path, error))
+            return
+        failures.extend(_failure(x.filename, f"cannot be listed: {x.strerror}") for x in unlisted)
+        if not (found or unlisted):
+            matching = f" that match {include}" if include else ""
+            failures.append(_failure(path, f"the folder holds no photos{matching}"))
 
-    yield from with_notes_logged(inspect_stream(stored, photos(), jobs), set())
+    notes: set[str] = set()
+    records = (record for path in paths for record in photos(path))
+    for record, detail in inspect_stream(stored, records, jobs):
+        log_note_once(record.path, detail, notes)
+        yield record, detail
+    for reason, count in skipped.items():
+        log.info("Left out %s file%s (%s).", f"{count:,}", "s" * (count > 1), reason)
     yield from failures
 
 
-def with_notes_logged(results: Iterable[tuple[str, Detail]], seen: set[str]) -> Judged:
-    for path, detail in results:
-        if detail.note and detail.note not in seen:
-            seen.add(detail.note)
-            log.warning("%s %s. This is said once.", path, detail.note)
-        yield path, detail
+def log_note_once(path: str, detail: Detail, seen: set[str]) -> None:
+    if detail.note and detail.note not in seen:
+        seen.add(detail.note)
+        log.warning("%s %s. This is said once.", path, detail.note)
+
+
+def by_part(
+    stored: ModelFile, results: Iterable[tuple[PhotoRecord, Detail]]
+) -> Iterator[tuple[str, Inspection]]:
+    """A photo of no named part or group is a part by itself."""
+    parts: dict[str, dict[str, list[Inspection]]] = defaultdict(lambda: defaultdict(list))
+    for record, detail in results:
+        name = record.part or record.group or record.pattern_group or record.path
+        parts[name][record.view].append(replace(detail.inspection, map=None))
+    return ((name, part_inspection(stored, by_view)) for name, by_view in parts.items())

@@ -1,117 +1,121 @@
 """A saved model's figures on labelled data."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import Any
 
 import numpy as np
 
-from qcsvm.base.errors import ConfigError, QcsvmError, listed
-from qcsvm.base.files import read_text
-from qcsvm.base.progress import Progress, log
-from qcsvm.data.dataset import list_photos, require_labels
-from qcsvm.data.labels import (
-    Targets,
-    distinct,
-    label_key,
-    one_spelling,
-    require_good,
-    warn_of_near_misses,
-)
-from qcsvm.data.tables import Columns, plain_label, read_table
-from qcsvm.inspection.batch import judge_table, with_notes_logged
-from qcsvm.inspection.inspector import Detail, inspect_stream
-from qcsvm.metrics.figures import Figures, figures_of
+from qcsvm.audit.data_checks import audit_data
+from qcsvm.audit.findings import Finding, distrust_of
+from qcsvm.audit.grouping import find_parts
+from qcsvm.base.errors import listed
+from qcsvm.base.progress import log
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.parts import Grouping
+from qcsvm.inspection.scoring import score_examples
+from qcsvm.metrics.assessment import Assessment
+from qcsvm.metrics.figures import InspectionFigures
+from qcsvm.metrics.readiness import Readiness, readiness_of
 from qcsvm.metrics.wording import bound, percent
 from qcsvm.model.file import ModelFile
 
 
-def evaluate(
-    stored: ModelFile, data: Path, good: tuple[str, ...], include: str | None, jobs: int
-) -> Figures:
+@dataclass(frozen=True)
+class Limits:
+    escape: float | None = None
+    false_reject: float | None = None
+    review: float | None = None
+    on_bound: bool = False
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    dataset: Dataset
+    grouping: Grouping
+    assessment: Assessment
+    findings: list[Finding]
+    readiness: Readiness | None
+    training_photos: int
+    unreadable: list[str]
+    model_sha256: str
+    time: str
+
+    def as_json(self) -> dict[str, Any]:
+        return self.assessment.as_json() | {
+            "training_photos": self.training_photos,
+            "unreadable": self.unreadable,
+            "readiness": self.readiness and asdict(self.readiness),
+            "audit": [asdict(finding) for finding in self.findings],
+            "model_sha256": self.model_sha256,
+            "data_fingerprint": self.dataset.fingerprint,
+            "time": self.time,
+        }
+
+
+def evaluate(stored: ModelFile, dataset: Dataset, limits: Limits, jobs: int) -> Evaluation:
     model = stored.model
-    targets = model.targets
-    if good and targets.task != "inspection":
-        raise ConfigError(f"--good is for inspection, but the model's task is {targets.task}.")
-    if isinstance(model.reader, Columns):
-        if not data.is_file():
-            raise ConfigError(f"The model was trained on a table, but {data} is not a file.")
-        table = read_table(data, read_text(data), model.reader)
-        require_labels(data, table)
-        labels, results = table.labels, list(judge_table(stored, data, table))
-        good = tuple(map(plain_label, good))
-    else:
-        entries = list_photos(data, good or targets.good, include, needs_good=False)
-        if isinstance(entries, str):
-            raise ConfigError(f"The model was trained on photos, but {data} is a table.")
-        labels = [entry.label for entry in entries]
-        _check_labels(stored, labels, good)
-        stream = inspect_stream(stored, (entry.path for entry in entries), jobs, digests=True)
-        with Progress("Inspecting", len(entries), "photo") as progress:
-            results = [
-                (path, replace(detail, likeness=None))
-                for path, detail in progress.over(with_notes_logged(stream, set()))
-            ]
-    if isinstance(model.reader, Columns):
-        _check_labels(stored, labels, good)
-    targets = targets.model_copy(update={"good": good or targets.good})
-    return _figures(stored, targets, one_spelling(labels), results)
-
-
-def _check_labels(stored: ModelFile, labels: list[str], good: tuple[str, ...]) -> None:
-    """Master parts may all be defective; but `OK` for `good` must not make them so."""
-    targets, keys = stored.model.targets, set(map(label_key, labels))
-    require_good(good, labels)
-    warn_of_near_misses(good or targets.good, labels)
-    if good or targets.task != "inspection" or keys & set(map(label_key, targets.good)):
-        return
-    known = {*map(label_key, stored.about.data.get("training_labels", ())), *targets.classes}
-    if not keys <= known:
-        raise ConfigError(
-            f"No label is one that the model knows as good ({listed(targets.good)}), and some are "
-            f"new to it. The labels found are: {listed(distinct(labels), 30)}.\nName the good "
-            "ones with --good; if all parts are defective, label them `defective`."
-        )
-
-
-def _figures(
-    stored: ModelFile, targets: Targets, labels: list[str], results: list[tuple[str, Detail]]
-) -> Figures:
-    unreadable = [f"{path}: {x.inspection.reason}" for path, x in results if x.outputs is None]
-    judged = [
-        (label, x) for label, (_, x) in zip(labels, results, strict=True) if x.outputs is not None
-    ]
-    if not judged:
-        raise QcsvmError("Nothing could be read:\n  " + "\n  ".join(unreadable[:20]))
-    trained_on = set(stored.model.training_digests.tolist())
-    seen = [path for path, detail in results if detail.digest in trained_on]
+    grouping, copies = find_parts(dataset, model.naming, jobs)
+    scored = score_examples(model, dataset, np.arange(len(dataset)), jobs)
+    assessment = Assessment.of(model, dataset, grouping, scored)
+    findings, seen, unreadable = audit_data(dataset, grouping, copies), [], []
+    if isinstance(dataset, PhotoDataset):
+        unreadable = dataset.store.unreadable
+        is_seen = np.isin(dataset.photos.digests, model.training_digests)
+        seen = [dataset.names[row] for row in np.flatnonzero(is_seen).tolist()]
     if seen:
-        log.warning(
-            "%s of the %s photos are training photos (%s), so these figures are too good.",
-            *(f"{len(seen):,}", f"{len(results):,}", listed(seen, 3)),
-        )
-    figures = figures_of(
-        targets,
-        [label for label, _ in judged],
-        np.array([detail.outputs for _, detail in judged]),
-        [detail.inspection.verdict for _, detail in judged],
-        stored.model.decision.threshold,
+        message = f"{len(seen):,} of the {len(dataset):,} photos are training photos"
+        log.warning("%s (%s), so these figures are too good.", message, listed(seen, 3))
+        findings.append(Finding("leak", f"{message}.", [[name] for name in seen], "distrust"))
+    # A limit of 0 checks master parts, and no number of parts could show it.
+    readiness = readiness_of(
+        assessment.figures,
+        True,
+        (0 < (limits.escape or 0) < 1 and limits.escape) or model.decision.max_escape_rate,
+        (0 < (limits.false_reject or 0) < 1 and limits.false_reject)
+        or model.decision.max_false_reject_rate,
+        distrust_of(findings),
     )
-    return figures | {"training_photos": len(seen), "unreadable": unreadable}
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    return Evaluation(
+        dataset,
+        grouping,
+        assessment,
+        findings,
+        readiness,
+        len(seen),
+        unreadable,
+        stored.sha256,
+        now,
+    )
 
 
-def broken_limits(figures: Figures, limits: dict[str, float], on_bound: bool) -> list[str]:
-    """`limits` are by kind of miss: `escape`, `false_reject` or `review`."""
+def broken_limits(figures: InspectionFigures, limits: Limits) -> list[str]:
+    """All rates count parts."""
     broken = []
-    for miss, limit in limits.items():
-        words = f"{miss.replace('_', ' ')} rate"
-        spelt: Callable[[float], str] = percent
-        if miss == "review":
-            rate = figures["reviews"] / figures["count"]
-        elif (rate := figures[f"{miss}_rate"]) is not None and on_bound:
-            rate, words, spelt = figures[f"{miss}_rate_upper"], f"{words}'s bound", bound
+    for words, limit, rate, upper in (
+        ("escape rate", limits.escape, figures.part_escape_rate, figures.escape_rate_upper),
+        (
+            "false reject rate",
+            limits.false_reject,
+            figures.part_false_reject_rate,
+            figures.false_reject_rate_upper,
+        ),
+    ):
+        if limit is None:
+            continue
         if rate is None:
             broken.append(f"The data has no parts by which to check the {words}.")
-        elif rate > limit:
-            broken.append(f"The {words} is {spelt(rate)}, above the limit of {percent(limit)}.")
+        elif (upper if limits.on_bound else rate) > limit:
+            found = f"'s bound is {bound(upper)}" if limits.on_bound else f" is {percent(rate)}"
+            broken.append(f"The {words}{found}, above the limit of {percent(limit)}.")
+    for name, reviewed, count in (
+        ("good", figures.reviewed_good_parts, figures.good_parts),
+        ("defective", figures.reviewed_defective_parts, figures.defective_parts),
+    ):
+        if limits.review is not None and count and reviewed / count > limits.review:
+            broken.append(
+                f"The review rate is {percent(reviewed / count)} for {name} parts, above the limit "
+                f"of {percent(limits.review)}."
+            )
     return broken

@@ -1,6 +1,5 @@
 """Where in a photo its score comes from, found by covering one place after another."""
 
-from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -11,8 +10,8 @@ from qcsvm.base.threads import ordered_map
 from qcsvm.data.images import resized
 from qcsvm.data.labels import predicted_classes
 from qcsvm.data.rows import Rows
-from qcsvm.features.base import apply_all
-from qcsvm.model.model import Judgement, Model, leading_crops
+from qcsvm.features.regions import leading_crops
+from qcsvm.model.branch import Branch
 
 _PLACES = 256
 _REFERENCES = 5
@@ -20,22 +19,14 @@ _REFERENCES = 5
 _DEVIATIONS_A_MEDIAN = 1.48
 
 
-@dataclass(frozen=True)
-class Explanation:
-    picture: Array  # the region of interest
-    # How far the score falls when the place around a pixel is made to look like a good part.
-    heat: Matrix
-    judgement: Judgement
-
-
-def explain(model: Model, pixels: Array, jobs: int) -> Explanation:
-    photo = Rows.of_pictures(pixels[None])
-    judgement = model.judge(photo)
-    crops = leading_crops(model.transforms)
-    picture = apply_all(crops, photo).pictures()[0]
-    inner = model.model_copy(update={"transforms": model.transforms[len(crops) :]})
-    column = int(judgement.outputs.argmax())
-    change = _without_noise(_reference(model, judgement, picture) - picture)
+def occlusion_heat(branch: Branch, photo: Rows, jobs: int) -> Matrix:
+    """Over the region: how far the score falls when a place is made to look like a good part."""
+    picture = branch.region_of(photo)[0]
+    rest = branch.transforms[len(leading_crops(branch.transforms)) :]
+    inner = branch.model_copy(update={"transforms": rest})
+    own = branch.judge(photo).outputs
+    column = int(own.argmax())
+    change = _without_noise(_reference(branch, photo, own, picture) - picture)
 
     height, width, _ = picture.shape
     spacing = max(1.0, (height * width / _PLACES) ** 0.5)
@@ -45,12 +36,12 @@ def explain(model: Model, pixels: Array, jobs: int) -> Explanation:
         covered = picture + np.outer(*place)[..., None] * change
         if picture.dtype == np.uint8:
             covered = np.rint(covered).clip(0, 255)
-        outputs = inner.outputs(Rows.of_pictures(covered.astype(picture.dtype)[None]))
-        return float(judgement.outputs[0, column] - outputs[0, column])
+        outputs = inner.judge(Rows.of_pictures(covered.astype(picture.dtype)[None])).outputs
+        return float(own[0, column] - outputs[0, column])
 
     falls = np.reshape(list(ordered_map(fall, product(down, across), jobs)), (len(down), -1))
     spread_down, spread_across = (bumps**2 / (bumps**2).sum(axis=0) for bumps in (down, across))
-    return Explanation(picture, spread_down.T @ falls @ spread_across, judgement)
+    return spread_down.T @ falls @ spread_across
 
 
 def _without_noise(change: Array) -> Array:
@@ -69,13 +60,13 @@ def _bumps(length: int, spacing: float) -> Matrix:
     return np.clip(1.6 - reach * 1.2, 0, 1)
 
 
-def _reference(model: Model, judgement: Judgement, picture: Array) -> Array:
+def _reference(branch: Branch, photo: Rows, outputs: Matrix, picture: Array) -> Array:
     """The mean of the most similar good photos; with several classes, of the other classes'."""
-    guard, likeness = model.guard, judgement.likeness
+    guard, likeness = branch.guard, branch.likeness(photo, np.zeros(1, bool))
     assert guard is not None and likeness is not None
     is_fit = guard.classes <= 0
-    if model.targets.width > 1:
-        is_fit = guard.classes != predicted_classes(judgement.outputs)[0]
+    if outputs.shape[1] > 1:
+        is_fit = guard.classes != predicted_classes(outputs)[0]
     members = np.flatnonzero(is_fit)
     nearest = members[np.argsort(likeness.distances[0, members], kind="stable")[:_REFERENCES]]
     previews = [np.atleast_3d(np.asarray(guard.preview(each), np.float32)) for each in nearest]

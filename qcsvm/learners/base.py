@@ -52,6 +52,7 @@ class Learner(Choice):
     tasks: ClassVar[tuple[Task, ...]] = (*CLASSES_ONLY, "regression")
     path_keys: ClassVar[frozenset[str]] = frozenset()
     uses_distances: ClassVar[bool] = False
+    needs_defects: ClassVar[bool] = True
 
     @classmethod
     @abstractmethod

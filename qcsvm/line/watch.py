@@ -16,8 +16,9 @@ from qcsvm.base.arrays import slices
 from qcsvm.base.limits import MAX_PHOTO_BYTES
 from qcsvm.base.progress import log
 from qcsvm.data.layouts.folders import photos_below
-from qcsvm.inspection.batch import with_notes_logged
-from qcsvm.inspection.inspector import Detail, inspect_photos
+from qcsvm.inspection.batch import log_note_once
+from qcsvm.inspection.inspector import inspect_photos
+from qcsvm.inspection.results import Detail
 from qcsvm.line.drift import DriftMonitor
 from qcsvm.line.logbook import Logbook, LogLine
 from qcsvm.model.decision import ERROR, REVIEW
@@ -76,7 +77,7 @@ class Watcher:
         ready.sort(key=lambda name: (self._waiting[name].stamp[1], name))
         for part in slices(len(ready), _PHOTOS_A_WRITE):
             results = ((name, x) for name in ready[part] if (x := self._inspect(name)))
-            entries = [self._entry(*result) for result in with_notes_logged(results, self._notes)]
+            entries = [self._entry(*result) for result in results]
             if entries:
                 self._logbook.append(entries)
             yield from entries
@@ -131,13 +132,14 @@ class Watcher:
 
     def _entry(self, name: str, detail: Detail) -> LogLine:
         arrival = self._waiting.pop(name)
-        drift = self._drift.observe(*detail.likeness) if detail.likeness else None
+        log_note_once(name, detail, self._notes)
+        drift = self._drift.observe(*detail.likenesses[0][1:]) if detail.likenesses else None
         if drift:
             log.warning("%s Check the lamp, the lens and the fixture. (At %s)", drift, name)
         return {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
             "path": arrival.path,
-            **vars(detail.inspection),
+            **detail.inspection.fields(),
             "threshold": self._stored.model.decision.threshold,
             "image_sha256": arrival.sha256,
             "model_sha256": self._stored.sha256,

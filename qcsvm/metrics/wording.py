@@ -3,8 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from qcsvm.metrics.bounds import parts_needed
-from qcsvm.metrics.figures import Figures
+from qcsvm.metrics.figures import (
+    ClassFigures,
+    Escapes,
+    Figures,
+    InspectionFigures,
+    RegressionFigures,
+)
+from qcsvm.metrics.localisation import NEAR, Localisation
 
 
 def percent(share: float | None) -> str:
@@ -29,51 +35,64 @@ def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> list[str]:
     ]
 
 
-def rate_rows(figures: Figures) -> list[tuple[str, str, str, str]]:
-    """What was missed, how many of how many, the rate, and its bound."""
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
-    def row(what: str, part: Figures, miss: str, of: str) -> tuple[str, str, str, str]:
-        count = f"{part[miss + 's']:,} of {part[of]:,}"
-        return what, count, percent(part[f"{miss}_rate"]), bound(part[f"{miss}_rate_upper"])
 
-    kinds = figures["by_kind"] if len(figures["by_kind"]) > 1 else {}
+def rate_rows(figures: InspectionFigures) -> list[tuple[str, str, str, str]]:
+    """What was missed, how many of how many parts, the rate, and its bound."""
+
+    def row(what: str, misses: int, count: int, upper: float) -> tuple[str, str, str, str]:
+        if not count:
+            return what, "not measured", "", ""
+        return what, f"{misses:,} of {count:,}", percent(misses / count), bound(upper)
+
+    def escapes(what: str, own: Escapes) -> tuple[str, str, str, str]:
+        return row(what, own.escaped_parts, own.tested_defective_parts, own.escape_rate_upper)
+
+    kinds, good = figures.by_kind if len(figures.by_kind) > 1 else {}, figures.good_parts
     return [
-        row("Escapes", figures, "escape", "defective"),
-        *(row(f"  {kind}", part, "escape", "defective") for kind, part in kinds.items()),
-        row("False rejects", figures, "false_reject", "good"),
+        escapes("Escapes", figures),
+        *(escapes(f"  {kind}", own) for kind, own in kinds.items()),
+        row("False rejects", figures.rejected_parts, good, figures.false_reject_rate_upper),
+        row("Good, not passed", figures.not_passed_parts, good, figures.not_passed_rate_upper),
     ]
 
 
 def overall_line(figures: Figures) -> str:
-    if "mse" in figures:
-        return f"Mean squared error {figures['mse']:.4g}, mean absolute error {figures['mae']:.4g}."
-    scores = [("ROC AUC", figures["roc_auc"]), ("kappa", figures["kappa"])]
+    if isinstance(figures, RegressionFigures):
+        return f"Mean squared error {figures.mse:.4g}, mean absolute error {figures.mae:.4g}."
+    scores = [("ROC AUC", figures.roc_auc), ("kappa", figures.kappa)]
     parts = [f"{name} {value:.3f}" for name, value in scores if value is not None]
-    reviews = f"; {figures['reviews']:,} sent to review" if figures["reviews"] else ""
-    return ", ".join([f"Accuracy {percent(figures['accuracy'])}", *parts]) + f"{reviews}."
+    line = ", ".join([f"Accuracy {percent(figures.accuracy)}", *parts])
+    if figures.parts != figures.count:
+        line += f", over {figures.count:,} examples of {counted(figures.parts, 'part')}"
+    if figures.reviews and isinstance(figures, InspectionFigures):
+        good, defective = figures.reviewed_good_parts, figures.reviewed_defective_parts
+        return f"{line}. To review: {good:,} good and {counted(defective, 'defective part')}."
+    return f"{line}; {figures.reviews:,} sent to review." if figures.reviews else f"{line}."
 
 
-def figure_lines(figures: Figures, with_confusion: bool = True) -> list[str]:
-    lines = [overall_line(figures)]
-    if "escapes" in figures:
-        lines += aligned([("", "count", "rate", "95% bound"), *rate_rows(figures)])
-    if "confusion" in figures and with_confusion:
-        confusion = figures["confusion"]
-        header = ["label \\ verdict", *next(iter(confusion.values()))]
-        lines += [
-            "",
-            *aligned([header, *([name, *row.values()] for name, row in confusion.items())]),
-        ]
-    return lines
-
-
-def shortfall(figures: Figures, rate: float, where: str) -> str | None:
-    """Why the figures do not show the escape rate, and what would."""
-    if figures["escape_rate_upper"] <= rate:
-        return None
-    escapes, count = figures["escapes"], figures["defective"]
+def localisation_line(found: Localisation) -> str:
+    auc = "" if found.pixel_auc is None else f" Pixel AUC {found.pixel_auc:.3f}."
     return (
-        f"{where} cannot show an escape rate of {100 * rate:g}%: {escapes:,} of {count:,} "
-        f"defective parts escaped, which shows only {bound(figures['escape_rate_upper'])}. It "
-        f"takes {parts_needed(escapes, rate) - count:,} more defective parts, if none escapes."
+        f"Of {counted(found.masked_photos, 'photo')} with a mask, the map's peak lies on the "
+        f"defect in {found.peak_on_defect:,}, and within {NEAR:.0%} of the photo's width from it "
+        f"in {found.peak_near_defect:,}.{auc}"
     )
+
+
+def figure_lines(
+    figures: Figures, localisation: Localisation | None = None, with_confusion: bool = True
+) -> list[str]:
+    lines = []
+    if isinstance(figures, InspectionFigures):
+        lines += aligned([("", "parts", "rate", "95% bound"), *rate_rows(figures)])
+    lines.append(overall_line(figures))
+    if localisation:
+        lines.append(localisation_line(localisation))
+    if isinstance(figures, ClassFigures) and with_confusion:
+        header = ["label \\ verdict", *next(iter(figures.confusion.values()))]
+        rows = [[name, *row.values()] for name, row in figures.confusion.items()]
+        lines += ["", *aligned([header, *rows])]
+    return lines

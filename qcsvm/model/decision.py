@@ -3,7 +3,7 @@
 import numpy as np
 
 from qcsvm.base.arrays import Matrix, Vector
-from qcsvm.base.records import NotNegative, Stored
+from qcsvm.base.records import NotNegative, Rate, Stored
 from qcsvm.data.labels import Targets, predicted_classes
 
 REVIEW, ERROR = "review", "error"
@@ -18,6 +18,9 @@ class Decision(Stored):
     kind = "decision"
     threshold: float = 0.0
     review_band: NotNegative = 0.0
+    # The targets for which the threshold was placed.
+    max_escape_rate: Rate | None = None
+    max_false_reject_rate: Rate | None = None
 
     def verdicts(self, targets: Targets, outputs: Matrix) -> list[tuple[str, str]]:
         """Each row's verdict and its reason. A regression has no verdict."""

@@ -1,19 +1,22 @@
 """The model file. docs/formats.md describes it."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from qcsvm.base.errors import QcsvmError
 from qcsvm.base.packing import Package, pack
 from qcsvm.base.records import Record
 from qcsvm.model.model import Model
+from qcsvm.model.version_1 import Version1Model
 from qcsvm.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class About(Record):
@@ -24,6 +27,9 @@ class About(Record):
     certificate: dict[str, Any]
     cross_validation: dict[str, Any] | None = None
     holdout: dict[str, Any] | None = None
+    readiness: dict[str, Any] | None = None
+    # With several branches: the view, region, setting, certificate and frame of each.
+    branches: Sequence[dict[str, Any]] = ()
 
 
 @dataclass(frozen=True)
@@ -65,6 +71,8 @@ def parse_model(file: BinaryIO, name: object) -> ModelFile:
                 f"is qcsvm {__version__}, which reads up to {FORMAT_VERSION}. Upgrade qcsvm."
             )
         model = package.record()
+        if isinstance(model, Version1Model):
+            model = model.as_one_branch()
         if version < 1 or not isinstance(model, Model):
             raise ValueError("it holds no model")
         file.seek(0)
@@ -81,9 +89,8 @@ def read_model(path: Path, to_predict: bool = True) -> ModelFile:
     if to_predict:
         # A trial shows that the parts fit one another, before any real photo depends on it.
         with refusing_damage(path):
-            if (
-                stored.model.judge(stored.model.blank()).outputs.shape[1]
-                != stored.model.targets.width
-            ):
-                raise ValueError("its outputs do not match its classes")
+            for branch in stored.model.branches:
+                if branch.judge(branch.blank()).outputs.shape[1] != stored.model.targets.width:
+                    raise ValueError("its outputs do not match its classes")
+                branch.likeness(branch.blank(), np.ones(1, bool))
     return stored

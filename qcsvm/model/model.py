@@ -1,84 +1,105 @@
-"""All that prediction needs, from decoding to threshold."""
+"""All that prediction needs: branches, and the rule that makes one verdict of their results."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import cached_property
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from qcsvm.base.arrays import Matrix, slices
+from qcsvm.base.arrays import Indices, Mask, Matrix
 from qcsvm.base.records import Stored, StoredIntegers
 from qcsvm.data.images import Decoding
 from qcsvm.data.labels import GOOD, Targets
+from qcsvm.data.naming import Naming
 from qcsvm.data.rows import Rows
 from qcsvm.data.tables import Columns
-from qcsvm.features.base import Transform, apply_all
-from qcsvm.features.crop import Region
+from qcsvm.model.branch import Branch, BranchResult
 from qcsvm.model.decision import ERROR, REVIEW, Decision
-from qcsvm.model.guard.guard import Guard, Likeness
-from qcsvm.model.predictor import Predictor
-
-_TABLE_ROWS_A_BATCH = 256
-
-
-def leading_crops(transforms: Iterable[Transform]) -> list[Transform]:
-    """The guard looks through these, so that nothing outside the region of interest alarms it."""
-    return list(takewhile(lambda transform: isinstance(transform, Region), transforms))
+from qcsvm.model.defect_map import DefectMap, merged
+from qcsvm.model.guard.guard import Likeness
 
 
 @dataclass(frozen=True)
 class Judgement:
+    """What the branches of one view make of some examples."""
+
     outputs: Matrix
     verdicts: list[tuple[str, str]]  # each with its reason
-    likeness: Likeness | None
+    # Sent to review by the guard, or without a score: such a verdict is no evidence of skill.
+    is_unusable: Mask
+    maps: Sequence[DefectMap | None]
+    worst: Indices  # the position, among the view's branches, of the one that gave the score
+    likenesses: Sequence[Likeness | None] = ()  # of each of those branches
 
 
 class Model(Stored):
-    kind = "model"
-    reader: Decoding | Columns
-    transforms: tuple[Transform, ...]
-    predictor: Predictor
+    kind = "branched_model"
+    branches: Annotated[tuple[Branch, ...], Field(min_length=1)]
     targets: Targets
     decision: Decision
-    guard: Guard | None
     review_unlike: bool
+    naming: Naming = Field(default_factory=Naming)
     # The digests of the training photos, by which evaluation knows them again.
     training_digests: StoredIntegers
 
-    def outputs(self, rows: Rows) -> Matrix:
-        if isinstance(self.reader, Columns):
-            parts = [
-                self.predictor.outputs(apply_all(self.transforms, rows.take(part)))
-                for part in slices(len(rows), _TABLE_ROWS_A_BATCH)
-            ]
-            return np.concatenate(parts)
-        features = apply_all(self.transforms, rows)
-        # BLAS rounds floats by the size of the batch, and a photo must have one score.
-        step = len(rows) if features.values.dtype == np.uint8 else 1
-        return np.concatenate(
-            [self.predictor.outputs(features.take(p)) for p in slices(len(rows), step)]
-        )
+    @cached_property
+    def views(self) -> tuple[str, ...]:
+        """Empty where a part is one photo."""
+        return tuple(dict.fromkeys(branch.view for branch in self.branches if branch.view))
 
-    def judge(self, rows: Rows) -> Judgement:
-        with np.errstate(all="ignore"):
-            outputs = self.outputs(rows)
+    @property
+    def has_maps(self) -> bool:
+        return any(branch.predictor.has_maps for branch in self.branches)
+
+    def branches_of(self, view: str) -> list[Branch]:
+        return [branch for branch in self.branches if branch.view == view]
+
+    def reader_of(self, view: str = "") -> Decoding | Columns:
+        return (self.branches_of(view) or self.branches)[0].reader
+
+    def judge(self, rows: Rows, view: str = "") -> Judgement:
+        branches = self.branches_of(view)
+        results = [branch.judge(rows) for branch in branches]
+        likenesses = [
+            branch.likeness(rows, self.would_pass(result))
+            for branch, result in zip(branches, results, strict=True)
+        ]
+        objections = [each.reasons if each else [] for each in likenesses]
+        return self.combine(view, results, objections, likenesses)
+
+    def would_pass(self, result: BranchResult) -> Mask:
+        verdicts = self.decision.verdicts(self.targets, result.outputs)
+        return np.array([verdict == GOOD for verdict, _ in verdicts])
+
+    def combine(
+        self,
+        view: str,
+        results: Sequence[BranchResult],
+        objections: Sequence[Sequence[str]],
+        likenesses: Sequence[Likeness | None] = (),
+    ) -> Judgement:
+        """The worst region gives the score, and any region's guard may ask for a review."""
+        branches = self.branches_of(view)
+        every = np.stack([result.outputs for result in results])
+        # numpy takes a score that is not a number for the largest, so it becomes an error.
+        worst = every.max(axis=2).argmax(axis=0)
+        outputs = every[worst, np.arange(len(worst))]
         verdicts = self.decision.verdicts(self.targets, outputs)
-        if self.guard is None:
-            return Judgement(outputs, verdicts, None)
-        would_pass = np.array([verdict == GOOD for verdict, _ in verdicts])
-        pictures = apply_all(leading_crops(self.transforms), rows).pictures()
-        likeness = self.guard.assess(pictures, would_pass)
-        for row, reason in enumerate(likeness.reasons):
-            if reason and self.review_unlike and verdicts[row][0] != ERROR:
-                verdicts[row] = REVIEW, reason
-        return Judgement(outputs, verdicts, likeness)
+        is_unusable = np.array([verdict == ERROR for verdict, _ in verdicts])
+        for row, (verdict, reason) in enumerate(verdicts if branches[0].name else ()):
+            if verdict != GOOD:
+                verdicts[row] = verdict, _located(branches[worst[row]], reason)
+        for branch, reasons in zip(branches, objections, strict=True):
+            for row, reason in enumerate(reasons if self.review_unlike else ()):
+                if reason and not is_unusable[row]:
+                    verdicts[row], is_unusable[row] = (REVIEW, _located(branch, reason)), True
+        all_maps = [result.maps for result in results if result.maps]
+        maps: list[DefectMap | None] = [merged(each) for each in zip(*all_maps, strict=True)]
+        maps = maps or [None] * len(outputs)
+        return Judgement(outputs, verdicts, is_unusable, maps, worst, likenesses)
 
-    def blank(self) -> Rows:
-        """One row of zeros, of the shape that the model reads."""
-        if isinstance(self.reader, Columns):
-            return Rows(np.zeros((1, self.reader.width)))
-        assert self.reader.size is not None
-        width, height = self.reader.size
-        return Rows.of_pictures(
-            np.zeros((1, height, width, 3 if self.reader.colour else 1), np.uint8)
-        )
+
+def _located(branch: Branch, reason: str) -> str:
+    return ": ".join(filter(None, [branch.name, reason]))

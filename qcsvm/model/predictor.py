@@ -1,8 +1,9 @@
 """What a learner leaves behind: a function from features to outputs."""
 
 from abc import abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from pydantic import model_validator
@@ -11,12 +12,24 @@ from qcsvm.base.arrays import DenseOrSparse, Matrix, is_sparse
 from qcsvm.base.records import Count, Positive, Stored, StoredIntegers, StoredMatrix, StoredVector
 from qcsvm.data.rows import Rows
 from qcsvm.kernels.distances import Points
+from qcsvm.model.defect_map import DefectMap
+
+
+@dataclass(frozen=True)
+class Prediction:
+    outputs: Matrix
+    maps: tuple[DefectMap, ...] | None = None  # one for each row
 
 
 class Predictor(Stored):
+    has_maps: ClassVar[bool] = False
+
     @abstractmethod
     def outputs(self, rows: Rows) -> Matrix:
         """A row for each row, and a column for each column of the targets."""
+
+    def predict(self, rows: Rows) -> Prediction:
+        return Prediction(self.outputs(rows))
 
 
 class SparseMatrix(Stored):

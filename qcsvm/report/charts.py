@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from qcsvm.base.arrays import Mask, Vector
-from qcsvm.results.run import RunResult
+from qcsvm.results.run import BranchSearch
 from qcsvm.search.selection import Cell
 
 _BLUE, _ORANGE = "#2b6cb0", "#dd6b20"
@@ -71,8 +71,8 @@ def score_histogram(
     return chart.uri
 
 
-def trade_off(scores: Vector, is_defective: Mask, threshold: float) -> str:
-    defects, goods = np.sort(scores[is_defective]), np.sort(scores[~is_defective])
+def trade_off(goods: Vector, defects: Vector, threshold: float) -> str:
+    goods, defects, scores = np.sort(goods), np.sort(defects), np.concatenate([goods, defects])
 
     def rates(thresholds: Vector) -> tuple[Vector, Vector]:
         escapes = 100 * np.searchsorted(defects, thresholds) / len(defects)
@@ -98,14 +98,14 @@ def trade_off(scores: Vector, is_defective: Mask, threshold: float) -> str:
     return chart.uri
 
 
-def cost_against(result: RunResult, across: str, measure: Callable[[Cell], float]) -> str:
+def cost_against(search: BranchSearch, across: str, measure: Callable[[Cell], float]) -> str:
     """Each certified setting as a point, in a colour for its learner."""
-    criterion, points = result.criteria[-1], defaultdict(list)
-    for cell in result.cells:
+    criterion, points = search.criteria[-1], defaultdict(list)
+    for cell in search.cells:
         if cell.converged:
             points[cell.setting.learner.name].append((measure(cell), cell.cost))
     with _chart(across, criterion.words + " (%)" * criterion.is_percent) as chart:
-        axes, chosen = chart.axes, result.chosen
+        axes, chosen = chart.axes, search.chosen
         for (name, own), marker in zip(points.items(), "os^Dv" * len(points), strict=False):
             axes.plot(*np.transpose(own), marker, markersize=4, alpha=0.7, label=name)
         axes.plot(measure(chosen), chosen.cost, "o", ms=11, mfc="none", mec="black", label="chosen")
@@ -117,7 +117,7 @@ def cost_against(result: RunResult, across: str, measure: Callable[[Cell], float
         axes.xaxis.set_minor_locator(NullLocator())
         # Hopeless settings would squeeze the interesting ones into a line.
         bests = max(min(cost for _, cost in own) for own in points.values())
-        usual = np.quantile([cell.cost for cell in result.cells if cell.converged], 0.75)
+        usual = np.quantile([cell.cost for cell in search.cells if cell.converged], 0.75)
         top = 1.4 * max(bests, usual, chosen.cost) or 1
         axes.set_ylim(-0.03 * top, top)
     return chart.uri

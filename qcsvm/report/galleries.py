@@ -5,105 +5,137 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 import numpy as np
-from PIL import Image
 
-from qcsvm.base.arrays import Array
+from qcsvm.base.arrays import Indices, Mask, Vector
+from qcsvm.base.files import printable
+from qcsvm.data.dataset import PhotoDataset
 from qcsvm.data.labels import DEFECTIVE, GOOD, distinct, predicted_classes
-from qcsvm.features.base import apply_all
-from qcsvm.features.fisher import Selection, fisher_scores
-from qcsvm.model.decision import scores_of
-from qcsvm.report.pictures import coloured, data_uri, thumbnail_uri
+from qcsvm.data.rows import Rows
+from qcsvm.model.decision import REVIEW
+from qcsvm.report import maps
+from qcsvm.report.pictures import Shown, data_uri, thumbnail_uri
 from qcsvm.results.run import RunResult
-from qcsvm.search.folds import REFIT
 
-_MOST_SHOWN = 12
-_MOST_FOR_A_MAP = 1000
+_MOST_THUMBNAILS = 12
+_MOST_WITH_MAPS = 6
+_CANDIDATES = 30
 
 
 @dataclass(frozen=True)
-class Shown:
-    uri: str
-    caption: str
-    name: str = ""
+class Gallery:
+    title: str
+    words: str
+    # Each case is a thumbnail; or, with a map, the photo under it, a close-up and a good part.
+    cases: list[list[Shown]]
+
+    @property
+    def thumbnails(self) -> list[Shown]:
+        return [case[0] for case in self.cases if len(case) == 1]
 
 
-def _shown(result: RunResult, row: int, caption: str) -> Shown:
-    picture = result.dataset.rows.take(slice(row, row + 1)).pictures()[0]
-    name = "/".join(PurePath(result.dataset.names[row]).parts[-2:])
-    return Shown(thumbnail_uri(picture), caption, name)
+class Galleries:
+    """Over the examples that were scored out of fold, and then those of the holdout."""
 
+    def __init__(self, result: RunResult, dataset: PhotoDataset) -> None:
+        self._result, self._dataset = result, dataset
+        both = [each.scored for each in (result.out_of_fold, result.holdout) if each]
+        self._rows = np.concatenate([each.rows for each in both])
+        self._outputs = np.vstack([each.outputs for each in both])
+        self._scores = np.concatenate([each.scores for each in both])
+        self._verdicts = np.concatenate([each.verdicts for each in both])
+        self._reasons = [reason for each in both for reason in each.reasons]
+        self._maps = [one for each in both for one in each.maps]
+        self._labels = np.array(dataset.labels)[self._rows]
+        self._truth = dataset.classes[self._rows]
+        self._most = _MOST_WITH_MAPS if result.model.has_maps else _MOST_THUMBNAILS
 
-def examples(result: RunResult) -> list[Shown]:
-    """The photos of the most ordinary score for each label."""
-    scored, scores = result.out_of_fold, scores_of(result.out_of_fold.outputs)
-    labels = np.array(result.dataset.labels)[scored.rows]
-    kinds = distinct(labels.tolist())[:_MOST_SHOWN]
-    shown = []
-    for kind in kinds:
-        members = np.flatnonzero(labels == kind)
-        order = np.argsort(np.abs(scores[members] - np.median(scores[members])))
-        for place in members[order[: max(1, 6 // len(kinds))]]:
-            shown.append(_shown(result, scored.rows[place], f"{kind}, score {scores[place]:.2f}"))
-    return shown
+    def __iter__(self) -> Iterator[Gallery]:
+        truth, verdicts, scores = self._truth, self._verdicts, self._scores
+        yield self._typical()
+        if self._dataset.targets.task != "inspection":
+            yield self._worst("Mistakes", predicted_classes(self._outputs) != truth, -abs(scores))
+            return
+        if truth.any():
+            yield self._worst("Escapes", (truth == 1) & (verdicts == GOOD), scores)
+        is_rejected = (truth == 0) & (verdicts == DEFECTIVE)
+        yield self._worst("False rejects", is_rejected, -scores)
+        if self._result.model.has_maps and (room := self._most - is_rejected.sum()) > 0:
+            passed = np.flatnonzero((truth == 0) & (verdicts == GOOD))
+            nearest = passed[np.argsort(-scores[passed])[:room]]
+            yield Gallery("Good parts that came nearest to failing", "", self._cases(nearest))
+        if (verdicts == REVIEW).any():
+            yield self._worst("Sent to review", verdicts == REVIEW, -scores)
 
+    def _typical(self) -> Gallery:
+        """The photos of the most ordinary score for each label; with maps, for each defect's."""
+        has_defects = self._result.model.has_maps and self._truth.any()
+        kinds = distinct(self._labels[self._truth > 0 if has_defects else slice(None)].tolist())
+        places: list[int] = []
+        for kind in kinds[: self._most]:
+            members = np.flatnonzero(self._labels == kind)
+            order = np.argsort(np.abs(self._scores[members] - np.median(self._scores[members])))
+            places += members[order[: max(1, self._most // 2 // len(kinds))]].tolist()
+        return Gallery(f"Typical {'defects' if has_defects else 'photos'}", "", self._cases(places))
 
-def mistakes(result: RunResult) -> Iterator[tuple[str, int, list[Shown]]]:
-    """For each kind of mistake: its name, its count, and the worst ones."""
-    targets, parts = result.dataset.targets, [result.out_of_fold]
-    parts += [result.holdout] if result.holdout else []
-    rows, outputs = np.concatenate([p.rows for p in parts]), np.vstack([p.outputs for p in parts])
-    verdicts = np.array([verdict for part in parts for verdict, _ in part.verdicts])
-    truth = targets.class_numbers([result.dataset.labels[row] for row in rows])
-    scores, is_held = scores_of(outputs), np.arange(len(rows)) >= len(result.out_of_fold.rows)
-    kinds = {"Mistakes": (predicted_classes(outputs) != truth, -np.abs(scores))}
-    if targets.task == "inspection":
-        kinds = {
-            "Escapes": ((truth == 1) & (verdicts == GOOD), scores),
-            "False rejects": ((truth == 0) & (verdicts == DEFECTIVE), -scores),
-        }
-    for name, (is_wrong, rank) in kinds.items():
-        shown = []
-        for place in sorted(np.flatnonzero(is_wrong), key=lambda place: rank[place])[:_MOST_SHOWN]:
-            label = result.dataset.labels[rows[place]]
-            taken = "" if targets.task == "inspection" else f" taken for {verdicts[place]}"
-            caption = (
-                f"{label}{taken}, score {scores[place]:.2f}{', holdout' * bool(is_held[place])}"
-            )
-            shown.append(_shown(result, rows[place], caption))
-        yield name, int(is_wrong.sum()), shown
+    def _worst(self, title: str, is_member: Mask, rank: Vector) -> Gallery:
+        members = np.flatnonzero(is_member)
+        places = members[np.argsort(rank[members], kind="stable")[: self._most]]
+        where = "out of fold" + " and in the holdout" * bool(self._result.holdout)
+        words = f"{len(members):,} photo{'s' * (len(members) > 1)} in all, {where}."
+        words += f" These are the worst {len(places)}." * (len(places) < len(members))
+        return Gallery(title, words if len(members) else "There were none.", self._cases(places))
 
+    def _cases(self, places: Indices | list[int]) -> list[list[Shown]]:
+        return [self._case(int(place)) for place in places]
 
-def fisher_maps(result: RunResult) -> list[Shown]:
-    """The paper's Figure 4.2. Where the model chose no pixels, the scores of the plain photos."""
-    features, dataset = result.features, result.dataset
-    row = features.rows.take(slice(1))
-    transforms = features.column_transforms[REFIT]
-    for place, transform in enumerate(transforms):
-        before = apply_all(transforms[:place], row)
-        if isinstance(transform, Selection) and row.picture and before.width == row.width:
-            kept = np.zeros(row.width, bool)
-            kept[transform.columns] = True
-            mask = Image.fromarray(np.uint8(255) * kept.reshape(row.picture).any(axis=2))
-            caption = (
-                f"The {len(transform.columns):,} of {row.width:,} pixels that were kept (white)"
-            )
-            return [
-                _score_map(transform.scores.reshape(row.picture)),
-                Shown(data_uri(mask), caption),
-            ]
-    training = result.out_of_fold.rows
-    sample = np.sort(np.random.default_rng(0).permutation(len(training))[:_MOST_FOR_A_MAP])
-    scores = fisher_scores(dataset.rows.take(training[sample]), features.folds.targets[sample])
-    assert dataset.rows.picture is not None
-    return [
-        _score_map(
-            scores.reshape(dataset.rows.picture), " This model does not choose pixels by it."
+    def _name(self, row: int) -> str:
+        return "/".join(PurePath(self._dataset.names[row]).parts[-2:])
+
+    def _case(self, place: int) -> list[Shown]:
+        row, defect_map, model = self._rows[place], self._maps[place], self._result.model
+        is_mistaken = not model.targets.good and self._verdicts[place] != self._labels[place]
+        words = [
+            self._labels[place] + f" taken for {self._verdicts[place]}" * bool(is_mistaken),
+            f"score {self._scores[place]:.2f}",
+            "holdout" * (place >= len(self._result.out_of_fold.scored.rows)),
+            self._reasons[place],
+        ]
+        caption, picture = ", ".join(filter(None, words)), self._dataset.photos.one(row)
+        if defect_map is None:
+            return [Shown(thumbnail_uri(picture), caption, self._name(row))]
+        drawn = maps.overlay(picture, defect_map, model.decision.threshold)
+        case = [
+            Shown(data_uri(drawn, "JPEG"), caption, self._name(row)),
+            Shown(data_uri(maps.close_up(picture, defect_map), "JPEG"), "The most suspect place"),
+        ]
+        if (good := self._nearest_good(row, Rows.of_pictures(picture[None]))) is not None:
+            similar = data_uri(maps.shown(self._dataset.photos.one(good)), "JPEG")
+            case.append(Shown(similar, "The most similar good part", self._name(good)))
+        return case
+
+    def _nearest_good(self, row: int, photo: Rows) -> int | None:
+        """Among the training photos of other parts."""
+        branch = self._result.model.branches_of(self._dataset.views[row])[0]
+        likeness, parts = (
+            branch.likeness(photo, np.ones(1, bool)),
+            self._result.partition.grouping.parts,
         )
-    ]
+        assert branch.guard is not None and likeness is not None
+        row_of = {printable(name): number for number, name in enumerate(self._dataset.names)}
+        exemplars = branch.guard.most_similar(likeness.distances[0], 0, _CANDIDATES)
+        others = (row_of[branch.guard.names[exemplar]] for exemplar in exemplars)
+        return next(
+            (x for x in others if parts[x] != parts[row] and not self._dataset.classes[x]), None
+        )
 
 
-def _score_map(scores: Array, remark: str = "") -> Shown:
-    top = float(np.quantile(scores, 0.999)) or 1.0
-    image = coloured(scores.max(axis=2) / top, "viridis")
-    image.thumbnail((800, 800))
-    return Shown(data_uri(image), f"Fisher score, from 0 (violet) to {top:.2g} (yellow).{remark}")
+def region_pictures(result: RunResult, dataset: PhotoDataset) -> Iterator[Shown]:
+    for name in dataset.view_names:
+        view, rows = result.config.view(name), dataset.rows_of(name, result.partition.training)
+        if name or view.regions or view.ignore:
+            picture = dataset.photos.one(rows[dataset.classes[rows].argmin()])
+            caption = f"The view {name}." if name else ""
+            caption += " Regions are framed." * bool(view.regions)
+            caption += " Dark areas are ignored." * bool(view.ignore)
+            image = maps.with_regions(picture, view.regions, view.ignore)
+            yield Shown(data_uri(image, "JPEG"), caption.strip())

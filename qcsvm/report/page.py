@@ -1,19 +1,35 @@
 """report.html: one page that needs nothing else."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from qcsvm.audit.findings import case_words
+from qcsvm.data.dataset import PhotoDataset
 from qcsvm.metrics import wording
-from qcsvm.report import charts, galleries
-from qcsvm.report.pictures import shade
+from qcsvm.report import charts
+from qcsvm.report.fisher_maps import fisher_maps
+from qcsvm.report.galleries import Galleries, region_pictures
+from qcsvm.report.pictures import Shown, shade
 from qcsvm.report.pivot import Pivot, cell_words, pivots
-from qcsvm.results.run import RunResult
+from qcsvm.results.run import BranchSearch, RunResult
+from qcsvm.results.summary import Summary
 
 
-def report_page(result: RunResult) -> str:
+@dataclass(frozen=True)
+class _Grid:
+    search: BranchSearch
+    chosen_words: str
+    heat_maps: list[Pivot]
+    colour: Callable[[float], str]
+    size_charts: list[tuple[str, str]]
+    fisher_maps: list[Shown]
+
+
+def templates() -> Environment:
     environment = Environment(
         loader=PackageLoader("qcsvm.report"),
         autoescape=True,
@@ -26,7 +42,33 @@ def report_page(result: RunResult) -> str:
         "bound": wording.bound,
         "count": "{:,}".format,
     }
-    dataset, costs = result.dataset, [cell.cost for cell in result.cells]
+    environment.globals["wording"] = wording
+    return environment
+
+
+def report_page(result: RunResult, summary: Summary) -> str:
+    photos = result.dataset if isinstance(result.dataset, PhotoDataset) else None
+    width, height = photos.photos.usual_size if photos else (1, 1)
+    has_gallery = photos is not None and bool(photos.targets.classes)
+    return (
+        templates()
+        .get_template("report.html")
+        .render(
+            result=result,
+            summary=summary,
+            grids=[_grid(result, search) for search in result.searches],
+            case_words=case_words,
+            what="photos" if photos else "rows",
+            is_wide=width >= 2 * height,
+            regions=list(region_pictures(result, photos)) if photos else [],
+            galleries=list(Galleries(result, photos)) if photos and has_gallery else [],
+            score_charts=_score_charts(result),
+        )
+    )
+
+
+def _grid(result: RunResult, search: BranchSearch) -> _Grid:
+    costs, dataset = [cell.cost for cell in search.cells], result.dataset
     least, most = min(costs), max(costs)
     # On a logarithmic scale, or one hopeless setting would leave all others one colour.
     floor = max(least, most / 200) or 1
@@ -34,25 +76,15 @@ def report_page(result: RunResult) -> str:
     def colour(cost: float) -> str:
         return shade(np.log(max(cost, floor) / floor) / max(np.log(max(most, floor) / floor), 0.5))
 
-    picture = dataset.rows.picture
-    has_gallery = bool(picture and dataset.targets.classes)
-    return environment.get_template("report.html").render(
-        result=result,
-        summary=result.summary,
-        criterion=result.criteria[-1],
-        chosen_words=cell_words(result.chosen, result.cells),
-        heat_maps=[part for pivot in pivots(result.cells) for part in _by_loss(pivot)],
-        colour=colour,
-        case_words=case_words,
-        wording=wording,
-        what="photos" if picture else "rows",
-        is_wide=bool(picture and picture[1] >= 2 * picture[0]),
-        maps=galleries.fisher_maps(result) if has_gallery else [],
-        examples=galleries.examples(result) if has_gallery else [],
-        mistakes=list(galleries.mistakes(result)) if has_gallery else [],
-        score_charts=_score_charts(result),
-        size_charts=_size_charts(result),
-    )
+    words = cell_words(search.chosen, search.cells)
+    if search.has_one_class:
+        return _Grid(search, words, [], colour, [], [])
+    heat_maps = [part for pivot in pivots(search.cells) for part in _by_loss(pivot)]
+    differences = []
+    if isinstance(dataset, PhotoDataset) and dataset.targets.classes and not result.model.has_maps:
+        differences = fisher_maps(search, dataset)
+    one = "photo" if isinstance(dataset, PhotoDataset) else "row"
+    return _Grid(search, words, heat_maps, colour, _size_charts(search, one), differences)
 
 
 def _by_loss(pivot: Pivot) -> list[Pivot]:
@@ -71,33 +103,34 @@ def _by_loss(pivot: Pivot) -> list[Pivot]:
 
 
 def _score_charts(result: RunResult) -> list[tuple[str, str]]:
-    targets, decision = result.dataset.targets, result.model.decision
-    truth, scores = result.features.folds.targets[:, 0], result.out_of_fold.outputs[:, 0]
+    dataset, decision, folded = result.dataset, result.model.decision, result.out_of_fold
+    targets, scores = dataset.targets, folded.scored.scores
     if not targets.classes:
+        truth = result.searches[0].features.folds.targets[:, 0]
         return [(charts.fitted_against_true(truth, scores), "Out-of-fold predictions.")]
     if targets.width > 1:
         return []
     marks: Any = targets.classes, decision.threshold, decision.review_band
-    shown = [(charts.score_histogram(scores, truth > 0, *marks), "Out-of-fold scores.")]
-    if targets.task == "inspection":
-        caption = "What another threshold would do, out of fold."
-        shown.append((charts.trade_off(scores, truth > 0, decision.threshold), caption))
-    if held := result.holdout:
-        classes = targets.class_numbers([result.dataset.labels[row] for row in held.rows])
-        histogram = charts.score_histogram(held.outputs[:, 0], classes == 1, *marks)
+    is_second = dataset.classes[folded.scored.rows] == 1
+    shown = [(charts.score_histogram(scores, is_second, *marks), "Out-of-fold scores.")]
+    if targets.task == "inspection" and is_second.any():
+        curve = charts.trade_off(*folded.shots.scores(scores, is_second), decision.threshold)
+        shown.append((curve, "What another threshold would do, out of fold."))
+    if result.holdout:
+        held = result.holdout.scored
+        histogram = charts.score_histogram(held.scores, dataset.classes[held.rows] == 1, *marks)
         shown.append((histogram, "The saved model's scores on the holdout."))
     return shown
 
 
-def _size_charts(result: RunResult) -> list[tuple[str, str]]:
-    if len(result.cells) < 2:
+def _size_charts(search: BranchSearch, one: str) -> list[tuple[str, str]]:
+    if len(search.cells) < 2:
         return []
-    one = "photo" if result.dataset.rows.picture else "row"
     size = charts.cost_against(
-        result, "size (thousands of numbers)", lambda c: max(c.size, 1) / 1e3
+        search, "size (thousands of numbers)", lambda c: max(c.size, 1) / 1e3
     )
     time = charts.cost_against(
-        result, f"time a {one} (ms)", lambda c: 1e3 * (result.seconds(c) or 0)
+        search, f"time a {one} (ms)", lambda c: 1e3 * (search.seconds(c) or 0)
     )
     return [
         (size, "Each point is a setting; the worst lie above the chart."),

@@ -2,6 +2,7 @@
 
 import base64
 import io
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib import colormaps
@@ -11,6 +12,13 @@ from qcsvm.base.arrays import Array
 from qcsvm.data.images import as_image, resized, size_with_area
 
 _THUMBNAIL_AREA = 200 * 200
+
+
+@dataclass(frozen=True)
+class Shown:
+    uri: str
+    caption: str
+    name: str = ""
 
 
 def data_uri(image: Image.Image, file_format: str = "PNG") -> str:

@@ -1,40 +1,56 @@
 """The CSV files of a run folder."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from qcsvm.base.files import csv_bytes
-from qcsvm.model.decision import scores_of
-from qcsvm.results.run import RunResult, Scored
+from qcsvm.data.dataset import PhotoDataset
+from qcsvm.metrics.assessment import Assessment
+from qcsvm.results.run import BranchSearch, RunResult
+from qcsvm.search.selection import Cell
 
 
-def grid_csv(result: RunResult) -> bytes:
-    settings = [cell.setting.parameters() for cell in result.cells]
-    keys = list(dict.fromkeys(key for setting in settings for key in setting))
+def grid_csv(searches: Sequence[BranchSearch]) -> bytes:
+    cells = [(search, cell) for search in searches for cell in search.cells]
+    keys = list(dict.fromkeys(key for _, cell in cells for key in cell.setting.parameters()))
     keys.sort(key=lambda key: key == "features" or "." in key)
-    columns = [criterion.column for criterion in result.criteria]
-    header = [*keys, *columns, "standard_error", "nonzeros", "size", "gap", "converged"]
-    rows = (
-        [
-            *map(setting.get, keys),
-            *(result.value(cell, criterion) for criterion in result.criteria),
-            cell.standard_error,
-            cell.nonzeros,
-            cell.size,
-            None if cell.gap is None else float(f"{cell.gap:.3g}"),
-            cell.converged,
-        ]
-        for setting, cell in zip(settings, result.cells, strict=True)
-    )
-    return csv_bytes(header, rows)
+    keys += dict.fromkeys(each.column for search in searches for each in search.criteria)
+    keys += ["standard_error", "nonzeros", "size", "gap", "converged"]
+    keys += ["view", "region"] * bool(searches[0].name)
+    return csv_bytes(keys, (map(_grid_row(*each).get, keys) for each in cells))
 
 
-def scored_csv(result: RunResult, scored: Scored) -> bytes:
-    """Out-of-fold rows have their fold; the holdout's have the reason for their verdict."""
-    columns = {
-        "path": [result.dataset.names[row] for row in scored.rows],
-        "label": [result.dataset.labels[row] for row in scored.rows],
-        "fold": result.features.folds.numbers.tolist(),
-        "score": scores_of(scored.outputs).tolist(),
-        "verdict": [verdict for verdict, _ in scored.verdicts],
-        "reason": [reason for _, reason in scored.verdicts],
+def _grid_row(search: BranchSearch, cell: Cell) -> dict[str, Any]:
+    return {
+        **cell.setting.parameters(),
+        **{criterion.column: search.value(cell, criterion) for criterion in search.criteria},
+        "standard_error": cell.standard_error,
+        "nonzeros": cell.nonzeros,
+        "size": cell.size,
+        "gap": None if cell.gap is None else float(f"{cell.gap:.3g}"),
+        "converged": cell.converged,
+        "view": search.view,
+        "region": search.region,
     }
-    del columns["reason" if scored is result.out_of_fold else "fold"]
+
+
+def scored_csv(result: RunResult, assessment: Assessment) -> bytes:
+    dataset, scored = result.dataset, assessment.scored
+
+    def of_rows(values: Sequence[str]) -> list[str]:
+        return [values[row] for row in scored.rows.tolist()]
+
+    columns: dict[str, Sequence[object]] = {
+        "path": of_rows(dataset.names),
+        "label": of_rows(dataset.labels),
+        "fold": result.partition.folds.tolist() if assessment is result.out_of_fold else [],
+        "score": scored.scores.tolist(),
+        "verdict": scored.verdicts.tolist(),
+        "reason": scored.reasons,
+        "part": of_rows(result.partition.grouping.part_names),
+        "view": of_rows(dataset.views) if result.model.views else [],
+        "image_sha256": of_rows(dataset.hashes) if isinstance(dataset, PhotoDataset) else [],
+        "unusable": scored.is_unusable.tolist(),
+    }
+    columns = {name: values for name, values in columns.items() if values}
     return csv_bytes(list(columns), zip(*columns.values(), strict=True))

@@ -3,49 +3,56 @@
 from collections.abc import Iterator
 
 from qcsvm.audit.findings import finding_lines
+from qcsvm.metrics.readiness import readiness_lines
 from qcsvm.metrics.wording import aligned, figure_lines
 from qcsvm.report.pivot import cell_words, pivots
-from qcsvm.results.run import RunResult
+from qcsvm.results.run import BranchSearch, RunResult
 from qcsvm.search.selection import Cell
 
 
 def result_lines(result: RunResult) -> Iterator[str]:
-    criterion, summary = result.criteria[-1], result.summary
+    yield from readiness_lines(result.readiness)
+    if held := result.holdout:
+        yield f"Holdout ({held.figures.count:,} examples, scored once by the saved model):"
+        yield from (*figure_lines(held.figures, held.localisation), "")
+    folded = result.out_of_fold
+    yield "Cross-validation (optimistic, because these examples also made the choice):"
+    yield from figure_lines(folded.figures, folded.localisation, with_confusion=False)
+    if result.model.targets.good:
+        yield f"A part is defective from a score of {result.model.decision.threshold:.4g} upwards."
+    for search in result.searches:
+        if search.name:
+            yield from ("", f"For the {search.name}:")
+        if not search.has_one_class:
+            yield from _grid_lines(search)
+        certificate = search.certificate
+        gap = "" if certificate.gap is None else f", duality gap {certificate.gap:.1e}"
+        yield from ("", f"Chosen: {cell_words(search.chosen, search.cells)}")
+        yield f"Refitted on {len(search.rows):,} examples: {certificate.nonzeros:,} non-zeros{gap}."
+    if result.findings:
+        yield from ("", "Audit (summary.json names every file):")
+        yield from finding_lines(result.findings, result.config.data.path, 2)
+
+
+def _grid_lines(search: BranchSearch) -> Iterator[str]:
+    criterion, folds = search.criteria[-1], search.features.folds.count
 
     def entry(cell: Cell | None) -> str:
         if cell is None:
             return ""
-        mark = "*" if cell is result.chosen else " " if cell.converged else "!"
+        mark = "*" if cell is search.chosen else " " if cell.converged else "!"
         return f"{criterion.spelt(cell.cost)}{mark}{f'({cell.nonzeros:,})':>8}"
 
-    folds = result.features.folds.count
-    yield f"{criterion.words.capitalize()} over {folds} folds (support vectors or non-zero weights)"
-    for pivot in pivots(result.cells):
+    words = criterion.words[0].upper() + criterion.words[1:]
+    yield from ("", f"{words} over {folds} folds (support vectors or non-zero weights)")
+    for pivot in pivots(search.cells):
         rows = [[*heads, *map(entry, cells)] for heads, cells in pivot.rows]
         header = [*pivot.row_keys, *pivot.columns]
         yield from ("", pivot.title)
         yield from aligned([header, *rows] if any(header) else rows, len(pivot.row_keys))
-    fits = summary["fits"]
+    count, certified = len(search.cells), sum(cell.converged for cell in search.cells)
     yield ""
     yield (
-        f"* chosen{'; ! not certified' * (fits['certified_settings'] < fits['settings'])}. "
-        f"{fits['certified_settings']:,} of {fits['settings']:,} settings are certified on every "
-        f"fold ({fits['total']:,} fits)."
+        f"* chosen{'; ! not certified' * (certified < count)}. {certified:,} of {count:,} settings "
+        f"are certified on every fold ({count * folds:,} fits)."
     )
-    yield from ("", f"Chosen: {cell_words(result.chosen, result.cells)}")
-    certificate = summary["certificate"]
-    gap = "" if certificate["gap"] is None else f", duality gap {certificate['gap']:.1e}"
-    threshold = f", threshold {summary['threshold']:.4g}" if result.model.targets.good else ""
-    rows, nonzeros = summary["data"]["training"], certificate["nonzeros"]
-    yield f"Refitted on {rows:,} rows: {nonzeros:,} non-zeros{gap}{threshold}."
-    yield from ("", "Cross-validation (optimistic, because these rows also made the choice):")
-    yield from figure_lines(summary["cross_validation"], with_confusion=False)
-    if summary["holdout"]:
-        yield from (
-            "",
-            f"Holdout ({summary['holdout']['count']:,} rows, scored once by the saved model):",
-        )
-        yield from figure_lines(summary["holdout"])
-    if result.findings:
-        yield from ("", "Audit (summary.json names every file):")
-        yield from finding_lines(result.findings, most_cases=2)

@@ -1,52 +1,88 @@
 """All that a finished run knows. The tables, the summary and the page are made from it."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from qcsvm.audit.findings import Finding
-from qcsvm.base.arrays import Indices, Matrix
+from qcsvm.base.arrays import Indices
+from qcsvm.config.config import Config
 from qcsvm.data.dataset import Dataset
-from qcsvm.metrics.figures import Figures, figures_of
+from qcsvm.learners.base import Fit, Learner
+from qcsvm.metrics.assessment import Assessment
+from qcsvm.metrics.readiness import Readiness
+from qcsvm.model.branch import branch_name
 from qcsvm.model.model import Model
+from qcsvm.results.partition import Partition
 from qcsvm.search.features import Features
-from qcsvm.search.selection import Cell, Criterion
+from qcsvm.search.selection import Cell, Criterion, Rule
 
 
 @dataclass(frozen=True)
-class Scored:
-    """Rows of the dataset, with what a model that never saw them made of them."""
+class Certificate:
+    gap: float | None
+    converged: bool
+    nonzeros: int
+    size: int
+    covers: str
 
-    rows: Indices
-    outputs: Matrix
-    verdicts: list[tuple[str, str]]  # each with its reason
-
-    def figures(self, dataset: Dataset, threshold: float) -> Figures:
-        labels = [dataset.labels[row] for row in self.rows]
-        verdicts = [verdict for verdict, _ in self.verdicts]
-        return figures_of(dataset.targets, labels, self.outputs, verdicts, threshold)
+    @classmethod
+    def of(cls, learner: Learner, fit: Fit) -> "Certificate":
+        return cls(fit.gap, fit.converged, int(fit.nonzeros), int(fit.size), learner.certificate())
 
 
 @dataclass(frozen=True)
-class RunResult:
-    config_text: str
-    dataset: Dataset
+class BranchSearch:
+    """The grid of one view or region."""
+
+    view: str
+    region: str
+    rows: Indices  # of the dataset, in the order of the cells' outputs
     features: Features  # of the chosen setting
     # The plain error first; the last one made the choice.
     criteria: list[Criterion]
+    rule: Rule
     cells: list[Cell]
     chosen: Cell
+    certificate: Certificate  # of the refit
     # For each pipeline, the time that its steps take on one example.
     feature_seconds: list[float]
-    model: Model
-    out_of_fold: Scored
-    holdout: Scored | None
-    findings: list[Finding]
-    summary: dict[str, Any]
+    fits_from_journal: int
+    is_short_of_memory: bool
+    left_out: list[str]
+
+    @property
+    def name(self) -> str:
+        return branch_name(self.view, self.region)
+
+    @property
+    def has_one_class(self) -> bool:
+        targets = self.features.folds.targets
+        return bool((targets == targets[0]).all())
 
     def value(self, cell: Cell, criterion: Criterion) -> float:
-        return float(criterion.costs(cell.outputs, self.features.folds.targets).mean())
+        folds = self.features.folds
+        return float(criterion.costs(cell.outputs, folds.targets, folds.parts).mean())
 
     def seconds(self, cell: Cell) -> float | None:
         """From an example in memory to its score."""
         own = cell.seconds_a_row
         return own and own + self.feature_seconds[cell.setting.features]
+
+
+@dataclass(frozen=True)
+class RunResult:
+    config: Config
+    dataset: Dataset
+    partition: Partition
+    searches: list[BranchSearch]  # one for each branch of the model
+    model: Model
+    out_of_fold: Assessment
+    holdout: Assessment | None
+    findings: list[Finding]
+    readiness: Readiness | None
+    warnings: list[str]
+
+    @property
+    def further_warnings(self) -> list[str]:
+        """Those that the plain answer does not already give."""
+        said = (self.readiness.statement, *self.readiness.reasons) if self.readiness else ()
+        return [warning for warning in self.warnings if warning not in said]

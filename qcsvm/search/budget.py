@@ -4,8 +4,7 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from qcsvm.base.errors import QcsvmError
-from qcsvm.base.memory import gigabytes
+from qcsvm.base.budget import Budget
 from qcsvm.kernels.distances import distance_type
 from qcsvm.learners.base import Learner
 from qcsvm.search.features import Features
@@ -25,9 +24,9 @@ class Allowance:
 
 
 def allowance_for(
-    features: Features, learners: Sequence[Learner], budget: int, taken: int, jobs: int
+    features: Features, learners: Sequence[Learner], budget: Budget, jobs: int
 ) -> Allowance:
-    shape, free = features.shape(), budget - taken
+    shape, free = features.shape(), budget.free
     row = features.widest_row()
     copy = 0 if features.are_views else 2 * shape.dense_bytes
     points = distances = 0
@@ -44,14 +43,13 @@ def allowance_for(
         return Allowance(min(jobs, workers), None)
 
     least, useful = (min(rows, shape.train) for rows in (_LEAST_CAPACITY, _USEFUL_CAPACITY))
-    if for_a_worker(least) > free:
-        largest = max(learners, key=lambda learner: learner.memory(shape, least))
-        raise QcsvmError(
-            f"{largest.name} on {shape.train:,} rows of {shape.width:,} features needs about "
-            f"{gigabytes(taken + for_a_worker(least))}, but the memory budget is "
-            f"{gigabytes(budget)}.\nRaise resources.memory, use fewer rows or a smaller "
-            "data.size, or use an svm with an approximate kernel, such as nystrom: 1000."
-        )
+    largest = max(learners, key=lambda learner: learner.memory(shape, least))
+    budget.require(
+        for_a_worker(least),
+        f"{largest.name} on {shape.train:,} rows of {shape.width:,} features",
+        "Raise resources.memory, use fewer rows or a smaller data.size, or use an svm with an "
+        "approximate kernel, such as nystrom: 1000.",
+    )
     share = free // _PLANNED_WORKERS
     share = share if for_a_worker(useful) <= share else free
     capacity = bisect_right(range(shape.train + 1), share, key=for_a_worker) - 1

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from qcsvm.base.arrays import is_sparse
+from qcsvm.base.budget import Budget
 from qcsvm.base.packing import pack
 from qcsvm.base.records import fingerprint
 from qcsvm.base.threads import ordered_map
+from qcsvm.data.photos import Photos
 from qcsvm.data.rows import Rows
 from qcsvm.features.base import NoFeaturesError, Step, Transform, apply_all
 from qcsvm.features.pipeline import Pipeline, fit_columns, run_photo_steps
@@ -50,6 +52,11 @@ class Features:
         """Whether every fold's features are a choice of rows and columns from one matrix."""
         return not any(step.copies for step in self.pipeline.column_steps)
 
+    @property
+    def transforms(self) -> tuple[Transform, ...]:
+        """As fitted on all training rows."""
+        return *self.photo_transforms, *self.column_transforms[REFIT]
+
     def of_fold(self, fold: int) -> Rows:
         """The fold's training rows, and then its held-out rows."""
         order = np.concatenate([self.folds.train(fold), self.folds.test(fold)])
@@ -80,21 +87,35 @@ class Features:
         )
 
 
+@dataclass(frozen=True)
+class Prepared:
+    all_features: list[Features]
+    left_out: list[str]  # why a pipeline leaves nothing to learn from
+    budget: Budget  # less what the features hold
+
+
 def prepare_features(
-    pipelines: Sequence[Pipeline], rows: Rows, folds: Folds, jobs: int, memory: int
-) -> tuple[list[Features], list[str]]:
-    """One for each pipeline, less those that leave nothing to learn from; and why they do."""
-    done: dict[tuple[Step, ...], tuple[tuple[Transform, ...], Rows]] = {(): ((), rows)}
+    pipelines: Sequence[Pipeline],
+    examples: Photos | Rows,
+    flips: Sequence[str],
+    folds: Folds,
+    jobs: int,
+    budget: Budget,
+) -> Prepared:
+    done: dict[tuple[Step, ...], tuple[tuple[Transform, ...], Rows]] = {}
+    held = examples if isinstance(examples, Rows) else examples.held
     prepared, failures = [], []
     for pipeline in pipelines:
         steps = pipeline.photo_steps
         try:
             if steps not in done:
-                done[steps] = run_photo_steps(steps, rows, jobs, memory)
-                memory -= done[steps][1].nbytes
+                done[steps] = run_photo_steps(steps, examples, flips, jobs, budget)
+                if held is None or done[steps][1].values is not held.values:
+                    budget = budget.less(done[steps][1].nbytes)
             prepared.append(Features.fit(pipeline, folds, *done[steps], jobs))
         except NoFeaturesError as error:
             failures.append((pipeline, error))
     if not prepared:
         raise failures[0][1]
-    return prepared, [f"The features {each.name} were left out. {why}" for each, why in failures]
+    left_out = [f"The features {each.name} were left out. {why}" for each, why in failures]
+    return Prepared(prepared, left_out, budget)

@@ -16,9 +16,15 @@ class Folds:
 
     numbers: Indices  # each example's fold
     targets: Matrix  # of each example
+    parts: Indices  # each example's part and group; no fold cuts through either
+    groups: Indices
     copies: int = 1
     # The paper's protocol: column steps are fitted once, on the held-out rows too.
     preprocess_all: bool = False
+
+    @classmethod
+    def ungrouped(cls, numbers: Indices, targets: Matrix) -> "Folds":
+        return cls(numbers, targets, np.arange(len(numbers)), np.arange(len(numbers)))
 
     @property
     def count(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from qcsvm.base.budget import Budget
 from qcsvm.base.progress import Progress, log
 from qcsvm.base.records import fingerprint
 from qcsvm.learners.base import Learner
@@ -22,26 +23,28 @@ from qcsvm.version import __version__
 
 
 class Search:
-    """Making one plans the work, and refuses what cannot fit into `budget - taken` bytes."""
+    """Making one plans the work, and refuses what cannot fit into the budget."""
 
     def __init__(
         self,
         all_features: Sequence[Features],
         learners: Sequence[Learner],
         jobs: int,
-        budget: int,
-        taken: int,
+        budget: Budget,
     ) -> None:
         self.folds = all_features[0].folds
-        plan = partial(allowance_for, learners=learners, budget=budget, jobs=jobs)
+        plan = partial(allowance_for, learners=learners, jobs=jobs)
         # Filling in an `auto` already takes memory.
         for features in all_features:
-            plan(features, taken=taken)
+            plan(features, budget=budget)
         self.settings = grid_settings(all_features, learners)
-        taken += 2 * len(self.settings) * self.folds.targets.nbytes
-        allowances = [plan(features, taken=taken) for features in all_features]
+        budget = budget.less(2 * len(self.settings) * self.folds.targets.nbytes)
+        allowances = [plan(features, budget=budget) for features in all_features]
         limits = [each.capacity for each in allowances if each.capacity]
-        if limits and min(limits) < len(self.folds.targets):
+        self.is_short_of_memory = (
+            bool(limits) and min(limits) < len(self.folds.targets) * self.folds.copies
+        )
+        if self.is_short_of_memory:
             log.info(
                 "The kernel matrix is above the memory budget, so its rows are computed on demand. "
                 "An exact svm may have up to %s support vectors; for more, set nystrom.",
@@ -76,7 +79,9 @@ class Search:
                 ready = [fold for fold in folds if (cell, fold) in done]
                 outputs = np.concatenate([done[cell, fold].outputs for fold in ready])
                 rows = np.concatenate([self.folds.test(fold) for fold in ready])
-                cost = criterion.costs(outputs, self.folds.targets[rows]).mean()
+                cost = criterion.costs(
+                    outputs, self.folds.targets[rows], self.folds.parts[rows]
+                ).mean()
                 standings[cell] = -len(ready), cost
             return f"best so far {criterion.spelt(min(standings.values())[1])}"
 

@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from qcsvm.base.arrays import Matrix, Vector
+from qcsvm.base.arrays import Indices, Matrix, Vector
 from qcsvm.base.errors import QcsvmError
+from qcsvm.model.defect_map import DefectMap
 from qcsvm.search.folds import Folds
 from qcsvm.search.plan import Setting
 from qcsvm.search.runner import Outcome
+
+Rule = Literal["best", "one_standard_error", "first"]
 
 
 @dataclass(frozen=True)
@@ -18,8 +22,8 @@ class Criterion:
 
     column: str  # its name in grid.csv
     words: str
-    # From outputs and targets to a cost for each example, whose mean is the criterion.
-    costs: Callable[[Matrix, Matrix], Vector]
+    # From outputs, targets and parts to a cost for each example, whose mean is the criterion.
+    costs: Callable[[Matrix, Matrix, Indices], Vector]
     is_percent: bool = True
 
     def spelt(self, value: float) -> str:
@@ -37,6 +41,7 @@ class Cell:
     gap: float | None  # the worst fold's
     converged: bool
     seconds_a_row: float | None
+    maps: tuple[DefectMap, ...] = ()  # like the outputs, where the learner gives maps
 
     @classmethod
     def of(
@@ -45,7 +50,7 @@ class Cell:
         outputs = np.empty(folds.targets.shape)
         for fold, outcome in enumerate(outcomes):
             outputs[folds.test(fold)] = outcome.outputs
-        costs = criterion.costs(outputs, folds.targets)
+        costs = criterion.costs(outputs, folds.targets, folds.parts)
         by_fold = np.bincount(folds.numbers, costs) / np.bincount(folds.numbers)
         return cls(
             setting,
@@ -60,14 +65,16 @@ class Cell:
         )
 
 
-def choose(cells: Sequence[Cell], within_one_standard_error: bool = False) -> Cell:
-    """The best certified cell, or the smallest that is about as good."""
+def choose(cells: Sequence[Cell], rule: Rule = "best") -> Cell:
+    """Of the certified cells: the best, the smallest that is about as good, or the first."""
     certified = [cell for cell in cells if cell.converged]
     if not certified:
         raise QcsvmError(
             "No setting was certified on every fold, so none is chosen.\nRaise max_iterations or "
             "resources.memory, lower C, or give an svm an approximate kernel (nystrom: 1000)."
         )
+    if rule == "first":
+        return certified[0]
     least = min(cell.cost for cell in certified)
     tied = [cell for cell in certified if cell.cost <= least * (1 + 1e-12)]
     # Flexibility has its own scale in each learner, so across learners the size decides.
@@ -75,7 +82,7 @@ def choose(cells: Sequence[Cell], within_one_standard_error: bool = False) -> Ce
     for cell in sorted(tied, key=lambda cell: (cell.setting.learner.flexibility(), cell.size)):
         simplest.setdefault(cell.setting.learner.name, cell)
     best = min(simplest.values(), key=lambda cell: cell.size)
-    if not within_one_standard_error:
+    if rule == "best":
         return best
     near = [cell for cell in certified if cell.cost <= best.cost + best.standard_error]
     return min(near, key=lambda cell: (cell.size, cell.cost))

@@ -1,0 +1,174 @@
+"""Some photos of a data set, whose pixels are fetched when a step asks for them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from qcsvm.base.arrays import Array, Indices, Mask, slices
+from qcsvm.base.budget import Budget
+from qcsvm.base.progress import Progress
+from qcsvm.base.records import fingerprint
+from qcsvm.base.threads import ordered_map
+from qcsvm.data.images import resized, size_with_area
+from qcsvm.data.rows import Rows, stacked
+
+Shape = tuple[int, int, int]  # height, width and channels
+_OVERVIEW_AREA = 320 * 320
+_PIXELS_A_TASK = 200_000
+
+
+def reduced(picture: Array) -> Array:
+    """In its own shape, and no larger than an overview."""
+    size = size_with_area(picture.shape[1], picture.shape[0], _OVERVIEW_AREA)
+    return at_size(picture, size)
+
+
+def at_size(picture: Array, size: tuple[int, int]) -> Array:
+    return picture if picture.shape[1::-1] == size else resized(picture, size)
+
+
+def resized_mask(mask: Mask, size: tuple[int, int]) -> Mask:
+    """However much it shrinks, a marked pixel leaves a mark."""
+    return at_size(mask[..., None].astype(np.float32), size)[..., 0] > 0
+
+
+@dataclass(frozen=True)
+class Photos:
+    """`index` picks the photos. Every other field goes by their numbers in the store."""
+
+    index: Indices
+    read: Callable[[int], Array]
+    read_mask: Callable[[int], Mask | None]
+    shapes: Array
+    keys: Array
+    # What the store has at hand: reduced copies, and all pixels where a step needs them at once.
+    read_reduced: Callable[[int], Array] | None = None
+    held: Rows | None = None
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, rows: Indices | slice) -> "Photos":
+        return replace(self, index=self.index[rows])
+
+    @property
+    def picture(self) -> Shape | None:
+        """None where the sizes differ."""
+        shapes = self.shapes[self.index]
+        return tuple(shapes[0].tolist()) if (shapes == shapes[0]).all() else None
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        """Width and height."""
+        return [(width, height) for height, width, _ in self.shapes[self.index].tolist()]
+
+    @property
+    def digests(self) -> Array:
+        """A number for each photo, which only photos of the same pixels share."""
+        return self.keys[self.index]
+
+    def one(self, row: int) -> Array:
+        return self.read(int(self.index[row]))
+
+    def mask(self, row: int) -> Mask | None:
+        return self.read_mask(int(self.index[row]))
+
+    def pictures(self) -> Array:
+        if self.held is not None:
+            return self.held.take(self.index).pictures()
+        return np.stack([self.one(row) for row in range(len(self))])
+
+    def each(self, work: Callable[[Array], Array], jobs: int, what: str) -> Iterator[Array]:
+        """The work's result for each photo in turn."""
+        height, width, _ = self.shapes[self.index[0]].tolist()
+        step = min(_PIXELS_A_TASK // (height * width), 4)
+
+        def batch(part: slice) -> list[Array]:
+            return [work(self.one(row)) for row in range(part.start, part.stop)]
+
+        with Progress(what, len(self), "photo") as progress:
+            for results in ordered_map(batch, slices(len(self), step), jobs):
+                yield from progress.over(results)
+
+    def load(self, jobs: int, budget: Budget) -> Rows:
+        """All pixels in one array, for steps that work on its columns."""
+        if self.held is not None:
+            return self.held.take(self.index)
+        require_room(len(self), self.one(0), budget)
+        return stacked(self.each(lambda picture: picture, jobs, "Preparing"), len(self))
+
+    def changed(
+        self,
+        change: Callable[[Array], Array],
+        identity: object,
+        change_mask: Callable[[Mask], Mask],
+    ) -> "Photos":
+        """The same photos after a change. A changed mask also takes on the new size."""
+
+        @cache
+        def shape_after(shape: Shape) -> Shape:
+            return change(np.zeros(shape, np.uint8)).shape
+
+        shapes = self.shapes.copy()
+        shapes[self.index] = [shape_after(tuple(x)) for x in self.shapes[self.index].tolist()]
+
+        def read_mask(number: int) -> Mask | None:
+            if (mask := self.read_mask(number)) is None:
+                return None
+            height, width, _ = shapes[number].tolist()
+            return resized_mask(change_mask(mask), (width, height))
+
+        keys = self.keys ^ np.uint64(int(fingerprint(identity)[:16], 16))
+        return Photos(self.index, lambda number: change(self.read(number)), read_mask, shapes, keys)
+
+    def with_mirrors(self, flips: Sequence[str]) -> "Photos":
+        """The photos, and then a set of them for each way of combining the flips."""
+        if not flips:
+            return self
+        steps = [(1, -1) if flip in flips else (1,) for flip in ("vertical", "horizontal")]
+        sets = [self, *(self._mirrored(*each) for each in list(product(*steps))[1:])]
+        count = len(self)
+        return Photos(
+            np.arange(len(sets) * count),
+            lambda number: sets[number // count].one(number % count),
+            lambda number: sets[number // count].mask(number % count),
+            np.tile(self.shapes[self.index], (len(sets), 1)),
+            np.concatenate([each.digests for each in sets]),
+        )
+
+    def _mirrored(self, down: int, across: int) -> "Photos":
+        def mirror(planes: Array) -> Array:
+            return np.ascontiguousarray(planes[::down, ::across])
+
+        return self.changed(mirror, ("mirror", down, across), mirror)
+
+    @property
+    def usual_size(self) -> tuple[int, int]:
+        """The size of most photos; without one, that of the photo of the median shape."""
+        size, count = Counter(self.sizes).most_common(1)[0]
+        by_shape = sorted(self.sizes, key=lambda size: (size[0] / size[1], size))
+        return size if 2 * count > len(self) else by_shape[len(self) // 2]
+
+    def overview(self) -> "Photos":
+        """Small pictures of one size, for what looks at each photo as a whole."""
+        size = size_with_area(*self.usual_size, _OVERVIEW_AREA)
+        if set(self.sizes) == {size}:
+            return self
+        small = replace(self, read=self.read_reduced or (lambda n: reduced(self.read(n))))
+        shapes = self.shapes.copy()
+        shapes[:, :2] = size[::-1]
+        return Photos(
+            self.index, lambda n: at_size(small.read(n), size), lambda _: None, shapes, self.keys
+        )
+
+
+def require_room(count: int, like: Array, budget: Budget) -> None:
+    budget.require(
+        count * like.nbytes,
+        f"Holding {count:,} photos of {like.shape[1]}×{like.shape[0]}",
+        "Set a smaller data.size, or raise resources.memory.",
+    )

@@ -1,0 +1,86 @@
+"""The rule over a model's branches, from their out-of-fold scores: one scale, one threshold."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from qcsvm.base.arrays import Indices
+from qcsvm.config.sections import DecisionRule
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.parts import Grouping
+from qcsvm.experiment.training import TrainedBranch
+from qcsvm.metrics.assessment import shots_of
+from qcsvm.metrics.scored import Scored
+from qcsvm.metrics.thresholds import threshold_of_shots
+from qcsvm.model.branch import Branch, BranchResult
+from qcsvm.model.decision import Decision
+from qcsvm.model.model import Judgement, Model
+
+
+def on_one_scale(trained: Sequence[TrainedBranch], rule: DecisionRule) -> list[Branch]:
+    """Each branch in units of its good photos' spread, so that none drowns another.
+
+    Without a target the threshold is 0, and each branch keeps its own boundary there.
+    """
+    if len(trained) == 1:
+        return [trained[0].branch]
+    branches = []
+    for each in trained:
+        good = each.search.chosen.outputs[each.search.features.folds.targets < 0]
+        median, high = np.quantile(good, [0.5, 0.9])
+        has_target = rule.max_escape_rate or rule.max_false_reject_rate
+        scale = {
+            "centre": float(median) if has_target else 0.0,
+            "spread": float(high - median) or 1,
+        }
+        branches.append(each.branch.model_copy(update=scale))
+    return branches
+
+
+def out_of_fold(model: Model, trained: Sequence[TrainedBranch], dataset: Dataset) -> Scored:
+    """The verdicts that the line would give, from fits and guards that never saw the example."""
+    pieces: list[tuple[Indices, Judgement]] = []
+    for view in dataset.view_names:
+        own = [(x, t) for x, t in zip(model.branches, trained, strict=True) if x.view == view]
+        results, objections = [], []
+        for branch, each in own:
+            chosen, folds = each.search.chosen, each.search.features.folds
+            maps = None
+            if chosen.maps and isinstance(dataset, PhotoDataset):
+                maps = tuple(
+                    map(branch.placed, chosen.maps, dataset.photos.take(each.search.rows).sizes)
+                )
+            results.append(result := BranchResult(branch.rescaled(chosen.outputs), maps))
+            survey = each.guard.survey if each.guard and model.review_unlike else None
+            objections.append(
+                survey.out_of_fold(folds.numbers, model.would_pass(result)) if survey else []
+            )
+        pieces.append((own[0][1].search.rows, model.combine(view, results, objections)))
+    return Scored.of(pieces)
+
+
+def with_decision(
+    model: Model,
+    trained: Sequence[TrainedBranch],
+    dataset: Dataset,
+    grouping: Grouping,
+    rule: DecisionRule,
+) -> Model:
+    rates = rule.max_escape_rate, rule.max_false_reject_rate
+    threshold = 0.0
+    if any(rates):
+        # With nothing passing, the guard objects only to photos that it would at any threshold.
+        strict = Decision(threshold=-np.finfo(float).max)
+        scored = out_of_fold(model.model_copy(update={"decision": strict}), trained, dataset)
+        shots = shots_of(model.views, dataset, grouping, scored.rows)
+        is_defective = dataset.classes[scored.rows] == 1
+        threshold = threshold_of_shots(
+            shots, scored.scores, is_defective, scored.is_unusable, *rates
+        )
+    decision = Decision(
+        threshold=threshold,
+        review_band=rule.review_band,
+        max_escape_rate=rates[0],
+        max_false_reject_rate=rates[1],
+    )
+    return model.model_copy(update={"decision": decision})

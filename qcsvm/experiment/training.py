@@ -1,0 +1,98 @@
+"""Training one branch: its grid, the choice of a setting, the refit and the guard."""
+
+import timeit
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from qcsvm.base.budget import Budget
+from qcsvm.base.records import fingerprint
+from qcsvm.base.stopwatch import Stopwatch
+from qcsvm.base.threads import thread_pool
+from qcsvm.config.config import Config
+from qcsvm.data.dataset import Dataset
+from qcsvm.data.rows import Rows
+from qcsvm.experiment.assembly import GuardFit, branch_of, survey_for_guard
+from qcsvm.experiment.branches import BranchPlan
+from qcsvm.features.base import apply_all
+from qcsvm.metrics.criteria import BALANCED_ERROR, ERROR, MISRANKED, SQUARED_ERROR, false_rejects_at
+from qcsvm.model.branch import Branch
+from qcsvm.results.run import BranchSearch, Certificate
+from qcsvm.search.features import Features, prepare_features
+from qcsvm.search.search import Search
+from qcsvm.search.selection import Criterion, Rule, choose
+
+# Among fewer defective parts, the best AUC is mostly luck.
+DEFECTS_TO_CHOOSE_BY = 15
+
+
+@dataclass(frozen=True)
+class TrainedBranch:
+    search: BranchSearch
+    branch: Branch
+    guard: GuardFit | None
+
+
+@dataclass(frozen=True)
+class Trainer:
+    config: Config
+    dataset: Dataset
+    jobs: int
+    journal: Path | None
+    client: Any
+    stopwatch: Stopwatch
+
+    def train(self, plan: BranchPlan, budget: Budget) -> TrainedBranch:
+        dataset, flips, jobs = self.dataset, self.config.data.flips, self.jobs
+        criteria, rule = self._criteria(plan)
+        with self.stopwatch.stage("features"):
+            examples = dataset.examples.take(plan.rows)
+            prepared = prepare_features(plan.pipelines, examples, flips, plan.folds, jobs, budget)
+            search = Search(prepared.all_features, plan.learners, jobs, prepared.budget)
+        with self.stopwatch.stage("search"):
+            identity = fingerprint(dataset.fingerprint, plan.rows, flips)
+            cells = search.run(criteria[-1], self.journal, identity, self.client)
+        with self.stopwatch.stage("refit"):
+            chosen = choose(cells, rule)
+            setting, features = chosen.setting, prepared.all_features[chosen.setting.features]
+            with thread_pool(min(jobs, 2)) as pool:
+                refit = pool.submit(search.runner.refit, setting.features, setting.learner)
+                surveyed = plan.rows, plan.folds, features.transforms
+                survey = pool.submit(survey_for_guard, dataset, *surveyed, 1)
+                fit, guard = refit.result(), survey.result()
+            branch = branch_of(dataset, features.transforms, fit, guard, plan.view, plan.region)
+            seconds = [self._seconds_an_example(plan, each) for each in prepared.all_features]
+        found = BranchSearch(
+            view=plan.view,
+            region=plan.region,
+            rows=plan.rows,
+            features=features,
+            criteria=criteria,
+            rule=rule,
+            cells=cells,
+            chosen=chosen,
+            certificate=Certificate.of(setting.learner, fit),
+            feature_seconds=seconds,
+            fits_from_journal=search.reused,
+            is_short_of_memory=search.is_short_of_memory,
+            left_out=prepared.left_out,
+        )
+        return TrainedBranch(found, branch, guard)
+
+    def _criteria(self, plan: BranchPlan) -> tuple[list[Criterion], Rule]:
+        validation, decision = self.config.validation, self.config.decision
+        if not self.dataset.targets.classes:
+            return [SQUARED_ERROR], validation.selection
+        criteria = [ERROR] + [BALANCED_ERROR] * (validation.metric == "balanced_error")
+        if decision.max_false_reject_rate or validation.metric == "auc" or not plan.defective_parts:
+            is_noise = plan.defective_parts < DEFECTS_TO_CHOOSE_BY
+            return [*criteria, MISRANKED], "first" if is_noise else validation.selection
+        rate = decision.max_escape_rate
+        return [*criteria, false_rejects_at(rate)] if rate else criteria, validation.selection
+
+    def _seconds_an_example(self, plan: BranchPlan, features: Features) -> float:
+        first = self.dataset.examples.take(plan.rows[:1])
+        example = first if isinstance(first, Rows) else Rows.of_pictures(first.pictures())
+        return min(
+            timeit.repeat(lambda: apply_all(features.transforms, example), repeat=2, number=1)
+        )

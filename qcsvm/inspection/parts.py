@@ -1,0 +1,38 @@
+"""One verdict for a part, from those of its photos."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from qcsvm.base.errors import ConfigError, listed
+from qcsvm.data.labels import DEFECTIVE, GOOD
+from qcsvm.inspection.results import Inspection
+from qcsvm.model.decision import ERROR, REVIEW
+from qcsvm.model.file import ModelFile
+
+_GRAVITY = {GOOD: 0, REVIEW: 1, ERROR: 2, DEFECTIVE: 3}
+
+
+def require_parts(stored: ModelFile) -> None:
+    if (task := stored.model.targets.task) != "inspection":
+        raise ConfigError(f"A verdict for a part needs inspection, but the model's task is {task}.")
+
+
+def gravest(inspections: Sequence[Inspection]) -> Inspection:
+    return max(inspections, key=lambda each: (_GRAVITY[each.verdict], each.score or 0))
+
+
+def part_inspection(stored: ModelFile, by_view: Mapping[str, Sequence[Inspection]]) -> Inspection:
+    """A part is `good` only if it has every view, and every shot of each is."""
+    require_parts(stored)
+    views = stored.model.views
+    shots = [shot for inspections in by_view.values() for shot in inspections]
+    if not shots:
+        return Inspection(None, ERROR, "the part has no photo")
+    scores = [shot.score for shot in shots if shot.score is not None]
+    worst = replace(gravest(shots), score=max(scores, default=None))
+    present = {view.casefold() for view, inspections in by_view.items() if inspections}
+    if len(views) > 1 and (missing := [view for view in views if view.casefold() not in present]):
+        reason = "; ".join(filter(None, [worst.reason, f"no photo of the view {listed(missing)}"]))
+        verdict = REVIEW if worst.verdict == GOOD else worst.verdict
+        return replace(worst, verdict=verdict, reason=reason)
+    return worst

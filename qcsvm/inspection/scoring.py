@@ -1,0 +1,43 @@
+"""Putting examples of a data set before a model, as the line would."""
+
+from dataclasses import replace
+from itertools import groupby
+
+import numpy as np
+
+from qcsvm.base.arrays import Indices, slices
+from qcsvm.base.progress import Progress
+from qcsvm.base.threads import ordered_map
+from qcsvm.data.dataset import Dataset
+from qcsvm.data.rows import Rows
+from qcsvm.inspection.inspector import photos_a_batch, view_for
+from qcsvm.metrics.scored import Scored
+from qcsvm.model.model import Judgement, Model
+
+_ROWS_A_BATCH = 10_000
+
+
+def score_examples(model: Model, dataset: Dataset, rows: Indices, jobs: int) -> Scored:
+    examples = dataset.examples
+
+    def judged(batch: Indices) -> list[tuple[Indices, Judgement]]:
+        if isinstance(examples, Rows):
+            return [(batch, model.judge(examples.take(batch)))]
+        pictures = {row: examples.one(row) for row in batch.tolist()}
+        pieces = []
+        for (view, *_), members in groupby(
+            pictures, lambda row: (dataset.views[row], pictures[row].shape, pictures[row].dtype)
+        ):
+            own = list(members)
+            photos = Rows.of_pictures(np.stack([pictures[row] for row in own]))
+            judgement = model.judge(photos, view_for(model, view))
+            pieces.append((np.array(own), replace(judgement, likenesses=())))
+        return pieces
+
+    step = _ROWS_A_BATCH if isinstance(examples, Rows) else photos_a_batch(model)
+    pieces: list[tuple[Indices, Judgement]] = []
+    with Progress("Inspecting", len(rows), "example") as progress:
+        for some in ordered_map(judged, (rows[part] for part in slices(len(rows), step)), jobs):
+            pieces += some
+            progress.advance(sum(len(own) for own, _ in some))
+    return Scored.of(pieces)

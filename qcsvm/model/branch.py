@@ -1,0 +1,101 @@
+"""One view or region of a model: its steps, its predictor and its guard."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qcsvm.base.arrays import Array, Mask, Matrix, slices
+from qcsvm.base.records import Positive, Stored
+from qcsvm.data.images import Decoding, Size
+from qcsvm.data.photos import at_size, reduced
+from qcsvm.data.rows import Rows
+from qcsvm.data.tables import Columns
+from qcsvm.features.base import Transform, apply_all
+from qcsvm.features.regions import cropped_area, leading_crops
+from qcsvm.model.defect_map import DefectMap
+from qcsvm.model.guard.guard import Guard, Likeness
+from qcsvm.model.predictor import Prediction, Predictor
+
+_TABLE_ROWS_A_BATCH = 256
+_SIZE_OF_A_TRIAL = 64, 64
+
+
+@dataclass(frozen=True)
+class BranchResult:
+    """On the scale that all branches of a model share."""
+
+    outputs: Matrix
+    maps: tuple[DefectMap, ...] | None = None  # each with its area in the whole photo
+
+
+class Branch(Stored):
+    kind = "branch"
+    view: str = ""
+    region: str = ""
+    reader: Decoding | Columns
+    transforms: tuple[Transform, ...]
+    predictor: Predictor
+    guard: Guard | None
+    # The size at which the guard sees the region; None for the region as it is.
+    guard_size: Size | None = None
+    # The score is the predictor's output less the centre, over the spread.
+    centre: float = 0.0
+    spread: Positive = 1.0
+
+    @property
+    def name(self) -> str:
+        return branch_name(self.view, self.region)
+
+    def judge(self, rows: Rows) -> BranchResult:
+        with np.errstate(all="ignore"):
+            predictions = self._predictions(rows)
+        outputs = self.rescaled(np.concatenate([each.outputs for each in predictions]))
+        if predictions[0].maps is None or rows.picture is None:
+            return BranchResult(outputs)
+        size = rows.picture[1], rows.picture[0]
+        maps = (self.placed(one, size) for each in predictions for one in each.maps or ())
+        return BranchResult(outputs, tuple(maps))
+
+    def _predictions(self, rows: Rows) -> list[Prediction]:
+        if rows.picture is None:
+            batches = (rows.take(part) for part in slices(len(rows), _TABLE_ROWS_A_BATCH))
+            return [self.predictor.predict(apply_all(self.transforms, each)) for each in batches]
+        features = apply_all(self.transforms, rows)
+        # BLAS rounds floats by the size of the batch, and a photo must have one score.
+        is_exact = isinstance(features, Rows) and features.values.dtype == np.uint8
+        parts = slices(len(rows), len(rows) if is_exact else 1)
+        return [self.predictor.predict(features.take(part)) for part in parts]
+
+    def rescaled(self, outputs: Array) -> Array:
+        return (outputs - self.centre) / self.spread
+
+    def placed(self, own: DefectMap, size: tuple[int, int]) -> DefectMap:
+        """A predictor's map on the shared scale, and within a photo of this size."""
+        return replace(
+            own, scores=self.rescaled(own.scores), area=cropped_area(self.transforms, size)
+        )
+
+    def region_of(self, rows: Rows) -> Array:
+        """The pictures within the leading crops."""
+        return apply_all(leading_crops(self.transforms), rows).pictures()
+
+    def likeness(self, rows: Rows, would_pass: Mask) -> Likeness | None:
+        if self.guard is None:
+            return None
+        pictures = self.region_of(rows)
+        if self.guard_size:
+            pictures = np.stack([at_size(reduced(each), self.guard_size) for each in pictures])
+        return self.guard.assess(pictures, would_pass)
+
+    def blank(self) -> Rows:
+        """One row of zeros, of a shape that the branch reads."""
+        if isinstance(self.reader, Columns):
+            return Rows(np.zeros((1, self.reader.width)))
+        width, height = self.reader.size or _SIZE_OF_A_TRIAL
+        channels = 3 if self.reader.colour else 1
+        return Rows.of_pictures(np.zeros((1, height, width, channels), np.uint8))
+
+
+def branch_name(view: str, region: str) -> str:
+    """As a message names it; empty where a model has neither views nor regions."""
+    return ", ".join(f"{what} {x}" for what, x in (("view", view), ("region", region)) if x)
