@@ -63,11 +63,34 @@ def test_links_lead_somewhere_and_configs_are_valid(page):
 
 
 def options_of(group):
+    """Each command that is no group, with its options."""
     for name, each in group.commands.items():
-        yield name
-        yield from (max(x.opts, key=len) for x in each.params if isinstance(x, click.Option))
         if isinstance(each, click.Group):
             yield from options_of(each)
+        else:
+            yield name, {max(x.opts, key=len) for x in each.params if isinstance(x, click.Option)}
+
+
+def table_rows(page):
+    """The code words in the first cell of each row, and those in the whole row."""
+    for line in text_of(f"docs/{page}.md").splitlines():
+        if line.startswith("| `"):
+            first = " ".join(re.findall(r"`([^`]+)`", line.split(" | ")[0]))
+            yield re.findall(r"[\w-]+", first), line
+
+
+@pytest.mark.parametrize(("name", "offered"), list(options_of(cli)))
+def test_a_commands_row_lists_its_options_and_no_others(name, offered):
+    rows = [line for first, line in table_rows("commands") if first[0] == name]
+    listed = {option for line in rows for option in re.findall(r"`(--[\w-]+)`", line)}
+    assert rows and listed - {"--out"} == offered - {"--out"}
+
+
+@pytest.mark.parametrize("section", SECTIONS)
+def test_a_sections_table_has_a_row_for_each_key_and_no_other(section):
+    table = text_of("docs/config.md").split(f"## `{section}`")[1].split("\n## ")[0]
+    rows = [first for first, line in table_rows("config") if line in table]
+    assert sorted(key for first in rows for key in first) == sorted(SECTIONS[section].defaults())
 
 
 def names_and_keys(kinds):
@@ -77,8 +100,6 @@ def names_and_keys(kinds):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("commands", list(options_of(cli))),
-        ("config", names_and_keys(SECTIONS)),
         ("features", names_and_keys(STEPS)),
         ("learners", [*names_and_keys(LEARNERS), *LOSSES]),
         ("python", [*qcsvm.__all__, *estimators.__all__]),

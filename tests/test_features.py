@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from helpers import command, joint_arrays, refusal, rows_of, save, spot, summary_of, train
+from PIL import Image
 from scipy import sparse
 from sklearn.decomposition import sparse_encode
 from sklearn.preprocessing import StandardScaler
@@ -9,6 +10,7 @@ from qcsvm.data.rows import Rows
 from qcsvm.features import STEPS
 from qcsvm.features.fisher import fisher_scores
 from qcsvm.features.patches import PatchCoder
+from qcsvm.model.file import read_model
 
 NONE = np.empty((0, 0))
 
@@ -116,15 +118,16 @@ def test_colour_tells_parts_apart_that_are_alike_in_gray(tmp_path):
     assert summary_of(run)["cross_validation"]["accuracy"] == 1
 
 
-def test_flips_add_training_rows_only(tmp_path, spots):
-    run = train(
-        tmp_path,
-        {"path": spots, "flips": ["horizontal", "vertical"]},
-        [{"knn": {"k": 1}}],
-        features=[],
-    )
-    assert rows_of(run / "grid.csv")[0]["nonzeros"] == "160"
-    assert len(rows_of(run / "predictions.csv")) == 60
+@pytest.mark.parametrize("crop", [None, {"left": 2, "top": 1, "width": 12, "height": 9}])
+def test_flips_train_on_the_mirrored_region_and_score_only_the_photos(crop, tmp_path, spots):
+    data = {"path": spots, "flips": ["horizontal", "vertical"]}
+    run = train(tmp_path, data, [{"knn": {"k": 1}}], features=[{"crop": crop}] if crop else [])
+    photos = np.array([Image.open(row["path"]) for row in rows_of(run / "predictions.csv")])
+    assert len(photos) == 60
+    regions = photos[:, 1:10, 2:14] if crop else photos
+    mirrored = [regions, regions[:, :, ::-1], regions[:, ::-1], regions[:, ::-1, ::-1]]
+    examples = read_model(run / "model.qcsvm").model.branches[0].predictor.examples
+    assert (examples.values == np.concatenate(mirrored).reshape(240, -1)).all()
 
 
 def test_what_lies_outside_the_crop_changes_nothing(tmp_path, spots):
