@@ -30,7 +30,7 @@ def main() -> None:
     if not python.exists():
         venv.create(ROOT / ".venv", with_pip=True)
     print("Installing qcsvm into .venv", file=sys.stderr)
-    extras = "[dev,dask,onnx]" if job == "test" else ""
+    extras = "[dev,dask,modbus,mqtt,onnx]" if job == "test" else ""
     call("pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".{extras}")
     if job == "test":
         call("pytest", "-q")

@@ -65,7 +65,7 @@ def drift(model, frames):
     def alarms(details, count):
         monitor = DriftMonitor()
         return (
-            monitor.observe(*details[each].likeness)
+            monitor.observe(*details[each].likenesses[0][1:])
             for each in rng.integers(len(details), size=count)
         )
 

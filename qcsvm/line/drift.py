@@ -4,7 +4,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from qcsvm.base.arrays import Vector
+from qcsvm.base.arrays import Mask, Vector
 from qcsvm.model.guard.guard import MEASURES, WORDS, Envelope
 
 # In standard deviations: the shift that is let pass, and the excess that raises the alarm.
@@ -22,7 +22,7 @@ class DriftMonitor:
         self._sums = np.zeros((2, len(MEASURES)))
         self._is_raised = np.zeros(self._sums.shape, bool)
 
-    def observe(self, measures: Vector, envelope: Envelope) -> str | None:
+    def observe(self, measures: Vector, envelope: Envelope, branch: str = "") -> str | None:
         """A warning if this photo completes the evidence. It is given once, until drift ends."""
         quantiles = envelope.quantiles
         below = ((quantiles < measures).sum(axis=0) + (quantiles <= measures).sum(axis=0)) / 2
@@ -33,8 +33,17 @@ class DriftMonitor:
         self._sums[0, 0] = 0
         is_new = (self._sums > _ALARM) & ~self._is_raised
         self._is_raised = (self._is_raised | is_new) & (self._sums > 0)
-        words = [WORDS[measure][side] for side, measure in np.argwhere(is_new)]
-        if not words:
-            return None
-        how = " and ".join(word.replace("further", "less familiar") for word in words)
-        return f"Drift: recent photos are {how} than the training photos."
+        return _warning(is_new, branch)
+
+    def warning(self, branch: str = "") -> str | None:
+        """The warning that holds now."""
+        return _warning(self._is_raised, branch)
+
+
+def _warning(is_raised: Mask, branch: str) -> str | None:
+    words = [WORDS[measure][side] for side, measure in np.argwhere(is_raised)]
+    if not words:
+        return None
+    how = " and ".join(word.replace("further", "less familiar") for word in words)
+    photos = f"photos of {branch}" if branch else "photos"
+    return f"Drift: recent {photos} are {how} than the training photos."

@@ -1,65 +1,69 @@
-"""Giving each photo that arrives in a folder one verdict.
+"""Giving each photo that arrives in a folder one verdict, or each part where there are views."""
 
-It polls, because network shares send no events. It times files by its own clock alone, because a
-share's clock may be wrong.
-"""
-
-import hashlib
 import os
+import sqlite3
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from qcsvm.base.arrays import slices
+from qcsvm.base.errors import listed
 from qcsvm.base.limits import MAX_PHOTO_BYTES
 from qcsvm.base.progress import log
-from qcsvm.data.layouts.folders import photos_below
-from qcsvm.inspection.batch import log_note_once
-from qcsvm.inspection.inspector import inspect_photos
+from qcsvm.data.catalogue import PhotoRecord
+from qcsvm.inspection.inspector import identified, inspect_photos
 from qcsvm.inspection.results import Detail
-from qcsvm.line.drift import DriftMonitor
-from qcsvm.line.logbook import Logbook, LogLine
+from qcsvm.line.arrivals import Arrival, Arrivals
+from qcsvm.line.events import FileEvents, Sign
+from qcsvm.line.finished import has_trailer, looks_finished
+from qcsvm.line.folder import Inbox, Lookout, Timing
+from qcsvm.line.known import KnownFiles, stamp_of
+from qcsvm.line.outcome import Outcome, Shot, sha256_of, views_to_gather
+from qcsvm.line.station import Station
 from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import ModelFile
 
-_MOST_WAITING = 5000
-_PHOTOS_A_WRITE = 16
+# A backlog is logged in batches, because each write waits for the disk.
+_SECONDS_A_BATCH = 0.02
+_SHORTEST_RETRY_SECONDS = 0.05
+_LONGEST_SLEEP_SECONDS = 0.1
 _UNFINISHED = "the file ends as a half-written one does; if all photos do, set --patience 0"
 
 
 @dataclass
-class _Arrival:
-    path: str
-    stamp: tuple[int, int]  # size and time of the last change
-    since: float  # when that stamp was first seen
-    sha256: str | None = None
+class _Part:
+    """The photos of a part so far."""
 
+    name: str | None
+    deadline: float
+    shots: list[Shot] = field(default_factory=list)
+    arrivals: list[Arrival] = field(default_factory=list)
 
-def _stamp(path: str) -> tuple[int, int]:
-    status = os.stat(path) if os.path.exists(path) else os.lstat(path)
-    return status.st_size, status.st_mtime_ns
+    def holds(self, name: str) -> bool:
+        return any(shot.name == name for shot in self.shots)
 
 
 class Watcher:
     def __init__(
         self,
         stored: ModelFile,
-        folder: Path,
-        logbook: Logbook,
-        include: str | None,
-        settle: float,
-        patience: float,
+        inbox: Inbox,
+        timing: Timing,
+        station: Station,
+        database: sqlite3.Connection,
+        events: FileEvents | None,
     ) -> None:
-        self._stored, self._folder, self._logbook, self._include = stored, folder, logbook, include
-        self._settle, self._patience = settle, patience
-        self._waiting: dict[str, _Arrival] = {}
-        self._drift = DriftMonitor()
-        self.unlisted: set[str] = set()
-        self._notes: set[str] = set()
-        self._has_more = False
-        if logbook.models - {stored.sha256}:
+        """Without `events` it works off what is there, from the oldest photo to the newest."""
+        self._stored, self._inbox, self._timing = stored, inbox, timing
+        self._views = views_to_gather(stored)
+        self._station, self._events = station, events
+        self._known = KnownFiles(database, inbox.path, station.logbook)
+        self._arrivals = Arrivals(database)
+        self.lookout = Lookout(inbox, timing, self._known, self._arrivals, self._part_of, events)
+        self._open_parts: dict[str, _Part] = {}
+        self._outcomes: list[Outcome] = []
+        self._newest_turn = 0.0, 0
+        self._rotations = 0
+        if self._known.models - {stored.sha256}:
             log.warning(
                 "The log holds verdicts of another model, and those photos are not inspected "
                 "again. For that, choose another --log."
@@ -67,93 +71,139 @@ class Watcher:
 
     @property
     def is_idle(self) -> bool:
-        return not (self._waiting or self._has_more)
+        has_work = self._open_parts or self._arrivals.first_due() is not None
+        return bool(self.lookout.looks) and not has_work
 
-    def poll(self) -> Iterator[LogLine]:
-        """Look once, and yield what was logged."""
-        self._scan()
-        now = time.monotonic()
-        ready = [name for name, each in self._waiting.items() if now - each.since >= self._settle]
-        ready.sort(key=lambda name: (self._waiting[name].stamp[1], name))
-        for part in slices(len(ready), _PHOTOS_A_WRITE):
-            results = ((name, x) for name in ready[part] if (x := self._inspect(name)))
-            entries = [self._entry(*result) for result in results]
-            if entries:
-                self._logbook.append(entries)
-            yield from entries
-
-    def _scan(self) -> None:
-        errors: list[OSError] = []
-        before, self._waiting, self._has_more = self._waiting, {}, False
-        room = _MOST_WAITING - len(before)
-        for name, path in photos_below(self._folder, self._include, False, errors.append):
-            try:
-                stamp = _stamp(path)
-            except OSError:
-                continue
-            if self._logbook.has_stamp(name, stamp):
-                continue
-            if name in before and before[name].stamp == stamp:
-                self._waiting[name] = before[name]
-            elif name in before or (room := room - 1) >= 0:
-                self._waiting[name] = _Arrival(path, stamp, time.monotonic())
-            else:
-                self._has_more = True
-        for error in errors:
-            if error.filename not in self.unlisted:
-                log.warning("Cannot list %s: %s. Trying again.", error.filename, error.strerror)
-        self.unlisted = {error.filename for error in errors}
-
-    def _inspect(self, name: str) -> Detail | None:
-        """The verdict, unless the file is not finished or was logged before."""
-        arrival = self._waiting[name]
-        try:
-            if not os.path.isfile(arrival.path) or arrival.stamp[0] > MAX_PHOTO_BYTES:
-                raise OSError(0, "it is not a file of a photo's size")
-            content = Path(arrival.path).read_bytes()
-            if _stamp(arrival.path) != arrival.stamp:
-                return None
-            arrival.sha256 = hashlib.sha256(content).hexdigest()
-            detail = inspect_photos(self._stored, [content])[0]
-            is_whole = detail.inspection.verdict != ERROR
-            if is_whole and self._patience and not looks_finished(content):
-                doubted = replace(detail.inspection, verdict=REVIEW, reason=_UNFINISHED)
-                detail, is_whole = replace(detail, inspection=doubted), False
-        except OSError as error:
-            detail, is_whole = (
-                Detail.of_failure(f"the photo cannot be read: {error.strerror}"),
-                False,
+    def step(self) -> None:
+        """Do the next few milliseconds of work, or one photo's if that takes longer."""
+        self.lookout.hear()
+        if not self._next(is_old=False):
+            self.lookout.look()
+        deadline = time.monotonic() + _SECONDS_A_BATCH
+        while arrival := self._next(is_old=False) or self._next(is_old=True):
+            self._take(arrival)
+            if time.monotonic() > deadline or (self._events and not arrival.is_old):
+                break
+            self.lookout.hear()
+        self._close_parts()
+        outcomes, self._outcomes = self._outcomes, []
+        if outcomes:
+            self._station.record(outcomes, syncs=True)
+        self._station.beat(is_ready=not self.lookout.unlisted)
+        if self._rotations != self._station.logbook.rotations:
+            self._rotations = self._station.logbook.rotations
+            self._known.outlast_rotation(
+                {x.name for p in self._open_parts.values() for x in p.arrivals}
             )
-        if self._logbook.has_content(name, arrival.sha256):
-            self._logbook.restamp(name, self._waiting.pop(name).stamp)
+
+    def sleep(self) -> None:
+        """Until there is work, or the heartbeat is due."""
+        now, due = time.monotonic(), self._arrivals.first_due()
+        moments = [now + _LONGEST_SLEEP_SECONDS, self.lookout.next_look, *([due] if due else [])]
+        if (seconds := min(moments) - now) > 0:
+            (self._events.wait if self._events else time.sleep)(seconds)
+
+    def _next(self, is_old: bool) -> Arrival | None:
+        # The order of the old photos is known only once all have been seen.
+        if is_old and not self.lookout.looks:
             return None
-        is_overdue = time.monotonic() - arrival.since >= self._patience
-        return detail if is_whole or is_overdue else None
+        return self._arrivals.next_ready(time.monotonic(), is_old, self._events is None)
 
-    def _entry(self, name: str, detail: Detail) -> LogLine:
-        arrival = self._waiting.pop(name)
-        log_note_once(name, detail, self._notes)
-        drift = self._drift.observe(*detail.likenesses[0][1:]) if detail.likenesses else None
-        if drift:
-            log.warning("%s Check the lamp, the lens and the fixture. (At %s)", drift, name)
-        return {
-            "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "path": arrival.path,
-            **detail.inspection.fields(),
-            "threshold": self._stored.model.decision.threshold,
-            "image_sha256": arrival.sha256,
-            "model_sha256": self._stored.sha256,
-            "drift": drift,
-            "name": name,
-            "bytes": arrival.stamp[0],
-            "modified_ns": arrival.stamp[1],
-        }
+    def _record(self, name: str) -> PhotoRecord:
+        return identified(self._stored.model, PhotoRecord(self._inbox.path_of(name), name, ""))
+
+    def _part_of(self, name: str) -> str | None:
+        """The part whose other views the photo must wait for."""
+        if not self._views:
+            return None
+        record = self._record(name)
+        return record.part if record.part and record.view in self._views else None
+
+    def _take(self, arrival: Arrival) -> None:
+        if arrival.part is None:
+            if shot := self._shot(arrival):
+                part = self._record(arrival.name).part or None
+                self._close(_Part(part, 0, [shot], [arrival]))
+            return
+        # All of a part at once: in a backlog, its views may lie thousands of photos apart.
+        now = time.monotonic()
+        for each in self._arrivals.of_part(arrival.part):
+            if each.due <= now and (shot := self._shot(each)):
+                self._gather(arrival.part, each, shot)
+
+    def _gather(self, name: str, arrival: Arrival, shot: Shot) -> None:
+        if name in self._open_parts and self._open_parts[name].holds(arrival.name):
+            # The camera has gone on to the next part, under the same name.
+            self._close(self._open_parts.pop(name))
+        part = self._open_parts.setdefault(name, _Part(name, time.monotonic() + self._timing.wait))
+        part.shots.append(shot)
+        part.arrivals.append(arrival)
+
+    def _close_parts(self) -> None:
+        views, now = set(self._views), time.monotonic()
+        for name, part in list(self._open_parts.items()):
+            is_due = now >= part.deadline or views <= {shot.view for shot in part.shots}
+            # A photo that has arrived counts, even if it is still being written.
+            if is_due and all(part.holds(each.name) for each in self._arrivals.of_part(name)):
+                self._close(self._open_parts.pop(name))
+
+    def _close(self, part: _Part) -> None:
+        turn = max(arrival.turn for arrival in part.arrivals)
+        is_late = turn < self._newest_turn or all(arrival.is_old for arrival in part.arrivals)
+        self._newest_turn = self._newest_turn if is_late else turn
+        self._outcomes.append(Outcome(self._stored, part.name, part.shots, is_late))
+
+    def _shot(self, arrival: Arrival) -> Shot | None:
+        """None for a file that is not finished, or has had its verdict."""
+        name, stamp, path = arrival.name, arrival.stamp, self._inbox.path_of(arrival.name)
+        content, failure = _read(path, stamp.bytes)
+        if stamp_of(path) != stamp:
+            self._arrivals.remove(name)
+            self.lookout.notice(name, Sign.LISTED)
+            return None
+        sha256, view = sha256_of(content), self._record(name).view
+        is_known = self._known.has_photo(name, stamp, sha256, arrival.was_written)
+        detail = None if is_known else self._detail(arrival, view, content, failure)
+        if not (is_known or detail):
+            retry = max(self._timing.interval, _SHORTEST_RETRY_SECONDS)
+            self._arrivals.put(arrival._replace(due=time.monotonic() + retry))
+            return None
+        self._arrivals.remove(name)
+        self._known.remember(name, stamp, sha256)
+        kept = content if self._station.keeper else None
+        return Shot(detail, view, kept, sha256, path, name, stamp) if detail else None
+
+    def _detail(
+        self, arrival: Arrival, view: str, content: bytes | None, failure: str
+    ) -> Detail | None:
+        """None while the file may yet be finished."""
+        waited, timing = time.monotonic() - arrival.seen, self._timing
+        is_settled = waited >= timing.full_settle
+        is_overdue = is_settled and waited >= timing.patience
+        if content is None:
+            return Detail.of_failure(f"the photo cannot be read: {failure}") if is_overdue else None
+        is_whole = looks_finished(content)
+        is_vouched_for = is_settled or arrival.sign != Sign.APPEARED or has_trailer(content)
+        if not (is_overdue or (is_whole and is_vouched_for)):
+            return None
+        if self._views and arrival.part is None:
+            return Detail.of_failure(
+                f"the file's name gives no part, or none of the views {listed(self._views)}"
+            )
+        detail = inspect_photos(self._stored, [content], views=[view])[0]
+        if detail.inspection.verdict == ERROR:
+            return detail if is_overdue else None
+        if timing.patience and not is_whole:
+            doubted = replace(detail.inspection, verdict=REVIEW, reason=_UNFINISHED)
+            return replace(detail, inspection=doubted)
+        return detail
 
 
-def looks_finished(content: bytes) -> bool:
-    """Catches what decodes though it is unfinished: a missing trailer, or room not yet filled."""
-    if content.startswith(b"\x89PNG"):
-        return b"IEND\xaeB`\x82" in content[-1024:]
-    if content.startswith(b"\xff\xd8"):
-        return content.rstrip(b"\0\xff\r\n").endswith(b"\xff\xd9") or not content.endswith(b"\0")
-    return any(content[-max(64, len(content) // 50) :])
+def _read(path: str, size: int) -> tuple[bytes | None, str]:
+    """A file's content, or the reason why there is none."""
+    if not os.path.isfile(path) or size > MAX_PHOTO_BYTES:
+        return None, "it is not a file of a photo's size"
+    try:
+        return Path(path).read_bytes(), ""
+    except OSError as error:
+        return None, str(error.strerror)

@@ -1,0 +1,135 @@
+"""What `serve` does, apart from HTTP."""
+
+import threading
+from collections import Counter, deque
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from prometheus_client import generate_latest
+
+from qcsvm.base.errors import QcsvmError, listed
+from qcsvm.base.progress import log
+from qcsvm.inspection.inspector import inspect_photos, view_for
+from qcsvm.inspection.results import Detail
+from qcsvm.line.lines import LogLine
+from qcsvm.line.outcome import Outcome, Shot, sha256_of, views_to_gather
+from qcsvm.line.serve.bodies import Refusal, Submission
+from qcsvm.line.serve.current import CurrentModel
+from qcsvm.line.serve.metrics import Metrics
+from qcsvm.line.station import Station
+from qcsvm.model.decision import ERROR, REVIEW
+from qcsvm.model.file import ModelFile
+from qcsvm.version import __version__
+
+_MOST_RECENT = 12
+_MOST_RECENT_BYTES = 100_000_000
+
+
+@dataclass(frozen=True)
+class Recent:
+    line: LogLine
+    outcome: Outcome
+
+
+class Service:
+    """Threads may share it."""
+
+    def __init__(self, current: CurrentModel, station: Station) -> None:
+        self.current, self.station = current, station
+        self.started = datetime.now().astimezone()
+        verdicts = *(current.stored.model.targets.classes or ()), REVIEW, ERROR
+        self.counts, self.metrics = Counter(dict.fromkeys(verdicts, 0)), Metrics(verdicts)
+        self._recent: deque[Recent] = deque(maxlen=_MOST_RECENT)
+        self._lock = threading.Lock()
+        # Why the last verdict could not be logged, or the log cannot be reached.
+        self._write_failure: str | None = None
+        self._beat_failure: str | None = None
+
+    def inspect(self, submission: Submission) -> LogLine:
+        stored = self.current.stored
+        if len(submission.photos) > 1 and stored.model.targets.task != "inspection":
+            raise Refusal(400, "the model is not one of inspection, and takes one photo at a time")
+        shots = [_shot(stored, view, content) for view, content in submission.photos]
+        outcome = Outcome(stored, submission.part, shots)
+        try:
+            (line,) = self.station.record([outcome], syncs=False)
+        except (QcsvmError, OSError) as error:
+            self._write_failure = self._failure(error)
+            raise Refusal(503, "the verdict could not be logged") from error
+        self._write_failure = None
+        self.metrics.verdicts.labels(line["verdict"]).inc()
+        with self._lock:
+            self.counts[line["verdict"]] += 1
+            self._recent.append(Recent(line, outcome))
+            while len(self._recent) > 1 and self._recent_bytes() > _MOST_RECENT_BYTES:
+                self._recent.popleft()
+        return line
+
+    def _recent_bytes(self) -> int:
+        return sum(len(shot.content or b"") for x in self._recent for shot in x.outcome.shots)
+
+    def recent(self) -> list[Recent]:
+        """The latest first."""
+        with self._lock:
+            return sorted(self._recent, key=lambda each: -each.line["number"])
+
+    @property
+    def is_ready(self) -> bool:
+        return not (self._write_failure or self._beat_failure)
+
+    def _failure(self, error: Exception) -> str:
+        if self.is_ready:
+            log.warning("No verdicts until the log can be written. %s", error)
+        return str(error)
+
+    def beat(self) -> None:
+        try:
+            self.station.beat(self.is_ready)
+        except (QcsvmError, OSError) as error:
+            self._beat_failure = self._failure(error)
+        else:
+            self._beat_failure = None
+
+    def health(self) -> dict[str, Any]:
+        stored = self.current.stored
+        return {
+            "status": "ok" if self.is_ready else "cannot log",
+            "version": __version__,
+            "model_sha256": stored.sha256,
+            "threshold": stored.model.decision.threshold,
+            "views": stored.model.views,
+            "model_refused": self.current.refusal is not None,
+            "drift": self.station.drift,
+            "last_number": self.station.logbook.last.number,
+        }
+
+    def metrics_text(self) -> bytes:
+        self.metrics.drift.set(bool(self.station.drift))
+        self.metrics.ready.set(self.is_ready)
+        self.metrics.model_refused.set(self.current.refusal is not None)
+        self.metrics.model.info({"sha256": self.current.stored.sha256})
+        return generate_latest(self.metrics.registry)
+
+
+def _shot(stored: ModelFile, view: str, content: bytes) -> Shot:
+    views = views_to_gather(stored)
+    # Where there is no choice of view, a form may call its file anything.
+    view = view_for(stored.model, view if views else "")
+    if views and view not in views:
+        what = f"the model has no view {view}" if view else "the photo has no view"
+        detail = Detail.of_failure(f"{what}; send a form with a file for each of {listed(views)}")
+    elif not content:
+        detail = Detail.of_failure(f"the photo{f' of view {view}' * bool(view)} is empty")
+    else:
+        detail = _detail(stored, view, content)
+    return Shot(detail, view, content, sha256_of(content))
+
+
+def _detail(stored: ModelFile, view: str, content: bytes) -> Detail:
+    try:
+        return inspect_photos(stored, [content], views=[view])[0]
+    # Whatever one photo brings about, its part needs a verdict and the next part a server.
+    except Exception as error:
+        log.warning("A photo could not be inspected: %r", error)
+        return Detail.of_failure(f"the photo could not be inspected ({type(error).__name__})")

@@ -1,0 +1,147 @@
+"""Measure the speeds in docs/line.md, on synthetic joints and on loopback."""
+
+import argparse
+import http.client
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+import psutil
+from measuring import QCSVM, ROOT, joints_in, print_header, print_row
+from threadpoolctl import threadpool_limits
+
+import qcsvm
+from qcsvm.line.lines import read_log
+
+CLIENTS = 16
+# However slow the machine is, no part runs for longer.
+SECONDS_OF_LOAD, SECONDS_OF_OTHERS = 50, 12
+
+
+@contextmanager
+def running(*words):
+    """The process, and the line in which it says that it is ready."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*QCSVM, *map(str, words)], **pipes) as process:
+        try:
+            yield process, process.stderr.readline()
+        finally:
+            process.kill()
+
+
+def within(seconds, items):
+    deadline = time.monotonic() + seconds
+    return (item for item in items if time.monotonic() < deadline)
+
+
+def connection_to(said):
+    return closing(http.client.HTTPConnection("127.0.0.1", int(re.search(r":(\d+);", said)[1]), 30))
+
+
+def ask(connection, content, part):
+    connection.request("POST", f"/inspect?part={part}", content)
+    return json.load(connection.getresponse())
+
+
+def milliseconds(seconds):
+    return [f"{1000 * each:.1f} ms" for each in np.percentile(seconds, [50, 95])]
+
+
+def added_by_serve(said, inspector, photos):
+    """In turn, so that both meet the same load."""
+    direct, served = [], []
+    with connection_to(said) as connection:
+        for photo in within(SECONDS_OF_OTHERS, (photos * 1000)[:1000]):
+            content, start = photo.read_bytes(), time.perf_counter()
+            inspector.inspect(photo)
+            middle = time.perf_counter()
+            ask(connection, content, "alone")
+            direct.append(middle - start)
+            served.append(time.perf_counter() - middle)
+    print_row("`Inspector.inspect`", *milliseconds(direct))
+    print_row("`serve`, from request to answer", *milliseconds(served))
+
+
+def under_load(process, said, inspector, photos, log, count):
+    contents = [photo.read_bytes() for photo in photos]
+    scores = [inspector.inspect(photo).score for photo in photos]
+    server, megabytes = psutil.Process(process.pid), []
+
+    def client(first):
+        answers = {}
+        with connection_to(said) as connection:
+            for number in within(SECONDS_OF_LOAD, range(first, count, CLIENTS)):
+                line = ask(connection, contents[number % len(photos)], number)
+                answers[str(number)] = line.get("part"), line["score"], line.get("hash")
+                if not first:
+                    megabytes.append(server.memory_info().rss / 1e6)
+        return answers
+
+    start = time.perf_counter()
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        answers = {part: x for each in pool.map(client, range(CLIENTS)) for part, x in each.items()}
+    rate = len(answers) / (time.perf_counter() - start)
+    logged = {line["part"]: line["hash"] for line in read_log(log)}
+    wrong = sum(
+        answer != (part, scores[int(part) % len(photos)], logged.get(part))
+        for part, answer in answers.items()
+    )
+    return (
+        f"{CLIENTS} clients made {len(answers):,} requests, {rate:,.0f} a second; {wrong} verdicts "
+        f"were lost or mixed up. The server held {megabytes[len(megabytes) // 10]:.0f} MB after a "
+        f"tenth of them, and {megabytes[-1]:.0f} MB at the end."
+    )
+
+
+def watch_delays(model, photos, folder, backlog):
+    """From the close of a file until its verdict is printed."""
+    folder.mkdir()
+    for number in range(backlog):
+        os.symlink(photos[number % len(photos)], folder / f"old-{number}{photos[0].suffix}")
+    delays = []
+    with running("watch", model, folder, "--log", f"{folder}.jsonl") as (process, _):
+        # With a backlog, wait until the work on it has begun.
+        for _ in range(1 + bool(backlog)):
+            process.stdout.readline()
+        for number, photo in within(SECONDS_OF_OTHERS, enumerate((photos * 100)[:100])):
+            # At no fixed phase of the looks at the folder.
+            time.sleep(0.01 + 0.003 * (number % 7))
+            (path := folder / f"new-{number}{photo.suffix}").write_bytes(photo.read_bytes())
+            start = time.perf_counter()
+            next(line for line in process.stdout if line.startswith(str(path)))
+            delays.append(time.perf_counter() - start)
+    behind = f", with {backlog:,} old photos waiting" if backlog else ""
+    print_row(f"`watch`, from a closed file to its verdict{behind}", *milliseconds(delays))
+
+
+def joint_model(work):
+    joints, grid = joints_in(work, 1200), {"loss": "squared_hinge", "C": 100, "sigma": 0.2}
+    overrides = {"data.path": joints, "learners": [{"svm": grid}], "validation": {"folds": 3}}
+    qcsvm.run(ROOT / "configs/paper.yaml", work / "run", overrides=overrides)
+    return work / "run/model.qcsvm", joints
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--requests", type=int, default=20_000)
+    parser.add_argument("--own", nargs=2, type=Path, metavar=("MODEL", "PHOTOS"), help="One view.")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name, threadpool_limits(1):
+        work = Path(name)
+        model, source = arguments.own or joint_model(work)
+        found = sorted(path for path in source.resolve().rglob("*.*") if path.is_file())
+        photos, inspector, log = found[:: len(found) // 200 + 1], qcsvm.load(model), work / "log"
+        print_header("", "Median", "95 in 100")
+        with running("serve", model, "--port", 0, "--log", log) as (process, said):
+            added_by_serve(said, inspector, photos)
+            load = under_load(process, said, inspector, photos, log, arguments.requests)
+        for backlog in (0, 20_000):
+            watch_delays(model, photos, work / f"in-{backlog}", backlog)
+        print(f"\n{load}")

@@ -1,0 +1,240 @@
+"""What the tests of `watch`, `serve` and the controllers share. All of it stays on loopback."""
+
+import http.client
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+from contextlib import closing, contextmanager, suppress
+
+import pytest
+from helpers import start, wait_until
+
+from qcsvm.base.threads import thread_pool
+from qcsvm.line.events import FileEvents
+from qcsvm.line.folder import Inbox, Timing
+from qcsvm.line.keeping import Keeper
+from qcsvm.line.known import temporary_database
+from qcsvm.line.logbook import open_logbook
+from qcsvm.line.serve.bodies import Limits
+from qcsvm.line.serve.current import CurrentModel
+from qcsvm.line.serve.http import http_server
+from qcsvm.line.serve.service import Service
+from qcsvm.line.station import Station
+from qcsvm.line.watch import Watcher
+from qcsvm.model.file import read_model
+
+HOST = "127.0.0.1"
+QUICK = "--settle", 0, "--interval", 0, "--patience", 0
+MOSQUITTO = shutil.which("mosquitto", path=os.environ["PATH"] + os.pathsep + "/usr/sbin")
+needs_broker = pytest.mark.skipif(not MOSQUITTO, reason="Mosquitto is not installed")
+
+
+def entries(log):
+    return [json.loads(line) for line in log.read_bytes().splitlines()]
+
+
+def entry(verdict="good", time="2025-03-31T06:00:00.000+00:00", **rest):
+    """With the keys that release 1.0 wrote."""
+    return {
+        "time": time,
+        "path": "in/a.png",
+        "score": -1.5,
+        "verdict": verdict,
+        "reason": "",
+        "threshold": 0.0,
+        "image_sha256": "a" * 64,
+        "model_sha256": "b" * 64,
+        "drift": None,
+        "name": "a.png",
+        "bytes": 1,
+        "modified_ns": 2,
+    } | rest
+
+
+class Watch:
+    """A watcher that the test moves on step by step."""
+
+    def __init__(self, watcher, log):
+        self.watcher, self._log = watcher, log
+        self._seen = len(entries(log))
+
+    def news(self):
+        lines = entries(self._log)[self._seen :]
+        self._seen += len(lines)
+        return lines
+
+    def poll(self):
+        """What two more looks at the folder bring."""
+        enough = self.watcher.lookout.looks + 2
+        while self.watcher.lookout.looks < enough:
+            self.watcher.step()
+        return self.news()
+
+    def until(self, count=1):
+        lines = []
+        wait_until(
+            lambda: self.watcher.step() or lines.extend(self.news()) or len(lines) >= count, 30
+        )
+        return lines
+
+
+@contextmanager
+def watching(model, folder, log, events=False, **times):
+    stored, timing = (
+        read_model(model),
+        Timing(**{"interval": 0, "settle": 0, "patience": 0} | times),
+    )
+    folder.mkdir(exist_ok=True)
+    with (
+        open_logbook(log) as logbook,
+        temporary_database() as database,
+        closing(FileEvents(folder)) as heard,
+    ):
+        station = Station(logbook, [], None)
+        watcher = Watcher(
+            stored, Inbox(folder), timing, station, database, heard if events else None
+        )
+        yield Watch(watcher, log)
+
+
+class Client:
+    def __init__(self, port, service=None):
+        self.port, self.service = port, service
+
+    def ask(self, path, body=None, headers=None):
+        with closing(http.client.HTTPConnection(HOST, self.port, timeout=60)) as connection:
+            connection.request("GET" if body is None else "POST", path, body, headers or {})
+            answer = connection.getresponse()
+            is_json = answer.getheader("Content-Type", "").startswith("application/json")
+            return answer.status, json.load(answer) if is_json else answer.read()
+
+    def verdict(self, photo, query=""):
+        status, line = self.ask(f"/inspect{query}", photo)
+        assert status == 200, line
+        return line
+
+    def form(self, *fields):
+        """Each field is a name with text, or with the bytes of a file."""
+        body = b""
+        for name, value in fields:
+            file = '; filename="../../photo.png"' if isinstance(value, bytes) else ""
+            head = f'--edge-7MA4\r\nContent-Disposition: form-data; name="{name}"{file}\r\n\r\n'
+            body += head.encode() + (value if file else value.encode()) + b"\r\n"
+        kind = {"Content-Type": "multipart/form-data; boundary=edge-7MA4"}
+        status, line = self.ask("/inspect", body + b"--edge-7MA4--\r\n", kind)
+        assert status == 200, line
+        return line
+
+
+@contextmanager
+def serving(model, log, token=None, limits=(1_000_000, 60, 32), keep=None):
+    """`serve` within this process."""
+    with open_logbook(log) as logbook, thread_pool(2) as pool:
+        station = Station(logbook, [], keep and Keeper(keep, 0))
+        service = Service(CurrentModel(model, lambda stored: None), station)
+        with http_server(service, pool, (HOST, 0), token, Limits(*limits)) as url:
+            yield Client(int(url.rpartition(":")[2]), service)
+
+
+@contextmanager
+def running(*words, **options):
+    """A process of `watch` or `serve` that has said that it is ready; it is killed at the end."""
+    with start(*words, stderr=subprocess.PIPE, text=True, **options) as process:
+        try:
+            said = ""
+            while not (ready := re.search(r"Watching|Serving .*:(\d+);", said)):
+                said += (line := process.stderr.readline())
+                assert line, said
+            process.client = ready[1] and Client(int(ready[1]))
+            yield process
+        finally:
+            process.kill()
+
+
+def free_port():
+    with socket.create_server((HOST, 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Mosquitto:
+    """A broker that keeps its subscribers' sessions over a restart."""
+
+    def __init__(self, folder, *settings):
+        self.port, self._config, self._process = free_port(), folder / "mosquitto.conf", None
+        self.url = f"mqtt://{HOST}:{self.port}/line-1"
+        # Started by root, it would change to a user who cannot write in the folder.
+        lines = [f"listener {self.port} {HOST}", "user root", "persistence true"]
+        lines += [f"persistence_location {folder}/", *(settings or ["allow_anonymous true"])]
+        self._config.write_text("\n".join(lines) + "\n")
+
+    def start(self):
+        self._process = subprocess.Popen([MOSQUITTO, "-c", self._config], stderr=subprocess.DEVNULL)
+        wait_until(self._is_listening, 30)
+
+    def _is_listening(self):
+        assert self._process.poll() is None, "Mosquitto did not start"
+        with suppress(OSError), socket.create_connection((HOST, self.port)):
+            return True
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+class Subscriber:
+    def __init__(self, port):
+        from paho.mqtt import client as mqtt
+
+        self.verdicts, self.statuses, granted = [], [], []
+        self._client = client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, "plc", False)
+        client.on_connect = lambda *_: client.subscribe("line-1/#", 1)
+        client.on_subscribe = lambda *_: granted.append(True)
+        client.on_message = self._take
+        client.reconnect_delay_set(0.1, 0.1)
+        client.connect(HOST, port)
+        client.loop_start()
+        wait_until(lambda: granted, 30)
+
+    def _take(self, _, __, message):
+        if message.topic == "line-1/status":
+            self.statuses.append(message.payload.decode())
+        elif message.qos == 1 and not message.retain:
+            self.verdicts.append(json.loads(message.payload))
+
+    def distinct(self, count):
+        """The first `count` verdicts, less the repeats that QoS 1 allows."""
+        wait_until(lambda: len({line["number"] for line in self.verdicts}) >= count, 30)
+        return list({line["number"]: line for line in self.verdicts}.values())
+
+    def close(self):
+        self._client.disconnect()
+        self._client.loop_stop()
+
+
+def registers(port, kind="holding"):
+    """As docs/controllers.md lists them, read by a real client."""
+    from pymodbus.client import ModbusTcpClient
+
+    with ModbusTcpClient(HOST, port=port) as client:
+        words = getattr(client, f"read_{kind}_registers")(0, count=42).registers
+        decoded, types = client.convert_from_registers, client.DATATYPE
+    return {
+        "verdict": words[0],
+        "heartbeat": words[1],
+        "counter": decoded(words[2:4], types.UINT32),
+        "score": decoded(words[4:6], types.FLOAT32),
+        "age": words[6],
+        "state": words[7],
+        "threshold": decoded(words[8:10], types.FLOAT32),
+        "part": decoded(words[10:], types.STRING),
+    }
