@@ -36,8 +36,6 @@ def test_the_readmes_commands_work(tmp_path, monkeypatch):
     command("synth", "todays-parts", "--count", 6, "--seed", 1)
     lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
     calls = [shlex.split(line, comments=True) for line in lines if line.startswith("qcsvm ")]
-    # As without the embedding extra, so that nothing is downloaded.
-    monkeypatch.setattr("qcsvm.proposal.proposal.find_spec", lambda name: None)
     results = [command(*words[1:]) for words in calls]
     assert [words[1] for words in calls] == ["init", "run", "predict"]
     assert len(rows_of(results[-1])) == 6

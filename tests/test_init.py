@@ -1,14 +1,15 @@
+from itertools import product
+
 import numpy as np
 import pytest
+import tifffile
 from helpers import command, rows_of, save, spot, summary_of, write_spots, write_table
 
 from qcsvm.config.config import read_config
+from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.layouts.words import good_labels
-
-
-@pytest.fixture(autouse=True)
-def without_extras(monkeypatch):
-    monkeypatch.setattr("qcsvm.proposal.proposal.find_spec", lambda _: None)
+from qcsvm.data.naming import Naming
+from qcsvm.proposal.views import view_patterns
 
 
 def init(data, *words):
@@ -99,3 +100,98 @@ def test_notes_and_serial_numbers_are_no_features(tmp_path):
     (tmp_path / "t.csv").write_text("\n".join(["Part ID,Batch,width,result", *lines]))
     command("init", tmp_path / "t.csv", "-o", tmp_path / "c.yaml")
     assert read_config(tmp_path / "c.yaml").data.ignore == ("Part ID", "Batch")
+
+
+def said(data, *words):
+    path = data.parent / "said.yaml"
+    return command("init", data, "-o", path, *words).stderr, read_config(path)
+
+
+def test_one_faint_stain_among_many_photos_keeps_colour(tmp_path):
+    for number in range(140):
+        gray = np.dstack([spot(number, number % 2)] * 3)
+        save(tmp_path / "parts" / ["good", "bad"][number % 2] / f"{number:03}.png", gray)
+    assert not read_config(init(tmp_path / "parts")).data.colour
+    gray[3:5, 3:5, 0] += 9
+    save(tmp_path / "parts/bad/003.png", gray)
+    assert said(tmp_path / "parts")[1].data.colour
+
+
+@pytest.mark.parametrize(
+    ("factor", "channels", "white"), [(4, 1, 1023), (16, 1, 4095), (16, 3, 4095), (257, 1, None)]
+)
+def test_the_white_level_follows_the_camera(factor, channels, white, tmp_path):
+    for number in range(8):
+        folder = tmp_path / "parts" / ["good", "bad"][number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        samples = np.dstack([spot(number, number % 2).astype(np.uint16) * factor] * channels)
+        tifffile.imwrite(folder / f"{number}.tif", samples.squeeze())
+    data = read_config(init(tmp_path / "parts")).data
+    assert (data.white_level, data.colour) == (white, False)
+
+
+def test_sizes_that_differ_by_label_and_much_shrinking_are_said(tmp_path):
+    for number in range(3):
+        save(tmp_path / f"parts/good/{number}.bmp", spot(number, False, (900, 600)))
+        save(tmp_path / f"parts/bad/{number}.bmp", spot(9 + number, True, (880, 600)))
+    message, _ = said(tmp_path / "parts")
+    assert "sizes differ by label" in message and "shrunk to" in message
+
+
+@pytest.mark.parametrize(("defects_to_train", "is_kept"), [(3, True), (0, False)])
+def test_a_published_split_is_kept_where_training_can_do_without_it(
+    defects_to_train, is_kept, tmp_path
+):
+    write_spots(tmp_path / "parts", [("train/good", 0), ("test/good", 0), ("test/bad", 0)], count=6)
+    write_spots(tmp_path / "parts", [("train/bad", 0)], count=defects_to_train, seed=1)
+    message, config = said(tmp_path / "parts")
+    assert (config.data.published_split, "is not kept" in message) == (is_kept, not is_kept)
+    assert bool(config.validation.holdout) == bool(config.validation.split_file) == (not is_kept)
+
+
+@pytest.mark.parametrize(
+    ("form", "views"),
+    [
+        ("{label}/{part}_{view}.png", ["top", "side"]),
+        ("{label}/{count}-{view}.png", ["Cam1", "Cam2", "Cam10"]),
+        ("{label}/usb_{part}_{view}_2023{time}.jpg", ["C1", "C2"]),
+        ("{label}/SN{part}/{view}.png", ["left", "right"]),
+        ("{view}/{label}/{part}.png", ["camA", "camB"]),
+        ("{label}/{view}/{count}.png", ["front", "back"]),
+    ],
+)
+def test_views_and_parts_are_found_in_names(form, views):
+    truth = {}
+    for time, (part, view) in enumerate(product(range(10), views)):
+        # A defect shows in one view only, unless the numbers start anew in each folder.
+        is_bad = part >= 5 and (view == views[0] or "count" in form)
+        label = "bad" if is_bad else "good"
+        truth[form.format(label=label, part=part, count=part % 5, view=view, time=time)] = (
+            part,
+            view,
+        )
+    found = view_patterns([PhotoRecord(name, name, "") for name in truth])
+    naming = Naming(view_pattern=found.view, part_pattern=found.part)
+    read = {name: naming.part_and_view(name) for name in truth}
+    assert all(read[name][1] == view for name, (_, view) in truth.items())
+    pairs = {(read[name][0], part) for name, (part, _) in truth.items()}
+    assert len(pairs) == len({part for part, _ in read.values()}) == 10
+
+
+@pytest.mark.parametrize("form", ["ok_front/{0}.png", "exp{1}_num_{2}.jpg", "{0}_c{1}.png"])
+def test_names_that_pair_no_views_have_none(form):
+    names = [form.format(number, number % 2, number // 2) for number in range(20)]
+    assert view_patterns([PhotoRecord(name, name, "") for name in names]) is None
+
+
+def test_views_of_their_own_sizes_go_from_init_to_verdicts_by_part(tmp_path):
+    for part, (view, size) in product(range(24), {"top": (24, 14), "side": (14, 20)}.items()):
+        is_bad = part % 2 and view == ["top", "side"][part // 2 % 2]
+        name = f"parts/{'bad' if is_bad else 'good'}/{part}_{view}.png"
+        save(tmp_path / name, spot((part, size[0]), is_bad, size))
+    command("run", init(tmp_path / "parts"), "--out", tmp_path / "run")
+    rows = rows_of(
+        command("predict", tmp_path / "run/model.qcsvm", tmp_path / "parts", "--by", "part")
+    )
+    passed = [int(row["part"].strip("_/")) for row in rows if row["verdict"] == "good"]
+    assert len(rows) == 24 and len(passed) >= 10 and not any(part % 2 for part in passed)

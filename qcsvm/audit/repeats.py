@@ -71,6 +71,7 @@ def _completed(series: Series, parts: Indices) -> Pairs:
 class RepeatFindings:
     part_pattern: str | None  # for the config, where the names alone tell the parts
     sentences: tuple[str, ...]  # what was found and how to undo it; none if nothing was
+    pairs: Pairs  # the rows of the sample that show one part
 
 
 def repeat_findings(
@@ -98,7 +99,7 @@ def repeat_findings(
             f"{parts.max() + 1:,} parts. {_example(sample_names, parts)}. The shots of a part "
             "stay together and count once. If that is wrong, set data.group_repeat_shots to false."
         )
-    return RepeatFindings(pattern, tuple(sentences))
+    return RepeatFindings(pattern, tuple(sentences), pairs)
 
 
 def _example(names: Sequence[str], parts: Indices) -> str:

@@ -18,15 +18,19 @@ def init(
 ) -> None:
     """Look at the data, and write a config that suits it.
 
-    DATA is a folder with a folder for each label, a manifest (path,label[,group]), or a table.
+    DATA is a folder of photos, a manifest (path,label,...), or a table. The folder may have a
+    folder for each label, hold good parts only, or be as a public set or a labelling tool has it.
     """
     from qcsvm.base.errors import ConfigError
     from qcsvm.base.files import printable, write_atomically
+    from qcsvm.base.threads import usable_cores
+    from qcsvm.data.source import DataSource
     from qcsvm.proposal.proposal import proposed_config
 
-    text, found = proposed_config(data, out.parent, good, include, layout)
+    source = DataSource(path=data, good=good or None, include=include, layout=layout)
+    text, sentences = proposed_config(source, out, None, usable_cores())
     content = printable(text).encode()
     if out.exists() and out.read_bytes() != content:
         raise ConfigError(f"{out} exists. Remove it, or choose another --out.")
     write_atomically(out, content)
-    click.echo(f"{found}\nWrote {out}. Next: qcsvm run {out}", err=True)
+    click.echo("\n".join([*sentences, f"Wrote {out}. Next: qcsvm run {out}"]), err=True)

@@ -4,6 +4,8 @@ Pixels are gray levels from 0 to 255: uint8 where that is exact, and float32 for
 """
 
 import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, BinaryIO
@@ -56,19 +58,8 @@ class Decoding(Stored):
         return self.white_level or (1.0 if np.dtype(dtype).kind == "f" else _WHITE_16_BITS)
 
     def read(self, source: Path | bytes) -> Photo:
-        try:
-            with _opened(source) as file:
-                return self._from_picture(*read_picture(file, self.white_level is not None))
-        except UnidentifiedImageError:
-            raise PhotoError(f"is not a readable {', '.join(FORMATS)} image") from None
-        except Image.DecompressionBombError:
-            raise PhotoError(TOO_LARGE) from None
-        except PhotoError:
-            raise
-        # The decoders report damage through many exception types.
-        except Exception as error:
-            cause = getattr(error, "strerror", None) or error
-            raise PhotoError(f"cannot be read: {cause}") from error
+        with opened_picture(source, self.white_level is not None) as (picture, file_format):
+            return self._from_picture(picture, file_format)
 
     def from_array(self, values: ArrayLike) -> Photo:
         """A camera frame: (height, width), or with 1, 3 (RGB) or 4 (RGBA) channels last."""
@@ -136,6 +127,24 @@ class Decoding(Stored):
             image.info.pop("transparency", None)
             image = image.convert(mode)
         return np.asarray(image).reshape(image.height, image.width, -1)
+
+
+@contextmanager
+def opened_picture(source: Path | bytes, has_white_level: bool) -> Iterator[tuple[Picture, str]]:
+    """And its format. Whatever goes wrong with it becomes a PhotoError."""
+    try:
+        with _opened(source) as file:
+            yield read_picture(file, has_white_level)
+    except UnidentifiedImageError:
+        raise PhotoError(f"is not a readable {', '.join(FORMATS)} image") from None
+    except Image.DecompressionBombError:
+        raise PhotoError(TOO_LARGE) from None
+    except PhotoError:
+        raise
+    # The decoders report damage through many exception types.
+    except Exception as error:
+        cause = getattr(error, "strerror", None) or error
+        raise PhotoError(f"cannot be read: {cause}") from error
 
 
 def _opened(source: Path | bytes) -> BinaryIO:

@@ -1,11 +1,9 @@
 """Finding photos in folders."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
-
-from qcsvm.data.catalogue import PhotoRecord
 
 # The second line holds formats that we cannot decode: a photo must fail loudly, not go unseen.
 PHOTO_SUFFIXES = (
@@ -81,19 +79,3 @@ def files_below(
             on_error(error)
 
     return walk(str(folder), "", (folder.resolve(),))
-
-
-def labelled_photos(
-    folder: Path, good: Sequence[str], include: str | None, needs_good: bool = True
-) -> list[PhotoRecord]:
-    from qcsvm.data.layouts import read_catalogue
-    from qcsvm.data.source import DataSource
-
-    source = DataSource(
-        path=folder,
-        good=tuple(good) or None,
-        include=include,
-        task=None if good else "classification",
-    )
-    catalogue = read_catalogue(source, needs_good)
-    return list(catalogue.photos) if catalogue else []

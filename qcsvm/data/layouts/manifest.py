@@ -16,7 +16,6 @@ from qcsvm.data.layouts.marks import label_of, mask_of, original_of, reading
 from qcsvm.data.layouts.words import means_unlabelled, split_named, with_sides
 from qcsvm.data.masks import MaskFiles, MaskSource
 from qcsvm.data.sheets import WORKBOOK_SUFFIXES, workbook_texts
-from qcsvm.data.source import DataSource
 
 
 def lists_photos(text: str) -> bool:
@@ -36,11 +35,6 @@ def manifest_text(path: Path) -> str | None:
             "save the one that counts as a file of its own."
         )
     return next(iter(texts.values()), None)
-
-
-def read_manifest(path: Path, text: str, include: str | None) -> list[PhotoRecord]:
-    request = Request(DataSource(path=path, include=include), (), False)
-    return list(manifest_catalogue(path, text, request).photos)
 
 
 def manifest_catalogue(

@@ -1,40 +1,63 @@
-# {{ found }}.
+# {{ found }}
 data:
   path: {{ path | yaml }}
-  good: {{ good | list | yaml }}  # every other label is a defect
-{% if layout and layout != 'folders' %}
-  layout: {{ layout }}
+{% if source.layout and source.layout != "folders" %}
+  layout: {{ source.layout }}
 {% endif %}
-{% if include %}
-  include: {{ include | yaml }}
+  good: {{ good | yaml }}  # every other label is a defect
+{% if source.include %}
+  include: {{ source.include | yaml }}
 {% endif %}
-  size: {{ size | yaml }}  # width, height; a defect should still span a few pixels
-{% if is_colour %}
+{% if split.is_kept is not none %}
+  published_split: {{ split.is_kept | yaml }}  # whether the data's own test photos are the holdout
+{% endif %}
+{% if pixels.by_view | length == 1 %}
+  size: {{ pixels.first | list | yaml }}  # width, height; a defect should still span a few pixels
+{% endif %}
+{% if survey.has_colour %}
   colour: true
 {% endif %}
+{% if survey.white_level %}
+  white_level: {{ survey.white_level }}  # the value that the camera gives for white
+{% endif %}
+{% if naming.view_pattern %}
+  view_pattern: {{ naming.view_pattern | yaml }}  # the brackets find the view in a path
+{% endif %}
+{% if naming.part_pattern %}
+  part_pattern: {{ naming.part_pattern | yaml }}  # the brackets find the part in a path
+{% endif %}
   group_near_copies: true  # copies of one shot stay in one fold
+{% if naming.group_repeat_shots %}
+  group_repeat_shots: true  # shots of one part stay together, and count once
+{% endif %}
+  # corrections: corrections.csv  # what `qcsvm review` saves
+{% if pixels.by_view | length > 1 %}
+
+views:  # width, height; a defect should still span a few pixels
+{% for view, size in pixels.by_view.items() %}
+  {{ view | yaml }}: {size: {{ size | list | yaml }}}
+{% endfor %}
+{% endif %}
 
 features:  # each list is a pipeline; all are compared on the same folds
   # Pixels suit parts that a fixture holds.
-{% set resize = "resize: {width: %d, height: %d}, " % small if small else "" %}
+{% set resize = "resize: {width: %d, height: %d}, " % pixels.small if pixels.small else "" %}
   - [{{ resize }}norm_scale, fisher]
   - [{{ resize }}align, lighting, norm_scale, fisher]
-{% if suits_patches %}
+{% if pixels.suits_patches %}
   # Patches find small defects and changes of texture, wherever they are.
   - [patches, standardize]
-{% if half %}
-  - [resize: {width: {{ half[0] }}, height: {{ half[1] }}}, patches: {size: 12}, standardize]
+{% if pixels.half %}
+  - [{{ "resize: {width: %d, height: %d}" % pixels.half }}, patches: {size: 12}, standardize]
 {% endif %}
 {% endif %}
-  # A pretrained network is often the most accurate, and the slowest.{{ "" if is_installed else " It needs the embedding extra." }}
-  {{ "" if embeds else "# " }}- [embedding, standardize]
 
 learners:  # a list in place of a value is an axis of the grid
   - svm:
       loss: squared_hinge
       C: [1, 10, 100, 1000]
       sigma: auto  # five values around the median distance
-{% if is_lopsided %}
+{% if validation.is_lopsided %}
       class_weight: balanced  # one class is rare
 {% endif %}
 {% if is_large %}

@@ -1,4 +1,4 @@
-# {{ found }}.
+# {{ found }}
 data:
   path: {{ path | yaml }}
   task: {{ task }}
@@ -9,7 +9,7 @@ data:
   ignore: {{ ignore | yaml }}  # these hold text, or only number the rows
 {% endif %}
 {% if good %}
-  good: {{ good | list | yaml }}  # every other label is a defect
+  good: {{ good | yaml }}  # every other label is a defect
 {% endif %}
 
 features:
@@ -23,7 +23,7 @@ learners:  # a list in place of a value is an axis of the grid
 {% if task == "regression" %}
   - kernel_lasso: {sigma: auto, lambda: auto}
 {% else %}
-  - svm: {C: [0.1, 1, 10, 100], sigma: auto{{ ", class_weight: balanced" if is_lopsided }}}
+  - svm: {C: [0.1, 1, 10, 100], sigma: auto{{ ", class_weight: balanced" if validation.is_lopsided }}}
 {% endif %}
 {% endif %}
 
