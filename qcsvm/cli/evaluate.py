@@ -50,7 +50,6 @@ def evaluate(
     from qcsvm.inspection.labelled import labelled_data
     from qcsvm.metrics.figures import InspectionFigures
     from qcsvm.metrics.readiness import readiness_lines
-    from qcsvm.metrics.wording import figure_lines
     from qcsvm.model.file import read_model
 
     stored = read_model(model)
@@ -67,8 +66,7 @@ def evaluate(
     result = evaluation.evaluate(stored, dataset, limits, jobs)
     figures, failures = result.assessment.figures, result.unreadable
     if output_format == "text":
-        lines = figure_lines(figures, result.assessment.localisation)
-        click.echo("\n".join([*readiness_lines(result.readiness), *lines]))
+        click.echo("\n".join([*readiness_lines(result.readiness), *result.assessment.lines()]))
     else:
         click.echo(json.dumps(result.as_json(), indent=2))
     for line in finding_lines([x for x in result.findings if x.severity != "distrust"], data, 2):

@@ -124,6 +124,8 @@ class Config:
         asked = {
             "decision.max_escape_rate": self.decision.max_escape_rate,
             "decision.max_false_reject_rate": self.decision.max_false_reject_rate,
+            "decision.defect_share": self.decision.defect_share,
+            "validation.learning_curve": self.validation.learning_curve,
             "validation.metric: auc": self.validation.metric == "auc",
             "A model of several views": len(dataset.view_names) > 1,
             "A model of regions": any(view.regions for view in self.views.values()),

@@ -32,6 +32,8 @@ class Validation(Record):
     """`balanced_error` weighs each class alike, however rare; `auc` needs no threshold."""
     selection: Literal["best", "one_standard_error"] = "best"
     """`one_standard_error` takes the smallest model within one standard error of the best."""
+    learning_curve: bool = False
+    """Also train on fewer parts, to tell whether good or defective ones are worth collecting."""
 
 
 class DecisionRule(Record):
@@ -41,6 +43,8 @@ class DecisionRule(Record):
     """Sets the threshold, and chooses the setting with the fewest false rejects at this rate."""
     max_false_reject_rate: Rate | None = None
     """Sets the threshold where defects are few or none."""
+    defect_share: Rate | None = None
+    """The line's true share of defects, for the probability; by default that of the data."""
     review_band: NotNegative = 0
     """A score this near to the threshold, on either side, gets the verdict review."""
     review_unlike: bool = True

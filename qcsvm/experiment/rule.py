@@ -5,16 +5,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from qcsvm.base.arrays import Indices
+from qcsvm.base.progress import log
 from qcsvm.config.sections import DecisionRule
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.parts import Grouping
 from qcsvm.experiment.training import TrainedBranch
 from qcsvm.metrics.assessment import shots_of
+from qcsvm.metrics.probability import fit_sigmoid
 from qcsvm.metrics.scored import Scored
 from qcsvm.metrics.thresholds import threshold_of_shots
 from qcsvm.model.branch import Branch, BranchResult
 from qcsvm.model.decision import Decision
 from qcsvm.model.model import Judgement, Model
+
+_PARTS_FOR_A_PROBABILITY = 5
 
 
 def on_one_scale(trained: Sequence[TrainedBranch], rule: DecisionRule) -> list[Branch]:
@@ -50,7 +54,11 @@ def out_of_fold(model: Model, trained: Sequence[TrainedBranch], dataset: Dataset
                 maps = tuple(
                     map(branch.placed, chosen.maps, dataset.photos.take(each.search.rows).sizes)
                 )
-            results.append(result := BranchResult(branch.rescaled(chosen.outputs), maps))
+            results.append(
+                result := BranchResult(
+                    branch.rescaled(chosen.outputs), maps, each.out_of_fold_kinds
+                )
+            )
             survey = each.guard.survey if each.guard and model.review_unlike else None
             objections.append(
                 survey.out_of_fold(folds.numbers, model.would_pass(result)) if survey else []
@@ -84,3 +92,25 @@ def with_decision(
         max_false_reject_rate=rates[1],
     )
     return model.model_copy(update={"decision": decision})
+
+
+def with_probability(
+    model: Model, scored: Scored, dataset: Dataset, grouping: Grouping, rule: DecisionRule
+) -> Model:
+    """From out-of-fold scores, where each class has parts enough."""
+    rows, scores = scored.rows[~scored.is_unusable], scored.scores[~scored.is_unusable]
+    is_defective, parts = dataset.classes[rows] == 1, grouping.parts[rows]
+    fewest = min(len(np.unique(parts[members])) for members in (is_defective, ~is_defective))
+    sigmoid = None
+    if dataset.targets.task == "inspection" and fewest >= _PARTS_FOR_A_PROBABILITY:
+        sigmoid = fit_sigmoid(scores, is_defective)
+    if sigmoid is None:
+        if rule.defect_share:
+            log.warning(
+                "decision.defect_share has no effect: a probability takes %s good and %s "
+                "defective parts to train on, and scores that tell them apart.",
+                *[_PARTS_FOR_A_PROBABILITY] * 2,
+            )
+        return model
+    sigmoid = sigmoid.model_copy(update={"line_share": rule.defect_share})
+    return model.model_copy(update={"probability": sigmoid})

@@ -24,7 +24,7 @@ from qcsvm.experiment.branches import BranchPlan, plan_branches
 from qcsvm.experiment.cautions import search_warnings, split_findings
 from qcsvm.experiment.folder import RunFolder
 from qcsvm.experiment.partition import partition_of
-from qcsvm.experiment.rule import on_one_scale, out_of_fold, with_decision
+from qcsvm.experiment.rule import on_one_scale, out_of_fold, with_decision, with_probability
 from qcsvm.experiment.training import TrainedBranch, Trainer
 from qcsvm.inspection.scoring import score_examples
 from qcsvm.metrics.assessment import Assessment
@@ -108,7 +108,9 @@ def _conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> Run
     branches = on_one_scale(trained, rule)
     model = model_of(dataset, partition.training, branches, naming, Decision(), rule.review_unlike)
     model = with_decision(model, trained, dataset, grouping, rule)
-    folded = Assessment.of(model, dataset, grouping, out_of_fold(model, trained, dataset))
+    scored = out_of_fold(model, trained, dataset)
+    model = with_probability(model, scored, dataset, grouping, rule)
+    folded = Assessment.of(model, dataset, grouping, scored)
     held = None
     if len(partition.holdout):
         scored = score_examples(model, dataset, partition.holdout, jobs)

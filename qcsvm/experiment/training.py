@@ -2,10 +2,13 @@
 
 import timeit
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from qcsvm.base.arrays import Matrix
 from qcsvm.base.budget import Budget
+from qcsvm.base.progress import log
 from qcsvm.base.records import fingerprint
 from qcsvm.base.stopwatch import Stopwatch
 from qcsvm.base.threads import thread_pool
@@ -14,13 +17,16 @@ from qcsvm.data.dataset import Dataset
 from qcsvm.data.rows import Rows
 from qcsvm.experiment.assembly import GuardFit, branch_of, survey_for_guard
 from qcsvm.experiment.branches import BranchPlan
+from qcsvm.experiment.kinds import fit_kinds
+from qcsvm.experiment.learning_curve import GROUPS_FOR_A_CURVE, learning_curve
 from qcsvm.features.base import apply_all
 from qcsvm.metrics.criteria import BALANCED_ERROR, ERROR, MISRANKED, SQUARED_ERROR, false_rejects_at
 from qcsvm.model.branch import Branch
 from qcsvm.results.run import BranchSearch, Certificate
 from qcsvm.search.features import Features, prepare_features
+from qcsvm.search.folds import Folds
 from qcsvm.search.search import Search
-from qcsvm.search.selection import Criterion, Rule, choose
+from qcsvm.search.selection import Cell, Criterion, Rule, choose
 
 # Among fewer defective parts, the best AUC is mostly luck.
 DEFECTS_TO_CHOOSE_BY = 15
@@ -31,6 +37,7 @@ class TrainedBranch:
     search: BranchSearch
     branch: Branch
     guard: GuardFit | None
+    out_of_fold_kinds: list[str] | None
 
 
 @dataclass(frozen=True)
@@ -62,6 +69,17 @@ class Trainer:
                 fit, guard = refit.result(), survey.result()
             branch = branch_of(dataset, features.transforms, fit, guard, plan.view, plan.region)
             seconds = [self._seconds_an_example(plan, each) for each in prepared.all_features]
+            kinds = None
+            if dataset.targets.task == "inspection":
+                kinds = fit_kinds(features, chosen, [dataset.labels[x] for x in plan.rows], jobs)
+            branch = branch.model_copy(update={"kind_classifier": kinds and kinds.classifier})
+        curve = None
+        if self.config.validation.learning_curve:
+            with self.stopwatch.stage("learning_curve"):
+                retrained = partial(self._cross_validated, features, chosen, prepared.budget)
+                curve = learning_curve(plan.folds, chosen.outputs, retrained)
+            if curve is None:
+                log.warning("A learning curve takes %s parts of each class.", GROUPS_FOR_A_CURVE)
         found = BranchSearch(
             view=plan.view,
             region=plan.region,
@@ -76,8 +94,16 @@ class Trainer:
             fits_from_journal=search.reused,
             is_short_of_memory=search.is_short_of_memory,
             left_out=prepared.left_out,
+            learning_curve=curve,
         )
-        return TrainedBranch(found, branch, guard)
+        return TrainedBranch(found, branch, guard, kinds.out_of_fold if kinds else None)
+
+    def _cross_validated(
+        self, features: Features, cell: Cell, budget: Budget, folds: Folds
+    ) -> Matrix:
+        refitted = features.on_folds(folds, self.jobs)
+        search = Search([refitted], [cell.setting.learner], self.jobs, budget)
+        return search.run(MISRANKED, client=self.client)[0].outputs
 
     def _criteria(self, plan: BranchPlan) -> tuple[list[Criterion], Rule]:
         validation, decision = self.config.validation, self.config.decision

@@ -133,12 +133,20 @@ def judge_rows(stored: ModelFile, rows: Rows, view: str = "") -> list[Detail]:
     guarded = [
         (x.name, each) for x, each in zip(branches, judgement.likenesses, strict=True) if each
     ]
-    scores = scores_of(judgement.outputs).tolist()
+    scores = scores_of(judgement.outputs)
+    probabilities = stored.model.probabilities(scores, judgement.is_unusable)
     return [
         Detail.of_failure(reason)
         if verdict == ERROR
         else Detail(
-            Inspection(scores[row], verdict, reason, map=judgement.maps[row]),
+            Inspection(
+                float(scores[row]),
+                verdict,
+                reason,
+                kind=judgement.kinds[row] or None,
+                probability=probabilities[row],
+                map=judgement.maps[row],
+            ),
             tuple((name, each.measures[row], each.envelopes[row]) for name, each in guarded),
         )
         for row, (verdict, reason) in enumerate(judgement.verdicts)

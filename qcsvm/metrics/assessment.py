@@ -9,9 +9,12 @@ from qcsvm.base.arrays import Indices
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.parts import Grouping
 from qcsvm.metrics.figures import Figures, InspectionFigures, figures_of
+from qcsvm.metrics.kinds import NamedKinds
 from qcsvm.metrics.localisation import Localisation, localisation_of
 from qcsvm.metrics.parts import Shots
+from qcsvm.metrics.probability import Reliability
 from qcsvm.metrics.scored import Scored
+from qcsvm.metrics.wording import confusion_lines, figure_lines
 from qcsvm.model.model import Model
 
 
@@ -21,6 +24,8 @@ class Assessment:
     shots: Shots
     figures: Figures
     localisation: Localisation | None
+    reliability: Reliability | None
+    kinds: NamedKinds | None
 
     @classmethod
     def of(cls, model: Model, dataset: Dataset, grouping: Grouping, scored: Scored) -> "Assessment":
@@ -31,11 +36,29 @@ class Assessment:
         localisation = None
         if isinstance(dataset, PhotoDataset) and isinstance(figures, InspectionFigures):
             localisation = localisation_of(dataset, scored)
-        return cls(scored, shots, figures, localisation)
+        is_defective = dataset.classes[scored.rows] == 1
+        kinds = NamedKinds.of(labels, scored.kinds, is_defective)
+        reliability, usable = None, ~scored.is_unusable
+        if model.probability and usable.any():
+            # Labelled sets are rich in defects, as the training data was, and unlike the line.
+            probabilities = model.probability.probabilities(scored.scores[usable], False)
+            reliability = Reliability.of(probabilities, is_defective[usable])
+        return cls(scored, shots, figures, localisation, reliability, kinds)
+
+    def lines(self, with_confusion: bool = True) -> list[str]:
+        lines = figure_lines(self.figures, self.localisation, with_confusion)
+        if self.kinds:
+            lines += ["", *confusion_lines("label \\ kind", self.kinds.confusion)] * with_confusion
+            lines.append(self.kinds.sentence)
+        return lines
 
     def as_json(self) -> dict[str, Any]:
-        found = {"localisation": asdict(self.localisation)} if self.localisation else {}
-        return asdict(self.figures) | found
+        further = {
+            "localisation": self.localisation,
+            "reliability": self.reliability,
+            "kinds": self.kinds,
+        }
+        return asdict(self.figures) | {key: asdict(each) for key, each in further.items() if each}
 
 
 def shots_of(views: tuple[str, ...], dataset: Dataset, grouping: Grouping, rows: Indices) -> Shots:

@@ -19,6 +19,7 @@ class Scored:
     reasons: Sequence[str]
     is_unusable: Mask
     maps: Sequence[DefectMap | None]
+    kinds: Sequence[str]
 
     @classmethod
     def of(cls, pieces: Sequence[tuple[Indices, Judgement]]) -> "Scored":
@@ -26,6 +27,7 @@ class Scored:
         order = np.argsort(rows, kind="stable")
         verdicts = [verdict for _, each in pieces for verdict in each.verdicts]
         maps = [one for _, each in pieces for one in each.maps]
+        kinds = [kind for _, each in pieces for kind in each.kinds]
         return cls(
             rows[order],
             np.concatenate([each.outputs for _, each in pieces])[order],
@@ -33,6 +35,7 @@ class Scored:
             [verdicts[place][1] for place in order],
             np.concatenate([each.is_unusable for _, each in pieces])[order],
             [maps[place] for place in order],
+            [kinds[place] for place in order],
         )
 
     @property

@@ -92,7 +92,10 @@ def figure_lines(
     if localisation:
         lines.append(localisation_line(localisation))
     if isinstance(figures, ClassFigures) and with_confusion:
-        header = ["label \\ verdict", *next(iter(figures.confusion.values()))]
-        rows = [[name, *row.values()] for name, row in figures.confusion.items()]
-        lines += ["", *aligned([header, *rows])]
+        lines += ["", *confusion_lines("label \\ verdict", figures.confusion)]
     return lines
+
+
+def confusion_lines(corner: str, confusion: dict[str, dict[str, int]]) -> list[str]:
+    header = [corner, *next(iter(confusion.values()))]
+    return aligned([header, *([name, *row.values()] for name, row in confusion.items())])

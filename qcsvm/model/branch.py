@@ -1,5 +1,6 @@
 """One view or region of a model: its steps, its predictor and its guard."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,7 +15,8 @@ from qcsvm.features.base import Transform, apply_all
 from qcsvm.features.regions import cropped_area, leading_crops
 from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.guard.guard import Guard, Likeness
-from qcsvm.model.predictor import Prediction, Predictor
+from qcsvm.model.kinds import KindClassifier, descriptions
+from qcsvm.model.predictor import Predictor
 
 _TABLE_ROWS_A_BATCH = 256
 _SIZE_OF_A_TRIAL = 64, 64
@@ -26,6 +28,7 @@ class BranchResult:
 
     outputs: Matrix
     maps: tuple[DefectMap, ...] | None = None  # each with its area in the whole photo
+    kinds: Sequence[str] | None = None  # empty where none was named
 
 
 class Branch(Stored):
@@ -41,30 +44,41 @@ class Branch(Stored):
     # The score is the predictor's output less the centre, over the spread.
     centre: float = 0.0
     spread: Positive = 1.0
+    kind_classifier: KindClassifier | None = None
 
     @property
     def name(self) -> str:
         return branch_name(self.view, self.region)
 
-    def judge(self, rows: Rows) -> BranchResult:
+    def judge(self, rows: Rows, named_from: float = np.inf) -> BranchResult:
+        """A kind is named only from that score upwards, since most parts have no defect."""
+        outputs: list[Matrix] = []
+        maps: list[DefectMap] = []
+        kinds: list[str] = []
         with np.errstate(all="ignore"):
-            predictions = self._predictions(rows)
-        outputs = self.rescaled(np.concatenate([each.outputs for each in predictions]))
-        if predictions[0].maps is None or rows.picture is None:
-            return BranchResult(outputs)
-        size = rows.picture[1], rows.picture[0]
-        maps = (self.placed(one, size) for each in predictions for one in each.maps or ())
-        return BranchResult(outputs, tuple(maps))
+            for features in self._batches(rows):
+                prediction = self.predictor.predict(features)
+                outputs.append(self.rescaled(prediction.outputs))
+                maps += prediction.maps or ()
+                if self.kind_classifier:
+                    described = descriptions(features, prediction.maps)
+                    kinds += self.kind_classifier.kinds_of(
+                        described, outputs[-1][:, 0] >= named_from
+                    )
+        placed = None
+        if maps and rows.picture:
+            placed = tuple(self.placed(each, (rows.picture[1], rows.picture[0])) for each in maps)
+        return BranchResult(np.concatenate(outputs), placed, kinds or None)
 
-    def _predictions(self, rows: Rows) -> list[Prediction]:
+    def _batches(self, rows: Rows) -> Iterator[Rows]:
+        """The features, in the batches that the predictor takes."""
         if rows.picture is None:
-            batches = (rows.take(part) for part in slices(len(rows), _TABLE_ROWS_A_BATCH))
-            return [self.predictor.predict(apply_all(self.transforms, each)) for each in batches]
+            parts = slices(len(rows), _TABLE_ROWS_A_BATCH)
+            return (apply_all(self.transforms, rows.take(part)) for part in parts)
         features = apply_all(self.transforms, rows)
         # BLAS rounds floats by the size of the batch, and a photo must have one score.
         is_exact = isinstance(features, Rows) and features.values.dtype == np.uint8
-        parts = slices(len(rows), len(rows) if is_exact else 1)
-        return [self.predictor.predict(features.take(part)) for part in parts]
+        return map(features.take, slices(len(rows), len(rows) if is_exact else 1))
 
     def rescaled(self, outputs: Array) -> Array:
         return (outputs - self.centre) / self.spread

@@ -90,7 +90,10 @@ def read_model(path: Path, to_predict: bool = True) -> ModelFile:
         # A trial shows that the parts fit one another, before any real photo depends on it.
         with refusing_damage(path):
             for branch in stored.model.branches:
-                if branch.judge(branch.blank()).outputs.shape[1] != stored.model.targets.width:
+                if (
+                    branch.judge(branch.blank(), -np.inf).outputs.shape[1]
+                    != stored.model.targets.width
+                ):
                     raise ValueError("its outputs do not match its classes")
                 branch.likeness(branch.blank(), np.ones(1, bool))
     return stored

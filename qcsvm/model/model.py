@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.arrays import Indices, Mask, Matrix
+from qcsvm.base.arrays import Indices, Mask, Matrix, Vector
 from qcsvm.base.records import Stored, StoredIntegers
 from qcsvm.data.images import Decoding
 from qcsvm.data.labels import GOOD, Targets
@@ -19,6 +19,7 @@ from qcsvm.model.branch import Branch, BranchResult
 from qcsvm.model.decision import ERROR, REVIEW, Decision
 from qcsvm.model.defect_map import DefectMap, merged
 from qcsvm.model.guard.guard import Likeness
+from qcsvm.model.probability import Sigmoid
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Judgement:
     # Sent to review by the guard, or without a score: such a verdict is no evidence of skill.
     is_unusable: Mask
     maps: Sequence[DefectMap | None]
+    kinds: Sequence[str]  # empty where the part passes, is unusable, or no kind is known
     worst: Indices  # the position, among the view's branches, of the one that gave the score
     likenesses: Sequence[Likeness | None] = ()  # of each of those branches
 
@@ -40,6 +42,7 @@ class Model(Stored):
     targets: Targets
     decision: Decision
     review_unlike: bool
+    probability: Sigmoid | None = None
     naming: Naming = Field(default_factory=Naming)
     # The digests of the training photos, by which evaluation knows them again.
     training_digests: StoredIntegers
@@ -61,13 +64,21 @@ class Model(Stored):
 
     def judge(self, rows: Rows, view: str = "") -> Judgement:
         branches = self.branches_of(view)
-        results = [branch.judge(rows) for branch in branches]
+        named_from = self.decision.threshold - self.decision.review_band
+        results = [branch.judge(rows, named_from) for branch in branches]
         likenesses = [
             branch.likeness(rows, self.would_pass(result))
             for branch, result in zip(branches, results, strict=True)
         ]
         objections = [each.reasons if each else [] for each in likenesses]
         return self.combine(view, results, objections, likenesses)
+
+    def probabilities(self, scores: Vector, is_unusable: Mask) -> list[float | None]:
+        """None where there is none; the score of an unusable photo says nothing of its part."""
+        if self.probability is None:
+            return [None] * len(scores)
+        pairs = zip(self.probability.probabilities(scores).tolist(), is_unusable, strict=True)
+        return [None if unusable else probability for probability, unusable in pairs]
 
     def would_pass(self, result: BranchResult) -> Mask:
         verdicts = self.decision.verdicts(self.targets, result.outputs)
@@ -98,7 +109,11 @@ class Model(Stored):
         all_maps = [result.maps for result in results if result.maps]
         maps: list[DefectMap | None] = [merged(each) for each in zip(*all_maps, strict=True)]
         maps = maps or [None] * len(outputs)
-        return Judgement(outputs, verdicts, is_unusable, maps, worst, likenesses)
+        kinds = [""] * len(outputs)
+        for row, (verdict, _) in enumerate(verdicts if any(x.kinds for x in results) else ()):
+            if verdict != GOOD and not is_unusable[row] and (own := results[worst[row]].kinds):
+                kinds[row] = own[row]
+        return Judgement(outputs, verdicts, is_unusable, maps, kinds, worst, likenesses)
 
 
 def _located(branch: Branch, reason: str) -> str:

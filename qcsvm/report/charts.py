@@ -14,6 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from qcsvm.base.arrays import Mask, Vector
+from qcsvm.metrics.probability import Reliability
+from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.run import BranchSearch
 from qcsvm.search.selection import Cell
 
@@ -129,4 +131,27 @@ def fitted_against_true(truth: Vector, fitted: Vector) -> str:
         chart.axes.plot(truth[shown], fitted[shown], ".", color=_BLUE, alpha=0.5, label="example")
         ends = [truth.min(), truth.max()]
         chart.axes.plot(ends, ends, color="black", linewidth=1, label="exact")
+    return chart.uri
+
+
+def reliability_plot(reliability: Reliability) -> str:
+    with _chart("probability given", "share that was defective") as chart:
+        axes, bins = chart.axes, reliability.bins
+        axes.plot([0, 1], [0, 1], color="black", linewidth=1, label="exact")
+        points = [(each.predicted, each.observed) for each in bins]
+        axes.plot(*np.transpose(points), "o-", color=_BLUE, label="examples, with their count")
+        for each, point in zip(bins, points, strict=True):
+            axes.annotate(f"{each.count:,}", point, (5, -10), textcoords="offset points", size=8)
+    return chart.uri
+
+
+def learning_curves(curve: LearningCurve) -> str:
+    with _chart("parts of that class trained on", "misranked pairs (%)") as chart:
+        for name, own, colour in (
+            ("good", curve.good, _BLUE),
+            ("defective", curve.defective, _ORANGE),
+        ):
+            points = [(point.parts, point.misranked_percent) for point in own.points]
+            chart.axes.plot(*np.transpose(points), "o-", color=colour, label=name)
+        chart.axes.set(xlim=(0, None), ylim=(0, None))
     return chart.uri

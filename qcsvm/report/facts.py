@@ -25,6 +25,7 @@ def facts_of(stored: ModelFile) -> dict[str, Any]:
         "review_unlike": model.review_unlike and first.guard is not None,
         "views": list(model.views),
         "maps": model.has_maps,
+        "probability": model.probability and model.probability.model_dump(),
         **about.model_dump(),
         "branches": [
             {**each, "view": branch.view, "region": branch.region, **_branch_facts(branch)}
@@ -37,6 +38,7 @@ def _branch_facts(branch: Branch) -> dict[str, Any]:
     backbones = (each.model_dump(include=_BACKBONE_KEYS) for each in branch.transforms)
     return {
         "input": {"kind": branch.reader.kind, **branch.reader.model_dump(mode="json")},
+        "kinds": list(branch.kind_classifier.names) if branch.kind_classifier else [],
         "backbone": next(filter(None, backbones), None),
     }
 
@@ -49,6 +51,7 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         band and f"scores within {band:g} of the threshold",
         facts["review_unlike"] and "photos unlike the training photos",
     ]
+    share = (x := facts["probability"]) and (x["line_share"] or x["defect_share"])
     rates = {"escapes": facts["max_escape_rate"], "false rejects": facts["max_false_reject_rate"]}
     rows = [
         ("File", f"format version {facts['format_version']}, written by {facts['written_by']}"),
@@ -57,6 +60,7 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         ("Good labels", listed(facts["good"])),
         *(row for branch in facts["branches"] for row in _branch_rows(branch)),
         ("Defect maps", facts["maps"] and "yes"),
+        ("Probability", share and f"of a defect, where {100 * share:.3g}% of parts have one"),
         ("Threshold", len(facts["classes"]) == 2 and f"{facts['threshold']:.6g}"),
         ("Placed for", listed(f"{100 * rate:g}% {what}" for what, rate in rates.items() if rate)),
         ("Review", listed(filter(None, reviewed))),
@@ -86,6 +90,7 @@ def _branch_rows(branch: dict[str, Any]) -> list[tuple[str, str]]:
         ("Input", takes),
         ("Backbone", ", ".join(f"{key} {x}" for key, x in (branch["backbone"] or {}).items() if x)),
         ("Setting", ", ".join(f"{key} {value}" for key, value in branch["setting"].items())),
+        ("Kinds", listed(branch["kinds"], 30)),
         ("Size", f"{certificate['nonzeros']:,} vectors or non-zero weights"),
         ("Duality gap", gap + certificate["covers"]),
     ]

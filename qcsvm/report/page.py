@@ -26,6 +26,7 @@ class _Grid:
     heat_maps: list[Pivot]
     colour: Callable[[float], str]
     size_charts: list[tuple[str, str]]
+    curve_charts: list[tuple[str, str]]
     fisher_maps: list[Shown]
 
 
@@ -78,13 +79,17 @@ def _grid(result: RunResult, search: BranchSearch) -> _Grid:
 
     words = cell_words(search.chosen, search.cells)
     if search.has_one_class:
-        return _Grid(search, words, [], colour, [], [])
+        return _Grid(search, words, [], colour, [], [], [])
     heat_maps = [part for pivot in pivots(search.cells) for part in _by_loss(pivot)]
     differences = []
     if isinstance(dataset, PhotoDataset) and dataset.targets.classes and not result.model.has_maps:
         differences = fisher_maps(search, dataset)
     one = "photo" if isinstance(dataset, PhotoDataset) else "row"
-    return _Grid(search, words, heat_maps, colour, _size_charts(search, one), differences)
+    curves = []
+    if search.learning_curve:
+        caption = "Each line thins out one class, and keeps all of the other."
+        curves.append((charts.learning_curves(search.learning_curve), caption))
+    return _Grid(search, words, heat_maps, colour, _size_charts(search, one), curves, differences)
 
 
 def _by_loss(pivot: Pivot) -> list[Pivot]:
@@ -120,6 +125,10 @@ def _score_charts(result: RunResult) -> list[tuple[str, str]]:
         held = result.holdout.scored
         histogram = charts.score_histogram(held.scores, dataset.classes[held.rows] == 1, *marks)
         shown.append((histogram, "The saved model's scores on the holdout."))
+    if reliability := (result.holdout or folded).reliability:
+        where = "on the holdout" if result.holdout else "on the scores that it was fitted to"
+        caption = f"The probability, {where}. Its Brier score is {reliability.brier_score:.4f}."
+        shown.append((charts.reliability_plot(reliability), caption))
     return shown
 
 

@@ -35,7 +35,7 @@ def _grid_row(search: BranchSearch, cell: Cell) -> dict[str, Any]:
 
 
 def scored_csv(result: RunResult, assessment: Assessment) -> bytes:
-    dataset, scored = result.dataset, assessment.scored
+    dataset, scored, model = result.dataset, assessment.scored, result.model
 
     def of_rows(values: Sequence[str]) -> list[str]:
         return [values[row] for row in scored.rows.tolist()]
@@ -48,8 +48,12 @@ def scored_csv(result: RunResult, assessment: Assessment) -> bytes:
         "verdict": scored.verdicts.tolist(),
         "reason": scored.reasons,
         "part": of_rows(result.partition.grouping.part_names),
-        "view": of_rows(dataset.views) if result.model.views else [],
+        "view": of_rows(dataset.views) if model.views else [],
         "image_sha256": of_rows(dataset.hashes) if isinstance(dataset, PhotoDataset) else [],
+        "kind": scored.kinds if any(branch.kind_classifier for branch in model.branches) else [],
+        "probability": model.probabilities(scored.scores, scored.is_unusable)
+        if model.probability
+        else [],
         "unusable": scored.is_unusable.tolist(),
     }
     columns = {name: values for name, values in columns.items() if values}

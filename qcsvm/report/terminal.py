@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from qcsvm.audit.findings import finding_lines
 from qcsvm.metrics.readiness import readiness_lines
-from qcsvm.metrics.wording import aligned, figure_lines
+from qcsvm.metrics.wording import aligned
 from qcsvm.report.pivot import cell_words, pivots
 from qcsvm.results.run import BranchSearch, RunResult
 from qcsvm.search.selection import Cell
@@ -14,10 +14,10 @@ def result_lines(result: RunResult) -> Iterator[str]:
     yield from readiness_lines(result.readiness)
     if held := result.holdout:
         yield f"Holdout ({held.figures.count:,} examples, scored once by the saved model):"
-        yield from (*figure_lines(held.figures, held.localisation), "")
+        yield from (*held.lines(), "")
     folded = result.out_of_fold
     yield "Cross-validation (optimistic, because these examples also made the choice):"
-    yield from figure_lines(folded.figures, folded.localisation, with_confusion=False)
+    yield from folded.lines(with_confusion=False)
     if result.model.targets.good:
         yield f"A part is defective from a score of {result.model.decision.threshold:.4g} upwards."
     for search in result.searches:
@@ -29,6 +29,8 @@ def result_lines(result: RunResult) -> Iterator[str]:
         gap = "" if certificate.gap is None else f", duality gap {certificate.gap:.1e}"
         yield from ("", f"Chosen: {cell_words(search.chosen, search.cells)}")
         yield f"Refitted on {len(search.rows):,} examples: {certificate.nonzeros:,} non-zeros{gap}."
+        if search.learning_curve:
+            yield search.learning_curve.sentence
     if result.findings:
         yield from ("", "Audit (summary.json names every file):")
         yield from finding_lines(result.findings, result.config.data.path, 2)

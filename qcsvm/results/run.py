@@ -11,6 +11,7 @@ from qcsvm.metrics.assessment import Assessment
 from qcsvm.metrics.readiness import Readiness
 from qcsvm.model.branch import branch_name
 from qcsvm.model.model import Model
+from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.partition import Partition
 from qcsvm.search.features import Features
 from qcsvm.search.selection import Cell, Criterion, Rule
@@ -48,6 +49,7 @@ class BranchSearch:
     fits_from_journal: int
     is_short_of_memory: bool
     left_out: list[str]
+    learning_curve: LearningCurve | None
 
     @property
     def name(self) -> str:

@@ -18,6 +18,7 @@ from qcsvm.data.labels import distinct
 from qcsvm.data.parts import Grouping
 from qcsvm.metrics.readiness import Readiness
 from qcsvm.model.file import FORMAT_VERSION, About
+from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.run import BranchSearch, Certificate, RunResult
 from qcsvm.version import __version__
 
@@ -72,11 +73,14 @@ class BranchFacts:
     setting: dict[str, Any]
     certificate: Certificate
     usual_size: list[int] | None
+    learning_curve: LearningCurve | None
 
     @classmethod
     def of(cls, search: BranchSearch, dataset: Dataset) -> "BranchFacts":
         setting, size = search.chosen.setting.parameters(), _usual_size(dataset, search.rows)
-        return cls(search.view, search.region, setting, search.certificate, size)
+        return cls(
+            search.view, search.region, setting, search.certificate, size, search.learning_curve
+        )
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ class Fits:
 
 @dataclass(frozen=True)
 class Summary:
-    """With several branches, `chosen`, `criterion` and `certificate` are the first one's."""
+    """With several branches, `chosen`, `criterion`, `certificate` and the curve are the first's."""
 
     format_version: int
     readiness: Readiness | None
@@ -114,6 +118,7 @@ class Summary:
     holdout: dict[str, Any] | None
     fits: Fits
     certificate: Certificate
+    learning_curve: LearningCurve | None
     branches: list[BranchFacts]
     data: DataFacts
     audit: list[Finding]
@@ -138,6 +143,7 @@ class Summary:
             holdout=result.holdout.as_json() if result.holdout else None,
             fits=Fits.of(result.searches),
             certificate=first.certificate,
+            learning_curve=first.learning_curve,
             branches=[BranchFacts.of(search, result.dataset) for search in result.searches],
             data=_data_facts(result),
             audit=result.findings,

@@ -47,6 +47,9 @@ class Features:
             columns = dict(zip(numbers, ordered_map(fitted, numbers, jobs), strict=True))
         return cls(pipeline, folds, photo_transforms, rows, columns)
 
+    def on_folds(self, folds: Folds, jobs: int) -> "Features":
+        return self.fit(self.pipeline, folds, self.photo_transforms, self.rows, jobs)
+
     @property
     def are_views(self) -> bool:
         """Whether every fold's features are a choice of rows and columns from one matrix."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices, Matrix
+from qcsvm.base.arrays import Indices, Mask, Matrix
 
 # In place of a fold's number: train on every row.
 REFIT = -1
@@ -21,6 +21,8 @@ class Folds:
     copies: int = 1
     # The paper's protocol: column steps are fitted once, on the held-out rows too.
     preprocess_all: bool = False
+    # For a learning curve: the examples that may be trained on.
+    is_used: Mask | None = None
 
     @classmethod
     def ungrouped(cls, numbers: Indices, targets: Matrix) -> "Folds":
@@ -31,7 +33,8 @@ class Folds:
         return int(self.numbers.max()) + 1
 
     def train(self, fold: int) -> Indices:
-        return np.flatnonzero(np.tile(self.numbers != fold, self.copies))
+        is_trained = (self.numbers != fold) & (True if self.is_used is None else self.is_used)
+        return np.flatnonzero(np.tile(is_trained, self.copies))
 
     def test(self, fold: int) -> Indices:
         return np.flatnonzero(self.numbers == fold)

@@ -1,0 +1,48 @@
+"""How the result grows with more good parts, and with more defective ones."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    parts: int  # of the class that was thinned out; the other one is whole
+    misranked_percent: float
+
+
+@dataclass(frozen=True)
+class ClassCurve:
+    points: list[CurvePoint]  # rising; the last has all parts
+    # In points of that percentage: what going from half of the parts to all of them gained.
+    gain: float
+    standard_error: float
+
+    @property
+    def still_gains(self) -> bool:
+        return self.gain > self.standard_error
+
+
+@dataclass(frozen=True)
+class LearningCurve:
+    good: ClassCurve
+    defective: ClassCurve
+    worth_collecting: str | None  # `good`, `defective`, or None where neither clearly is
+
+    @classmethod
+    def of(cls, good: ClassCurve, defective: ClassCurve) -> "LearningCurve":
+        curves = {"defective": defective, "good": good}
+        gains = {name: curve.gain for name, curve in curves.items() if curve.still_gains}
+        return cls(good, defective, max(gains, key=lambda name: gains[name], default=None))
+
+    @property
+    def sentence(self) -> str:
+        def doubling(name: str, curve: ClassCurve) -> str:
+            half, whole = curve.points[-2:]
+            return (
+                f"from {half.parts:,} to {whole.parts:,} {name} parts, misranked pairs went from "
+                f"{half.misranked_percent:.2f}% to {whole.misranked_percent:.2f}%"
+            )
+
+        advice = "More parts of either class bring no clear gain"
+        if self.worth_collecting:
+            advice = f"Collect more {self.worth_collecting} parts"
+        return f"{advice}: {doubling('defective', self.defective)}; {doubling('good', self.good)}."
