@@ -85,7 +85,16 @@ def test_a_mask_is_paired_with_its_photo_and_is_no_photo(good, bad, mask, tmp_pa
 def test_a_name_or_a_look_alone_makes_no_mask(tmp_path):
     photos(tmp_path, "good/0.png", "good/0.jpg", "label/0.png", "bad/0.png", "bad/0_mask.png")
     save(tmp_path / "bad/lamp-out.png", np.zeros((16, 24), np.uint8))
-    assert len(read(tmp_path)) == len(predicted(tmp_path)) == 6
+    for name in ("wrong_label/dark.png", "bad/label_9.png"):
+        save(tmp_path / name, np.zeros((16, 24), np.uint8))
+    assert len(read(tmp_path)) == len(predicted(tmp_path)) == 8
+
+
+def test_a_glob_that_matches_only_plain_pictures_makes_them_photos(tmp_path):
+    photos(tmp_path, "good/0.jpg", "bad/0.jpg")
+    masks(tmp_path, "good/0.png", "bad/0.png")
+    names = list(field(read(tmp_path, include="*.png"), "name"))
+    assert names == predicted(tmp_path, "*.png") == ["bad/0.png", "good/0.png"]
 
 
 def test_every_file_that_is_left_out_has_a_reason(tmp_path):

@@ -62,6 +62,21 @@ def test_a_doubtful_yolo_file_makes_no_photo_good(name, line, cause, tmp_path):
         read(tmp_path)
 
 
+def test_a_photo_that_nobody_annotated_is_not_good_in_a_test_or_defect_folder(tmp_path):
+    photos(tmp_path, "train/0.png", "train/1.png", "train/scratched/2.png", "test/3.png")
+    write(tmp_path, {"train/0.txt": f"0 {YOLO_BOX}"})
+    catalogue = read(tmp_path)
+    assert labels(catalogue) == ["class 0", "good", "scratched"]
+    assert [file.name for file in catalogue.skipped] == ["test/3.png"]
+
+
+def test_saved_verdicts_are_no_labels(tmp_path):
+    photos(tmp_path, "0.png")
+    write(tmp_path, {"out.csv": "path,score,verdict,reason\n0.png,-1,good,\n"})
+    with pytest.raises(QcsvmError, match="no folder gives a label"):
+        read_catalogue(DataSource(path=tmp_path))
+
+
 def coco(*annotations):
     return {
         "images": [{"id": n, "file_name": f"{n}.png", "width": 24, "height": 16} for n in range(3)],

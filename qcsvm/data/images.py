@@ -58,8 +58,8 @@ class Decoding(Stored):
         return self.white_level or (1.0 if np.dtype(dtype).kind == "f" else _WHITE_16_BITS)
 
     def read(self, source: Path | bytes) -> Photo:
-        with opened_picture(source, self.white_level is not None) as (picture, file_format):
-            return self._from_picture(picture, file_format)
+        with opened_picture(source, self.white_level is not None, not self.colour) as opened:
+            return self._from_picture(*opened)
 
     def from_array(self, values: ArrayLike) -> Photo:
         """A camera frame: (height, width), or with 1, 3 (RGB) or 4 (RGBA) channels last."""
@@ -130,11 +130,13 @@ class Decoding(Stored):
 
 
 @contextmanager
-def opened_picture(source: Path | bytes, has_white_level: bool) -> Iterator[tuple[Picture, str]]:
+def opened_picture(
+    source: Path | bytes, has_white_level: bool, wants_gray: bool = False
+) -> Iterator[tuple[Picture, str]]:
     """And its format. Whatever goes wrong with it becomes a PhotoError."""
     try:
         with _opened(source) as file:
-            yield read_picture(file, has_white_level)
+            yield read_picture(file, has_white_level, wants_gray)
     except UnidentifiedImageError:
         raise PhotoError(f"is not a readable {', '.join(FORMATS)} image") from None
     except Image.DecompressionBombError:

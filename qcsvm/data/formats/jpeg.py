@@ -14,13 +14,16 @@ _DAMAGE = re.compile(r"premature end|bad (huffman|arithmetic) code|instead of rs
 _LEFT_OVER = re.compile(r"extraneous bytes before marker 0xd[0-79]")
 
 
-def read_jpeg(image: Image.Image, file: BinaryIO) -> Picture:
+def read_jpeg(image: Image.Image, file: BinaryIO, wants_gray: bool) -> Picture:
     orientation, note = orientation_of(image)
     file.seek(0)
     content = file.read()
     try:
-        space = {"L": "GRAY", "RGB": "RGB"}.get(image.mode, "CMYK")
+        space = {"L": "GRAY", "RGB": "RGBX" if wants_gray else "RGB"}.get(image.mode, "CMYK")
         pixels = simplejpeg.decode_jpeg(content, space, strict=True)
+        if space == "RGBX":
+            # Pillow makes gray of this layout without copying it first.
+            return Picture(Image.frombuffer(space, image.size, pixels), orientation, note=note)
         if space != "CMYK":
             return Picture(pixels, orientation, note=note)
     except ValueError as warning:

@@ -22,7 +22,7 @@ _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DEPTH_LOST = "is 16-bit colour, read at 8 bits; set data.white_level to keep its depth"
 
 
-def read_picture(file: BinaryIO, has_white_level: bool) -> tuple[Picture, str]:
+def read_picture(file: BinaryIO, has_white_level: bool, wants_gray: bool) -> tuple[Picture, str]:
     """And the name of its format. Deep colour keeps its depth only with a white level."""
     is_tiff = file.read(4) in _TIFF_STARTS
     file.seek(0)
@@ -42,7 +42,7 @@ def read_picture(file: BinaryIO, has_white_level: bool) -> tuple[Picture, str]:
     if image.format in ("JPEG", "MPO"):
         from qcsvm.data.formats.jpeg import read_jpeg
 
-        return read_jpeg(image, file), image.format
+        return read_jpeg(image, file, wants_gray), image.format
     if getattr(image, "is_animated", False):
         raise PhotoError(SEVERAL_PAGES)
     return _by_pillow(image, file, has_white_level), image.format or ""

@@ -13,6 +13,8 @@ from qcsvm.data.layouts.words import (
     means_good,
 )
 
+_MOST_PHOTOS_A_PART = 16
+
 
 def read_by_masks(listing: Listing, request: Request) -> Catalogue | None:
     is_asked = request.source.layout == "masks"
@@ -22,7 +24,7 @@ def read_by_masks(listing: Listing, request: Request) -> Catalogue | None:
     )
     if not listing.masks or (may_be_labels and not is_asked):
         return None
-    listing = listing.without_unlabelled_folders()
+    listing = listing.without_unseen(listing.masks)
     piece_of = {name: _piece(name) for name in listing.photos}
     defective = {name for name in listing.photos if _is_marked(listing, name)}
     if not (is_asked or _are_parts(listing, piece_of, defective)):
@@ -59,7 +61,8 @@ def _are_parts(listing: Listing, piece_of: dict[str, str], defective: set[str]) 
         marks[piece].append(name in defective)
     if set(marks) == {""}:
         return True
-    if len(marks) > 2 and all(any(map(str.isdigit, piece)) for piece in marks):
+    are_numbered = all(any(map(str.isdigit, piece)) for piece in marks)
+    if are_numbered and len(marks) > max(2, len(piece_of) / _MOST_PHOTOS_A_PART):
         return True
     shares = [sum(each) / len(each) for each in marks.values() if any(each)]
     is_complete = all(name in listing.masks for name in piece_of)

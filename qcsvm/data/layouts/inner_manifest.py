@@ -10,18 +10,21 @@ from qcsvm.data.layouts import roboflow
 from qcsvm.data.layouts.folders import matches
 from qcsvm.data.layouts.listing import Listing, Request
 from qcsvm.data.layouts.manifest import manifest_catalogue, manifest_text
-from qcsvm.data.layouts.words import class_folders, is_container, split_in_name
+from qcsvm.data.layouts.words import class_folders, hints_at_defect, is_container, split_in_name
 
 _OUR_OWN = (".split.csv", "corrections.csv")
 
 
 def read_inner_manifest(listing: Listing, request: Request) -> Catalogue | None:
-    if listing.has_good_folder(request) and request.source.layout != "manifest":
+    is_sorted = listing.has_good_folder(request) or (
+        not request.needs_good and any(map(hints_at_defect, listing.folder_names))
+    )
+    if is_sorted and request.source.layout != "manifest":
         return None
     texts = {
         name: text
         for name, path in listing.documents_like(".csv", ".tsv", ".xlsx").items()
-        if _is_in_place(name) and (text := manifest_text(Path(path)))
+        if _is_in_place(name) and (text := manifest_text(Path(path))) and not _is_our_output(text)
     }
     if not texts:
         return None
@@ -52,3 +55,8 @@ def read_inner_manifest(listing: Listing, request: Request) -> Catalogue | None:
 def _is_in_place(name: str) -> bool:
     is_near = all(map(is_container, class_folders(name))) or name.endswith(roboflow.FILE_NAME)
     return is_near and not name.endswith(_OUR_OWN)
+
+
+def _is_our_output(text: str) -> bool:
+    """A model's verdicts are no labels."""
+    return "score,verdict" in text.partition("\n")[0]

@@ -77,9 +77,11 @@ class Listing:
     def has_good_folder(self, request: Request) -> bool:
         return any(map(request.is_good, self.folder_names))
 
-    def without_unlabelled_folders(self) -> "Listing":
+    def without_unseen(self, annotated: Iterable[str]) -> "Listing":
         """Where no mark means good, a photo that nobody has looked at must not."""
-        listing = self
+        listing, tested = self, [name for name in self.photos if split_above(name) == "test"]
+        if set(tested).isdisjoint(annotated):
+            listing = self.without(tested, "in a test folder that has no annotations")
         for folder in sorted(filter(means_unlabelled, self.folder_names)):
             inside = (name for name in listing.photos if folder in class_folders(name))
             listing = listing.without(inside, f"in {folder}/, which is no label")
@@ -110,6 +112,8 @@ def list_folder(folder: Path, include: str | None) -> Listing:
             documents[name] = path
         elif not name.lower().endswith(_CLUTTER):
             others.append(SkippedFile(name, "not a photo"))
+    if include and not any(matches(name, include) for name in photos):
+        photos, masks = photos | masks, {}  # the glob asks for these very pictures
     by_photo, unpaired = paired(photos, masks)
     admits_masks = any(matches(name, include) for name in masks)
     listing = Listing(folder, photos, by_photo, documents, (*others, *unpaired), admits_masks)
@@ -118,6 +122,6 @@ def list_folder(folder: Path, include: str | None) -> Listing:
     )
     if not listing.photos:
         advice = f" that match data.include ({include})" if include else ""
-        only_masks = f", only {len(masks):,} masks" if admits_masks else ""
+        only_masks = ", only masks. If they are photos, name them with --include" * bool(masks)
         raise QcsvmError(f"{folder} holds no photos{advice}{only_masks}.")
     return listing

@@ -16,7 +16,7 @@ from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.labels import DEFECTIVE, label_key
 from qcsvm.data.layouts.class_folders import read_class_folders
 from qcsvm.data.layouts.listing import Listing, Request
-from qcsvm.data.layouts.words import means_good
+from qcsvm.data.layouts.words import hints_at_defect, means_good
 from qcsvm.data.masks import Outline, Outlines
 
 _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]+\.\w+$")
@@ -65,13 +65,16 @@ def marked_catalogue(
     if listing.has_good_folder(request):
         catalogue = read_class_folders(listing, request)
         return replace(catalogue, photos=tuple(map(marked, catalogue.photos)))
-    listing = listing.without_unlabelled_folders()
-    photos = [
-        marked(listing.record(name, label_of(marks.get(name, []), request)))
-        for name in listing.photos
-    ]
+    listing = listing.without_unseen(marks)
+
+    def label(name: str) -> str:
+        folder = name.rpartition("/")[0].rpartition("/")[2]
+        is_sorted_out = name not in marks and hints_at_defect(folder)
+        return folder if is_sorted_out else label_of(marks.get(name, []), request)
+
+    photos = [marked(listing.record(name, label(name))) for name in listing.photos]
     notes = ["The labels come from the annotations: a photo with none is good."]
-    if bare := sum(name not in marks for name in listing.photos):
+    if bare := sum(x.name not in marks and x.label == request.good_label for x in photos):
         notes.append(
             f"{bare:,} photos are not mentioned in the annotations, and count as good. "
             "Move out any that nobody has looked at."

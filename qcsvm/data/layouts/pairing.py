@@ -17,9 +17,12 @@ from qcsvm.data.masks import MaskFiles, is_flat
 
 _WORD = (
     r"masks?|masken?|ground[ _-]?truths?|truth|gts?|label(s|ids|maps?)?|lbl|anno?s?|annotations?"
-    r"|seg(s|maps?|masks?|mentations?(class|object|maps?)?)?|targets?"
+    r"|seg(s|maps?|masks?|mentations?(class|object|maps?)?)?"
 )
 _MASK_WORD = re.compile(rf"[ _.-]*(?:(?<![a-z])(?:{_WORD})|masks?)(?![a-z])")
+# Parts have labels too, as in `wrong_label/` or `label_07.png`, unless a photo `07` lies beside it.
+_PRINTED_LABEL = re.compile(r"(?<=[^/])label(?![a-z])|label(?![a-z/])")
+_LABEL_AFFIX = re.compile(r"[ _.-]*label[ _.-]*", re.IGNORECASE)
 _PHOTO_WORD = re.compile(r"^(image|img|photo)[ _-]*")
 _LOSSY = (".jpg", ".jpeg", ".jpe", ".jfif")
 _USUAL_SUFFIXES = (".jpg", ".JPG", ".jpeg", ".bmp", ".png", ".tif", ".tiff")
@@ -27,9 +30,14 @@ _USUAL_SUFFIXES = (".jpg", ".JPG", ".jpeg", ".bmp", ".png", ".tif", ".tiff")
 
 def is_mask(name: str, path: str, suffixes: Collection[str] = _USUAL_SUFFIXES) -> bool:
     """`name` is relative to the data's folder, and `suffixes` are those of the files beside it."""
-    if _MASK_WORD.search(name.casefold()):
-        return is_flat(path)
     stem, suffix = os.path.splitext(path)
+    if _MASK_WORD.search(name.casefold()):
+        if _MASK_WORD.search(_PRINTED_LABEL.sub("", name.casefold())):
+            return is_flat(path)
+        folder, own = os.path.split(stem)
+        bare = os.path.join(folder, _LABEL_AFFIX.sub("", own))
+        if bare != stem:
+            return any(os.path.exists(bare + other) for other in suffixes) and is_flat(path)
     if suffix.lower() in _LOSSY:
         return False
     others = (stem + other for other in suffixes if other.lower() != suffix.lower())

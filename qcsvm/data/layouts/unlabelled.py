@@ -28,14 +28,7 @@ def photos_at(
     """
     place = Path(path)
     if place.is_dir():
-        is_mask = MaskSpotter()
-        for name, file in photos_below(place, on_error=on_error):
-            if is_mask(name, file):
-                skipped["a mask"] += 1
-            elif matches(name, include):
-                yield PhotoRecord(file, name, "")
-            else:
-                skipped[f"does not match {include}"] += 1
+        yield from _photos_in(place, include, skipped, on_error)
     elif place.suffix.lower() in MANIFEST_SUFFIXES and place.is_file():
         if not (text := manifest_text(place)):
             raise QcsvmError(f"{path} is no photo, and lists no photos.")
@@ -45,3 +38,25 @@ def photos_at(
         yield from catalogue.photos
     else:
         yield PhotoRecord(path, place.name, "")
+
+
+def _photos_in(
+    folder: Path,
+    include: str | None,
+    skipped: Counter[str],
+    on_error: Callable[[OSError], None] | None,
+) -> Iterator[PhotoRecord]:
+    is_mask, masks, has_photos = MaskSpotter(), 0, False
+    for name, file in photos_below(folder, on_error=on_error):
+        if not matches(name, include):
+            skipped[f"does not match {include}"] += 1
+        elif is_mask(name, file):
+            masks += 1
+        else:
+            has_photos = True
+            yield PhotoRecord(file, name, "")
+    if masks and include and not has_photos:  # the glob asks for these very pictures
+        found = photos_below(folder, include, on_error=lambda _: None)
+        yield from (PhotoRecord(file, name, "") for name, file in found)
+    elif masks:
+        skipped["a mask"] += masks
