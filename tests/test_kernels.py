@@ -42,7 +42,7 @@ def test_kernels_match_scikit_learn(form, capacity):
 def test_the_compiled_gaussian_matches_numpy(sigma, dtype):
     distances = np.append(np.geomspace(1, 2e9, 602), 0).astype(dtype).reshape(3, -1)
     exponents, found = -0.5 * distances / sigma**2, np.empty(distances.shape)
-    Gaussian(sigma=sigma).fill(distances, None, None, 1.0, found)
+    Gaussian(sigma=sigma).fill(distances, np.arange(3), None, None, 1.0, found)
     # Rounding the exponent alone moves the result by that many units in the last place.
     allowed = 5e-16 * (1 - exponents) * np.exp(exponents) + 1e-86
     assert (abs(found - np.exp(exponents)) <= allowed).all()
@@ -57,3 +57,19 @@ def test_a_product_with_any_share_of_the_rows_matches_numpy(size, share, seed):
     gram.rows(rows[:3])
     expected = weights @ rbf_kernel(values[:size], gamma=0.5)[rows]
     assert gram.times(rows, weights) == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize(("sigma", "error"), [(1, 0), (1, 1e-4), (30, 1e-2)])
+def test_submatrices_in_turn_stay_within_their_error(sigma, error):
+    rng = np.random.default_rng(0)
+    values, order = rng.normal(size=(800, 5)), rng.permutation(800)
+    gram = Matrices(Rows(values), 800).gram(Gaussian(sigma=sigma))
+    kernel = rbf_kernel(values, gamma=0.5 / sigma**2)
+    # These narrow a packed triangle, add lines to it, and replace it.
+    for rows in (order[:700], order[:650], order[10:720], order[700:], order[:1], order):
+        submatrix = gram.submatrix(rows, error)
+        assert sorted(submatrix.rows) == sorted(rows)
+        places = np.union1d([0], np.flatnonzero(rng.random(len(rows)) < 0.7))
+        x, part = rng.normal(size=len(places)), submatrix.rows[places]
+        missed = submatrix.product_on(places)(x) - kernel[np.ix_(part, part)] @ x
+        assert np.linalg.norm(missed) <= (error + 1e-12) * np.linalg.norm(x)

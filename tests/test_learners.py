@@ -1,17 +1,20 @@
 """Each learner against an independent solution."""
 
+import sys
+
 import numpy as np
 import pytest
 from helpers import command, fits, rows_of, summary_of, train, write_table
 from scipy import sparse
 from scipy.optimize import linprog, minimize
+from scipy.spatial.distance import cdist
 from sklearn import linear_model, neighbors, svm
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.preprocessing import PolynomialFeatures
 
 from qcsvm.data.rows import Rows
 from qcsvm.learners import LEARNERS
-from qcsvm.solvers.pursuit import Dictionary
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 RNG = np.random.default_rng(0)
@@ -100,7 +103,8 @@ def test_the_standard_svm_matches_libsvm_on_its_own_kernel(weight):
 
 
 @pytest.mark.parametrize("cost", [1, 100])
-def test_the_standard_svm_is_certified_where_many_rows_lie_on_the_margin(cost):
+def test_the_standard_svm_is_certified_where_many_rows_lie_on_the_margin(cost, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cvxopt", None)
     rng = np.random.default_rng(0)
     values = np.column_stack([rng.choice([-1.0, 1.0], 300), rng.uniform(-1, 1, (300, 5))])
     signs = values[:, 0] * np.where(rng.random(300) < 0.15, -1, 1)
@@ -168,22 +172,29 @@ def test_src_follows_wrights_rule_on_the_optimal_code(epsilon):
 
 
 @pytest.mark.parametrize(("order", "ridge"), [("constant", 0), ("linear", 0.5), ("quadratic", 0.5)])
-def test_sparrow_is_weighted_least_squares_on_the_coded_rows(order, ridge):
-    found = scores("sparrow", VALUES, order=order, epsilon=0, **{"lambda": ridge})
-    for row, code, score in zip(NEW, Dictionary(X).codes(NEW, 0), found, strict=True):
-        offsets = X[code.atoms] - row
-        distances = (offsets**2 / X.var(axis=0)).sum(axis=1)
-        weights = (
-            distances.min() / distances * abs(code.values) / np.linalg.norm(X[code.atoms], axis=1)
-        )
-        first, second = np.triu_indices(6)
-        terms = [np.ones((len(offsets), 1)), offsets, offsets[:, first] * offsets[:, second]]
-        design = np.hstack(terms[: ["constant", "linear", "quadratic"].index(order) + 1])
-        penalty = np.diag([0] + [ridge] * (design.shape[1] - 1))
-        normal = design.T * weights
-        assert score == pytest.approx(
-            np.linalg.solve(normal @ design + penalty, normal @ VALUES[code.atoms])[0]
-        )
+def test_sparrow_is_scikit_learns_ridge_on_the_rows_of_the_optimal_code(order, ridge):
+    found = scores("sparrow", VALUES, new=NEW[:4], order=order, epsilon=0, **{"lambda": ridge})
+    for row, score in zip(NEW[:4], found, strict=True):
+        code = sparse_code(row, 0)[2]
+        used = np.abs(code) > 1e-9
+        closeness = cdist([row], X[used], "seuclidean", V=X.var(axis=0))[0] ** -2
+        weights = closeness / closeness.max() * abs(code[used]) / np.linalg.norm(X[used], axis=1)
+        degree = ["constant", "linear", "quadratic"].index(order)
+        terms = PolynomialFeatures(degree).fit_transform(X[used] - row)
+        peer = linear_model.Ridge(ridge or 1).fit(terms, VALUES[used], sample_weight=weights)
+        assert score == pytest.approx(peer.intercept_, abs=1e-6)
+
+
+def test_linear_sparrow_recovers_a_plane_that_constant_sparrow_misses():
+    # With a column of ones, a code has as many rows as a plane has coefficients.
+    values, new = (np.column_stack([each[:, :3], np.ones(len(each))]) for each in (X, NEW))
+    plane = np.array([1.0, -2.0, 0.5, 3.0])
+    linear, constant = (
+        scores("sparrow", values @ plane, values=values, new=new, order=order, epsilon=0)
+        for order in ("linear", "constant")
+    )
+    assert linear == pytest.approx(new @ plane, abs=1e-6)
+    assert np.abs(constant - new @ plane).max() > 0.1
 
 
 @pytest.mark.parametrize("name", LEARNERS)

@@ -36,6 +36,6 @@ def test_derivatives_match_differences(loss):
     if loss.suits_newton:
         margins = np.array([-1.5, 0.3, 2.0])
         lower, middle, upper = (loss.value(margins + shift) for shift in (-step, 0, step))
-        pull, bend = loss.derivatives(margins)
-        assert pull == pytest.approx((lower - upper) / (2 * step), abs=1e-6)
-        assert bend == pytest.approx((upper - 2 * middle + lower) / step**2, abs=1e-4)
+        negative_slopes, curvatures = loss.derivatives(margins)
+        assert negative_slopes == pytest.approx((lower - upper) / (2 * step), abs=1e-6)
+        assert curvatures == pytest.approx((upper - 2 * middle + lower) / step**2, abs=1e-4)

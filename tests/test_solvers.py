@@ -1,6 +1,7 @@
 """The SVM's solvers against each other, against plain CVXOPT, and against the paper's theorem."""
 
-import cvxopt
+import sys
+
 import numpy as np
 import pytest
 from helpers import joint_arrays
@@ -8,7 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
+from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits
 
+from qcsvm.base.errors import ConfigError
 from qcsvm.data.rows import Rows
 from qcsvm.features.base import apply_all
 from qcsvm.features.fisher import Fisher
@@ -18,12 +22,20 @@ from qcsvm.kernels.formulas import Gaussian, Polynomial
 from qcsvm.kernels.matrices import Matrices
 from qcsvm.losses import LOSSES
 from qcsvm.losses.certificate import Problem, certify
-from qcsvm.losses.hinge import GeneralizedHinge
+from qcsvm.losses.hinge import GeneralizedHinge, Hinge
+from qcsvm.solvers.balanced_qp import solve_balanced_qp
 from qcsvm.solvers.base import Effort
+from qcsvm.solvers.conjugate_gradients import conjugate_gradients, nystrom_preconditioner
 from qcsvm.solvers.path import solve_path
 
 COSTS = [1, 10, 100, 1000]
 PAPER_LOSSES = ["hinge", "squared_hinge", "cubic_hinge"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_blas_thread():
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="module", params=["clean", "with copies"])
@@ -37,6 +49,8 @@ def data(request):
 
 
 def solve(rows, signs, kernel, loss, costs, route="fast", effort=Effort(), capacity=None):  # noqa: B008
+    if route == "interior_point" and loss.quadratic_dual is not None:
+        pytest.importorskip("cvxopt")
     gram = Matrices(rows, len(rows), capacity=capacity).gram(kernel)
     return list(solve_path(gram, signs, np.ones(len(signs)), loss, costs, route, effort))
 
@@ -68,6 +82,7 @@ def test_both_routes_agree_on_the_papers_grid(data, name, sigma):
 
 @pytest.mark.parametrize("name", PAPER_LOSSES[:2])
 def test_plain_cvxopt_finds_the_same_optimum(data, name):
+    cvxopt = pytest.importorskip("cvxopt")
     rows, signs = data
     count, cost = len(signs), 100
     hessian = gaussian(rows, 0.5) * np.outer(signs, signs)
@@ -154,3 +169,105 @@ def test_small_degenerate_problems_are_certified(seed, count, name, kernel, cost
     rng = np.random.default_rng(seed)
     rows, signs = Rows(rng.integers(-2, 3, (count, 2)) / 2), rng.choice([-1.0, 1.0], count)
     assert solve(rows, signs, kernel, LOSSES[name], [cost])[0].gap <= 1e-6
+
+
+def overlapping_classes(count, width=12):
+    rng = np.random.default_rng(0)
+    signs = rng.choice([-1.0, 1.0], count)
+    return Rows((rng.normal(size=(count, width)) + 0.3 * signs[:, None]) / width**0.5), signs
+
+
+@pytest.mark.parametrize("sigma", [0.5, 3])
+@pytest.mark.parametrize(
+    ("name", "route"),
+    [(name, "fast") for name in LOSSES] + [(name, "interior_point") for name in PAPER_LOSSES[:2]],
+)
+def test_fits_large_enough_for_float32_and_conjugate_gradients_are_optimal(name, route, sigma):
+    (rows, signs), loss = overlapping_classes(1200), LOSSES[name]
+    kernel, costs = gaussian(rows, sigma), [1, 100]
+    found = solve(rows, signs, Gaussian(sigma=sigma), loss, costs, route)
+    for cost, solution in zip(costs, found, strict=True):
+        c = signs * solution.alpha
+        primal = cost * loss.value(signs * (kernel @ c)).sum() + c @ kernel @ c / 2
+        dual = -cost * loss.conjugate(solution.alpha / cost).sum() - c @ kernel @ c / 2
+        assert -1e-9 <= 1 - dual / primal <= 1e-6
+
+
+def solve_by_conjugate_gradients(kernel, shift, precondition, right):
+    """The solution, its residual, and the number of products that it took."""
+    products = []
+
+    def times(x):
+        products.append(x)
+        return kernel @ x
+
+    def is_enough(_, residual):
+        return np.linalg.norm(residual) <= 1e-10 * np.linalg.norm(right)
+
+    return *conjugate_gradients(times, shift, precondition, right, is_enough), len(products)
+
+
+@given(seed=st.integers(0, 1000), size=st.integers(1, 40), rank=st.integers(0, 5))
+def test_conjugate_gradients_take_a_step_for_each_distinct_eigenvalue(seed, size, rank):
+    rng = np.random.default_rng(seed)
+    factor, right = rng.normal(size=(size, rank)) / size**0.5, rng.normal(size=size)
+    kernel, shift = factor @ factor.T, np.ones(size)
+    x, residual, steps = solve_by_conjugate_gradients(kernel, shift, np.copy, right)
+    assert x == pytest.approx(np.linalg.solve(kernel + np.eye(size), right), abs=1e-8)
+    assert residual == pytest.approx(right - kernel @ x - x, abs=1e-12)
+    assert steps <= rank + 1
+
+
+def test_conjugate_gradients_solve_a_right_side_of_zero_without_a_product():
+    x, _, steps = solve_by_conjugate_gradients(np.eye(3), np.ones(3), np.copy, np.zeros(3))
+    assert steps == 0 and not x.any()
+
+
+@pytest.mark.parametrize(("sigma", "least_shift"), [(1, 1e-2), (10, 1e-5)])
+def test_the_preconditioner_saves_most_steps_and_changes_no_solution(sigma, least_shift):
+    (rows, signs), some = overlapping_classes(700), np.arange(0, 700, 2)
+    kernel, shift = gaussian(rows, sigma)[np.ix_(some, some)], least_shift * (1 + some % 7)
+    gram = Matrices(rows, len(rows)).gram(Gaussian(sigma=sigma))
+    precondition = nystrom_preconditioner(gram, some, shift)
+    x, _, steps = solve_by_conjugate_gradients(kernel, shift, precondition, signs[some])
+    expected = np.linalg.solve(kernel + np.diag(shift), signs[some])
+    assert x == pytest.approx(expected, abs=1e-7 * np.abs(expected).max())
+    assert steps < solve_by_conjugate_gradients(kernel, shift, np.copy, signs[some])[2] / 3
+
+
+def test_the_qp_with_a_bias_matches_libsvm():
+    rows, signs = overlapping_classes(80)
+    kernel = gaussian(rows, 1)
+    signed, ones = kernel * np.outer(signs, signs), np.ones(80)
+    alpha, bias = solve_balanced_qp(signed, -ones, 5 * ones, signs, 0.0)
+    expected = SVC(C=5, kernel="precomputed", tol=1e-8).fit(kernel, signs).decision_function(kernel)
+    assert kernel @ (signs * alpha) + bias == pytest.approx(expected, abs=1e-4)
+
+
+def interior_fit_where_cvxopt_raises(error, monkeypatch):
+    def fail(*_, **__):
+        raise error
+
+    monkeypatch.setattr(pytest.importorskip("cvxopt.solvers"), "qp", fail)
+    return solve(*overlapping_classes(20), Gaussian(sigma=1), Hinge(), [7], "interior_point")[0]
+
+
+def test_a_breakdown_at_cvxopts_first_iteration_is_uncertified_and_named(monkeypatch, caplog):
+    error = ValueError("Rank(A) < p or Rank([P; A; G]) < n")
+    assert interior_fit_where_cvxopt_raises(error, monkeypatch).gap == 1
+    assert "C = 7 is not certified" in caplog.text and "singular" in caplog.text
+
+
+def test_any_other_error_in_a_solver_is_not_hidden(monkeypatch):
+    with pytest.raises(ValueError, match="a bug"):
+        interior_fit_where_cvxopt_raises(ValueError("a bug"), monkeypatch)
+
+
+def test_without_cvxopt_only_its_route_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cvxopt", None)
+    rows, signs = overlapping_classes(20)
+    problem = Matrices(rows, 20).gram(Gaussian(sigma=1)), signs, np.ones(20)
+    for loss in (*LOSSES.values(), GeneralizedHinge(1.5)):
+        assert next(solve_path(*problem, loss, [1], "fast", Effort())).gap <= 1e-6
+    with pytest.raises(ConfigError, match=r"(?s)needs CVXOPT.*Windows on ARM.*solver: fast"):
+        next(solve_path(*problem, Hinge(), [1], "interior_point", Effort()))

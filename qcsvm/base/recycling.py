@@ -13,6 +13,10 @@ from qcsvm.base.arrays import Array
 _SLACK = 1.02
 
 
+def _suits(memory: Array, size: int) -> bool:
+    return size <= len(memory) <= size * _SLACK**2
+
+
 class Recycler:
     def __init__(self) -> None:
         self._spare: list[Array] = []
@@ -22,8 +26,13 @@ class Recycler:
         """An array that goes back when its owner goes. No view of it may outlive the owner."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         with self._lock:
-            memory = self._spare.pop() if self._spare else None
-        if memory is None or not size <= len(memory) <= size * _SLACK**2:
-            memory = np.empty(int(size * _SLACK), np.uint8)
+            fitting = (k for k, each in enumerate(self._spare) if _suits(each, size))
+            place = next(fitting, None)
+            if place is None:
+                # Memory of a size that is no longer asked for must not pile up.
+                self._spare.clear()
+                memory = np.empty(int(size * _SLACK), np.uint8)
+            else:
+                memory = self._spare.pop(place)
         weakref.finalize(owner, self._spare.append, memory)
         return memory[:size].view(dtype).reshape(shape)

@@ -46,34 +46,37 @@ def solve_factored(factor: Matrix, right: Vector) -> Vector:
 
 
 @compiled
-def slide(
-    factor: Matrix, start: Vector, gradient: Vector, lower: Vector, upper: Vector, most_pins: int
+def newton_within_box(
+    factor: Matrix, start: Vector, gradient: Vector, lower: Vector, upper: Vector, most_fixed: int
 ) -> Vector:
-    """Follow Newton's step within a box. A coordinate that meets a bound is pinned there, and
-    the step is bent to the minimum over the others, by one more solve with the same factor."""
+    """An active-set method for a quadratic whose matrix has this Cholesky factor.
+
+    It follows Newton's step until a coordinate meets a bound, fixes it there, and turns to the
+    minimum over the others, which takes one more solve with the same factor.
+    """
     size = len(start)
     point, step = start.copy(), solve_factored(factor, -gradient)
-    pinned = np.zeros(size, np.bool_)
-    # Rank-one terms that remove the pinned coordinates from the inverse of the matrix.
-    removed = np.empty((most_pins, size))
-    for pins in range(most_pins):
+    is_fixed = np.zeros(size, np.bool_)
+    # Rank-one terms that remove the fixed coordinates from the inverse of the matrix.
+    removed = np.empty((most_fixed, size))
+    for count in range(most_fixed):
         length, first = 1.0, -1
         for k in range(size):
-            if not pinned[k] and step[k] != 0:
+            if not is_fixed[k] and step[k] != 0:
                 room = ((upper[k] if step[k] > 0 else lower[k]) - point[k]) / step[k]
                 if room < length:
                     length, first = room, k
         for k in range(size):
-            if not pinned[k]:
+            if not is_fixed[k]:
                 point[k] = min(max(point[k] + length * step[k], lower[k]), upper[k])
         if first < 0:
             break
         point[first] = upper[first] if step[first] > 0 else lower[first]
-        pinned[first] = True
+        is_fixed[first] = True
         unit = np.zeros(size)
         unit[first] = 1.0
         column = solve_factored(factor, unit)
-        for earlier in range(pins):
+        for earlier in range(count):
             term, weight = removed[earlier], removed[earlier, first]
             for k in range(size):
                 column[k] -= weight * term[k]
@@ -81,6 +84,6 @@ def slide(
             break
         norm, along = np.sqrt(column[first]), step[first] / column[first]
         for k in range(size):
-            removed[pins, k] = column[k] / norm
+            removed[count, k] = column[k] / norm
             step[k] = (1 - length) * (step[k] - along * column[k])
     return point

@@ -60,9 +60,10 @@ def homotopy(
     Returns a, its derivative as λ falls, and λ.
     """
     count = len(correlations)
-    code, heading, pull = np.zeros(count), np.zeros(count), correlations.copy()
-    entering = np.int64(np.abs(pull).argmax())
-    weight = first_weight = abs(pull[entering])
+    # `unexplained` holds the atoms' correlations with the residual.
+    code, derivative, unexplained = np.zeros(count), np.zeros(count), correlations.copy()
+    entering = np.int64(np.abs(unexplained).argmax())
+    weight = first_weight = abs(unexplained[entering])
     factor = np.empty((most_atoms, most_atoms))
     active, signs, size = np.empty(most_atoms, np.intp), np.empty(most_atoms), 0
     is_active, is_spanned = np.zeros(count, np.bool_), np.zeros(count, np.bool_)
@@ -73,7 +74,7 @@ def homotopy(
             if size < most_atoms and _append(factor, gram, active[:size], entering):
                 active[size], signs[size], is_active[entering] = (
                     entering,
-                    np.sign(pull[entering]),
+                    np.sign(unexplained[entering]),
                     True,
                 )
                 size += 1
@@ -86,7 +87,7 @@ def homotopy(
         for k in range(count):
             if not (is_active[k] or is_spanned[k]):
                 for sign in (1.0, -1.0):
-                    closing, room = 1 - sign * slopes[k], max(weight - sign * pull[k], 0.0)
+                    closing, room = 1 - sign * slopes[k], max(weight - sign * unexplained[k], 0.0)
                     if closing > 1e-10 and room < length * closing:
                         length, entering = room / closing, k
         for place in range(size):
@@ -102,12 +103,12 @@ def homotopy(
             length = weight - np.sqrt(max(weight**2 - gain / curvature, 0.0))
             gained, entering, leaving = gain, -1, -1
         gain, weight = gain - gained, weight - length
-        heading[:] = 0
+        derivative[:] = 0
         for place in range(size):
             code[active[place]] += length * direction[place]
-            heading[active[place]] = direction[place]
+            derivative[active[place]] = direction[place]
         for k in range(count):
-            pull[k] -= length * slopes[k]
+            unexplained[k] -= length * slopes[k]
         if leaving >= 0:
             code[active[leaving]], is_active[active[leaving]] = 0.0, False
             _remove(factor, size, leaving)
@@ -117,4 +118,4 @@ def homotopy(
             is_spanned[:] = False
         elif entering < 0:
             break
-    return code, heading, weight
+    return code, derivative, weight

@@ -61,29 +61,12 @@ def gather(matrix: Array, rows: Indices, columns: Indices, out: Array) -> None:
 
 
 @compiled
-def pack_triangle(matrix: Matrix, slots: Indices, rows: Indices, level: float, out: Array) -> None:
-    """The lower triangle of matrix[slots][:, rows] − level, row after row."""
+def scaled_rows(matrix: Matrix, rows: Indices, scales: Vector, out: Array) -> None:
+    """out[:] = scales[:, None] * matrix[rows]"""
     for i in range(len(rows)):
-        source, target = matrix[slots[i]], out[i * (i + 1) // 2 :]
-        for j in range(i + 1):
-            target[j] = source[np.uintp(rows[j])] - level
-
-
-@compiled
-def triangle_times(packed: Array, x: Array) -> Array:
-    """The symmetric matrix of that triangle, times x. Both are float32."""
-    total = np.zeros(len(x), np.float32)
-    for i in range(len(x) % 2, len(x), 2):
-        # Two rows at a time halve the traffic of x and of the total.
-        a, b = packed[i * (i + 1) // 2 :], packed[(i + 1) * (i + 2) // 2 :]
-        xa, xb, ta, tb = x[i], x[i + 1], np.float32(0), np.float32(0)
-        for j in range(i):
-            ta, tb = ta + a[j] * x[j], tb + b[j] * x[j]
-            total[j] += a[j] * xa + b[j] * xb
-        total[i], total[i + 1] = ta + a[i] * xa + b[i] * xb, tb + b[i] * xa + b[i + 1] * xb
-    if len(x) % 2:
-        total[0] += packed[0] * x[0]
-    return total
+        source, target, scale = matrix[rows[i]], out[i], scales[i]
+        for j in range(len(target)):
+            target[j] = scale * source[j]
 
 
 @compiled

@@ -5,11 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Matrix
+from qcsvm.base.arrays import Array, Indices, Matrix, slices
 from qcsvm.base.records import Count, NotNegative, Positive, Stored
 
 # Products of smaller values are denormal numbers, a hundred times slower.
 _LEAST_EXPONENT = -200.0
+_ROWS_IN_CACHE = 16
 
 
 class Kernel(Stored):
@@ -21,9 +22,12 @@ class Kernel(Stored):
     ) -> Matrix:
         """k(scale·x, scale·z) from ‖x − z‖², ‖x‖² and ‖z‖², which broadcast together."""
 
-    def fill(self, distances: Array, left: Array, right: Array, scale: float, out: Matrix) -> None:
-        """The same for rows of a Gram matrix, where compiled code is worth its import."""
-        self.evaluate(distances, left, right, scale, out)
+    def fill(
+        self, distances: Array, rows: Indices, left: Array, right: Array, scale: float, out: Matrix
+    ) -> None:
+        """The same for distances[rows], in a Gram matrix, where numba is worth its import."""
+        for part in slices(len(rows), _ROWS_IN_CACHE):
+            self.evaluate(distances[rows[part]], left[part], right, scale, out[part])
 
 
 class Gaussian(Kernel):
@@ -40,10 +44,13 @@ class Gaussian(Kernel):
         np.putmask(exponents, exponents < _LEAST_EXPONENT, -np.inf)
         return np.exp(exponents, out=exponents)
 
-    def fill(self, distances: Array, left: Array, right: Array, scale: float, out: Matrix) -> None:
-        from qcsvm.compiled.exponential import decay
+    def fill(
+        self, distances: Array, rows: Indices, left: Array, right: Array, scale: float, out: Matrix
+    ) -> None:
+        from qcsvm.compiled.exponential import decay, decay_of_integers
 
-        decay(distances, 0.5 * (scale / self.sigma) ** 2, _LEAST_EXPONENT, out)
+        fill = decay_of_integers if distances.dtype == np.int32 else decay
+        fill(distances, rows, 0.5 * (scale / self.sigma) ** 2, _LEAST_EXPONENT, out)
 
 
 class Polynomial(Kernel):

@@ -2,41 +2,31 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from qcsvm.base.arrays import Indices, Matrix, Vector, fixed_sample, slices
+from qcsvm.base.arrays import Array, Indices, Matrix, Vector, fixed_sample, slices
 from qcsvm.base.recycling import Recycler
-from qcsvm.compiled.rows import combine, gather, pack_triangle, symmetric_times, triangle_times
+from qcsvm.compiled.rows import combine, gather, symmetric_times
+from qcsvm.kernels.submatrices import LowRank, Packer, Submatrix, ThroughRows
 
-_PRECONDITIONER_RANK = 96
+_SKETCH_RANK = 96
+_SKETCH_SAMPLE = 640
+# What a sketch misses is spread over many directions, so its norm is far below its trace.
+_TRACE_OVER_NORM = 300
 _MOST_ROWS_TO_PACK = 12_000
-_LEAST_SHARE = 0.5
 _DENSE_SHARE = 0.6
 _FLOAT32_ROUNDING = 6e-8
 
 
-@dataclass(frozen=True)
-class RoughBlock:
-    """A block of K in a compact form. Products wait for memory, and this is far less of it."""
-
-    rows: Indices
-    times: Callable[[Vector], Vector]
-
-    def product_on(self, rows: Indices) -> Callable[[Vector], Vector] | None:
-        """With the block of those rows, unless some are missing or most of this is in vain."""
-        places = np.searchsorted(self.rows, rows).clip(max=len(self.rows) - 1)
-        if len(rows) < _LEAST_SHARE * len(self.rows) or (self.rows[places] != rows).any():
-            return None
-        padded = np.zeros(len(self.rows))
-
-        def times(x: Vector) -> Vector:
-            padded[places] = x
-            return self.times(padded)[places]
-
-        return times
+def _inverse_root(matrix: Matrix) -> Matrix:
+    """An R for which RRᵀ is the pseudo-inverse of a positive semidefinite matrix."""
+    values, vectors = np.linalg.eigh(matrix)
+    # Duplicate rows leave directions that hold nothing but rounding.
+    kept = values > max(1e-13 * values[-1], 0)
+    return vectors[:, kept] / np.sqrt(values[kept])
 
 
 class Gram(ABC):
@@ -48,7 +38,7 @@ class Gram(ABC):
     capacity: int
 
     @abstractmethod
-    def block(self, rows: Indices) -> Matrix:
+    def block(self, rows: Indices, dtype: DTypeLike = np.float64) -> Array:
         """A fresh copy of K[rows][:, rows]."""
 
     @abstractmethod
@@ -68,8 +58,8 @@ class Gram(ABC):
         """The same function, as the training rows and weights that a model stores."""
 
     @abstractmethod
-    def rough_block(self, rows: Indices, error: float) -> RoughBlock | None:
-        """K[rows][:, rows] for quicker products, if it can be had within that error in norm."""
+    def submatrix(self, rows: Indices, error: float) -> Submatrix:
+        """K[rows][:, rows], in the quickest form that is within that error in norm."""
 
     def apply(self, coefficients: Vector) -> Vector:
         support = np.flatnonzero(coefficients)
@@ -77,9 +67,23 @@ class Gram(ABC):
 
     @cached_property
     def sketch(self) -> Matrix:
-        """A thin Z for which ZZᵀ is near K, and never above it."""
-        landmarks = fixed_sample(self.size, min(_PRECONDITIONER_RANK, self.capacity))
-        return np.ascontiguousarray(LowRankGram.through(self, landmarks).factor[: self.size])
+        """A thin Z for which ZZᵀ is near K, and never above it.
+
+        It is Nyström's approximation through the leading directions of a sample, with which
+        conjugate gradients need about half as many steps as through so many single rows.
+        """
+        sample = fixed_sample(self.size, min(_SKETCH_SAMPLE, self.capacity))
+        block = self.block(sample)
+        # One step of the power method.
+        basis = np.linalg.qr(block[:, fixed_sample(len(sample), _SKETCH_RANK)])[0]
+        return self._columns_times(sample, basis @ _inverse_root(basis.T @ block @ basis))
+
+    def _columns_times(self, columns: Indices, weights: Matrix) -> Matrix:
+        """K[:, columns] @ weights"""
+        total = np.zeros((self.size, weights.shape[1]))
+        for part in slices(len(columns), 128):
+            total += self.rows(columns[part])[:, : self.size].T @ weights[part]
+        return total
 
     @cached_property
     def unsketched(self) -> Vector:
@@ -100,7 +104,7 @@ class ExactGram(Gram):
     ) -> None:
         self.size, self.diagonal = len(diagonal), diagonal
         self.capacity = min(capacity, self.size)
-        self._fill = fill
+        self._fill, self._recycler = fill, recycler
         # Pages that are never written cost no memory.
         self._store = recycler.empty((self.capacity, self.size + held_out_count), np.float64, self)
         self._slot_of = np.full(self.size, -1)
@@ -132,26 +136,27 @@ class ExactGram(Gram):
                 self._store[places[part]] = scattered
         return self._slot_of[rows]
 
-    def block(self, rows: Indices) -> Matrix:
-        block = np.empty((len(rows), len(rows)))
+    def block(self, rows: Indices, dtype: DTypeLike = np.float64) -> Array:
+        block = np.empty((len(rows), len(rows)), dtype)
         for part in slices(len(rows), self.capacity):
             gather(self._store, self._slots(rows[part]), rows, block[part])
         return block
 
-    def rough_block(self, rows: Indices, error: float) -> RoughBlock | None:
-        if len(rows) > min(_MOST_ROWS_TO_PACK, self.capacity):
-            return None
-        slots = self._slots(rows)
+    def submatrix(self, rows: Indices, error: float) -> Submatrix:
+        if not error or len(rows) > min(_MOST_ROWS_TO_PACK, self.capacity):
+            return ThroughRows(rows, self.times)
+        if len(rows) > _SKETCH_SAMPLE and self.unsketched[rows].sum() < _TRACE_OVER_NORM * error:
+            return LowRank(rows, self.sketch[rows], self.unsketched[rows])
         # At large sigma the entries are all near one level, and float32 must keep what differs.
-        level = float(self._store[slots[0], rows].mean())
-        spread = self.diagonal[rows].max() - level
-        if _FLOAT32_ROUNDING * np.sqrt(len(rows)) * spread > error:
-            return None
-        packed = np.empty(len(rows) * (len(rows) + 1) // 2, np.float32)
-        pack_triangle(self._store, slots, rows, level, packed)
-        return RoughBlock(
-            rows, lambda x: triangle_times(packed, x.astype(np.float32)) + level * x.sum()
-        )
+        level = float(self.rows(rows[:1])[0, rows].mean())
+        if _FLOAT32_ROUNDING * np.sqrt(len(rows)) * (self.diagonal[rows].max() - level) >= error:
+            return ThroughRows(rows, self.times)
+        return self._packer.pack(self._store, self._slots(rows), rows, level)
+
+    @cached_property
+    def _packer(self) -> Packer:
+        lines = min(_MOST_ROWS_TO_PACK, self.capacity)
+        return Packer(self._recycler.empty((lines * (lines + 1) // 2,), np.float32, self), lines)
 
     def rows(self, rows: Indices) -> Matrix:
         values = np.empty((len(rows), self._store.shape[1]))
@@ -191,22 +196,21 @@ class LowRankGram(Gram):
     @classmethod
     def through(cls, gram: Gram, landmarks: Indices) -> "LowRankGram":
         columns = gram.rows(landmarks)
-        values, vectors = np.linalg.eigh(columns[:, landmarks])
-        # Duplicate rows leave directions that hold nothing but rounding.
-        kept = values > max(1e-13 * values[-1], 0)
-        to_landmarks = vectors[:, kept] / np.sqrt(values[kept])
+        to_landmarks = _inverse_root(columns[:, landmarks])
         return cls(columns.T @ to_landmarks, gram.size, landmarks, to_landmarks)
 
     def _direction(self, rows: Indices, weights: Vector) -> Vector:
         return combine(self.factor, rows, weights, 0, self.factor.shape[1])
 
-    def block(self, rows: Indices) -> Matrix:
+    def block(self, rows: Indices, dtype: DTypeLike = np.float64) -> Array:
         part = self.factor[rows]
-        return part @ part.T
+        return np.asarray(part @ part.T, dtype)
 
-    def rough_block(self, rows: Indices, error: float) -> RoughBlock | None:
-        part = self.factor[rows]
-        return RoughBlock(rows, lambda x: part @ (x @ part))
+    def submatrix(self, rows: Indices, error: float) -> Submatrix:
+        return LowRank(rows, self.factor[rows], np.zeros(len(rows)))
+
+    def _columns_times(self, columns: Indices, weights: Matrix) -> Matrix:
+        return self.factor[: self.size] @ (self.factor[columns].T @ weights)
 
     def rows(self, rows: Indices) -> Matrix:
         return self.factor[rows] @ self.factor.T

@@ -17,7 +17,6 @@ from qcsvm.kernels.formulas import Kernel
 from qcsvm.kernels.gram import ExactGram
 
 Value = TypeVar("Value")
-_ROWS_IN_CACHE = 16
 
 
 class Once:
@@ -110,9 +109,11 @@ class Matrices:
         scale = self.rows.scale
 
         def fill(rows: Indices, out: Matrix) -> None:
-            distances = self.distances(rows)
-            for part in slices(len(rows), _ROWS_IN_CACHE):
-                kernel.fill(distances[part], norms[rows[part], None], norms, scale, out[part])
+            if self._capacity is None:
+                distances, places = self.distances(slice(None)), rows
+            else:
+                distances, places = self.distances(rows), np.arange(len(rows))
+            kernel.fill(distances, places, norms[rows, None], norms, scale, out)
 
         own = norms[: self.size]
         diagonal = kernel.evaluate(np.zeros(self.size), own, own, scale)

@@ -30,5 +30,5 @@ class Logistic(Loss):
         return True
 
     def derivatives(self, margins: Vector) -> tuple[Vector, Vector]:
-        pull = expit(-margins)
-        return pull, pull * expit(margins)
+        negative_slopes = expit(-margins)
+        return negative_slopes, negative_slopes * expit(margins)

@@ -45,15 +45,15 @@ def solve_barrier(
         # Mehrotra's rule: the further a step with μ = 0 would get, the more μ may fall.
         trial = sides * solve_factored(factor, -gradient)
         response = -multipliers * (1 + trial / room)
-        reached = (room + _longest(room, trial) * trial) * (
-            multipliers + _longest(multipliers, response) * response
+        reached = (room + longest_step(room, trial) * trial) * (
+            multipliers + longest_step(multipliers, response) * response
         )
         share = np.clip((reached.sum() / complementarity) ** 2, 0.02, 0.8)
         mu = max(share * complementarity, gap * abs(objective) / 100) / room.size
 
         descent = (sides * mu / room).sum(axis=0) - gradient
         step = solve_factored(factor, descent)
-        length = _longest(room, sides * step)
+        length = longest_step(room, sides * step)
         linear, quadratic = step @ margins, step @ signed_gram @ step
         allowed = separable(alpha, mu) + 1e-13 * abs(objective)
         while length > 1e-12 and not (
@@ -65,10 +65,10 @@ def solve_barrier(
             break
         response = mu / room - multipliers * (1 + sides * step / room)
         alpha = alpha + length * step
-        multipliers = multipliers + _longest(multipliers, response) * response
+        multipliers = multipliers + longest_step(multipliers, response) * response
     return alpha
 
 
-def _longest(positive: Matrix, step: Matrix) -> float:
+def longest_step(positive: Matrix, step: Matrix) -> float:
     """The longest step, up to 1, that stays clear of zero."""
     return _TO_BOUNDARY / max(float((-step / positive).max()), _TO_BOUNDARY)

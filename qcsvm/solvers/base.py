@@ -41,7 +41,7 @@ def factorise_shifted(matrix: Matrix, shift: Vector | float) -> Matrix:
     """The Cholesky factor of matrix + diag(shift), in place.
 
     Duplicate rows make K singular, and rounding can then make it indefinite. A shift of the size
-    of that rounding mends it, and only bends the search direction.
+    of that rounding prevents that, and only changes the search direction a little.
     """
     diagonal = np.einsum("ii->i", matrix)
     diagonal += shift + 2e-15 * len(matrix) * diagonal + 1e-100

@@ -6,6 +6,7 @@ import numpy as np
 
 from qcsvm.base.arrays import Indices, Matrix, Vector
 from qcsvm.base.gap import relative_gap
+from qcsvm.solvers.balanced_qp import solve_balanced_qp
 from qcsvm.solvers.base import Effort
 from qcsvm.solvers.lasso import LinearSolution
 
@@ -66,10 +67,7 @@ def _refinements(
         is_open |= is_near if attempt else is_near & (alpha > 0)
         if not 0 < is_open.sum() <= _MOST_OPEN_ROWS:
             return
-        try:
-            c, bias = _resolved(kernel, signs, costs, c, np.flatnonzero(is_open))
-        except (ArithmeticError, ValueError):
-            return
+        c, bias = _resolved(kernel, signs, costs, c, np.flatnonzero(is_open))
         yield c, bias
 
 
@@ -80,27 +78,17 @@ def _resolved(
 
     It is for a singular K, where more rows lie on the margin than `_polished` can place.
     """
-    from cvxopt import matrix, solvers, sparse, spdiag
-
-    held, y, count = c.copy(), signs[rows], len(rows)
+    held, y = c.copy(), signs[rows]
     held[rows] = 0
-    unit = spdiag([1.0] * count)
-    found = solvers.qp(
-        matrix(kernel[np.ix_(rows, rows)] * np.outer(y, y)),
-        matrix(y * (kernel[rows] @ held) - 1),
-        sparse([-unit, unit]),
-        matrix(np.append(np.zeros(count), costs[rows])),
-        matrix(y[None]),
-        matrix(-held.sum()),
-        options={"show_progress": False, "abstol": 0.0, "reltol": 1e-11, "maxiters": 40},
-    )
-    alpha = signs * held
-    alpha[rows] = np.ravel(found["x"]).clip(0, costs[rows])
+    alpha, signed_gram = signs * held, kernel[np.ix_(rows, rows)] * np.outer(y, y)
+    linear = y * (kernel[rows] @ held) - 1
+    found, bias = solve_balanced_qp(signed_gram, linear, costs[rows], y, -held.sum())
+    alpha[rows] = found.clip(0, costs[rows])
     alpha[alpha < 1e-10 * alpha.max()] = 0
     # The two classes must weigh exactly alike again.
     lighter, heavier = sorted((signs > 0, signs < 0), key=lambda side: alpha[side].sum())
     alpha[heavier] *= alpha[lighter].sum() / max(alpha[heavier].sum(), 1e-300)
-    return signs * alpha, float(found["y"][0])
+    return signs * alpha, bias
 
 
 def _gap(kernel: Matrix, signs: Vector, costs: Vector, c: Vector, bias: float) -> float:

@@ -2,102 +2,141 @@
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices, Matrix, Vector
-from qcsvm.compiled.cholesky import slide
-from qcsvm.compiled.pairs import box_gap, descend
-from qcsvm.compiled.rows import combine
-from qcsvm.losses.certificate import Problem
+from qcsvm.base.arrays import Array, Indices, Vector
+from qcsvm.compiled.cholesky import newton_within_box
+from qcsvm.compiled.pairs import MOST_COORDINATES, box_gap, descend
+from qcsvm.kernels.gram import Gram
+from qcsvm.losses.certificate import Problem, Solution, certify
 from qcsvm.solvers.base import Effort, Start, factorise_shifted, largest
 
 _NEW_ROWS = 128
 _MOST_FREE_ROWS = 4000
-# A working set is solved until this share of the whole problem's gap is left.
+_MOST_NEW_ROWS = (MOST_COORDINATES - _MOST_FREE_ROWS) // 2
+# A working set is solved until this share of its gap is left.
 _INNER_SHARE = 0.02
 _INNER_ROUNDS = 12
+_LEAST_PROGRESS = 0.75
+_LEAST_ROWS_FOR_FLOAT32 = 400
 
 
-def solve_hinge(problem: Problem, start: Start | None, effort: Effort) -> Vector:
-    """α, from a search in the signed coefficients c = y·α, whose gradient is Kc − y."""
+def solve_hinge(problem: Problem, start: Start | None, effort: Effort) -> Solution:
+    """Search in the signed coefficients c = y·α, whose gradient is Kc − y."""
     gram, signs = problem.gram, problem.signs
     lower, upper = np.minimum(signs * problem.costs, 0), np.maximum(signs * problem.costs, 0)
-    c, gradient = np.zeros(gram.size), -signs
-    if start is not None:
-        # Scaled with the cost, the rows at their bound stay there, out of the working set.
-        alpha = start.alpha * start.growth
-        is_bound = alpha >= problem.costs * (1 - 1e-12)
-        c = signs * np.where(is_bound, problem.costs, alpha)
-        gradient = signs * (start.growth * start.margins - 1)
-        if not is_bound.any():
-            c, gradient = signs * start.alpha, signs * (start.margins - 1)
-
+    c, gradient = _first_point(problem, start)
+    working, may_round = None, True
     for _ in range(effort.max_iterations):
-        gap = box_gap(c, gradient, lower, upper)
         dual = float(c @ (signs - gradient) / 2)
-        if gap <= effort.aim * dual or np.count_nonzero(c) > gram.capacity:
+        if box_gap(c, gradient, lower, upper) <= effort.aim * dual:
             break
-        rows = _working_set(c, gradient, lower, upper, gram.capacity)
-        part, slopes = c[rows], gradient[rows]
-        inner_gap = box_gap(part, slopes, lower[rows], upper[rows])
-        target = max(_INNER_SHARE * min(inner_gap, abs(dual) or np.inf), effort.aim * dual / 2)
-        _solve_block(
-            gram.block(rows), part, slopes, lower[rows], upper[rows], min(target, inner_gap / 2)
-        )
-        moved = np.flatnonzero(part != c[rows])
-        if not len(moved):
+        if np.count_nonzero(c) > gram.capacity:
             break
-        gradient += gram.times(rows[moved], (part - c[rows])[moved])
-        c[rows] = part
-    return signs * c
+        if working is None or working.misses_a_violator(c, gradient):
+            rows = _choose_rows(c, gradient, lower, upper, gram.capacity)
+            working = _WorkingSet(gram, rows, lower, upper, may_round)
+        rows, before = working.rows, working.gap(c, gradient)
+        target = max(_INNER_SHARE * min(before, abs(dual) or np.inf), effort.aim * dual / 2)
+        part = working.solve(c, gradient, min(target, before / 2))
+        is_moved = part != c[rows]
+        moved, step = rows[is_moved], (part - c[rows])[is_moved]
+        change = gram.times(moved, step)
+        # A working set in float32 must prove itself against K, or all later ones are in float64.
+        is_gain = step @ (gradient[moved] + change[moved] / 2) < 0
+        if is_gain or not working.is_rounded:
+            c[rows], gradient = part, gradient + change
+        if working.is_rounded and working.gap(c, gradient) > _LEAST_PROGRESS * before:
+            working, may_round = None, False
+        elif not len(moved):
+            break
+    return certify(problem, signs * c)
 
 
-def _working_set(
+def _first_point(problem: Problem, start: Start | None) -> tuple[Vector, Vector]:
+    """c and its gradient."""
+    signs = problem.signs
+    if start is None:
+        return np.zeros(len(signs)), -signs
+    # Scaled with the cost, the rows at their bound stay there, out of the working set.
+    alpha = start.alpha * start.growth
+    is_bound = alpha >= problem.costs * (1 - 1e-12)
+    # Where nearly no row is at its bound, a higher cost changes little.
+    if np.count_nonzero(is_bound) <= np.count_nonzero(alpha) / 20:
+        return signs * start.alpha, signs * (start.margins - 1)
+    c = signs * np.where(is_bound, problem.costs, alpha)
+    return c, signs * (start.growth * start.margins - 1)
+
+
+def _choose_rows(
     c: Vector, gradient: Vector, lower: Vector, upper: Vector, capacity: int
 ) -> Indices:
     """The free rows, and the worst violators of each direction.
 
-    Each direction, because at large sigma the worst violators all pull one way, and the rows
-    that could balance them would be missing.
+    Each direction, because at large sigma the worst violators all ask for the same sign, and the
+    rows that could balance them would be missing.
     """
     is_free = (c > lower) & (c < upper)
     free = largest(is_free * (np.abs(gradient) + 1e-300), min(_MOST_FREE_ROWS, capacity))
-    count = max(_NEW_ROWS, len(free) // 3, len(c) // 100)
+    count = min(max(_NEW_ROWS, len(free) // 6, len(c) // 100), _MOST_NEW_ROWS)
     chosen = [free]
-    for pull, at_bound in ((-gradient, c <= lower), (gradient, c >= upper)):
+    for violation, at_bound in ((-gradient, c <= lower), (gradient, c >= upper)):
         # Rows that are nearly violators also serve as partners.
         candidates = np.flatnonzero(at_bound)
         if len(candidates) > count:
-            candidates = candidates[np.argpartition(-pull[candidates], count)[:count]]
+            candidates = candidates[np.argpartition(-violation[candidates], count)[:count]]
         chosen.append(candidates)
     return np.sort(np.concatenate(chosen))
 
 
-def _solve_block(
-    matrix: Matrix, c: Vector, gradient: Vector, lower: Vector, upper: Vector, target: float
-) -> None:
-    """Pair steps find which rows are free; where they crawl, a Newton step finishes those."""
-    size = len(c)
-    for _ in range(_INNER_ROUNDS):
+class _WorkingSet:
+    """The problem over a few rows, with all others held."""
+
+    def __init__(
+        self, gram: Gram, rows: Indices, lower: Vector, upper: Vector, may_round: bool
+    ) -> None:
+        self.rows, self.is_rounded = rows, may_round and len(rows) > _LEAST_ROWS_FOR_FLOAT32
+        self._gram, self._all_bounds, self._bounds = (
+            gram,
+            (lower, upper),
+            (lower[rows], upper[rows]),
+        )
+        self._matrix = gram.block(rows, np.float32 if self.is_rounded else np.float64)
+
+    def gap(self, c: Vector, gradient: Vector) -> float:
+        return box_gap(c[self.rows], gradient[self.rows], *self._bounds)
+
+    def misses_a_violator(self, c: Vector, gradient: Vector) -> bool:
+        lower, upper = self._all_bounds
+        violates = np.where(gradient > 0, c > lower, c < upper) & (gradient != 0)
+        return bool(np.delete(violates, self.rows).any())
+
+    def solve(self, c: Vector, gradient: Vector, target_gap: float) -> Vector:
+        """A better c for these rows.
+
+        Pair steps find which rows are free; where they converge slowly, Newton's step finishes.
+        """
+        c, gradient = c[self.rows], gradient[self.rows].astype(self._matrix.dtype)
         # About as much work as the factorisation that would follow.
-        steps = 4 * size + size * size // 200
-        if descend(matrix, c, gradient, lower, upper, target, steps) < steps:
+        steps = 4 * len(c) + len(c) ** 2 // 200
+        for _ in range(_INNER_ROUNDS):
+            if descend(self._matrix, c, gradient, *self._bounds, target_gap, steps) < steps:
+                break
+            self._newton_on_free_rows(c, gradient)
+        return c
+
+    def _newton_on_free_rows(self, c: Vector, gradient: Array) -> None:
+        """Head for the minimum over the free rows, in place."""
+        lower, upper = self._bounds
+        free = np.flatnonzero((c > lower) & (c < upper))
+        if not len(free):
             return
-        _newton_on_free_rows(matrix, c, gradient, lower, upper)
-
-
-def _newton_on_free_rows(
-    matrix: Matrix, c: Vector, gradient: Vector, lower: Vector, upper: Vector
-) -> None:
-    """Head for the minimum over the free rows, pinning each row that meets a bound on the way."""
-    free = np.flatnonzero((c > lower) & (c < upper))
-    if not len(free):
-        return
-    try:
-        factor = factorise_shifted(matrix[free].take(free, axis=1), 0.0)
-    except np.linalg.LinAlgError:
-        return
-    point = slide(factor, c[free], gradient[free], lower[free], upper[free], 16 + len(free) // 8)
-    step = point - c[free]
-    change = combine(matrix, free, step, 0, len(c))
-    if step @ (gradient[free] + change[free] / 2) < 0:
-        c[free] = point
-        gradient += change
+        try:
+            factor = factorise_shifted(self._gram.block(self.rows[free]), 0.0)
+        except np.linalg.LinAlgError:
+            return
+        slopes, most_fixed = gradient[free].astype(np.float64), 16 + len(free) // 8
+        point = newton_within_box(factor, c[free], slopes, lower[free], upper[free], most_fixed)
+        step = point - c[free]
+        change = self._gram.times(self.rows[free], step)[self.rows]
+        if step @ (slopes + change[free] / 2) < 0:
+            c[free] = point
+            gradient += change

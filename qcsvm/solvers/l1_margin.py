@@ -90,19 +90,21 @@ def _polished(
     from qcsvm.compiled.homotopy import homotopy
 
     for _ in range(_NEWTON_STEPS):
-        pull, bend = loss.derivatives(signs * (values @ weights))
-        downhill = values.T @ (signs * pull)
-        unmet = np.where(weights, np.abs(downhill - penalty * np.sign(weights)), 0)
-        if max(unmet.max(), np.abs(downhill).max() - penalty) <= 1e-8 * penalty:
+        negative_slopes, curvatures = loss.derivatives(signs * (values @ weights))
+        negative_gradient = values.T @ (signs * negative_slopes)
+        unmet = np.where(weights, np.abs(negative_gradient - penalty * np.sign(weights)), 0)
+        if max(unmet.max(), np.abs(negative_gradient).max() - penalty) <= 1e-8 * penalty:
             break
-        columns = np.flatnonzero((weights != 0) | (np.abs(downhill) > penalty))
+        columns = np.flatnonzero((weights != 0) | (np.abs(negative_gradient) > penalty))
         if len(columns) > _MOST_COLUMNS_TO_POLISH:
             break
         part = values[:, columns]
-        bent = part.multiply(bend[:, None]) if is_sparse(part) else part * bend[:, None]
-        hessian = np.ascontiguousarray(dense(part.T @ bent))
+        weighted = (
+            part.multiply(curvatures[:, None]) if is_sparse(part) else part * curvatures[:, None]
+        )
+        hessian = np.ascontiguousarray(dense(part.T @ weighted))
         hessian += np.diag(1e-9 * hessian.diagonal() + 1e-12)
-        target = downhill[columns] + hessian @ weights[columns]
+        target = negative_gradient[columns] + hessian @ weights[columns]
         step = -weights
         step[columns] += homotopy(hessian, target, penalty, np.inf, len(columns))[0]
         allowed = _objective(values, signs, loss, penalty, weights) * (1 + 1e-13)

@@ -42,16 +42,16 @@ def certify_squares(
     """The certified solution, its objective, and the columns' correlations with its residual."""
     centred = targets - targets.mean()
     residual = centred - design.times(weights)
-    pull = design.correlations(residual)
+    residual_correlations = design.correlations(residual)
     primal = (residual @ residual + l2 * weights @ weights) / 2 + l1 * np.abs(weights).sum()
     if l2 > 0:
-        excess = np.maximum(np.abs(pull) - l1, 0)
+        excess = np.maximum(np.abs(residual_correlations) - l1, 0)
         dual = centred @ residual - (residual @ residual + excess @ excess / l2) / 2
     else:
-        point = residual * l1 / max(l1, np.abs(pull).max())
+        point = residual * l1 / max(l1, np.abs(residual_correlations).max())
         dual = centred @ point - point @ point / 2
     bias = float(targets.mean() - design.means @ weights)
-    return LinearSolution(weights, bias, relative_gap(primal, dual)), primal, pull
+    return LinearSolution(weights, bias, relative_gap(primal, dual)), primal, residual_correlations
 
 
 def lasso_path(
@@ -66,12 +66,14 @@ def lasso_path(
     correlations = design.correlations(centred)
     weights = np.zeros(len(correlations))
     for l1 in falling_l1:
-        solution, primal, pull = certify_squares(design, targets, weights, l1, l2)
+        solution, primal, residual_correlations = certify_squares(design, targets, weights, l1, l2)
         for _ in range(min(_MOST_ROUNDS, effort.max_iterations)):
             support = np.flatnonzero(weights)
             if solution.gap <= effort.tolerance or len(support) > _MOST_COLUMNS:
                 break
-            more = largest(np.abs(pull) * (weights == 0), max(_NEW_COLUMNS, len(support)))
+            more = largest(
+                np.abs(residual_correlations) * (weights == 0), max(_NEW_COLUMNS, len(support))
+            )
             columns = np.union1d(support, more)
             allowed = effort.aim * primal / 4
             part = Subproblem(
@@ -85,7 +87,9 @@ def lasso_path(
             )
             previous, weights = weights, np.zeros_like(weights)
             weights[columns] = solve(part)
-            solution, primal, pull = certify_squares(design, targets, weights, l1, l2)
+            solution, primal, residual_correlations = certify_squares(
+                design, targets, weights, l1, l2
+            )
             if np.array_equal(previous, weights):
                 break
         yield solution
@@ -113,7 +117,7 @@ def by_coordinate_descent(part: Subproblem) -> Vector:
 
 
 def by_homotopy(part: Subproblem) -> Vector:
-    """For columns so alike, as a kernel's are, that coordinate descent would crawl."""
+    """For columns so alike, as a kernel's are, that coordinate descent would converge slowly."""
     from qcsvm.compiled.homotopy import homotopy
 
     return _polished(
@@ -126,14 +130,14 @@ def _polished(part: Subproblem, weights: Vector) -> Vector:
     support = np.flatnonzero(weights)
     matrix = part.gram[support].take(support, axis=1) + part.l2 * np.eye(len(support))
     start = weights[support]
-    downhill = part.correlations[support] - part.l1 * np.sign(start) - matrix @ start
+    negative_gradient = part.correlations[support] - part.l1 * np.sign(start) - matrix @ start
     shift = 1e-13 * np.diag(matrix.diagonal())
     try:
-        step = np.linalg.solve(matrix + shift, downhill)
+        step = np.linalg.solve(matrix + shift, negative_gradient)
     except np.linalg.LinAlgError:
         return weights
     room = np.divide(-start, step, out=np.full(len(step), np.inf), where=start * step < 0)
     length = room.min(initial=1.0)
-    if step @ downhill > length * (step @ matrix @ step) / 2:
+    if step @ negative_gradient > length * (step @ matrix @ step) / 2:
         weights[support] = np.where(room <= length, 0.0, start + length * step)
     return weights

@@ -6,16 +6,17 @@ from typing import Literal
 import numpy as np
 
 from qcsvm.base.arrays import Vector
+from qcsvm.base.progress import log
 from qcsvm.kernels.gram import Gram
 from qcsvm.losses.base import Loss
 from qcsvm.losses.certificate import Problem, Solution, certify
 from qcsvm.solvers.base import Effort, Start
 from qcsvm.solvers.coordinate import solve_hinge
 from qcsvm.solvers.interior import solve_interior
-from qcsvm.solvers.newton import solve_smooth
+from qcsvm.solvers.smooth import solve_smooth
 
 Route = Literal["fast", "interior_point"]
-Solver = Callable[[Problem, Start | None, Effort], Vector]
+Solver = Callable[[Problem, Start | None, Effort], Solution]
 
 
 def solver_for(loss: Loss, route: Route) -> Solver:
@@ -39,10 +40,17 @@ def solve_path(
         problem = Problem(gram, signs, cost * weights, loss)
         start = previous and Start(previous[1].alpha, previous[1].margins, cost / previous[0])
         try:
-            alpha = solver(problem, start, effort)
-        # A breakdown in one setting is an uncertified fit, not the end of the grid.
-        except (np.linalg.LinAlgError, ArithmeticError, ValueError):
-            alpha = np.zeros(gram.size)
-        solution = certify(problem, alpha)
+            # An overflow on the way needs no warning of its own: the certificate decides.
+            with np.errstate(all="ignore"):
+                solution = solver(problem, start, effort)
+        except np.linalg.LinAlgError as error:
+            # Rounding broke one setting, which is no reason to end the whole grid.
+            log.warning(
+                "An svm at C = %g is not certified, because its solver broke down: %s. A smaller "
+                "C, or features of a smaller range, usually help.",
+                cost,
+                error,
+            )
+            solution = certify(problem, np.zeros(gram.size))
         previous = (cost, solution) if solution.gap <= effort.tolerance else None
         yield solution

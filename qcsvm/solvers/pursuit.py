@@ -46,16 +46,16 @@ class Dictionary:
                 gap = self._gap(correlations, *path) if len(atoms) else 0.0
                 yield Code(atoms, path[0][atoms], correlations[atoms], gap)
 
-    def _gap(self, correlations: Vector, code: Vector, heading: Vector, weight: float) -> float:
+    def _gap(self, correlations: Vector, code: Vector, derivative: Vector, weight: float) -> float:
         """That of the lasso at λ = `weight`, whose solution this is; at λ = 0, basis pursuit's."""
-        atoms = np.flatnonzero((code != 0) | (heading != 0))
+        atoms = np.flatnonzero((code != 0) | (derivative != 0))
         size = np.abs(code).sum()
-        pull = correlations - code[atoms] @ self.gram[atoms]
+        residual_correlations = correlations - code[atoms] @ self.gram[atoms]
         if weight == 0:
-            dual = correlations @ heading / np.abs(heading[atoms] @ self.gram[atoms]).max()
-            return max(relative_gap(size, dual), float(np.abs(pull).max()))
+            dual = correlations @ derivative / np.abs(derivative[atoms] @ self.gram[atoms]).max()
+            return max(relative_gap(size, dual), float(np.abs(residual_correlations).max()))
         agreement = 1 - correlations @ code
-        residual = agreement - pull @ code
-        shrink = min(1.0, weight / np.abs(pull).max())
+        residual = agreement - residual_correlations @ code
+        shrink = min(1.0, weight / np.abs(residual_correlations).max())
         primal = residual / 2 + weight * size
         return relative_gap(primal, shrink * agreement - shrink**2 * residual / 2)

@@ -15,7 +15,7 @@ def reduced_set(gram: Gram, values: Matrix, weights: Vector, count: int) -> Indi
     """Rows whose kernels come nearest to the functions f with these values.
 
     Near means a small ‖g − f‖² + Σ weightᵢ·(g(xᵢ) − f(xᵢ))², which is about what g adds to the
-    SVM's objective. The sum is dear, so the norm alone first draws up a shortlist.
+    SVM's objective. The sum is costly, so the norm alone first draws up a shortlist.
     """
 
     def kernel_row(row: int) -> Vector:
@@ -25,18 +25,20 @@ def reduced_set(gram: Gram, values: Matrix, weights: Vector, count: int) -> Indi
     kernels = gram.rows(shortlist)[:, : gram.size]
     weighted = kernels * weights
     products = kernels[:, shortlist] + weighted @ kernels.T
-    pull = values[shortlist] + weighted @ values
-    return shortlist[_pivots(products.__getitem__, products.diagonal(), pull, count)]
+    correlations = values[shortlist] + weighted @ values
+    return shortlist[_pivots(products.__getitem__, products.diagonal(), correlations, count)]
 
 
-def _pivots(row_of: Callable[[int], Vector], diagonal: Vector, pull: Matrix, count: int) -> Indices:
+def _pivots(
+    row_of: Callable[[int], Vector], diagonal: Vector, correlations: Matrix, count: int
+) -> Indices:
     """A pivoted Cholesky factorisation of a matrix of inner products.
 
-    `pull` holds each row's inner products with the functions. The next pivot is the row that
-    explains the most of what is left of them.
+    `correlations` holds each row's inner products with the functions. The next pivot is the row
+    that explains the most of what is left of them.
     """
     factor = np.zeros((min(count, len(diagonal)), len(diagonal)))
-    left, unexplained = diagonal.copy(), pull.T.copy()
+    left, unexplained = diagonal.copy(), correlations.T.copy()
     chosen = []
     for step in range(len(factor)):
         is_new = left > 1e-12 * diagonal
