@@ -185,7 +185,8 @@ def test_no_verdict_is_given_that_the_log_lacks(spot_model, tmp_path, good):
         log.parent.touch()
         assert client.ask("/inspect", good)[0] == client.ask("/health")[0] == 503
         log.parent.unlink()
-        assert [client.verdict(good)] == entries(log) and client.ask("/health")[0] == 200
+        client.service.beat()
+        assert client.ask("/health")[0] == 200 and [client.verdict(good)] == entries(log)
 
 
 def test_a_new_model_is_taken_up_and_a_broken_one_refused(spot_model, spots, log, good, tmp_path):

@@ -115,7 +115,7 @@ def watch(
         events = None if once else stack.enter_context(closing(FileEvents(folder)))
         inbox, timing = Inbox(folder, include), Timing(**times)
         watcher = Watcher(stored, inbox, timing, station, database, events)
-        watcher.step()
+        watcher.lookout.look()
         click.echo(f"Watching {folder}; the log is {log}.", err=True)
         while not (once and watcher.is_idle):
             watcher.sleep()

@@ -51,18 +51,18 @@ class Arrivals:
     def remove(self, name: str) -> None:
         self._run("DELETE FROM waiting WHERE name = ?", (os.fsencode(name),))
 
-    def _where(self, condition: str, *values: object) -> list[Arrival]:
-        rows = self._run(f"SELECT arrival FROM waiting WHERE {condition}", values)
+    def _select(self, clauses: str, *values: object) -> list[Arrival]:
+        rows = self._run(f"SELECT arrival FROM waiting {clauses}", values)
         fields = (json.loads(row[0]) for row in rows)
         return [
             Arrival(name, Stamp(*stamp), Sign(sign), *rest) for name, stamp, sign, *rest in fields
         ]
 
     def named(self, name: str) -> Arrival | None:
-        return next(iter(self._where("name = ?", os.fsencode(name))), None)
+        return next(iter(self._select("WHERE name = ?", os.fsencode(name))), None)
 
     def of_part(self, part: str) -> list[Arrival]:
-        return self._where("part = ? ORDER BY since, modified, name", os.fsencode(part))
+        return self._select("WHERE part = ? ORDER BY since, modified, name", os.fsencode(part))
 
     def first_due(self) -> float | None:
         return self._run("SELECT min(due) FROM waiting").fetchone()[0]
@@ -72,8 +72,8 @@ class Arrivals:
 
         def first(direction: str, skipped: int = 0) -> Arrival | None:
             order = ", ".join(f"{column} {direction}" for column in ("since", "modified", "name"))
-            condition = f"is_old = ? AND due <= ? ORDER BY {order} LIMIT 1 OFFSET ?"
-            return next(iter(self._where(condition, is_old, now, skipped)), None)
+            clauses = f"INDEXED BY turns WHERE is_old = ? AND due <= ? ORDER BY {order} LIMIT ?, 1"
+            return next(iter(self._select(clauses, is_old, now, skipped)), None)
 
         oldest = first("ASC")
         if oldest is None or keeps_order:

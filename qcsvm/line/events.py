@@ -16,7 +16,8 @@ from qcsvm.base.progress import log
 
 
 class Sign(IntEnum):
-    LISTED = auto()  # found by a look at the folder, or its times or rights were set
+    LISTED = auto()  # found by a look at the folder
+    TOUCHED = auto()  # its times or rights were set
     APPEARED = auto()  # whether its writer is done is not known
     WRITING = auto()  # its writer still has it open
     CLOSED = auto()  # by its writer
@@ -25,7 +26,7 @@ class Sign(IntEnum):
 
 
 _SIGNS: dict[type[events.FileSystemEvent], Sign] = {
-    events.FileAttribEvent: Sign.LISTED,
+    events.FileAttribEvent: Sign.TOUCHED,
     events.FileCreatedEvent: Sign.APPEARED,
     # Only Linux goes on to say when the file is closed.
     events.FileModifiedEvent: Sign.WRITING if sys.platform == "linux" else Sign.APPEARED,

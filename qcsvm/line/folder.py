@@ -13,7 +13,7 @@ from qcsvm.base.progress import log
 from qcsvm.data.layouts.folders import is_listed_photo, photos_below
 from qcsvm.line.arrivals import Arrival, Arrivals
 from qcsvm.line.events import FileEvents, Sign
-from qcsvm.line.known import KnownFiles, stamp_of
+from qcsvm.line.known import KnownFiles, Stamp, stamp_of
 
 _USUAL_SETTLE_SECONDS = 0.5
 # How long a file is left alone after each sign, unless the user has set the time.
@@ -78,7 +78,7 @@ class Lookout:
             self._hears_events = True
             if sign == Sign.GONE:
                 self._known.forget(name)
-            self.notice(name, sign)
+            self._notice(name, sign)
 
     def look(self) -> None:
         """Go on with the look at the folder, or begin one if it is time."""
@@ -96,7 +96,7 @@ class Lookout:
         errors: list[OSError] = []
         started = time.monotonic()
         for name, _ in photos_below(self._inbox.path, self._inbox.include, False, errors.append):
-            self.notice(name, Sign.LISTED, started)
+            self._notice(name, Sign.LISTED, started)
             yield
         for error in errors:
             if error.filename not in self.unlisted:
@@ -108,20 +108,33 @@ class Lookout:
         self.next_look = now + max(self._timing.interval, min(is_spare * (now - started) * 2, 10))
         self.looks += 1
 
-    def notice(self, name: str, sign: Sign, look: float | None = None) -> None:
+    def start_over(self, arrival: Arrival, stamp: Stamp | None) -> None:
+        """A waiting file has changed, or is gone, and no event has said so yet."""
+        if stamp is None:
+            self._arrivals.remove(arrival.name)
+            return
+        due = (now := time.monotonic()) + self._timing.full_settle
+        self._arrivals.put(
+            arrival._replace(stamp=stamp, is_old=False, since=now, seen=now, due=due)
+        )
+
+    def _notice(self, name: str, sign: Sign, look: float | None = None) -> None:
         """`look` is when the look began that found the file; its finds go by their own times."""
         if (stamp := stamp_of(self._inbox.path_of(name))) is None:
             self._arrivals.remove(name)
             return
         # Any other sign has the file read, for a clock may be too coarse to show a change.
-        is_mere_listing = sign in (Sign.LISTED, Sign.GONE)
-        if is_mere_listing and self._known.has_stamp(name, stamp):
+        if sign in (Sign.LISTED, Sign.TOUCHED, Sign.GONE) and self._known.has_stamp(name, stamp):
             return
         before, now = self._arrivals.named(name), time.monotonic()
-        if before and is_mere_listing and before.stamp == stamp:
+        if before and sign in (Sign.LISTED, Sign.GONE):
+            if before.stamp != stamp:
+                self.start_over(before, stamp)
             return
+        # A copy that keeps a file's times may set them after it has closed the file.
+        sign = before.sign if before and sign == Sign.TOUCHED else sign
         was_written = sign in (Sign.WRITING, Sign.CLOSED) or bool(before and before.was_written)
-        is_old = look is not None and not self.looks and not before
+        is_old = look is not None and not self.looks
         due = now + self._timing.delay_after(sign)
         part = self._part_of(name)
         self._arrivals.put(

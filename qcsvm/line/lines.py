@@ -65,7 +65,7 @@ def parsed(text: bytes) -> LogLine | None:
                 {"name", "image_sha256", "bytes", "modified_ns"} <= photo.keys()
                 for photo in photos_of(line)
             )
-            and ("hash" not in line or isinstance(line["number"], int))
+            and ("hash" not in line or (type(line["number"]), type(line["hash"])) == (int, str))
         )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         return None

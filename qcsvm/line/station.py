@@ -77,8 +77,10 @@ class Station:
         ]
 
     def beat(self, is_ready: bool) -> None:
-        with self._lock:
-            self.logbook.follow_rotation()
-        self.logbook.sync()
-        for outlet in self._outlets:
-            outlet.beat(is_ready, bool(self.drift))
+        try:
+            with self._lock:
+                self.logbook.follow_rotation()
+            self.logbook.sync()
+        finally:
+            for outlet in self._outlets:
+                outlet.beat(is_ready, bool(self.drift))

@@ -24,7 +24,7 @@ from qcsvm.model.file import ModelFile
 
 # A backlog is logged in batches, because each write waits for the disk.
 _SECONDS_A_BATCH = 0.02
-_SHORTEST_RETRY_SECONDS = 0.05
+_RETRY_SECONDS = 0.25
 _LONGEST_SLEEP_SECONDS = 0.1
 _UNFINISHED = "the file ends as a half-written one does; if all photos do, set --patience 0"
 
@@ -157,16 +157,14 @@ class Watcher:
         """None for a file that is not finished, or has had its verdict."""
         name, stamp, path = arrival.name, arrival.stamp, self._inbox.path_of(arrival.name)
         content, failure = _read(path, stamp.bytes)
-        if stamp_of(path) != stamp:
-            self._arrivals.remove(name)
-            self.lookout.notice(name, Sign.LISTED)
+        if (after := stamp_of(path)) != stamp:
+            self.lookout.start_over(arrival, after)
             return None
         sha256, view = sha256_of(content), self._record(name).view
         is_known = self._known.has_photo(name, stamp, sha256, arrival.was_written)
         detail = None if is_known else self._detail(arrival, view, content, failure)
         if not (is_known or detail):
-            retry = max(self._timing.interval, _SHORTEST_RETRY_SECONDS)
-            self._arrivals.put(arrival._replace(due=time.monotonic() + retry))
+            self._arrivals.put(arrival._replace(due=time.monotonic() + _RETRY_SECONDS))
             return None
         self._arrivals.remove(name)
         self._known.remember(name, stamp, sha256)
@@ -188,7 +186,7 @@ class Watcher:
             return None
         if self._views and arrival.part is None:
             return Detail.of_failure(
-                f"the file's name gives no part, or none of the views {listed(self._views)}"
+                f"the name {arrival.name} gives no part, or none of the views {listed(self._views)}"
             )
         detail = inspect_photos(self._stored, [content], views=[view])[0]
         if detail.inspection.verdict == ERROR:

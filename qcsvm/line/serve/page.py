@@ -1,6 +1,7 @@
 """One plain page: the latest verdicts with their maps, the counts and any drift."""
 
 import io
+from collections import deque
 from datetime import datetime
 from functools import lru_cache
 
@@ -9,7 +10,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from qcsvm.data.images import PhotoError
 from qcsvm.inspection.inspector import decoding_of
 from qcsvm.line.lines import photos_of
-from qcsvm.line.serve.service import Service
+from qcsvm.line.serve.service import Recent, Service
 from qcsvm.metrics.wording import percent
 from qcsvm.report.maps import overlay, shown
 
@@ -32,22 +33,24 @@ class StatusPage:
             "clock": lambda time: f"{datetime.fromisoformat(time).astimezone():%H:%M:%S}",
         }
         self._template = environment.get_template("status.html")
+        # On a fast line, a verdict is no longer recent when the browser asks for its picture.
+        self._shown: deque[list[Recent]] = deque(maxlen=2)
         self.picture = lru_cache(_PICTURES_HELD)(self._picture)
 
     def html(self) -> str:
+        self._shown.append(recent := self._service.recent())
         return self._template.render(
             health=self._service.health(),
             counts=dict(self._service.counts),
             started=f"{self._service.started:%Y-%m-%d %H:%M}",
             now=f"{datetime.now():%H:%M:%S}",
-            lines=[each.line for each in self._service.recent()],
+            lines=[each.line for each in recent],
         )
 
     def _picture(self, line_hash: str, place: int) -> bytes | None:
         """Drawn only when someone looks, so that no verdict waits for it."""
-        outcome = next(
-            (x.outcome for x in self._service.recent() if x.line["hash"] == line_hash), None
-        )
+        outcomes = {x.line["hash"]: x.outcome for page in list(self._shown) for x in page}
+        outcome = outcomes.get(line_hash)
         if outcome is None or place >= len(outcome.shots):
             return None
         shot, whole = outcome.shots[place], {"size": None, "colour": True}

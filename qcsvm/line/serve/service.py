@@ -1,5 +1,6 @@
 """What `serve` does, apart from HTTP."""
 
+import tempfile
 import threading
 from collections import Counter, deque
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from qcsvm.base.errors import QcsvmError, listed
 from qcsvm.base.progress import log
 from qcsvm.inspection.inspector import inspect_photos, view_for
 from qcsvm.inspection.results import Detail
-from qcsvm.line.lines import LogLine
+from qcsvm.line.lines import LONGEST_LINE, LogLine
 from qcsvm.line.outcome import Outcome, Shot, sha256_of, views_to_gather
 from qcsvm.line.serve.bodies import Refusal, Submission
 from qcsvm.line.serve.current import CurrentModel
@@ -42,9 +43,7 @@ class Service:
         self.counts, self.metrics = Counter(dict.fromkeys(verdicts, 0)), Metrics(verdicts)
         self._recent: deque[Recent] = deque(maxlen=_MOST_RECENT)
         self._lock = threading.Lock()
-        # Why the last verdict could not be logged, or the log cannot be reached.
-        self._write_failure: str | None = None
-        self._beat_failure: str | None = None
+        self.is_ready = True
 
     def inspect(self, submission: Submission) -> LogLine:
         stored = self.current.stored
@@ -55,9 +54,9 @@ class Service:
         try:
             (line,) = self.station.record([outcome], syncs=False)
         except (QcsvmError, OSError) as error:
-            self._write_failure = self._failure(error)
+            self._note_failure(error)
             raise Refusal(503, "the verdict could not be logged") from error
-        self._write_failure = None
+        self.is_ready = True
         self.metrics.verdicts.labels(line["verdict"]).inc()
         with self._lock:
             self.counts[line["verdict"]] += 1
@@ -74,22 +73,21 @@ class Service:
         with self._lock:
             return sorted(self._recent, key=lambda each: -each.line["number"])
 
-    @property
-    def is_ready(self) -> bool:
-        return not (self._write_failure or self._beat_failure)
-
-    def _failure(self, error: Exception) -> str:
+    def _note_failure(self, error: Exception) -> None:
         if self.is_ready:
             log.warning("No verdicts until the log can be written. %s", error)
-        return str(error)
+        self.is_ready = False
 
     def beat(self) -> None:
         try:
             self.station.beat(self.is_ready)
+            if not self.is_ready:
+                # A controller that sees "not ready" sends no request that would show a recovery.
+                with tempfile.TemporaryFile(dir=self.station.logbook.path.parent) as trial:
+                    trial.write(bytes(LONGEST_LINE))
+                self.is_ready = True
         except (QcsvmError, OSError) as error:
-            self._beat_failure = self._failure(error)
-        else:
-            self._beat_failure = None
+            self._note_failure(error)
 
     def health(self) -> dict[str, Any]:
         stored = self.current.stored
