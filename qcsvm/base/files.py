@@ -1,6 +1,7 @@
 """Reading text, writing atomically, and CSV that is safe to open in a spreadsheet."""
 
 import csv
+import hashlib
 import io
 import re
 import secrets
@@ -28,6 +29,15 @@ def read_text(path: Path) -> str:
     if match is None:
         raise QcsvmError(f"{path} is not a text file. Save it as UTF-8.")
     return str(match)
+
+
+def file_sha256(path: str | Path) -> str:
+    """Empty where the file cannot be read."""
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except (OSError, ValueError):
+        return ""
 
 
 @contextmanager
@@ -68,6 +78,11 @@ def _cell(value: object) -> object:
         is_formula = _FORMULA.match(value) and not _NUMBER.fullmatch(value)
         return printable(f"'{value}" if is_formula else value)
     return value
+
+
+def as_typed(cell: str) -> str:
+    """Without the apostrophe that keeps a text from running as a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
 def csv_line(cells: Iterable[object]) -> str:

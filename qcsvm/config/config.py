@@ -216,4 +216,6 @@ def _from(folder: Path, path: Path) -> Path:
 
 def _located(data: DataSource, folder: Path) -> DataSource:
     paths = {"path": data.path, "test": data.test}
-    return data.model_copy(update={key: _from(folder, x) for key, x in paths.items() if x})
+    located = {key: _from(folder, x) for key, x in paths.items() if x}
+    corrections = tuple(_from(folder, path) for path in data.corrections)
+    return data.model_copy(update={**located, "corrections": corrections})

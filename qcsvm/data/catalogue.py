@@ -23,6 +23,8 @@ class PhotoRecord:
     mask: MaskSource | None = None
     pattern_group: str = ""  # a second group, which data.group_pattern finds
     sha256: str = ""  # of the file, once it has been read
+    # Where a correction gave the label: the data's own, or "" for a photo that it added.
+    label_before: str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Catalogue:
     skipped: tuple[SkippedFile, ...] = ()
     # Sentences for the user on how the data was read.
     notes: tuple[str, ...] = ()
+    # The photos that corrections dropped, each with the place that it had.
+    unusable: tuple[tuple[int, PhotoRecord], ...] = ()
 
     def __len__(self) -> int:
         return len(self.photos)

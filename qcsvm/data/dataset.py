@@ -16,6 +16,7 @@ from qcsvm.base.files import read_text
 from qcsvm.base.progress import log
 from qcsvm.base.records import fingerprint
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
+from qcsvm.data.corrections import corrected
 from qcsvm.data.images import Decoding
 from qcsvm.data.labels import GOOD, Targets, one_spelling, warn_of_near_misses
 from qcsvm.data.layouts import read_catalogue
@@ -29,6 +30,7 @@ from qcsvm.data.tables import Columns, Table, plain_label, read_table, require_l
 _PHOTO_KEYS = (
     *("size", "flips", "colour", "include", "white_level", "layout", "columns", "published_split"),
     *(
+        "corrections",
         "group_pattern",
         "part_pattern",
         "view_pattern",
@@ -214,7 +216,8 @@ def load_dataset(
     catalogue = read_catalogue(source)
     if catalogue is None:
         return _load_tables(source)
-    catalogue = Naming.of(source).applied_to(_with_test(catalogue, source), must_match=True)
+    catalogue = corrected(_with_test(catalogue, source), source, jobs)
+    catalogue = Naming.of(source).applied_to(catalogue, must_match=True)
     task = source.task or "inspection"
     good = source.good or ((GOOD,) if task == "inspection" else ())
 

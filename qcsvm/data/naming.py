@@ -68,7 +68,8 @@ class Naming(Stored):
         views = {record.view for record in records}
         if must_match and len(views) > 1:
             _require_parts_and_views(records)
-        return replace(catalogue, photos=records)
+        unusable = tuple((place, self.named(record)) for place, record in catalogue.unusable)
+        return replace(catalogue, photos=records, unusable=unusable)
 
 
 def _require_parts_and_views(records: tuple[PhotoRecord, ...]) -> None:

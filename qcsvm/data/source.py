@@ -27,6 +27,8 @@ class DataSource(Record):
     """Class folders, a manifest or a table; relative to the config file."""
     test: TypedPath | None = None
     """More data of the same kind, to serve as the holdout."""
+    corrections: Annotated[tuple[TypedPath, ...], _ONE_OR_MORE] = ()
+    """Files of `path,label` that relabel, add and drop photos. A later one overrides an earlier."""
     task: Task | None = None
     """By default inspection for photos, and classification for tables."""
     good: Annotated[Names, Field(min_length=1)] | None = None

@@ -47,6 +47,9 @@ class SplitRecord:
             entries[sha256] = side, row["part"].removeprefix("'")
         return cls(entries)
 
+    def holds_out(self, sha256: str) -> bool:
+        return self.entries.get(sha256, ("", ""))[0] == "test"
+
     def sides_of(self, dataset: Dataset, groups: Indices) -> list[str]:
         """Content decides. A part's name counts only where all photos of its group are new."""
         sides = [self.entries.get(sha256, ("", ""))[0] for sha256 in dataset.hashes]

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from qcsvm.base.errors import ConfigError, QcsvmError, listed
-from qcsvm.base.files import write_atomically
+from qcsvm.base.files import file_sha256, write_atomically
 from qcsvm.base.progress import log
 
 FILES = (
@@ -18,6 +18,7 @@ FILES = (
     "grid.csv",
     "predictions.csv",
     "holdout.csv",
+    "maps.npz",
     "model.qcsvm",
     "report.html",
     "summary.json",
@@ -40,8 +41,7 @@ class RunFolder:
         hashes = {}
         for name in FILES:
             if (self.path / name).is_file():
-                with (self.path / name).open("rb") as file:
-                    hashes[name] = hashlib.file_digest(file, "sha256").hexdigest()
+                hashes[name] = file_sha256(self.path / name)
             elif (self.path / name).exists():
                 hashes[name] = "not a file"
         return hashes

@@ -1,14 +1,19 @@
 """Setting the holdout aside, and splitting the rest into folds."""
 
+from collections.abc import Sequence
+from itertools import compress
+
 import numpy as np
 
 from qcsvm.base.arrays import Indices
 from qcsvm.base.errors import QcsvmError
 from qcsvm.config.sections import Validation
 from qcsvm.data.dataset import Dataset
+from qcsvm.data.labels import Targets
 from qcsvm.data.parts import Grouping
 from qcsvm.data.split_file import SplitRecord, held_by_content
 from qcsvm.data.splits import stratified_split
+from qcsvm.experiment.corrections import Uncorrected, catalogue_of, corrected_rows
 from qcsvm.results.partition import Partition
 
 _REGRESSION_STRATA = 10
@@ -18,7 +23,7 @@ def partition_of(
     dataset: Dataset, grouping: Grouping, validation: Validation, needs_defects: bool = True
 ) -> Partition:
     groups = grouping.groups
-    classes, kinds = _strata(dataset)
+    classes, kinds = _strata(dataset.targets, dataset.labels)
     path = validation.split_file if validation.holdout else None
     record = SplitRecord.read(path) if path else None
     sides = np.array(dataset.sides)
@@ -27,14 +32,22 @@ def partition_of(
     # An example that nothing pins follows its group.
     is_held = np.isin(groups, groups[sides == "test"]) & (sides != "train")
     is_new = ~np.isin(groups, groups[sides != ""])
+    unusable = [photo for _, photo in catalogue_of(dataset).unusable]
+    lost = [photo.path for photo in unusable if photo.side == "test"]
     if record:
+        lost += [x.path for x in unusable if not x.side and record.holds_out(x.sha256)]
+        # What was picked for review is no random sample.
+        is_new &= ~np.isin(groups, groups[corrected_rows(dataset)])
         is_held = held_by_content(
             dataset, groups, is_held, is_new, validation.holdout, validation.seed
         )
     elif validation.holdout and is_new.any():
         shares = [1 - validation.holdout, validation.holdout]
-        own = classes[is_new], kinds[is_new], groups[is_new]
-        is_held[is_new] = stratified_split(*own, shares, validation.seed) == 1
+        before = Uncorrected.of(dataset, groups, is_new)
+        strata = _strata(dataset.targets, before.labels)
+        is_drawn = stratified_split(*strata, before.groups, shares, validation.seed) == 1
+        is_held[before.rows[is_drawn & (before.rows >= 0)]] = True
+        lost += [x.path for x in compress(before.dropped, is_drawn[before.rows < 0])]
         if not is_held.any():
             raise QcsvmError(
                 f"A holdout of {validation.holdout:g} is less than one example or group. "
@@ -47,7 +60,7 @@ def partition_of(
     if record and path:
         record.write_with(path, dataset, is_held)
     dropped = np.flatnonzero(touches_holdout & ~is_held)
-    return Partition(training, folds, np.flatnonzero(is_held), dropped, grouping)
+    return Partition(training, folds, np.flatnonzero(is_held), dropped, grouping, tuple(lost))
 
 
 def _folds(classes: Indices, kinds: Indices, groups: Indices, validation: Validation) -> Indices:
@@ -73,12 +86,12 @@ def require_classes_in_folds(
             )
 
 
-def _strata(dataset: Dataset) -> tuple[Indices, Indices]:
+def _strata(targets: Targets, labels: Sequence[str]) -> tuple[Indices, Indices]:
     """Each row's class, and its kind of defect; in regression, its decile for both."""
-    if dataset.targets.classes:
-        spelt = np.unique(dataset.labels, return_inverse=True)[1]
-        kinds = np.column_stack([dataset.classes, spelt]) @ [spelt.max() + 1, 1]
-        return dataset.classes, np.unique(kinds, return_inverse=True)[1]
-    values = dataset.targets.encode(dataset.labels)[:, 0]
+    if targets.classes:
+        classes, spelt = targets.class_numbers(labels), np.unique(labels, return_inverse=True)[1]
+        kinds = np.column_stack([classes, spelt]) @ [spelt.max() + 1, 1]
+        return classes, np.unique(kinds, return_inverse=True)[1]
+    values = targets.encode(labels)[:, 0]
     deciles = values.argsort(kind="stable").argsort() * _REGRESSION_STRATA // len(values)
     return deciles, deciles

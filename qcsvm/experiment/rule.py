@@ -48,21 +48,15 @@ def out_of_fold(model: Model, trained: Sequence[TrainedBranch], dataset: Dataset
         own = [(x, t) for x, t in zip(model.branches, trained, strict=True) if x.view == view]
         results, objections = [], []
         for branch, each in own:
-            chosen, folds = each.search.chosen, each.search.features.folds
-            maps = None
+            chosen, maps = each.search.chosen, None
             if chosen.maps and isinstance(dataset, PhotoDataset):
                 maps = tuple(
                     map(branch.placed, chosen.maps, dataset.photos.take(each.search.rows).sizes)
                 )
-            results.append(
-                result := BranchResult(
-                    branch.rescaled(chosen.outputs), maps, each.out_of_fold_kinds
-                )
-            )
-            survey = each.guard.survey if each.guard and model.review_unlike else None
-            objections.append(
-                survey.out_of_fold(folds.numbers, model.would_pass(result)) if survey else []
-            )
+            result = BranchResult(branch.rescaled(chosen.outputs), maps, each.out_of_fold_kinds)
+            results.append(result)
+            both = each.guard.objections if each.guard and model.review_unlike else None
+            objections.append(np.where(model.would_pass(result), *both).tolist() if both else [])
         pieces.append((own[0][1].search.rows, model.combine(view, results, objections)))
     return Scored.of(pieces)
 

@@ -17,12 +17,15 @@ from qcsvm.base.files import printable
 from qcsvm.base.progress import log
 from qcsvm.base.stopwatch import Stopwatch
 from qcsvm.config.config import Config
-from qcsvm.data.dataset import Dataset
+from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.naming import Naming
 from qcsvm.experiment.assembly import model_of
 from qcsvm.experiment.branches import BranchPlan, plan_branches
 from qcsvm.experiment.cautions import search_warnings, split_findings
+from qcsvm.experiment.corrections import correction_findings
 from qcsvm.experiment.folder import RunFolder
+from qcsvm.experiment.looks import HoldoutLooks
+from qcsvm.experiment.objections import objections_of
 from qcsvm.experiment.partition import partition_of
 from qcsvm.experiment.rule import on_one_scale, out_of_fold, with_decision, with_probability
 from qcsvm.experiment.training import TrainedBranch, Trainer
@@ -31,6 +34,7 @@ from qcsvm.metrics.assessment import Assessment
 from qcsvm.metrics.readiness import readiness_of
 from qcsvm.model.decision import Decision
 from qcsvm.model.file import model_bytes
+from qcsvm.report.map_file import maps_npz
 from qcsvm.report.sheets import grid_csv, scored_csv
 from qcsvm.results.partition import Partition
 from qcsvm.results.run import RunResult
@@ -93,6 +97,7 @@ def plan_run(config: Config, jobs: int, stopwatch: Stopwatch) -> RunPlan:
         for finding in of_split:
             log.warning("%s", finding.message)
         findings = audit_data(dataset, grouping, copies) + of_split
+        findings += correction_findings(dataset, partition)
     branches = list(plan_branches(config, dataset, partition))
     needs_target = any(not x.defective_parts for x in branches) or not any(
         learner.needs_defects for learner in config.all_learners()
@@ -122,9 +127,9 @@ def _conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> Run
     cautions = [warning for search in searches for warning in search_warnings(search)] + distrust
     if readiness and readiness.status == "not_shown_yet" and any(rates):
         cautions.append(readiness.statement)
-    return RunResult(
-        config, dataset, partition, searches, model, folded, held, findings, readiness, cautions
-    )
+    objections = objections_of(model, trained, dataset, held.scored if held else None, jobs)
+    outcome = folded, held, findings, readiness, cautions, objections
+    return RunResult(config, dataset, partition, searches, model, *outcome)
 
 
 def _write(result: RunResult, folder: RunFolder, stopwatch: Stopwatch) -> Summary:
@@ -142,5 +147,18 @@ def _write(result: RunResult, folder: RunFolder, stopwatch: Stopwatch) -> Summar
     }
     if result.holdout:
         files["holdout.csv"] = scored_csv(result, result.holdout)
+    if result.model.has_maps:
+        files["maps.npz"] = maps_npz(result)
     folder.write(files)
+    if result.holdout:
+        _record_look(result, folder.path, summary.model_sha256)
     return summary
+
+
+def _record_look(result: RunResult, folder: Path, model_sha256: str) -> None:
+    dataset, split_file = result.dataset, result.config.validation.split_file
+    keys = dataset.hashes if isinstance(dataset, PhotoDataset) else dataset.names
+    held = [keys[row] for row in result.partition.holdout]
+    looks = HoldoutLooks(folder, model_sha256, split_file, held).record_run()
+    if looks.count > 1:
+        log.info("%s", looks.words)

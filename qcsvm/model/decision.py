@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qcsvm.base.arrays import Matrix, Vector
+from qcsvm.base.arrays import Mask, Matrix, Vector
 from qcsvm.base.records import NotNegative, Rate, Stored
 from qcsvm.data.labels import Targets, predicted_classes
 
@@ -21,6 +21,10 @@ class Decision(Stored):
     # The targets for which the threshold was placed.
     max_escape_rate: Rate | None = None
     max_false_reject_rate: Rate | None = None
+
+    def passes(self, scores: Vector) -> Mask:
+        """In inspection, and before the guard has its say."""
+        return self.threshold - scores > self.review_band
 
     def verdicts(self, targets: Targets, outputs: Matrix) -> list[tuple[str, str]]:
         """Each row's verdict and its reason. A regression has no verdict."""

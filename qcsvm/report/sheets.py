@@ -1,5 +1,6 @@
 """The CSV files of a run folder."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -56,5 +57,8 @@ def scored_csv(result: RunResult, assessment: Assessment) -> bytes:
         else [],
         "unusable": scored.is_unusable.tolist(),
     }
+    for case, scores in vars(result.objections).items() if result.objections else ():
+        own = scores[scored.rows].tolist()
+        columns[f"unusable_{case}"] = [None if math.isnan(score) else score for score in own]
     columns = {name: values for name, values in columns.items() if values}
     return csv_bytes(list(columns), zip(*columns.values(), strict=True))

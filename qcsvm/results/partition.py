@@ -14,3 +14,5 @@ class Partition:
     # Rows that are pinned to training but share a group with the holdout. They serve nothing.
     dropped: Indices
     grouping: Grouping  # of all rows
+    # The paths of photos that the holdout would hold, had corrections not dropped them.
+    unusable_in_holdout: tuple[str, ...] = ()

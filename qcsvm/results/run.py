@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from qcsvm.audit.findings import Finding
-from qcsvm.base.arrays import Indices
+from qcsvm.base.arrays import Indices, Vector
 from qcsvm.config.config import Config
 from qcsvm.data.dataset import Dataset
 from qcsvm.learners.base import Fit, Learner
@@ -71,6 +71,17 @@ class BranchSearch:
 
 
 @dataclass(frozen=True)
+class Objections:
+    """For each photo, the score of the region to which its guard objects; NaN where none does.
+
+    A guard is stricter with what would pass, so its answer depends on the threshold.
+    """
+
+    if_passing: Vector  # the lowest such region's: if that score passes, the photo is unusable
+    if_failing: Vector  # the highest such region's: if that score does not pass, likewise
+
+
+@dataclass(frozen=True)
 class RunResult:
     config: Config
     dataset: Dataset
@@ -82,6 +93,7 @@ class RunResult:
     findings: list[Finding]
     readiness: Readiness | None
     warnings: list[str]
+    objections: Objections | None  # only in the inspection of photos
 
     @property
     def further_warnings(self) -> list[str]:

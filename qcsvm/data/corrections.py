@@ -1,0 +1,198 @@
+"""Corrections: sheets of `path,label` that relabel, add and drop photos, and move no file."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from difflib import get_close_matches
+from pathlib import Path
+
+from qcsvm.base.errors import ConfigError, QcsvmError, listed
+from qcsvm.base.files import as_typed, file_sha256, read_text, write_atomically
+from qcsvm.base.threads import ordered_map
+from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
+from qcsvm.data.labels import GOOD, is_missing, label_key
+from qcsvm.data.layouts.folders import photos_below
+from qcsvm.data.layouts.words import means_good, means_unlabelled
+from qcsvm.data.sheets import WORKBOOK_SUFFIXES, find_header, workbook_texts
+from qcsvm.data.source import DataSource
+
+UNUSABLE = "unusable"
+# These verdicts say nothing of the part, and as labels they would be kinds of defect.
+_NO_LABELS = ("review", "error")
+_COLUMNS = ("path", "label", "image_sha256", "part", "view")
+
+
+@dataclass(frozen=True)
+class Correction:
+    where: str  # the file and the line
+    name: str  # the path as it was written
+    path: str
+    label: str
+    sha256: str  # empty where the photo is not to be found
+    part: str
+    view: str
+
+
+def corrected(catalogue: Catalogue, source: DataSource, jobs: int) -> Catalogue:
+    """An added photo is pinned to training, since what was picked for review is no sample."""
+    if not source.corrections:
+        return catalogue
+    known = {label_key(photo.label) for photo in catalogue.photos}
+    latest: dict[str, Correction] = {}
+    for path in source.corrections:
+        for key, each in _one_for_each_photo(_read(path, source)).items():
+            latest[key] = replace(each, label=_checked_label(each, source, known))
+    hashes = list(ordered_map(file_sha256, (photo.path for photo in catalogue.photos), jobs))
+    photos, dropped = [], []
+    for place, (photo, sha256) in enumerate(zip(catalogue.photos, hashes, strict=True)):
+        if (correction := latest.get(sha256)) is None:
+            photos.append(photo)
+        elif correction.label == UNUSABLE:
+            dropped.append((place, replace(photo, sha256=sha256)))
+        else:
+            mask = None if label_key(correction.label) in _good_keys(source) else photo.mask
+            photos.append(
+                replace(photo, label=correction.label, label_before=photo.label, mask=mask)
+            )
+    present = set(hashes)
+    new = [each for key, each in latest.items() if key not in present and each.label != UNUSABLE]
+    added, lost = _located(new, source)
+    if not photos + added:
+        raise QcsvmError(f"{listed(source.corrections)} calls every photo {UNUSABLE}.")
+    return replace(
+        catalogue,
+        photos=(*photos, *added),
+        skipped=(*catalogue.skipped, *lost),
+        unusable=tuple(dropped),
+    )
+
+
+def _good_keys(source: DataSource) -> list[str]:
+    return [label_key(label) for label in source.good or (GOOD,)]
+
+
+def _checked_label(correction: Correction, source: DataSource, known: set[str]) -> str:
+    """`good` is understood whatever the data calls it. A slip must not become a kind of defect."""
+    key, good = label_key(correction.label), (source.good or (GOOD,))[0]
+    if key == UNUSABLE:
+        return UNUSABLE
+    if key in known or key in _good_keys(source) or source.task not in (None, "inspection"):
+        return correction.label
+    if key == GOOD:
+        return good
+    is_slip = get_close_matches(key, [UNUSABLE, GOOD, label_key(good)], 1, 0.85)
+    if is_slip or key in _NO_LABELS or means_good(key) or means_unlabelled(key):
+        raise QcsvmError(
+            f"{correction.where}: the label {correction.label!r} would count as a kind of defect.\n"
+            f"Write {good}, {UNUSABLE}, defective or the defect's name, or leave the cell empty."
+        )
+    return correction.label
+
+
+def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    if not path.is_file():
+        raise ConfigError(
+            f"The corrections {path} do not exist. In a config, a path is relative to the config "
+            "file. A browser saves them in its folder for downloads."
+        )
+    is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
+    texts = workbook_texts(path).values() if is_workbook else [read_text(path)]
+    headed = (
+        find_header(path, text, lambda row: {"path", "label"} <= set(map(label_key, row)))
+        for text in texts
+    )
+    if not (sheets := list(filter(None, headed))):
+        raise QcsvmError(
+            f"{path} has no header with the columns 'path' and 'label'. Add that row at the top."
+        )
+    for sheet, header in sheets:
+        names = list(map(label_key, header[1]))
+        if twice := [name for name in _COLUMNS if names.count(name) > 1]:
+            raise sheet.error(header[0], f"the column '{twice[0]}' appears twice. Remove one.")
+        for number, cells in sheet.below(header):
+            row = dict.fromkeys(_COLUMNS, "") | dict(zip(names, map(as_typed, cells), strict=False))
+            row = {name: "" if is_missing(row[name]) else row[name] for name in _COLUMNS}
+            if not re.fullmatch(r"([0-9a-fA-F]{64})?", row["image_sha256"]):
+                raise sheet.error(number, "image_sha256 is not 64 digits. Restore it, or empty it.")
+            if row["label"] and not (row["path"] or row["image_sha256"]):
+                raise sheet.error(number, "the path is empty. Fill it in, or delete the row.")
+            if row["label"]:
+                yield f"{path}, line {number}", row
+
+
+def _read(path: Path, source: DataSource) -> list[Correction]:
+    """A hidden file beside the sheet keeps the hashes that it lacks, for a later rename."""
+    memo = path.with_name(f".{path.name}.hashes")
+    before, typed, corrections = {}, {}, []
+    with suppress(OSError, ValueError, AttributeError):
+        before = {name: str(sha256) for name, sha256 in json.loads(memo.read_bytes()).items()}
+    data = source.path if source.path.is_dir() else source.path.parent
+    for where, row in _rows(path):
+        name, sha256 = row["path"].replace("\\", "/"), row["image_sha256"].lower()
+        places = [os.path.normpath(folder / name) for folder in (path.parent, data, data.parent)]
+        file = next(filter(os.path.isfile, places), places[0])
+        if not sha256:
+            sha256 = typed[name] = file_sha256(file) or before.get(name, "")
+        corrections.append(
+            Correction(where, name, file, row["label"], sha256, row["part"], row["view"])
+        )
+    if typed and typed != before:
+        with suppress(QcsvmError):
+            write_atomically(memo, json.dumps(typed).encode())
+    if unknown := [f"{each.name} ({each.where})" for each in corrections if not each.sha256]:
+        raise QcsvmError(
+            f"There is no photo {listed(unknown, 5)}.\nA path is taken from the folder of the "
+            "corrections, or else from that of the data. Mend it, or delete the row."
+        )
+    return corrections
+
+
+def _one_for_each_photo(corrections: Sequence[Correction]) -> dict[str, Correction]:
+    """Within a sheet, the order of the rows must not matter."""
+    found: dict[str, Correction] = {}
+    for each in corrections:
+        other = found.setdefault(each.sha256, each)
+        if label_key(other.label) != label_key(each.label):
+            raise QcsvmError(
+                f"One photo is labelled {other.label!r} ({other.where}) and {each.label!r} "
+                f"({each.where}). Delete one of the rows."
+            )
+    return found
+
+
+def _located(
+    corrections: Sequence[Correction], source: DataSource
+) -> tuple[list[PhotoRecord], list[SkippedFile]]:
+    """A photo that was renamed is looked for in and below the folder in which it was."""
+    paths = {
+        each.sha256: each.path for each in corrections if file_sha256(each.path) == each.sha256
+    }
+    for folder in {Path(each.path).parent for each in corrections if each.sha256 not in paths}:
+        for _, file in photos_below(folder, on_error=lambda _: None):
+            if all(each.sha256 in paths for each in corrections):
+                break
+            paths.setdefault(file_sha256(file), file)
+    lost = [each for each in corrections if each.sha256 not in paths]
+    if lost and not source.skip_unreadable:
+        raise QcsvmError(
+            f"Corrected photos are gone, or were overwritten: "
+            f"{listed((f'{each.name} ({each.where})' for each in lost), 5)}.\n"
+            "Put them back, mend or delete the rows, or set data.skip_unreadable to true."
+        )
+    added = [
+        PhotoRecord(
+            paths[x.sha256],
+            x.name,
+            x.label,
+            part=x.part,
+            view=x.view,
+            side="train",
+            label_before="",
+        )
+        for x in sorted(corrections, key=lambda each: each.sha256)
+        if x.sha256 in paths
+    ]
+    return added, [SkippedFile(each.name, "corrected, but not to be found") for each in lost]
