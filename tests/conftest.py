@@ -3,6 +3,9 @@ import os
 import pytest
 from helpers import command, train, write_spots
 from hypothesis import settings
+from tiny_network import save_tiny_network
+
+from qcsvm.network import files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -11,6 +14,31 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     os.environ["QCSVM_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_downloads():
+    """As on a machine without internet, whatever this one has."""
+
+    def refuse(*args, **options):
+        raise OSError("tests download nothing")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("huggingface_hub.snapshot_download", refuse)
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_network(tmp_path_factory):
+    return save_tiny_network(tmp_path_factory.mktemp("network"))
+
+
+@pytest.fixture
+def tiny_default_network(tiny_network, monkeypatch):
+    """Makes the tiny network the one that `init` and a plain `tokens` get."""
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda *_, **__: tiny_network)
+    monkeypatch.setattr(files, "_DEFAULT_HASH", files.weights_hash(tiny_network))
+    return tiny_network
 
 
 @pytest.fixture(scope="session")

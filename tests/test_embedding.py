@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from helpers import command, refusal, rows_of, spot, summary_of, train
+from safetensors.numpy import load_file, save_file
 
 from qcsvm.data.rows import Rows
 from qcsvm.features.embedding import Embedding
@@ -64,3 +65,11 @@ def test_a_backbones_own_code_is_never_run(tmp_path, spots):
         tmp_path, spots, features=[{"embedding": {"model": "net"}}]
     )
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_backbone_whose_weights_have_other_names_is_refused(tmp_path, spots):
+    save_backbone(tmp_path / "net", "convolutional")
+    file = tmp_path / "net/model.safetensors"
+    save_file({f"other.{key}": values for key, values in load_file(file).items()}, file)
+    features = [{"embedding": {"model": "net"}}]
+    assert "would be left random" in refusal(tmp_path, spots, features=features)

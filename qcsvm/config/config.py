@@ -54,9 +54,26 @@ class Config:
     def __post_init__(self) -> None:
         sizes = [math.prod(len(entry.choices) for entry in each) for each in self.features or [[]]]
         require_few(sum(sizes) * len(self.all_learners()))
-        self.pipelines()
+        self._require_partners()
         if self.data.test and self.validation.holdout:
             raise ConfigError("data.test is the holdout. Remove it, or validation.holdout.")
+
+    def _require_partners(self) -> None:
+        pipelines, learners = self.pipelines() or [Pipeline(())], self.all_learners()
+        for learner in learners:
+            if not any(map(learner.suits, pipelines)):
+                raise ConfigError(
+                    f"The learner {learner.name} needs features that end in tokens."
+                    if learner.takes_tokens
+                    else f"The learner {learner.name} cannot take tokens as they are. Put pool "
+                    "and standardize after them, or use nearest_good or local_svm."
+                )
+        for pipeline in pipelines:
+            if not any(learner.suits(pipeline) for learner in learners):
+                advice = "nearest_good or local_svm" if pipeline.gives_tokens else "svm"
+                raise ConfigError(
+                    f"No learner takes the features {pipeline.name}. Add {advice} to learners."
+                )
 
     @property
     def memory(self) -> int:
@@ -189,6 +206,8 @@ def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] 
     if not learners:
         raise error_at(names["learners"], "learners is empty. List at least one, such as svm.")
     features = tree.get("features")
+    if features is None and all(entry.choices[0].takes_tokens for entry in learners):
+        features = ["tokens"]
     if features is not None:
         several = isinstance(features, list) and {type(item) for item in features} == {list}
         pipelines, features = features if several else [features], []

@@ -32,6 +32,8 @@ class Validation(Record):
     """`balanced_error` weighs each class alike, however rare; `auc` needs no threshold."""
     selection: Literal["best", "one_standard_error"] = "best"
     """`one_standard_error` takes the smallest model within one standard error of the best."""
+    widen_grid: bool = False
+    """Where the best `C`, `sigma` or `lambda` is the first or last one tried, try further ones."""
     learning_curve: bool = False
     """Also train on fewer parts, to tell whether good or defective ones are worth collecting."""
 

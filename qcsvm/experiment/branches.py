@@ -62,6 +62,7 @@ def plan_branches(config: Config, dataset: Dataset, partition: Partition) -> Ite
                 preprocess_all=config.validation.preprocessing == "all_data",
             )
             pipelines = [Pipeline((*steps, *each.steps)) for each in config.pipelines()]
+            pipelines = [each for each in pipelines if any(x.suits(each) for x in learners)]
             yield BranchPlan(view, region, rows, folds, pipelines, learners)
 
 

@@ -32,6 +32,17 @@ def split_findings(dataset: Dataset, partition: Partition) -> Iterator[Finding]:
             )
 
 
+def suspect_findings(dataset: Dataset, search: BranchSearch) -> Iterator[Finding]:
+    if names := [dataset.names[row] for row in search.suspects]:
+        yield Finding(
+            "suspect_good",
+            f"Labelled good, but with places unlike all other good photos: {listed(names, 5)}. "
+            "They were not learnt as good. Look at them; if they are good, add more like them "
+            f"or set {search.chosen.setting.learner.name}.screen to false.",
+            [[name] for name in names],
+        )
+
+
 def search_warnings(search: BranchSearch) -> Iterator[str]:
     where = f"For the {search.name}: " if search.name else ""
     yield from (where + warning for warning in _search_warnings(search))

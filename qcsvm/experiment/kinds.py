@@ -49,7 +49,7 @@ def fit_kinds(
     used = np.sort(np.concatenate([own[fixed_sample(len(own), most)] for own in members]))
 
     def described(rows: Indices, fold: int) -> Rows:
-        own = apply_all(features.column_transforms[fold], features.rows.take(rows))
+        own = apply_all(features.column_transforms[fold], features.examples.take(rows))
         return descriptions(own, [chosen.maps[row] for row in rows] if chosen.maps else None)
 
     def fitted(fold: int) -> KindClassifier:

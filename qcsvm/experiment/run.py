@@ -13,6 +13,7 @@ from qcsvm.audit.findings import Finding, distrust_of
 from qcsvm.audit.grouping import find_parts
 from qcsvm.audit.score_checks import audit_scores
 from qcsvm.base.budget import Budget
+from qcsvm.base.errors import ConfigError
 from qcsvm.base.files import printable
 from qcsvm.base.progress import log
 from qcsvm.base.stopwatch import Stopwatch
@@ -21,7 +22,7 @@ from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.naming import Naming
 from qcsvm.experiment.assembly import model_of
 from qcsvm.experiment.branches import BranchPlan, plan_branches
-from qcsvm.experiment.cautions import search_warnings, split_findings
+from qcsvm.experiment.cautions import search_warnings, split_findings, suspect_findings
 from qcsvm.experiment.corrections import correction_findings
 from qcsvm.experiment.folder import RunFolder
 from qcsvm.experiment.looks import HoldoutLooks
@@ -64,6 +65,11 @@ def run_experiment(
 ) -> FinishedRun:
     folder, stopwatch = RunFolder(out), Stopwatch()
     folder.own_files()
+    if scheduler and (local := [x.name for x in config.all_learners() if x.takes_tokens]):
+        raise ConfigError(
+            f"{local[0]} cannot run on a Dask cluster, because it reads its tokens from this "
+            "machine's disk. Leave out --scheduler, and give --jobs instead."
+        )
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         # Whether a fit converged is for its certificate to say.
@@ -120,11 +126,14 @@ def _conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> Run
     if len(partition.holdout):
         scored = score_examples(model, dataset, partition.holdout, jobs)
         held = Assessment.of(model, dataset, grouping, scored)
-    findings = [*plan.findings, *audit_scores(dataset, folded.scored, model.decision.threshold)]
+    suspects = [x for each in trained for x in suspect_findings(dataset, each.search)]
+    findings = [*plan.findings, *suspects]
+    findings += audit_scores(dataset, folded.scored, model.decision.threshold)
     rates, distrust = (rule.max_escape_rate, rule.max_false_reject_rate), distrust_of(findings)
     readiness = readiness_of((held or folded).figures, held is not None, *rates, distrust)
     searches = [each.search for each in trained]
     cautions = [warning for search in searches for warning in search_warnings(search)] + distrust
+    cautions += [finding.message for finding in suspects]
     if readiness and readiness.status == "not_shown_yet" and any(rates):
         cautions.append(readiness.statement)
     objections = objections_of(model, trained, dataset, held.scored if held else None, jobs)

@@ -27,6 +27,7 @@ from qcsvm.search.features import Features, prepare_features
 from qcsvm.search.folds import Folds
 from qcsvm.search.search import Search
 from qcsvm.search.selection import Cell, Criterion, Rule, choose
+from qcsvm.search.widening import widened
 
 # Among fewer defective parts, the best AUC is mostly luck.
 DEFECTS_TO_CHOOSE_BY = 15
@@ -58,7 +59,10 @@ class Trainer:
             search = Search(prepared.all_features, plan.learners, jobs, prepared.budget)
         with self.stopwatch.stage("search"):
             identity = fingerprint(dataset.fingerprint, plan.rows, flips)
-            cells = search.run(criteria[-1], self.journal, identity, self.client)
+            run = partial(search.run, criteria[-1], self.journal, identity, self.client)
+            cells = run()
+            if self.config.validation.widen_grid and rule == "best":
+                cells = widened(cells, run)
         with self.stopwatch.stage("refit"):
             chosen = choose(cells, rule)
             setting, features = chosen.setting, prepared.all_features[chosen.setting.features]
@@ -94,6 +98,7 @@ class Trainer:
             fits_from_journal=search.reused,
             is_short_of_memory=search.is_short_of_memory,
             left_out=prepared.left_out,
+            suspects=sorted({int(plan.rows[row % len(plan.rows)]) for row in fit.suspects}),
             learning_curve=curve,
         )
         return TrainedBranch(found, branch, guard, kinds.out_of_fold if kinds else None)

@@ -8,8 +8,10 @@ from qcsvm.features.fisher import Fisher
 from qcsvm.features.lighting import Lighting
 from qcsvm.features.norm_scale import NormScale
 from qcsvm.features.patches import Patches
+from qcsvm.features.pool import Pool
 from qcsvm.features.resize import Resize
 from qcsvm.features.standardize import Standardize
+from qcsvm.features.tokens import Tokens
 
 _ALL: list[type[Step]] = [
     Crop,
@@ -18,6 +20,8 @@ _ALL: list[type[Step]] = [
     Lighting,
     Patches,
     Embedding,
+    Tokens,
+    Pool,
     NormScale,
     Fisher,
     Standardize,

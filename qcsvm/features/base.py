@@ -15,8 +15,9 @@ class Stage(IntEnum):
     """A pipeline runs its steps in this order."""
 
     PHOTO = 0  # picture to picture
-    DESCRIPTOR = 1  # picture to vector
-    COLUMN = 2  # vector to vector, fitted anew in every fold
+    DESCRIPTOR = 1  # picture to vector, or to a grid of tokens
+    POOL = 2  # grid of tokens to vector
+    COLUMN = 3  # vector to vector, fitted anew in every fold
 
 
 class NoFeaturesError(QcsvmError):
@@ -27,7 +28,8 @@ class Transform(Stored):
     """A fitted step."""
 
     @abstractmethod
-    def apply(self, rows: Rows) -> Rows: ...
+    def apply(self, rows: Rows) -> Any:
+        """Gives `Rows`, except that `tokens` gives `TokenGrids`."""
 
 
 class PhotoTransform(Transform):

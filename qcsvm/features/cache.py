@@ -2,23 +2,22 @@
 
 import contextlib
 import os
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 
 import numpy as np
 from platformdirs import user_cache_path
 
 from qcsvm.base.arrays import Array
-from qcsvm.base.errors import QcsvmError
+from qcsvm.base.errors import ConfigError, QcsvmError
 from qcsvm.base.files import atomic_file
 from qcsvm.base.packing import Package, pack
 from qcsvm.base.progress import log
 from qcsvm.base.records import Stored, StoredVector, fingerprint
 from qcsvm.version import __version__
 
-FOLDER_VARIABLE = "QCSVM_CACHE"
-_MOST_BYTES = 5_000_000_000
+FOLDER_VARIABLE, LIMIT_VARIABLE = "QCSVM_CACHE", "QCSVM_CACHE_GB"
+_USUAL_GIGABYTES = 5
 
 
 class _Features(Stored):
@@ -26,20 +25,49 @@ class _Features(Stored):
     values: StoredVector
 
 
+def cache_root() -> Path:
+    return Path(os.environ.get(FOLDER_VARIABLE) or user_cache_path("qcsvm")) / "qcsvm-features"
+
+
+def cache_limit() -> float:
+    """In bytes."""
+    text = os.environ.get(LIMIT_VARIABLE) or _USUAL_GIGABYTES
+    with contextlib.suppress(ValueError):
+        if float(text) >= 0:
+            return 1e9 * float(text)
+    raise ConfigError(f"{LIMIT_VARIABLE} is {text!r}, but should be a number such as 20 or 0.5.")
+
+
+def trim(root: Path, limit: float, in_use: Container[Path] = ()) -> None:
+    """Delete the entries that were unused for longest, down to the limit."""
+    entries = []
+    for path in root.glob("*/*"):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            entries.append((path in in_use, status.st_mtime, status.st_size, path))
+    for is_in_use, _, size, path in sorted(entries, reverse=True):
+        limit -= size
+        if limit < 0 and not is_in_use:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
+def mark_as_used(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        os.utime(path)
+
+
 class FeatureCache:
     """The cached results of one computation. A missing or damaged entry is computed again."""
 
     def __init__(self, *identity: object) -> None:
-        base = Path(os.environ.get(FOLDER_VARIABLE) or user_cache_path("qcsvm"))
-        self._root = base / "qcsvm-features"
-        self._folder = self._root / fingerprint(__version__, *identity)[:32]
+        self._folder = cache_root() / fingerprint(__version__, *identity)[:32]
         self._is_writable = True
-        with contextlib.suppress(OSError):
-            os.utime(self._folder)
 
     def record(self, key: str, compute: Callable[[], Stored]) -> Stored:
         path = self._folder / key[:32]
         with contextlib.suppress(Exception), path.open("rb") as file:
+            mark_as_used(path)
             return Package(file).record()
         record = compute()
         if self._is_writable:
@@ -55,12 +83,3 @@ class FeatureCache:
         record = self.record(fingerprint(picture), lambda: _Features(values=compute(picture)))
         assert isinstance(record, _Features)
         return np.asarray(record.values)
-
-    def evict_others(self) -> None:
-        """Delete the caches that were unused for longest, down to the cache's limit."""
-        total = 0
-        with contextlib.suppress(OSError):
-            for cache in sorted(self._root.iterdir(), key=os.path.getmtime, reverse=True):
-                total += sum(file.stat().st_size for file in os.scandir(cache))
-                if total > _MOST_BYTES and cache != self._folder:
-                    shutil.rmtree(cache)

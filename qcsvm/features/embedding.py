@@ -1,7 +1,6 @@
 """What a pretrained network sees in a photo."""
 
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -10,13 +9,14 @@ from qcsvm.base.arrays import Array, Matrix
 from qcsvm.base.errors import QcsvmError
 from qcsvm.base.records import Count
 from qcsvm.data.images import Size, resized
-from qcsvm.data.rows import Rows
-from qcsvm.features import backbone
-from qcsvm.features.base import PhotoTransform, Stage, Step
+from qcsvm.data.photos import Photos
+from qcsvm.features.backbone import backbone
+from qcsvm.features.base import PhotoTransform, Stage
+from qcsvm.features.pretrained import PretrainedStep
+from qcsvm.features.tiling import grid_shape
+from qcsvm.network.files import pixel_statistics, weights_hash
 
 Pooling = Literal["mean", "mean_max", "all"]
-# The stride of most convolutional networks.
-_USUAL_STRIDE = 32
 
 
 class Embedder(PhotoTransform):
@@ -31,12 +31,10 @@ class Embedder(PhotoTransform):
     pooling: Pooling
 
     def of_picture(self, picture: Array) -> Array:
-        network = backbone.network(self.source, self.revision, self.sha256)
+        network = backbone(self.source, self.revision, self.sha256)
         levels = (resized(picture, self.size) / 255 - self.mean) / self.deviation
-        states = backbone.hidden_states(network, np.moveaxis(levels, 2, 0).astype(np.float32))
-        count = min(self.layers, len(states))
-        chosen = [states[len(states) * (step + 1) // count - 1] for step in range(count)]
-        return np.concatenate([part for state in chosen for part in self._pooled(*state)])
+        states = network.states(levels.astype(np.float32), self.layers)
+        return np.concatenate([part for state in states for part in self._pooled(*state)])
 
     def _pooled(self, summary: Array, places: Array) -> list[Array]:
         parts = [summary, places.mean(axis=0)]
@@ -47,13 +45,11 @@ class Embedder(PhotoTransform):
         return parts
 
 
-class Embedding(Step):
-    """Describe each photo by a pretrained network's activations. Needs the `embedding` extra."""
+class Embedding(PretrainedStep):
+    """Describe each photo by a pretrained network's activations, pooled over its places."""
 
     name = "embedding"
     stage = Stage.DESCRIPTOR
-    model: str = "facebook/dinov2-small"
-    """A name on Hugging Face, or a folder with config.json and model.safetensors."""
     size: Annotated[int, Field(ge=28, le=2048)] = 224
     """The network sees about size × size pixels, in the photo's own shape."""
     layers: Count = 4
@@ -61,21 +57,18 @@ class Embedding(Step):
     pooling: Pooling = "all"
     """Over the places in the photo; `all` adds the minimum and the deviation."""
 
-    def located(self, folder: Path) -> Self:
-        path = folder / self.model
-        return self.model_copy(update={"model": str(path.absolute())}) if path.is_dir() else self
-
-    def fit(self, rows: Rows, targets: Matrix) -> Embedder:
+    def fit(self, rows: Photos, targets: Matrix) -> Embedder:
         assert rows.picture is not None
-        folder, revision = backbone.locate(self.model)
-        sha256 = backbone.weights_hash(folder)
-        mean, deviation = backbone.pixel_statistics(folder)
-        config = backbone.network(self.model, revision, sha256).config
+        folder, revision = self.files()
+        sha256 = weights_hash(folder)
+        mean, deviation = pixel_statistics(folder)
+        stride = backbone(self.model, revision, sha256).stride
+        down, across = grid_shape(rows.picture[1], rows.picture[0], self.size, stride)
         embedder = Embedder(
             source=self.model,
             revision=revision,
             sha256=sha256,
-            size=self._input_size(rows.picture[1], rows.picture[0], config),
+            size=(across * stride, down * stride),
             mean=mean,
             deviation=deviation,
             layers=self.layers,
@@ -89,9 +82,3 @@ class Embedding(Step):
                 f"{embedder.size[1]}: {error}\nChange embedding.size, or choose another backbone."
             ) from error
         return embedder
-
-    def _input_size(self, width: int, height: int, config: Any) -> tuple[int, int]:
-        stride = getattr(config, "patch_size", None)
-        stride = stride if isinstance(stride, int) else _USUAL_STRIDE
-        factor = self.size / (width * height) ** 0.5 / stride
-        return stride * max(1, round(width * factor)), stride * max(1, round(height * factor))

@@ -16,9 +16,13 @@ from qcsvm.base.records import fingerprint
 from qcsvm.data.photos import Photos
 from qcsvm.data.rows import Rows, stacked
 from qcsvm.features.base import PhotoTransform, Stage, Step, Transform
-from qcsvm.features.cache import FeatureCache
+from qcsvm.features.cache import FeatureCache, cache_limit, cache_root, trim
 from qcsvm.features.crop import Crop
+from qcsvm.features.pool import Pool
 from qcsvm.features.regions import Ignore
+from qcsvm.features.token_cache import TokenCache
+from qcsvm.features.token_grid import TokenGrids
+from qcsvm.features.tokens import Tokens
 
 _NO_LABELS = np.empty((0, 0))
 
@@ -38,6 +42,19 @@ class Pipeline:
                 raise ConfigError(
                     f"features: {later.name} works on photos, so put it before {earlier.name}."
                 )
+
+        for before, later in zip((None, *self.steps), self.steps, strict=False):
+            if isinstance(later, Pool) and not isinstance(before, Tokens):
+                raise ConfigError("features: pool works on tokens, so put tokens just before it.")
+            if isinstance(before, Tokens) and not isinstance(later, Pool):
+                raise ConfigError(
+                    f"features: {later.name} cannot follow tokens. End the list with tokens for "
+                    "nearest_good and local_svm, or put pool between them for other learners."
+                )
+
+    @property
+    def gives_tokens(self) -> bool:
+        return bool(self.steps) and isinstance(self.steps[-1], Tokens)
 
     @property
     def name(self) -> str:
@@ -63,7 +80,7 @@ class Pipeline:
 
 def run_photo_steps(
     steps: Sequence[Step], photos: Photos | Rows, flips: Sequence[str], jobs: int, budget: Budget
-) -> tuple[tuple[Transform, ...], Rows]:
+) -> tuple[tuple[Transform, ...], Rows | TokenGrids]:
     """Fit and apply the steps that use no labels. Mirrored sets follow the photos themselves."""
     if isinstance(photos, Rows):
         if steps:
@@ -76,6 +93,9 @@ def run_photo_steps(
     for place, step in enumerate(steps):
         if place == last_crop:
             photos = photos.with_mirrors(flips)
+        if isinstance(step, Tokens):
+            own, rows = _tokenized(step, steps[place + 1 :], photos, jobs)
+            return (*transforms, *own), rows
         transform = _fitted(step, photos)
         transforms.append(transform)
         if step.stage == Stage.DESCRIPTOR:
@@ -105,11 +125,22 @@ def _fitted(step: Step, photos: Photos) -> PhotoTransform:
     return transform
 
 
+def _tokenized(
+    step: Tokens, later: Sequence[Step], photos: Photos, jobs: int
+) -> tuple[tuple[Transform, ...], Rows | TokenGrids]:
+    tokenizer = step.fit(photos, _NO_LABELS)
+    grids = TokenCache(tokenizer).grids(photos, jobs)
+    if not later:
+        return (tokenizer,), grids
+    pooler = later[0].fit(grids, _NO_LABELS)
+    return (tokenizer, pooler), pooler.apply(grids)  # type: ignore[arg-type]
+
+
 def _described(
     step: Step, transform: PhotoTransform, photos: Photos, jobs: int, budget: Budget
 ) -> Rows:
     cache = FeatureCache(_identity(transform))
-    cache.evict_others()
+    trim(cache_root(), cache_limit())
     work = partial(cache.features, compute=transform.of_picture)
     budget.require(
         len(photos) * work(photos.one(0)).nbytes,

@@ -10,6 +10,7 @@ from qcsvm.base.progress import Progress
 from qcsvm.base.threads import ordered_map
 from qcsvm.data.dataset import Dataset
 from qcsvm.data.rows import Rows
+from qcsvm.features.token_cache import with_token_cache
 from qcsvm.inspection.inspector import photos_a_batch, view_for
 from qcsvm.metrics.scored import Scored
 from qcsvm.model.model import Judgement, Model
@@ -19,6 +20,11 @@ _ROWS_A_BATCH = 10_000
 
 def score_examples(model: Model, dataset: Dataset, rows: Indices, jobs: int) -> Scored:
     examples = dataset.examples
+    branches = tuple(
+        branch.model_copy(update={"transforms": with_token_cache(branch.transforms)})
+        for branch in model.branches
+    )
+    model = model.model_copy(update={"branches": branches})
 
     def judged(batch: Indices) -> list[tuple[Indices, Judgement]]:
         if isinstance(examples, Rows):

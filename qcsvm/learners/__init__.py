@@ -6,6 +6,8 @@ from qcsvm.learners.kernel_lasso import KernelLasso
 from qcsvm.learners.knn import Knn
 from qcsvm.learners.l1_classifier import L1Classifier
 from qcsvm.learners.lasso import Lasso
+from qcsvm.learners.local_svm import LocalSvm
+from qcsvm.learners.nearest_good import NearestGood
 from qcsvm.learners.ridge import Ridge
 from qcsvm.learners.rlsc import Rlsc
 from qcsvm.learners.sparrow import Sparrow
@@ -15,6 +17,8 @@ from qcsvm.learners.svm import Svm
 
 _ALL: list[type[Learner]] = [
     Svm,
+    NearestGood,
+    LocalSvm,
     StandardSvm,
     Rlsc,
     KernelLasso,

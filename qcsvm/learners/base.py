@@ -11,8 +11,11 @@ from pydantic import Field
 from qcsvm.base.arrays import Matrix, Vector
 from qcsvm.base.records import Choice, Count, Positive
 from qcsvm.data.labels import Task
+from qcsvm.features.pipeline import Pipeline
 from qcsvm.kernels.matrices import Matrices
+from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.predictor import Predictor
+from qcsvm.places.examples import PlaceFold
 from qcsvm.solvers.base import Effort
 
 CLASSES_ONLY: tuple[Task, ...] = ("inspection", "classification")
@@ -24,6 +27,8 @@ class Fold:
     matrices: Matrices
     targets: Matrix  # of the training rows alone
     weights: Vector | float = 1.0  # of each training row, in the svm's loss
+    # Where the pipeline ends in `tokens`. The matrices then have no columns.
+    places: PlaceFold | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class Fit:
     gap: float | None  # None where nothing is optimised
     converged: bool
     predictor: Callable[[], Predictor]
+    maps: tuple[DefectMap, ...] = ()  # of the held-out rows
+    suspects: tuple[int, ...] = ()  # training rows labelled good that it would not learn from
 
 
 class Learner(Choice):
@@ -53,6 +60,7 @@ class Learner(Choice):
     path_keys: ClassVar[frozenset[str]] = frozenset()
     uses_distances: ClassVar[bool] = False
     needs_defects: ClassVar[bool] = True
+    takes_tokens: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
@@ -62,6 +70,9 @@ class Learner(Choice):
     @abstractmethod
     def memory(self, shape: Shape, capacity: int) -> int:
         """The bytes that a path needs, where a Gram matrix may hold `capacity` rows."""
+
+    def suits(self, pipeline: Pipeline) -> bool:
+        return self.takes_tokens == pipeline.gives_tokens
 
     def family(self) -> dict[str, Any]:
         return {key: value for key, value in self.parameters().items() if key not in self.path_keys}

@@ -49,6 +49,7 @@ class BranchSearch:
     fits_from_journal: int
     is_short_of_memory: bool
     left_out: list[str]
+    suspects: list[int]  # rows of the dataset labelled good that the refit would not learn from
     learning_curve: LearningCurve | None
 
     @property

@@ -26,6 +26,9 @@ class Allowance:
 def allowance_for(
     features: Features, learners: Sequence[Learner], budget: Budget, jobs: int
 ) -> Allowance:
+    learners = [learner for learner in learners if learner.suits(features.pipeline)]
+    if not learners:
+        return Allowance(jobs, None)
     shape, free = features.shape(), budget.free
     row = features.widest_row()
     copy = 0 if features.are_views else 2 * shape.dense_bytes
@@ -47,8 +50,10 @@ def allowance_for(
     budget.require(
         for_a_worker(least),
         f"{largest.name} on {shape.train:,} rows of {shape.width:,} features",
-        "Raise resources.memory, use fewer rows or a smaller data.size, or use an svm with an "
-        "approximate kernel, such as nystrom: 1000.",
+        "Raise resources.memory, or give it a smaller bank."
+        if largest.takes_tokens
+        else "Raise resources.memory, use fewer rows or a smaller data.size, or use an svm with "
+        "an approximate kernel, such as nystrom: 1000.",
     )
     share = free // _PLANNED_WORKERS
     share = share if for_a_worker(useful) <= share else free

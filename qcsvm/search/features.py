@@ -1,7 +1,9 @@
 """A pipeline made ready for the search: its photo steps run, its column steps fitted per fold."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -14,8 +16,10 @@ from qcsvm.data.photos import Photos
 from qcsvm.data.rows import Rows
 from qcsvm.features.base import NoFeaturesError, Step, Transform, apply_all
 from qcsvm.features.pipeline import Pipeline, fit_columns, run_photo_steps
+from qcsvm.features.token_grid import TokenGrids
 from qcsvm.kernels.matrices import Matrices, SharedDistances
 from qcsvm.learners.base import Fold, Shape
+from qcsvm.places.examples import PlaceExamples, PlaceFold
 from qcsvm.search.folds import REFIT, Folds
 
 
@@ -26,6 +30,7 @@ class Features:
     photo_transforms: tuple[Transform, ...]
     rows: Rows  # after the photo steps
     column_transforms: dict[int, tuple[Transform, ...]]  # by fold
+    grids: TokenGrids | None = None  # where the steps end in them; `rows` then has no columns
 
     @classmethod
     def fit(
@@ -33,22 +38,31 @@ class Features:
         pipeline: Pipeline,
         folds: Folds,
         photo_transforms: tuple[Transform, ...],
-        rows: Rows,
+        rows: Rows | TokenGrids,
         jobs: int,
     ) -> "Features":
+        numbers = range(REFIT, folds.count)
+        if isinstance(rows, TokenGrids):
+            empty = Rows(np.empty((len(rows), 0)))
+            return cls(pipeline, folds, photo_transforms, empty, dict.fromkeys(numbers, ()), rows)
+
         def fitted(fold: int) -> tuple[Transform, ...]:
             train = folds.train(fold)
             return fit_columns(pipeline.column_steps, rows.take(train), folds.targets_of(train))
 
-        numbers = range(REFIT, folds.count)
         if folds.preprocess_all:
             columns = dict.fromkeys(numbers, fitted(REFIT))
         else:
             columns = dict(zip(numbers, ordered_map(fitted, numbers, jobs), strict=True))
         return cls(pipeline, folds, photo_transforms, rows, columns)
 
+    @property
+    def examples(self) -> Any:
+        """What the photo steps gave: `Rows`, or `TokenGrids`."""
+        return self.rows if self.grids is None else self.grids
+
     def on_folds(self, folds: Folds, jobs: int) -> "Features":
-        return self.fit(self.pipeline, folds, self.photo_transforms, self.rows, jobs)
+        return self.fit(self.pipeline, folds, self.photo_transforms, self.examples, jobs)
 
     @property
     def are_views(self) -> bool:
@@ -68,7 +82,12 @@ class Features:
     def fold(self, fold: int, shared: SharedDistances | None, capacity: int | None) -> Fold:
         train = self.folds.train(fold)
         matrices = Matrices(self.of_fold(fold), len(train), shared, capacity)
-        return Fold(matrices, self.folds.targets_of(train))
+        targets, places = self.folds.targets_of(train), None
+        if self.grids is not None:
+            groups = np.tile(self.folds.groups, self.folds.copies)[train]
+            examples = PlaceExamples(self.grids.take(train), targets[:, 0] > 0, groups)
+            places = PlaceFold(examples, self.grids.take(self.folds.test(fold)))
+        return Fold(matrices, targets, places=places)
 
     def widest_row(self) -> Rows:
         first = self.rows.take(slice(1))
@@ -78,13 +97,23 @@ class Features:
     def shape(self) -> Shape:
         """No fold is larger than this."""
         row, count = self.widest_row(), len(self.rows)
+        if self.grids is not None:
+            return Shape(count, count, self.grids.one(0).tokens.shape[1], 0)
         size = self.rows.nbytes if is_sparse(row.values) else 8 * count * row.width
         return Shape(count, count, row.width, size)
+
+    def bytes_of_maps(self) -> int:
+        """That one setting leaves."""
+        return 0 if self.grids is None else 4 * len(self.rows) * math.prod(self.grids.one(0).shape)
 
     def identity(self) -> str:
         """A hash of all that stands between the data and a learner."""
         fitted = [np.frombuffer(pack(each, {}), np.uint8) for each in self.photo_transforms]
         folds = self.folds
+        if self.grids is not None:
+            # Only learners on places read the groups and the masks.
+            masks = map(self.grids.mask, np.flatnonzero(folds.targets[:, 0] > 0).tolist())
+            fitted += [folds.groups, np.array([fingerprint(mask) for mask in masks])]
         return fingerprint(
             *fitted, self.pipeline.column_steps, folds.numbers, folds.targets, folds.preprocess_all
         )
@@ -105,7 +134,7 @@ def prepare_features(
     jobs: int,
     budget: Budget,
 ) -> Prepared:
-    done: dict[tuple[Step, ...], tuple[tuple[Transform, ...], Rows]] = {}
+    done: dict[tuple[Step, ...], tuple[tuple[Transform, ...], Rows | TokenGrids]] = {}
     held = examples if isinstance(examples, Rows) else examples.held
     prepared, failures = [], []
     for pipeline in pipelines:
@@ -113,8 +142,9 @@ def prepare_features(
         try:
             if steps not in done:
                 done[steps] = run_photo_steps(steps, examples, flips, jobs, budget)
-                if held is None or done[steps][1].values is not held.values:
-                    budget = budget.less(done[steps][1].nbytes)
+                rows = done[steps][1]
+                if isinstance(rows, Rows) and (held is None or rows.values is not held.values):
+                    budget = budget.less(rows.nbytes)
             prepared.append(Features.fit(pipeline, folds, *done[steps], jobs))
         except NoFeaturesError as error:
             failures.append((pipeline, error))

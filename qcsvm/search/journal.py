@@ -1,7 +1,7 @@
 """Finished fits on disk, so that a run goes on from where it stopped."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,10 +9,12 @@ import numpy as np
 
 from qcsvm.base.errors import QcsvmError
 from qcsvm.base.progress import log
+from qcsvm.model.defect_map import DefectMap
 from qcsvm.search.runner import Outcome
 
 _TABLE = """CREATE TABLE IF NOT EXISTS fits (key TEXT PRIMARY KEY,
     outputs BLOB, width INT, nonzeros INT, size INT, gap REAL, seconds REAL)"""
+_MAPS = "CREATE TABLE IF NOT EXISTS maps (key TEXT PRIMARY KEY, shapes BLOB, scores BLOB)"
 
 
 class Journal:
@@ -32,6 +34,7 @@ class Journal:
         self._database = sqlite3.connect(self._path or ":memory:")
         try:
             self._database.execute(_TABLE)
+            self._database.execute(_MAPS)
             return self._database.execute("PRAGMA quick_check").fetchone() == ("ok",)
         except sqlite3.OperationalError:
             raise
@@ -51,14 +54,14 @@ class Journal:
     def find(self, key: str) -> Outcome | None:
         with self._reporting():
             row = self._database.execute("SELECT * FROM fits WHERE key = ?", [key]).fetchone()
+            maps = self._database.execute("SELECT * FROM maps WHERE key = ?", [key]).fetchone()
         if row is None:
             return None
         _, outputs, width, nonzeros, size, gap, seconds = row
-        return Outcome(
-            np.frombuffer(outputs).reshape(-1, width), nonzeros, size, gap, True, seconds
-        )
+        scores = np.frombuffer(outputs).reshape(-1, width)
+        return Outcome(scores, nonzeros, size, gap, True, seconds, _maps(*maps[1:]) if maps else ())
 
-    def add(self, entries: Iterable[tuple[str, Outcome]]) -> None:
+    def add(self, entries: Sequence[tuple[str, Outcome]]) -> None:
         """All of them or none."""
         rows = [
             (
@@ -72,8 +75,21 @@ class Journal:
             )
             for key, fit in entries
         ]
+        maps = [(key, *_blobs(fit.maps)) for key, fit in entries if fit.maps]
         with self._reporting(), self._database:
+            self._database.executemany("REPLACE INTO maps VALUES (?, ?, ?)", maps)
             self._database.executemany("REPLACE INTO fits VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def close(self) -> None:
         self._database.close()
+
+
+def _blobs(maps: Sequence[DefectMap]) -> tuple[bytes, bytes]:
+    shapes = np.array([each.scores.shape for each in maps], np.int64)
+    return shapes.tobytes(), b"".join(each.scores.astype(np.float32).tobytes() for each in maps)
+
+
+def _maps(shapes: bytes, scores: bytes) -> tuple[DefectMap, ...]:
+    sides = np.frombuffer(shapes, np.int64).reshape(-1, 2)
+    grids = np.split(np.frombuffer(scores, np.float32), sides.prod(axis=1).cumsum()[:-1])
+    return tuple(DefectMap(grid.reshape(each)) for grid, each in zip(grids, sides, strict=True))

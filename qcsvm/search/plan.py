@@ -44,11 +44,13 @@ class Task:
 
 
 def grid_settings(all_features: Sequence[Features], learners: Sequence[Learner]) -> list[Setting]:
-    """Every learner on every pipeline, with each `auto` replaced by its values."""
+    """Every learner on every pipeline that suits it, with each `auto` replaced by its values."""
     settings: dict[str, Setting] = {}
     for place, features in enumerate(all_features):
         probe = cache(partial(features.fold, REFIT, None, _PROBE_CAPACITY))
-        for learner in learners:
+        suited = [learner for learner in learners if learner.suits(features.pipeline)]
+        # Where the first setting is kept, it should be one that learns from the defects too.
+        for learner in sorted(suited, key=lambda learner: not learner.needs_defects):
             for resolved in learner.resolved(probe):
                 setting = Setting(place, features.pipeline, resolved)
                 settings.setdefault(repr(setting.parameters()), setting)

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from qcsvm.base.arrays import Matrix
 from qcsvm.kernels.matrices import Once, SharedDistances
 from qcsvm.learners.base import Fit, Fold, Learner
+from qcsvm.model.defect_map import DefectMap
 from qcsvm.search.budget import Allowance
 from qcsvm.search.features import Features
 from qcsvm.search.folds import REFIT
@@ -29,6 +30,7 @@ class Outcome:
     gap: float | None
     converged: bool
     seconds_a_row: float | None  # measured in the first fold only
+    maps: tuple[DefectMap, ...] = ()
 
 
 class _PipelineMatrices:
@@ -79,6 +81,7 @@ class TaskRunner:
                 fit.gap,
                 fit.converged and bool(np.isfinite(fit.outputs).all()),
                 _seconds_a_row(fit, fold) if task.fold == 0 and fit.converged else None,
+                fit.maps,
             )
             for fit in task.learners[0].path(task.learners, fold)
         ]
@@ -89,5 +92,6 @@ class TaskRunner:
 
 
 def _seconds_a_row(fit: Fit, fold: Fold) -> float:
-    predictor, row = fit.predictor(), fold.matrices.test.take(slice(1))
+    held_out: Any = fold.places.test if fold.places else fold.matrices.test
+    predictor, row = fit.predictor(), held_out.take(slice(1))
     return min(timeit.Timer(lambda: predictor.outputs(row)).repeat(3, 1))

@@ -16,7 +16,7 @@ from qcsvm.search.budget import allowance_for
 from qcsvm.search.executors import run_on_cluster, run_on_threads
 from qcsvm.search.features import Features
 from qcsvm.search.journal import Journal
-from qcsvm.search.plan import grid_settings, plan_tasks
+from qcsvm.search.plan import Setting, grid_settings, plan_tasks
 from qcsvm.search.runner import Outcome, TaskRunner
 from qcsvm.search.selection import Cell, Criterion
 from qcsvm.version import __version__
@@ -39,6 +39,8 @@ class Search:
             plan(features, budget=budget)
         self.settings = grid_settings(all_features, learners)
         budget = budget.less(2 * len(self.settings) * self.folds.targets.nbytes)
+        maps = [features.bytes_of_maps() for features in all_features]
+        budget = budget.less(sum(maps[setting.features] for setting in self.settings))
         allowances = [plan(features, budget=budget) for features in all_features]
         limits = [each.capacity for each in allowances if each.capacity]
         self.is_short_of_memory = (
@@ -59,14 +61,17 @@ class Search:
         journal_path: Path | None = None,
         data_identity: str = "",
         client: Any = None,
+        settings: Sequence[Setting] = (),
     ) -> list[Cell]:
+        """A cell for each of the settings; by default, for those of the grid."""
+        settings = settings or self.settings
         prefixes = [
             fingerprint(__version__, data_identity, features.identity())
             for features in self.runner.all_features
         ]
         keys = [
             fingerprint(prefixes[each.features], each.learner.name, each.learner.parameters())
-            for each in self.settings
+            for each in settings
         ]
         folds = range(self.folds.count)
         pairs = [(cell, fold) for cell in range(len(keys)) for fold in folds]
@@ -89,22 +94,22 @@ class Search:
             for cell, fold in pairs:
                 if outcome := journal.find(f"{keys[cell]}/{fold}"):
                     done[cell, fold] = outcome
-            self.reused = len(done)
+            self.reused += len(done)
             if done:
                 log.info("%s of %s fits are in the journal.", f"{len(done):,}", f"{len(pairs):,}")
             missing = [pair for pair in pairs if pair not in done]
             workers = [allowance.workers for allowance in self.runner.allowances]
-            tasks = plan_tasks(self.settings, missing, workers)
+            tasks = plan_tasks(settings, missing, workers)
             execute = partial(run_on_cluster, client) if client and tasks else run_on_threads
             with Progress("Fitting", len(missing), "fit") as progress:
                 for task, outcomes in execute(self.runner, tasks):
                     results = list(zip(task.cells, outcomes, strict=True))
                     # A fit depends on the warm start before it, so a task is kept whole or not.
                     if all(outcome.converged for outcome in outcomes):
-                        journal.add((f"{keys[cell]}/{task.fold}", fit) for cell, fit in results)
+                        journal.add([(f"{keys[cell]}/{task.fold}", fit) for cell, fit in results])
                     done.update({(cell, task.fold): outcome for cell, outcome in results})
                     progress.advance(len(outcomes), best_so_far(task.cells))
         return [
             Cell.of(setting, [done.pop((cell, fold)) for fold in folds], self.folds, criterion)
-            for cell, setting in enumerate(self.settings)
+            for cell, setting in enumerate(settings)
         ]

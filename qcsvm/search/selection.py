@@ -50,6 +50,8 @@ class Cell:
         outputs = np.empty(folds.targets.shape)
         for fold, outcome in enumerate(outcomes):
             outputs[folds.test(fold)] = outcome.outputs
+        maps = [each for outcome in outcomes for each in outcome.maps]
+        order = np.argsort(np.argsort(folds.numbers, kind="stable"))
         costs = criterion.costs(outputs, folds.targets, folds.parts)
         by_fold = np.bincount(folds.numbers, costs) / np.bincount(folds.numbers)
         return cls(
@@ -62,6 +64,7 @@ class Cell:
             gap=max((each.gap for each in outcomes if each.gap is not None), default=None),
             converged=all(outcome.converged for outcome in outcomes),
             seconds_a_row=outcomes[0].seconds_a_row,
+            maps=tuple(maps[place] for place in order) if maps else (),
         )
 
 
@@ -88,7 +91,18 @@ def choose(cells: Sequence[Cell], rule: Rule = "best") -> Cell:
     return min(near, key=lambda cell: (cell.size, cell.cost))
 
 
-def edges_of(chosen: Cell, cells: Sequence[Cell]) -> list[str]:
+@dataclass(frozen=True)
+class Edge:
+    key: str
+    value: float
+    inner: float  # the next value towards the grid's middle
+
+    def __str__(self) -> str:
+        word = "smallest" if self.value < self.inner else "largest"
+        return f"{self.key} = {self.value:g} is the {word} value tried"
+
+
+def edges_of(chosen: Cell, cells: Sequence[Cell]) -> list[Edge]:
     """The axes along which the cost still falls where the grid ends."""
     own = chosen.setting.parameters()
     others = [(cell.setting.parameters(), cell.cost) for cell in cells if cell.converged]
@@ -101,7 +115,7 @@ def edges_of(chosen: Cell, cells: Sequence[Cell]) -> list[str]:
             for values, cost in others
             if isinstance(values.get(key), int | float) and values | {key: value} == own
         )
-        for end, inner, word in ((0, 1, "smallest"), (-1, -2, "largest")):
+        for end, inner in ((0, 1), (-1, -2)):
             if len(line) > 1 and line[end][0] == value and line[end][1] < line[inner][1]:
-                edges.append(f"{key} = {value:g} is the {word} value tried")
+                edges.append(Edge(key, value, line[inner][0]))
     return edges

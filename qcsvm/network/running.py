@@ -1,0 +1,56 @@
+"""Running a transformer on patches, with ONNX Runtime."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from qcsvm.base.arrays import Array
+from qcsvm.network.files import Colour
+from qcsvm.network.transformer import Transformer
+
+_loading = threading.Lock()
+
+
+def as_patches(picture: Array, side: int) -> Array:
+    """From (height, width, channels) to (rows, columns, side, side, channels)."""
+    height, width, channels = picture.shape
+    return picture.reshape(height // side, side, width // side, side, channels).swapaxes(1, 2)
+
+
+def network_input(patches: Array, mean: Colour, deviation: Colour) -> Array:
+    """From (count, side, side, 1 or 3) gray levels to a row for each patch."""
+    factor, offset = 1 / np.multiply(deviation, 255), np.divide(mean, deviation)
+    levels = patches * factor.astype(np.float32) - offset.astype(np.float32)
+    return levels.reshape(len(patches), -1).astype(np.float32, copy=False)
+
+
+def normed_states(
+    network: Transformer, layers: tuple[int, ...], patches: Array, positions: Array
+) -> Array:
+    """(layers, leading + patches, width), with each token at mean 0 and variance 1."""
+    states = np.stack(
+        _session(network, layers).run(None, {"patches": patches, "positions": positions})
+    )
+    states -= states.mean(axis=2, keepdims=True)
+    # PyTorch's default, which the `embedding` step has always used.
+    return states / np.sqrt(np.square(states).mean(axis=2, keepdims=True) + np.float32(1e-5))
+
+
+def _session(network: Transformer, layers: tuple[int, ...]) -> Any:
+    with _loading:
+        if layers not in network.sessions:
+            import onnxruntime
+
+            from qcsvm.network.graph import network_graph
+
+            options = onnxruntime.SessionOptions()
+            # Photos run side by side instead, so that no sum depends on the number of cores.
+            options.intra_op_num_threads = 1
+            options.log_severity_level = 4
+            network.sessions[layers] = onnxruntime.InferenceSession(
+                network_graph(network, layers).SerializeToString(),
+                options,
+                providers=["CPUExecutionProvider"],
+            )
+        return network.sessions[layers]
