@@ -9,14 +9,15 @@ from qcsvm.data.parts import Grouping, Pairs, grouping_of
 
 
 def find_parts(
-    dataset: Dataset, naming: Naming, jobs: int, always_search: bool = False
+    dataset: Dataset, naming: Naming, has_tokens: bool, jobs: int, always_search: bool = False
 ) -> tuple[Grouping, Copies]:
     if not isinstance(dataset, PhotoDataset):
         return grouping_of(dataset), Copies()
     groups_copies = naming.group_near_copies or naming.group_warped_copies
     copies = Copies()
     if groups_copies or always_search:
-        photos = dataset.photos if dataset.photos.picture else dataset.overview
+        # Reduced photos are far quicker to search, but could change a released config's folds.
+        photos = dataset.photos if dataset.photos.picture and not has_tokens else dataset.overview
         copies = find_copies(photos, photos.digests.tolist(), jobs)
     pairs = copies.near * groups_copies + copies.warped * naming.group_warped_copies
     if naming.group_repeat_shots:

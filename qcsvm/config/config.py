@@ -86,6 +86,10 @@ class Config:
     def all_learners(self) -> list[Learner]:
         return [learner for entry in self.learners for learner in entry.choices]
 
+    @property
+    def has_tokens(self) -> bool:
+        return any(step.name == "tokens" for each in self.pipelines() for step in each.steps)
+
     def view(self, name: str) -> View:
         return self.views.get(name) or self.views.get(ANY_VIEW) or View()
 

@@ -22,7 +22,9 @@ def full_audit(
     if run_folder and not (run_folder / "summary.json").is_file():
         raise ConfigError(f"{run_folder} is not a finished run: it has no summary.json.")
     dataset = config.load_dataset(jobs)
-    grouping, copies = find_parts(dataset, Naming.of(config.data), jobs, always_search=True)
+    grouping, copies = find_parts(
+        dataset, Naming.of(config.data), config.has_tokens, jobs, always_search=True
+    )
     findings = audit_data(dataset, grouping, copies)
     findings += too_few(
         dataset, grouping, np.flatnonzero(~dataset.is_test), config.validation.folds

@@ -95,7 +95,7 @@ def plan_run(config: Config, jobs: int, stopwatch: Stopwatch) -> RunPlan:
         dataset = config.load_dataset(jobs)
     config = config.fitted_to(dataset)
     with stopwatch.stage("audit"):
-        grouping, copies = find_parts(dataset, Naming.of(config.data), jobs)
+        grouping, copies = find_parts(dataset, Naming.of(config.data), config.has_tokens, jobs)
         partition = partition_of(dataset, grouping, config.validation, config.needs.defects)
         scarce = list(too_few(dataset, grouping, partition.training, config.validation.folds))
         of_split = [*scarce, *split_findings(dataset, partition)]

@@ -55,7 +55,7 @@ class Evaluation:
 
 def evaluate(stored: ModelFile, dataset: Dataset, limits: Limits, jobs: int) -> Evaluation:
     model = stored.model
-    grouping, copies = find_parts(dataset, model.naming, jobs)
+    grouping, copies = find_parts(dataset, model.naming, model.has_maps, jobs)
     scored = score_examples(model, dataset, np.arange(len(dataset)), jobs)
     assessment = Assessment.of(model, dataset, grouping, scored)
     findings, seen, unreadable = audit_data(dataset, grouping, copies), [], []
