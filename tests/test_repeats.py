@@ -8,8 +8,8 @@ from scipy import ndimage
 
 from qcsvm.audit.repeat_names import part_pattern_for
 from qcsvm.audit.repeats import find_repeats, repeat_findings
-from qcsvm.data.catalogue import found_in
 from qcsvm.data.joints import defects_in_turn, draw
+from qcsvm.data.naming import found_in
 from qcsvm.data.rows import Rows
 from qcsvm.data.splits import join_groups
 
@@ -59,6 +59,13 @@ def test_a_fixture_or_a_print_that_all_photos_share_joins_nothing():
     assert parts_found(pictures) == list(range(40))
 
 
+@pytest.mark.parametrize("shape", [(64, 96), (48, 48), (16, 24)])
+def test_a_defect_that_always_lies_in_one_place_joins_nothing(shape):
+    pictures = np.random.default_rng(0).normal(130, 4, (70, *shape))
+    pictures[:20, shape[0] // 3 : shape[0] // 2, shape[1] // 5 : shape[1] // 3] -= 80
+    assert parts_found(pictures) == list(range(70))
+
+
 def test_a_chain_through_many_parts_joins_nothing():
     # Each photo shares most of its texture with the next, as on a belt that slowly gets dirty.
     rng, texture, pictures = np.random.default_rng(0), surface(0, 64) - 120, []
@@ -80,7 +87,7 @@ def test_names_complete_a_series_only_where_the_texture_bears_them_out():
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
-@given(st.integers(0, 5), st.integers(1, 20), st.integers(1, 20), st.booleans())
+@given(st.integers(0, 5), st.integers(1, 60), st.integers(1, 60), st.booleans())
 def test_tiny_and_blank_photos_are_no_trouble(count, height, width, is_blank):
     pictures = np.random.default_rng(0).integers(0, 1 if is_blank else 256, (count, height, width))
     assert parts_found(pictures) == list(range(count))

@@ -28,6 +28,8 @@ from qcsvm.model.guard.fitting import PhotoSet
 
 _COARSE_AREA = 16 * 16
 _SPECTRUM_AREA = 112 * 112
+# Smaller pictures have so little texture that it matches by chance.
+_SHORTEST_SIDE = 40
 _MOST_CANDIDATES, _MOST_ALIGNED = 8, 3
 # Neighbours of these ranks are taken to be other parts in the same fixture.
 _FURTHER = (25, 35, 45)
@@ -48,6 +50,8 @@ class Match:
 
 def find_matches(photos: PhotoSet, jobs: int) -> list[Match]:
     matches: list[Match] = []
+    if photos.picture is None or min(photos.picture[:2]) < _SHORTEST_SIDE:
+        return matches
     with Progress("Looking for repeat shots", len(photos), "photo") as progress:
         search = _Search(photos, jobs)
         parts = list(slices(len(photos), 64))
@@ -69,7 +73,8 @@ class _Surface:
         # Straight edges and stripes, which tell no part from another, count for nothing.
         corners = np.diff(np.diff(tiles[:, ::2, ::2], axis=1), axis=2)
         small = gray_of(gray[..., None], _SPECTRUM_AREA)[..., 0].astype(np.float16)
-        return cls(small, grain_in(tiles), np.abs(corners).sum(axis=(1, 2)))
+        grain = grain_in(tiles_of(_faint_texture(gray)))
+        return cls(small, grain, np.abs(corners).sum(axis=(1, 2)))
 
     def coarse(self) -> Array:
         return unit(gray_of(self.small[..., None], _COARSE_AREA)[..., 0])
@@ -92,6 +97,13 @@ class _Surface:
         cross, shape = other.spectrum() * self.spectrum().conj(), self.small.shape
         peaks = fft.irfft2(cross / np.sqrt(np.abs(cross) + 1e-6), shape)
         return np.divide(np.unravel_index(peaks.argmax(), shape), shape)
+
+
+def _faint_texture(gray: Array) -> Array:
+    """With edges and marks faded out, since different parts may bear the same ones."""
+    detail = gray - ndimage.uniform_filter(gray, 5)
+    energy = ndimage.uniform_filter(detail * detail, 5)
+    return detail / (energy + np.median(energy[::4, ::4]) + 0.1)
 
 
 @lru_cache(maxsize=4)
@@ -136,7 +148,7 @@ class _Comparison:
     spectra: Array
 
     def matches(self) -> Iterator[Match]:
-        grain = cache(lambda mirror: grain_in(tiles_of(mirrored(self._gray, mirror))))
+        grain = cache(lambda mirror: grain_in(tiles_of(mirrored(self._texture, mirror))))
 
         def in_place(other: int) -> float:
             mirror = int(self.shading[:, other].argmax())
@@ -171,8 +183,8 @@ class _Comparison:
                 return
 
     def _aligned(self, other: int) -> float:
-        shift = self._surface.shift_to(self.search.surfaces[other]) * self._gray.shape
-        shifted = np.roll(self._gray, np.rint(shift).astype(int), (0, 1))
+        shift = self._surface.shift_to(self.search.surfaces[other]) * self._texture.shape
+        shifted = np.roll(self._texture, np.rint(shift).astype(int), (0, 1))
         return self._strength(grain_in(tiles_of(shifted)), other)
 
     def _strength(self, grain: Array, other: int) -> float:
@@ -197,8 +209,8 @@ class _Comparison:
         return self.search.surfaces[self.row]
 
     @cached_property
-    def _gray(self) -> Array:
-        return self.search.gray(self.row)
+    def _texture(self) -> Array:
+        return _faint_texture(self.search.gray(self.row))
 
     @cached_property
     def _neighbours(self) -> Indices:
