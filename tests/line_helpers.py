@@ -13,16 +13,16 @@ import pytest
 from helpers import start, wait_until
 
 from qcsvm.base.threads import thread_pool
+from qcsvm.line.archive import PhotoArchive
 from qcsvm.line.events import FileEvents
-from qcsvm.line.folder import Inbox, Timing
-from qcsvm.line.keeping import Keeper
 from qcsvm.line.known import temporary_database
 from qcsvm.line.logbook import open_logbook
+from qcsvm.line.recorder import Recorder
+from qcsvm.line.scanner import Timing, WatchedFolder
 from qcsvm.line.serve.bodies import Limits
 from qcsvm.line.serve.current import CurrentModel
 from qcsvm.line.serve.http import http_server
 from qcsvm.line.serve.service import Service
-from qcsvm.line.station import Station
 from qcsvm.line.watch import Watcher
 from qcsvm.model.file import read_model
 
@@ -68,8 +68,8 @@ class Watch:
 
     def poll(self):
         """What two more looks at the folder bring."""
-        enough = self.watcher.lookout.looks + 2
-        while self.watcher.lookout.looks < enough:
+        enough = self.watcher.scanner.looks + 2
+        while self.watcher.scanner.looks < enough:
             self.watcher.step()
         return self.news()
 
@@ -93,9 +93,9 @@ def watching(model, folder, log, events=False, **times):
         temporary_database() as database,
         closing(FileEvents(folder)) as heard,
     ):
-        station = Station(logbook, [], None)
+        recorder = Recorder(logbook, [], None)
         watcher = Watcher(
-            stored, Inbox(folder), timing, station, database, heard if events else None
+            stored, WatchedFolder(folder), timing, recorder, database, heard if events else None
         )
         yield Watch(watcher, log)
 
@@ -133,8 +133,8 @@ class Client:
 def serving(model, log, token=None, limits=(1_000_000, 60, 32), keep=None):
     """`serve` within this process."""
     with open_logbook(log) as logbook, thread_pool(2) as pool:
-        station = Station(logbook, [], keep and Keeper(keep, 0))
-        service = Service(CurrentModel(model, lambda stored: None), station)
+        recorder = Recorder(logbook, [], keep and PhotoArchive(keep, 0))
+        service = Service(CurrentModel(model, lambda stored: None), recorder)
         with http_server(service, pool, (HOST, 0), token, Limits(*limits)) as url:
             yield Client(int(url.rpartition(":")[2]), service)
 

@@ -16,7 +16,7 @@ from line_helpers import entries, entry
 from qcsvm.base.errors import QcsvmError
 from qcsvm.line.checking import ChainCheck
 from qcsvm.line.lines import read_log
-from qcsvm.line.logbook import PRINTED, Bookmark, open_logbook
+from qcsvm.line.logbook import PRINTED, LogCursor, open_logbook
 
 
 def written(log, *lines):
@@ -156,10 +156,10 @@ def test_a_full_disk_leaves_no_half_line(log):
     assert len(entries(log)) == 6 and not faults(log)
 
 
-def test_a_bookmark_belongs_to_its_chain(log):
+def test_a_cursor_belongs_to_its_chain(log):
     def unread():
-        with open_logbook(log) as logbook, closing(Bookmark(logbook, PRINTED)) as bookmark:
-            return [line["number"] for line in bookmark.unread()]
+        with open_logbook(log) as logbook, closing(LogCursor(logbook, PRINTED)) as cursor:
+            return [line["number"] for line in cursor.unread()]
 
     assert unread() == []
     written(log, entry(), entry())

@@ -23,15 +23,13 @@ def line(verdict, number=1, **rest):
 
 @pytest.mark.parametrize("kind", ["holding", "input"])
 def test_the_registers_are_as_the_manual_lists_them(kind, port):
-    with modbus_server((HOST, port), 70_000, hold=1000) as outlet:
+    with modbus_server((HOST, port), 70_000, hold=1000) as sink:
         at_start = registers(port, kind)
         assert (at_start["verdict"], at_start["counter"], at_start["age"]) == (0, 70_000, 65_535)
         assert math.isnan(at_start["score"]) and at_start["state"] == 0
-        outlet.beat(is_ready=True, is_drifting=True)
+        sink.beat(is_ready=True, is_drifting=True)
         for code, verdict in enumerate(["good", "defective", "review", "error"], 1):
-            outlet.send(
-                line(verdict, 70_000 + code, score=-0.1 * code, threshold=0.5, part="Los ä")
-            )
+            sink.send(line(verdict, 70_000 + code, score=-0.1 * code, threshold=0.5, part="Los ä"))
             found = registers(port, kind)
             assert (found["verdict"], found["counter"]) == (code, 70_000 + code)
             assert (found["score"], found["threshold"]) == (np.float32(-0.1 * code), 0.5)
@@ -39,22 +37,22 @@ def test_the_registers_are_as_the_manual_lists_them(kind, port):
 
 
 def test_a_verdict_that_is_stale_or_late_is_not_offered(port):
-    with modbus_server((HOST, port), 0, hold=0.05) as outlet:
-        outlet.send(line("good", score=1e300, name="x" * 100 + "\udcff.png"))
+    with modbus_server((HOST, port), 0, hold=0.05) as sink:
+        sink.send(line("good", score=1e300, name="x" * 100 + "\udcff.png"))
         wait_until(lambda: registers(port)["age"] >= 1)
-        outlet.send(line("good", 2, late=True))
+        sink.send(line("good", 2, late=True))
         found = registers(port)
         assert (found["verdict"], found["counter"]) == (0, 1) and found["part"].endswith("x?.png")
 
 
 def test_the_heartbeat_moves_only_while_the_work_does(port):
-    with modbus_server((HOST, port), 0, hold=1000) as outlet:
-        outlet.beat(True, False)
-        outlet.send(line("good"))
+    with modbus_server((HOST, port), 0, hold=1000) as sink:
+        sink.beat(True, False)
+        sink.send(line("good"))
         first = registers(port)["heartbeat"]
         wait_until(lambda: registers(port)["age"] >= 2)
         assert registers(port)["heartbeat"] == first != 0
-        outlet.beat(True, False)
+        sink.beat(True, False)
         assert registers(port)["heartbeat"] > first
 
 

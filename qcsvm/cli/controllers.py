@@ -13,7 +13,7 @@ from qcsvm.cli import options
 
 if TYPE_CHECKING:
     from qcsvm.line.logbook import Logbook
-    from qcsvm.line.station import Outlet, Station
+    from qcsvm.line.recorder import Recorder, VerdictSink
     from qcsvm.model.file import ModelFile
 
 LOOPBACK = "127.0.0.1"
@@ -50,28 +50,28 @@ class Destinations:
             raise ConfigError(f"--modbus is for inspection, but the model's task is {task}.")
 
     @contextmanager
-    def station(self, logbook: "Logbook", others: Sequence["Outlet"]) -> Iterator["Station"]:
+    def recorder(self, logbook: "Logbook", others: Sequence["VerdictSink"]) -> Iterator["Recorder"]:
         from qcsvm.base.errors import import_extra
+        from qcsvm.line.archive import PhotoArchive
         from qcsvm.line.broker import broker_at
-        from qcsvm.line.keeping import Keeper
-        from qcsvm.line.station import Station
+        from qcsvm.line.recorder import Recorder
 
-        outlets: list[Outlet] = []
+        sinks: list[VerdictSink] = []
         with ExitStack() as stack:
             if self.modbus:
                 import_extra("pymodbus.simulator", "modbus")
                 from qcsvm.line.modbus import modbus_server
 
                 server = modbus_server(self.modbus, logbook.last.number, self.modbus_hold)
-                outlets.append(stack.enter_context(server))
+                sinks.append(stack.enter_context(server))
             if self.mqtt is not None:
                 broker = broker_at(self.mqtt)
                 import_extra("paho.mqtt.client", "mqtt")
                 from qcsvm.line.mqtt import mqtt_publisher
 
-                outlets.append(stack.enter_context(mqtt_publisher(broker, logbook)))
-            keeper = Keeper(self.keep, self.keep_good) if self.keep else None
-            yield Station(logbook, [*outlets, *others], keeper)
+                sinks.append(stack.enter_context(mqtt_publisher(broker, logbook)))
+            archive = PhotoArchive(self.keep, self.keep_good) if self.keep else None
+            yield Recorder(logbook, [*sinks, *others], archive)
 
 
 def destinations(command: Callable[..., None]) -> Callable[..., None]:

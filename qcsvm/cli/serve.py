@@ -59,10 +59,10 @@ def serve(
     current = CurrentModel(model, destinations.check)
     with (
         open_logbook(log) as logbook,
-        destinations.station(logbook, []) as station,
+        destinations.recorder(logbook, []) as recorder,
         thread_pool(jobs) as pool,
     ):
-        service = Service(current, station)
+        service = Service(current, recorder)
         with http_server(service, pool, (host, port), token, limits) as url, current.following():
             click.echo(f"Serving {model} on {url}; the log is {log}.", err=True)
             while True:

@@ -12,22 +12,22 @@ from qcsvm.cli.controllers import Destinations, destinations, seconds
 from qcsvm.cli.verdicts import VerdictPrinter
 
 if TYPE_CHECKING:
-    from qcsvm.line.logbook import Bookmark
+    from qcsvm.line.logbook import LogCursor
     from qcsvm.model.file import ModelFile
 
 
 class _Printing:
     """Prints each line of the log. It begins with those that a kill kept from being printed."""
 
-    def __init__(self, printer: VerdictPrinter, bookmark: "Bookmark") -> None:
-        self._printer, self._bookmark = printer, bookmark
-        for line in bookmark.unread():
+    def __init__(self, printer: VerdictPrinter, cursor: "LogCursor") -> None:
+        self._printer, self._cursor = printer, cursor
+        for line in cursor.unread():
             self.send(line)
 
     def send(self, line: dict[str, Any]) -> None:
         self._printer.print(line)
         sys.stdout.flush()
-        self._bookmark.move_to(line["number"])
+        self._cursor.move_to(line["number"])
 
     def beat(self, is_ready: bool, is_drifting: bool) -> None:
         pass
@@ -95,10 +95,10 @@ def watch(
 
     from qcsvm.base.errors import ConfigError, QcsvmError
     from qcsvm.line.events import FileEvents
-    from qcsvm.line.folder import Inbox, Timing
     from qcsvm.line.known import temporary_database
-    from qcsvm.line.logbook import PRINTED, Bookmark, open_logbook
+    from qcsvm.line.logbook import PRINTED, LogCursor, open_logbook
     from qcsvm.line.outcome import views_to_gather
+    from qcsvm.line.scanner import Timing, WatchedFolder
     from qcsvm.line.watch import Watcher
     from qcsvm.model.file import read_model
 
@@ -109,16 +109,16 @@ def watch(
         raise ConfigError(f"The copies would be inspected too. Choose a --keep outside {folder}.")
     with open_logbook(log) as logbook, threadpool_limits(1), ExitStack() as stack:
         printer = VerdictPrinter(output_format, "part" if views_to_gather(stored) else "path")
-        printing = _Printing(printer, stack.enter_context(closing(Bookmark(logbook, PRINTED))))
-        station = stack.enter_context(destinations.station(logbook, [printing]))
+        printing = _Printing(printer, stack.enter_context(closing(LogCursor(logbook, PRINTED))))
+        recorder = stack.enter_context(destinations.recorder(logbook, [printing]))
         database = stack.enter_context(temporary_database())
         events = None if once else stack.enter_context(closing(FileEvents(folder)))
-        inbox, timing = Inbox(folder, include), Timing(**times)
-        watcher = Watcher(stored, inbox, timing, station, database, events)
-        watcher.lookout.look()
+        watched, timing = WatchedFolder(folder, include), Timing(**times)
+        watcher = Watcher(stored, watched, timing, recorder, database, events)
+        watcher.scanner.look()
         click.echo(f"Watching {folder}; the log is {log}.", err=True)
         while not (once and watcher.is_idle):
             watcher.sleep()
             watcher.step()
-    if failures := printer.errors + len(watcher.lookout.unlisted):
+    if failures := printer.errors + len(watcher.scanner.unlisted):
         raise QcsvmError(f"{failures:,} input(s) could not be read.")

@@ -137,7 +137,7 @@ class Logbook:
             self.sync()
 
 
-class Bookmark:
+class LogCursor:
     """The number of the last line that has reached some reader of the log, kept over restarts."""
 
     def __init__(self, logbook: Logbook, name: str) -> None:

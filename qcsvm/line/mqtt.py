@@ -16,7 +16,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 from qcsvm.base.progress import log
 from qcsvm.line.broker import Broker
 from qcsvm.line.lines import LogLine
-from qcsvm.line.logbook import PUBLISHED, Bookmark, Logbook
+from qcsvm.line.logbook import PUBLISHED, Logbook, LogCursor
 
 _AT_LEAST_ONCE = 1
 _MOST_IN_FLIGHT = 20
@@ -30,17 +30,17 @@ _SECONDS_TO_FINISH, _SECONDS_TO_STOP = 5.0, 0.3
 class Publisher:
     """Verdicts queue in a temporary file, so that a long outage costs no memory.
 
-    The bookmark moves when the broker has a verdict. After a kill, the log supplies the rest.
+    The cursor moves when the broker has a verdict. After a kill, the log supplies the rest.
     """
 
-    def __init__(self, broker: Broker, bookmark: Bookmark, queue: IO[bytes]) -> None:
-        self._broker, self._bookmark, self._queue = broker, bookmark, queue
+    def __init__(self, broker: Broker, cursor: LogCursor, queue: IO[bytes]) -> None:
+        self._broker, self._cursor, self._queue = broker, cursor, queue
         self._changed = threading.Condition()
         self._read_up_to = self._queued = 0
         self._is_connected = self._is_closing = self._has_warned = False
         self._acknowledged: set[int] = set()
         self._status = "online"
-        for line in bookmark.unread():
+        for line in cursor.unread():
             self.send(line)
         self._client = client = Client(CallbackAPIVersion.VERSION2)
         client.on_connect, client.on_publish = self._on_connect, self._on_publish
@@ -110,7 +110,7 @@ class Publisher:
                 while not (sent <= self._acknowledged or self._is_closing):
                     self._changed.wait()
                 if sent <= self._acknowledged:
-                    self._bookmark.move_to(batch[-1][0])
+                    self._cursor.move_to(batch[-1][0])
                     self._queued -= len(batch)
                 if not self._queued:
                     self._read_up_to = self._queue.truncate(0)
@@ -147,8 +147,8 @@ class Publisher:
 
 @contextmanager
 def mqtt_publisher(broker: Broker, logbook: Logbook) -> Iterator[Publisher]:
-    with closing(Bookmark(logbook, PUBLISHED)) as bookmark, tempfile.TemporaryFile() as queue:
-        publisher, seconds = Publisher(broker, bookmark, queue), _SECONDS_TO_STOP
+    with closing(LogCursor(logbook, PUBLISHED)) as cursor, tempfile.TemporaryFile() as queue:
+        publisher, seconds = Publisher(broker, cursor, queue), _SECONDS_TO_STOP
         try:
             yield publisher
             seconds = _SECONDS_TO_FINISH

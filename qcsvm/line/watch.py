@@ -15,10 +15,10 @@ from qcsvm.inspection.results import Detail
 from qcsvm.line.arrivals import Arrival, Arrivals
 from qcsvm.line.events import FileEvents, Sign
 from qcsvm.line.finished import has_trailer, looks_finished
-from qcsvm.line.folder import Inbox, Lookout, Timing
 from qcsvm.line.known import KnownFiles, stamp_of
 from qcsvm.line.outcome import Outcome, Shot, sha256_of, views_to_gather
-from qcsvm.line.station import Station
+from qcsvm.line.recorder import Recorder
+from qcsvm.line.scanner import Scanner, Timing, WatchedFolder
 from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import ModelFile
 
@@ -46,19 +46,19 @@ class Watcher:
     def __init__(
         self,
         stored: ModelFile,
-        inbox: Inbox,
+        folder: WatchedFolder,
         timing: Timing,
-        station: Station,
+        recorder: Recorder,
         database: sqlite3.Connection,
         events: FileEvents | None,
     ) -> None:
         """Without `events` it works off what is there, from the oldest photo to the newest."""
-        self._stored, self._inbox, self._timing = stored, inbox, timing
+        self._stored, self._folder, self._timing = stored, folder, timing
         self._views = views_to_gather(stored)
-        self._station, self._events = station, events
-        self._known = KnownFiles(database, inbox.path, station.logbook)
+        self._recorder, self._events = recorder, events
+        self._known = KnownFiles(database, folder.path, recorder.logbook)
         self._arrivals = Arrivals(database)
-        self.lookout = Lookout(inbox, timing, self._known, self._arrivals, self._part_of, events)
+        self.scanner = Scanner(folder, timing, self._known, self._arrivals, self._part_of, events)
         self._open_parts: dict[str, _Part] = {}
         self._outcomes: list[Outcome] = []
         self._newest_turn = 0.0, 0
@@ -72,26 +72,26 @@ class Watcher:
     @property
     def is_idle(self) -> bool:
         has_work = self._open_parts or self._arrivals.first_due() is not None
-        return bool(self.lookout.looks) and not has_work
+        return bool(self.scanner.looks) and not has_work
 
     def step(self) -> None:
         """Do the next few milliseconds of work, or one photo's if that takes longer."""
-        self.lookout.hear()
+        self.scanner.hear()
         if not self._next(is_old=False):
-            self.lookout.look()
+            self.scanner.look()
         deadline = time.monotonic() + _SECONDS_A_BATCH
         while arrival := self._next(is_old=False) or self._next(is_old=True):
             self._take(arrival)
             if time.monotonic() > deadline or (self._events and not arrival.is_old):
                 break
-            self.lookout.hear()
+            self.scanner.hear()
         self._close_parts()
         outcomes, self._outcomes = self._outcomes, []
         if outcomes:
-            self._station.record(outcomes, syncs=True)
-        self._station.beat(is_ready=not self.lookout.unlisted)
-        if self._rotations != self._station.logbook.rotations:
-            self._rotations = self._station.logbook.rotations
+            self._recorder.record(outcomes, syncs=True)
+        self._recorder.beat(is_ready=not self.scanner.unlisted)
+        if self._rotations != self._recorder.logbook.rotations:
+            self._rotations = self._recorder.logbook.rotations
             self._known.outlast_rotation(
                 {x.name for p in self._open_parts.values() for x in p.arrivals}
             )
@@ -99,18 +99,18 @@ class Watcher:
     def sleep(self) -> None:
         """Until there is work, or the heartbeat is due."""
         now, due = time.monotonic(), self._arrivals.first_due()
-        moments = [now + _LONGEST_SLEEP_SECONDS, self.lookout.next_look, *([due] if due else [])]
+        moments = [now + _LONGEST_SLEEP_SECONDS, self.scanner.next_look, *([due] if due else [])]
         if (seconds := min(moments) - now) > 0:
             (self._events.wait if self._events else time.sleep)(seconds)
 
     def _next(self, is_old: bool) -> Arrival | None:
         # The order of the old photos is known only once all have been seen.
-        if is_old and not self.lookout.looks:
+        if is_old and not self.scanner.looks:
             return None
         return self._arrivals.next_ready(time.monotonic(), is_old, self._events is None)
 
     def _record(self, name: str) -> PhotoRecord:
-        return identified(self._stored.model, PhotoRecord(self._inbox.path_of(name), name, ""))
+        return identified(self._stored.model, PhotoRecord(self._folder.path_of(name), name, ""))
 
     def _part_of(self, name: str) -> str | None:
         """The part whose other views the photo must wait for."""
@@ -155,10 +155,10 @@ class Watcher:
 
     def _shot(self, arrival: Arrival) -> Shot | None:
         """None for a file that is not finished, or has had its verdict."""
-        name, stamp, path = arrival.name, arrival.stamp, self._inbox.path_of(arrival.name)
+        name, stamp, path = arrival.name, arrival.stamp, self._folder.path_of(arrival.name)
         content, failure = _read(path, stamp.bytes)
         if (after := stamp_of(path)) != stamp:
-            self.lookout.start_over(arrival, after)
+            self.scanner.start_over(arrival, after)
             return None
         sha256, view = sha256_of(content), self._record(name).view
         is_known = self._known.has_photo(name, stamp, sha256, arrival.was_written)
@@ -168,7 +168,7 @@ class Watcher:
             return None
         self._arrivals.remove(name)
         self._known.remember(name, stamp, sha256)
-        kept = content if self._station.keeper else None
+        kept = content if self._recorder.archive else None
         return Shot(detail, view, kept, sha256, path, name, stamp) if detail else None
 
     def _detail(

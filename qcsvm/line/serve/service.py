@@ -15,10 +15,10 @@ from qcsvm.inspection.inspector import inspect_photos, view_for
 from qcsvm.inspection.results import Detail
 from qcsvm.line.lines import LONGEST_LINE, LogLine
 from qcsvm.line.outcome import Outcome, Shot, sha256_of, views_to_gather
+from qcsvm.line.recorder import Recorder
 from qcsvm.line.serve.bodies import Refusal, Submission
 from qcsvm.line.serve.current import CurrentModel
 from qcsvm.line.serve.metrics import Metrics
-from qcsvm.line.station import Station
 from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import ModelFile
 from qcsvm.version import __version__
@@ -36,8 +36,8 @@ class Recent:
 class Service:
     """Threads may share it."""
 
-    def __init__(self, current: CurrentModel, station: Station) -> None:
-        self.current, self.station = current, station
+    def __init__(self, current: CurrentModel, recorder: Recorder) -> None:
+        self.current, self.recorder = current, recorder
         self.started = datetime.now().astimezone()
         verdicts = *(current.stored.model.targets.classes or ()), REVIEW, ERROR
         self.counts, self.metrics = Counter(dict.fromkeys(verdicts, 0)), Metrics(verdicts)
@@ -52,7 +52,7 @@ class Service:
         shots = [_shot(stored, view, content) for view, content in submission.photos]
         outcome = Outcome(stored, submission.part, shots)
         try:
-            (line,) = self.station.record([outcome], syncs=False)
+            (line,) = self.recorder.record([outcome], syncs=False)
         except (QcsvmError, OSError) as error:
             self._note_failure(error)
             raise Refusal(503, "the verdict could not be logged") from error
@@ -80,10 +80,10 @@ class Service:
 
     def beat(self) -> None:
         try:
-            self.station.beat(self.is_ready)
+            self.recorder.beat(self.is_ready)
             if not self.is_ready:
                 # A controller that sees "not ready" sends no request that would show a recovery.
-                with tempfile.TemporaryFile(dir=self.station.logbook.path.parent) as trial:
+                with tempfile.TemporaryFile(dir=self.recorder.logbook.path.parent) as trial:
                     trial.write(bytes(LONGEST_LINE))
                 self.is_ready = True
         except (QcsvmError, OSError) as error:
@@ -98,12 +98,12 @@ class Service:
             "threshold": stored.model.decision.threshold,
             "views": stored.model.views,
             "model_refused": self.current.refusal is not None,
-            "drift": self.station.drift,
-            "last_number": self.station.logbook.last.number,
+            "drift": self.recorder.drift,
+            "last_number": self.recorder.logbook.last.number,
         }
 
     def metrics_text(self) -> bytes:
-        self.metrics.drift.set(bool(self.station.drift))
+        self.metrics.drift.set(bool(self.recorder.drift))
         self.metrics.ready.set(self.is_ready)
         self.metrics.model_refused.set(self.current.refusal is not None)
         self.metrics.model.info({"sha256": self.current.stored.sha256})

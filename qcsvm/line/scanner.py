@@ -41,7 +41,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Inbox:
+class WatchedFolder:
     """A watched folder, and the photos in it that count."""
 
     path: Path
@@ -51,19 +51,19 @@ class Inbox:
         return os.path.join(self.path, *name.split("/"))
 
 
-class Lookout:
+class Scanner:
     """Puts each new or changed file among the arrivals."""
 
     def __init__(
         self,
-        inbox: Inbox,
+        folder: WatchedFolder,
         timing: Timing,
         known: KnownFiles,
         arrivals: Arrivals,
         part_of: Callable[[str], str | None],
         events: FileEvents | None,
     ) -> None:
-        self._inbox, self._timing, self._known, self._arrivals = inbox, timing, known, arrivals
+        self._folder, self._timing, self._known, self._arrivals = folder, timing, known, arrivals
         self._part_of, self._events = part_of, events
         self._look: Iterator[None] | None = None
         self._hears_events = False
@@ -73,7 +73,7 @@ class Lookout:
 
     def hear(self) -> None:
         for name, sign in self._events.take() if self._events else ():
-            if not is_listed_photo(name, self._inbox.include):
+            if not is_listed_photo(name, self._folder.include):
                 continue
             self._hears_events = True
             if sign == Sign.GONE:
@@ -95,7 +95,7 @@ class Lookout:
             self._events.listen()
         errors: list[OSError] = []
         started = time.monotonic()
-        for name, _ in photos_below(self._inbox.path, self._inbox.include, False, errors.append):
+        for name, _ in photos_below(self._folder.path, self._folder.include, False, errors.append):
             self._notice(name, Sign.LISTED, started)
             yield
         for error in errors:
@@ -120,7 +120,7 @@ class Lookout:
 
     def _notice(self, name: str, sign: Sign, look: float | None = None) -> None:
         """`look` is when the look began that found the file; its finds go by their own times."""
-        if (stamp := stamp_of(self._inbox.path_of(name))) is None:
+        if (stamp := stamp_of(self._folder.path_of(name))) is None:
             self._arrivals.remove(name)
             return
         # Any other sign has the file read, for a clock may be too coarse to show a change.

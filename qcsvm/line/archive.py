@@ -26,7 +26,7 @@ def _suffix(content: bytes) -> str:
     return "unreadable"
 
 
-class Keeper:
+class PhotoArchive:
     """Keeps the photos of each part that is not good, and of a share of the others."""
 
     def __init__(self, folder: Path, share_of_good: float) -> None:

@@ -7,15 +7,15 @@ from typing import Protocol
 
 from qcsvm.base.progress import log
 from qcsvm.inspection.batch import log_note_once
+from qcsvm.line.archive import PhotoArchive
 from qcsvm.line.drift import DriftMonitor
-from qcsvm.line.keeping import Keeper
 from qcsvm.line.lines import LogLine
 from qcsvm.line.logbook import Logbook
 from qcsvm.line.outcome import Outcome
 
 
-class Outlet(Protocol):
-    """A way for verdicts to leave the station."""
+class VerdictSink(Protocol):
+    """A way for verdicts to go on from the log."""
 
     def send(self, line: LogLine) -> None:
         """Called in the order of the log, after the line is in it."""
@@ -24,11 +24,13 @@ class Outlet(Protocol):
         """Called several times a second, by the loop whose life it stands for."""
 
 
-class Station:
+class Recorder:
     """Threads may share it."""
 
-    def __init__(self, logbook: Logbook, outlets: Sequence[Outlet], keeper: Keeper | None) -> None:
-        self.logbook, self.keeper, self._outlets = logbook, keeper, list(outlets)
+    def __init__(
+        self, logbook: Logbook, sinks: Sequence[VerdictSink], archive: PhotoArchive | None
+    ) -> None:
+        self.logbook, self.archive, self._sinks = logbook, archive, list(sinks)
         self._lock = threading.Lock()
         # By branch and lateness: old photos in between would hide a drift of the new ones.
         self._monitors: dict[tuple[str, bool], DriftMonitor] = defaultdict(DriftMonitor)
@@ -37,7 +39,7 @@ class Station:
 
     def record(self, outcomes: Sequence[Outcome], syncs: bool) -> list[LogLine]:
         """Without `syncs`, the lines reach the disk itself at the next beat."""
-        kept = [self.keeper.keep(x) if self.keeper else [None] * len(x.shots) for x in outcomes]
+        kept = [self.archive.keep(x) if self.archive else [None] * len(x.shots) for x in outcomes]
         with self._lock:
             entries = [
                 x.entry(self._observe(x), copies) for x, copies in zip(outcomes, kept, strict=True)
@@ -46,8 +48,8 @@ class Station:
             if syncs:
                 self.logbook.sync()
             for line in lines:
-                for outlet in self._outlets:
-                    outlet.send(line)
+                for sink in self._sinks:
+                    sink.send(line)
         return lines
 
     def _observe(self, outcome: Outcome) -> str | None:
@@ -82,5 +84,5 @@ class Station:
                 self.logbook.follow_rotation()
             self.logbook.sync()
         finally:
-            for outlet in self._outlets:
-                outlet.beat(is_ready, bool(self.drift))
+            for sink in self._sinks:
+                sink.beat(is_ready, bool(self.drift))
