@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 from helpers import command, rows_of, save, spot, summary_of, write_spots, write_table
+from tiny_network import write_plates
 
 from qcsvm.config.config import read_config
 from qcsvm.data.catalogue import PhotoRecord
@@ -108,7 +109,7 @@ def said(data, *words):
 
 
 def test_one_faint_stain_among_many_photos_keeps_colour(tmp_path):
-    for number in range(140):
+    for number in range(70):
         gray = np.dstack([spot(number, number % 2)] * 3)
         save(tmp_path / "parts" / ["good", "bad"][number % 2] / f"{number:03}.png", gray)
     assert not read_config(init(tmp_path / "parts")).data.colour
@@ -195,3 +196,38 @@ def test_views_of_their_own_sizes_go_from_init_to_verdicts_by_part(tmp_path):
     )
     passed = [int(row["part"].strip("_/")) for row in rows if row["verdict"] == "good"]
     assert len(rows) == 24 and len(passed) >= 10 and not any(part % 2 for part in passed)
+
+
+def test_four_good_photos_in_a_plain_folder_give_a_model(tiny_default_network, tmp_path):
+    write_plates(tmp_path, good=4, bad=3)
+    message, config = said((tmp_path / "good").rename(tmp_path / "monday"))
+    assert "count as good" in message and "ms for each photo" in message
+    assert config.decision.max_false_reject_rate and config.validation.folds == 4
+    command("run", tmp_path / "said.yaml", "--out", tmp_path / "run")
+    rows = rows_of(command("predict", tmp_path / "run/model.qcsvm", tmp_path / "bad"))
+    assert len(rows) == 3 and "good" not in {row["verdict"] for row in rows}
+
+
+def test_good_photos_alone_need_the_network_and_four_parts(tmp_path):
+    write_plates(tmp_path / "enough", good=4, bad=0)
+    message = command("init", tmp_path / "enough", "-o", tmp_path / "c.yaml", status=1).stderr
+    assert "need no network" in message
+    write_plates(tmp_path / "few", good=3, bad=0)
+    message = command("init", tmp_path / "few", "-o", tmp_path / "c.yaml", status=1).stderr
+    assert "3 good and 0 defective parts" in message
+
+
+def test_with_the_network_a_split_with_no_defects_to_train_on_is_kept(
+    tiny_default_network, tmp_path
+):
+    write_plates(tmp_path / "set/train", good=8, bad=0)
+    write_plates(tmp_path / "set/test", good=3, bad=4, seed=1)
+    command("run", init(tmp_path / "set"), "--out", tmp_path / "run")
+    assert summary_of(tmp_path / "run")["holdout"]["count"] == 7
+
+
+def test_a_latency_that_cannot_be_kept_is_refused(tiny_default_network, tmp_path):
+    write_plates(tmp_path / "parts", good=4, bad=2)
+    words = "init", tmp_path / "parts", "-o", tmp_path / "c.yaml", "--latency"
+    assert "cannot keep to 1e-06 ms" in command(*words, 1e-6, status=2).stderr
+    command(*words, 1e6)

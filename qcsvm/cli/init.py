@@ -13,8 +13,19 @@ from qcsvm.cli import options
 @options.good
 @options.include
 @click.option("--layout", metavar="NAME", help="How the folder gives its labels, if it is unclear.")
+@click.option(
+    "--latency",
+    type=options.Number(min=0, min_open=True),
+    metavar="MS",
+    help="The most milliseconds that one photo may take on this machine.",
+)
 def init(
-    data: Path, out: Path, good: tuple[str, ...], include: str | None, layout: str | None
+    data: Path,
+    out: Path,
+    good: tuple[str, ...],
+    include: str | None,
+    layout: str | None,
+    latency: float | None,
 ) -> None:
     """Look at the data, and write a config that suits it.
 
@@ -28,7 +39,7 @@ def init(
     from qcsvm.proposal.proposal import proposed_config
 
     source = DataSource(path=data, good=good or None, include=include, layout=layout)
-    text, sentences = proposed_config(source, out, None, usable_cores())
+    text, sentences = proposed_config(source, out, latency and latency / 1000, usable_cores())
     content = printable(text).encode()
     if out.exists() and out.read_bytes() != content:
         raise ConfigError(f"{out} exists. Remove it, or choose another --out.")

@@ -16,7 +16,8 @@ _MUCH_SMALLER = 2
 @dataclass(frozen=True)
 class PixelSizes:
     by_view: dict[str, Size]
-    small: Size | None  # for pixels as features, where the photos are larger
+    small: Size  # for pixels as features
+    is_larger: bool  # than that, in some view
     half: Size | None  # for patches at a second scale
     suits_patches: bool
 
@@ -34,7 +35,8 @@ def pixel_sizes(survey: Survey, count: int) -> PixelSizes:
     small, shortest = size_with_area(*size, _PIXEL_AREA), min(map(min, by_view.values()))
     return PixelSizes(
         by_view,
-        small=None if small == size else small,
+        small=small,
+        is_larger=small != size,
         half=(size[0] // 2, size[1] // 2) if shortest >= 3 * _LEAST_SIDE_FOR_PATCHES else None,
         suits_patches=shortest >= _LEAST_SIDE_FOR_PATCHES,
     )

@@ -23,6 +23,7 @@ class Validation:
     folds: int
     holdout: float
     is_lopsided: bool
+    metric: str | None
 
 
 def validation_for(sizes: Sequence[int], has_holdout: bool = False) -> Validation:
@@ -30,7 +31,8 @@ def validation_for(sizes: Sequence[int], has_holdout: bool = False) -> Validatio
     least = _LEAST_FOR_A_HOLDOUT if len(sizes) > 1 else _LEAST_GOOD_FOR_A_HOLDOUT
     holdout = _HOLDOUT if min(sizes) >= least and not has_holdout else 0
     folds = int(np.clip(min(sizes) * (1 - holdout), 2, 10))
-    return Validation(folds, holdout, max(sizes) > 3 * min(sizes))
+    is_lopsided = max(sizes) > 3 * min(sizes)
+    return Validation(folds, holdout, is_lopsided, "balanced_error" if is_lopsided else None)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ data:
 {% if split.is_kept is not none %}
   published_split: {{ split.is_kept | yaml }}  # whether the data's own test photos are the holdout
 {% endif %}
-{% if pixels.by_view | length == 1 %}
+{% if not tokens and pixels.by_view | length == 1 %}
   size: {{ pixels.first | list | yaml }}  # width, height; a defect should still span a few pixels
 {% endif %}
 {% if survey.has_colour %}
@@ -31,7 +31,7 @@ data:
   group_repeat_shots: true  # shots of one part stay together, and count once
 {% endif %}
   # corrections: corrections.csv  # what `qcsvm review` saves
-{% if pixels.by_view | length > 1 %}
+{% if not tokens and pixels.by_view | length > 1 %}
 
 views:  # width, height; a defect should still span a few pixels
 {% for view, size in pixels.by_view.items() %}
@@ -40,11 +40,19 @@ views:  # width, height; a defect should still span a few pixels
 {% endif %}
 
 features:  # each list is a pipeline; all are compared on the same folds
+{% if tokens %}
+  # A pretrained network describes each place of a photo, so small defects are found and shown.
+{% for pipeline in tokens.features %}
+  - {{ pipeline }}
+{% endfor %}
+{% endif %}
+{% if has_pixels %}
   # Pixels suit parts that a fixture holds.
-{% set resize = "resize: {width: %d, height: %d}, " % pixels.small if pixels.small else "" %}
+{% set resize = "resize: {width: %d, height: %d}, " % pixels.small if tokens or pixels.is_larger else "" %}
   - [{{ resize }}norm_scale, fisher]
   - [{{ resize }}align, lighting, norm_scale, fisher]
-{% if pixels.suits_patches %}
+{% endif %}
+{% if pixels.suits_patches and not tokens %}
   # Patches find small defects and changes of texture, wherever they are.
   - [patches, standardize]
 {% if pixels.half %}
@@ -53,6 +61,10 @@ features:  # each list is a pipeline; all are compared on the same folds
 {% endif %}
 
 learners:  # a list in place of a value is an axis of the grid
+{% for learner in (tokens.learners if tokens else ()) %}
+  - {{ learner }}
+{% endfor %}
+{% if has_pixels %}
   - svm:
       loss: squared_hinge
       C: [1, 10, 100, 1000]
@@ -63,8 +75,15 @@ learners:  # a list in place of a value is an axis of the grid
 {% if is_large %}
       nystrom: 1000  # an approximate kernel, for so many photos
 {% endif %}
+{% endif %}
 
 {% include "validation.yaml" %}
 
+{% if has_defects %}
 # decision:
 #   max_escape_rate: 0.01  # sets the threshold; to show 1% takes 299 defective parts
+#   max_false_reject_rate: 0.02  # or this, where defects are few
+{% else %}
+decision:
+  max_false_reject_rate: 0.02  # sets the threshold, since there are no defects to set it by
+{% endif %}

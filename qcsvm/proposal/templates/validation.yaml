@@ -4,6 +4,7 @@ validation:
 {% if validation.holdout %}
   split_file: {{ split_file | yaml }}  # keeps each part on its side as more are added
 {% endif %}
-{% if validation.is_lopsided %}
-  metric: balanced_error  # or passing every part would look good
+  widen_grid: true  # tries further values where the best lies on the edge of the grid
+{% if validation.metric %}
+  metric: {{ validation.metric }}  # by plain error, passing every part could look good
 {% endif %}
