@@ -1,78 +1,288 @@
 import json
+import runpy
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
-from helpers import command, rows_of, save, spot, train, write_table
+from helpers import ROOT, command, rows_of, save, spot, train, write_spots, write_table
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_views import SIZES, two_welds, write_parts
 
 import qcsvm
+from qcsvm.data.images import Decoding
+from qcsvm.export import agreement
+from qcsvm.export.graph import Graph
+from qcsvm.export.pictures import Frame, decoded
 
-onnx = pytest.importorskip("onnx")
-runtime = pytest.importorskip("onnxruntime")
 CROP = {"crop": {"left": 1, "top": 2, "width": 18, "height": 12}}
+SVM = {"svm": {"C": 100, "sigma": 0.2}}
 CASES = {
-    "paper": ({}, ["norm_scale", "fisher"], "svm"),
-    "resized": ({"size": [17, 11]}, ["norm_scale"], {"svm": {"kernel": "polynomial"}}),
+    "paper": ({}, ["norm_scale", "fisher"], SVM),
+    "flat kernel": ({}, ["norm_scale"], {"svm": {"C": 10_000, "sigma": 10}}),
+    "resized": ({"size": [17, 11]}, ["norm_scale"], {"svm": {"kernel": "polynomial", "C": 100}}),
     "colour": ({"colour": True}, [{"resize": {"width": 30, "height": 9}}, "standardize"], "lasso"),
     "lit": ({}, [CROP, {"lighting": {"method": "gradient"}}, "norm_scale"], "standard_svm"),
     "patches": ({}, [{"patches": {"atoms": 8}}, "standardize"], "svm"),
 }
+OTHER_FRAMES = {"resized": (1, 16), "colour": (1, 8), "paper": (3, 8), "lit": (3, 16)}
+RUNTIMES = runpy.run_path(str(ROOT / "scripts/runtimes.py"))
 
 
-def exported(model, *words):
-    target = model.with_suffix(".onnx")
-    assert " 0 verdicts flipped" in command("export", model, "-o", target, *words).stdout
-    onnx.checker.check_model(target, full_check=True)
-    session = runtime.InferenceSession(target, providers=["CPUExecutionProvider"])
-    return session, json.loads(session.get_modelmeta().custom_metadata_map["verdicts"])
+class Exported:
+    def __init__(self, model, precision, *words):
+        self.path = model.with_name(f"{precision}.onnx")
+        self.said = command("export", model, "-o", self.path, "--precision", precision, *words)
+        assert " 0 verdicts flipped" in self.said.stdout
+        onnx.checker.check_model(self.path, full_check=True)
+        self.session = onnxruntime.InferenceSession(self.path)
+        self.metadata = self.session.get_modelmeta().custom_metadata_map
+
+    def __call__(self, **inputs):
+        names = [output.name for output in self.session.get_outputs()]
+        found = dict(zip(names, self.session.run(None, inputs), strict=True))
+        verdicts = json.loads(self.metadata["verdicts"])
+        return found | {"verdict": [verdicts[number] for number in found["verdict"]]}
+
+    def require(self, expected, tolerance, **inputs):
+        found = self(**inputs)
+        assert found["score"] == pytest.approx([x.score for x in expected], abs=tolerance)
+        assert found["verdict"] == [each.verdict for each in expected]
+        return found
+
+
+def spot_frames(channels=1, bits=8):
+    frames = np.stack([spot(seed, share) for seed, share in enumerate(np.linspace(0, 1, 30))])
+    frames = np.concatenate([frames, 0 * frames[:1], frames[:1, :, ::-1]])
+    if channels == 3:
+        frames = np.stack([frames, frames - frames // 16, frames], axis=3)
+    noise = np.random.default_rng(0).integers(0, 256, frames.shape, np.uint16)
+    return frames if bits == 8 else frames.astype(np.uint16) * 256 + noise
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_onnx_gives_the_models_scores_and_verdicts(case, spots, tmp_path):
     data, features, learner = CASES[case]
-    run = train(
-        tmp_path,
-        {"path": spots, **data},
-        [learner],
-        features=features,
-        decision={"review_band": 0.2},
-    )
-    inspector, rng = qcsvm.load(run / "model.qcsvm"), np.random.default_rng(0)
-    frames = np.stack([spot(seed, share) for seed, share in enumerate(np.linspace(0, 1, 30))])
-    frames = np.concatenate([frames, 0 * frames[:1], frames[:1, :, ::-1]])
-    colour = np.stack([frames, frames - frames // 16, frames], axis=3)
-    deep = frames.astype(np.uint16) * 256 + rng.integers(0, 256, frames.shape, np.uint16)
-    for pixels, channels, bits in ((frames, 1, 8), (colour, 3, 8), (deep, 1, 16)):
-        session, names = exported(
-            run / "model.qcsvm", "--channels", channels, "--bits", bits, "--check", spots
-        )
-        scores, verdicts = session.run(["score", "verdict"], {"pixels": pixels})
+    sections = {"features": features, "decision": {"review_band": 0.2}}
+    model = train(tmp_path, {"path": spots, **data}, [learner], **sections) / "model.qcsvm"
+    inspector = qcsvm.load(model)
+    for precision, (channels, bits) in (
+        ("float64", OTHER_FRAMES.get(case, (1, 8))),
+        ("float32", (3, 8) if case == "colour" else (1, 8)),
+    ):
+        pixels = spot_frames(channels, bits)
         expected = [inspector.inspect(frame) for frame in pixels]
-        is_float32 = case in ("lit", "patches") or bits == 16
-        assert scores == pytest.approx(
-            [x.score for x in expected], abs=1e-4 if is_float32 else 1e-9
-        )
-        assert [names[number] for number in verdicts] == [each.verdict for each in expected]
         assert {"good", "defective", "review"} == {each.verdict for each in expected}
+        is_exact = precision == "float64" and case not in ("lit", "patches") and bits == 8
+        export = Exported(model, precision, "--channels", channels, "--bits", bits)
+        found = export.require(expected, 1e-9 if is_exact else 1e-4, pixels=pixels)
+        assert found["score"].dtype == precision
 
 
-def test_a_table_of_several_classes(tmp_path):
-    values = np.random.default_rng(0).normal(size=(60, 3))
-    table = write_table(
-        tmp_path / "t.csv", values, np.array(["a", "b", "c"])[values.argmax(axis=1)]
+def test_the_default_is_float64_and_says_where_that_is_not_safe(spot_model, tmp_path):
+    said = command("export", spot_model, "-o", tmp_path / "m.onnx").stderr
+    assert "OpenCV" in said and "--precision float32" in said
+    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    ends = [(x.name, x.type) for x in (*session.get_inputs(), *session.get_outputs()[:2])]
+    assert ends == [
+        ("pixels", "tensor(uint8)"),
+        ("score", "tensor(double)"),
+        ("verdict", "tensor(int64)"),
+    ]
+
+
+@pytest.fixture(scope="module")
+def single(spot_model, spots):
+    return Exported(spot_model, "float32", "--check", spots)
+
+
+def test_float32_holds_standard_operators_and_no_double(single):
+    model = onnx.shape_inference.infer_shapes(onnx.load(single.path))
+    assert {node.domain for node in model.graph.node} == {""}
+    assert "Where" not in {node.op_type for node in model.graph.node}
+    types = {x.type.tensor_type.elem_type for x in model.graph.value_info}
+    assert onnx.TensorProto.DOUBLE not in types | {x.data_type for x in model.graph.initializer}
+
+
+def test_the_probes_hold_the_models_own_scores(single, spot_model):
+    folder, inspector = single.path.with_name("float32.onnx.probes"), qcsvm.load(spot_model)
+    rows = rows_of(folder / "expected.csv")
+    assert {row["meaning"] for row in rows} == {"good", "defective", "review"}
+    for row in rows:
+        own = inspector.inspect(folder / row["pixels"])
+        assert (float(row["score"]), row["meaning"]) == (pytest.approx(own.score), own.verdict)
+
+
+def test_the_script_passes_each_installed_runtime_and_fails_a_wrong_score(single, capsys):
+    assert RUNTIMES["main"]([str(single.path)]) == 0
+    assert "0 wrong verdicts" in capsys.readouterr().out
+    assert RUNTIMES["tried"](lambda _: np.array([9.0, 0]), single.path)[1] > 1
+
+
+@pytest.mark.parametrize("bits", [8, 11])
+def test_a_runtime_that_multiplies_in_fewer_bits_passes_nothing(bits, single):
+    """As OpenVINO does on a processor with bfloat16 (8 bits), and a GPU in float16 (11)."""
+    model = onnx.load(single.path)
+    factors = {x for node in model.graph.node if node.op_type == "MatMul" for x in node.input}
+    for constant in (x for x in model.graph.initializer if x.name in factors):
+        share, exponent = np.frexp(onnx.numpy_helper.to_array(constant))
+        constant.raw_data = np.ldexp(np.rint(share * 2**bits), exponent - bits).tobytes()
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    assert set(session.run(["verdict"], {"pixels": spot_frames()})[0]) == {3}
+
+
+def test_a_score_within_the_measured_error_of_the_threshold_gets_review(tmp_path):
+    values = np.linspace(-1, 1, 40)[:, None]
+    table = write_table(tmp_path / "t.csv", values, np.where(values[:, 0] > 0, "bad", "good"))
+    export = Exported(
+        train(tmp_path, {"path": table, "good": ["good"]}, ["ridge"]) / "model.qcsvm", "float32"
     )
-    model = train(tmp_path, table, ["svm"], decision={"review_band": 1}) / "model.qcsvm"
-    session, names = exported(model, "--check", table)
-    verdicts = [names[number] for number in session.run(["verdict"], {"features": values})[0]]
-    assert verdicts == [row["verdict"] for row in rows_of(command("predict", model, table))]
+    margin, near = float(export.metadata["margin"]), np.linspace(-3e-4, 3e-4, 41)
+    found = export(features=np.float32([*near, np.nan, np.inf])[:, None])
+    wanted = [
+        "review" if abs(x) <= margin else "good" if x < 0 else "defective" for x in found["score"]
+    ]
+    assert found["verdict"] == [*wanted[:-2], "error", "error"]
+    assert len(set(found["verdict"])) == 4 and f"within {margin:g}" in export.said.stderr
+
+
+def test_scores_that_float32_cannot_hold_are_not_written(tmp_path):
+    values = 1e7 + np.linspace(-1, 1, 40)[:, None]
+    table = write_table(tmp_path / "t.csv", values, np.where(values[:, 0] > 1e7, "bad", "good"))
+    model = train(tmp_path, table, ["ridge"], features=["standardize"]) / "model.qcsvm"
+    words = "export", model, "-o", tmp_path / "m.onnx"
+    assert "--precision float64" in command(*words, "--precision", "float32", status=1).stderr
+    assert not list(tmp_path.glob("m.onnx*"))
+    command(*words)
+
+
+def test_a_flipped_verdict_writes_nothing(spot_model, tmp_path, monkeypatch):
+    monkeypatch.setattr(agreement, "own_result", lambda *_: qcsvm.Inspection(1.0, "defective", ""))
+    said = command("export", spot_model, "-o", tmp_path / "m.onnx", status=1).stderr
+    assert "defective became" in said and not list(tmp_path.iterdir())
+
+
+@settings(max_examples=25)
+@given(
+    sides=st.tuples(*[st.integers(1, 90)] * 4),
+    channels=st.sampled_from([1, 3]),
+    is_colour=st.booleans(),
+    bits=st.sampled_from([8, 16]),
+)
+def test_float32_makes_pillows_very_pixels(sides, channels, is_colour, bits):
+    frame, graph = Frame(sides[:2], channels, bits), Graph(np.float32)
+    reader = Decoding(size=sides[2:], resize=True, colour=is_colour)
+    flow = decoded(graph.input("x", frame.dtype, [1, *frame.shape]), frame, reader)
+    graph.output("y", flow.vectors, np.float32, [1, "length"])
+    pixels = np.random.default_rng(0).integers(0, 256, frame.shape, frame.dtype)
+    # A camera that repeats each byte gives 8-bit photos all the same.
+    pixels *= 1 if bits == 8 else 257
+    (found,) = onnxruntime.InferenceSession(graph.serialised({})).run(None, {"x": pixels[None]})
+    assert np.array_equal(found[0], reader.from_array(pixels).pixels.ravel())
+
+
+def test_align_undoes_the_same_shifts(tmp_path):
+    def shifted(number):
+        rng = np.random.default_rng(number)
+        scene = np.kron(np.random.default_rng(0).integers(40, 160, (10, 13)), np.ones((4, 4)))
+        scene[16:20, 20:26] += 70 * (number % 2)
+        top, left = rng.integers(2, 8, 2)
+        return np.uint8(scene[top : top + 28, left : left + 37] + rng.normal(0, 3, (28, 37)))
+
+    for number in range(24):
+        save(tmp_path / "parts" / ["good", "bad"][number % 2] / f"{number}.png", shifted(number))
+    features = ["align", "lighting", "norm_scale", "fisher"]
+    model = train(tmp_path, "parts", features=features) / "model.qcsvm"
+    inspector, pixels = qcsvm.load(model), np.stack([shifted(n) for n in range(100, 130)])
+    found = Exported(model, "float32").require(
+        list(map(inspector.inspect, pixels)), 1e-4, pixels=pixels
+    )
+    assert {"good", "defective"} <= set(found["verdict"])
+
+
+@pytest.mark.parametrize("learner", ["svm", {"knn": {"k": 3, "weighted": True}}])
+def test_a_table_of_several_classes(learner, tmp_path):
+    values = np.random.default_rng(0).normal(size=(90, 3))
+    labels = np.array(["a", "b", "c"])[values.argmax(axis=1)]
+    old = write_table(tmp_path / "old.csv", values[:60], labels[:60])
+    table = write_table(tmp_path / "all.csv", values, labels)
+    model = train(tmp_path, old, [learner], decision={"review_band": 1}) / "model.qcsvm"
+    rows = rows_of(command("predict", model, table))
+    for precision in ("float64", "float32"):
+        export = Exported(model, precision, "--check", table)
+        found = export(features=values.astype(precision))
+        assert found["verdict"] == [row["verdict"] for row in rows]
+        assert found["score"] == pytest.approx([float(row["score"]) for row in rows], abs=1e-4)
+    assert RUNTIMES["main"]([str(export.path)]) == 0
+
+
+def test_a_tie_for_the_last_neighbour_gets_review(tmp_path):
+    values = np.arange(12.0)[:, None]
+    table = write_table(tmp_path / "t.csv", values, ["good"] * 6 + ["bad"] * 6)
+    model = train(tmp_path, table, [{"knn": {"k": 1}}], features=[]) / "model.qcsvm"
+    found = Exported(model, "float32")(features=np.float32([[2.5], [5.4], [5.5], [5.6]]))
+    assert found["verdict"] == ["good", "good", "review", "bad"]
+
+
+def test_a_part_of_two_views_and_one_view_alone(tmp_path):
+    write_parts(tmp_path, range(32))
+    data = {"path": "list.csv", "view_pattern": r"_(\w+)\.", "part_pattern": r"p\d+"}
+    model = train(tmp_path, data, [{"svm": {"C": 100}}]) / "model.qcsvm"
+    shots = {
+        view: np.stack([spot((n, place), n >> place & 1, size) for n in range(100, 112)])
+        for place, (view, size) in enumerate(SIZES.items())
+    }
+    shots["side"][:2] = 0
+    inspector = qcsvm.load(model)
+    parts = [inspector.inspect_part({x: shots[x][n] for x in shots}) for n in range(12)]
+    assert [part.verdict for part in parts[:2]] == ["review", "defective"]
+    export = Exported(model, "float32", "--check", tmp_path)
+    export.require(parts, 1e-4, pixels_top=shots["top"], pixels_side=shots["side"])
+    assert RUNTIMES["main"]([str(export.path)]) == 0
+    sides = [inspector.inspect(frame, "side") for frame in shots["side"]]
+    Exported(model, "float64", "--view", "Side").require(sides, 1e-9, pixels=shots["side"])
+    said = command("export", model, "-o", export.path, "--view", "back", status=2).stderr
+    assert "side, top" in said
+
+
+def test_regions_an_ignored_area_the_kind_and_the_probability(tmp_path):
+    for number in range(120):
+        weld = [None, 0, None, 1][number % 4]
+        folder = {None: "good", 0: "first", 1: "second"}[weld]
+        save(tmp_path / "parts" / folder / f"{number}.png", two_welds(number, weld))
+    view = {"regions": {"all": [0, 0, 48, 16], "left": [0, 0, 24, 16]}, "ignore": [[16, 12, 8, 4]]}
+    model = train(tmp_path, "parts", [{"svm": {"C": 100}}], views={"all": view}) / "model.qcsvm"
+    pixels = np.stack([two_welds(n, [None, 0, 1][n % 3]) for n in range(200, 215)])
+    pixels[0] = 0
+    expected = list(map(qcsvm.load(model).inspect, pixels))
+    export = Exported(model, "float32")
+    found, kinds = (
+        export.require(expected, 1e-4, pixels=pixels),
+        json.loads(export.metadata["kinds"]),
+    )
+    assert [[*kinds, None][number] for number in found["kind"]] == [x.kind for x in expected]
+    assert {x.kind for x in expected} == {None, "first", "second"}
+    probabilities = [-1 if x.probability is None else x.probability for x in expected]
+    assert found["probability"] == pytest.approx(probabilities, abs=1e-4)
+
+
+def test_photos_of_any_size_at_the_size_given(tmp_path):
+    save(write_spots(tmp_path / "parts") / "good/large.png", spot(0, False, (30, 20)))
+    features = [{"resize": {"width": 24, "height": 16}}, "norm_scale"]
+    model = train(tmp_path, "parts", features=features) / "model.qcsvm"
+    pixels = np.stack([spot(number, number % 2, (420, 280)) for number in range(4)])
+    expected = list(map(qcsvm.load(model).inspect, pixels))
+    Exported(model, "float32", "--size", 420, 280).require(expected, 1e-4, pixels=pixels)
 
 
 @pytest.mark.parametrize(
-    ("features", "learner", "name"), [(["align"], "ridge", "align"), ([], "knn", "knn")]
+    ("name", "words"), [("sparse_representation", "src"), ("local_regression", "sparrow")]
 )
-def test_what_cannot_be_exported_is_refused_by_name(features, learner, name, spots, tmp_path):
-    model = train(tmp_path, spots, [learner], features=features) / "model.qcsvm"
-    assert name in command("export", model, "-o", tmp_path / "m.onnx", status=1).stderr
-    assert not (tmp_path / "m.onnx").exists()
+def test_what_cannot_be_exported_is_refused_by_name(name, words, tmp_path):
+    model = ROOT / f"tests/fixtures/v1/{name}.qcsvm"
+    assert words in command("export", model, "-o", tmp_path / "m.onnx", status=1).stderr
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_model_of_deep_photos_takes_deep_frames(tmp_path):
@@ -80,5 +290,6 @@ def test_a_model_of_deep_photos_takes_deep_frames(tmp_path):
         pixels = spot(number, number % 2).astype(np.uint16) * 16
         save(tmp_path / "parts" / ["good", "bad"][number % 2] / f"{number}.png", pixels)
     model = train(tmp_path, {"path": "parts", "white_level": 4095}) / "model.qcsvm"
-    (score,) = exported(model)[0].run(["score"], {"pixels": pixels[None]})
-    assert score[0] == pytest.approx(qcsvm.load(model).inspect(pixels).score, abs=1e-5)
+    Exported(model, "float64").require(
+        [qcsvm.load(model).inspect(pixels)], 1e-5, pixels=pixels[None]
+    )

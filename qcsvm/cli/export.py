@@ -1,13 +1,26 @@
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from qcsvm.cli import options
 
+if TYPE_CHECKING:
+    from qcsvm.export.agreement import Export
+    from qcsvm.export.plan import Plan
+
 
 @click.command()
 @options.model
 @click.option("-o", "--out", type=options.FILE, required=True, help="The ONNX file to write.")
+@click.option(
+    "--precision",
+    type=click.Choice(["float64", "float32"]),
+    default="float64",
+    help="float32 is for runtimes other than onnxruntime.",
+)
+@click.option("--view", metavar="NAME", help="Export one view alone.  [default: all, for a part]")
 @click.option(
     "--size",
     type=(options.COUNT, options.COUNT),
@@ -24,6 +37,8 @@ from qcsvm.cli import options
 def export(
     model: Path,
     out: Path,
+    precision: str,
+    view: str | None,
     size: tuple[int, int] | None,
     channels: int | None,
     bits: int | None,
@@ -31,37 +46,51 @@ def export(
 ) -> None:
     """Write a model as ONNX, from raw pixels to score and verdict.
 
-    The result is run in onnxruntime. If a verdict flips, nothing is written.
+    The result is run in onnxruntime. If a verdict flips, nothing is written. A folder beside the
+    file gets a few photos and their right scores, with which to test another runtime.
     """
-    from itertools import chain
+    import numpy as np
 
-    from qcsvm.base.errors import ConfigError, QcsvmError
+    from qcsvm.base.errors import ConfigError
     from qcsvm.base.files import write_atomically
-    from qcsvm.export import trials
-    from qcsvm.export.onnx_model import frame_for, onnx_bytes, verdict_names
+    from qcsvm.export.agreement import checked_export, require_agreement
+    from qcsvm.export.plan import Plan, frames_for
+    from qcsvm.export.probes import write_probes
+    from qcsvm.export.trials import all_trials
     from qcsvm.model.file import read_model, refusing_damage
 
     if out.exists() and out.samefile(model):
         raise ConfigError(f"{out} is the model itself. Choose another --out.")
     stored = read_model(model, to_predict=False)
     with refusing_damage(model):
-        frame = frame_for(stored, size, channels, bits)
-        content = onnx_bytes(stored, frame)
-    inputs = trials.own_inputs(stored.model, frame)
-    if check:
-        inputs = chain(inputs, trials.inputs_from(check, stored.model, frame))
-    agreement = trials.compare(stored, content, inputs)
+        plan = Plan(stored, frames_for(stored, view, size, channels, bits), getattr(np, precision))
+    result = checked_export(plan, all_trials(plan, check))
     click.echo(
-        f"Compared on {agreement.count:,} inputs: the largest score difference is "
-        f"{agreement.largest_difference:.1e}, and {len(agreement.flipped):,} verdicts flipped."
+        f"Compared on {result.count:,} inputs: the largest score difference is "
+        f"{result.largest_difference:.1e}, and {len(result.flipped):,} verdicts flipped."
     )
-    if agreement.flipped:
-        raise QcsvmError("\n  ".join([f"{out} is not written:", *agreement.flipped]))
-    write_atomically(out, content)
-    takes = "features"
-    if frame:
-        takes = f"{frame.size[0]}×{frame.size[1]}×{frame.channels}, {frame.bits} bits"
-    click.echo(f"Wrote {out}. Input: {takes}.", err=True)
-    if stored.model.targets.classes:
-        verdicts = (f"{n} {name}" for n, name in enumerate(verdict_names(stored.model)))
-        click.echo(f"Verdicts: {', '.join(verdicts)}.", err=True)
+    require_agreement(plan, result, out)
+    probes = write_probes(plan, result.probes, out)
+    write_atomically(out, result.content)
+    click.echo("\n".join(_description(plan, result, out, probes)), err=True)
+
+
+def _description(plan: "Plan", result: "Export", out: Path, probes: Path) -> Iterator[str]:
+    inputs = [
+        (f"{plan.input_name(view)} " if len(plan.frames) > 1 else "")
+        + (f"{x.size[0]}×{x.size[1]}×{x.channels}, {x.bits} bits" if x else "features")
+        for view, x in plan.frames.items()
+    ]
+    yield f"Wrote {out}. Input: {'; '.join(inputs)}."
+    if plan.stored.model.targets.classes:
+        yield f"Verdicts: {', '.join(f'{n} {name}' for n, name in enumerate(plan.verdicts))}."
+        if result.margin:
+            yield f"For rounding, a score within {result.margin:g} of the threshold gets review."
+    if result.more_reviews:
+        yield f"{result.more_reviews:,} of the inputs were too close to call, and got review."
+    if plan.precision.__name__ == "float64":
+        yield (
+            "A float64 file is safe in onnxruntime alone. Other runtimes, such as OpenVINO and "
+            "OpenCV, need --precision float32."
+        )
+    yield f"Test your runtime on the probes in {probes}."

@@ -1,65 +1,62 @@
 """Writing an ONNX graph as ordinary expressions."""
 
+import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-
-from qcsvm.base.errors import import_extra
+from onnx import helper, numpy_helper
 
 _OPSET = 18
 _IR_VERSION = 9
+_END = 2**31 - 1
 
 
-@dataclass(frozen=True)
+def _arithmetic(operator: str) -> Any:
+    return lambda tensor, other: tensor.op(operator, tensor.graph.numbers(other))
+
+
+def _comparison(operator: str) -> Any:
+    return lambda tensor, other: tensor.op(operator, tensor.graph.numbers(other)).cast()
+
+
+@dataclass(frozen=True, eq=False)
 class Tensor:
+    """A comparison gives the numbers 0 and 1, and a choice is made by multiplying.
+
+    The operator Where is avoided: in onnxruntime 1.16 to 1.18 it garbles large batches.
+    """
+
     graph: "Graph"
     name: str
+
+    __add__, __sub__, __mul__ = _arithmetic("Add"), _arithmetic("Sub"), _arithmetic("Mul")
+    __truediv__, __matmul__ = _arithmetic("Div"), _arithmetic("MatMul")
+    at_least, at_most = _arithmetic("Max"), _arithmetic("Min")
+    __lt__, __le__ = _comparison("Less"), _comparison("LessOrEqual")
+    __gt__, __ge__ = _comparison("Greater"), _comparison("GreaterOrEqual")
+    equals = _comparison("Equal")
 
     def op(self, operator: str, *others: Any, **attributes: Any) -> "Tensor":
         return self.graph.node(operator, self, *others, **attributes)
 
-    def _arithmetic(self, operator: str, other: Any) -> "Tensor":
-        return self.op(
-            operator, other if isinstance(other, Tensor) else np.asarray(other, np.float64)
-        )
+    def __rsub__(self, other: float) -> "Tensor":
+        return self.graph.numbers(other) - self
 
-    def __add__(self, other: Any) -> "Tensor":
-        return self._arithmetic("Add", other)
-
-    def __sub__(self, other: Any) -> "Tensor":
-        return self._arithmetic("Sub", other)
-
-    def __mul__(self, other: Any) -> "Tensor":
-        return self._arithmetic("Mul", other)
-
-    def __truediv__(self, other: Any) -> "Tensor":
-        return self._arithmetic("Div", other)
-
-    def __matmul__(self, other: Any) -> "Tensor":
-        return self._arithmetic("MatMul", other)
+    def __getitem__(self, spans: tuple[slice, ...]) -> "Tensor":
+        bounds = [(x.start or 0, x.stop or _END, n, x.step or 1) for n, x in enumerate(spans)]
+        return self.op("Slice", *np.array(bounds, np.int64).T)
 
     def after(self, matrix: Any) -> "Tensor":
         """matrix @ self. Older runtimes fuse a transpose and a product into a float32 operator."""
-        return self.graph.node("MatMul", np.asarray(matrix, np.float64), self)
+        return self.graph.numbers(matrix) @ self
 
-    def __lt__(self, other: Any) -> "Tensor":
-        return self._arithmetic("Less", other)
+    def choose(self, if_one: Any, if_zero: Any) -> "Tensor":
+        return self * if_one + (1 - self) * if_zero
 
-    def __le__(self, other: Any) -> "Tensor":
-        return self._arithmetic("LessOrEqual", other)
-
-    def __ge__(self, other: Any) -> "Tensor":
-        return self._arithmetic("GreaterOrEqual", other)
-
-    def at_least(self, least: float) -> "Tensor":
-        return self._arithmetic("Max", least)
-
-    def at_most(self, most: float) -> "Tensor":
-        return self._arithmetic("Min", most)
-
-    def cast(self, dtype: type) -> "Tensor":
-        return self.op("Cast", to=self.graph.type_of(dtype))
+    def cast(self, dtype: type | None = None) -> "Tensor":
+        return self.op("Cast", to=_type_of(dtype or self.graph.real))
 
     def reshape(self, *shape: int) -> "Tensor":
         """A 0 keeps that axis as it is."""
@@ -69,59 +66,94 @@ class Tensor:
         return self.op("Transpose", perm=list(order))
 
     def take(self, positions: Any, axis: int) -> "Tensor":
-        return self.op("Gather", np.asarray(positions, np.int64), axis=axis)
+        known = positions if isinstance(positions, Tensor) else np.asarray(positions, np.int32)
+        return self.op("Gather", known, axis=axis)
 
     def reduce(self, how: str, *axes: int, keep: bool = True) -> "Tensor":
         return self.op(f"Reduce{how}", np.array(axes, np.int64), keepdims=int(keep))
+
+    def square(self) -> "Tensor":
+        return self * self
+
+    def deviation(self, axis: int) -> "Tensor":
+        return (self - self.reduce("Mean", axis)).square().reduce("Mean", axis).op("Sqrt")
 
     def rounded(self) -> "Tensor":
         """To whole numbers, with halves going up."""
         return (self + 0.5).op("Floor")
 
+    def highest(self, count: int) -> "Tensor":
+        """The values themselves, from each row of a matrix."""
+        return self.op("TopK", np.array([count], np.int64), axis=1, outputs=2)
+
+    def is_among_highest(self, count: int) -> "Tensor":
+        """In each row of a matrix. The first of equals wins, which not every TopK sees to."""
+        least = self.reduce("Max", 1) if count == 1 else self.highest(count).reduce("Min", 1)
+        is_above, is_tied = self > least, self.equals(least)
+        turns = is_tied.op("CumSum", np.int64(1)) + is_above.reduce("Sum", 1)
+        return is_above + is_tied * (turns <= count)
+
+
+def joined(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    return tensors[0].op("Concat", *tensors[1:], axis=axis) if tensors[1:] else tensors[0]
+
+
+def _type_of(dtype: type) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
 
 class Graph:
-    def __init__(self) -> None:
-        self._onnx = import_extra("onnx", "onnx")
+    def __init__(self, real: type) -> None:
+        self.real = real
         self._nodes: list[Any] = []
-        self._constants: list[Any] = []
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+        self._constants: dict[str, Any] = {}
 
-    def type_of(self, dtype: type) -> int:
-        return int(self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    def input(self, name: str, dtype: type, shape: Sequence[int | str]) -> Tensor:
+        self._inputs.append(helper.make_tensor_value_info(name, _type_of(dtype), shape))
+        return Tensor(self, name)
+
+    def output(self, name: str, tensor: Tensor, dtype: type, shape: Sequence[int | str]) -> None:
+        self._nodes.append(helper.make_node("Cast", [tensor.name], [name], to=_type_of(dtype)))
+        self._outputs.append(helper.make_tensor_value_info(name, _type_of(dtype), shape))
 
     def constant(self, value: Any) -> Tensor:
-        name = f"constant{len(self._constants)}"
-        self._constants.append(self._onnx.numpy_helper.from_array(np.asarray(value), name))
-        return Tensor(self, name)
+        """Named by its content, so that branches and tiles share one copy of a network."""
+        stored = numpy_helper.from_array(np.asarray(value))
+        stored.name = f"constant_{hashlib.sha256(stored.SerializeToString()).hexdigest()[:16]}"
+        self._constants[stored.name] = stored
+        return Tensor(self, stored.name)
 
-    def node(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> Tensor:
-        names = [
-            (each if isinstance(each, Tensor) else self.constant(each)).name for each in inputs
-        ]
-        name = name or f"{operator.lower()}{len(self._nodes)}"
-        self._nodes.append(self._onnx.helper.make_node(operator, names, [name], **attributes))
-        return Tensor(self, name)
+    def numbers(self, value: Any) -> Tensor:
+        return value if isinstance(value, Tensor) else self.constant(np.asarray(value, self.real))
 
-    def serialised(
-        self,
-        source: tuple[Tensor, type, tuple[int, ...]],
-        outputs: dict[str, Any],
-        metadata: dict[str, str],
-    ) -> bytes:
-        """The input holds any number of examples; each output, a value for each of them."""
-        helper = self._onnx.helper
-        for name, (tensor, _) in outputs.items():
-            self.node("Identity", tensor, name=name)
-        tensor, dtype, shape = source
-        graph = helper.make_graph(
-            self._nodes,
-            "qcsvm",
-            [helper.make_tensor_value_info(tensor.name, self.type_of(dtype), ["count", *shape])],
-            [
-                helper.make_tensor_value_info(name, self.type_of(dtype), ["count"])
-                for name, (_, dtype) in outputs.items()
-            ],
-            self._constants,
-        )
+    def node(self, operator: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Tensor:
+        """Its first output."""
+        given = [(x if isinstance(x, Tensor) else self.constant(x)).name for x in inputs]
+        names = [f"{operator}_{len(self._nodes)}_{number}" for number in range(outputs)]
+        self._nodes.append(helper.make_node(operator, given, names, **attributes))
+        return Tensor(self, names[0])
+
+    def inline(self, other: Any, inputs: Mapping[str, Tensor]) -> list[Tensor]:
+        """The outputs of another ONNX model."""
+        known = {x.name: self.constant(numpy_helper.to_array(x)) for x in other.graph.initializer}
+        known |= inputs
+        for node in other.graph.node:
+            attributes = {x.name: helper.get_attribute_value(x) for x in node.attribute}
+            given = (known[name] for name in node.input)
+            known[node.output[0]] = self.node(node.op_type, *given, **attributes)
+        return [known[output.name] for output in other.graph.output]
+
+    def serialised(self, metadata: dict[str, str]) -> bytes:
+        """Without what no output needs."""
+        needed, nodes = {output.name for output in self._outputs}, []
+        for node in reversed(self._nodes):
+            if node.output[0] in needed:
+                needed.update(node.input)
+                nodes.append(node)
+        constants = [stored for name, stored in self._constants.items() if name in needed]
+        graph = helper.make_graph(nodes[::-1], "qcsvm", self._inputs, self._outputs, constants)
         opsets = [helper.make_opsetid("", _OPSET)]
         model = helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION)
         helper.set_model_props(model, metadata)

@@ -1,121 +1,136 @@
 """A model as ONNX, from raw pixels to score and verdict."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
-from qcsvm.base.errors import ConfigError
-from qcsvm.base.limits import MAX_PIXELS
 from qcsvm.data.images import Decoding
 from qcsvm.data.labels import GOOD
+from qcsvm.export.flow import Flow
 from qcsvm.export.graph import Graph, Tensor
-from qcsvm.export.translation import Flow, gray, is_unlike, predicted, resize, transformed
-from qcsvm.features.regions import leading_crops
+from qcsvm.export.guard import is_unlike
+from qcsvm.export.pictures import decoded
+from qcsvm.export.plan import Plan
+from qcsvm.export.predictors import predicted
+from qcsvm.export.steps import transformed
+from qcsvm.export.verdicts import (
+    NONE,
+    Finding,
+    any_of,
+    decided,
+    graver_view,
+    if_exact,
+    is_finite,
+    predicted_class,
+    probability_of,
+    worse_region,
+)
+from qcsvm.features.regions import cropped_area, leading_crops
+from qcsvm.model.branch import Branch
 from qcsvm.model.decision import ERROR, REVIEW
-from qcsvm.model.file import ModelFile
-from qcsvm.model.model import Model
+
+CLOSE_CALL = "close_call"
 
 
-@dataclass(frozen=True)
-class Frame:
-    """What the camera delivers."""
-
-    size: tuple[int, int]
-    channels: int
-    bits: int
-
-    @property
-    def dtype(self) -> type:
-        return np.uint8 if self.bits == 8 else np.uint16
+def onnx_bytes(plan: Plan, margin: float, tells_close_calls: bool = False) -> bytes:
+    """A score within the margin of the threshold gets `review`."""
+    return _Translation(plan, margin).serialised(tells_close_calls)
 
 
-def frame_for(
-    stored: ModelFile, size: tuple[int, int] | None, channels: int | None, bits: int | None
-) -> Frame | None:
-    """None for a model of tables."""
-    reader = stored.model.reader_of()
-    if len(stored.model.branches) > 1:
-        raise ConfigError("A model of several views or regions cannot be exported.")
-    if not isinstance(reader, Decoding):
-        return None
-    assert reader.size is not None
-    width, height = size or stored.about.data["usual_size"]
-    if (width, height) != reader.size and not reader.resize:
-        raise ConfigError(
-            f"The model takes {reader.size[0]}×{reader.size[1]} only: it has no data.size."
+class _Translation:
+    def __init__(self, plan: Plan, margin: float) -> None:
+        self._plan, self._model, self._margin = plan, plan.stored.model, margin
+        self._graph = Graph(plan.arithmetic)
+        # A network takes the patches of one photo.
+        self._count: int | str = 1 if plan.has_network else "count"
+        self._good = plan.verdicts.index(GOOD) if GOOD in plan.verdicts else NONE
+        self._close_calls: list[Tensor] = []
+        self._maps: dict[str, tuple[Tensor, tuple[int, int]]] = {}
+        self._areas: dict[str, tuple[float, ...]] = {}
+
+    def serialised(self, tells_close_calls: bool) -> bytes:
+        plan, graph = self._plan, self._graph
+        part = reduce(graver_view, [self._view(view) for view in plan.frames])
+        outputs = {"score": (part.score, plan.precision), "verdict": (part.verdict, np.int64)}
+        metadata = {
+            "verdicts": json.dumps(plan.verdicts),
+            "threshold": repr(self._model.decision.threshold),
+            "model_sha256": plan.stored.sha256,
+            "margin": repr(self._margin),
+        }
+        if self._model.probability:
+            outputs["probability"] = part.probability, plan.precision
+        if plan.kinds:
+            outputs["kind"], metadata["kinds"] = (part.kind, np.int64), json.dumps(plan.kinds)
+        if tells_close_calls:
+            outputs[CLOSE_CALL] = any_of([part.verdict * 0, *self._close_calls]), np.int64
+        for name, (values, dtype) in outputs.items():
+            graph.output(name, values.reshape(-1), dtype, [self._count])
+        for name, (scores, shape) in self._maps.items():
+            graph.output(name, scores, plan.precision, [self._count, *shape])
+            metadata["maps"] = json.dumps(self._areas)
+        return graph.serialised(metadata)
+
+    def _view(self, view: str) -> Finding:
+        flow, names = self._input(view), self._plan.verdicts
+        branches = [self._branch(branch, flow) for branch in self._model.branches_of(view)]
+        findings, are_sound, objections = zip(*branches, strict=True)
+        worst, objection = reduce(worse_region, findings), any_of(objections)
+        # Some runtimes' Max and Min drop what is not a number, so a table's row is tested too.
+        is_sound = reduce(
+            Tensor.at_most, are_sound + (() if flow.picture else (is_finite(flow.tensor),))
         )
-    if width * height > MAX_PIXELS:
-        raise ConfigError(f"--size is above the limit of {MAX_PIXELS:,} pixels.")
-    channels = channels or (3 if reader.colour else 1)
-    return Frame((width, height), channels, bits or stored.about.data["bits"])
-
-
-def verdict_names(model: Model) -> list[str]:
-    """By their numbers in the output `verdict`."""
-    return [*model.targets.classes, REVIEW, ERROR] if model.targets.classes else ["", REVIEW, ERROR]
-
-
-def onnx_bytes(stored: ModelFile, frame: Frame | None) -> bytes:
-    model, graph = stored.model, Graph()
-    if frame is None:
-        source = Tensor(graph, "features"), np.float64, (model.branches[0].blank().width,)
-        flow = Flow(source[0])
-    else:
-        channels = (frame.channels,) * (frame.channels > 1)
-        source = Tensor(graph, "pixels"), frame.dtype, (*frame.size[::-1], *channels)  # type: ignore[assignment]
-        reader = model.reader_of()
-        assert isinstance(reader, Decoding)
-        flow = _decoded(source[0], frame, reader)
-    flows = [flow]
-    for step in model.branches[0].transforms:
-        flows.append(transformed(step, flows[-1]))
-    outputs = predicted(
-        model.branches[0].predictor, flows[-1].vectors, stored.about.setting["learner"]
-    )
-    score = outputs.reduce("Max", 1)
-    verdict = _verdict(
-        model, outputs, score, flows[len(leading_crops(model.branches[0].transforms))]
-    )
-    metadata = {
-        "verdicts": json.dumps(verdict_names(model)),
-        "threshold": repr(model.decision.threshold),
-        "model_sha256": stored.sha256,
-    }
-    results = {"score": (score.reshape(-1), np.float64), "verdict": (verdict.reshape(-1), np.int64)}
-    return graph.serialised(source, results, metadata)
-
-
-def _decoded(pixels: Tensor, frame: Frame, reader: Decoding) -> Flow:
-    (width, height), size = frame.size, reader.size
-    assert size is not None
-    tensor = pixels.cast(np.float64).reshape(0, height, width, frame.channels).transpose(0, 3, 1, 2)
-    if frame.bits > 8:
-        tensor = tensor * 255 / reader.white_of(frame.dtype)
-    flow = Flow(tensor, (height, width, frame.channels), frame.bits == 8)
-    flow = resize(gray(flow) if frame.channels > 1 and not reader.colour else flow, size)
-    if reader.colour and frame.channels == 1:
-        return Flow(flow.tensor.take([0, 0, 0], 1), (*flow.shape[:2], 3), flow.is_eight_bit)
-    return flow
-
-
-def _verdict(model: Model, outputs: Tensor, score: Tensor, region: Flow) -> Tensor:
-    names, decision, targets = verdict_names(model), model.decision, model.targets
-    review, error = np.int64(len(names) - 2), np.int64(len(names) - 1)
-    if targets.width > 1:
-        verdict = outputs.op("ArgMax", axis=1, select_last_index=1)
-        is_winner = verdict.op("Equal", np.arange(targets.width, dtype=np.int64))
-        lead = score - is_winner.op("Where", np.float64(-np.inf), outputs).reduce("Max", 1)
-    else:
-        verdict = (score < decision.threshold).op(
-            "Where", np.int64(0), np.int64(bool(targets.classes))
+        is_sound = if_exact(is_sound)
+        verdict = objection.choose(names.index(REVIEW, -2), worst.verdict)
+        is_usable = is_sound * (1 - objection)
+        return replace(
+            worst,
+            verdict=is_sound.choose(verdict, names.index(ERROR, -1)),
+            kind=(is_usable * (1 - verdict.equals(self._good))).choose(worst.kind, NONE),
+            probability=is_usable.choose(worst.probability, NONE),
         )
-        lead = (score - decision.threshold).op("Abs")
-    if decision.review_band and targets.classes:
-        verdict = (lead <= decision.review_band).op("Where", review, verdict)
-    if model.branches[0].guard and model.review_unlike:
-        would_pass = verdict.op("Equal", np.int64(names.index(GOOD) if GOOD in names else -1))
-        verdict = is_unlike(model.branches[0].guard, region, would_pass).op(
-            "Where", review, verdict
-        )
-    return (outputs.op("Abs").reduce("Sum", 1) < np.inf).op("Where", verdict, error)
+
+    def _input(self, view: str) -> Flow:
+        plan, reader = self._plan, self._model.reader_of(view)
+        name, frame = plan.input_name(view), plan.frames[view]
+        if not isinstance(reader, Decoding):
+            return Flow(self._graph.input(name, plan.precision, [self._count, reader.width]))
+        assert frame is not None
+        pixels = self._graph.input(name, frame.dtype, [self._count, *frame.shape])
+        return decoded(pixels, frame, reader)
+
+    def _branch(self, branch: Branch, photo: Flow) -> tuple[Finding, Tensor, Tensor]:
+        """Also whether its outputs are finite, and whether it asks for a review."""
+        model, crops = self._model, leading_crops(branch.transforms)
+        region = reduce(transformed, crops, photo)
+        features = reduce(transformed, branch.transforms[len(crops) :], region)
+        found = predicted(branch.predictor, features, self._learner(branch))
+        outputs = (found.tensor - branch.centre) / branch.spread
+        if found.map and features.grid:
+            name = self._plan.map_name(branch)
+            self._maps[name] = (found.map - branch.centre) / branch.spread, features.grid.shape
+            self._areas[name] = cropped_area(branch.transforms, (photo.shape[1], photo.shape[0]))
+        self._close_calls += found.close_calls
+        would_pass = decided(model, outputs, 0).equals(self._good)
+        objections = [would_pass * 0, *found.close_calls]
+        if branch.guard and model.review_unlike:
+            objections.append(is_unlike(branch.guard, branch.guard_size, region, would_pass))
+        score, verdict = outputs.reduce("Max", 1), decided(model, outputs, self._margin)
+        kind = self._kind(branch, features, found) if branch.kind_classifier else verdict * 0 + NONE
+        finding = Finding(score, verdict, kind, probability_of(model, score))
+        return finding, is_finite(outputs), any_of(objections)
+
+    def _kind(self, branch: Branch, features: Flow, found: Flow) -> Tensor:
+        assert branch.kind_classifier is not None
+        names = branch.kind_classifier.names
+        outputs = predicted(branch.kind_classifier.predictor, features, "of the kinds").tensor
+        own = predicted_class(outputs, len(names) if len(names) > 2 else 1)
+        numbers = [self._plan.kinds.index(name) for name in names]
+        return (own.equals(np.arange(len(names))) * numbers).reduce("Sum", 1)
+
+    def _learner(self, branch: Branch) -> str:
+        about, place = self._plan.stored.about, (branch.view, branch.region)
+        own = (x["setting"] for x in about.branches if (x["view"], x["region"]) == place)
+        return str(next(own, about.setting)["learner"])

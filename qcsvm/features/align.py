@@ -30,19 +30,24 @@ class Alignment(PhotoTransform):
     max_shift: Share
 
     @cached_property
-    def _template(self) -> Array:
+    def template(self) -> Array:
         return _edge_spectra(self.reference).conj()
 
-    def shift(self, picture: Array) -> tuple[int, int]:
-        """How many pixels down and to the right of the reference the part lies."""
-        product = (_edge_spectra(picture.mean(axis=2)) * self._template).sum(axis=0)
-        match = np.fft.irfft2(product, self.reference.shape)
-        reach = self.max_shift * max(match.shape)
+    @cached_property
+    def candidates(self) -> tuple[Array, Array]:
+        """The shifts down and to the right that are tried."""
+        reach = self.max_shift * max(self.reference.shape)
         # Nearest first, so that a photo with no edges stays where it is.
         down, right = (
             np.array(sorted(range(-most, most + 1), key=abs))
-            for most in (int(min(reach, side / 3)) for side in match.shape)
+            for most in (int(min(reach, side / 3)) for side in self.reference.shape)
         )
+        return down, right
+
+    def shift(self, picture: Array) -> tuple[int, int]:
+        """How many pixels down and to the right of the reference the part lies."""
+        product = (_edge_spectra(picture.mean(axis=2)) * self.template).sum(axis=0)
+        match, (down, right) = np.fft.irfft2(product, self.reference.shape), self.candidates
         row, column = divmod(int(match[np.ix_(down, right)].argmax()), len(right))
         return int(down[row]), int(right[column])
 

@@ -14,7 +14,7 @@ from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.predictor import Predictor
 
 # How many of the most suspect places each part of a description averages.
-_PLACES = (2, 8, 32)
+PLACES = (2, 8, 32)
 
 
 def descriptions(features: Any, maps: Sequence[DefectMap] | None) -> Rows:
@@ -27,7 +27,7 @@ def descriptions(features: Any, maps: Sequence[DefectMap] | None) -> Rows:
 
 def _described(grid: Any, defect_map: DefectMap) -> Array:
     order = np.argsort(-defect_map.scores.ravel()[grid.cells], kind="stable")
-    means = (grid.tokens[order[:count]].mean(axis=0, dtype=np.float32) for count in _PLACES)
+    means = (grid.tokens[order[:count]].mean(axis=0, dtype=np.float32) for count in PLACES)
     return np.concatenate(list(means))
 
 

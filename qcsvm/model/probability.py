@@ -18,11 +18,14 @@ class Sigmoid(Stored):
     line_share: Rate | None = None
 
     def probabilities(self, scores: Vector, on_the_line: bool = True) -> Vector:
+        return np.exp(-np.logaddexp(0, -self.log_odds(scores, on_the_line)))
+
+    def log_odds(self, scores: Vector, on_the_line: bool = True) -> Vector:
         """By Bayes' rule, another share of defects moves all log-odds alike."""
         odds = self.slope * scores + self.intercept
         if on_the_line and self.line_share:
             odds += _log_odds(self.line_share) - _log_odds(self.defect_share)
-        return np.exp(-np.logaddexp(0, -odds))
+        return odds
 
 
 def _log_odds(share: float) -> float:

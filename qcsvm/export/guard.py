@@ -1,0 +1,51 @@
+"""The guard as an ONNX expression."""
+
+import numpy as np
+
+from qcsvm.data.photos import reduced
+from qcsvm.export.flow import Flow
+from qcsvm.export.graph import Tensor, joined
+from qcsvm.export.pictures import resize
+from qcsvm.export.predictors import distances
+from qcsvm.model.guard.guard import ROUGHNESS_ROW_STEP, Envelope, Guard, cell_members
+
+# The share by which float32 narrows each limit, so that rounding lets no photo through.
+_SLACK = 1e-4
+
+
+def is_unlike(guard: Guard, size: tuple[int, int] | None, flow: Flow, would_pass: Tensor) -> Tensor:
+    """`would_pass` and the result have the shape (count, 1)."""
+    if size:
+        height, width, _ = reduced(np.zeros(flow.shape, np.uint8)).shape
+        flow = resize(resize(flow, (width, height)), size)
+    small = _thumbnails(flow, guard.grid)
+    appearance = [small.reduce("Mean", 1), small.deviation(1), _roughness(flow)]
+    squares = distances(small, guard.exemplars) / guard.exemplars.rows.width
+
+    def is_outside(envelope: Envelope, nearest: Tensor) -> Tensor:
+        measures = joined([nearest.reduce("Min", 1).op("Sqrt"), *appearance], 1)
+        slack = _SLACK * (measures.graph.real == np.float32)
+        low, high = (
+            x + slack * sign * np.abs(x) for x, sign in ((envelope.low, 1), (envelope.high, -1))
+        )
+        return 1 - ((measures >= low) * (measures <= high)).reduce("Min", 1)
+
+    is_odd = is_outside(guard.overall, squares)
+    if guard.good is None:
+        return is_odd
+    to_good = squares.take(np.flatnonzero(guard.classes == 0), 1)
+    return would_pass.choose(is_outside(guard.good, to_good), is_odd)
+
+
+def _thumbnails(flow: Flow, grid: tuple[int, int]) -> Tensor:
+    down, across = cell_members(flow.shape[0], grid[0]), cell_members(flow.shape[1], grid[1])
+    sums, counts = (flow.tensor @ across.T).after(down), np.outer(down.sum(1), across.sum(1))
+    # Off the exact halves, which a runtime that multiplies by 1 / count would round either way.
+    means = flow.by_depth(sums + 0.25, sums) / counts
+    return means.rounded().at_least(0).at_most(255).reshape(0, -1)
+
+
+def _roughness(flow: Flow) -> Tensor:
+    rows = flow.tensor[:, :, ::ROUGHNESS_ROW_STEP]
+    steps = (rows[:, :, :, 1:] - rows[:, :, :, :-1]).op("Abs") if flow.shape[1] > 1 else rows * 0
+    return steps.reshape(0, -1).reduce("Mean", 1)
