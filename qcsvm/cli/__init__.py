@@ -5,6 +5,7 @@ import click
 from qcsvm.cli import (
     audit,
     chain,
+    compare,
     evaluate,
     explain,
     export,
@@ -12,10 +13,13 @@ from qcsvm.cli import (
     init,
     log,
     predict,
+    review,
     run,
     schema,
     serve,
+    sign_off,
     synth,
+    threshold,
     watch,
 )
 from qcsvm.cli.process import Commands, run_as_process
@@ -37,6 +41,10 @@ from qcsvm.version import __version__
         watch.watch,
         serve.serve,
         log.check_log,
+        review.review,
+        compare.compare,
+        threshold.threshold,
+        sign_off.sign_off,
         export.export,
         chain.chain,
         synth.synth,

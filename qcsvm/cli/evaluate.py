@@ -22,6 +22,7 @@ _SHARE = options.Number(0, 1)
 )
 @click.option("--on-bound", is_flag=True, help="Hold the 95% bounds to the limits, not the rates.")
 @click.option("--split", type=click.Choice(["train", "test"]), help="Only this side of the data.")
+@click.option("--sheet", type=options.FILE, help="Also write a sign-off sheet, as HTML.")
 @options.good
 @options.include
 @options.formats("text", "json")
@@ -34,6 +35,7 @@ def evaluate(
     max_review_rate: float | None,
     on_bound: bool,
     split: Literal["train", "test"] | None,
+    sheet: Path | None,
     good: tuple[str, ...],
     include: str | None,
     output_format: str,
@@ -61,6 +63,10 @@ def evaluate(
         raise ConfigError(f"The limits are for inspection, but the model's task is {task}.")
     if on_bound and not has_rate:
         raise ConfigError("--on-bound needs --max-escape-rate or --max-false-reject-rate.")
+    if sheet:
+        from qcsvm.upkeep.sheet import require_sheet, sheet_of_evaluation
+
+        require_sheet(stored, model, sheet)
     limits = evaluation.Limits(max_escape_rate, max_false_reject_rate, max_review_rate, on_bound)
     dataset = labelled_data(stored, data, good, include, split or "", jobs)
     result = evaluation.evaluate(stored, dataset, limits, jobs)
@@ -73,5 +79,7 @@ def evaluate(
         click.echo(line, err=True)
     if isinstance(figures, InspectionFigures):
         failures = failures + evaluation.broken_limits(figures, limits)
+    if sheet:
+        sheet_of_evaluation(model, stored, data, result, failures).write(sheet)
     if failures:
         raise QcsvmError("\n".join(failures))

@@ -9,6 +9,7 @@ import click
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 EXISTING = click.Path(exists=True, path_type=Path)
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
 COUNT = click.IntRange(min=1)
 
@@ -52,6 +53,7 @@ def formats(*names: str) -> Any:
 
 model = click.argument("model", type=_FileNotFolder("Name the model.qcsvm in a run folder."))
 config = click.argument("config", type=_FileNotFolder("`qcsvm init DATA` writes a config."))
+run_folder = click.argument("run", type=EXISTING)
 jobs = click.option(
     "--jobs",
     type=COUNT,

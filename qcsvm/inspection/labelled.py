@@ -5,7 +5,7 @@ from pathlib import Path
 
 from qcsvm.base.errors import ConfigError, QcsvmError, listed
 from qcsvm.base.files import read_text
-from qcsvm.data.catalogue import Side
+from qcsvm.data.catalogue import Catalogue, Side
 from qcsvm.data.dataset import Dataset, PhotoDataset, TableDataset
 from qcsvm.data.labels import Targets, distinct, label_key, require_good, warn_of_near_misses
 from qcsvm.data.layouts import catalogue_to_evaluate
@@ -43,8 +43,13 @@ def labelled_data(
             f"{listed(unknown, 5)}.\nName the photos as for training, or write a manifest."
         )
     targets = _targets(stored, [record.label for record in records], good)
-    decodings = {branch.view: decoding_of(stored, branch.view) for branch in model.branches}
-    catalogue = replace(catalogue, photos=records)
+    return photo_data(stored, replace(catalogue, photos=records), targets, jobs)
+
+
+def photo_data(
+    stored: ModelFile, catalogue: Catalogue, targets: Targets, jobs: int
+) -> PhotoDataset:
+    decodings = {branch.view: decoding_of(stored, branch.view) for branch in stored.model.branches}
     store = PhotoStore(catalogue, lambda record: decodings[record.view], jobs, as_one_type=False)
     if not store.facts:
         raise QcsvmError("Nothing could be read:\n  " + "\n  ".join(store.unreadable[:20]))

@@ -18,13 +18,16 @@ from qcsvm.model.model import Judgement, Model
 _ROWS_A_BATCH = 10_000
 
 
-def score_examples(model: Model, dataset: Dataset, rows: Indices, jobs: int) -> Scored:
-    examples = dataset.examples
+def with_cached_tokens(model: Model) -> Model:
     branches = tuple(
         branch.model_copy(update={"transforms": with_token_cache(branch.transforms)})
         for branch in model.branches
     )
-    model = model.model_copy(update={"branches": branches})
+    return model.model_copy(update={"branches": branches})
+
+
+def score_examples(model: Model, dataset: Dataset, rows: Indices, jobs: int) -> Scored:
+    model, examples = with_cached_tokens(model), dataset.examples
 
     def judged(batch: Indices) -> list[tuple[Indices, Judgement]]:
         if isinstance(examples, Rows):

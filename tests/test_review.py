@@ -1,0 +1,129 @@
+"""`review`: which photos it shows, and its page in a real browser."""
+
+import gzip
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from browser import chromium, press, text_of
+from helpers import ROOT, command, rows_of, save, spot, train, wait_until, write_spots
+
+HOSTILE = "=<img src=x onerror=alert(1)>&'é"
+
+
+def cards_of(page):
+    found = re.findall(r'class="card">(.*?)</script>', page.read_text(encoding="utf-8"))
+    return [json.loads(each) for each in found]
+
+
+def reviewed(source, folder, *args):
+    command("review", source, "-o", folder / "page.html", *args)
+    return cards_of(folder / "page.html")
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("review")
+    write_spots(folder / "photos", [("good", False), (HOSTILE, True)], count=15)
+    save(folder / f"photos/good/{HOSTILE},;.png", spot(77, True))
+    return train(folder, folder / "photos", [{"svm": {"C": 1}}])
+
+
+@pytest.fixture(scope="module")
+def line(tmp_path_factory):
+    folder = write_spots(tmp_path_factory.mktemp("line"), count=6, seed=3)
+    save(folder / "black.png", np.zeros((16, 24), np.uint8))
+    (folder / "broken.png").write_bytes(b"no photo")
+    return folder
+
+
+def test_a_runs_mislabelled_photo_comes_before_the_near_misses(run, tmp_path):
+    cards = reviewed(run, tmp_path)
+    doubted = [card for card in cards if card["section"] != "Nearest to the threshold"]
+    assert len(cards) == 31 and doubted == cards[: len(doubted)]
+    assert any(card["path"].endswith(",;.png") for card in doubted)
+    margins = [abs(card["score"]) for card in cards[len(doubted) :]]
+    assert margins == sorted(margins)
+    for card in cards:
+        beside = card["similar"]["name"]
+        assert "/good/" in beside and beside != card["path"] and not beside.endswith(",;.png")
+
+
+@pytest.mark.parametrize("form", ["csv", "jsonl", "log", "log.gz"])
+def test_every_list_of_verdicts_gives_the_same_photos(spot_model, line, tmp_path, form):
+    source = tmp_path / form
+    if form.startswith("log"):
+        args = "--once", "--settle", 0, "--patience", 0, "--log", tmp_path / "log"
+        command("watch", spot_model, line, *args, status=1)
+        (tmp_path / "log.gz").write_bytes(gzip.compress((tmp_path / "log").read_bytes()))
+    else:
+        source.write_text(command("predict", spot_model, line, "--format", form, status=1).stdout)
+    for args in ([], ["--model", spot_model]):
+        cards = reviewed(source, tmp_path, *args)
+        sections = ["Sent to review", *["Rejected"] * 6, *["Nearest to the threshold"] * 6]
+        assert [card["section"] for card in cards] == sections
+        assert all("good" in card["similar"]["name"] for card in cards)
+    assert "1 file that cannot be read" in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert len({card["section"] for card in reviewed(source, tmp_path, "--most", 4)}) == 3
+
+
+def test_an_overwritten_photo_is_shown_only_from_its_kept_copy(spot_model, tmp_path):
+    for name, keep in (("lost", []), ("kept", ["--keep", tmp_path / "copies"])):
+        photo = save(tmp_path / "in/latest.png", spot(1, True))
+        args = "--once", "--settle", 0, "--log", tmp_path / name, *keep
+        command("watch", spot_model, photo.parent, *args)
+    save(photo, spot(2, False))
+    refusal = command("review", tmp_path / "lost", "-o", tmp_path / "page.html", status=1).stderr
+    assert "overwritten" in refusal and "--keep" in refusal
+    [card] = reviewed(tmp_path / "kept", tmp_path)
+    assert "copies" in card["path"] and card["name"].endswith("latest.png")
+
+
+def test_what_is_no_source_is_refused_by_name(spot_model, spots, tmp_path):
+    def refused(source, status=2):
+        return command("review", source, "-o", tmp_path / "page.html", status=status).stderr
+
+    (tmp_path / "parts.csv").write_text(
+        command("predict", spot_model, spots, "--by", "part").stdout
+    )
+    assert "without --by part" in refused(tmp_path / "parts.csv")
+    assert "not a finished run" in refused(spots)
+    assert "not a text file" in refused(spot_model, status=1)
+    old = shutil.copytree(ROOT / "tests/fixtures/v1/run", tmp_path / "old")
+    assert "/example/parts" in refused(old, status=1) and not (tmp_path / "page.html").exists()
+    for sheet in old.glob("*.csv"):
+        sheet.write_text(sheet.read_text().replace("/example", str(ROOT / "tests/fixtures/v1")))
+    assert len(reviewed(old, tmp_path)) == 20
+
+
+def test_the_page_labels_undoes_remembers_and_saves(run, tmp_path):
+    cards, saved = reviewed(run, tmp_path), tmp_path / "corrections.csv"
+    with chromium(tmp_path) as driver:
+        from selenium.webdriver import Keys
+
+        driver.get((tmp_path / "page.html").as_uri())
+        press(driver, "1gu", "n", '+new, "kind"', Keys.ENTER, "gz")
+        assert text_of(driver, "progress").startswith("4 of 31 labelled, not saved")
+        driver.refresh()
+        assert text_of(driver, "own-title") == "Photo 5 of 31"
+        press(driver, "2z", Keys.LEFT * 3, Keys.DELETE, "z")
+        photo, good, heat = (driver.find_element("id", x) for x in ("photo", "good", "heat"))
+        width, was_shown = photo.size["width"], heat.is_displayed()
+        press(driver, "m++")
+        assert width > 400 and heat.is_displayed() != was_shown
+        assert photo.size["width"] == good.size["width"] == pytest.approx(2.25 * width, abs=2)
+        press(driver, "s")
+        wait_until(saved.exists, 30)
+        assert HOSTILE in text_of(driver, "labels") and HOSTILE in text_of(driver, "list")
+        assert len(driver.find_elements("tag name", "img")) == 3 and not driver.get_log("browser")
+    labels = [HOSTILE, "good", "unusable", '+new, "kind"']
+    assert [row["label"] for row in rows_of(saved)] == [
+        f"'{labels[0]}",
+        *labels[1:3],
+        f"'{labels[3]}",
+    ]
+    again = train(tmp_path, {"path": run.parent / "photos", "corrections": saved})
+    found = {row["path"]: row["label"].lstrip("'") for row in rows_of(again / "predictions.csv")}
+    assert [found.get(card["path"], "unusable") for card in cards[:4]] == labels
