@@ -12,6 +12,7 @@ from qcsvm.export.flow import Flow
 from qcsvm.export.graph import Graph, Tensor
 from qcsvm.export.guard import is_unlike
 from qcsvm.export.pictures import decoded
+from qcsvm.export.places import described_defect
 from qcsvm.export.plan import Plan
 from qcsvm.export.predictors import predicted
 from qcsvm.export.steps import transformed
@@ -125,7 +126,8 @@ class _Translation:
     def _kind(self, branch: Branch, features: Flow, found: Flow) -> Tensor:
         assert branch.kind_classifier is not None
         names = branch.kind_classifier.names
-        outputs = predicted(branch.kind_classifier.predictor, features, "of the kinds").tensor
+        described = described_defect(found) if found.map else features
+        outputs = predicted(branch.kind_classifier.predictor, described, "of the kinds").tensor
         own = predicted_class(outputs, len(names) if len(names) > 2 else 1)
         numbers = [self._plan.kinds.index(name) for name in names]
         return (own.equals(np.arange(len(names))) * numbers).reduce("Sum", 1)

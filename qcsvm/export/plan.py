@@ -10,6 +10,7 @@ from qcsvm.base.limits import MAX_PIXELS
 from qcsvm.data.images import Decoding
 from qcsvm.export.pictures import Frame
 from qcsvm.features.embedding import Embedder
+from qcsvm.features.tokenizer import Tokenizer
 from qcsvm.inspection.inspector import view_for
 from qcsvm.model.branch import Branch
 from qcsvm.model.decision import ERROR, REVIEW
@@ -30,7 +31,7 @@ class Plan:
     @property
     def has_network(self) -> bool:
         steps = (step for branch in self.branches for step in branch.transforms)
-        return any(isinstance(step, Embedder) for step in steps)
+        return any(isinstance(step, Embedder | Tokenizer) for step in steps)
 
     @property
     def arithmetic(self) -> type:

@@ -5,9 +5,11 @@ import numpy as np
 from qcsvm.base.arrays import Matrix, dense
 from qcsvm.export.flow import Flow, refusal
 from qcsvm.export.graph import Tensor
+from qcsvm.export.places import scored_places
 from qcsvm.kernels.formulas import Gaussian, Polynomial
 from qcsvm.model.expansion import KernelExpansion, Linear
 from qcsvm.model.neighbours import Neighbours
+from qcsvm.model.places import PlaceScorer
 from qcsvm.model.predictor import Examples, Predictor
 
 # Up to this many numbers, distances are sums of squared differences, in which nothing cancels.
@@ -21,6 +23,8 @@ _LEAST_DISTANCE = 1e-30
 
 def predicted(predictor: Predictor, flow: Flow, learner: str) -> Flow:
     """Its tensor has a row for each example, and a column for each column of the targets."""
+    if isinstance(predictor, PlaceScorer):
+        return scored_places(predictor, flow)
     if isinstance(predictor, Neighbours):
         return _neighbours(predictor, flow)
     if isinstance(predictor, Linear):

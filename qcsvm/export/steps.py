@@ -10,16 +10,20 @@ from qcsvm.export.align import align
 from qcsvm.export.flow import Flow, refusal
 from qcsvm.export.graph import joined
 from qcsvm.export.pictures import resize
+from qcsvm.export.tokens import embedding, pool, tokens
 from qcsvm.features.align import Alignment
 from qcsvm.features.base import Transform
 from qcsvm.features.crop import Region
+from qcsvm.features.embedding import Embedder
 from qcsvm.features.fisher import Selection
 from qcsvm.features.lighting import MEAN_LEVEL, EvenLight, light_basis
 from qcsvm.features.norm_scale import Scaling
 from qcsvm.features.patches import CONTRAST_FLOOR, PatchCoder
+from qcsvm.features.pool import Pooler
 from qcsvm.features.regions import BLANK_LEVEL, Blanking
 from qcsvm.features.resize import Resizing
 from qcsvm.features.standardize import Standardization
+from qcsvm.features.tokenizer import Tokenizer
 
 
 def _crop(step: Region, flow: Flow) -> Flow:
@@ -81,6 +85,9 @@ _STEPS: dict[type[Transform], Callable[[Any, Flow], Flow]] = {
     Alignment: align,
     EvenLight: _lighting,
     PatchCoder: _patches,
+    Embedder: embedding,
+    Tokenizer: tokens,
+    Pooler: pool,
     Scaling: lambda step, flow: replace(flow, scale=flow.scale / step.norm),
     Selection: _selection,
     Standardization: _standardization,

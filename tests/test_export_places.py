@@ -1,0 +1,89 @@
+"""Exports that hold a network."""
+
+import json
+
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import save, train
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_export import RUNTIMES, Exported
+from tiny_network import plate, write_plates
+
+import qcsvm
+from qcsvm.data.images import Decoding
+from qcsvm.export.graph import Graph
+from qcsvm.export.pictures import Frame, decoded
+from qcsvm.export.tiling import are_run
+from qcsvm.features.tiling import cells_to_run, contrasts
+
+SPECKS = [None, (20, 30, 0), None, (70, 10, 255), (40, 40, 0)]
+
+
+@pytest.fixture(scope="module")
+def plates(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("plates")
+    write_plates(folder)
+    for number in range(12):
+        save(folder / f"bright/{number}.png", plate((9, number), (6 + 6 * number, 25, 255)))
+    return folder
+
+
+def compared(model, precision="float32", size=(84, 56)):
+    """The model's and the export's results for some new plates."""
+    export, inspector = Exported(model, precision, "--size", *size), qcsvm.load(model)
+    for number, speck in enumerate(SPECKS):
+        pixels = plate((5, number), speck, size)
+        own = inspector.inspect(pixels)
+        yield own, export.require([own], 1e-3, pixels=pixels[None]), export.metadata
+    assert RUNTIMES["main"]([str(export.path)]) == 0
+
+
+@pytest.mark.parametrize(
+    ("learner", "options", "precision", "size"),
+    [
+        ("local_svm", {"size": 70}, "float32", (84, 56)),
+        ("nearest_good", {"size": 70, "foreground": 0.3}, "float64", (84, 56)),
+        # So long a photo takes several tiles.
+        ("nearest_good", {"size": 280, "foreground": 0.8}, "float32", (400, 56)),
+    ],
+)
+def test_the_score_the_map_and_the_kind(
+    learner, options, precision, size, plates, tiny_network, tmp_path
+):
+    features = [{"tokens": {"model": str(tiny_network), **options}}]
+    model = train(tmp_path, plates, [learner], features=features) / "model.qcsvm"
+    for own, found, metadata in compared(model, precision, size):
+        assert found["map"][0] == pytest.approx(own.map.scores, abs=5e-3)
+        assert json.loads(metadata["maps"]) == {"map": [0, 0, 1, 1]}
+        assert [*json.loads(metadata["kinds"]), None][found["kind"][0]] == own.kind
+
+
+def test_each_region_has_a_map_that_knows_its_place(plates, tiny_network, tmp_path):
+    features = [{"tokens": {"model": str(tiny_network), "size": 42}}]
+    views = {"all": {"regions": {"left": [0, 0, 42, 56], "right": [42, 0, 42, 56]}}}
+    run = train(tmp_path, plates, ["nearest_good"], features=features, views=views)
+    for own, found, metadata in compared(run / "model.qcsvm"):
+        areas = json.loads(metadata["maps"])
+        assert areas == {"map_left": [0, 0, 0.5, 1], "map_right": [0.5, 0, 0.5, 1]}
+        assert max(found[name].max() for name in areas) == pytest.approx(own.score, abs=1e-3)
+
+
+@pytest.mark.parametrize("step", ["tokens", "embedding"])
+def test_a_pooled_network(step, plates, tiny_network, tmp_path):
+    features = [{step: {"model": str(tiny_network), "size": 56}}, "pool", "standardize"]
+    features = features if step == "tokens" else features[::2]
+    model = train(tmp_path, plates, ["svm"], features=features) / "model.qcsvm"
+    assert len(list(compared(model))) == len(SPECKS)
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 13), st.integers(1, 13), st.floats(0.01, 0.99), st.sampled_from([1, 3, 256]))
+def test_the_same_patches_are_run_even_among_ties(rows, columns, foreground, levels):
+    graph, frame = Graph(np.float32), Frame((2 * columns, 2 * rows), 3, 8)
+    flow = decoded(graph.input("x", np.uint8, [1, *frame.shape]), frame, Decoding(colour=True))
+    graph.output("y", are_run(flow, 2, foreground), np.float32, [rows * columns])
+    pixels = np.random.default_rng(0).integers(0, levels, frame.shape, np.uint8)
+    (found,) = onnxruntime.InferenceSession(graph.serialised({})).run(None, {"x": pixels[None]})
+    assert np.array_equal(np.flatnonzero(found), cells_to_run(contrasts(pixels, 2), foreground))
