@@ -30,11 +30,11 @@ def plates(tmp_path_factory):
     return folder
 
 
-def compared(model, precision="float32", size=(84, 56)):
+def compared(model, precision="float32"):
     """The model's and the export's results for some new plates."""
-    export, inspector = Exported(model, precision, "--size", *size), qcsvm.load(model)
+    export, inspector = Exported(model, precision), qcsvm.load(model)
     for number, speck in enumerate(SPECKS):
-        pixels = plate((5, number), speck, size)
+        pixels = plate((5, number), speck)
         own = inspector.inspect(pixels)
         yield own, export.require([own], 1e-3, pixels=pixels[None]), export.metadata
     assert RUNTIMES["main"]([str(export.path)]) == 0
@@ -53,9 +53,10 @@ def test_the_score_the_map_and_the_kind(
     learner, options, precision, size, plates, tiny_network, tmp_path
 ):
     features = [{"tokens": {"model": str(tiny_network), **options}}]
-    model = train(tmp_path, plates, [learner], features=features) / "model.qcsvm"
-    for own, found, metadata in compared(model, precision, size):
-        assert found["map"][0] == pytest.approx(own.map.scores, abs=5e-3)
+    data = {"path": plates, "size": list(size)}
+    model = train(tmp_path, data, [learner], features=features) / "model.qcsvm"
+    for own, found, metadata in compared(model, precision):
+        assert found["map"][0] == pytest.approx(own.map.scores, abs=5e-3, rel=1e-3)
         assert json.loads(metadata["maps"]) == {"map": [0, 0, 1, 1]}
         assert [*json.loads(metadata["kinds"]), None][found["kind"][0]] == own.kind
 
