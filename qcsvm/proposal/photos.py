@@ -101,8 +101,8 @@ def _pictures(photos: Sequence[PhotoRecord], survey: Survey) -> list[Array]:
 def _token_sentences(tokens: TokenProposal, split: Split) -> Iterator[str]:
     if not split.defective:
         yield (
-            "With no defects to train on, the threshold is set to reject about 2% of good parts; "
-            "decision.max_false_reject_rate changes that."
+            "With no defects to train on, the good parts set the threshold. It aims to reject at "
+            "most 2% of them; decision.max_false_reject_rate changes that."
         )
     if tokens.caution:
         yield tokens.caution
@@ -117,7 +117,7 @@ def _token_sentences(tokens: TokenProposal, split: Split) -> Iterator[str]:
 def _layout_sentences(source: DataSource, catalogue: Catalogue) -> Iterator[str]:
     yield from catalogue.notes
     if masks := sum(photo.mask is not None for photo in catalogue.photos):
-        yield f"{masks:,} photos have a mask, which is used to tell where their defects are."
+        yield f"{masks:,} photos have a mask, which tells where they are defective, if anywhere."
     yield from skipped_lines(catalogue.skipped)
     if len(products := _products(source, catalogue)) > 1:
         yield (
