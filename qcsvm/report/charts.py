@@ -1,54 +1,20 @@
 """The report's charts, each as an SVG picture."""
 
-import base64
-import io
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from itertools import cycle
 
 import numpy as np
-from matplotlib import rc_context
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from qcsvm.base.arrays import Mask, Vector
 from qcsvm.metrics.probability import Reliability
+from qcsvm.report.plot import MARKERS, Axis, Plot
 from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.run import BranchSearch
 from qcsvm.search.selection import Cell
 
-_BLUE, _ORANGE = "#2b6cb0", "#dd6b20"
-_STYLE = {
-    # Text that stays text is drawn by the browser, which is quicker and knows every script.
-    "svg.fonttype": "none",
-    "svg.hashsalt": "qcsvm",
-    "font.size": 9,
-    "text.parse_math": False,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "axes.xmargin": 0.06,
-}
-
-
-@dataclass
-class _Chart:
-    axes: Axes
-    uri: str = ""
-
-
-@contextmanager
-def _chart(across: str, up: str) -> Iterator[_Chart]:
-    with rc_context(_STYLE):  # type: ignore[arg-type]
-        figure = Figure(figsize=(4.8, 3.1))
-        chart = _Chart(figure.add_axes((0.13, 0.15, 0.84, 0.72), xlabel=across, ylabel=up))
-        yield chart
-        figure.legend(loc="upper center", ncols=4, columnspacing=1, handletextpad=0.4)
-        content = io.BytesIO()
-        figure.savefig(content, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Type"]))
-        chart.uri = f"data:image/svg+xml;base64,{base64.b64encode(content.getvalue()).decode()}"
+_COLOURS = ("#2b6cb0", "#dd6b20", "#2f855a", "#c53030", "#6b46c1", "#975a16", "#d53f8c")
+_BLUE, _ORANGE = _COLOURS[:2]
 
 
 def score_histogram(
@@ -59,18 +25,22 @@ def score_histogram(
     step = (high - low or 1) / 40
     # One edge lies on the threshold, so that no bar straddles it.
     edges = threshold + step * np.arange((low - threshold) // step, (high - threshold) // step + 2)
-    with _chart("score", "count") as chart:
-        for name, members, colour in zip(
-            names, (~is_second, is_second), (_BLUE, _ORANGE), strict=True
-        ):
-            counts = np.histogram(scores[members].clip(low, high), edges)[0]
-            chart.axes.stairs(counts, edges, fill=True, alpha=0.6, color=colour, label=name[:20])
-        chart.axes.axvline(threshold, color="black", linewidth=1, label="threshold")
-        if band:
-            chart.axes.axvspan(
-                threshold - band, threshold + band, color="0.5", alpha=0.25, label="review"
-            )
-    return chart.uri
+    counts = [np.histogram(scores[x].clip(low, high), edges)[0] for x in (~is_second, is_second)]
+    left, right = threshold - band, threshold + band
+    up = Axis.linear("count", 0, np.max(counts), least_step=1)
+    plot = Plot(Axis.linear("score", min(edges[0], left), max(edges[-1], right)), up)
+    if band:
+        plot.area([left, left, right, right], [0, up.high, up.high, 0], "#ccc", "review")
+    for name, own, colour in zip(names, counts, (_BLUE, _ORANGE), strict=True):
+        plot.area(edges.repeat(2), np.pad(own.repeat(2), 1), colour, name[:20])
+    plot.line([threshold, threshold], [0, up.high], "black", "threshold")
+    return plot.uri()
+
+
+def _percent_axis(title: str) -> Axis:
+    """Logarithmic, but with room for zero."""
+    ticks = [0, 0.1, 0.3, 1, 3, 10, 30, 100]
+    return Axis(title, -0.01, 100, ticks, lambda values: np.arcsinh(values / 0.08))
 
 
 def trade_off(goods: Vector, defects: Vector, threshold: float) -> str:
@@ -80,78 +50,70 @@ def trade_off(goods: Vector, defects: Vector, threshold: float) -> str:
         escapes = 100 * np.searchsorted(defects, thresholds) / len(defects)
         return escapes, 100 - 100 * np.searchsorted(goods, thresholds) / len(goods)
 
-    with _chart("escapes (% of defective parts)", "false rejects (% of good parts)") as chart:
-        axes = chart.axes
-        axes.plot(*rates(np.append(np.unique(scores), np.inf)), color=_BLUE, label="any threshold")
-        axes.plot(
-            *rates(np.array([threshold])), "o", color="black", label="this model's", clip_on=False
-        )
-        ticks, names = (
-            [0, 0.1, 0.3, 1, 3, 10, 30, 100],
-            FuncFormatter(lambda value, _: f"{value:g}"),
-        )
-        axes.set_xscale("symlog", linthresh=0.1, linscale=0.4)
-        axes.set_yscale("symlog", linthresh=0.1, linscale=0.4)
-        axes.set(xlim=(-0.01, 100), ylim=(-0.01, 100), xticks=ticks, yticks=ticks)
-        axes.grid(color="0.92")
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(names)
-            axis.set_minor_locator(NullLocator())
-    return chart.uri
+    across = _percent_axis("escapes (% of defective parts)")
+    plot = Plot(across, _percent_axis("false rejects (% of good parts)"))
+    plot.line(*rates(np.append(np.unique(scores), np.inf)), _BLUE, "any threshold")
+    plot.points(*rates(np.array([threshold])), "black", "this model's")
+    return plot.uri()
 
 
 def cost_against(search: BranchSearch, across: str, measure: Callable[[Cell], float]) -> str:
     """Each certified setting as a point, in a colour for its learner."""
-    criterion, points = search.criteria[-1], defaultdict(list)
+
+    def point_of(cell: Cell) -> tuple[float, float]:
+        # A time that the clock could not tell from zero has no logarithm.
+        return max(measure(cell), 1e-3), cell.cost
+
+    criterion, chosen, points = search.criteria[-1], search.chosen, defaultdict(list)
     for cell in search.cells:
         if cell.converged:
-            points[cell.setting.learner.name].append((measure(cell), cell.cost))
-    with _chart(across, criterion.words + " (%)" * criterion.is_percent) as chart:
-        axes, chosen = chart.axes, search.chosen
-        for (name, own), marker in zip(points.items(), "os^Dv" * len(points), strict=False):
-            axes.plot(*np.transpose(own), marker, markersize=4, alpha=0.7, label=name)
-        axes.plot(measure(chosen), chosen.cost, "o", ms=11, mfc="none", mec="black", label="chosen")
-        axes.set_xscale("log")
-        least, most = axes.get_xlim()
-        axes.set_xlim(least / 1.6, most * 1.6)
-        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if most < 50 * least else (1,)))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-        axes.xaxis.set_minor_locator(NullLocator())
-        # Hopeless settings would squeeze the interesting ones into a line.
-        bests = max(min(cost for _, cost in own) for own in points.values())
-        usual = np.quantile([cell.cost for cell in search.cells if cell.converged], 0.75)
-        top = 1.4 * max(bests, usual, chosen.cost) or 1
-        axes.set_ylim(-0.03 * top, top)
-    return chart.uri
+            points[cell.setting.learner.name].append(point_of(cell))
+    measures, costs = np.concatenate(list(points.values())).T
+    # Hopeless settings would squeeze the interesting ones into a line.
+    bests = max(min(cost for _, cost in own) for own in points.values())
+    top = 1.4 * max(bests, np.quantile(costs, 0.75), chosen.cost) or 1
+    plot = Plot(
+        Axis.logarithmic(across, measures.min(), measures.max()),
+        Axis.linear(criterion.words + " (%)" * criterion.is_percent, 0, top),
+    )
+    for (name, own), colour, marker in zip(points.items(), cycle(_COLOURS), cycle(MARKERS)):
+        x, y = np.transpose(own)
+        plot.points(x, y, colour, name, marker)
+    plot.ring(*point_of(chosen), "chosen")
+    return plot.uri()
 
 
 def fitted_against_true(truth: Vector, fitted: Vector) -> str:
     shown = slice(None, None, -(-len(truth) // 2000))
-    with _chart("label", "prediction") as chart:
-        chart.axes.plot(truth[shown], fitted[shown], ".", color=_BLUE, alpha=0.5, label="example")
-        ends = [truth.min(), truth.max()]
-        chart.axes.plot(ends, ends, color="black", linewidth=1, label="exact")
-    return chart.uri
+    low, high = truth.min(), truth.max()
+    up = Axis.linear("prediction", min(low, fitted[shown].min()), max(high, fitted[shown].max()))
+    plot = Plot(Axis.linear("label", low, high), up)
+    plot.points(truth[shown], fitted[shown], _BLUE, "example")
+    plot.line([low, high], [low, high], "black", "exact")
+    return plot.uri()
 
 
 def reliability_plot(reliability: Reliability) -> str:
-    with _chart("probability given", "share that was defective") as chart:
-        axes, bins = chart.axes, reliability.bins
-        axes.plot([0, 1], [0, 1], color="black", linewidth=1, label="exact")
-        points = [(each.predicted, each.observed) for each in bins]
-        axes.plot(*np.transpose(points), "o-", color=_BLUE, label="examples, with their count")
-        for each, point in zip(bins, points, strict=True):
-            axes.annotate(f"{each.count:,}", point, (5, -10), textcoords="offset points", size=8)
-    return chart.uri
+    across = Axis.linear("probability given", 0, 1)
+    plot = Plot(across, Axis.linear("share that was defective", 0, 1))
+    plot.line([0, 1], [0, 1], "black", "exact")
+    bins = reliability.bins
+    predicted, observed = [each.predicted for each in bins], [each.observed for each in bins]
+    plot.line(predicted, observed, _BLUE, "")
+    plot.points(predicted, observed, _BLUE, "examples, with their count")
+    for each in bins:
+        plot.note(each.predicted, each.observed, f"{each.count:,}")
+    return plot.uri()
 
 
 def learning_curves(curve: LearningCurve) -> str:
-    with _chart("parts of that class trained on", "misranked pairs (%)") as chart:
-        for name, own, colour in (
-            ("good", curve.good, _BLUE),
-            ("defective", curve.defective, _ORANGE),
-        ):
-            points = [(point.parts, point.misranked_percent) for point in own.points]
-            chart.axes.plot(*np.transpose(points), "o-", color=colour, label=name)
-        chart.axes.set(xlim=(0, None), ylim=(0, None))
-    return chart.uri
+    everything = [*curve.good.points, *curve.defective.points]
+    plot = Plot(
+        Axis.linear("parts of that class trained on", 0, max(x.parts for x in everything), 1),
+        Axis.linear("misranked pairs (%)", 0, max(x.misranked_percent for x in everything)),
+    )
+    for name, own, colour in (("good", curve.good, _BLUE), ("defective", curve.defective, _ORANGE)):
+        parts, misranked = [x.parts for x in own.points], [x.misranked_percent for x in own.points]
+        plot.line(parts, misranked, colour, "")
+        plot.points(parts, misranked, colour, name)
+    return plot.uri()

@@ -42,6 +42,6 @@ def fisher_maps(search: BranchSearch, dataset: PhotoDataset) -> list[Shown]:
 
 def _score_map(scores: Array, remark: str = "") -> Shown:
     top = float(np.quantile(scores, 0.999)) or 1.0
-    image = coloured(scores.max(axis=2) / top, "viridis")
+    image = coloured(scores.max(axis=2) / top)
     image.thumbnail((800, 800))
     return Shown(data_uri(image), f"Fisher score, from 0 (violet) to {top:.2g} (yellow).{remark}")

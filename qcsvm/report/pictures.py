@@ -2,16 +2,20 @@
 
 import base64
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from matplotlib import colormaps
+from numpy.typing import ArrayLike
 from PIL import Image
+from PIL.ImageColor import getrgb
 
 from qcsvm.base.arrays import Array
 from qcsvm.data.images import as_image, resized, size_with_area
 
 _THUMBNAIL_AREA = 200 * 200
+_VIRIDIS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
+_ORANGES = ("#fff5eb", "#fdc590", "#f16913")
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,18 @@ def thumbnail_uri(picture: Array) -> str:
     return data_uri(as_image(resized(picture, size), white), "JPEG")
 
 
-def coloured(shares: Array, colour_map: str) -> Image.Image:
-    """Values from 0 to 1 through one of matplotlib's colour maps."""
-    return Image.fromarray(colormaps[colour_map](shares, bytes=True)[..., :3])
+def _along(ramp: Sequence[str], shares: ArrayLike) -> Array:
+    """Red, green and blue, in a last axis, for values from 0 to 1."""
+    stops, channels = np.linspace(0, 1, len(ramp)), np.transpose([getrgb(each) for each in ramp])
+    values = np.stack([np.interp(np.asarray(shares), stops, each) for each in channels], axis=-1)
+    return np.rint(np.nan_to_num(values)).astype(np.uint8)
+
+
+def coloured(shares: Array) -> Image.Image:
+    """Values from 0 to 1, from dark violet to yellow."""
+    return Image.fromarray(_along(_VIRIDIS, shares))
 
 
 def shade(share: float) -> str:
     """The CSS colour of a heat map's cell, light enough to read black text on."""
-    red, green, blue, _ = colormaps["Oranges"](0.62 * share, bytes=True)
-    return f"#{red:02x}{green:02x}{blue:02x}"
+    return f"#{_along(_ORANGES, share).tobytes().hex()}"
