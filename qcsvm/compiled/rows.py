@@ -5,6 +5,10 @@ import numpy as np
 from qcsvm.base.arrays import Array, Indices, Matrix, Vector
 from qcsvm.compiled.jit import compiled
 
+_BAND = 16
+# So many squares of 8-bit values fit into 32 bits, which SIMD adds twice as fast as 64.
+_ROWS_IN_32_BITS = 1 << 16
+
 
 @compiled
 def combine(matrix: Matrix, rows: Indices, weights: Vector, start: int, stop: int) -> Vector:
@@ -61,6 +65,40 @@ def gather(matrix: Array, rows: Indices, columns: Indices, out: Array) -> None:
 
 
 @compiled
+def gather_symmetric(matrix: Array, slots: Indices, rows: Indices, out: Array) -> None:
+    """out[:] = matrix[slots][:, rows] where that is symmetric, for half the reads from memory."""
+    for first in range(0, len(rows), _BAND):
+        last = min(first + _BAND, len(rows))
+        for i in range(first, last):
+            source, target = matrix[slots[i]], out[i]
+            for j in range(last):
+                target[j] = source[np.uintp(rows[j])]
+        for j in range(first):
+            for i in range(first, last):
+                out[np.uintp(j), np.uintp(i)] = out[np.uintp(i), np.uintp(j)]
+
+
+@compiled
+def add_distances(
+    shared: Array,
+    slots: Indices,
+    columns: Indices,
+    products: Array,
+    left: Array,
+    right: Array,
+    out: Array,
+) -> None:
+    """out[:] = shared[slots][:, columns], plus the distances with these products and norms."""
+    number = out.dtype.type
+    for i in range(len(slots)):
+        source, own, target, norm = shared[slots[i]], products[i], out[i], left[i]
+        for j in range(len(columns)):
+            target[j] = source[np.uintp(columns[j])]
+        for j in range(len(columns)):
+            target[j] += max(number(norm + right[j] - 2 * number(own[j])), number(0))
+
+
+@compiled
 def scaled_rows(matrix: Matrix, rows: Indices, scales: Vector, out: Array) -> None:
     """out[:] = scales[:, None] * matrix[rows]"""
     for i in range(len(rows)):
@@ -74,10 +112,14 @@ def pixel_sums(pixels: Array, rows: Indices) -> tuple[Array, Array]:
     """For each column of 8-bit pixels, the exact sum and the exact sum of squares."""
     sums = np.zeros(pixels.shape[1], np.int64)
     squares = np.zeros(pixels.shape[1], np.int64)
-    for i in rows:
-        row = pixels[i]
-        for j in range(len(row)):
-            value = np.int64(row[j])
-            sums[j] += value
-            squares[j] += value * value
+    for first in range(0, len(rows), _ROWS_IN_32_BITS):
+        some_sums, some_squares = np.zeros(len(sums), np.uint32), np.zeros(len(sums), np.uint32)
+        for i in rows[first : first + _ROWS_IN_32_BITS]:
+            row = pixels[i]
+            for j in range(len(row)):
+                some_sums[j] += row[j]
+                some_squares[j] += row[j] * row[j]
+        for j in range(len(sums)):
+            sums[j] += some_sums[j]
+            squares[j] += some_squares[j]
     return sums, squares

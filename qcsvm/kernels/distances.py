@@ -1,6 +1,7 @@
 """Squared Euclidean distances through BLAS, exact for 8-bit pixels."""
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from qcsvm.data.rows import Rows
 _EXACT_COLUMNS = 1024
 # A sparse table this narrow is multiplied faster as a dense one.
 _NARROW = 512
-_TILE = 512
+_TILE = 800
 
 
 def distance_type(rows: Rows) -> np.dtype[Any]:
@@ -70,16 +71,26 @@ class Points:
     def __getitem__(self, rows: Indices | slice) -> "Points":
         return Points(self.values[rows], self.norms[rows], self.centre)
 
+    def products_with(self, others: "Points") -> Array:
+        """The inner products, in shape (len(self), len(others))."""
+        if not (self.is_exact and others.is_exact):
+            return dense(self.values @ others.values.T)
+        first, *rest = slices(max(self.values.shape[1], 1), _EXACT_COLUMNS)
+        total = products = self.values[:, first] @ others.values[:, first].T
+        if rest:
+            total = products.astype(np.result_type(self.norms, others.norms))
+        for part in rest:
+            np.matmul(self.values[:, part], others.values[:, part].T, out=products)
+            np.add(total, products, out=total, dtype=total.dtype, casting="unsafe")
+        return total
+
     def distances_to(self, others: "Points") -> Array:
         """Shape (len(self), len(others))."""
-        total = np.add.outer(self.norms, others.norms)
-        if self.is_exact and others.is_exact:
-            for part in slices(self.values.shape[1], _EXACT_COLUMNS):
-                products = (-2 * self.values[:, part]) @ others.values[:, part].T
-                np.add(total, products, out=total, dtype=total.dtype, casting="unsafe")
-            return total
-        total -= 2 * dense(self.values @ others.values.T)
-        return np.maximum(total, 0, out=total)
+        total = np.asarray(self.products_with(others), np.result_type(self.norms, others.norms))
+        total *= -2
+        total += self.norms[:, None]
+        total += others.norms
+        return total if self.is_exact and others.is_exact else np.maximum(total, 0, out=total)
 
     def pairwise(self, jobs: int = 1) -> Array:
         """All distances among the points, each computed once."""
@@ -91,7 +102,8 @@ class Points:
             distances[rows, columns] = block
             distances[columns, rows] = block.T
 
+        # Tiles on the diagonal take half as long, and go last to even out the threads.
         parts = list(slices(len(self), _TILE))
-        for_each(fill, [(a, b) for k, a in enumerate(parts) for b in parts[k:]], jobs)
+        for_each(fill, [*combinations(parts, 2), *zip(parts, parts, strict=True)], jobs)
         np.fill_diagonal(distances, 0)
         return distances

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from qcsvm.base.arrays import Array, Indices, Matrix, Vector, fixed_sample, slices
 from qcsvm.base.recycling import Recycler
-from qcsvm.compiled.rows import combine, gather, symmetric_times
+from qcsvm.compiled.rows import combine, gather, gather_symmetric, symmetric_times
 from qcsvm.kernels.submatrices import LowRank, Packer, Submatrix, ThroughRows
 
 _SKETCH_RANK = 96
@@ -138,6 +138,9 @@ class ExactGram(Gram):
 
     def block(self, rows: Indices, dtype: DTypeLike = np.float64) -> Array:
         block = np.empty((len(rows), len(rows)), dtype)
+        if len(rows) <= self.capacity:
+            gather_symmetric(self._store, self._slots(rows), rows, block)
+            return block
         for part in slices(len(rows), self.capacity):
             gather(self._store, self._slots(rows[part]), rows, block[part])
         return block

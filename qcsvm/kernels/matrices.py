@@ -10,7 +10,7 @@ import numpy as np
 
 from qcsvm.base.arrays import Array, Indices, Matrix, Vector, slices
 from qcsvm.base.recycling import Recycler
-from qcsvm.compiled.rows import gather
+from qcsvm.compiled.rows import add_distances
 from qcsvm.data.rows import Rows
 from qcsvm.kernels.distances import Points, distance_type, squared_norms
 from qcsvm.kernels.formulas import Kernel
@@ -98,10 +98,10 @@ class Matrices:
         distances = self._shared.spare_distances.empty(
             (self.size, len(self.rows)), distance_type(self.rows), self
         )
-        for part in slices(self.size, 128):
-            gather(shared, places[part], places, distances[part])
-            if len(columns):
-                distances[part] += own[part].distances_to(own)
+        for part in slices(self.size, 64):
+            left = own[part]
+            parts = left.products_with(own), left.norms, own.norms
+            add_distances(shared, places[part], places, *parts, distances[part])
         return distances
 
     def gram(self, kernel: Kernel, capacity: int | None = None) -> ExactGram:
