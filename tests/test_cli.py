@@ -23,7 +23,7 @@ def test_help_imports_nothing_heavy():
 
 def test_predicting_one_photo_imports_nothing_heavy(spot_model, spots):
     modules = imported_by("predict", spot_model, spots / "good/0.png")
-    assert "numpy" in modules and not modules & HEAVY
+    assert "numpy" in modules and not modules & {*HEAVY, "scipy", "tqdm", "yaml"}
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,6 @@ from collections.abc import Iterable, Iterator
 from types import TracebackType
 from typing import TypeVar
 
-from tqdm import tqdm
-
 Item = TypeVar("Item")
 log = logging.getLogger("qcsvm")
 
@@ -24,17 +22,20 @@ class Progress:
         self._done = 0
         self._start = time.monotonic()
         self._next_line = _FIRST_LINE_SECONDS
-        self._on_terminal = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
-        self._bar = tqdm(
-            desc=what, total=total, unit=unit, leave=False, disable=not self._on_terminal
-        )
+        self._bar = None
+        if sys.stderr.isatty() and log.isEnabledFor(logging.INFO):
+            from tqdm import tqdm
+
+            self._bar = tqdm(desc=what, total=total, unit=unit, leave=False)
 
     def advance(self, count: int = 1, remark: str = "") -> None:
         self._done += count
-        self._bar.set_postfix_str(remark, refresh=False)
-        self._bar.update(count)
-        elapsed = time.monotonic() - self._start
-        if not self._on_terminal and elapsed >= self._next_line:
+        if self._bar is not None:
+            self._bar.set_postfix_str(remark, refresh=False)
+            self._bar.update(count)
+        elif (elapsed := time.monotonic() - self._start) >= self._next_line:
+            from tqdm import tqdm
+
             self._next_line = elapsed + min(elapsed, _LONGEST_SILENCE_SECONDS)
             left = tqdm.format_interval(elapsed * (self._total - self._done) / self._done)
             done = f"{self._done:,} of {self._total:,} {self._unit}s"
@@ -51,4 +52,5 @@ class Progress:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        self._bar.close()
+        if self._bar is not None:
+            self._bar.close()

@@ -28,7 +28,6 @@ class Record(BaseModel):
         frozen=True,
         extra="forbid",
         allow_inf_nan=False,
-        use_attribute_docstrings=True,
         # Prediction uses few of these classes, and should not pay for building the rest.
         defer_build=True,
     )

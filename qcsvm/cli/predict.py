@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from qcsvm.cli import options
+from qcsvm.cli.process import many_imports
 from qcsvm.cli.verdicts import VerdictPrinter
 
 
@@ -37,10 +38,11 @@ def predict(
     A PATH is a photo, a folder of photos or a manifest; for a model of tables, a table. What cannot
     be read gets the verdict `error`, and makes the exit status 1.
     """
-    from qcsvm.base.errors import QcsvmError
-    from qcsvm.inspection.batch import by_part, judge_paths
-    from qcsvm.inspection.parts import require_parts
-    from qcsvm.model.file import read_model
+    with many_imports():
+        from qcsvm.base.errors import QcsvmError
+        from qcsvm.inspection.batch import by_part, judge_paths
+        from qcsvm.inspection.parts import require_parts
+        from qcsvm.model.file import read_model
 
     stored = read_model(model)
     results = judge_paths(stored, paths, include, jobs)

@@ -11,7 +11,8 @@ import sys
 import threading
 import time
 import warnings
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 import click
@@ -63,6 +64,17 @@ class Commands(click.Group):
         raise click.exceptions.Exit(status)
 
 
+@contextmanager
+def many_imports() -> Iterator[None]:
+    """Imports make many objects and no garbage, so searching those for any is time lost."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def _leave(status: int) -> NoReturn:
     """Without waiting for worker threads, which may be in compiled code for minutes."""
     for stream in (sys.stdout, sys.stderr):
@@ -110,6 +122,8 @@ def _quieten_decoders() -> None:
 
 def run_as_process(command: click.Command) -> None:
     _quieten_decoders()
+    # Or pydantic would open the metadata of every installed package.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")

@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from qcsvm.cli import options
+from qcsvm.cli.process import many_imports
 
 
 @click.command()
@@ -20,10 +21,11 @@ def run(
 
     After an interruption, the same command goes on from where it stopped.
     """
-    from qcsvm.config.config import read_config
-    from qcsvm.experiment.folder import default_folder
-    from qcsvm.experiment.run import run_experiment
-    from qcsvm.report.terminal import result_lines
+    with many_imports():
+        from qcsvm.config.config import read_config
+        from qcsvm.experiment.folder import default_folder
+        from qcsvm.experiment.run import run_experiment
+        from qcsvm.report.terminal import result_lines
 
     out = out or default_folder(config)
     finished = run_experiment(read_config(config, overrides), out, jobs, scheduler)

@@ -1,9 +1,12 @@
 """The JSON Schema of a config, for editors."""
 
+import ast
+import inspect
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
-from qcsvm.base.records import Choice
+from qcsvm.base.records import Choice, Record
 from qcsvm.config.sections import SECTIONS, View
 from qcsvm.features import STEPS
 from qcsvm.learners import LEARNERS
@@ -12,7 +15,7 @@ Schema = dict[str, Any]
 
 
 def config_schema() -> Schema:
-    sections = {name: kind.model_json_schema() for name, kind in SECTIONS.items()}
+    sections = {name: _described(kind) for name, kind in SECTIONS.items()}
     data = sections["data"]["properties"]
     # One value may stand for a list of one, and an editor takes a label such as 1 for a number.
     label = {"type": ["string", "number", "boolean"]}
@@ -28,7 +31,7 @@ def config_schema() -> Schema:
         "required": ["data"],
         "properties": {
             **sections,
-            "views": {"type": "object", "additionalProperties": View.model_json_schema()},
+            "views": {"type": "object", "additionalProperties": _described(View)},
             "features": {
                 "description": "Steps in order, or a list of such lists to compare.",
                 "anyOf": [pipeline, {"type": "array", "items": pipeline}],
@@ -51,7 +54,7 @@ def _item(kinds: Mapping[str, type[Choice]]) -> Schema:
 
 
 def _with_axes(kind: type[Choice]) -> Schema:
-    schema = kind.model_json_schema()
+    schema = _described(kind)
     for key, one in schema["properties"].items():
         axis = {"type": "array", "minItems": 1, "items": one}
         default = kind.default_axes.get(key, one.get("default"))
@@ -59,3 +62,20 @@ def _with_axes(kind: type[Choice]) -> Schema:
         schema["properties"][key] = notes | {"anyOf": [one, axis]}
     required = [key for key in schema.get("required", []) if key not in kind.default_axes]
     return schema | {"type": ["object", "null"], "required": required}
+
+
+def _described(kind: type[Record]) -> Schema:
+    """Each key's description is the docstring below its field.
+
+    pydantic can read those too, but only as a class is made, which would slow every command.
+    """
+    schema = kind.model_json_schema()
+    for base in reversed([each for each in kind.__mro__ if issubclass(each, Record)]):
+        definition = ast.parse(inspect.getsource(base)).body[0]
+        assert isinstance(definition, ast.ClassDef)
+        for pair in pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    key = kind.model_fields[name].alias or name
+                    schema["properties"][key]["description"] = inspect.cleandoc(text)
+    return schema

@@ -1,7 +1,7 @@
 """Judging the files and folders that a user names."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +10,6 @@ from qcsvm.base.errors import QcsvmError
 from qcsvm.base.files import read_text
 from qcsvm.base.progress import log
 from qcsvm.data.catalogue import PhotoRecord
-from qcsvm.data.layouts.unlabelled import photos_at
 from qcsvm.data.rows import Rows
 from qcsvm.data.tables import Columns, read_table
 from qcsvm.inspection.inspector import identified, inspect_stream, judge_rows
@@ -47,6 +46,17 @@ def _judge_table(stored: ModelFile, columns: Columns, path: Path) -> Judged:
             yield PhotoRecord(f"{path}:{line}", "", "", group), detail
 
 
+def _photos_at(
+    path: str, include: str | None, skipped: Counter[str], on_error: Callable[[OSError], None]
+) -> Iterable[PhotoRecord]:
+    # One photo should not wait for the import of every layout's reader.
+    if path.lower().endswith((".png", ".jpg", ".jpeg", ".bmp", ".tif")) and Path(path).is_file():
+        return [PhotoRecord(path, Path(path).name, "")]
+    from qcsvm.data.layouts.unlabelled import photos_at
+
+    return photos_at(path, include, skipped, on_error)
+
+
 def _judge_photos(
     stored: ModelFile, paths: Sequence[str], include: str | None, jobs: int
 ) -> Judged:
@@ -57,7 +67,7 @@ def _judge_photos(
         unlisted: list[OSError] = []
         found = 0
         try:
-            for record in photos_at(path, include, skipped, unlisted.append):
+            for record in _photos_at(path, include, skipped, unlisted.append):
                 found += 1
                 yield identified(stored.model, record)
         except (QcsvmError, OSError) as error:
