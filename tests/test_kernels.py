@@ -9,7 +9,7 @@ from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 from qcsvm.data.rows import Rows
 from qcsvm.kernels.distances import Points
 from qcsvm.kernels.formulas import Gaussian, Polynomial
-from qcsvm.kernels.matrices import Matrices
+from qcsvm.kernels.matrices import Matrices, SharedDistances
 
 
 @given(seed=st.integers(0, 1000), width=st.sampled_from([1, 1023, 1025, 5000, 40_000]))
@@ -73,3 +73,21 @@ def test_submatrices_in_turn_stay_within_their_error(sigma, error):
         x, part = rng.normal(size=len(places)), submatrix.rows[places]
         missed = submatrix.product_on(places)(x) - kernel[np.ix_(part, part)] @ x
         assert np.linalg.norm(missed) <= (error + 1e-12) * np.linalg.norm(x)
+
+
+@pytest.mark.parametrize("capacity", [None, 12, 40])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+def test_folds_that_share_distances_get_their_own_kernels(capacity, dtype):
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, 256, (60, 1100)).astype(dtype)
+    folds = [
+        Rows(values, index=rng.permutation(60), columns=np.arange(start, start + 1050), scale=1e-3)
+        for start in (0, 20, 50)
+    ]
+    shared = SharedDistances(folds, 1)
+    for rows in folds:
+        gram = Matrices(rows, 50, shared, capacity).gram(Gaussian(sigma=2))
+        expected = rbf_kernel(rows.evaluated(), gamma=1 / 8)
+        for some in (rng.permutation(50)[:count] for count in (5, 9, 11, 30)):
+            assert gram.block(some) == pytest.approx(expected[np.ix_(some, some)], abs=1e-12)
+            assert gram.rows(some[:6]) == pytest.approx(expected[some[:6]], abs=1e-12)

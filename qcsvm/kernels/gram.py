@@ -17,6 +17,8 @@ _SKETCH_SAMPLE = 640
 # What a sketch misses is spread over many directions, so its norm is far below its trace.
 _TRACE_OVER_NORM = 300
 _MOST_ROWS_TO_PACK = 12_000
+_ROW_OVER_BLOCK = 4
+_ROWS_A_FILL = 400
 _DENSE_SHARE = 0.6
 _FLOAT32_ROUNDING = 6e-8
 
@@ -92,11 +94,16 @@ class Gram(ABC):
 
 
 class ExactGram(Gram):
-    """Computes a row of K when it is first needed, because most settings touch only a few."""
+    """Computes a row of K when it is first needed, because most settings touch only a few.
+
+    Most rows of a solver's block never get a weight. Where whole rows are costly, `fill_block`
+    computes just what the block needs of them.
+    """
 
     def __init__(
         self,
         fill: Callable[[Indices, Matrix], None],
+        fill_block: Callable[[Indices, Matrix], None] | None,
         diagonal: Vector,
         held_out_count: int,
         capacity: int,
@@ -104,7 +111,7 @@ class ExactGram(Gram):
     ) -> None:
         self.size, self.diagonal = len(diagonal), diagonal
         self.capacity = min(capacity, self.size)
-        self._fill, self._recycler = fill, recycler
+        self._fill, self._fill_block, self._recycler = fill, fill_block, recycler
         # Pages that are never written cost no memory.
         self._store = recycler.empty((self.capacity, self.size + held_out_count), np.float64, self)
         self._slot_of = np.full(self.size, -1)
@@ -126,7 +133,7 @@ class ExactGram(Gram):
         self._slot_of[evicted[evicted >= 0]] = -1
         self._slot_of[missing], self._row_in[places] = places, missing
         self._last_use[places] = self._clock
-        for part in slices(len(missing), 256):
+        for part in slices(len(missing), _ROWS_A_FILL):
             first, last = places[part][[0, -1]]
             if last - first == part.stop - part.start - 1:
                 self._fill(missing[part], self._store[first : last + 1])
@@ -138,6 +145,16 @@ class ExactGram(Gram):
 
     def block(self, rows: Indices, dtype: DTypeLike = np.float64) -> Array:
         block = np.empty((len(rows), len(rows)), dtype)
+        is_missing = self._slot_of[rows] < 0
+        if self._fill_block and 0 < np.count_nonzero(is_missing) < self.size / _ROW_OVER_BLOCK:
+            missing, stored = np.flatnonzero(is_missing), np.flatnonzero(~is_missing)
+            corner = np.empty((len(missing), len(missing)))
+            self._fill_block(rows[missing], corner)
+            block[np.ix_(missing, missing)] = corner
+            band = np.empty((len(stored), len(rows)), dtype)
+            gather(self._store, self._slots(rows[stored]), rows, band)
+            block[stored], block[np.ix_(missing, stored)] = band, band[:, missing].T
+            return block
         if len(rows) <= self.capacity:
             gather_symmetric(self._store, self._slots(rows), rows, block)
             return block

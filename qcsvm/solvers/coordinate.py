@@ -14,6 +14,7 @@ _MOST_FREE_ROWS = 4000
 _MOST_NEW_ROWS = (MOST_COORDINATES - _MOST_FREE_ROWS) // 2
 # A working set is solved until this share of its gap is left.
 _INNER_SHARE = 0.02
+_MANY_ROWS = 10_000
 _INNER_ROUNDS = 12
 _LEAST_PROGRESS = 0.75
 _LEAST_ROWS_FOR_FLOAT32 = 400
@@ -81,7 +82,12 @@ def _choose_rows(
     for violation, at_bound in ((-gradient, c <= lower), (gradient, c >= upper)):
         # Rows that are nearly violators also serve as partners.
         candidates = np.flatnonzero(at_bound)
-        if len(candidates) > count:
+        violators = candidates[violation[candidates] > 0]
+        if len(violators) > count and len(c) > _MANY_ROWS:
+            # Among many rows the worst violators are near copies, so every rank is sampled.
+            ranked = violators[np.argsort(violation[violators], kind="stable")]
+            candidates = ranked[np.linspace(0, len(ranked) - 1, count).astype(np.intp)]
+        elif len(candidates) > count:
             candidates = candidates[np.argpartition(-violation[candidates], count)[:count]]
         chosen.append(candidates)
     return np.sort(np.concatenate(chosen))
