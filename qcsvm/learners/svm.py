@@ -138,7 +138,7 @@ class Svm(MarginLearner):
         alpha = np.sum([solution.alpha for solution in solutions], axis=0)
         if self.max_support_vectors and np.count_nonzero(alpha) > self.max_support_vectors:
             values = fold.targets * np.stack([solution.margins for solution in solutions], axis=1)
-            # The squared hinge's curvature, at the rows where the loss bends; it serves any loss.
+            # The squared hinge's curvature, at the support vectors; it serves any loss.
             weights = 2 * self.C * (alpha > alpha.max() / 100)
             kept = reduced_set(gram, values, weights, self.max_support_vectors)
             gram = LowRankGram.through(gram, kept)

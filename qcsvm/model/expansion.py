@@ -33,7 +33,8 @@ class KernelExpansion(Predictor):
     def outputs(self, rows: Rows) -> Matrix:
         own = squared_norms(rows.unscaled()) if self.kernel.needs_norms else np.zeros(len(rows))
         distances = self.vectors.distances_from(rows)
-        kernels = self.kernel.evaluate(distances, own[:, None], self.norms, self.vectors.scale)
+        norms = self.norms if self.kernel.needs_norms else np.zeros(distances.shape[1])
+        kernels = self.kernel.evaluate(distances, own[:, None], norms, self.vectors.scale)
         return _weighted_sums(kernels, self.weights) + self.bias
 
 

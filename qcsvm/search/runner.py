@@ -1,5 +1,6 @@
 """Running a task, here or on a cluster's worker."""
 
+import math
 import threading
 import timeit
 from collections.abc import Callable, Sequence
@@ -13,11 +14,14 @@ from threadpoolctl import threadpool_limits
 from qcsvm.base.arrays import Matrix
 from qcsvm.kernels.matrices import Once, SharedDistances
 from qcsvm.learners.base import Fit, Fold, Learner
+from qcsvm.learners.kernel import KernelLearner
 from qcsvm.model.defect_map import DefectMap
 from qcsvm.search.budget import Allowance
 from qcsvm.search.features import Features
 from qcsvm.search.folds import REFIT
 from qcsvm.search.plan import Task
+
+_SIMILAR_SIZES = 1.5
 
 
 @dataclass(frozen=True)
@@ -39,9 +43,9 @@ class _PipelineMatrices:
     def __init__(self, features: Features, allowance: Allowance, jobs: int) -> None:
         self._features, self._capacity = features, allowance.capacity
         self._shared = None
-        if features.are_views and allowance.capacity is None:
+        if features.are_views:
             folds = [features.of_fold(fold) for fold in features.column_transforms]
-            self._shared = SharedDistances(folds, jobs)
+            self._shared = SharedDistances(folds, jobs, allowance.workers)
         self._slot: Callable[[int], Once] = lru_cache(allowance.workers)(lambda _: Once())
 
     def fold(self, number: int) -> Fold:
@@ -57,7 +61,7 @@ class TaskRunner:
         self, all_features: Sequence[Features], allowances: Sequence[Allowance], jobs: int
     ) -> None:
         self.all_features, self.allowances, self._jobs = all_features, allowances, jobs
-        self._lock = threading.Lock()
+        self._lock, self._timings = threading.Lock(), Once()
         self._current: tuple[int, _PipelineMatrices] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -80,11 +84,19 @@ class TaskRunner:
                 fit.size,
                 fit.gap,
                 fit.converged and bool(np.isfinite(fit.outputs).all()),
-                _seconds_a_row(fit, fold) if task.fold == 0 and fit.converged else None,
+                self._seconds(task, fit, fold) if task.fold == 0 and fit.converged else None,
                 fit.maps,
             )
             for fit in task.learners[0].path(task.learners, fold)
         ]
+
+    def _seconds(self, task: Task, fit: Fit, fold: Fold) -> float:
+        """A sum of kernels is slow to build, and its time follows from one of about its size."""
+        learner = task.learners[0]
+        if not (isinstance(learner, KernelLearner) and fit.size) or fold.places:
+            return _seconds_a_row(fit, fold)
+        key = task.features, learner.kernel, round(math.log(fit.size, _SIMILAR_SIZES))
+        return fit.size * self._timings.get(key, lambda: _seconds_a_row(fit, fold) / fit.size)
 
     def refit(self, features: int, learner: Learner) -> Fit:
         with threadpool_limits(1):
