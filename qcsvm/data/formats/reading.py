@@ -53,6 +53,8 @@ def _by_pillow(image: Image.Image, file: BinaryIO, has_white_level: bool) -> Pic
     codec, arguments = (tiles[0][0], tiles[0][3]) if tiles else ("", None)
     if tiles and codec == "ppm":
         return read_netpbm(image, file, tiles[0])
+    if image.format == "PNG" and arguments == "L" and (plain := _plain_gray_png(file)):
+        return plain
     image.load()
     orientation, note = orientation_of(image)
     if image.mode == "F" or image.mode.startswith("I"):
@@ -68,6 +70,20 @@ def _by_pillow(image: Image.Image, file: BinaryIO, has_white_level: bool) -> Pic
     file.seek(0)
     samples = png_decode(file.read())
     return Picture(samples[..., : 3 if samples.shape[2] > 2 else 1], orientation, note=note)
+
+
+def _plain_gray_png(file: BinaryIO) -> Picture | None:
+    """By libpng, in about half of Pillow's time. Pillow gets what may be turned, or is damaged."""
+    from imagecodecs import PngError, png_decode
+
+    file.seek(0)
+    content = file.read()
+    if any(mark in content for mark in (b"eXIf", b"exif", b".xmp", b"tRNS")):
+        return None
+    try:
+        return Picture(png_decode(content)[..., None])
+    except PngError:
+        return None
 
 
 def _samples(image: Image.Image) -> Array:
