@@ -77,6 +77,7 @@ class Plot:
 
     def __init__(self, across: Axis, up: Axis) -> None:
         self._across, self._up = across, up
+        self._last_note = 0.0, 0.0
         self._shapes: list[str] = []
         self._legend: list[tuple[str, str, str]] = []  # name, outline from its centre, style
 
@@ -101,8 +102,14 @@ class Plot:
         self._add(f"M{self._spots(x, y)[0]}{_RING}", 'fill="none" stroke="black"', name, _RING)
 
     def note(self, x: float, y: float, words: str) -> None:
-        left, top = self._pixels(x, y)
-        self._shapes.append(_text(left[0] + 4, top[0] + 9, words, "start", ' font-size="8"'))
+        """Beside a point, towards the middle; and further, if the note before would cover it."""
+        left, top = (float(each[0]) for each in self._pixels(x, y))
+        inwards = 1 if top < (_TOP + _BOTTOM) / 2 else -1
+        top += 3 + 9 * inwards
+        if abs(left - self._last_note[0]) < 22 and abs(top - self._last_note[1]) < 8:
+            top = self._last_note[1] + 9 * inwards
+        self._last_note = left, top
+        self._shapes.append(_text(left, top, words, "start", ' font-size="8"'))
 
     def _pixels(self, x: ArrayLike, y: ArrayLike) -> tuple[Vector, Vector]:
         return self._across.positions(x, _LEFT, _RIGHT), self._up.positions(y, _BOTTOM, _TOP)
