@@ -6,6 +6,7 @@ from dataclasses import replace
 from qcsvm.base.errors import ConfigError, listed
 from qcsvm.data.labels import DEFECTIVE, GOOD
 from qcsvm.inspection.results import Inspection
+from qcsvm.model.branch import branch_name
 from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import ModelFile
 
@@ -21,11 +22,22 @@ def gravest(inspections: Sequence[Inspection]) -> Inspection:
     return max(inspections, key=lambda each: (_GRAVITY[each.verdict], each.score or 0))
 
 
+def _with_view_named(shot: Inspection, view: str) -> Inspection:
+    """The model names it in its own reasons, but a photo that cannot be read never got there."""
+    name = branch_name(view, "")
+    is_named = not shot.reason or shot.reason.startswith(name)
+    return shot if is_named else replace(shot, reason=f"{name}: {shot.reason}")
+
+
 def part_inspection(stored: ModelFile, by_view: Mapping[str, Sequence[Inspection]]) -> Inspection:
     """A part is `good` only if it has every view, and every shot of each is."""
     require_parts(stored)
     views = stored.model.views
-    shots = [shot for inspections in by_view.values() for shot in inspections]
+    shots = [
+        _with_view_named(shot, view) if len(views) > 1 and view in views else shot
+        for view, inspections in by_view.items()
+        for shot in inspections
+    ]
     if not shots:
         return Inspection(None, ERROR, "the part has no photo")
     scores = [shot.score for shot in shots if shot.score is not None]

@@ -118,7 +118,7 @@ def _shot(stored: ModelFile, view: str, content: bytes) -> Shot:
         what = f"the model has no view {view}" if view else "the photo has no view"
         detail = Detail.of_failure(f"{what}; send a form with a file for each of {listed(views)}")
     elif not content:
-        detail = Detail.of_failure(f"the photo{f' of view {view}' * bool(view)} is empty")
+        detail = Detail.of_failure("the photo is empty")
     else:
         detail = _detail(stored, view, content)
     return Shot(detail, view, content, sha256_of(content))
