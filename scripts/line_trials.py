@@ -1,4 +1,4 @@
-"""Measure the promises of docs/sign-off.md on synthetic joints."""
+"""Measure the promises of docs/sign-off.md and docs/line.md on synthetic joints."""
 
 import argparse
 import json

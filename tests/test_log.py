@@ -106,6 +106,14 @@ def test_what_an_editor_or_a_power_cut_leaves_is_no_edit(saved, log):
     assert [line["number"] for line in read_log(log)] == [1, 2, 3, 4, 5, 6]
 
 
+def test_a_log_with_carriage_returns_alone_is_refused_and_kept(log):
+    log.write_bytes(content := log.read_bytes().replace(b"\n", b"\r"))
+    command("log", log, status=2)
+    with pytest.raises(QcsvmError, match="damaged"):
+        written(log, entry())
+    assert log.read_bytes() == content
+
+
 def test_an_old_log_opens_and_is_protected_from_then_on(tmp_path):
     log = tmp_path / "log"
     log.write_text("".join(f"{json.dumps(entry(each))}\n" for each in ["defective", "good"]))

@@ -75,7 +75,8 @@ def parsed(text: bytes) -> LogLine | None:
 def is_torn(raw: bytes) -> bool:
     """Whether a kill cut this line short, or it is still being written."""
     start = raw.rstrip(b"\0")[: len(_LINE_START)]
-    is_open = not raw.endswith(b"\n") and len(raw) < LONGEST_LINE
+    # A whole log whose lines end in carriage returns must not be cut off as one torn line.
+    is_open = not raw.endswith(b"\n") and b"\r" not in raw and len(raw) < LONGEST_LINE
     return is_open and _LINE_START.startswith(start) and parsed(raw) is None
 
 

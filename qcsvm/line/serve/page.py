@@ -14,7 +14,7 @@ from qcsvm.line.serve.service import Recent, Service
 from qcsvm.metrics.wording import percent
 from qcsvm.report.maps import overlay, shown
 
-_LONGEST_SIDE = 480
+_LONGEST_SIDE = 640
 _PICTURES_HELD = 64
 
 
