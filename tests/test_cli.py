@@ -1,11 +1,13 @@
 """The command line as a whole: start-up, completion and extras."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 
 import pytest
-from helpers import command, write_config
+from helpers import ROOT, command, write_config
 
 HEAVY = {"numba", "cvxopt", "sklearn", "matplotlib"}
 
@@ -40,20 +42,16 @@ def test_a_shell_completes_commands_and_options(typed, completed):
     assert output.split() == [f"plain,{completed}"]
 
 
-@pytest.mark.parametrize(
-    ("module", "extra"),
-    [("onnx", "onnx"), ("distributed", "dask"), ("huggingface_hub", "embedding")],
-)
-def test_a_missing_extra_names_its_command(module, extra, spot_model, spots, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("module", "extra"), [("distributed", "dask"), ("torch", "embedding")])
+def test_a_missing_extra_names_its_command(module, extra, spots, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.chdir(tmp_path)
-    config = write_config(tmp_path, spots, features=["embedding"])
-    words = {
-        "onnx": ["export", spot_model, "-o", "model.onnx"],
-        "dask": ["run", config, "--scheduler", "127.0.0.1:1"],
-        "embedding": ["run", config],
-    }
-    assert f'pip install ".[{extra}]"' in command(*words[extra], status=1).stderr
+    network = shutil.copytree(ROOT / "tests/fixtures/v1/backbone", tmp_path / "network")
+    settings = json.loads((network / "config.json").read_bytes())
+    (network / "config.json").write_text(json.dumps(settings | {"model_type": "vit"}))
+    config = write_config(tmp_path, spots, features=[{"embedding": {"model": "network"}}])
+    scheduler = ["--scheduler", "127.0.0.1:1"] if extra == "dask" else []
+    assert f'pip install ".[{extra}]"' in command("run", config, *scheduler, status=1).stderr
 
 
 @pytest.mark.parametrize(
