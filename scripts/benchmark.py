@@ -1,9 +1,10 @@
 """Time qcsvm and its peers as whole processes, from image files to the table, on two cores.
 
-It needs the `elpv` extra, and takes about 35 minutes. Run nothing beside it.
+It needs the `elpv` extra, and takes about 25 minutes; --parts runs less. Run nothing beside it.
 """
 
 import argparse
+import compileall
 import json
 import os
 import statistics
@@ -24,6 +25,7 @@ from measuring import (
 
 PER_FOLD = "validation.preprocessing=per_fold"
 HINGE = "learners.svm.loss=hinge"
+IMPORTS_ONLY = "import click, numpy, PIL.Image; from pydantic import BaseModel"
 DECODE_ONLY = (
     "import sys, pathlib, numpy, PIL.Image\n"
     "for path in pathlib.Path(sys.argv[1]).glob('*/*.png'): numpy.asarray(PIL.Image.open(path))"
@@ -77,37 +79,57 @@ def grids(title: str, config: str, words: list[object], arguments: argparse.Name
             show("scikit-learn-intelex, hinge (one fold, scaled up)", [result], unit)
 
 
-def interior_points(joints: Path) -> None:
-    plain = peer("plain_cvxopt", [joints])
+def interior_points(joints: Path, is_quick: bool) -> None:
+    plain = peer("plain_cvxopt_diagonal" if is_quick else "plain_cvxopt", [joints])
     own = ours("paper-cvxopt.yaml", joints, "learners.svm.loss=[hinge,squared_hinge]")
     print_header(
         "Synthetic joints, the two QPs", "Seconds", "Over qcsvm", "Peak GB", "Best error %"
     )
     show("qcsvm, 320 fits", [own], own[0].seconds)
-    show("Plain CVXOPT (one fold, scaled up)", [plain], own[0].seconds)
+    timed = "8 QPs" if is_quick else "one fold"
+    show(f"Plain CVXOPT ({timed}, scaled up)", [plain], own[0].seconds)
 
 
-def prediction(work: Path, joints: Path, repeats: int) -> None:
-    model, many = work / "joints.qcsvm", joints_in(work, 10_000, seed=1)
+def model_of(work: Path, joints: Path) -> Path:
+    model = work / "joints.qcsvm"
     measured(*QCSVM, "chain", "load", joints, "scale", "rank", "gram", "solve", "save", model)
+    return model
+
+
+def compare(commands: dict[str, list[object]], over: str, repeats: int) -> None:
+    """The medians of some turns, over that of the first command."""
+    rounds = [[measured(*words) for words in commands.values()] for _ in range(repeats)]
+    print_header("Synthetic joints", "Seconds", f"Over {over}", "Peak GB")
+    unit = statistics.median(results[0].seconds for results in rounds)
+    for name, results in zip(commands, zip(*rounds, strict=True), strict=True):
+        seconds = statistics.median(result.seconds for result in results)
+        print_row(name, f"{seconds:.2f}", f"{seconds / unit:.2f}", f"{results[0].gigabytes:.2f}")
+
+
+def many_photos(work: Path, joints: Path, repeats: int) -> None:
+    model, many = model_of(work, joints), joints_in(work, 10_000, seed=1)
     commands = {
         "Decoding 10,000 with Pillow, one thread": [sys.executable, "-c", DECODE_ONLY, many],
         "predict, 10,000": [*QCSVM, "predict", model, many],
         "predict, 10,000, --jobs 1": [*QCSVM, "predict", model, many, "--jobs", 1],
-        "predict, 4,740": [*QCSVM, "predict", model, joints],
     }
-    rounds = [[measured(*words) for words in commands.values()] for _ in range(repeats)]
-    print_header("Synthetic joints", "Seconds", "Over decoding", "Peak GB")
-    unit = statistics.median(results[0].seconds for results in rounds)
-    for name, results in zip(commands, zip(*rounds, strict=True), strict=True):
-        seconds = statistics.median(result.seconds for result in results)
-        print_row(name, f"{seconds:.1f}", f"{seconds / unit:.2f}", f"{results[0].gigabytes:.2f}")
+    compare(commands, "decoding", repeats)
+
+
+def one_photo(work: Path, joints: Path) -> None:
+    photo = min(joints.glob("*/*.png"))
+    commands = {
+        "Importing click, numpy, Pillow and pydantic": [sys.executable, "-c", IMPORTS_ONLY],
+        "predict, one photo": [*QCSVM, "predict", model_of(work, joints), photo],
+    }
+    compare(commands, "importing", 7)
 
 
 def main() -> None:
-    parts = ["joints", "elpv", "slow-peers", "interior-point", "predict"]
+    parts = ["joints", "elpv", "slow-peers", "interior-point", "predict", "one-photo"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
+    parser.add_argument("--quick", action="store_true", help="time 8 plain QPs, and not 32")
     parser.add_argument("--work", type=Path, default=ROOT / "data/benchmark")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument(
@@ -117,17 +139,20 @@ def main() -> None:
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     joints = joints_in(arguments.work, 4740)
-    # The first run after an install compiles the solver, once.
-    ours("paper.yaml", joints_in(arguments.work, 600))
+    # pip compiles the modules as it installs them, and the first run compiles the solvers, once.
+    compileall.compile_dir(ROOT / "qcsvm", quiet=1)
+    ours("paper.yaml", joints, "validation.folds=2", "learners.svm.sigma=0.5")
     if "joints" in arguments.parts:
         grids("Synthetic joints", "paper.yaml", [joints], arguments)
     if "elpv" in arguments.parts:
         write_manifest(manifest := arguments.work / "elpv.csv")
         grids("ELPV", "elpv.yaml", [manifest, "--good", "p0", "p33", "--size", 100, 100], arguments)
     if "interior-point" in arguments.parts:
-        interior_points(joints)
+        interior_points(joints, arguments.quick)
     if "predict" in arguments.parts:
-        prediction(arguments.work, joints, arguments.repeats)
+        many_photos(arguments.work, joints, arguments.repeats)
+    if "one-photo" in arguments.parts:
+        one_photo(arguments.work, joints)
 
 
 if __name__ == "__main__":

@@ -108,15 +108,16 @@ def intelex(pixels, signs, splits):
     return grid_search(pixels, signs, splits, IntelSVC)
 
 
-def plain_cvxopt(pixels, signs, splits):
+def plain_cvxopt(pixels, signs, splits, costs_by_sigma=(COSTS,) * 4):
     """One fold of the grid, with a call for the hinge and one for the squared hinge."""
     from cvxopt import matrix, solvers, sparse, spdiag
 
     train, test = splits[0]
     y, count = signs[train], len(train)
     unit, errors = spdiag([1.0] * count), []
-    for kernel, held_out in fold_kernels(pixels, signs, train, test, SIGMAS):
-        for cost in COSTS:
+    kernels = fold_kernels(pixels, signs, train, test, SIGMAS)
+    for (kernel, held_out), costs in zip(kernels, costs_by_sigma, strict=True):
+        for cost in costs:
             for ridge, bounds, limits in (
                 (0, sparse([-unit, unit]), np.repeat([0.0, cost], count)),
                 (0.5 / cost, -unit, np.zeros(count)),
@@ -128,8 +129,15 @@ def plain_cvxopt(pixels, signs, splits):
     return min(errors), FOLDS
 
 
+def plain_cvxopt_diagonal(pixels, signs, splits):
+    """A quarter of that, in which each C and each sigma comes once."""
+    error, factor = plain_cvxopt(pixels, signs, splits, [[cost] for cost in COSTS])
+    return error, factor * len(COSTS)
+
+
 if __name__ == "__main__":
-    peers = {each.__name__: each for each in (hand_tuned, grid_search, intelex, plain_cvxopt)}
+    ways = hand_tuned, grid_search, intelex, plain_cvxopt, plain_cvxopt_diagonal
+    peers = {each.__name__: each for each in ways}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("peer", choices=peers)
     parser.add_argument("data", type=Path)

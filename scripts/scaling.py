@@ -6,21 +6,21 @@ from pathlib import Path
 from measuring import ROOT, joints_in, measured_run, print_header, print_row
 
 WORK = {
-    "Exact, hinge, C 100, sigma 0.5": [
-        "learners.svm.loss=hinge",
-        "learners.svm.C=100",
-        "learners.svm.sigma=0.5",
-    ],
-    "The whole grid, nystrom 500": ["learners.svm.nystrom=500"],
+    "exact": (
+        "Exact, hinge, C 100, sigma 0.5",
+        ["learners.svm.loss=hinge", "learners.svm.C=100", "learners.svm.sigma=0.5"],
+    ),
+    "nystrom": ("The whole grid, nystrom 500", ["learners.svm.nystrom=500"]),
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, default=ROOT / "data/benchmark")
     parser.add_argument("--times", nargs="+", type=int, default=[1, 3, 10])
+    parser.add_argument("--parts", nargs="+", choices=WORK, default=list(WORK))
     arguments = parser.parse_args()
     print_header("Work", "Photos", "Seconds", "Peak GB", "Certified", "Best error %", "Vectors")
-    for name, overrides in WORK.items():
+    for name, overrides in (WORK[part] for part in arguments.parts):
         for count in (4740 * factor for factor in arguments.times):
             result, grid = measured_run(
                 ROOT / "configs/paper.yaml",
