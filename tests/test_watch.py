@@ -92,6 +92,19 @@ def test_a_photo_that_is_moved_gets_no_second_verdict(how, spot_model, tmp_path)
     assert names(entries(log)) == ["a.png", "a.png", "1.png", "2.png", "3.png"]
 
 
+@pytest.mark.parametrize("is_there_at_the_start", [True, False])
+def test_photos_found_together_go_by_their_times(is_there_at_the_start, spot_model, tmp_path):
+    order = [f"{number}.png" for number in np.random.default_rng(0).permutation(20)]
+    with watching(spot_model, tmp_path / "in", tmp_path / "log", settle=0.3) as watch:
+        if not is_there_at_the_start:
+            watch.poll()
+        for second, name in enumerate(order):
+            os.utime(save(tmp_path / "in" / name, BLACK), (second, second))
+        while watch.watcher.step() or not watch.watcher.is_idle:
+            pass
+        assert names(watch.news()) == order
+
+
 def test_copies_and_links_are_photos_of_their_own(spot_model, tmp_path):
     photo = save(tmp_path / "in/a.png", BLACK)
     with watching(spot_model, photo.parent, tmp_path / "log") as watch:
@@ -212,6 +225,17 @@ def test_a_log_that_is_rotated_or_deleted_goes_on(lose, spot_model, tmp_path):
     assert [(line["name"], line["number"]) for line in entries(log)] == [("b.png", 2)]
     log.unlink()
     assert len(rows_of(command(*words))) == 2
+
+
+def test_a_photo_that_is_moved_just_before_a_rotation_stays_known(spot_model, tmp_path):
+    photo, log = save(tmp_path / "in/a.png", BLACK), tmp_path / "log"
+    words = "watch", spot_model, photo.parent, "--log", log, "--once", *QUICK
+    command(*words)
+    photo.rename(photo.with_name("b.png"))
+    with watching(spot_model, photo.parent, log, settle=1000) as watch:
+        log.unlink()
+        watch.poll()
+    assert not rows_of(command(*words))
 
 
 def test_a_log_of_release_1_0_is_gone_on_with(spot_model, tmp_path):

@@ -48,6 +48,12 @@ class Arrivals:
         row = os.fsencode(arrival.name), part, *order, arrival.due, json.dumps(arrival)
         self._run("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?, ?, ?)", row)
 
+    def make_due_together(self, since: float) -> None:
+        """Or the finds of one look would be read in the order of the listing."""
+        finds = "is_old IN (0, 1) AND since = ?"
+        last = f"SELECT max(due) FROM waiting INDEXED BY turns WHERE {finds}"
+        self._run(f"UPDATE waiting SET due = ({last}) WHERE {finds}", (since, since))
+
     def remove(self, name: str) -> None:
         self._run("DELETE FROM waiting WHERE name = ?", (os.fsencode(name),))
 

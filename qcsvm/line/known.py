@@ -5,6 +5,7 @@ import os
 import sqlite3
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -113,10 +114,16 @@ class KnownFiles:
         self._run(query, (os.fsencode(name), json.dumps(then)))
         return True
 
-    def outlast_rotation(self, unlogged: Container[str]) -> None:
-        """Note the files that the log no longer names, so that a restart still knows them."""
+    def outlast_rotation(self, unlogged: Container[str], knows_every_file: bool) -> None:
+        """Note the files that the log no longer names, so that a restart still knows them.
+
+        Until every file in the folder is known, one that seems gone may only have been moved.
+        """
+        earlier = self._run("SELECT name, stamp, substr(identity, 1, 64) FROM judged")
+        latest = self._run("SELECT name, stamp, sha256 FROM latest WHERE sha256 IS NOT NULL")
         with atomic_file(self._logbook.note(EARLIER)) as file:
-            for key, stamp, sha256 in self._run("SELECT * FROM latest WHERE sha256 IS NOT NULL"):
+            for key, stamp, sha256 in latest if knows_every_file else chain(earlier, latest):
                 name = os.fsdecode(key)
-                if name not in unlogged and os.path.lexists(os.path.join(self._folder, name)):
+                is_gone = knows_every_file and not os.path.lexists(os.path.join(self._folder, name))
+                if not (is_gone or name in unlogged):
                     file.write(f"{json.dumps([name, json.loads(stamp), sha256])}\n".encode())

@@ -98,6 +98,7 @@ class Scanner:
         for name, _ in photos_below(self._folder.path, self._folder.include, False, errors.append):
             self._notice(name, Sign.LISTED, started)
             yield
+        self._arrivals.make_due_together(started)
         for error in errors:
             if error.filename not in self.unlisted:
                 log.warning("Cannot list %s: %s. Trying again.", error.filename, error.strerror)

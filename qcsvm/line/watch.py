@@ -62,7 +62,7 @@ class Watcher:
         self._open_parts: dict[str, _Part] = {}
         self._outcomes: list[Outcome] = []
         self._newest_turn = 0.0, 0
-        self._rotations = 0
+        self._rotations, self._notes_too_many = 0, False
         if self._known.models - {stored.sha256}:
             log.warning(
                 "The log holds verdicts of another model, and those photos are not inspected "
@@ -90,11 +90,12 @@ class Watcher:
         if outcomes:
             self._recorder.record(outcomes, syncs=True)
         self._recorder.beat(is_ready=not self.scanner.unlisted)
-        if self._rotations != self._recorder.logbook.rotations:
-            self._rotations = self._recorder.logbook.rotations
-            self._known.outlast_rotation(
-                {x.name for p in self._open_parts.values() for x in p.arrivals}
-            )
+        # Noted at once, and again without the files that are gone once that is clear.
+        rotations, is_idle = self._recorder.logbook.rotations, self.is_idle
+        if rotations != self._rotations or (is_idle and self._notes_too_many):
+            unlogged = {x.name for part in self._open_parts.values() for x in part.arrivals}
+            self._known.outlast_rotation(unlogged, knows_every_file=is_idle)
+            self._rotations, self._notes_too_many = rotations, not is_idle
 
     def sleep(self) -> None:
         """Until there is work, or the heartbeat is due."""
