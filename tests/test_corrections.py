@@ -45,9 +45,11 @@ def test_a_typed_file_relabels_adds_and_drops(data, tmp_path):
 
 
 def test_good_is_understood_whatever_the_data_calls_it(data, tmp_path):
-    (data / "good").rename(data / "fine")
-    sheet(tmp_path / "c.csv", "bad/0.png,good")
-    assert labels_with(tmp_path, good="fine")["photos/bad/0.png"] == "fine"
+    (data / "good").rename(data / "normal")
+    (data / "bad/1.png").rename(data / "bad/\u00fc.png")
+    sheet(tmp_path / "c.csv", "bad/0.png,good", "bad/u\u0308.png,abnormal")
+    labels = labels_with(tmp_path, good="normal")
+    assert (labels["photos/bad/0.png"], labels["photos/bad/\u00fc.png"]) == ("normal", "abnormal")
 
 
 def test_a_later_file_overrides_an_earlier_one(data, tmp_path):

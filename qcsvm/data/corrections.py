@@ -8,14 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from pathlib import Path
+from unicodedata import normalize
 
 from qcsvm.base.errors import ConfigError, QcsvmError, listed
 from qcsvm.base.files import as_typed, file_sha256, read_text, write_atomically
+from qcsvm.base.progress import log
 from qcsvm.base.threads import ordered_map
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import GOOD, is_missing, label_key
 from qcsvm.data.layouts.folders import photos_below
-from qcsvm.data.layouts.words import means_good, means_unlabelled
+from qcsvm.data.layouts.words import hints_at_defect, means_good, means_unlabelled
 from qcsvm.data.sheets import WORKBOOK_SUFFIXES, find_header, workbook_texts
 from qcsvm.data.source import DataSource
 
@@ -84,7 +86,12 @@ def _checked_label(correction: Correction, source: DataSource, known: set[str]) 
     if key == GOOD:
         return good
     is_slip = get_close_matches(key, [UNUSABLE, GOOD, label_key(good)], 1, 0.85)
-    if is_slip or key in _NO_LABELS or means_good(key) or means_unlabelled(key):
+    if (
+        (is_slip and not hints_at_defect(key))
+        or key in _NO_LABELS
+        or means_good(key)
+        or means_unlabelled(key)
+    ):
         raise QcsvmError(
             f"{correction.where}: the label {correction.label!r} would count as a kind of defect.\n"
             f"Write {good}, {UNUSABLE}, defective or the defect's name, or leave the cell empty."
@@ -123,6 +130,14 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
                 yield f"{path}, line {number}", row
 
 
+def file_named(name: str, folders: Sequence[Path]) -> str:
+    """In the first folder that has it, however a system stores its accents and its slashes."""
+    typed = name.replace("\\", "/")
+    forms = dict.fromkeys([name, typed, normalize("NFC", typed), normalize("NFD", typed)])
+    places = [os.path.abspath(folder / form) for folder in folders for form in forms]
+    return next(filter(os.path.isfile, places), places[0])
+
+
 def _read(path: Path, source: DataSource) -> list[Correction]:
     """A hidden file beside the sheet keeps the hashes that it lacks, for a later rename."""
     memo = path.with_name(f".{path.name}.hashes")
@@ -132,13 +147,14 @@ def _read(path: Path, source: DataSource) -> list[Correction]:
     data = source.path if source.path.is_dir() else source.path.parent
     for where, row in _rows(path):
         name, sha256 = row["path"].replace("\\", "/"), row["image_sha256"].lower()
-        places = [os.path.normpath(folder / name) for folder in (path.parent, data, data.parent)]
-        file = next(filter(os.path.isfile, places), places[0])
+        file = file_named(name, [path.parent, data, data.parent])
         if not sha256:
             sha256 = typed[name] = file_sha256(file) or before.get(name, "")
         corrections.append(
             Correction(where, name, file, row["label"], sha256, row["part"], row["view"])
         )
+    if not corrections:
+        log.warning("%s has no row with a label, and corrects nothing.", path)
     if typed and typed != before:
         with suppress(QcsvmError):
             write_atomically(memo, json.dumps(typed).encode())

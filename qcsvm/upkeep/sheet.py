@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-from qcsvm.audit.findings import Finding
+from qcsvm.audit.findings import Finding, case_words
 from qcsvm.base.errors import ConfigError
 from qcsvm.base.packing import pack
 from qcsvm.data.dataset import PhotoDataset
@@ -43,6 +43,10 @@ class Sheet:
     looks: str = ""
     failures: Sequence[str] = ()
 
+    def _first_case(self, finding: Finding) -> str:
+        rest = f", and {len(finding.files) - 1:,} more" * (len(finding.files) > 1)
+        return case_words(finding.files[0], 2, Path(self.data_path)) + rest
+
     def write(self, path: Path) -> None:
         findings = sorted(self.findings, key=lambda finding: _SEVERITIES.index(finding.severity))
         kinds = self.figures.by_kind
@@ -56,6 +60,7 @@ class Sheet:
             further_kinds=len(kinds) - len(shown),
             findings=findings[:_MOST_FINDINGS],
             further_findings=len(findings[_MOST_FINDINGS:]),
+            first_case=self._first_case,
             date=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M UTC%z"),
             version=__version__,
         )

@@ -10,6 +10,7 @@ from typing import Any
 
 from qcsvm.base.errors import ConfigError, QcsvmError
 from qcsvm.base.files import as_typed, read_text
+from qcsvm.data.corrections import file_named
 from qcsvm.data.labels import DEFECTIVE, GOOD, label_key
 from qcsvm.data.sheets import find_header
 from qcsvm.line.lines import parsed, photos_of, read_log, texts_in
@@ -90,19 +91,13 @@ def verdicts_in_file(path: Path, threshold: float | None) -> list[Verdict]:
     return [x if x.threshold is not None else replace(x, threshold=threshold) for x in verdicts]
 
 
-def _located(name: str, source: Path) -> str:
-    """A relative path was written in the folder where the command ran, which may be the file's."""
-    forms = dict.fromkeys([name, name.replace("\\", "/")])
-    places = [
-        os.path.abspath(folder / form) for folder in (Path(), source.parent) for form in forms
-    ]
-    return next(filter(os.path.isfile, places), places[0])
-
-
 def _verdict(row: dict[str, Any], source: Path) -> Verdict:
     score = None if row["score"] in (None, "") else float(str(row["score"]).replace(",", "."))
     boxes = row.get("boxes") or ()
-    files = [_located(name, source) for name in (row.get("kept"), row["path"]) if name]
+    # A relative path was written in the folder where the command ran, which may be the file's.
+    files = [
+        file_named(name, [Path(), source.parent]) for name in (row.get("kept"), row["path"]) if name
+    ]
     file = next(filter(os.path.isfile, files), "")
     return Verdict(
         path=file,
