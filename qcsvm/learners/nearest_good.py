@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 
 from qcsvm.learners.base import Fit, Fold
-from qcsvm.learners.on_places import PlaceLearner
+from qcsvm.learners.on_places import PlaceLearner, Places
 from qcsvm.model.places import Blend, PlaceScorer
 from qcsvm.places.bank import GoodTokens
 from qcsvm.places.blending import fit_blend, novelty_alone
 
-_PHOTOS_FOR_THE_SCALE = 60
+_PHOTOS_FOR_THE_SCALE = 50
 
 
 class NearestGood(PlaceLearner):
@@ -19,6 +19,8 @@ class NearestGood(PlaceLearner):
 
     name = "nearest_good"
     needs_defects = False
+    top: Places = 8
+    """A photo's score is the mean of so many of its worst places."""
 
     def certificate(self) -> str:
         return "Nothing is optimised, so there is nothing to certify."

@@ -10,20 +10,22 @@ from qcsvm.learners.base import Fit, Fold, Learner, Shape
 from qcsvm.model.places import PlaceScorer
 from qcsvm.places.bank import CANDIDATES_A_TOKEN, GoodTokens, choose_bank
 
+Places = Annotated[Count, Field(le=32)]
+
 
 class PlaceLearner(Learner):
     tasks: ClassVar[tuple[Task, ...]] = ("inspection",)
     takes_tokens = True
     bank: Annotated[Count, Field(ge=10, le=50_000)] = 4000
     """How many good tokens are kept."""
-    top: Annotated[Count, Field(le=32)] = 5
+    top: Places = 5
     """A photo's score is the mean of so many of its worst places."""
     screen: bool = True
     """Leave out, and name, good photos that look defective beside the other good ones."""
 
     def good_tokens(self, fold: Fold) -> GoodTokens:
         assert fold.places is not None
-        examples, key = fold.places.train, (self.bank, self.top, self.screen)
+        examples, key = fold.places.train, (self.bank, self.screen)
         return fold.matrices.once.get(("bank", *key), lambda: choose_bank(examples, *key))
 
     def memory(self, shape: Shape, capacity: int) -> int:

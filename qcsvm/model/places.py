@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Matrix, slices
+from qcsvm.base.arrays import Array, Indices, Matrix, slices
 from qcsvm.base.records import Count, Positive, Stored, StoredIntegers, StoredMatrix, StoredVector
 from qcsvm.features.token_grid import TokenGrid
 from qcsvm.model.defect_map import DefectMap
@@ -31,9 +31,13 @@ class Bank(Stored):
     def matrix(self) -> Array:
         return self.tokens.astype(np.float32)
 
-    def novelty(self, tokens: Array) -> Array:
-        blocks = slices(len(tokens), _TOKENS_A_BLOCK)
-        return 1 - np.concatenate([(self.matrix @ tokens[b].T).max(axis=0) for b in blocks])
+    def novelty(self, tokens: Array, left_out: Indices | slice = slice(0)) -> Array:
+        nearest = np.empty(len(tokens), np.float32)
+        for block in slices(len(tokens), _TOKENS_A_BLOCK):
+            cosines = self.matrix @ tokens[block].T
+            cosines[left_out] = -1
+            nearest[block] = cosines.max(axis=0)
+        return 1 - nearest
 
 
 class TokenSvm(Stored):

@@ -7,18 +7,16 @@ from functools import cached_property
 import numpy as np
 
 from qcsvm.base.arrays import Array, Indices, Mask, Vector, fixed_sample, slices
-from qcsvm.model.places import Bank
+from qcsvm.model.places import Bank, mean_of_highest
 from qcsvm.places.coreset import farthest_points
 from qcsvm.places.examples import PlaceExamples
 
 CANDIDATES_A_TOKEN = 15
 _MOST_PHOTOS = 1000
 _PROJECTED_WIDTH = 48
-# The first tokens of the greedy choice already cover the rest roughly.
-_ROUGH_TOKENS, _TOKENS_TO_REFINE = 512, 32
 _COMMON_TOKENS = 2000
 _DOUBTFUL_SHARE, _LIKE_SHARE = 0.2, 0.4
-_LEAST_PHOTOS_TO_SCREEN, _PHOTOS_TO_COMPARE = 10, 60
+_LEAST_PHOTOS_TO_SCREEN, _PHOTOS_TO_COMPARE, _PLACES_TO_COMPARE = 10, 40, 5
 # In robust deviations of the logarithm of good photos' novelty, which are at least the second.
 _SUSPECT_DEVIATIONS, _LEAST_DEVIATION = 3.5, 0.1
 
@@ -28,7 +26,7 @@ class GoodTokens:
     """A bank that still knows which training photo each token comes from."""
 
     examples: PlaceExamples
-    tokens: Array  # float16, in the order of the greedy choice
+    tokens: Array  # float16
     owners: Indices
     # Photos that are labelled good, but so unlike the others that their tokens were left out.
     suspects: Indices
@@ -52,25 +50,15 @@ class GoodTokens:
         choices = groups[self.owners] != groups[row], self.owners != row, self.owners >= 0
         return next(is_usable for is_usable in choices if is_usable.any())
 
-    def novelty(self, row: int, tokens: Array, top: int) -> Array:
-        """Of a training photo's tokens: exact for the highest `top`, and a bound for the rest."""
-        matrix, is_usable = self.bank.matrix, self._usable_for(row)
-        bounds = 1 - (matrix[np.flatnonzero(is_usable)[:_ROUGH_TOKENS]] @ tokens.T).max(axis=0)
-        order, start, step = np.argsort(-bounds), 0, max(top, _TOKENS_TO_REFINE)
-        while start < len(order):
-            some = order[start : start + step]
-            bounds[some] = 1 - (matrix @ tokens[some].T)[is_usable].max(axis=0)
-            start, step = start + step, min(2 * step, 1024)
-            if start < len(order) and np.sort(bounds[order[:start]])[-top] >= bounds[order[start]]:
-                break
-        return bounds
+    def novelty(self, row: int, tokens: Array) -> Array:
+        return self.bank.novelty(tokens, np.flatnonzero(~self._usable_for(row)))
 
     def scores(self, rows: Indices, top: int) -> Vector:
-        novelties = (self.novelty(row, self.examples.tokens(row), top) for row in rows)
-        return np.array([np.sort(values)[-top:].mean(dtype=float) for values in novelties])
+        novelties = (self.novelty(row, self.examples.tokens(row)) for row in rows)
+        return np.array([mean_of_highest(values, top) for values in novelties])
 
 
-def choose_bank(examples: PlaceExamples, size: int, top: int, screens: bool) -> GoodTokens:
+def choose_bank(examples: PlaceExamples, size: int, screens: bool) -> GoodTokens:
     random = np.random.default_rng(0)
     rows = examples.sample(examples.good, _MOST_PHOTOS)
     each = math.ceil(CANDIDATES_A_TOKEN * size / len(rows))
@@ -80,7 +68,7 @@ def choose_bank(examples: PlaceExamples, size: int, top: int, screens: bool) -> 
     bank = GoodTokens(examples, candidates[chosen], owners[chosen], rows[:0])
     if not screens or len(np.unique(examples.groups[rows])) < _LEAST_PHOTOS_TO_SCREEN:
         return bank
-    return bank.without(_suspects(bank, _owners_of_the_rarest(bank, candidates, owners), top))
+    return bank.without(_suspects(bank, _owners_of_the_rarest(bank, candidates, owners)))
 
 
 def _times(tokens: Array, matrix: Array) -> Array:
@@ -124,12 +112,12 @@ def _firsts(values: Indices) -> Indices:
     return np.sort(np.unique(values, return_index=True)[1])
 
 
-def _suspects(bank: GoodTokens, doubtful: Indices, top: int) -> Indices:
+def _suspects(bank: GoodTokens, doubtful: Indices) -> Indices:
     rest, examples = bank.without(doubtful), bank.examples
     if not len(rest.tokens):
         return doubtful[:0]
     rows = np.concatenate([doubtful, examples.sample(rest.trusted, _PHOTOS_TO_COMPARE)])
-    levels = np.log(np.maximum(rest.scores(rows, top), 1e-4))
+    levels = np.log(np.maximum(rest.scores(rows, _PLACES_TO_COMPARE), 1e-4))
     usual = levels[len(doubtful) :]
     deviation = max(1.48 * np.median(np.abs(usual - np.median(usual))), _LEAST_DEVIATION)
     limit = max(np.median(usual) + _SUSPECT_DEVIATIONS * deviation, np.quantile(usual, 0.95))

@@ -9,7 +9,7 @@ from qcsvm.model.places import Blend
 
 # What each score weighs, in deviations of the good photos, until defects show otherwise.
 _USUAL_WEIGHTS = np.array([0.7, 0.7, 0.2])
-_TRUST_IN_THEM = 4.0
+_PRIOR_PRECISION = 4.0
 # The alarm sounds this many deviations above the good photos' mean novelty, and beyond nearly all.
 _ALARM_DEVIATIONS, _ALARM_QUANTILE, _ALARM_SLOPE = 4.0, 0.995, 3.0
 # Each score's deviation counts as at least this, since a few photos may agree by chance.
@@ -39,12 +39,12 @@ def fit_blend(
     weights = np.where(is_defective, odds * len(good) / count, 1.0)
     # The rarer class decides how much the photos can tell.
     weights *= min(count, len(good)) / min(weights[is_defective].sum(), len(good))
-    prior, trust = np.append(usual, -3.0), np.append(np.full(3, _TRUST_IN_THEM), 0.01)
+    prior, precision = np.append(usual, -3.0), np.append(np.full(3, _PRIOR_PRECISION), 0.01)
 
     def objective(x: Vector) -> tuple[float, Vector]:
-        margins, pull = design @ x, trust * (x - prior)
-        value = weights @ np.logaddexp(0, -margins) + pull @ (x - prior) / 2
-        return value, pull - (weights * expit(-margins)) @ design
+        margins, shrinkage = design @ x, precision * (x - prior)
+        value = weights @ np.logaddexp(0, -margins) + shrinkage @ (x - prior) / 2
+        return value, shrinkage - (weights * expit(-margins)) @ design
 
     bounds = [*((each / 4, None if each else 0) for each in usual), (None, None)]
     found = minimize(objective, prior, jac=True, bounds=bounds, tol=1e-12).x

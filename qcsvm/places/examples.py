@@ -30,7 +30,7 @@ class PlaceExamples:
 
     @cached_property
     def inner_folds(self) -> Indices:
-        """Each photo's. Groups are dealt out in turn, those with a defect first."""
+        """Each photo's. Groups go to them in turn, those with a defect first."""
         numbers = np.unique(self.groups, return_inverse=True)[1]
         has_defect = np.bincount(numbers, self.is_defective) > 0
         shuffled = np.random.default_rng(0).permutation(len(has_defect))

@@ -80,7 +80,7 @@ class Start:
             grid, mask = examples.grids.one(row), examples.grids.mask(row) if uses_masks else None
             covered = np.zeros(len(grid.tokens)) if mask is None else grid.covered(mask)
             marks[row] = covered >= _MARKED_SHARE * covered.max()
-            values = good.novelty(row, grid.tokens.astype(np.float32), top)
+            values = good.novelty(row, grid.tokens.astype(np.float32))
             novelty.append(mean_of_highest(values, top))
             witnesses.append(Candidates(row, grid.tokens, values, marks[row]).shortened())
         scores = np.concatenate([novelty, good.scores(trusted, top)])
