@@ -38,6 +38,18 @@ MODELS = {
         SVM,
         {"features": [{"embedding": {"model": "backbone", "size": 28}}, "standardize"]},
     ),
+    "places": (
+        "probes",
+        PHOTOS,
+        [{"local_svm": {"bank": 40}}],
+        {"features": [{"tokens": {"model": "backbone", "size": 42, "foreground": 0.5}}]},
+    ),
+    "pooled": (
+        "probes",
+        PHOTOS,
+        SVM,
+        {"features": [{"tokens": {"model": "backbone", "size": 28}}, "pool", "standardize"]},
+    ),
     "polynomial": ("classes.csv", None, [{"standard_svm": {"kernel": "polynomial", "C": 1}}], {}),
     "linear": ("sparse.libsvm", None, [{"lasso": {"lambda": 0.5}}], {}),
     "neighbours": ("sparse.libsvm", None, [{"knn": {"k": 3, "weighted": True}}], {}),

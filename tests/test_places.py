@@ -146,3 +146,14 @@ def test_a_grid_widens_itself_only_when_asked(tmp_path):
         tried[widens] = sorted(float(row["lambda"]) for row in rows_of(run / "grid.csv"))
     assert tried == {False: [100, 1000], True: [0.1, 1, 10, 100, 1000]}
     assert summary_of(run)["chosen"]["lambda"] == 0.1
+
+
+def test_a_kind_that_training_never_saw_is_still_caught(tmp_path, tiny_network):
+    write_plates(tmp_path / "data", good=24, bad=8)
+    for number in range(6):
+        save(tmp_path / f"data/bright/{number}.png", plate(number, (10 + 4 * number, 30, 255)))
+    run = train(tmp_path, tmp_path / "data", [{"local_svm": SMALL}], features=tokens(tiny_network))
+    kinds = {each["kind"]: each for each in summary_of(run)["unseen_kinds"]}
+    assert {kind: each["photos"] for kind, each in kinds.items()} == {"bad": 8, "bright": 6}
+    assert kinds["bad"]["caught_if_unseen"] == 8 and kinds["bright"]["auc_if_unseen"] > 0.9
+    assert "caught, if never seen" in (run / "report.html").read_text(encoding="utf-8")

@@ -22,13 +22,14 @@ MODELS = [
 @pytest.mark.parametrize(("folder", "name", "expected"), MODELS)
 def test_a_stored_model_gives_its_scores(folder, name, expected, monkeypatch):
     if "embedding" in name:
-        pytest.importorskip("transformers")
         monkeypatch.setenv("QCSVM_BACKBONE", str(folder / "backbone"))
     rows = rows_of(command("predict", folder / name, folder / expected["input"]))
     scores, verdicts = zip(*expected["results"], strict=True)
     assert tuple(row["verdict"] for row in rows) == verdicts
-    # These two work in float32, which each processor rounds in its own way.
+    # These work in float32, which each processor rounds in its own way.
     tolerance = 1e-4 if name.startswith(("patches", "embedding")) else 1e-7
+    # Tokens are also rounded to float16.
+    tolerance = 2e-2 if name.startswith(("places", "pooled")) else tolerance
     assert [float(row["score"]) for row in rows] == pytest.approx(scores, abs=tolerance)
     assert "SHA-256" in command("info", folder / name).stdout
 

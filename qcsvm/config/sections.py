@@ -34,6 +34,8 @@ class Validation(Record):
     """`one_standard_error` takes the smallest model within one standard error of the best."""
     widen_grid: bool = False
     """Where the best `C`, `sigma` or `lambda` is the first or last one tried, try further ones."""
+    unseen_kinds: bool = True
+    """With `local_svm`, leave out each kind of defect in turn, to see if a new kind is caught."""
     learning_curve: bool = False
     """Also train on fewer parts, to tell whether good or defective ones are worth collecting."""
 

@@ -27,6 +27,7 @@ from qcsvm.search.features import Features, prepare_features
 from qcsvm.search.folds import Folds
 from qcsvm.search.search import Search
 from qcsvm.search.selection import Cell, Criterion, Rule, choose
+from qcsvm.search.unseen_kinds import leave_kinds_out
 from qcsvm.search.widening import widened
 
 # Among fewer defective parts, the best AUC is mostly luck.
@@ -77,6 +78,13 @@ class Trainer:
             if dataset.targets.task == "inspection":
                 kinds = fit_kinds(features, chosen, [dataset.labels[x] for x in plan.rows], jobs)
             branch = branch.model_copy(update={"kind_classifier": kinds and kinds.classifier})
+        unseen = []
+        learner = setting.learner
+        if self.config.validation.unseen_kinds and learner.takes_tokens and learner.needs_defects:
+            with self.stopwatch.stage("search"):
+                workers = search.runner.allowances[setting.features].workers
+                labels = [dataset.labels[row] for row in plan.rows]
+                unseen = leave_kinds_out(features, chosen, labels, workers)
         curve = None
         if self.config.validation.learning_curve:
             with self.stopwatch.stage("learning_curve"):
@@ -99,6 +107,7 @@ class Trainer:
             is_short_of_memory=search.is_short_of_memory,
             left_out=prepared.left_out,
             suspects=sorted({int(plan.rows[row % len(plan.rows)]) for row in fit.suspects}),
+            unseen_kinds=unseen,
             learning_curve=curve,
         )
         return TrainedBranch(found, branch, guard, kinds.out_of_fold if kinds else None)

@@ -15,6 +15,7 @@ from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.partition import Partition
 from qcsvm.search.features import Features
 from qcsvm.search.selection import Cell, Criterion, Rule
+from qcsvm.search.unseen_kinds import KindScores
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class BranchSearch:
     is_short_of_memory: bool
     left_out: list[str]
     suspects: list[int]  # rows of the dataset labelled good that the refit would not learn from
+    unseen_kinds: list[KindScores]
     learning_curve: LearningCurve | None
 
     @property

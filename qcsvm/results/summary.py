@@ -20,6 +20,7 @@ from qcsvm.metrics.readiness import Readiness
 from qcsvm.model.file import FORMAT_VERSION, About
 from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.run import BranchSearch, Certificate, RunResult
+from qcsvm.results.unseen_kinds import UnseenKind, unseen_kinds_of
 from qcsvm.version import __version__
 
 _LIBRARIES = ("numpy", "scipy", "numba", "cvxopt", "scikit-learn", "pillow", "onnxruntime")
@@ -120,6 +121,7 @@ class Summary:
     certificate: Certificate
     learning_curve: LearningCurve | None
     branches: list[BranchFacts]
+    unseen_kinds: list[UnseenKind]
     data: DataFacts
     audit: list[Finding]
     warnings: list[str]
@@ -145,6 +147,7 @@ class Summary:
             certificate=first.certificate,
             learning_curve=first.learning_curve,
             branches=[BranchFacts.of(search, result.dataset) for search in result.searches],
+            unseen_kinds=unseen_kinds_of(result),
             data=_data_facts(result),
             audit=result.findings,
             warnings=result.warnings,
