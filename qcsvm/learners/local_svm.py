@@ -26,9 +26,9 @@ class LocalSvm(PlaceLearner, Iterative):
     name = "local_svm"
     loss: Literal["hinge", "squared_hinge", "cubic_hinge"] = "squared_hinge"
     """One of the paper's three."""
-    C: Positive = 10.0
+    C: Positive = 2.0
     """The weight of the loss against the norm of f."""
-    sigma: Positive = 0.5
+    sigma: Positive = 0.7
     """The Gaussian's width. Tokens have length 1."""
     witnesses: Annotated[Count, Field(le=12)] = 3
     """How many tokens stand for each defective photo."""

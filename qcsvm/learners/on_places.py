@@ -18,7 +18,7 @@ class PlaceLearner(Learner):
     takes_tokens = True
     bank: Annotated[Count, Field(ge=10, le=50_000)] = 4000
     """How many good tokens are kept."""
-    top: Places = 5
+    top: Places = 3
     """A photo's score is the mean of so many of its worst places."""
     screen: bool = True
     """Leave out, and name, good photos that look defective beside the other good ones."""

@@ -14,7 +14,7 @@ from qcsvm.model.places import TokenSvm, mean_of_highest
 from qcsvm.places.bank import GoodTokens
 from qcsvm.places.fitting import Machine
 
-_MOST_PHOTOS_A_CLASS = 400
+_MOST_PHOTOS_A_CLASS = 300
 _LEAST_GOOD_PHOTOS = 150
 _NEGATIVES_FROM_BANK = 1500
 _HARD_NEGATIVES = 450

@@ -1,0 +1,143 @@
+"""The parts of the learners on places, on made-up tokens, against plain computations."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+
+from qcsvm.data.rows import Rows
+from qcsvm.features.token_grid import TokenGrid, TokenGrids
+from qcsvm.kernels.matrices import Matrices
+from qcsvm.learners.base import Fold
+from qcsvm.learners.local_svm import LocalSvm
+from qcsvm.learners.nearest_good import NearestGood
+from qcsvm.places.blending import fit_blend
+from qcsvm.places.coreset import farthest_points
+from qcsvm.places.examples import PlaceExamples, PlaceFold
+
+WIDTH, SIDE = 16, 5
+AXES = np.eye(WIDTH)
+
+
+def unit(vectors):
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def grid_of(seed, marks=()):
+    """Tokens near the first axis; each mark is a cell, and the direction in which it strays."""
+    random = np.random.default_rng(seed)
+    tokens = AXES[0] + random.normal(0, 0.08, (SIDE**2, WIDTH))
+    for cell, direction in marks:
+        tokens[cell] += direction
+    summary = random.normal(size=(1, 5, WIDTH)).astype(np.float16)
+    return TokenGrid(unit(tokens).astype(np.float16), np.arange(SIDE**2), (SIDE, SIDE), summary)
+
+
+def fitted(learner, good, defective, new, masks=(), groups=None):
+    count = len(good) + len(defective)
+    grids = TokenGrids.of([*good, *defective], [None] * len(good) + list(masks) if masks else ())
+    groups = np.arange(count) if groups is None else groups
+    examples = PlaceExamples(grids, np.arange(count) >= len(good), groups)
+    matrices = Matrices(Rows(np.empty((count, 0))), count)
+    fold = Fold(matrices, None, places=PlaceFold(examples, TokenGrids.of(new)))
+    return next(learner.path([learner], fold))
+
+
+GOOD = [grid_of(seed) for seed in range(20)]
+
+
+@given(st.integers(0, 99), st.sampled_from([5, 60, 900]), st.integers(1, 50))
+def test_the_bank_is_the_plain_greedy_choice(seed, size, count):
+    points, expected = unit(np.random.default_rng(seed).normal(size=(size, 6))), [0]
+    while len(expected) < min(count, size):
+        expected.append(cdist(points, points[expected]).min(axis=1).argmax())
+    assert sorted(farthest_points(points, count)) == sorted(expected)
+
+
+def test_copies_of_one_token_still_make_a_bank():
+    assert len(set(farthest_points(np.ones((500, 1)), 450))) == 450
+
+
+def test_nearest_good_is_the_distance_to_the_nearest_good_token_over_its_usual_value():
+    good, new = GOOD[:4], grid_of(99, [(7, AXES[1])])
+    fit = fitted(NearestGood(top=2), good, [], [new], groups=np.array([0, 0, 1, 1]))
+
+    def novelty(grid, others):
+        bank = np.concatenate([each.tokens for each in others]).astype(float)
+        return np.sort(1 - (grid.tokens @ bank.T).max(axis=1))[-2:].mean()
+
+    usual = np.mean([novelty(good[n], good[2:] if n < 2 else good[:2]) for n in range(4)])
+    assert fit.outputs[0, 0] == pytest.approx(novelty(new, good) / usual - 1, abs=1e-4)
+    assert fit.maps[0].scores.argmax() == 7
+    assert fit.maps[0].scores.max() == pytest.approx(fit.outputs[0, 0])
+
+
+def test_it_names_the_good_photo_with_the_likest_place():
+    good = [*GOOD[:3], grid_of(50, [(2, AXES[1])])]
+    new = TokenGrids.of([grid_of(99, [(7, AXES[1] + AXES[2])])])
+    assert fitted(NearestGood(), good, [], []).predictor().nearest_good_photo(new) == 3
+
+
+@pytest.mark.parametrize(
+    ("loss", "power"), [("hinge", 1), ("squared_hinge", 2), ("cubic_hinge", 3)]
+)
+def test_the_local_svm_is_the_optimum_of_the_papers_dual_on_its_witnesses(loss, power):
+    defective = [grid_of(30 + n, [(n, AXES[1])]) for n in range(6)]
+    learner = LocalSvm(
+        loss=loss, C=10, sigma=0.5, bank=30, rounds=1, witnesses=1, screen=False, tolerance=1e-9
+    )
+    fit = fitted(learner, GOOD, defective, [])
+    scorer = fit.predictor()
+    witnesses = [grid.tokens[n] for n, grid in enumerate(defective)]
+    tokens, signs = np.vstack([witnesses, scorer.bank.tokens]), np.repeat([1, -1], [6, 30])
+    kernel = np.exp(-cdist(tokens, tokens, "sqeuclidean") / (2 * 0.5**2))
+    matrix = kernel * np.outer(signs, signs)
+
+    def minus_dual(alpha):
+        best = 0 * alpha if power == 1 else (alpha / (10 * power)) ** (1 / (power - 1))
+        value = alpha @ matrix @ alpha / 2 - alpha.sum() + (1 - 1 / power) * alpha @ best
+        return value, matrix @ alpha - 1 + best
+
+    bounds = [(0, 10 if power == 1 else None)] * 36
+    alpha = minimize(minus_dual, np.ones(36), jac=True, bounds=bounds, tol=1e-14).x
+    assert fit.converged and fit.gap < 1e-9
+    # The predictor takes tokens to have length 1, which float16 keeps to three digits.
+    found = scorer.svm.values(tokens.astype(np.float32))
+    assert found == pytest.approx(kernel @ (signs * alpha), abs=5e-3)
+
+
+def test_masks_keep_a_more_striking_sticker_from_being_learnt_as_the_defect():
+    defective = [grid_of(30 + n, [(0, 2 * AXES[2]), (12, 0.7 * AXES[1])]) for n in range(8)]
+    mask = np.zeros((50, 50), bool)
+    mask[22:27, 22:27] = True
+    new, peaks = grid_of(99, [(3, 2 * AXES[2]), (17, 0.7 * AXES[1])]), {}
+    for uses_masks in (False, True):
+        learner = LocalSvm(masks=uses_masks, witnesses=1, combine=False)
+        peaks[uses_masks] = (
+            fitted(learner, GOOD, defective, [new], [mask] * 8).maps[0].scores.argmax()
+        )
+    assert peaks == {False: 3, True: 17}
+
+
+def test_only_the_combination_catches_a_defect_of_a_new_kind():
+    defective = [grid_of(30 + n, [(cell, AXES[1]) for cell in range(5)]) for n in range(9)]
+    new = [grid_of(98), grid_of(99, [(cell, -AXES[1]) for cell in range(5)])]
+    verdicts = {
+        combine: (
+            fitted(LocalSvm(combine=combine), GOOD, defective, new).outputs[:, 0] >= 0
+        ).tolist()
+        for combine in (False, True)
+    }
+    assert verdicts == {False: [False, False], True: [False, True]}
+
+
+@pytest.mark.parametrize("odds", [1.0, 0.25])
+def test_with_many_photos_the_blend_is_the_true_log_odds(odds):
+    is_defective = np.arange(40_000) % 2 == 0
+    shift = np.array([1.0, 2.0, 0.5])
+    scores = np.random.default_rng(0).normal(size=(40_000, 3)) + np.outer(is_defective, shift)
+    blend = fit_blend(scores, is_defective, odds, (True, True, True))
+    assert blend.weights == pytest.approx(shift, abs=0.07)
+    assert blend.bias == pytest.approx(np.log(odds) - shift @ shift / 2, abs=0.07)
