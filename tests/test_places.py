@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -157,3 +158,18 @@ def test_a_kind_that_training_never_saw_is_still_caught(tmp_path, tiny_network):
     assert {kind: each["photos"] for kind, each in kinds.items()} == {"bad": 8, "bright": 6}
     assert kinds["bad"]["caught_if_unseen"] == 8 and kinds["bright"]["auc_if_unseen"] > 0.9
     assert "caught, if never seen" in (run / "report.html").read_text(encoding="utf-8")
+
+
+def test_regions_share_one_network_and_two_defects_are_enough(tmp_path, tiny_network):
+    write_plates(tmp_path / "data", good=6, bad=2)
+    sizes = []
+    for regions in ({}, {"left": [0, 0, 42, 56], "right": [42, 0, 42, 56]}):
+        sections = {"views": {"all": {"regions": regions}}, "validation": {"folds": 2}}
+        learners = [{"local_svm": {"bank": 20}}]
+        run = train(
+            tmp_path, tmp_path / "data", learners, features=tokens(tiny_network), **sections
+        )
+        with zipfile.ZipFile(run / "model.qcsvm") as model:
+            arrays = (np.load(model.open(x)) for x in model.namelist() if x.endswith(".npy"))
+            sizes.append(sum(array.size for array in arrays if array.dtype == np.int8))
+    assert sizes[0] == sizes[1] > 0

@@ -10,7 +10,7 @@ import numpy as np
 
 from qcsvm.base.arrays import Array
 from qcsvm.base.limits import MAX_MODEL_BYTES, MAX_MODEL_JSON_BYTES
-from qcsvm.base.records import Stored
+from qcsvm.base.records import Stored, fingerprint
 
 _INDEX = "model.json"
 
@@ -18,6 +18,8 @@ _INDEX = "model.json"
 def pack(record: Stored, header: dict[str, Any]) -> bytes:
     """The same record always gives the same bytes."""
     content = io.BytesIO()
+    # Equal arrays are written once: every view and region holds the same network.
+    names: dict[str, str] = {}
     with zipfile.ZipFile(content, "w") as archive:
 
         def encode(value: object) -> object:
@@ -25,7 +27,9 @@ def pack(record: Stored, header: dict[str, Any]) -> bytes:
                 fields = {name: encode(getattr(value, name)) for name in type(value).model_fields}
                 return {"kind": value.kind, **fields}
             if isinstance(value, np.ndarray):
-                name = f"{len(archive.namelist())}.npy"
+                if (key := fingerprint(value)) in names:
+                    return {"array": names[key]}
+                name = names[key] = f"{len(names)}.npy"
                 with archive.open(
                     zipfile.ZipInfo(name), "w", force_zip64=value.nbytes > 2e9
                 ) as file:

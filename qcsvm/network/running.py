@@ -9,7 +9,10 @@ from qcsvm.base.arrays import Array
 from qcsvm.network.files import Colour
 from qcsvm.network.transformer import Transformer
 
+_MOST_SESSIONS = 3
 _loading = threading.Lock()
+# The one that was unused for longest comes first.
+_sessions: dict[tuple[str, tuple[int, ...]], Any] = {}
 
 
 def as_patches(picture: Array, side: int) -> Array:
@@ -38,19 +41,23 @@ def normed_states(
 
 
 def _session(network: Transformer, layers: tuple[int, ...]) -> Any:
+    """One for all views and regions that hold the same weights."""
     with _loading:
-        if layers not in network.sessions:
-            import onnxruntime
+        key = network.identity, layers
+        _sessions[key] = _sessions.pop(key, None) or _new_session(network, layers)
+        if len(_sessions) > _MOST_SESSIONS:
+            del _sessions[next(iter(_sessions))]
+        return _sessions[key]
 
-            from qcsvm.network.graph import network_graph
 
-            options = onnxruntime.SessionOptions()
-            # Photos run side by side instead, so that no sum depends on the number of cores.
-            options.intra_op_num_threads = 1
-            options.log_severity_level = 4
-            network.sessions[layers] = onnxruntime.InferenceSession(
-                network_graph(network, layers).SerializeToString(),
-                options,
-                providers=["CPUExecutionProvider"],
-            )
-        return network.sessions[layers]
+def _new_session(network: Transformer, layers: tuple[int, ...]) -> Any:
+    import onnxruntime
+
+    from qcsvm.network.graph import network_graph
+
+    options = onnxruntime.SessionOptions()
+    # Photos run side by side instead, so that no sum depends on the number of cores.
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    graph = network_graph(network, layers).SerializeToString()
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

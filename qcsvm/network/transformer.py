@@ -1,12 +1,13 @@
 """The weights of a vision transformer, in the form in which a model file holds them."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from qcsvm.base.arrays import Array
-from qcsvm.base.records import Count, Positive, Stored, StoredMatrix, StoredVector
+from qcsvm.base.packing import pack
+from qcsvm.base.records import Count, Positive, Stored, StoredMatrix, StoredVector, fingerprint
 
 # So many inputs share a scale. With one scale for all, a few large weights coarsen the rest.
 _GROUP = 32
@@ -66,7 +67,9 @@ class Transformer(Stored):
         blocks = tuple(
             Block(**{name: layer.in_eight_bits() for name, layer in block}) for block in self.blocks
         )
-        return self.model_copy(update={"blocks": blocks})
+        return type(self)(
+            **{x: getattr(self, x) for x in type(self).model_fields} | {"blocks": blocks}
+        )
 
     def positions_for(self, rows: int, columns: int) -> Array:
         """The position embeddings of a grid: (rows, columns, width)."""
@@ -76,9 +79,8 @@ class Transformer(Stored):
         return down.reshape(rows, columns, -1).astype(np.float32)
 
     @cached_property
-    def sessions(self) -> dict[tuple[int, ...], Any]:
-        """ONNX Runtime's, by the layers that they give. They go when the weights go."""
-        return {}
+    def identity(self) -> str:
+        return fingerprint(np.frombuffer(pack(self, {}), np.uint8))
 
 
 def _cubic_weights(old: int, new: int) -> Array:

@@ -10,6 +10,7 @@ from qcsvm.data.rows import Rows
 from qcsvm.kernels.formulas import Kernel
 from qcsvm.kernels.matrices import Matrices
 from qcsvm.losses.base import Loss
+from qcsvm.places.examples import INNER_FOLDS
 from qcsvm.solvers.base import Effort
 from qcsvm.solvers.path import solve_path
 
@@ -36,7 +37,7 @@ class Machine:
         self, values: Array, signs: Vector, folds: Indices
     ) -> Iterator[tuple[int, Vector]]:
         """For each inner fold, the coefficients of a fit without its rows."""
-        for fold in np.unique(folds).tolist():
+        for fold in range(INNER_FOLDS):
             coefficients, kept = np.zeros(len(signs)), folds != fold
             if kept.any():
                 coefficients[kept] = self.fit(values[kept], signs[kept], is_rough=True)[0]

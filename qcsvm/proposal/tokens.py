@@ -66,11 +66,7 @@ def propose_tokens(
             f"{suited}×{suited}, so it may miss the smallest defects. Cropping to the part helps."
         )
 
-    name, keys = "nearest_good", "{}  # needs good parts only"
-    if defective_parts >= 2:
-        name, keys = "local_svm", "{}  # learns the known defects, and rejects what is unlike good"
-        if good_parts > _LOPSIDED * defective_parts:
-            keys = keys.replace("{}", "{class_weight: balanced}")
+    name = "local_svm" if defective_parts >= 2 else "nearest_good"
     folds = int(np.clip(defective_parts if name == "local_svm" else good_parts, 2, _FOLDS))
     fixed, share = _PHOTOS_A_FIT[name]
     fits = math.ceil(folds / jobs) + 1
@@ -81,7 +77,7 @@ def propose_tokens(
             f"[tokens: {{size: {size}, foreground: {foreground:g}}}]  # a larger size finds "
             "smaller defects, and is slower",
         ),
-        learners=(f"{name}: {keys}",),
+        learners=_learners(name, is_lopsided=good_parts > _LOPSIDED * defective_parts),
         metric=None if defective_parts >= _PIXEL_RIVALS_DEFECTS else "auc",
         folds=min(folds, max(good_parts, 2)),
         seconds_a_photo=seconds,
@@ -89,6 +85,13 @@ def propose_tokens(
         keeps_pixel_rivals=is_small and min(good_parts, defective_parts) >= _PIXEL_RIVALS_DEFECTS,
         caution=caution,
     )
+
+
+def _learners(name: str, is_lopsided: bool) -> tuple[str, ...]:
+    svm = f"local_svm: {{{'class_weight: balanced' * is_lopsided}}}"
+    if name == "local_svm":
+        return (f"{svm}  # learns the known defects, and rejects what is unlike good parts",)
+    return "nearest_good: {}  # needs good parts only", f"{svm}  # joins in once there are defects"
 
 
 @dataclass(frozen=True)
