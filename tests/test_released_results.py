@@ -84,8 +84,11 @@ def test_a_released_config_keeps_its_results(name, data):
     # Two fits that are each certified to 1e-6 may differ by about its root.
     for key in ("scores", "threshold"):
         assert new[key] == pytest.approx(old[key], abs=2e-3)
-    # The one correction: the guard now has its say out of fold too, and it is stricter.
+    # The one correction: the guard now has its say out of fold too. It is stricter with photos
+    # that would pass, and no longer takes a plain defect for an unusable photo.
     pairs = enumerate(zip(old["verdicts"], new["verdicts"], strict=True))
     changed = [row for row, (before, after) in pairs if before != after]
-    assert all(new["verdicts"][row] == "review" and "unlike" in reasons[row] for row in changed)
+    for row in changed:
+        is_plain_defect = (old["verdicts"][row], new["verdicts"][row]) == ("review", "defective")
+        assert is_plain_defect or (new["verdicts"][row] == "review" and "unlike" in reasons[row])
     assert len(changed) <= 0.05 * len(reasons)

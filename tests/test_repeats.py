@@ -10,8 +10,8 @@ from qcsvm.audit.repeat_names import part_pattern_for
 from qcsvm.audit.repeats import find_repeats, repeat_findings
 from qcsvm.data.joints import defects_in_turn, draw
 from qcsvm.data.naming import found_in
+from qcsvm.data.parts import join_groups
 from qcsvm.data.rows import Rows
-from qcsvm.data.splits import join_groups
 
 
 def surface(seed, side=120):

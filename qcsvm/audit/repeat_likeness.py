@@ -24,7 +24,8 @@ from qcsvm.audit.texture import (
 from qcsvm.base.arrays import Array, Indices, slices
 from qcsvm.base.progress import Progress
 from qcsvm.base.threads import ordered_map
-from qcsvm.model.guard.fitting import PhotoSet
+from qcsvm.data.photos import Photos
+from qcsvm.data.rows import Rows
 
 _COARSE_AREA = 16 * 16
 _SPECTRUM_AREA = 112 * 112
@@ -48,7 +49,7 @@ class Match:
     strength: float  # 1 is the very same texture
 
 
-def find_matches(photos: PhotoSet, jobs: int) -> list[Match]:
+def find_matches(photos: Photos | Rows, jobs: int) -> list[Match]:
     matches: list[Match] = []
     if photos.picture is None or min(photos.picture[:2]) < _SHORTEST_SIDE:
         return matches
@@ -113,7 +114,7 @@ def _faded_border(height: int, width: int) -> Array:
 
 
 class _Search:
-    def __init__(self, photos: PhotoSet, jobs: int) -> None:
+    def __init__(self, photos: Photos | Rows, jobs: int) -> None:
         self._photos = photos
 
         def describe(row: int) -> tuple[_Surface, Array, Array]:

@@ -12,7 +12,8 @@ from qcsvm.audit.repeat_names import MOST_SHOTS, Series, part_pattern_for, possi
 from qcsvm.base.arrays import Indices
 from qcsvm.data.naming import found_in
 from qcsvm.data.parts import join_groups
-from qcsvm.model.guard.fitting import PhotoSet
+from qcsvm.data.photos import Photos
+from qcsvm.data.rows import Rows
 
 # Different parts match to about 0.4, but solar cells that were cut from one ingot to 0.6.
 _SURE, _LIKELY = 0.62, 0.45
@@ -23,7 +24,7 @@ _CONFIRMED, _FEWEST_CONFIRMED = 0.6, 8
 
 
 def find_repeats(
-    photos: PhotoSet, names: Sequence[str], digests: Sequence[object], jobs: int
+    photos: Photos | Rows, names: Sequence[str], digests: Sequence[object], jobs: int
 ) -> Pairs:
     """Pairs of rows that show one part. Of exact copies, only the first takes part."""
     first_rows = {digest: row for row, digest in reversed(list(enumerate(digests)))}
@@ -76,7 +77,7 @@ class RepeatFindings:
 
 def repeat_findings(
     all_names: Sequence[str],
-    sample: PhotoSet,
+    sample: Photos | Rows,
     sample_names: Sequence[str],
     sample_digests: Sequence[object],
     jobs: int,

@@ -18,8 +18,8 @@ from qcsvm.features.regions import leading_crops
 from qcsvm.learners.base import Fit
 from qcsvm.model.branch import Branch
 from qcsvm.model.decision import Decision
-from qcsvm.model.guard.fitting import GuardSurvey, survey_photos
 from qcsvm.model.guard.guard import Guard
+from qcsvm.model.guard.survey import GuardSurvey, survey_photos
 from qcsvm.model.model import Model
 from qcsvm.search.folds import Folds
 
@@ -36,7 +36,7 @@ class GuardFit:
         """Out of fold: each photo's reason for review if its score passes, and if it does not."""
         passes = np.ones(len(self.folds), bool)
         if_failing = self.survey.out_of_fold(self.folds, ~passes)
-        if not self.survey.has_good:
+        if not self.survey.measurements.has_good:
             return if_failing, if_failing
         return self.survey.out_of_fold(self.folds, passes), if_failing
 
@@ -54,8 +54,8 @@ def survey_for_guard(
     survey = survey_photos(seen, names, classes, folds.groups, bool(dataset.targets.good), jobs)
     if len(survey.strays):
         log.warning(
-            "Labelled good, but far from all other good photos: %s. Photos like them will "
-            "get the verdict review.",
+            "Labelled good, but blank, blurred or far from all other good photos: %s. Photos "
+            "like them will get the verdict review.",
             listed([names[row] for row in survey.strays], 5),
         )
     is_fixed = seen is region and dataset.reader_of(dataset.views[rows[0]]).size

@@ -39,7 +39,9 @@ def explanation_png(model: Model, pixels: Array, view: str, name: str, jobs: int
     with rc_context({"text.parse_math": False, "font.size": 9}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         if defect_map := judgement.maps[0]:
-            figure = _map_figure(model, branch, pixels, defect_map, similar[GOOD][0])
+            figure = _map_figure(
+                model, branch, pixels, defect_map, _nearest_good(model, branch, judgement)
+            )
         else:
             heat = occlusion_heat(branch, photo, jobs)
             figure = _occlusion_figure(branch, branch.region_of(photo)[0], heat, similar)
@@ -73,20 +75,26 @@ def _similar_photos(model: Model, branch: Branch, judgement: Judgement) -> dict[
     return {name: found[name] for name in names}
 
 
-def training_photo(model: Model, branch: Branch, exemplar: int) -> Image.Image:
-    """The photo itself where it is still in its place, and else the model's small preview."""
-    assert branch.guard is not None and isinstance(branch.reader, Decoding)
+def _nearest_good(model: Model, branch: Branch, judgement: Judgement) -> tuple[int, Image.Image]:
+    """The photo itself where it is still in its place, and else one of the model's previews."""
+    likeness = judgement.likenesses[judgement.worst[0]]
+    assert branch.guard is not None and likeness is not None and isinstance(branch.reader, Decoding)
+    exemplar = int(branch.guard.most_similar(likeness.distances[0], 0, 1)[0])
     path = Path(branch.guard.names[exemplar])
     with suppress(PhotoError, OSError, ValueError):
         if path.is_file():
             pixels = branch.reader.read(path).pixels
             if np.uint64(pixel_digest(pixels)) in model.training_digests:
-                return maps.shown(pixels, 900)
-    return branch.guard.preview(exemplar)
+                return exemplar, maps.shown(pixels, 900)
+    return branch.guard.nearest_good(likeness.distances[0])
 
 
 def _map_figure(
-    model: Model, branch: Branch, pixels: Array, defect_map: DefectMap, good: int
+    model: Model,
+    branch: Branch,
+    pixels: Array,
+    defect_map: DefectMap,
+    good: tuple[int, Image.Image],
 ) -> Figure:
     height, width, _ = pixels.shape
     inches = _MAP_INCHES * min(width / height, 1), _MAP_INCHES * min(height / width, 1)
@@ -95,7 +103,7 @@ def _map_figure(
     _show(photo, maps.shown(pixels, 900), "photo")
     heat = maps.overlay(pixels, defect_map, model.decision.threshold, 900)
     _show(drawn, heat, "defect map: yellow nears the threshold, and red is beyond it")
-    _show(similar, training_photo(model, branch, good), _caption(branch, GOOD, good))
+    _show(similar, good[1], _caption(branch, GOOD, good[0]))
     _show(near, maps.close_up(pixels, defect_map), "the most suspect place")
     return figure
 

@@ -16,6 +16,8 @@ from pydantic import model_validator
 from qcsvm.base.arrays import Array, Indices, Mask, Matrix
 from qcsvm.base.records import Count, Stored, StoredIntegers, StoredMatrix, StoredVector
 from qcsvm.data.rows import Rows
+from qcsvm.model.guard.reference import DEPARTURES, Reference
+from qcsvm.model.guard.traits import traits_of
 from qcsvm.model.predictor import Examples
 
 MEASURES = ("distance", "brightness", "contrast", "roughness")
@@ -27,6 +29,7 @@ WORDS = (
     ("smoother", "noisier"),
 )
 ROUGHNESS_ROW_STEP = 4
+Faults = list[tuple[int, str]]  # a row, and what is wrong with it
 
 
 @lru_cache(maxsize=16)
@@ -74,7 +77,10 @@ class Likeness:
 
 
 class Guard(Stored):
-    """A photo that would pass is held to the good photos; any other to all of them."""
+    """A photo that would pass is held to the good photos; any other to all of them.
+
+    Models of format version 1 hold this guard, and later ones a `DetailGuard`.
+    """
 
     kind = "guard"
     grid: tuple[Count, Count]
@@ -103,27 +109,83 @@ class Guard(Stored):
             nearest = np.where(would_pass, distances[:, self.classes == 0].min(axis=1), nearest)
             low[would_pass], high[would_pass] = self.good.low, self.good.high
         measures = np.column_stack([np.sqrt(nearest / small.shape[1]), appearance(pictures, small)])
-        reasons = [""] * len(small)
-        for row in np.flatnonzero(~((measures >= low) & (measures <= high)).all(axis=1)):
-            as_good = bool(self.good and would_pass[row])
-            reasons[row] = reason_for(measures[row], low[row], high[row], as_good)
+        as_good = would_pass & (self.good is not None)
+        faults = self._faults_of_detail(pictures, measures, as_good)
+        faults += outside_envelope(measures, low, high)
         envelopes = [self.good if passes and self.good else self.overall for passes in would_pass]
-        return Likeness(distances, measures, envelopes, reasons)
+        return Likeness(distances, measures, envelopes, reasons_for(faults, as_good))
+
+    def _faults_of_detail(self, pictures: Array, measures: Matrix, as_good: Mask) -> Faults:
+        return []
 
     def preview(self, exemplar: int) -> Image.Image:
-        start = self.preview_ends[exemplar - 1] if exemplar else 0
-        content = self.previews[start : self.preview_ends[exemplar]].tobytes()
-        return Image.open(io.BytesIO(content), formats=["JPEG"])
+        return _picture_at(self.previews, self.preview_ends, exemplar)
+
+    def nearest_good(self, distances: Array) -> tuple[int, Image.Image]:
+        """The most similar good exemplar of those with the largest previews, and its preview."""
+        exemplar = int(self.most_similar(distances, 0, 1)[0])
+        return exemplar, self.preview(exemplar)
 
     def most_similar(self, distances: Array, class_number: int, count: int) -> Indices:
         members = np.flatnonzero(self.classes == class_number)
         return members[np.argsort(distances[members], kind="stable")[:count]]
 
 
-def reason_for(measures: Array, low: Array, high: Array, as_good: bool) -> str:
+class DetailGuard(Guard):
+    """Also notices blur, shake, a smear, a cover and another product."""
+
+    kind = "detail_guard"
+    reference: Reference
+    # The most of each departure that a photo may have if it is held to `good`, or to `overall`.
+    good_limits: StoredVector
+    overall_limits: StoredVector
+    # Previews to judge a defect by, of the good exemplars with these numbers.
+    large_exemplars: StoredIntegers
+    large_previews: StoredIntegers
+    large_preview_ends: StoredIntegers
+
+    def _faults_of_detail(self, pictures: Array, measures: Matrix, as_good: Mask) -> Faults:
+        departures = self.reference.departures(traits_of(pictures, measures[:, 1], measures[:, 2]))
+        limits = np.where(as_good[:, None], self.good_limits, self.overall_limits)
+        return beyond_limits(departures, limits)
+
+    def nearest_good(self, distances: Array) -> tuple[int, Image.Image]:
+        if not len(self.large_exemplars):
+            return super().nearest_good(distances)
+        place = int(distances[self.large_exemplars].argmin())
+        picture = _picture_at(self.large_previews, self.large_preview_ends, place)
+        return int(self.large_exemplars[place]), picture
+
+
+def _picture_at(files: Array, ends: Array, place: int) -> Image.Image:
+    content = files[ends[place - 1] if place else 0 : ends[place]].tobytes()
+    return Image.open(io.BytesIO(content), formats=["JPEG"])
+
+
+def outside_envelope(measures: Matrix, low: Matrix, high: Matrix) -> Faults:
     faults = []
-    for name, words, value, least, most in zip(MEASURES, WORDS, measures, low, high, strict=True):
-        if not least <= value <= most:
-            word, limit = (words[0], least) if value < least else (words[1], most)
-            faults.append(f"{word} ({name} {value:.1f} against a limit of {limit:.1f})")
-    return f"unlike the {'good training' if as_good else 'training'} photos: {'; '.join(faults)}"
+    for row, column in np.argwhere(~((measures >= low) & (measures <= high))):
+        value = measures[row, column]
+        side = 0 if value < low[row, column] else 1
+        limit = (low, high)[side][row, column]
+        faults.append((row, _fault(MEASURES[column], WORDS[column][side], value, limit)))
+    return faults
+
+
+def beyond_limits(departures: Matrix, limits: Matrix) -> Faults:
+    return [
+        (row, _fault(*DEPARTURES[n], departures[row, n], limits[row, n]))
+        for row, n in np.argwhere(~(departures <= limits))
+    ]
+
+
+def _fault(measure: str, words: str, value: float, limit: float) -> str:
+    return f"{words} ({measure} {value:.1f} against a limit of {limit:.1f})"
+
+
+def reasons_for(faults: Faults, as_good: Mask) -> list[str]:
+    reasons = [""] * len(as_good)
+    for row, fault in faults:
+        opening = f"unlike the {'good training' if as_good[row] else 'training'} photos:"
+        reasons[row] += f"; {fault}" if reasons[row] else f"{opening} {fault}"
+    return reasons

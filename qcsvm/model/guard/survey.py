@@ -1,0 +1,152 @@
+"""One look at the training photos, from which the guard and its out-of-fold verdicts follow."""
+
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from qcsvm.base.arrays import Array, Indices, Mask, Matrix, slices
+from qcsvm.base.files import printable
+from qcsvm.base.threads import ordered_map
+from qcsvm.data.images import as_image, size_with_area
+from qcsvm.data.photos import Photos, at_size
+from qcsvm.data.rows import Rows
+from qcsvm.model.guard.fitting import LimitsFit, Measurements
+from qcsvm.model.guard.guard import DetailGuard, appearance, thumbnails
+from qcsvm.model.guard.traits import Traits, traits_of
+from qcsvm.model.predictor import Examples
+
+_CELLS = 400
+_MOST_EXEMPLARS, _MOST_LARGE_PREVIEWS = 1000, 100
+_PREVIEW_AREA, _LARGE_PREVIEW_AREA = 112 * 112, 320 * 320
+
+
+@dataclass(frozen=True)
+class GuardSurvey:
+    measurements: Measurements
+    names: Sequence[str]
+    grid: tuple[int, int]
+    thumbnails: Array
+    # JPEG files, by row.
+    previews: dict[int, bytes]
+    large_previews: dict[int, bytes]
+    _fits: dict[bytes, LimitsFit] = field(default_factory=dict)
+
+    @cached_property
+    def strays(self) -> Indices:
+        """The rows labelled good that are unusable, or far from all other good photos."""
+        return np.flatnonzero(self.measurements.is_good & ~self._whole_fit.is_used)
+
+    def guard(self) -> DetailGuard:
+        measured, fit = self.measurements, self._whole_fit
+        rows = measured.exemplars[fit.is_used[measured.exemplars]]
+        large = np.flatnonzero(np.isin(rows, list(self.large_previews)))
+        is_good, is_other = fit.is_used & measured.is_good, fit.is_used & ~measured.is_good
+        previews, preview_ends = _end_to_end([self.previews[row] for row in rows])
+        large_previews, large_ends = _end_to_end([self.large_previews[row] for row in rows[large]])
+        return DetailGuard(
+            grid=self.grid,
+            exemplars=Examples.of(Rows(self.thumbnails[rows])),
+            classes=measured.classes[rows],
+            names=tuple(printable(self.names[row]) for row in rows),
+            previews=previews,
+            preview_ends=preview_ends,
+            overall=fit.overall.envelope(is_other if is_other.any() else is_good),
+            good=fit.good.envelope(is_good) if is_good.any() else None,
+            reference=fit.reference,
+            good_limits=fit.good.most_departures,
+            overall_limits=fit.overall.most_departures,
+            large_exemplars=large,
+            large_previews=large_previews,
+            large_preview_ends=large_ends,
+        )
+
+    def out_of_fold(self, folds: Indices, would_pass: Mask) -> list[str]:
+        """Each photo's reason for review, or "", from a guard that never saw its fold."""
+        reasons = np.full(len(folds), "", object)
+        for fold in np.unique(folds):
+            rows = np.flatnonzero(folds == fold)
+            as_good = would_pass[rows] & self.measurements.has_good
+            reasons[rows] = self._fit(folds != fold).reasons(rows, as_good)
+        return list(reasons)
+
+    @property
+    def _whole_fit(self) -> LimitsFit:
+        return self._fit(np.ones(len(self.names), bool))
+
+    def _fit(self, is_training: Mask) -> LimitsFit:
+        if (key := is_training.tobytes()) not in self._fits:
+            self._fits[key] = self.measurements.fit(is_training)
+        return self._fits[key]
+
+
+def survey_photos(
+    photos: Photos | Rows,
+    names: Sequence[str],
+    classes: Indices,
+    groups: Indices,
+    has_good: bool,
+    jobs: int,
+) -> GuardSurvey:
+    assert photos.picture is not None
+    height, width, channels = photos.picture
+    across, down = size_with_area(width, height, _CELLS)
+    exemplars = _balanced_order(classes)[:_MOST_EXEMPLARS]
+    is_large = has_good and height * width > _PREVIEW_AREA
+    large = exemplars[classes[exemplars] == 0][: _MOST_LARGE_PREVIEWS * is_large]
+    previews, large_previews = (dict.fromkeys(rows.tolist(), b"") for rows in (exemplars, large))
+
+    def look(part: slice) -> tuple[Array, Matrix, Traits]:
+        pictures = photos.take(part).pictures()
+        for row, picture in enumerate(pictures, part.start):
+            for files, area in (previews, _PREVIEW_AREA), (large_previews, _LARGE_PREVIEW_AREA):
+                if row in files:
+                    files[row] = _preview(picture, area)
+        small = thumbnails(pictures, (down, across))
+        measures = appearance(pictures, small)
+        return small, measures, traits_of(pictures, measures[:, 0], measures[:, 1])
+
+    batches = slices(len(photos), 1_000_000 // (height * width * channels))
+    smalls, appearances, traits = zip(*ordered_map(look, batches, jobs), strict=True)
+    small = np.concatenate(smalls)
+    measurements = Measurements(
+        np.concatenate(appearances),
+        Traits.joined(traits),
+        classes,
+        groups,
+        has_good,
+        exemplars,
+        _distances(small, exemplars, groups),
+    )
+    return GuardSurvey(measurements, names, (down, across), small, previews, large_previews)
+
+
+def _distances(small: Array, exemplars: Indices, groups: Indices) -> Array:
+    squared = Examples.of(Rows(small)).distances_from(Rows(small[exemplars]))
+    distances = np.divide(squared, small.shape[1], dtype=np.float32)
+    distances[groups[exemplars, None] == groups] = np.inf
+    return distances
+
+
+def _balanced_order(classes: Indices) -> Indices:
+    """The rows shuffled, and then taken from each class in turn."""
+    shuffled = np.random.default_rng(0).permutation(len(classes))
+    turn = np.empty(len(classes), np.intp)
+    for number in np.unique(classes):
+        members = classes[shuffled] == number
+        turn[members] = np.arange(members.sum())
+    return shuffled[np.argsort(turn, kind="stable")]
+
+
+def _preview(picture: Array, area: int) -> bytes:
+    content = io.BytesIO()
+    size = size_with_area(picture.shape[1], picture.shape[0], area)
+    as_image(at_size(picture, size)).save(content, "JPEG", quality=75)
+    return content.getvalue()
+
+
+def _end_to_end(files: list[bytes]) -> tuple[Array, Array]:
+    ends = np.cumsum([len(file) for file in files], dtype=np.int64)
+    return np.frombuffer(b"".join(files), np.uint8), ends

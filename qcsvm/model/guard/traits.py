@@ -1,0 +1,140 @@
+"""Describing a photo's detail: how much it has at three scales, in four directions, and where.
+
+Blur takes fine detail and leaves the coarse; shake does so in one direction; a smear or a cover
+does so in one place. Logarithms of ratios make these the same at any exposure.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from qcsvm.base.arrays import Array, Indices, Mask, Matrix, Vector, slices
+
+# Windows along a side. Each is a fifth of the side, and overlaps its neighbour by half.
+WINDOWS = 9
+# Down and across to a pixel's neighbour.
+DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
+# How often the picture is halved, and the order of the differences that are then taken.
+BANDS = ((0, 2), (1, 2), (1, 1), (2, 2))
+FINE, MEDIUM, SLOPES, COARSE = range(len(BANDS))
+SHORTEST_SIDE = 12
+# Added before a logarithm, so that rounding and a black background do not decide it.
+LEAST_ENERGY, LEAST_LEVEL, LEAST_CONTRAST = 0.25, 10.0, 1.0
+_PIXELS_IN_CACHE = 60_000
+_PIXELS_ENOUGH, _LONGEST_ROW_STEP = 3000, 3
+
+
+@dataclass(frozen=True)
+class Traits:
+    """A row for each photo."""
+
+    sharpness: Matrix  # fine and medium detail against the slopes, in each direction
+    detail: Matrix  # the fine detail of each window, and of each four that adjoin
+    detail_shares: Matrix  # each window's detail against the whole photo's
+    texture: Matrix  # the proportions of the bands and directions
+    shape: Matrix  # their amounts, the exposure, and the levels of the windows
+
+    def __getitem__(self, rows: Indices | Mask) -> Self:
+        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(x, f.name) for x in parts]) for f in fields(cls)))
+
+
+def traits_of(pictures: Array, brightness: Vector, contrast: Vector) -> Traits:
+    count, height, width, _ = pictures.shape
+    batches = slices(count, _PIXELS_IN_CACHE // (height * width))
+    measured = [_energies_and_levels(pictures[part]) for part in batches]
+    energies, levels = (np.concatenate(each) for each in zip(*measured, strict=True))
+    return _traits(energies, levels, np.column_stack([brightness, contrast]))
+
+
+def _traits(energies: Array, levels: Array, exposure: Matrix) -> Traits:
+    by_direction = energies.mean(axis=(3, 4), dtype=np.float64)
+    amounts, local = _log_amplitude(by_direction), _log_amplitude(energies.mean(axis=2))
+    shares = local - _log_amplitude(by_direction.mean(axis=2, dtype=np.float32))[..., None, None]
+    return Traits(
+        sharpness=_side_by_side(amounts[:, [FINE, MEDIUM]] - amounts[:, [SLOPES]]),
+        detail=_side_by_side(local[:, FINE], _in_fours(local[:, FINE])),
+        detail_shares=_side_by_side(
+            shares[:, [FINE, MEDIUM]], _in_fours(shares[:, [FINE, COARSE]])
+        ),
+        texture=_side_by_side(amounts - amounts.mean(axis=(1, 2), keepdims=True)),
+        shape=_side_by_side(
+            amounts,
+            np.log(exposure.clip(0) + np.array([LEAST_LEVEL, LEAST_CONTRAST])),
+            np.log(levels[:, ::2, ::2].clip(0) + LEAST_LEVEL),
+        ),
+    )
+
+
+def _log_amplitude(energies: Array) -> Array:
+    return np.log(energies + LEAST_ENERGY) / 2
+
+
+def _in_fours(windows: Array) -> Array:
+    pairs = windows[..., 1:, :] + windows[..., :-1, :]
+    return (pairs[..., 1:] + pairs[..., :-1]) / 4
+
+
+def _side_by_side(*parts: Array) -> Matrix:
+    return np.hstack([part.reshape(len(part), -1) for part in parts])
+
+
+def _energies_and_levels(pictures: Array) -> tuple[Array, Array]:
+    """Of each window: shapes (count, bands, directions, down, across) and (count, down, across)."""
+    planes = np.moveaxis(pictures, 3, 0).astype(np.float32, order="C")
+    gray = planes[0] if len(planes) == 1 else planes.mean(axis=0)
+    if min(gray.shape[1:]) < SHORTEST_SIDE:
+        lacking = [(0, max(SHORTEST_SIDE - side, 0)) for side in gray.shape[1:]]
+        gray = np.pad(gray, [(0, 0), *lacking], mode="edge")
+    pyramid = [gray, half := _halved(gray), _halved(half)]
+    energies = np.empty((len(gray), len(BANDS), len(DIRECTIONS), WINDOWS, WINDOWS), np.float32)
+    for band, (halvings, order) in enumerate(BANDS):
+        for direction, squares in enumerate(_squared_differences(pyramid[halvings], order)):
+            energies[:, band, direction] = _window_means(squares)
+    return energies, _window_means(pyramid[-1])
+
+
+def _halved(gray: Array) -> Array:
+    rows = gray[:, :-1:2] + gray[:, 1::2]
+    return (rows[:, :, :-1:2] + rows[:, :, 1::2]) * np.float32(0.25)
+
+
+def row_step(height: int, width: int) -> int:
+    """Of a large picture, a share of the rows tells as much as all."""
+    return min(max(height * width // _PIXELS_ENOUGH, 1), _LONGEST_ROW_STEP)
+
+
+def _squared_differences(gray: Array, order: int) -> Iterator[Array]:
+    """In each direction, at the pixels that have all their neighbours. Each replaces the last."""
+    _, height, width = gray.shape
+    step = row_step(height, width)
+
+    def moved(down: int, across: int) -> Array:
+        return gray[:, 1 + down : height - 1 + down : step, 1 + across : width - 1 + across]
+
+    centre = order * moved(0, 0)
+    differences = np.empty_like(centre)
+    for down, across in DIRECTIONS:
+        np.subtract(moved(down, across), centre, out=differences)
+        if order == 2:
+            differences += moved(-down, -across)
+        yield np.square(differences, out=differences)
+
+
+def _window_means(planes: Array) -> Array:
+    # A product for each plane, so that the batch cannot change the rounding.
+    return window_weights(planes.shape[-2]) @ planes @ window_weights(planes.shape[-1]).T
+
+
+@lru_cache(maxsize=32)
+def window_weights(length: int) -> Array:
+    """A row for each window, which averages the pixels that it touches."""
+    tenths, starts = np.arange(length) * (WINDOWS + 1), np.arange(WINDOWS)[:, None] * length
+    touches = (tenths + WINDOWS + 1 > starts) & (tenths < starts + 2 * length)
+    return (touches / touches.sum(axis=1, keepdims=True)).astype(np.float32)
