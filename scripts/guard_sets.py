@@ -1,0 +1,56 @@
+"""The sets of photos on which the guard and the search for repeat shots are measured."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from elpv_manifest import write_manifest
+from measuring import joints_in
+
+from qcsvm.audit.repeats import find_repeats
+from qcsvm.base.threads import usable_cores
+from qcsvm.data.dataset import load_dataset
+from qcsvm.data.layouts import read_catalogue
+from qcsvm.data.parts import join_groups
+from qcsvm.data.source import DataSource
+
+NAMES = ["casting", "visa", "tile", "elpv", "joints"]
+_MEMORY = 2_000_000_000
+
+
+def parser_for(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="the folder with casting, visa and tile")
+    parser.add_argument("--sets", nargs="*", choices=NAMES, default=NAMES)
+    parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir()) / "qcsvm-guard")
+    return parser
+
+
+def source_of(name, options):
+    options.work.mkdir(parents=True, exist_ok=True)
+    if name == "elpv":
+        write_manifest(options.work / "elpv.csv")
+        source = {"path": options.work / "elpv.csv", "good": "p0"}
+    elif name == "joints":
+        source = {"path": joints_in(options.work, 2000)}
+    elif name == "tile":
+        source = {"path": options.data / name, "good": "MT_Free", "size": (256, 320)}
+    else:
+        good = {"casting": "ok_front", "visa": "normal"}[name]
+        source = {"path": options.data / name, "good": good, "colour": name == "visa"}
+    return DataSource(**source)
+
+
+def photo_paths(name, options):
+    return [photo.path for photo in read_catalogue(source_of(name, options)).photos]
+
+
+def load(name, options):
+    return load_dataset(source_of(name, options), usable_cores(), _MEMORY)
+
+
+def parts_of(dataset):
+    """A part number for each photo, from the search for repeat shots alone."""
+    names, digests = [x.name for x in dataset.catalogue.photos], dataset.photos.digests.tolist()
+    pairs = find_repeats(dataset.overview, names, digests, usable_cores())
+    return join_groups(len(dataset), [digests], pairs)
