@@ -30,10 +30,10 @@ def main() -> None:
     if not python.exists():
         venv.create(ROOT / ".venv", with_pip=True)
     print("Installing qcsvm into .venv", file=sys.stderr)
-    extras = "[dev,dask,modbus,mqtt,onnx]" if job == "test" else ""
+    extras = "[dev,dask,modbus,mqtt]" if job == "test" else ""
     call("pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".{extras}")
     if job == "test":
-        call("pytest", "-q")
+        call("pytest", "-q", "--numprocesses", "2", "--dist", "loadfile")
     else:
         for line in DEMO:
             call("qcsvm", *line.split())
