@@ -8,13 +8,17 @@ import pytest
 from helpers import ROOT, command, rows_of, save, spot, train, write_spots, write_table
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from test_guard import SPOILINGS, joints, levels, survey_of
 from test_views import SIZES, two_welds, write_parts
 
 import qcsvm
 from qcsvm.data.images import Decoding
-from qcsvm.export import agreement
+from qcsvm.data.joints import DEFECTS
+from qcsvm.export import agreement, traits
 from qcsvm.export.graph import Graph
+from qcsvm.export.guard import departures
 from qcsvm.export.pictures import Frame, decoded
+from qcsvm.model.guard.traits import traits_of
 
 CROP = {"crop": {"left": 1, "top": 2, "width": 18, "height": 12}}
 SVM = {"svm": {"C": 100, "sigma": 0.2}}
@@ -180,6 +184,39 @@ def test_float32_makes_pillows_very_pixels(sides, channels, is_colour, bits):
     pixels *= 1 if bits == 8 else 257
     (found,) = onnxruntime.InferenceSession(graph.serialised({})).run(None, {"x": pixels[None]})
     assert np.array_equal(found[0], reader.from_array(pixels).pixels.ravel())
+
+
+@settings(max_examples=15, deadline=None)
+@given(
+    st.tuples(st.integers(1, 130), st.integers(1, 130)),
+    st.sampled_from([1, 3]),
+    st.sampled_from([np.float32, np.float64]),
+)
+def test_the_guard_measures_the_same_departures(size, channels, real):
+    frame, graph, rng = Frame(size, channels, 8), Graph(real), np.random.default_rng(0)
+    pictures = levels(rng.random((9, *size[::-1], channels)) * np.c_[:270:30][..., None, None])
+    reference, exposure = survey_of(pictures[3:]).guard().reference, rng.uniform(0, 99, (2, 9))
+    pixels = graph.input("x", np.uint8, [9, *frame.shape])
+    flow = decoded(pixels, frame, Decoding(colour=channels > 1))
+    found = departures(reference, traits.traits_of(flow, *map(graph.numbers, exposure[..., None])))
+    graph.output("y", found, real, [9, 5])
+    session = onnxruntime.InferenceSession(graph.serialised({}))
+    (found,) = session.run(None, {"x": pictures.reshape(9, *frame.shape)})
+    expected = reference.departures(traits_of(pictures, *exposure))
+    assert found == pytest.approx(expected, rel=1e-5, abs=5e-5)
+
+
+def test_spoiled_photos_get_the_models_verdicts(tmp_path):
+    for label, pictures in ("good", joints(0, 30)), ("defective", joints(2, 12, DEFECTS)):
+        for number, picture in enumerate(pictures):
+            save(tmp_path / f"parts/{label}/{number}.png", picture)
+    model = train(tmp_path, "parts") / "model.qcsvm"
+    fresh = joints(1, 6, (None, None, *DEFECTS))
+    pixels = np.concatenate([fresh, *(levels(spoil(fresh)) for spoil, _ in SPOILINGS.values())])
+    expected = list(map(qcsvm.load(model).inspect, pixels))
+    assert all(any(words in x.reason for x in expected) for _, words in SPOILINGS.values())
+    for precision in ("float64", "float32"):
+        Exported(model, precision).require(expected, 1e-4, pixels=pixels)
 
 
 def test_align_undoes_the_same_shifts(tmp_path):

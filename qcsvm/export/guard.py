@@ -7,7 +7,9 @@ from qcsvm.export.flow import Flow
 from qcsvm.export.graph import Tensor, joined
 from qcsvm.export.pictures import resize
 from qcsvm.export.predictors import distances
-from qcsvm.model.guard.guard import ROUGHNESS_ROW_STEP, Envelope, Guard, cell_members
+from qcsvm.export.traits import TraitTensors, traits_of
+from qcsvm.model.guard.guard import ROUGHNESS_ROW_STEP, DetailGuard, Envelope, Guard, cell_members
+from qcsvm.model.guard.reference import Mahalanobis, Reference, Shortfall
 
 # The share by which float32 narrows each limit, so that rounding lets no photo through.
 _SLACK = 1e-4
@@ -21,20 +23,45 @@ def is_unlike(guard: Guard, size: tuple[int, int] | None, flow: Flow, would_pass
     small = _thumbnails(flow, guard.grid)
     appearance = [small.reduce("Mean", 1), small.deviation(1), _roughness(flow)]
     squares = distances(small, guard.exemplars) / guard.exemplars.rows.width
+    slack = _SLACK * (small.graph.real == np.float32)
 
     def is_outside(envelope: Envelope, nearest: Tensor) -> Tensor:
         measures = joined([nearest.reduce("Min", 1).op("Sqrt"), *appearance], 1)
-        slack = _SLACK * (measures.graph.real == np.float32)
         low, high = (
             x + slack * sign * np.abs(x) for x, sign in ((envelope.low, 1), (envelope.high, -1))
         )
         return 1 - ((measures >= low) * (measures <= high)).reduce("Min", 1)
 
-    is_odd = is_outside(guard.overall, squares)
-    if guard.good is None:
-        return is_odd
-    to_good = squares.take(np.flatnonzero(guard.classes == 0), 1)
-    return would_pass.choose(is_outside(guard.good, to_good), is_odd)
+    as_good, is_odd = would_pass * (guard.good is not None), is_outside(guard.overall, squares)
+    if guard.good is not None:
+        to_good = squares.take(np.flatnonzero(guard.classes == 0), 1)
+        is_odd = as_good.choose(is_outside(guard.good, to_good), is_odd)
+    if isinstance(guard, DetailGuard):
+        found = departures(guard.reference, traits_of(flow, *appearance[:2]))
+        limits = as_good.choose(guard.good_limits, guard.overall_limits) * (1 - slack)
+        is_odd = is_odd.at_least(1 - (found <= limits).reduce("Min", 1))
+    return is_odd
+
+
+def departures(reference: Reference, traits: TraitTensors) -> Tensor:
+    return joined(
+        [
+            _shortfall(reference.sharpness, traits.sharpness),
+            _shortfall(reference.detail, traits.detail),
+            _shortfall(reference.detail_shares, traits.detail_shares),
+            _mahalanobis(reference.texture, traits.texture),
+            _mahalanobis(reference.shape, traits.shape),
+        ],
+        1,
+    )
+
+
+def _shortfall(usual: Shortfall, values: Tensor) -> Tensor:
+    return ((values - usual.mean) / -usual.spread).reduce("Max", 1)
+
+
+def _mahalanobis(usual: Mahalanobis, values: Tensor) -> Tensor:
+    return ((values - usual.mean) @ usual.whitening.T).square().reduce("Mean", 1).op("Sqrt")
 
 
 def _thumbnails(flow: Flow, grid: tuple[int, int]) -> Tensor:
