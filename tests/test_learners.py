@@ -197,7 +197,10 @@ def test_linear_sparrow_recovers_a_plane_that_constant_sparrow_misses():
     assert np.abs(constant - new @ plane).max() > 0.1
 
 
-@pytest.mark.parametrize("name", LEARNERS)
+ON_VECTORS = [name for name, learner in LEARNERS.items() if not learner.takes_tokens]
+
+
+@pytest.mark.parametrize("name", ON_VECTORS)
 def test_every_learner_runs_from_a_config_and_predicts_from_its_file(name, tmp_path):
     rng = np.random.default_rng(1)
     classes = np.arange(120) % 3
@@ -220,7 +223,7 @@ def test_every_learner_runs_from_a_config_and_predicts_from_its_file(name, tmp_p
     ]
 
 
-@pytest.mark.parametrize("name", sorted(LEARNERS.keys() - {"sparrow"}))
+@pytest.mark.parametrize("name", sorted(set(ON_VECTORS) - {"sparrow"}))
 def test_every_classifier_learns_from_photos(name, spots, tmp_path):
     run = train(tmp_path, spots, [name], validation={"holdout": 0.2})
     assert summary_of(run)["holdout"]["accuracy"] == 1

@@ -19,8 +19,8 @@ def members_of(model):
         return {name: archive.read(name) for name in archive.namelist()}
 
 
-def rewritten(model, target, changes):
-    with zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED) as archive:
+def rewritten(model, target, changes, compression=zipfile.ZIP_STORED):
+    with zipfile.ZipFile(target, "w", compression) as archive:
         for name, content in (members_of(model) | changes).items():
             archive.writestr(name, content)
     return target
@@ -48,7 +48,7 @@ def test_a_pickle_is_never_loaded(spot_model, tmp_path):
 
 def test_the_unpacked_size_is_limited(spot_model, tmp_path, monkeypatch):
     monkeypatch.setattr("qcsvm.base.packing.MAX_MODEL_BYTES", 10**6)
-    large = rewritten(spot_model, tmp_path / "m", {"padding": bytes(10**6)})
+    large = rewritten(spot_model, tmp_path / "m", {"padding": bytes(10**6)}, zipfile.ZIP_DEFLATED)
     assert "limit" in command("info", large, status=1).stderr
 
 

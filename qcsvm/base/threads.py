@@ -2,14 +2,16 @@
 
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -30,6 +32,33 @@ def _may_have_a_quota() -> bool:
         with suppress(OSError):
             return not Path("/sys/fs/cgroup", name).read_text().startswith(("max", "-1"))
     return False
+
+
+_blas = cache(lambda: ThreadpoolController().select(user_api="blas"))
+
+
+class _OneBlasThread:
+    """BLAS rounds by its number of threads. That is one setting for the whole process, so the
+    first caller to enter lowers it, and the last to leave restores it."""
+
+    _lock = threading.Lock()
+    _callers = 0
+    _limit: Any = None
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._callers:
+                self._limit = _blas().limit(limits=1)
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()
 
 
 @contextmanager

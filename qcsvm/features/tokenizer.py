@@ -1,6 +1,7 @@
 """From a picture to its grid of tokens. It holds the network, so a model needs no download."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -75,7 +76,7 @@ class Tokenizer(Transform):
         """For each layer, the tiles' mean class token and the cells' tokens."""
         (rows, columns), leading = patches.shape[:2], len(self.network.leading)
         tiles = tiles_of(rows, columns, share_run(self.foreground))
-        positions = self.network.positions_for(*tiles[0].cells.shape)
+        positions = self._positions_for(*tiles[0].cells.shape)
         tokens = np.empty((len(self.layers), len(cells), self.network.width), np.float32)
         classes = []
         for tile in tiles:
@@ -85,6 +86,10 @@ class Tokenizer(Transform):
             tokens[:, np.searchsorted(cells, run[is_own])] = found[:, leading:][:, is_own]
             classes.append(found[:, 0])
         return np.mean(classes, axis=0), tokens
+
+    @cached_property
+    def _positions_for(self) -> Callable[[int, int], Array]:
+        return lru_cache(maxsize=4)(self.network.positions_for)
 
     def _tokens(self, patches: Array, positions: Array) -> Array:
         levels = network_input(patches, self.mean, self.deviation)

@@ -7,6 +7,7 @@ import numpy as np
 
 from qcsvm.base.arrays import Array, Indices, Matrix, slices
 from qcsvm.base.records import Count, Positive, Stored, StoredIntegers, StoredMatrix, StoredVector
+from qcsvm.base.threads import one_blas_thread
 from qcsvm.features.token_grid import TokenGrid
 from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.predictor import Prediction, Predictor
@@ -97,7 +98,8 @@ class PlaceScorer(Predictor):
         return self.predict(rows).outputs
 
     def predict(self, rows: Any) -> Prediction:
-        results = [self._scored(rows.one(row)) for row in range(len(rows))]
+        with one_blas_thread:
+            results = [self._scored(rows.one(row)) for row in range(len(rows))]
         scores = np.array([score for score, _ in results]).reshape(-1, 1)
         return Prediction(scores, tuple(DefectMap(grid) for _, grid in results))
 

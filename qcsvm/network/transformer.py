@@ -8,6 +8,7 @@ import numpy as np
 from qcsvm.base.arrays import Array
 from qcsvm.base.packing import pack
 from qcsvm.base.records import Count, Positive, Stored, StoredMatrix, StoredVector, fingerprint
+from qcsvm.base.threads import one_blas_thread
 
 # So many inputs share a scale. With one scale for all, a few large weights coarsen the rest.
 _GROUP = 32
@@ -74,8 +75,9 @@ class Transformer(Stored):
     def positions_for(self, rows: int, columns: int) -> Array:
         """The position embeddings of a grid: (rows, columns, width)."""
         side = round(len(self.positions) ** 0.5)
-        across = _cubic_weights(side, columns) @ self.positions.reshape(side, side, -1)
-        down = _cubic_weights(side, rows) @ across.reshape(side, -1)
+        with one_blas_thread:
+            across = _cubic_weights(side, columns) @ self.positions.reshape(side, side, -1)
+            down = _cubic_weights(side, rows) @ across.reshape(side, -1)
         return down.reshape(rows, columns, -1).astype(np.float32)
 
     @cached_property
