@@ -17,6 +17,9 @@ from helpers import (
 )
 from PIL import Image
 
+from qcsvm.audit.copies import Copies, find_copies
+from qcsvm.data.rows import Rows
+
 
 def audit(config, *words):
     findings = json.loads(command("audit", config, "--format", "json", *words).stdout)
@@ -149,3 +152,11 @@ def test_a_wrong_label_is_found_after_a_run(tmp_path):
     run = train(tmp_path, "parts", [{"svm": {"C": 1, "sigma": 0.3}}])
     (case,) = audit(tmp_path / "experiment.yaml", "--run", run)["mislabelled"]["files"]
     assert "wrong.png" in case[0]
+
+
+@pytest.mark.parametrize("shape", [(16, 24), (48, 64), (64, 96)])
+def test_a_mark_that_tiny_photos_share_makes_no_warped_copies(shape):
+    pixels = np.random.default_rng(0).normal(120, 2, (30, *shape, 1)).astype(np.uint8)
+    height, width = shape
+    pixels[::3, height // 3 : height // 2, width // 3 : width // 2] = 40
+    assert find_copies(Rows.of_pictures(pixels), list(range(30)), 1) == Copies()

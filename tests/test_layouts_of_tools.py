@@ -36,6 +36,8 @@ def labels(catalogue):
         ("images/train/{}.png", "labels/train/{}.txt"),
         ("valid/images/{}.png", "valid/labels/{}.txt"),
         ("{}.png", "{}.txt"),
+        ("train_images/{}.png", "train_labels/{}.txt"),
+        ("photos/{}.png", "boxes from tuesday/{}.txt"),
     ],
 )
 @pytest.mark.parametrize(
@@ -226,3 +228,62 @@ def test_predict_needs_no_labels_in_a_manifest(text, tmp_path):
     assert predicted(tmp_path / "list.csv") == ["0.png", "1.png"]
     skipped = Counter()
     assert len(list(photos_at(str(tmp_path / "list.csv"), "1.*", skipped))) == skipped.total() == 1
+
+
+def test_yolos_lists_give_the_split(tmp_path):
+    photos(tmp_path, *(f"images/{n}.png" for n in range(3)))
+    lists = {"train.txt": "./images/0.png\n./images/1.png\n", "val.txt": "data/images/2.png"}
+    write(tmp_path, lists | {"labels/2.txt": f"0 {YOLO_BOX}"})
+    assert list(field(read(tmp_path), "side").values()) == ["train", "train", "test"]
+
+
+@pytest.mark.parametrize("written", ["{}.png", "D:\\QA\\shots\\week 1\\{}.PNG", "week 1/{}.png"])
+def test_paths_that_lead_nowhere_are_found_by_name(written, tmp_path):
+    photos(tmp_path, "shots/week 1/a.png", "shots/week 1/b.png")
+    masks(tmp_path, "shots/week 1/b_mask.png")
+    a, b, mask = map(written.format, ("a", "b", "b_mask"))
+    write(tmp_path, {"list.csv": f"path,label,mask\n{a},ok,\n{b},dent,{mask}"})
+    for path in tmp_path, tmp_path / "list.csv":
+        catalogue = read(path)
+        assert labels(catalogue) == ["ok", "dent"] and marked(catalogue) == ["shots/week 1/b.png"]
+        assert any("found by name" in note for note in catalogue.notes)
+    assert predicted(tmp_path / "list.csv") == ["shots/week 1/a.png", "shots/week 1/b.png"]
+
+
+@pytest.mark.parametrize(
+    ("present", "written"),
+    [
+        (["day1/a.png"], ["day2/a.png"]),
+        (["day1/a.png", "day2/a.png"], ["a.png"]),
+        (["a.png"], ["day1/a.png", "day2/a.png"]),
+        (["a.png", "old/b.png"], ["a.png", "b.png"]),
+    ],
+)
+def test_a_missing_photo_is_not_taken_for_its_namesake(present, written, tmp_path):
+    photos(tmp_path, *present)
+    write(tmp_path, {"list.csv": "\n".join(["path", *written])})
+    assert predicted(tmp_path / "list.csv") == written
+
+
+def test_label_studio_respells_an_upload_and_has_a_row_for_each_annotator(tmp_path):
+    photos(tmp_path, "shots/part 1 (2).png", "shots/b.png")
+    rows = [("part_1_2", "ok"), ("b", "ok"), ("b", "dent")]
+    lines = [f"/data/upload/1/0a1b2c3d-{name}.png,{choice}" for name, choice in rows]
+    write(tmp_path, {"export.csv": "\n".join(["image,choice", *lines])})
+    catalogue = read(tmp_path)
+    assert field(catalogue, "label")["shots/part 1 (2).png"] == "ok"
+    assert "Their labels differ for shots/b.png." in catalogue.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("sheet", "way_out"),
+    [
+        ("image,class\na,ok\nb,dent", "file names in full"),
+        ("filename,class,xmin,ymin,xmax,ymax\nb.png,dent,6,4,12,8", "no row for images/a.png"),
+    ],
+)
+def test_a_sheet_that_labels_photos_in_another_way_makes_none_good(sheet, way_out, tmp_path):
+    photos(tmp_path, "images/a.png", "images/b.png")
+    write(tmp_path, {"labels.csv": sheet})
+    with pytest.raises(QcsvmError, match=way_out):
+        read(tmp_path)

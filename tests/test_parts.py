@@ -16,6 +16,7 @@ from qcsvm.data.labels import Targets
 from qcsvm.metrics.criteria import BALANCED_ERROR, MISRANKED
 from qcsvm.metrics.figures import figures_of
 from qcsvm.metrics.parts import Shots
+from qcsvm.metrics.readiness import readiness_of
 from qcsvm.metrics.thresholds import false_reject_threshold, threshold_of_shots
 
 TARGETS = Targets.of("inspection", ["good", "bad"], ["good"])
@@ -137,6 +138,16 @@ def test_black_frames_are_no_evidence_that_defects_are_caught(spot_model, tmp_pa
         save(tmp_path / f"defective/{level}.png", np.full((16, 24), level, np.uint8))
     result = command("evaluate", spot_model, tmp_path, "--max-escape-rate", 0, status=1)
     assert "no parts" in result.stderr and "100.00% for defective parts" in result.stderr
+    assert "not measured: the 5 defective parts went to review as unusable" in result.stdout
+
+
+@pytest.mark.parametrize(("reviews", "status"), [(0, "shown"), (9, "shown"), (60, "not_shown_yet")])
+def test_the_plain_answer_tells_of_good_parts_in_review(reviews, status):
+    verdicts = ["review"] * reviews + ["good"] * (100 - reviews) + ["defective"] * 100
+    answer = readiness_of(figures(range(200), np.arange(200) >= 100, verdicts), True, 0.05, 0.05)
+    assert answer.status == status
+    said = f"{reviews} of 100 good parts did not pass" in " ".join(answer.reasons)
+    assert said == bool(reviews)
 
 
 def test_a_run_counts_the_parts_of_a_manifest_and_keeps_its_split(tmp_path):

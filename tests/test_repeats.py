@@ -119,6 +119,13 @@ def test_a_numbered_copy_joins_its_original():
     assert parts_by_name(names) == [0, 1, 1, 2]
 
 
+def test_a_few_test_parts_under_several_lights():
+    lights = ["regular", "overexposed", "underexposed", "shift_1"]
+    names = [f"train/good/{part:03}_regular.png" for part in range(60)]
+    names += [f"test/{label}/000_{light}.png" for label in ("good", "bad") for light in lights]
+    assert parts_by_name(names) == [*range(60), *[60] * 4, *[61] * 4]
+
+
 def test_a_part_spans_label_folders_unless_each_folder_counts_anew():
     files = [f"S{part}_C{shot}.png" for part in range(6) for shot in (1, 2)]
     spanning = [f"{'bad' if n == 3 else 'good'}/{file}" for n, file in enumerate(files)]

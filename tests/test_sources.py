@@ -170,6 +170,7 @@ def test_folds_are_stratified_and_keep_groups_whole(seed, count, folds):
         ("good", "good.", True),
         ("good", "goood", True),
         ("OK", "o.k.", True),
+        ("ok", "ok after rework", True),
         ("ok", "nok", False),
         ("good", "not good", False),
         ("1", "-1", False),

@@ -38,6 +38,8 @@ _SAME_SHADING = 0.8
 # Different parts match to about 0.3, but solar cells that were cut from one ingot to 0.59.
 _SHARED_GRAIN, _SAME_GRAIN = 0.52, 0.6
 _GRAIN_LEAD = 0.25
+# With fewer, one mark that different parts share decides the median tile.
+_FEWEST_TILES = 3
 
 
 @dataclass(frozen=True)
@@ -105,5 +107,5 @@ class _Search:
             is_same = shares_grain and match >= _SAME_GRAIN
             if distance < limit and (is_same or shading_difference(*coarse) < _SAME_SHADING):
                 yield row, other, False
-            elif shares_grain:
+            elif shares_grain and len(views[other].grain) >= _FEWEST_TILES:
                 yield row, other, True

@@ -13,6 +13,8 @@ _FEWEST_PARTS = 3
 _SHOT_WORDS = "shot|exposure|exp|take|repeat|rep|retry|camera|cam|c|view|side|angle|light"
 _SHOT = re.compile(rf"(?<![a-z])({_SHOT_WORDS})([-_ ]?)\d{{1,2}}(?!\d)", re.IGNORECASE)
 _COPY_NUMBER = r"(?: ?\(\d+\))?\.\w+$"
+# MVTec AD 2 shows only its test parts under several lights.
+_LIGHTING = r"_(?:regular|overexposed|underexposed|shift_\d+)\.\w+$"
 # So many photos of other parts may be taken between two shots of one.
 _INTERLEAVED = 8
 
@@ -41,6 +43,7 @@ def _patterns(names: Sequence[str]) -> Iterator[str]:
         yield rf"([^/]*){shot}[^/]*$"
     if any(re.search(r"\(\d+\)\.\w+$", name) for name in names):
         yield rf"([^/]*?\d){_COPY_NUMBER}"
+    yield rf"([^/]*){_LIGHTING}"
 
 
 def _settles(pattern: str, names: Sequence[str]) -> bool:
@@ -56,12 +59,12 @@ def _settles(pattern: str, names: Sequence[str]) -> bool:
     if longest > min(MOST_SHOTS, 2 * len(shots)) or len(shots) < _FEWEST_PARTS:
         return False
     # Among many running numbers, a few coincide by chance.
-    return pattern.endswith(_COPY_NUMBER) or 4 * len(repeated) >= len(shots)
+    return pattern.endswith((_COPY_NUMBER, _LIGHTING)) or 4 * len(repeated) >= len(shots)
 
 
 def _shot_of(file_name: str) -> tuple[str, ...]:
     marks = [match[0] for match in _SHOT.finditer(file_name)]
-    return (*marks, *re.findall(r"\(\d+\)", file_name))
+    return (*marks, *re.findall(rf"\(\d+\)|{_LIGHTING}", file_name))
 
 
 @dataclass(frozen=True)

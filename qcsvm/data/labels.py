@@ -58,14 +58,15 @@ def require_good(good: Sequence[str], found: Iterable[str]) -> None:
 
 
 def warn_of_near_misses(good: Sequence[str], labels: Sequence[str]) -> None:
-    """A slip such as `goood` or `OK.` would quietly make a good part a kind of defect."""
+    """A slip such as `goood`, `OK.` or `ok now` would quietly make a good part a kind of defect."""
     keys, counts = set(map(label_key, good)), Counter(map(label_key, labels))
     worded = [key for key in keys if any(map(str.isalpha, key))]
     for key, count in counts.items():
         is_rare = 2 * count < sum(counts[each] for each in keys)
         bare = "".join(filter(str.isalnum, key))
         # A lower cutoff would take `nok` for a slip of `ok`.
-        is_near = bare in worded or (is_rare and get_close_matches(key, worded, 1, 0.85))
+        is_alike = key.partition(" ")[0] in worded or get_close_matches(key, worded, 1, 0.85)
+        is_near = bare in worded or (is_rare and is_alike)
         if key not in keys and is_near:
             log.warning(
                 "The label %r (%s rows) looks like a good label, but counts as a defect. "

@@ -76,7 +76,7 @@ def held_by_content(
 ) -> Mask:
     """`is_held` with some of the new groups added.
 
-    Each group's content decides its lot, so that even without the file nearly nothing moves.
+    A group's content gives its random number, so even without the file nearly nothing moves.
     Chance is overruled only where it would hold out none of a class, or twice its share.
     """
     is_held, members = is_held.copy(), members_of(groups)
@@ -84,17 +84,15 @@ def held_by_content(
     for number in np.unique(classes):
         own = [rows for rows, each in zip(members, classes, strict=True) if each == number]
         already = sum(is_held[rows].any() for rows in own)
-        lots = sorted(
-            (
-                int(fingerprint(seed, min(dataset.hashes[row] for row in rows))[:12], 16) / 16**12,
-                rows,
-            )
-            for rows in own
-            if is_new[rows[0]]
-        )
+        new = sorted((_uniform(dataset, rows, seed), rows) for rows in own if is_new[rows[0]])
         least = int(len(own) >= _ENOUGH_TO_HOLD_ONE_OUT)
         most = min(math.ceil(2 * share * len(own)), len(own) - 2)
-        drawn = already + sum(lot < share for lot, _ in lots)
-        for _, rows in lots[: max(min(max(drawn, least), most) - already, 0)]:
+        drawn = already + sum(value < share for value, _ in new)
+        for _, rows in new[: max(min(max(drawn, least), most) - already, 0)]:
             is_held[rows] = True
     return is_held
+
+
+def _uniform(dataset: Dataset, rows: list[int], seed: int) -> float:
+    """From 0 to 1, and the same whatever the group's photos are called."""
+    return int(fingerprint(seed, min(dataset.hashes[row] for row in rows))[:12], 16) / 16**12

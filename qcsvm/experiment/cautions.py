@@ -6,7 +6,7 @@ import numpy as np
 
 from qcsvm.audit.findings import Finding
 from qcsvm.base.errors import listed
-from qcsvm.data.dataset import Dataset
+from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.labels import distinct
 from qcsvm.experiment.training import DEFECTS_TO_CHOOSE_BY
 from qcsvm.results.partition import Partition
@@ -33,13 +33,14 @@ def split_findings(dataset: Dataset, partition: Partition) -> Iterator[Finding]:
 
 
 def suspect_findings(dataset: Dataset, search: BranchSearch) -> Iterator[Finding]:
-    if names := [dataset.names[row] for row in search.suspects]:
+    if isinstance(dataset, PhotoDataset) and len(search.suspects):
+        names = [dataset.catalogue.photos[row].name for row in search.suspects]
         yield Finding(
             "suspect_good",
-            f"Labelled good, but with places unlike all other good photos: {listed(names, 5)}. "
+            f"Labelled good, but with places unlike all other good photos: {listed(names, 3)}. "
             "They were not learnt as good. Look at them; if they are good, add more like them "
             f"or set {search.chosen.setting.learner.name}.screen to false.",
-            [[name] for name in names],
+            [[dataset.names[row]] for row in search.suspects],
         )
 
 

@@ -11,6 +11,8 @@ from qcsvm.metrics.wording import bound, counted
 Status = Literal["shown", "not_shown_yet", "not_to_be_trusted"]
 # A model is never called ready without a word on escapes.
 USUAL_ESCAPE_RATE = 0.01
+# A model that leaves most good parts to a person keeps any target, and is of no use.
+_MOST_REVIEWS = 0.5
 
 
 @dataclass(frozen=True)
@@ -65,12 +67,7 @@ def readiness_of(
         escape_rate or USUAL_ESCAPE_RATE,
         *(figures.escaped_parts, figures.tested_defective_parts, figures.escape_rate_upper),
     )
-    reasons = [*distrust, escapes.reason("Escapes", "defective", "passed")]
-    if figures.unusable_defective_parts:
-        reasons.append(
-            f"Not counted: {counted(figures.unusable_defective_parts, 'defective part')} that went "
-            "to review as unusable or incomplete. That is no evidence that defects are caught."
-        )
+    reasons = [*distrust, *_escape_reasons(escapes, figures.unusable_defective_parts)]
     rejects = None
     if false_reject_rate:
         counts = figures.rejected_parts, figures.good_parts, figures.false_reject_rate_upper
@@ -82,6 +79,12 @@ def readiness_of(
             f"{counted(figures.good_parts, 'good part')} failed, "
             f"which shows at most {bound(figures.false_reject_rate_upper)}."
         )
+    if figures.not_passed_parts > figures.rejected_parts:
+        reasons.append(
+            f"With those sent to review, {figures.not_passed_parts:,} of "
+            f"{counted(figures.good_parts, 'good part')} did not pass, "
+            f"which shows at most {bound(figures.not_passed_rate_upper)}."
+        )
     is_missed = escapes.is_missed or bool(rejects and rejects.is_missed)
     reasons += _advice(is_missed, is_unseen, bool(escape_rate))
     defective, good = escapes.more, rejects.more if rejects else 0
@@ -89,10 +92,21 @@ def readiness_of(
     statement = f"The targets are not shown yet. {_further_parts(defective, good, is_missed)}"
     if distrust:
         status, statement = "not_to_be_trusted", untrusted
+    elif figures.reviewed_good_parts > _MOST_REVIEWS * figures.good_parts:
+        statement = "The targets are not shown yet. Most good parts went to review: find out why."
     elif is_unseen and not defective + good:
         status, statement = "shown", "The targets are shown on unseen parts."
     rates = escapes.rate, false_reject_rate
     return Readiness(status, statement, reasons, *rates, defective + good, defective, good)
+
+
+def _escape_reasons(escapes: _Target, unusable: int) -> list[str]:
+    parts = counted(unusable, "defective part")
+    fate = "went to review as unusable or incomplete. That is no evidence that defects are caught."
+    if unusable and not escapes.count:
+        return [f"Escapes were not measured: the {parts} {fate} Take the photos again."]
+    reasons = [escapes.reason("Escapes", "defective", "passed")]
+    return reasons + [f"Not counted: {parts} that {fate}"] * bool(unusable)
 
 
 def _further_parts(defective: int, good: int, is_missed: bool) -> str:

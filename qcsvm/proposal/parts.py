@@ -78,6 +78,6 @@ def _view_sentences(photos: Sequence[PhotoRecord], naming: Naming) -> list[str]:
     undo = " If that is wrong, remove data.view_pattern and data.part_pattern."
     return [
         f"The photos show {len(np.unique(parts)):,} parts from {len(views)} views "
-        f"({listed(views)}); one part is {listed(first, 5)}. Each view is learnt by itself, and a "
+        f"({listed(views)}); one part is {listed(first, 2)}. Each view is learnt by itself, and a "
         f"part is good only if all its views are.{undo if naming.view_pattern else ''}"
     ]

@@ -138,7 +138,7 @@ def _asked(source: DataSource) -> list[str]:
 def _layouts_for(listing: Listing, request: Request) -> Iterable[str]:
     if asked := _asked(request.source):
         return asked
-    # Other labels would be dealt into other folds, so a config that works by folders keeps them.
+    # Other labels would give other folds, so a config that works by folders keeps them.
     works_by_folders = listing.has_good_folder(request) and request.source.path.is_dir()
     keeps_folders = works_by_folders and not (listing.glob_admits_masks or request.source.layout)
     return ["folders"] if keeps_folders or not request.good else LAYOUTS

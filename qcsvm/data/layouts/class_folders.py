@@ -1,7 +1,6 @@
 """A folder for each label, at any depth: `good/` and `bad/`, MVTec AD and AD 2, BTAD."""
 
 import re
-from collections import Counter
 
 from qcsvm.base.errors import ConfigError, QcsvmError, listed
 from qcsvm.data.catalogue import Catalogue, SkippedFile
@@ -18,11 +17,11 @@ def read_class_folders(listing: Listing, request: Request) -> Catalogue:
     if request.needs_good and listing.folder_names:
         require_good(request.good, listing.folder_names)
     depth = _label_depth(listing, request, {tuple(names) for names in folders.values()})
-    photos, skipped, loose, left_out = [], [], [], Counter[str]()
+    photos, skipped, loose, left_out = [], [], [], set()
     for name, above in folders.items():
         if folder := next((each for each in above[: depth + 1] if _is_no_label(each, request)), ""):
             skipped.append(SkippedFile(name, f"in {folder}/, which is no label"))
-            left_out[folder] += 1
+            left_out.add(f"{folder}/")
         elif len(above) <= depth:
             loose.append(name)
         elif _ANNOTATIONS.fullmatch(above[depth]) and not request.is_good(above[depth]):
@@ -35,12 +34,11 @@ def read_class_folders(listing: Listing, request: Request) -> Catalogue:
             "each photo into a folder such as good/ or defective/, or leave it out with "
             "data.include."
         )
-    notes = [
-        f"{folder}/ is left out ({count:,} photos): its name says that they have no label. "
-        "If it is a kind of defect, rename it."
-        for folder, count in left_out.items()
-    ]
-    return listing.catalogue(photos, skipped, notes)
+    note = (
+        f"By their name, the photos in {listed(sorted(left_out))} have no label. If such a folder "
+        "is a kind of defect, rename it."
+    )
+    return listing.catalogue(photos, skipped, [note] * bool(left_out))
 
 
 def _is_no_label(folder: str, request: Request) -> bool:

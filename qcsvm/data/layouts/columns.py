@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 from qcsvm.base.errors import ConfigError, QcsvmError, listed
 from qcsvm.data.labels import label_key, one_spelling
@@ -42,7 +43,7 @@ def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -
     sheet, header = _header(path, text)
     names, lines = header[1], list(sheet.below(header))
     # There, every other column is a class, whatever it is called.
-    is_roboflow = path.name == roboflow.FILE_NAME and label_key(names[0]) == "filename"
+    is_roboflow = path.name.lower() == roboflow.FILE_NAME and label_key(names[0]) == "filename"
     places = {"path": 0} if is_roboflow else _named_places(sheet, header, named)
     if "label" not in named and (regions := _regions_beside_choice(names, lines)) is not None:
         places |= {"label": names.index("choice"), "mask": regions}
@@ -61,7 +62,8 @@ def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -
         if not (role in places or flagged or role == "mask"):
             raise _unclear(path, role, [names[place] for place in found or free], bool(found))
     cells = {role: [line[1][place] for line in lines] for role, place in places.items()}
-    cells |= {role: one_spelling(cells[role]) for role in ("part", "view") if role in cells}
+    for role in cells.keys() & {"part", "view"}:
+        cells[role] = one_spelling([normalize("NFKC", cell) for cell in cells[role]])
     if flagged:
         cells["label"] = flagged
     rows = [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]

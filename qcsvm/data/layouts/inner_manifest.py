@@ -5,14 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from qcsvm.base.errors import ConfigError, listed
-from qcsvm.data.catalogue import Catalogue, SkippedFile
+from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
+from qcsvm.data.labels import distinct
 from qcsvm.data.layouts import roboflow
 from qcsvm.data.layouts.folders import matches
 from qcsvm.data.layouts.listing import Listing, Request
 from qcsvm.data.layouts.manifest import manifest_catalogue, manifest_text
-from qcsvm.data.layouts.words import class_folders, hints_at_defect, is_container, split_in_name
+from qcsvm.data.layouts.words import (
+    class_folders,
+    hints_at_defect,
+    is_container,
+    means_good,
+    split_in_name,
+)
+from qcsvm.data.sheets import WORKBOOK_SUFFIXES
 
 _OUR_OWN = (".split.csv", "corrections.csv")
+_UNLISTED = "not in the manifest"
 
 
 def read_inner_manifest(listing: Listing, request: Request) -> Catalogue | None:
@@ -23,8 +32,8 @@ def read_inner_manifest(listing: Listing, request: Request) -> Catalogue | None:
         return None
     texts = {
         name: text
-        for name, path in listing.documents_like(".csv", ".tsv", ".xlsx").items()
-        if _is_in_place(name) and (text := manifest_text(Path(path))) and not _is_our_output(text)
+        for name, path in sheets_in(listing).items()
+        if (text := manifest_text(Path(path))) and not _is_our_output(text)
     }
     if not texts:
         return None
@@ -48,12 +57,34 @@ def read_inner_manifest(listing: Listing, request: Request) -> Catalogue | None:
                 splits[own] = photo.side or split_in_name(name)
     named = {*splits, *(file.name.rpartition("/")[2] for file in skipped)}
     unseen = (name for name in listing.photos if not {name, name.rpartition("/")[2]} & named)
-    listing = listing.without(unseen, "not in the manifest")
+    listing = listing.without(unseen, _UNLISTED)
+    _require_good_rows(listing, photos, request)
     return listing.catalogue(photos, skipped, dict.fromkeys(notes), splits)
 
 
+def _require_good_rows(listing: Listing, photos: list[PhotoRecord], request: Request) -> None:
+    """A list of boxes has no row for a good photo, and neither has one that is unfinished."""
+    labels = {photo.label for photo in photos}
+    unlisted = [file.name for file in listing.skipped if file.reason == _UNLISTED]
+    has_good = any(request.is_good(label) or means_good(label) for label in labels)
+    if unlisted and request.needs_good and not has_good:
+        raise ConfigError(
+            f"In {listing.folder}, the manifest has the labels {listed(distinct(labels))}, and no "
+            f"row for {listed(unlisted, 3)}.\nIf those photos are good, add rows that say so, or "
+            "export boxes as YOLO or COCO. If one of the labels means good, name it with --good."
+        )
+
+
+def sheets_in(listing: Listing) -> dict[str, str]:
+    """The files that may hold the labels."""
+    sheets = listing.documents_like(".csv", ".tsv", *WORKBOOK_SUFFIXES)
+    return {name: path for name, path in sheets.items() if _is_in_place(name)}
+
+
 def _is_in_place(name: str) -> bool:
-    is_near = all(map(is_container, class_folders(name))) or name.endswith(roboflow.FILE_NAME)
+    is_near = all(map(is_container, class_folders(name))) or name.lower().endswith(
+        roboflow.FILE_NAME
+    )
     return is_near and not name.endswith(_OUR_OWN)
 
 

@@ -3,11 +3,13 @@
 import json
 import math
 import re
+from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from qcsvm.data.labels import label_key
 from qcsvm.data.layouts.folders import photos_below
 from qcsvm.data.layouts.marks import Mark, PhotoFinder, in_shares
 from qcsvm.data.masks import Outline, box
@@ -32,12 +34,30 @@ class Uploads:
         self._folder = folder
 
     @cached_property
+    def _names(self) -> list[str]:
+        return [name for name, _ in photos_below(self._folder)]
+
+    @cached_property
     def _finder(self) -> PhotoFinder:
-        return PhotoFinder(name for name, _ in photos_below(self._folder))
+        return PhotoFinder(self._names)
+
+    @cached_property
+    def _by_upload_name(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name in self._names:
+            names[_as_uploaded(name)].append(name)
+        return names
 
     def names_of(self, address: str) -> list[str]:
         path = path_in(address)
-        return self._finder.find(path) or self._finder.find(_UPLOAD_PREFIX.sub("", path))
+        bare = _UPLOAD_PREFIX.sub("", path)
+        found = self._finder.find(path) or self._finder.find(bare)
+        return found or self._by_upload_name.get(_as_uploaded(bare), [])
+
+
+def _as_uploaded(path: str) -> str:
+    """An upload turns spaces into underscores, and drops brackets and the like."""
+    return re.sub(r"[^-\w.]", "", label_key(path.rpartition("/")[2].replace(" ", "_")))
 
 
 def holds_marks(cell: str) -> bool:

@@ -1,6 +1,7 @@
 """A sheet that lists photos: `path,label`, and any of `part`, `view`, `group`, `split`, `mask`."""
 
 import os
+from collections import defaultdict
 from pathlib import Path
 from unicodedata import normalize
 
@@ -13,6 +14,7 @@ from qcsvm.data.layouts.folders import PHOTO_SUFFIXES, matches
 from qcsvm.data.layouts.label_studio import Uploads, holds_marks, is_address, marks_in
 from qcsvm.data.layouts.listing import Request, not_included
 from qcsvm.data.layouts.marks import label_of, mask_of, original_of, reading
+from qcsvm.data.layouts.relocation import relocated
 from qcsvm.data.layouts.words import means_unlabelled, split_named, with_sides
 from qcsvm.data.masks import MaskFiles, MaskSource
 from qcsvm.data.sheets import WORKBOOK_SUFFIXES, workbook_texts
@@ -65,8 +67,9 @@ def manifest_catalogue(
     if needs_labels:
         _require_masks(path, photos)
         _require_distinct_views(path, photos)
+        notes += _repeated_rows(photos)
     in_order = sorted(with_sides(photos, kept_splits), key=lambda photo: photo.name)
-    return Catalogue(tuple(in_order), tuple(skipped), (*table.notes, *notes))
+    return Catalogue(tuple(in_order), tuple(skipped), (*table.notes, *reader.notes, *notes))
 
 
 def _is_no_label(label: str, request: Request) -> bool:
@@ -91,19 +94,39 @@ def _require_distinct_views(path: Path, photos: list[PhotoRecord]) -> None:
             raise QcsvmError(f"{path} has the views {other!r} and {view!r}. Spell them alike.")
 
 
+def _repeated_rows(photos: list[PhotoRecord]) -> list[str]:
+    """As where two people label each photo, or each defect has a row."""
+    labels = defaultdict(list)
+    for photo in photos:
+        labels[photo.name].append(label_key(photo.label))
+    repeated = [name for name, own in labels.items() if len(own) > 1]
+    disputed = [name for name in repeated if len(set(labels[name])) > 1]
+    note = f"Several rows name the same photo, which counts as one part: {listed(repeated, 3)}."
+    note += f" Their labels differ for {listed(disputed, 3)}." * bool(disputed)
+    return [note] * bool(repeated)
+
+
 class _RowReader:
     def __init__(self, table: Rows, request: Request) -> None:
         self._sheet, self._request = table.sheet, request
-        names = [row["path"].replace("\\", "/") for _, row in table.rows[:20] if row["path"]]
+        names = [row["path"].replace("\\", "/") for _, row in table.rows if row["path"]]
         own = table.sheet.path.parent
         # A set may keep its lists apart, in a folder beside the photos.
         places = own, Path(os.path.normpath(own / "..")), own / "images"
-        self._folder = next(
-            (place for place in places if any(os.path.exists(place / name) for name in names)), own
-        )
+        home = next((x for x in places if any(os.path.exists(_file(x, n)) for n in names)), None)
+        self._folder = home or own
+        masks = [row["mask"].replace("\\", "/") for _, row in table.rows if row.get("mask")]
+        self._moved = {} if home else relocated(names, own) | relocated(masks, own)
+        self.notes = [
+            f"The paths lead to no file, so the photos were found by name: {old} is {new}."
+            for old, new in sorted(self._moved.items())[:1]
+        ]
         self._uploads = Uploads(own)
         # Where regions are the labels, an empty cell says that the photo has none.
         self._has_regions = any(row.get("label", "").startswith("[{") for _, row in table.rows)
+        self.notes += [
+            "The labels come from the regions: a row with none is good."
+        ] * self._has_regions
 
     def record(self, number: int, row: dict[str, str]) -> PhotoRecord:
         def cell(column: str) -> str:
@@ -118,9 +141,9 @@ class _RowReader:
             if holds_marks(cell("mask")):
                 mask = mask_of(marks_in(cell("mask")), self._request)
             elif cell("mask").strip("[]"):
-                mask = MaskFiles((self._file(cell("mask").replace("\\", "/")),))
+                mask = MaskFiles((_file(self._folder, self._local(cell("mask"))),))
         return PhotoRecord(
-            self._file(name),
+            _file(self._folder, name),
             name,
             label,
             group=label_key(cell("group")) or original_of(name),
@@ -129,17 +152,15 @@ class _RowReader:
             mask=mask,
         )
 
-    def _file(self, name: str) -> str:
-        """macOS stores an accent apart from its letter, and the other systems joined to it."""
-        forms = [name] if name.isascii() else [name, normalize("NFC", name), normalize("NFD", name)]
-        paths = [os.path.join(self._folder, form) for form in forms]
-        return next(filter(os.path.exists, paths), paths[0]) if paths[1:] else paths[0]
+    def _local(self, cell: str) -> str:
+        name = cell.replace("\\", "/")
+        return self._moved.get(name, name)
 
     def _name(self, number: int, cell: str) -> str:
         if not cell:
             raise self._sheet.error(number, "the path is empty. Fill it in, or delete the row.")
         if not is_address(cell) or os.path.exists(cell):
-            return cell.replace("\\", "/")
+            return self._local(cell)
         found = self._uploads.names_of(cell)
         if len(found) != 1:
             seen = f"could be {listed(found, 3)}" if found else "is not on this machine"
@@ -147,6 +168,13 @@ class _RowReader:
                 number, f"{cell} {seen}. Put each photo, once, in a folder beside this file."
             )
         return found[0]
+
+
+def _file(folder: Path, name: str) -> str:
+    """macOS stores an accent apart from its letter, and the other systems joined to it."""
+    forms = [name] if name.isascii() else [name, normalize("NFC", name), normalize("NFD", name)]
+    paths = [os.path.join(folder, form) for form in forms]
+    return next(filter(os.path.exists, paths), paths[0]) if paths[1:] else paths[0]
 
 
 def _splits(table: Rows) -> tuple[list[str], list[str]]:

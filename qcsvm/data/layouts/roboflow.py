@@ -21,7 +21,7 @@ def labels_from_flags(
         if name and 2 * sum(_flag(cells[place]) is not None for _, cells in lines) >= len(lines)
     }
     good = [name for name in flags.values() if request.is_good(name) or means_good(name)]
-    if sheet.path.name != FILE_NAME:
+    if sheet.path.name.lower() != FILE_NAME:
         # Elsewhere such a column may as well tell the shift, so a photo must have exactly one 1.
         counts = {sum(bool(_flag(cells[place])) for place in flags) for _, cells in lines}
         is_single = len(flags) == 1 and (good or any(map(hints_at_defect, flags.values())))

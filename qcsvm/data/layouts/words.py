@@ -25,7 +25,8 @@ _NEUTRAL = re.compile(
 _CONTAINER = re.compile(r"(jpeg|source|raw)?[ _-]?(images?|imgs?|photos?|pictures?)|data(set)?|raw")
 _UNLABELLED = re.compile(
     r"(no|not|non|un|without)(label(s|l?ed)?|sorted|classified|annotated|checked|reviewed)"
-    r"|to(do|sort|label|check|review|besorted|belabell?ed)|testprivate(mixed)?"
+    r"|to(do|sort|label|check|review|be(sorted|labell?ed|checked|reviewed))|needs?(label|review)"
+    r"|testprivate(mixed)?"
     r"|unknown|unsure|uncertain|undecided|inbox|pending|unsortiert"
 )
 _SPLIT = re.compile(

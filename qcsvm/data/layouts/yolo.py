@@ -1,6 +1,7 @@
 """YOLO: a text file for each photo, with a line `class x y width height` or a polygon a defect."""
 
 import os
+import re
 from pathlib import Path
 
 import yaml
@@ -9,17 +10,18 @@ from qcsvm.base.errors import QcsvmError, listed
 from qcsvm.base.files import read_text
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.layouts.listing import Listing, Request
-from qcsvm.data.layouts.marks import Mark, marked_catalogue, reading
-from qcsvm.data.layouts.words import is_container
+from qcsvm.data.layouts.marks import Mark, PhotoFinder, marked_catalogue, reading
+from qcsvm.data.layouts.words import is_container, split_above, split_in_name, words_of
 from qcsvm.data.masks import box
 
 _LABEL_FOLDERS = ("labels", "label", "annotations", "yolo")
+_SPLIT_AND_CONTENT = re.compile(r"^(train|test|val|valid)[ _-](?:images|labels)$")
 _CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 
 def read_yolo(listing: Listing, request: Request) -> Catalogue | None:
-    texts = {_key(name): name for name in listing.documents if name.lower().endswith(".txt")}
-    own = {photo: texts[_key(photo)] for photo in listing.photos if _key(photo) in texts}
+    texts = list(listing.documents_like(".txt"))
+    own = _own_texts(list(listing.photos), texts)
     lines = {photo: read_text(Path(listing.documents[name])) for photo, name in own.items()}
     # Cameras, too, leave a text file beside each photo.
     if not own or not (any(map(_starts_with_mark, lines.values())) or _is_apart(own)):
@@ -28,7 +30,7 @@ def read_yolo(listing: Listing, request: Request) -> Catalogue | None:
     marks = {
         photo: _marks(listing.documents[own[photo]], text, kinds) for photo, text in lines.items()
     }
-    strays = set(texts.values()) - set(own.values())
+    strays = set(texts) - set(own.values())
     lost = [name for name in strays if _is_in_label_folder(name) and _holds_marks(listing, name)]
     if lost and len(own) < len(listing.photos) and not request.source.include:
         raise QcsvmError(
@@ -36,17 +38,42 @@ def read_yolo(listing: Listing, request: Request) -> Catalogue | None:
             "photos have no such file, so a defective photo might be taken as good.\n"
             "Name each file like its photo, or remove it."
         )
-    return marked_catalogue(listing, request, marks)
+    return marked_catalogue(listing, request, marks, _listed_splits(listing))
+
+
+def _own_texts(photos: list[str], texts: list[str]) -> dict[str, str]:
+    """By the usual folders; failing that, by the name alone, wherever the two are kept."""
+    by_key = {_key(name): name for name in texts}
+    if own := {photo: by_key[_key(photo)] for photo in photos if _key(photo) in by_key}:
+        return own
+    finder = PhotoFinder(by_stem := {os.path.splitext(name)[0]: name for name in photos})
+    for text in texts:
+        owners = finder.find(os.path.splitext(text)[0])
+        owners = [x for x in owners if split_above(x) == split_above(text)] or owners
+        if len(owners) == 1:
+            own[by_stem[owners[0]]] = text
+    return own
+
+
+def _listed_splits(listing: Listing) -> dict[str, str]:
+    """From files such as `train.txt` and `val.txt`, with a photo's path on each line."""
+    finder, splits = PhotoFinder(listing.photos), {}
+    for name, path in listing.documents_like(".txt").items():
+        if "/" not in name and (split := split_in_name(name)):
+            found = (finder.find(line.strip()) for line in read_text(Path(path)).splitlines())
+            splits |= {photos[0]: split for photos in found if len(photos) == 1}
+    return splits
 
 
 def _key(name: str) -> tuple[str, ...]:
     """The same for `images/train/1.png` and `labels/train/1.txt`."""
     *folders, stem = os.path.splitext(name)[0].casefold().split("/")
-    return *(each for each in folders if not (each in _LABEL_FOLDERS or is_container(each))), stem
+    bare = (_SPLIT_AND_CONTENT.sub(r"\1", each) for each in folders)
+    return *(each for each in bare if not (each in _LABEL_FOLDERS or is_container(each))), stem
 
 
 def _is_in_label_folder(name: str) -> bool:
-    return any(folder in _LABEL_FOLDERS for folder in name.casefold().split("/")[:-1])
+    return not set(words_of(name.rpartition("/")[0])).isdisjoint(_LABEL_FOLDERS)
 
 
 def _is_apart(own: dict[str, str]) -> bool:
