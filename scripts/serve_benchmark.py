@@ -21,8 +21,8 @@ import qcsvm
 from qcsvm.line.lines import read_log
 
 CLIENTS = 16
-# However slow the machine is, no part runs for longer.
-SECONDS_OF_LOAD, SECONDS_OF_OTHERS = 50, 12
+# However slow the machine is, no row of the table takes longer.
+SECONDS_A_ROW = 12
 
 
 @contextmanager
@@ -58,7 +58,7 @@ def added_by_serve(said, inspector, photos):
     """In turn, so that both meet the same load."""
     direct, served = [], []
     with connection_to(said) as connection:
-        for photo in within(SECONDS_OF_OTHERS, (photos * 1000)[:1000]):
+        for photo in within(SECONDS_A_ROW, (photos * 1000)[:1000]):
             content, start = photo.read_bytes(), time.perf_counter()
             inspector.inspect(photo)
             middle = time.perf_counter()
@@ -67,6 +67,7 @@ def added_by_serve(said, inspector, photos):
             served.append(time.perf_counter() - middle)
     print_row("`Inspector.inspect`", *milliseconds(direct))
     print_row("`serve`, from request to answer", *milliseconds(served))
+    print_row("The difference, photo by photo", *milliseconds(np.subtract(served, direct)))
 
 
 def under_load(process, said, inspector, photos, log, count):
@@ -77,7 +78,7 @@ def under_load(process, said, inspector, photos, log, count):
     def client(first):
         answers = {}
         with connection_to(said) as connection:
-            for number in within(SECONDS_OF_LOAD, range(first, count, CLIENTS)):
+            for number in range(first, count, CLIENTS):
                 line = ask(connection, contents[number % len(photos)], number)
                 answers[str(number)] = line.get("part"), line["score"], line.get("hash")
                 if not first:
@@ -110,7 +111,7 @@ def watch_delays(model, photos, folder, backlog):
         # With a backlog, wait until the work on it has begun.
         for _ in range(1 + bool(backlog)):
             process.stdout.readline()
-        for number, photo in within(SECONDS_OF_OTHERS, enumerate((photos * 100)[:100])):
+        for number, photo in within(SECONDS_A_ROW, enumerate((photos * 100)[:100])):
             # At no fixed phase of the looks at the folder.
             time.sleep(0.01 + 0.003 * (number % 7))
             (path := folder / f"new-{number}{photo.suffix}").write_bytes(photo.read_bytes())
@@ -129,8 +130,10 @@ def joint_model(work):
 
 
 if __name__ == "__main__":
+    parts = ["serve", "watch", "load"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--requests", type=int, default=20_000)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--requests", type=int, default=20_000, help="of the part `load`")
     parser.add_argument("--own", nargs=2, type=Path, metavar=("MODEL", "PHOTOS"), help="One view.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, threadpool_limits(1):
@@ -138,10 +141,15 @@ if __name__ == "__main__":
         model, source = arguments.own or joint_model(work)
         found = sorted(path for path in source.resolve().rglob("*.*") if path.is_file())
         photos, inspector, log = found[:: len(found) // 200 + 1], qcsvm.load(model), work / "log"
-        print_header("", "Median", "95 in 100")
-        with running("serve", model, "--port", 0, "--log", log) as (process, said):
-            added_by_serve(said, inspector, photos)
-            load = under_load(process, said, inspector, photos, log, arguments.requests)
-        for backlog in (0, 20_000):
-            watch_delays(model, photos, work / f"in-{backlog}", backlog)
-        print(f"\n{load}")
+        serving = "serve", model, "--port", 0, "--log", log
+        if {"serve", "watch"} & {*arguments.parts}:
+            print_header("", "Median", "95 in 100")
+        if "serve" in arguments.parts:
+            with running(*serving) as (_, said):
+                added_by_serve(said, inspector, photos)
+        if "watch" in arguments.parts:
+            for backlog in (0, 20_000):
+                watch_delays(model, photos, work / f"in-{backlog}", backlog)
+        if "load" in arguments.parts:
+            with running(*serving) as (process, said):
+                print(f"\n{under_load(process, said, inspector, photos, log, arguments.requests)}")

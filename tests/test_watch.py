@@ -304,6 +304,21 @@ def test_a_file_that_stays_half_written_is_never_good(spot_model, tmp_path):
     assert row["verdict"] == "review" and "half-written" in row["reason"]
 
 
+def test_a_photo_that_the_model_fails_on_does_not_stop_the_line(spot_model, tmp_path, monkeypatch):
+    huge = save(tmp_path / "in/a.png", spot(1, False)).read_bytes()
+    save(tmp_path / "in/b.png", spot(2, True))
+
+    def inspect(stored, sources, views):
+        if sources == [huge]:
+            raise MemoryError("no room")
+        return inspect_photos(stored, sources, views)
+
+    monkeypatch.setattr("qcsvm.line.outcome.inspect_photos", inspect)
+    words = tmp_path / "in", "--log", tmp_path / "log", "--once", *QUICK
+    result = command("watch", spot_model, *words, status=1)
+    assert verdicts(rows_of(result)) == ["error", "defective"] and "no room" in result.stderr
+
+
 def test_a_log_of_another_model_is_mentioned(spot_model, joint_model, spots, tmp_path):
     words = spots, "--log", tmp_path / "log", "--once", *QUICK
     assert "another model" not in command("watch", spot_model, *words).stderr

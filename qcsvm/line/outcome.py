@@ -3,11 +3,12 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
+from qcsvm.inspection.inspector import inspect_photos
 from qcsvm.inspection.parts import part_inspection
 from qcsvm.inspection.results import Detail, Inspection
 from qcsvm.line.known import Stamp
@@ -22,6 +23,15 @@ def views_to_gather(stored: ModelFile) -> tuple[str, ...]:
 
 def sha256_of(content: bytes | None) -> str | None:
     return None if content is None else hashlib.sha256(content).hexdigest()
+
+
+def detail_of(stored: ModelFile, view: str, content: bytes) -> Detail:
+    try:
+        return inspect_photos(stored, [content], views=[view])[0]
+    # Whatever one photo brings about, its part needs a verdict and the line must go on.
+    except Exception as error:
+        failure = Detail.of_failure(f"the photo could not be inspected ({type(error).__name__})")
+        return replace(failure, note=f"could not be inspected: {error!r}")
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from qcsvm.base.errors import listed
 from qcsvm.base.limits import MAX_PHOTO_BYTES
 from qcsvm.base.progress import log
 from qcsvm.data.catalogue import PhotoRecord
-from qcsvm.inspection.inspector import identified, inspect_photos
+from qcsvm.inspection.inspector import identified
 from qcsvm.inspection.results import Detail
 from qcsvm.line.arrivals import Arrival, Arrivals
 from qcsvm.line.events import FileEvents, Sign
 from qcsvm.line.finished import has_trailer, looks_finished
 from qcsvm.line.known import KnownFiles, stamp_of
-from qcsvm.line.outcome import Outcome, Shot, sha256_of, views_to_gather
+from qcsvm.line.outcome import Outcome, Shot, detail_of, sha256_of, views_to_gather
 from qcsvm.line.recorder import Recorder
 from qcsvm.line.scanner import Scanner, Timing, WatchedFolder
 from qcsvm.model.decision import ERROR, REVIEW
@@ -189,7 +189,7 @@ class Watcher:
             return Detail.of_failure(
                 f"the name {arrival.name} gives no part, or none of the views {listed(self._views)}"
             )
-        detail = inspect_photos(self._stored, [content], views=[view])[0]
+        detail = detail_of(self._stored, view, content)
         if detail.inspection.verdict == ERROR:
             return detail if is_overdue else None
         if timing.patience and not is_whole:

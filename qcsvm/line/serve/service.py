@@ -11,10 +11,10 @@ from prometheus_client import generate_latest
 
 from qcsvm.base.errors import QcsvmError, listed
 from qcsvm.base.progress import log
-from qcsvm.inspection.inspector import inspect_photos, view_for
+from qcsvm.inspection.inspector import view_for
 from qcsvm.inspection.results import Detail
 from qcsvm.line.lines import LONGEST_LINE, LogLine
-from qcsvm.line.outcome import Outcome, Shot, sha256_of, views_to_gather
+from qcsvm.line.outcome import Outcome, Shot, detail_of, sha256_of, views_to_gather
 from qcsvm.line.recorder import Recorder
 from qcsvm.line.serve.bodies import Refusal, Submission
 from qcsvm.line.serve.current import CurrentModel
@@ -120,14 +120,5 @@ def _shot(stored: ModelFile, view: str, content: bytes) -> Shot:
     elif not content:
         detail = Detail.of_failure("the photo is empty")
     else:
-        detail = _detail(stored, view, content)
+        detail = detail_of(stored, view, content)
     return Shot(detail, view, content, sha256_of(content))
-
-
-def _detail(stored: ModelFile, view: str, content: bytes) -> Detail:
-    try:
-        return inspect_photos(stored, [content], views=[view])[0]
-    # Whatever one photo brings about, its part needs a verdict and the next part a server.
-    except Exception as error:
-        log.warning("A photo could not be inspected: %r", error)
-        return Detail.of_failure(f"the photo could not be inspected ({type(error).__name__})")
