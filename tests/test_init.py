@@ -179,6 +179,17 @@ def test_views_and_parts_are_found_in_names(form, views):
     assert len(pairs) == len({part for part, _ in read.values()}) == 10
 
 
+@pytest.mark.parametrize(
+    "form", ["ok/{0}_{1}.png", "{1}-{0}.png", "ok/{0}/{1}.png", "{0}_{1}_{2}.png", "{1}/{0}.png"]
+)
+def test_a_part_is_called_by_its_serial_number_alone(form):
+    shots = enumerate(product(["S01", "S02", "S03"], ["top", "side"]))
+    truth = {form.format(*shot, time): shot for time, shot in shots}
+    found = view_patterns([PhotoRecord(name, name, "") for name in truth])
+    naming = Naming(view_pattern=found.view, part_pattern=found.part)
+    assert {name: naming.part_and_view(name) for name in truth} == truth
+
+
 @pytest.mark.parametrize("form", ["ok_front/{0}.png", "exp{1}_num_{2}.jpg", "{0}_c{1}.png"])
 def test_names_that_pair_no_views_have_none(form):
     names = [form.format(number, number % 2, number // 2) for number in range(20)]

@@ -59,7 +59,8 @@ def gist(line):
 def predicted(model, fresh):
     lines = command("predict", model, fresh, "--by", "part", "--format", "jsonl").stdout
     parts = sorted(gist(json.loads(line)) for line in lines.splitlines())
-    assert len(parts) == 8 and {"good", "defective"} <= {part[2] for part in parts}
+    assert [part[0] for part in parts] == list(map(str, range(100, 108)))
+    assert {"good", "defective"} <= {part[2] for part in parts}
     return dict(zip(range(100, 108), parts, strict=True))
 
 
@@ -180,6 +181,7 @@ def test_a_form_that_lacks_or_mistakes_a_view_is_never_good(model, fresh, tmp_pa
         ]
         assert [line["verdict"] for line in lines] == ["review"] * 2 + ["error"] * 3
         assert all("side" in line["reason"] for line in lines)
+        assert "holds no photo" in client.form(("part", "100"))["reason"]
         form = client.ask("/openapi.json")[1]["components"]["schemas"]["Form"]
         assert sorted(form["required"]) == ["side", "top"]
         line = client.form(*form_of(fresh, 103))

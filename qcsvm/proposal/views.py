@@ -57,8 +57,17 @@ def _candidates(names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
         words = "|".join(map(re.escape, seen))
         view, plain = (rf"(?<![A-Za-z])({x}{words})(?![A-Za-z])" for x in ("", "?:"))
         folders = "(?:^|/)", "([^/]*)/", "^(.*)/"
-        # What follows the view may be the time of the shot.
-        files = rf"([^/]*){plain}([^/]*)\.\w+$", rf"([^/]*){plain}[^/]*$"
+        # The part's name goes to the controller, so it must not keep the `_` before the view.
+        before, after = r"([^/]+?)[-_. ]*", r"[-_. ]*([^/]+)\.\w+$"
+        files = (
+            rf"{before}{plain}\.\w+$",
+            rf"{plain}{after}",
+            rf"{before}{plain}{after}",
+            # What follows the view may be the time of the shot.
+            rf"{before}{plain}[^/]*$",
+            rf"{plain}[^/]*$",
+            rf"([^/]*){plain}([^/]*)\.\w+$",
+        )
         yield rf"{view}[^/]*$", [folder + file for folder in folders for file in files]
         in_folder = rf"^(.*)(?<![^/])(?:{words})/(.*)\.\w+$"
         yield rf"(?<![^/])({words})/", [r"([^/]*)\.\w+$", in_folder]

@@ -115,7 +115,8 @@ def _shot(stored: ModelFile, view: str, content: bytes) -> Shot:
     # Where there is no choice of view, a form may call its file anything.
     view = view_for(stored.model, view if views else "")
     if views and view not in views:
-        what = f"the model has no view {view}" if view else "the photo has no view"
+        unnamed = "the photo has no view" if content else "the request holds no photo"
+        what = f"the model has no view {view}" if view else unnamed
         detail = Detail.of_failure(f"{what}; send a form with a file for each of {listed(views)}")
     elif not content:
         detail = Detail.of_failure("the photo is empty")
