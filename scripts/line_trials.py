@@ -105,10 +105,9 @@ if __name__ == "__main__":
     parser.add_argument("--repeats", type=int, default=40)
     arguments = parser.parse_args()
     logging.getLogger("qcsvm").setLevel(logging.ERROR)
-    pool, unseen = (
-        sorted(joints_in(arguments.work.resolve(), count, seed).glob("*/*.png"))
-        for count, seed in ((14_220, 0), (10_000, 1))
-    )
+    work, needs_fresh = arguments.work.resolve(), arguments.parts != ["watch"]
+    pool = sorted(joints_in(work, 14_220).glob("*/*.png"))
+    unseen = sorted(joints_in(work, 10_000, 1).glob("*/*.png")) if needs_fresh else []
     fresh = [(path.parent.name, Decoding().read(path).pixels) for path in unseen]
     with tempfile.TemporaryDirectory() as folder:
         model = trained(pool[::7], Path(folder) / "line")
