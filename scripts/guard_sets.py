@@ -1,6 +1,7 @@
 """The sets of photos on which the guard and the search for repeat shots are measured."""
 
 import argparse
+import csv
 import tempfile
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from measuring import joints_in
 
 from qcsvm.audit.repeats import find_repeats
 from qcsvm.base.threads import usable_cores
-from qcsvm.data.dataset import load_dataset
+from qcsvm.data.dataset import Needs, load_dataset
 from qcsvm.data.layouts import read_catalogue
 from qcsvm.data.parts import join_groups
 from qcsvm.data.source import DataSource
@@ -46,7 +47,9 @@ def photo_paths(name, options):
 
 
 def load(name, options):
-    return load_dataset(source_of(name, options), usable_cores(), _MEMORY)
+    return load_dataset(
+        source_of(name, options), usable_cores(), _MEMORY, needs=Needs(all_pixels=False)
+    )
 
 
 def parts_of(dataset):
@@ -54,3 +57,9 @@ def parts_of(dataset):
     names, digests = [x.name for x in dataset.catalogue.photos], dataset.photos.digests.tolist()
     pairs = find_repeats(dataset.overview, names, digests, usable_cores())
     return join_groups(len(dataset), [digests], pairs)
+
+
+def tile_groups(options):
+    """By the name of each file."""
+    with (options.data / "tile-parts.csv").open(encoding="utf-8") as file:
+        return {Path(row["path"]).name: row["group"] for row in csv.DictReader(file)}

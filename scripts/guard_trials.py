@@ -4,19 +4,20 @@ The guard is measured alone, as if the score of every good and every spoiled pho
 """
 
 from collections import defaultdict
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from guard_sets import NAMES, load, parser_for, parts_of, photo_paths
+from guard_sets import NAMES, load, parser_for, parts_of, photo_paths, tile_groups
+from measuring import print_header, print_row
 from scipy import ndimage
 
-from qcsvm.base.arrays import slices
 from qcsvm.data.images import Decoding
 from qcsvm.data.photos import at_size, reduced
 from qcsvm.data.rows import Rows
-from qcsvm.model.guard.survey import survey_photos
+from qcsvm.model.guard.survey import MOST_EXEMPLARS, GuardSurvey, exemplar_distances, survey_photos
 
-SPOILED, MOST_NEW, DRAWS, TRAINING_SHARE = 32, 400, 5, 0.75
+SPOILED, DRAWS, TRAINING_SHARE = 32, 20, 0.75
 rng = np.random.default_rng(0)
 
 
@@ -46,72 +47,102 @@ SPOILINGS = {
     "Covered": lambda picture: in_a_quarter(picture, rng.uniform(0, 255)),
     "Black": np.zeros_like,
 }
+KINDS = ["Good", "Defective", *SPOILINGS, "Other product"]
 
 
-def review_share(guard, pictures, would_pass):
-    batches = (pictures[part] for part in slices(len(pictures), 32))
-    assessed = (guard.assess(x, np.full(len(x), would_pass)) for x in batches)
-    return np.mean([bool(reason) for each in assessed for reason in each.reasons])
+@dataclass(frozen=True)
+class Specimens:
+    """A set's photos and then the spoiled ones, each measured once for all draws."""
+
+    survey: GuardSurvey
+    kinds: np.ndarray  # "Good", "Defective", or how the photo was spoiled
+    parts: np.ndarray  # a spoiled photo has that of its source
+
+    @classmethod
+    def of(cls, pictures, kinds, parts):
+        # As one class of defects, for which the survey makes no large previews.
+        names, classes = [""] * len(parts), np.ones(len(parts), int)
+        survey = survey_photos(Rows.of_pictures(pictures), names, classes, parts, True, 1)
+        return cls(survey, kinds, parts)
+
+    def reasons(self, training):
+        """Why a guard of the training rows would send each photo to review."""
+        exemplars, rows = training[:MOST_EXEMPLARS], np.arange(len(self.parts))
+        measurements = replace(
+            self.survey.measurements,
+            classes=(self.kinds == "Defective").astype(int),
+            groups=self.parts,
+            exemplars=exemplars,
+            distances=exemplar_distances(self.survey.thumbnails, exemplars, self.parts),
+        )
+        fit = measurements.fit(np.isin(rows, training))
+        return np.array(fit.reasons(rows, self.kinds != "Defective"))
+
+    def draw(self, count, seed):
+        """That many good photos; without a count, all photos of three quarters of the parts."""
+        sides, order = np.random.default_rng(seed).spawn(2)
+        is_training = (sides.random(self.parts.max() + 1) < TRAINING_SHARE)[self.parts]
+        kinds = ["Good"] if count else ["Good", "Defective"]
+        return order.permutation(np.flatnonzero(is_training & np.isin(self.kinds, kinds)))[:count]
 
 
-def training_rows(count, is_good, parts):
-    """That many good photos; without a count, all photos of three quarters of the parts."""
-    is_training = (rng.random(parts.max() + 1) < TRAINING_SHARE)[parts]
-    if count is None:
-        return np.flatnonzero(is_training)
-    return rng.permutation(np.flatnonzero(is_training & is_good))[:count]
+def shares_for(specimens, count, black_frames=0):
+    """For each kind, of the parts that training never saw, over all draws."""
+    kinds, parts, found = specimens.kinds, specimens.parts, defaultdict(list)
+    black = np.flatnonzero(kinds == "Black")[:black_frames]
+    for seed in range(DRAWS):
+        training = np.append(specimens.draw(count, seed), black)
+        is_review = specimens.reasons(training) != ""
+        is_new = ~np.isin(parts, parts[training])
+        for kind in KINDS:
+            found[kind].extend(is_review[is_new & (kinds == kind)] == (kind in KINDS[:2]))
+    return [f"{100 * np.mean(found[kind]):.1f}" for kind in KINDS]
 
 
-def trials(title, pictures, classes, parts, spoiled, sources, counts=(4, 20, 100, None)):
-    """A line of the table for each number of training photos."""
-    for count in counts:
-        shares = defaultdict(list)
-        for _ in range(DRAWS):
-            rows = training_rows(count, classes == 0, parts)
-            rows = rows[~np.isin(rows, sources)]
-            photos, names = Rows.of_pictures(pictures).take(rows), [""] * len(rows)
-            guard = survey_photos(photos, names, classes[rows], parts[rows], True, 1).guard()
-            for number in (0, 1):
-                is_new = ~np.isin(parts, parts[rows]) & (classes == number)
-                new = rng.permutation(np.flatnonzero(is_new))[:MOST_NEW]
-                shares[number].append(review_share(guard, pictures[new], number == 0))
-            for name, each in spoiled.items():
-                shares[name].append(1 - review_share(guard, each, True))
-        cells = [f"{100 * np.mean(each):.1f}" for each in shares.values()]
-        print("|", " | ".join([title, str(count or "many"), *cells]), "|", flush=True)
+def print_trials(title, specimens):
+    for count in (4, 20, 100, None):
+        print_row(title, count or "75%", *shares_for(specimens, count))
+    print_row(title, "100 + 5 black", *shares_for(specimens, 100, 5))
+
+
+def parts_in(name, dataset, options):
+    if name == "tile":
+        group_of = tile_groups(options)
+        groups = [group_of[Path(path).name] for path in dataset.names]
+        return np.unique(groups, return_inverse=True)[1]
+    return parts_of(dataset) if name == "casting" else np.arange(len(dataset))
+
+
+def pictures_of(name, options):
+    """Also the kind and the part of each."""
+    dataset = load(name, options)
+    pictures, parts = list(dataset.overview.pictures()), list(parts_in(name, dataset, options))
+    kinds = [KINDS[number] for number in dataset.classes]
+    for row in rng.permutation(np.flatnonzero(dataset.classes == 1))[:SPOILED]:
+        picture = dataset.photos.one(row).astype(np.float32)
+        pictures += [reduced(np.rint(x(picture)).astype(np.uint8)) for x in SPOILINGS.values()]
+        kinds, parts = [*kinds, *SPOILINGS], parts + [parts[row]] * len(SPOILINGS)
+    height, width, channels = pictures[0].shape
+    reader = Decoding(size=(width, height), resize=True, colour=channels == 3)
+    for other in sorted(set(NAMES) - {name}):
+        paths = photo_paths(other, options)
+        pictures += [reader.read(Path(path)).pixels for path in paths[:: len(paths) // 25]]
+    others = len(pictures) - len(kinds)
+    parts += range(max(parts) + 1, max(parts) + 1 + others)
+    return np.array(pictures), np.array(kinds + [KINDS[-1]] * others), np.array(parts)
 
 
 def main():
     options = parser_for(__doc__).parse_args()
-    columns = ["Set", "Training", "Good", "Defective", *SPOILINGS, "Other product"]
-    print("|", " | ".join(columns), "|\n" + "|---" * len(columns) + "|")
-    paths = {name: photo_paths(name, options) for name in NAMES}
+    print_header("Set", "Training", *KINDS)
     for name in options.sets:
-        dataset = load(name, options)
-        pictures, classes, parts = dataset.overview.pictures(), dataset.classes, parts_of(dataset)
-        size = pictures.shape[2], pictures.shape[1]
-        sources = rng.permutation(np.flatnonzero(classes == 1))[:SPOILED]
-        spoiled = defaultdict(list)
-        for row in sources:
-            picture = dataset.photos.one(row).astype(np.float32)
-            for how, spoil in SPOILINGS.items():
-                spoiled[how].append(reduced(np.rint(spoil(picture)).astype(np.uint8)))
-        reader = Decoding(size=size, resize=True, colour=pictures.shape[3] == 3)
-        for other in sorted(set(NAMES) - {name}):
-            sample = paths[other][:: len(paths[other]) // 25]
-            spoiled["other"] += [reader.read(Path(path)).pixels for path in sample]
-        spoiled = {how: np.array(each) for how, each in spoiled.items()}
-        trials(name, pictures, classes, parts, spoiled, sources)
+        pictures, kinds, parts = pictures_of(name, options)
+        print_trials(name, specimens := Specimens.of(pictures, kinds, parts))
         if name == "casting":
-            by_photo = np.arange(len(parts))
-            trials("casting, by photo", pictures, classes, by_photo, spoiled, sources, [100, None])
+            print_trials("casting, by photo", replace(specimens, parts=np.arange(len(parts))))
         if name == "tile":
-            tiny = {how: shrunk(each) for how, each in spoiled.items()}
-            trials("tile at 32×32", shrunk(pictures), classes, parts, tiny, sources, [100, None])
-
-
-def shrunk(pictures):
-    return np.array([at_size(picture, (32, 32)) for picture in pictures])
+            tiny = np.array([at_size(picture, (32, 32)) for picture in pictures])
+            print_trials("tile at 32×32", Specimens.of(tiny, kinds, parts))
 
 
 if __name__ == "__main__":

@@ -29,8 +29,9 @@ _DEFECT_LEVELS = np.array([36.0, 12.0, 36.0, 3.0])
 _DEPARTURE_MARGINS = np.array([1.05, 1.1, 1.1, 1.1, 1.1])
 _DEPARTURE_SPREADS = np.array([1.6, 2.0, 2.0, 2.5, 2.6])
 # A departure is counted in standard deviations, so less than this is always ordinary.
-_LEAST_LIMITS = np.array([3.0, 4.5, 5.0, 1.8, 1.7])
-_VERY_FEW = 3
+_LEAST_LIMITS = np.array([3.0, 4.5, 5.5, 1.8, 1.7])
+# With this many photos, a limit is doubled.
+_VERY_FEW = np.array([3, 3, 2, 3, 3])
 # A large, soft defect adds this mean squared slope and no fine detail, and so looks like blur.
 _DEFECT_SLOPES = 200.0
 # Stands for no limit, since a model file holds only finite numbers.

@@ -19,7 +19,7 @@ from qcsvm.model.guard.traits import Traits, traits_of
 from qcsvm.model.predictor import Examples
 
 _CELLS = 400
-_MOST_EXEMPLARS, _MOST_LARGE_PREVIEWS = 1000, 100
+MOST_EXEMPLARS, _MOST_LARGE_PREVIEWS = 1000, 100
 _PREVIEW_AREA, _LARGE_PREVIEW_AREA = 112 * 112, 320 * 320
 
 
@@ -93,7 +93,7 @@ def survey_photos(
     assert photos.picture is not None
     height, width, channels = photos.picture
     across, down = size_with_area(width, height, _CELLS)
-    exemplars = _balanced_order(classes)[:_MOST_EXEMPLARS]
+    exemplars = _balanced_order(classes)[:MOST_EXEMPLARS]
     is_large = has_good and height * width > _PREVIEW_AREA
     large = exemplars[classes[exemplars] == 0][: _MOST_LARGE_PREVIEWS * is_large]
     previews, large_previews = (dict.fromkeys(rows.tolist(), b"") for rows in (exemplars, large))
@@ -118,12 +118,12 @@ def survey_photos(
         groups,
         has_good,
         exemplars,
-        _distances(small, exemplars, groups),
+        exemplar_distances(small, exemplars, groups),
     )
     return GuardSurvey(measurements, names, (down, across), small, previews, large_previews)
 
 
-def _distances(small: Array, exemplars: Indices, groups: Indices) -> Array:
+def exemplar_distances(small: Array, exemplars: Indices, groups: Indices) -> Array:
     squared = Examples.of(Rows(small)).distances_from(Rows(small[exemplars]))
     distances = np.divide(squared, small.shape[1], dtype=np.float32)
     distances[groups[exemplars, None] == groups] = np.inf
