@@ -138,6 +138,23 @@ def test_shortcuts(shortcut, tmp_path):
     assert (shortcut in finding["message"] and finding["files"]) if shortcut else finding is None
 
 
+@pytest.mark.parametrize(
+    ("side", "darker", "severity"),
+    [("test", 20, "warning"), ("test", 60, "distrust"), ("train", 20, "distrust")],
+)
+def test_good_parts_alone_teach_no_shortcut_within_their_range(side, darker, severity, tmp_path):
+    levels = {"train/good": [*range(0, 40, 4), *range(20)] * 2}
+    levels[f"{side}/bad"] = [*range(darker, darker + 15)] * 2
+    for folder, own in levels.items():
+        for number, level in enumerate(own):
+            pixels = spot((len(folder), number), "bad" in folder)
+            pixels[[0, -1]] = pixels[:, [0, -1]] = 200 - level
+            save(tmp_path / f"parts/{folder}/{number}.png", pixels)
+    data = {"path": "parts", "published_split": True}
+    config = write_config(tmp_path, data, [{"nearest_good": {}}])
+    assert audit(config)["shortcut"]["severity"] == severity
+
+
 def test_too_few_defects_and_a_model_of_one_class(tmp_path):
     write_spots(tmp_path / "parts", [("good", False)], count=40)
     write_spots(tmp_path / "parts", [("bad", False)], count=1, seed=1)

@@ -8,6 +8,7 @@ from tiny_network import write_plates
 
 from qcsvm.config.config import read_config
 from qcsvm.data.catalogue import PhotoRecord
+from qcsvm.data.joints import draw
 from qcsvm.data.layouts.words import good_labels
 from qcsvm.data.naming import Naming
 from qcsvm.proposal.views import view_patterns
@@ -147,7 +148,7 @@ def test_a_published_split_is_kept_where_training_can_do_without_it(
     write_spots(tmp_path / "parts", [("train/bad", 0)], count=defects_to_train, seed=1)
     message, config = said(tmp_path / "parts")
     assert (config.data.published_split, "is not kept" in message) == (is_kept, not is_kept)
-    assert bool(config.validation.holdout) == bool(config.validation.split_file) == (not is_kept)
+    assert bool(config.validation.holdout) == (not is_kept) and config.validation.split_file
 
 
 @pytest.mark.parametrize(
@@ -242,3 +243,14 @@ def test_a_latency_that_cannot_be_kept_is_refused(tiny_default_network, tmp_path
     words = "init", tmp_path / "parts", "-o", tmp_path / "c.yaml", "--latency"
     assert "cannot keep to 1e-06 ms" in command(*words, 1e-6, status=2).stderr
     command(*words, 1e6)
+
+
+@pytest.mark.parametrize("copies", [0, 8])
+def test_warped_copies_are_grouped_where_there_are_many(copies, tmp_path):
+    for number in range(40):
+        photo = draw((0, number), None if number % 2 else "void")
+        folder = tmp_path / "parts" / ["bad", "good"][number % 2]
+        save(folder / f"{number}.png", photo)
+        if number < copies:
+            save(folder / f"moved-{number}.png", np.roll(photo, (1, 2), (0, 1)))
+    assert read_config(init(tmp_path / "parts")).data.group_warped_copies == bool(copies)

@@ -16,14 +16,19 @@ from qcsvm.metrics.bounds import upper_bound
 from qcsvm.metrics.wording import bound, counted
 
 _FEW_DEFECTS = 30
-_HARMLESS_SHARE_OF_COPIES = 0.05
+HARMLESS_SHARE_OF_COPIES = 0.05
 
 
-def audit_data(dataset: Dataset, grouping: Grouping, copies: Copies) -> list[Finding]:
+def audit_data(
+    dataset: Dataset, grouping: Grouping, copies: Copies, trained_classes: Indices
+) -> list[Finding]:
+    """`trained_classes` are those that the model learns from; none where that is not known."""
     if not isinstance(dataset, PhotoDataset):
         return []
     findings = [*_reading(dataset), *_copies(dataset, grouping, copies)]
-    return findings + list(_shortcuts(dataset, grouping) if dataset.targets.classes else ())
+    if dataset.targets.classes:
+        findings += _shortcuts(dataset, grouping, set(trained_classes.tolist()) == {0})
+    return findings
 
 
 def _reading(dataset: PhotoDataset) -> Iterator[Finding]:
@@ -70,16 +75,24 @@ def _copies(dataset: PhotoDataset, grouping: Grouping, copies: Copies) -> Iterat
         ),
     ):
         if apart := [rows for rows in sets if len(set(grouping.groups[rows])) > 1]:
-            is_leak = sum(map(len, apart)) > _HARMLESS_SHARE_OF_COPIES * count
+            is_leak = sum(map(len, apart)) > HARMLESS_SHARE_OF_COPIES * count
             harm = "they flatter the figures" + ", and new parts may do far worse" * is_leak
             then = f"Split over folds, {harm}. Set data.group_{check} to keep them together."
             yield finding(check, apart, what, then, "distrust" if is_leak else "warning")
         elif sets:
             yield finding(check, sets, what, "Each set counts as one part.", "note")
-    if sets := spanning(near, dataset.classes):
+    # The first two of each set disagree, since a short list names no more.
+    if sets := [
+        _other_class_first(rows, dataset.classes) for rows in spanning(near, dataset.classes)
+    ]:
         yield finding(
-            "opposite_labels", sets, "copies with opposite labels", "Relabel them.", "warning"
+            "opposite_labels", sets, "copies with opposite labels", "Check the labels.", "warning"
         )
+
+
+def _other_class_first(rows: list[int], classes: Indices) -> list[int]:
+    other = next(row for row in rows if classes[row] != classes[rows[0]])
+    return [other, *(row for row in rows if row != other)]
 
 
 def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> Iterator[Finding]:
@@ -102,19 +115,24 @@ def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> 
             )
 
 
-def _shortcuts(dataset: PhotoDataset, grouping: Grouping) -> Iterator[Finding]:
+def _shortcuts(dataset: PhotoDataset, grouping: Grouping, is_good_only: bool) -> Iterator[Finding]:
     # Repeat shots would predict one another, so each part speaks once for each of its classes.
     keys = np.column_stack([grouping.parts, dataset.classes])
     for view in dataset.view_names:
         rows = dataset.rows_of(view, np.arange(len(dataset)))
         rows = rows[np.sort(np.unique(keys[rows], axis=0, return_index=True)[1])]
         for shortcut in find_shortcuts(dataset, rows):
+            is_usable = shortcut.tells_from_good_alone or not is_good_only
+            harm = (
+                "A model may learn that instead of the defects"
+                if is_usable
+                else "Good parts alone do not teach that, but training on these defects might"
+            )
             yield Finding(
                 "shortcut",
                 f"A shortcut{f' in the view {view}' * bool(view)}: {shortcut.what} alone predicts "
                 f"the label with a balanced accuracy of {shortcut.balanced_accuracy:.0%} (chance "
-                f"is {shortcut.chance:.0%}). A model may learn that instead of the defects; take "
-                "all classes' photos in the same way.",
+                f"is {shortcut.chance:.0%}). {harm}; take all classes' photos in the same way.",
                 [[f"{dataset.names[row]} ({value})"] for row, value in shortcut.examples],
-                "distrust",
+                "distrust" if is_usable else "warning",
             )

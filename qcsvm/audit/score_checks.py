@@ -10,6 +10,7 @@ from qcsvm.data.dataset import Dataset
 from qcsvm.data.labels import predicted_classes
 from qcsvm.metrics.scored import Scored
 from qcsvm.metrics.thresholds import outliers
+from qcsvm.metrics.wording import counted
 
 AFTER_A_RUN = ("one_class", "mislabelled")
 _MOST_SUSPECTS = 20
@@ -39,8 +40,7 @@ def audit_scores(dataset: Dataset, scored: Scored, threshold: float) -> Iterator
     if len(shown := rows[suspects[:_MOST_SUSPECTS]]):
         yield Finding(
             "mislabelled",
-            f"These {len(shown)} are the most likely to be mislabelled: each scores {why}. "
-            "Look at them.",
+            f"Look at {counted(len(shown), 'example')} that may be mislabelled: each scores {why}.",
             [[f"{dataset.names[row]} (labelled {dataset.labels[row]})"] for row in shown],
         )
 

@@ -14,6 +14,8 @@ _MOST_SIZES = 20
 _BORDER_SHARE = 0.04
 # A shortcut gets at least this far from chance towards no error at all.
 _LEAST_SKILL = 0.4
+# A value that no more of the good parts have is one at which a model of them may reject.
+_RARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Shortcut:
     what: str
     balanced_accuracy: float
     chance: float
+    # Whether it tells even a model that knows only the first class: the good parts.
+    tells_from_good_alone: bool
     # For each class: a photo whose value is the class's most telling one, and that value.
     examples: list[tuple[int, str]]
 
@@ -39,14 +43,15 @@ def find_shortcuts(dataset: PhotoDataset, rows: Indices) -> Iterator[Shortcut]:
     border = np.concatenate([_border_brightness(pictures) for pictures in batches])
     properties: dict[str, tuple[Array, Array | list[str]]] = {
         "file format": (np.array(formats), formats),
-        "image size": (sizes if len(set(sizes)) <= _MOST_SIZES else _binned(areas), sizes),
-        "border brightness": (_binned(border), [f"{level:.0f}" for level in border]),
+        "image size": (sizes if len(set(sizes)) <= _MOST_SIZES else areas, sizes),
+        "border brightness": (border, [f"{level:.0f}" for level in border]),
     }
     classes = np.unique(classes, return_inverse=True)[1]
     members = np.bincount(classes)
     chance = 1 / len(members)
     noise = np.sqrt((chance * (1 - chance) / members).sum()) / len(members)
-    for what, (keys, shown) in properties.items():
+    for what, (measured, shown) in properties.items():
+        keys = measured if measured.dtype.kind == "U" else _binned(measured)
         values = np.unique(keys, return_inverse=True)[1]
         counts = np.zeros((values.max() + 1, len(members)))
         np.add.at(counts, (values, classes), 1)
@@ -55,7 +60,17 @@ def find_shortcuts(dataset: PhotoDataset, rows: Indices) -> Iterator[Shortcut]:
             shares = counts / members
             telling = (shares - shares.mean(axis=1, keepdims=True)).argmax(axis=0)
             places = [int(((classes == n) & (values == v)).argmax()) for n, v in enumerate(telling)]
-            yield Shortcut(what, accuracy, chance, [(int(rows[n]), str(shown[n])) for n in places])
+            examples = [(int(rows[n]), str(shown[n])) for n in places]
+            unusual = _share_unusual(measured[classes > 0], measured[classes == 0])
+            yield Shortcut(what, accuracy, chance, unusual >= _LEAST_SKILL, examples)
+
+
+def _share_unusual(values: Array, usual: Array) -> float:
+    if values.dtype.kind == "U":
+        seen, counts = np.unique(usual, return_counts=True)
+        return float(np.isin(values, seen[counts > _RARE * len(usual)], invert=True).mean())
+    low, high = np.quantile(usual, [_RARE / 2, 1 - _RARE / 2])
+    return float(((values < low) | (values > high)).mean())
 
 
 def _border_brightness(pictures: Array) -> Vector:

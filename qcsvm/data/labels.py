@@ -100,8 +100,9 @@ class Targets(Stored):
         is_one_class = len(found) < 2 or label_key(found[-1]) in good_keys
         if is_one_class and (needs_defects or task != "inspection"):
             raise QcsvmError(
-                f"The only labels are {listed(found)}. Learning takes examples of two classes: "
-                "good parts and defective ones. Only nearest_good learns from good parts alone."
+                f"The only labels to train on are {listed(found)}. Learning takes examples of two "
+                "classes: good parts and defective ones. Only nearest_good learns from good parts "
+                "alone."
             )
         if task == "inspection":
             return cls(task=task, classes=(GOOD, DEFECTIVE), good=tuple(good))

@@ -25,7 +25,7 @@ def full_audit(
     grouping, copies = find_parts(
         dataset, Naming.of(config.data), config.has_tokens, jobs, always_search=True
     )
-    findings = audit_data(dataset, grouping, copies)
+    findings = audit_data(dataset, grouping, copies, dataset.classes[~dataset.is_test])
     findings += too_few(
         dataset, grouping, np.flatnonzero(~dataset.is_test), config.validation.folds
     )

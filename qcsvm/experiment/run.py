@@ -102,7 +102,9 @@ def plan_run(config: Config, jobs: int, stopwatch: Stopwatch) -> RunPlan:
         # Said now, since they are reasons to stop and add data.
         for finding in of_split:
             log.warning("%s", finding.message)
-        findings = audit_data(dataset, grouping, copies) + of_split
+        findings = (
+            audit_data(dataset, grouping, copies, dataset.classes[partition.training]) + of_split
+        )
         findings += correction_findings(dataset, partition)
     branches = list(plan_branches(config, dataset, partition))
     needs_target = any(not x.defective_parts for x in branches) or not any(

@@ -58,7 +58,8 @@ def evaluate(stored: ModelFile, dataset: Dataset, limits: Limits, jobs: int) -> 
     grouping, copies = find_parts(dataset, model.naming, model.has_maps, jobs)
     scored = score_examples(model, dataset, np.arange(len(dataset)), jobs)
     assessment = Assessment.of(model, dataset, grouping, scored)
-    findings, seen, unreadable = audit_data(dataset, grouping, copies), [], []
+    trained = model.targets.class_numbers(list(stored.about.data.get("training_labels", ())))
+    findings, seen, unreadable = audit_data(dataset, grouping, copies, trained), [], []
     if isinstance(dataset, PhotoDataset):
         unreadable = dataset.store.unreadable
         is_seen = np.isin(dataset.photos.digests, model.training_digests)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qcsvm.audit.copies import find_copies
+from qcsvm.audit.data_checks import HARMLESS_SHARE_OF_COPIES
 from qcsvm.audit.repeats import repeat_findings
 from qcsvm.base.arrays import Indices
 from qcsvm.base.errors import QcsvmError, listed
@@ -60,13 +61,30 @@ def parts_of(catalogue: Catalogue, naming: Naming, survey: Survey, jobs: int) ->
             naming = naming.model_copy(update={"part_pattern": repeats.part_pattern})
             found, sentences = [*found, *repeats.pairs], [*sentences, *repeats.sentences]
         # Among so few photos, the number of folds hangs on how many are copies.
-        found = [*found, *(find_copies(small, digests, jobs).near if is_whole else ())]
+        copies = find_copies(small, digests, jobs)
+        found = [*found, *copies.near]
+        warped = {row for pair in copies.warped for row in pair}
+        if not is_named and len(warped) > HARMLESS_SHARE_OF_COPIES * len(names):
+            naming = naming.model_copy(update={"group_warped_copies": True})
+            sentences += _warped_sentences(names, found, copies.warped)
+            found = [*found, *copies.warped]
         row_of = {photo.name: row for row, photo in enumerate(photos)}
         pairs = [(row_of[names[one]], row_of[names[other]]) for one, other in found]
     photos = naming.applied_to(catalogue).photos
     keys = [[photo.part for photo in photos], [photo.group for photo in photos]]
     share = 1 if is_named or naming.part_pattern else len(sample) / len(catalogue)
     return Parts(naming, join_groups(len(photos), keys, pairs), share, tuple(sentences))
+
+
+def _warped_sentences(names: Sequence[str], known: Pairs, warped: Pairs) -> list[str]:
+    parts = join_groups(len(names), [], known)
+    return [
+        f"Some photos seem to be shifted, zoomed or stretched copies, such as {names[first]} and "
+        f"{names[second]}. They too count as one part. If that is wrong, set "
+        "data.group_warped_copies to false."
+        for first, second in warped
+        if parts[first] != parts[second]
+    ][:1]
 
 
 def _view_sentences(photos: Sequence[PhotoRecord], naming: Naming) -> list[str]:
