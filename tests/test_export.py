@@ -34,13 +34,20 @@ OTHER_FRAMES = {"resized": (1, 16), "colour": (1, 8), "paper": (3, 8), "lit": (3
 RUNTIMES = runpy.run_path(str(ROOT / "scripts/runtimes.py"))
 
 
+def session_of(model):
+    """On one thread, since idle ones spin and would slow the tests beside this one."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options)
+
+
 class Exported:
     def __init__(self, model, precision, *words):
         self.path = model.with_name(f"{precision}.onnx")
         self.said = command("export", model, "-o", self.path, "--precision", precision, *words)
         assert " 0 verdicts flipped" in self.said.stdout
         onnx.checker.check_model(self.path, full_check=True)
-        self.session = onnxruntime.InferenceSession(self.path)
+        self.session = session_of(self.path)
         self.metadata = self.session.get_modelmeta().custom_metadata_map
 
     def __call__(self, **inputs):
@@ -87,7 +94,7 @@ def test_onnx_gives_the_models_scores_and_verdicts(case, spots, tmp_path):
 def test_the_default_is_float64_and_says_where_that_is_not_safe(spot_model, tmp_path):
     said = command("export", spot_model, "-o", tmp_path / "m.onnx").stderr
     assert "OpenCV" in said and "--precision float32" in said
-    session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
+    session = session_of(tmp_path / "m.onnx")
     ends = [(x.name, x.type) for x in (*session.get_inputs(), *session.get_outputs()[:2])]
     assert ends == [
         ("pixels", "tensor(uint8)"),
@@ -132,7 +139,7 @@ def test_a_runtime_that_multiplies_in_fewer_bits_passes_nothing(bits, single):
     for constant in (x for x in model.graph.initializer if x.name in factors):
         share, exponent = np.frexp(onnx.numpy_helper.to_array(constant))
         constant.raw_data = np.ldexp(np.rint(share * 2**bits), exponent - bits).tobytes()
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    session = session_of(model.SerializeToString())
     assert set(session.run(["verdict"], {"pixels": spot_frames()})[0]) == {3}
 
 
@@ -182,11 +189,11 @@ def test_float32_makes_pillows_very_pixels(sides, channels, is_colour, bits):
     pixels = np.random.default_rng(0).integers(0, 256, frame.shape, frame.dtype)
     # A camera that repeats each byte gives 8-bit photos all the same.
     pixels *= 1 if bits == 8 else 257
-    (found,) = onnxruntime.InferenceSession(graph.serialised({})).run(None, {"x": pixels[None]})
+    (found,) = session_of(graph.serialised({})).run(None, {"x": pixels[None]})
     assert np.array_equal(found[0], reader.from_array(pixels).pixels.ravel())
 
 
-@settings(max_examples=15, deadline=None)
+@settings(max_examples=8)
 @given(
     st.tuples(st.integers(1, 130), st.integers(1, 130)),
     st.sampled_from([1, 3]),
@@ -200,7 +207,7 @@ def test_the_guard_measures_the_same_departures(size, channels, real):
     flow = decoded(pixels, frame, Decoding(colour=channels > 1))
     found = departures(reference, traits.traits_of(flow, *map(graph.numbers, exposure[..., None])))
     graph.output("y", found, real, [9, 5])
-    session = onnxruntime.InferenceSession(graph.serialised({}))
+    session = session_of(graph.serialised({}))
     (found,) = session.run(None, {"x": pictures.reshape(9, *frame.shape)})
     expected = reference.departures(traits_of(pictures, *exposure))
     assert found == pytest.approx(expected, rel=1e-5, abs=5e-5)

@@ -3,12 +3,11 @@
 import json
 
 import numpy as np
-import onnxruntime
 import pytest
 from helpers import save, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_export import RUNTIMES, Exported
+from test_export import RUNTIMES, Exported, session_of
 from tiny_network import plate, write_plates
 
 import qcsvm
@@ -86,5 +85,5 @@ def test_the_same_patches_are_run_even_among_ties(rows, columns, foreground, lev
     flow = decoded(graph.input("x", np.uint8, [1, *frame.shape]), frame, Decoding(colour=True))
     graph.output("y", are_run(flow, 2, foreground), np.float32, [rows * columns])
     pixels = np.random.default_rng(0).integers(0, levels, frame.shape, np.uint8)
-    (found,) = onnxruntime.InferenceSession(graph.serialised({})).run(None, {"x": pixels[None]})
+    (found,) = session_of(graph.serialised({})).run(None, {"x": pixels[None]})
     assert np.array_equal(np.flatnonzero(found), cells_to_run(contrasts(pixels, 2), foreground))

@@ -86,7 +86,10 @@ def _errors(plan: Plan, scores: Array) -> tuple[float, float]:
 
 
 def _runner(plan: Plan, content: bytes) -> Callable[[Trial], dict[str, Array]]:
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    # Or its idle threads would hold the cores while the model itself runs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
 
     def run(trial: Trial) -> dict[str, Array]:
