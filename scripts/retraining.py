@@ -9,12 +9,21 @@ empty cache. Corrections then add a tenth as many photos, a quarter of them defe
 import argparse
 import os
 import random
+import resource
 import tempfile
 from pathlib import Path
 
 from measuring import QCSVM, measured, print_header, print_row
 
 from qcsvm.base.files import csv_bytes
+
+
+def timed_run(config, out, *options):
+    """Seconds on the clock and of the processor. Other work on the machine moves only the first."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    seconds = measured(*QCSVM, "run", config, "--out", out, *options).seconds
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return seconds, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def main():
@@ -36,12 +45,11 @@ def main():
             (work / f"{sheet}.csv").write_bytes(csv_bytes(["path", "label"], rows))
         config = work / "experiment.yaml"
         measured(*QCSVM, "init", work / "first.csv", "-o", config)
-        first = measured(*QCSVM, "run", config, "--out", work / "a")
-        corrections = "--set", "data.corrections=more.csv"
-        second = measured(*QCSVM, "run", config, "--out", work / "b", *corrections)
-    print_header("Photos", "First run, s", "Added", "Second run, s", "Ratio")
-    ratio = f"{second.seconds / first.seconds:.2f}"
-    print_row(count, f"{first.seconds:.0f}", len(added), f"{second.seconds:.0f}", ratio)
+        first = timed_run(config, work / "a")
+        second = timed_run(config, work / "b", "--set", "data.corrections=more.csv")
+    print_header("", f"First run, {count} photos", f"With {len(added)} more", "Ratio")
+    for name, before, after in zip(("Clock", "Processor"), first, second, strict=True):
+        print_row(name, f"{before:.0f} s", f"{after:.0f} s", f"{after / before:.2f}")
 
 
 if __name__ == "__main__":
