@@ -1,52 +1,52 @@
 """The parts that the search for repeat shots finds, and what they do to a holdout of the tiles."""
 
 import csv
-import json
-import tempfile
 from pathlib import Path
 
 import numpy as np
-import yaml
 from guard_sets import load, parser_for, parts_of
-from measuring import QCSVM, measured
+from PIL import Image
+from sklearn.svm import SVC
 
-from qcsvm.base.files import csv_bytes
-
-
-def balanced_error(dataset, groups, seed):
-    """Of an SVM on pixels, which gains much from having seen the very part."""
-    labels = np.where(dataset.classes == 0, "good", "defective")
-    config = {
-        "data": {"path": "list.csv", "size": [32, 32]},
-        "features": ["lighting", "norm_scale"],
-        "learners": [{"svm": {"C": 100, "sigma": 0.5}}],
-        "validation": {"holdout": 0.3, "folds": 2, "seed": seed},
-    }
-    with tempfile.TemporaryDirectory() as name:
-        folder, rows = Path(name), zip(dataset.names, labels, groups, strict=True)
-        (folder / "list.csv").write_bytes(csv_bytes(["path", "label", "group"], rows))
-        (folder / "config.yaml").write_text(yaml.safe_dump(config), encoding="utf-8")
-        measured(*QCSVM, "run", folder / "config.yaml", "--out", folder / "run")
-        summary = json.loads((folder / "run/summary.json").read_bytes())
-    return 1 - summary["holdout"]["balanced_accuracy"]
+from qcsvm.data.splits import stratified_split
 
 
-def compare_holdouts(dataset, parts, manifest, seeds):
+def kernel_of(paths):
+    """Of pixels, on which an SVM gains much from having seen the very part."""
+    small = (Image.open(path).convert("L").resize((32, 32), Image.Resampling.BOX) for path in paths)
+    pixels = np.array([np.ravel(each) for each in small], float)
+    pixels -= pixels.mean(axis=1, keepdims=True)
+    pixels /= np.linalg.norm(pixels, axis=1, keepdims=True)
+    distances = 2 - 2 * pixels @ pixels.T
+    return np.exp(-distances / np.median(distances))
+
+
+def balanced_error(kernel, classes, groups, seed):
+    is_held = stratified_split(classes, classes, groups, [0.8, 0.2], seed) == 1
+    svm = SVC(C=100, kernel="precomputed", class_weight="balanced")
+    svm.fit(kernel[np.ix_(~is_held, ~is_held)], classes[~is_held])
+    truth, guess = classes[is_held], svm.predict(kernel[np.ix_(is_held, ~is_held)])
+    return np.mean([np.mean(guess[truth == each] != each) for each in (0, 1)])
+
+
+def compare_holdouts(paths, classes, parts, manifest, seeds):
     with manifest.open(encoding="utf-8") as file:
         group_of = {Path(row["path"]).name: row["group"] for row in csv.DictReader(file)}
     groupings = {
-        "no grouping": range(len(parts)),
+        "no grouping": np.arange(len(parts)),
         "repeat shots": parts,
-        manifest.name: [group_of[Path(path).name] for path in dataset.names],
+        manifest.name: np.array([group_of[Path(path).name] for path in paths]),
     }
+    kernel = kernel_of(paths)
     for name, groups in groupings.items():
-        errors = [100 * balanced_error(dataset, groups, seed) for seed in range(seeds)]
-        print(f"tile, {name}: balanced error {np.mean(errors):.1f}%,", np.round(errors, 1))
+        errors = [100 * balanced_error(kernel, classes, groups, seed) for seed in range(seeds)]
+        spread = np.std(errors, ddof=1) / seeds**0.5
+        print(f"tile, {name}: balanced error {np.mean(errors):.1f}% ± {spread:.1f}", flush=True)
 
 
 def main():
     parser = parser_for(__doc__)
-    parser.add_argument("--seeds", type=int, default=5, help="holdouts to draw of the tiles")
+    parser.add_argument("--seeds", type=int, default=30, help="holdouts to draw of the tiles")
     options = parser.parse_args()
     for name in options.sets:
         dataset = load(name, options)
@@ -58,7 +58,8 @@ def main():
             flush=True,
         )
         if name == "tile":
-            compare_holdouts(dataset, parts, options.data / "tile-parts.csv", options.seeds)
+            manifest = options.data / "tile-parts.csv"
+            compare_holdouts(dataset.names, dataset.classes, parts, manifest, options.seeds)
 
 
 if __name__ == "__main__":
