@@ -57,7 +57,8 @@ def _own_texts(photos: list[str], texts: list[str]) -> dict[str, str]:
 
 def _listed_splits(listing: Listing) -> dict[str, str]:
     """From files such as `train.txt` and `val.txt`, with a photo's path on each line."""
-    finder, splits = PhotoFinder(listing.photos), {}
+    finder = PhotoFinder(listing.photos)
+    splits: dict[str, str] = {}
     for name, path in listing.documents_like(".txt").items():
         if "/" not in name and (split := split_in_name(name)):
             found = (finder.find(line.strip()) for line in read_text(Path(path)).splitlines())
