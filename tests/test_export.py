@@ -14,7 +14,7 @@ from test_views import SIZES, two_welds, write_parts
 import qcsvm
 from qcsvm.data.images import Decoding
 from qcsvm.data.joints import DEFECTS
-from qcsvm.export import agreement, traits
+from qcsvm.export import agreement, traits, trials
 from qcsvm.export.graph import Graph
 from qcsvm.export.guard import departures
 from qcsvm.export.pictures import Frame, decoded
@@ -120,9 +120,16 @@ def test_the_probes_hold_the_models_own_scores(single, spot_model):
     folder, inspector = single.path.with_name("float32.onnx.probes"), qcsvm.load(spot_model)
     rows = rows_of(folder / "expected.csv")
     assert {row["meaning"] for row in rows} == {"good", "defective", "review"}
+    assert "No probe" not in single.said.stderr
     for row in rows:
         own = inspector.inspect(folder / row["pixels"])
         assert (float(row["score"]), row["meaning"]) == (pytest.approx(own.score), own.verdict)
+
+
+def test_probes_without_a_good_part_are_pointed_out(spot_model, tmp_path, monkeypatch):
+    black = trials.Trial("a black frame", {"": 0 * spot_frames()[0]})
+    monkeypatch.setattr(trials, "own_trials", lambda _: [black])
+    assert "No probe is a good" in command("export", spot_model, "-o", tmp_path / "m.onnx").stderr
 
 
 def test_the_script_passes_each_installed_runtime_and_fails_a_wrong_score(single, capsys):

@@ -76,6 +76,8 @@ def export(
 
 
 def _description(plan: "Plan", result: "Export", out: Path, probes: Path) -> Iterator[str]:
+    from qcsvm.data.labels import GOOD
+
     inputs = [
         (f"{plan.input_name(view)} " if len(plan.frames) > 1 else "")
         + (f"{x.size[0]}×{x.size[1]}×{x.channels}, {x.bits} bits" if x else "features")
@@ -94,3 +96,5 @@ def _description(plan: "Plan", result: "Export", out: Path, probes: Path) -> Ite
             "OpenCV, need --precision float32."
         )
     yield f"Test your runtime on the probes in {probes}."
+    if plan.stored.model.targets.good and all(x.verdict != GOOD for x in result.probes):
+        yield "No probe is a good part, so none tests that verdict. Give good parts to --check."
