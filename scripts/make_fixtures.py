@@ -23,6 +23,7 @@ PHOTOS = {"path": "parts"}
 SVM = [{"svm": {"C": 100}}]
 CROP = {"crop": {"left": 1, "top": 1, "width": 22, "height": 14}}
 PIXELS = [CROP, {"resize": {"width": 16, "height": 12}}, "align", "lighting", "norm_scale"]
+TOP_VIEW = {"regions": {"left": [0, 0, 14, 16], "all": [0, 0, 24, 16]}, "ignore": [[20, 12, 4, 4]]}
 # By name: what the model predicts on, and its config. Together they hold every kind of part.
 MODELS = {
     "pixels": ("probes", PHOTOS, SVM, {"features": PIXELS, "decision": {"review_band": 0.3}}),
@@ -44,6 +45,24 @@ MODELS = {
         [{"local_svm": {"bank": 40}}],
         {"features": [{"tokens": {"model": "backbone", "size": 42, "foreground": 0.5}}]},
     ),
+    "places-good-only": (
+        "probes",
+        PHOTOS | {"include": "good/*"},
+        [{"nearest_good": {"bank": 40}}],
+        {"features": [{"tokens": {"model": "backbone", "size": 42}}]},
+    ),
+    "places-kinds": (
+        "probes",
+        {"path": "kinds.csv"},
+        [{"local_svm": {"bank": 40}}],
+        {"features": [{"tokens": {"model": "backbone", "size": 42}}]},
+    ),
+    "views": (
+        "views.csv",
+        {"path": "views.csv", "part_pattern": r"(\d+)\.png"},
+        SVM,
+        {"views": {"top": TOP_VIEW}, "decision": {"defect_share": 0.01}},
+    ),
     "pooled": (
         "probes",
         PHOTOS,
@@ -63,8 +82,33 @@ MODELS = {
 }
 
 
+def write_manifests(work):
+    def write(name, header, lines):
+        (work / name).write_text("\n".join([header, *lines]) + "\n")
+
+    def label(number):
+        return "good" if number < 10 else ("dent", "spot")[number % 2]
+
+    def path(number):
+        return f"parts/{'good' if number < 10 else 'bad'}/{number % 10}.png"
+
+    write("kinds.csv", "path,label", (f"{path(n)},{label(n)}" for n in range(20)))
+    for n in range(20):
+        save(work / f"side/{n}.png", spot((7, n), n >= 10, (16, 20)))
+    photos = [
+        (f"{path(n)},{label(n)},p{n},top", f"side/{n}.png,{label(n)},p{n},side") for n in range(20)
+    ]
+    write("views.csv", "path,label,part,view", (line for pair in photos for line in pair))
+    write(
+        "new-views.csv",
+        "path,part,view",
+        ["probes/0.png,a,top", "side/0.png,a,side", "probes/1.png,b,top"],
+    )
+
+
 def write_inputs(work):
     write_spots(work / "parts", count=10)
+    write_manifests(work)
     for number in range(4):
         save(work / f"probes/{number}.png", spot(100 + number, number % 2))
     save(work / "probes/black.png", np.zeros((16, 24), np.uint8))
@@ -100,7 +144,9 @@ def main():
         shutil.copy(run / "model.qcsvm", out / f"{name}.qcsvm")
         record(f"{name}.qcsvm", probes if probes == "probes" else f"new-{probes}")
         shutil.rmtree(run)
-    run = train(work, PHOTOS, validation={"holdout": 0.2}, decision={"max_escape_rate": 0.4})
+    validation = {"holdout": 0.2, "split_file": "split.csv"}
+    run = train(work, PHOTOS, validation=validation, decision={"max_escape_rate": 0.4})
+    shutil.copy(work / "split.csv", out)
     shutil.copytree(run, out / "run")
     record("run/model.qcsvm", "probes")
     lines = (f"{json.dumps(name)}: {json.dumps(each)}" for name, each in expected.items())
