@@ -87,11 +87,11 @@ class PatchCoder(PhotoTransform):
             return self._lasso_codes(responses)
         return np.maximum(responses, 0, out=responses)
 
-    def _lasso_codes(self, pull: Array) -> Array:
+    def _lasso_codes(self, responses: Array) -> Array:
         """min ½‖patch − codes·atoms‖² + sparsity·Σ codes over codes ≥ 0, by FISTA."""
-        codes = ahead = np.zeros_like(pull)
+        codes = ahead = np.zeros_like(responses)
         for step in range(_SHRINKAGE_STEPS):
-            gradient = ahead @ self.atoms @ self.atoms.T - pull
+            gradient = ahead @ self.atoms @ self.atoms.T - responses
             previous, codes = codes, np.maximum(ahead - self._step_size * gradient, 0)
             ahead = codes + step / (step + 3) * (codes - previous)
         return codes
