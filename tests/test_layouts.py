@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -235,3 +236,21 @@ def test_a_box_covers_exactly_its_pixels(left, top, width, height):
     expected[top : top + height, left : left + width] = True
     outline = box(left / 24, top / 16, width / 24, height / 16)
     assert np.array_equal(Outlines((outline,)).read(SIZE), expected)
+
+
+def test_a_manifest_without_a_mask_column_uses_the_masks_beside_its_photos(tmp_path):
+    mask = np.zeros((16, 24), np.uint8)
+    mask[4:8, 6:12] = 255
+    for number in range(4):
+        save(tmp_path / f"{number}.jpg", spot(number, number > 0))
+    save(tmp_path / "1.png", mask), save(tmp_path / "2_mask.png", mask)
+    save(tmp_path / "3.png", spot(3, True))
+    rows = ["0.jpg,good", "1.jpg,bad", "2.jpg,bad", "3.jpg,bad"]
+
+    def masks(header, ending):
+        (tmp_path / "list.csv").write_text(header + "".join(f"\n{row}{ending}" for row in rows))
+        photos = read_catalogue(DataSource(path=tmp_path / "list.csv")).photos
+        return [photo.mask and Path(photo.mask.paths[0]).name for photo in photos]
+
+    assert masks("path,label", "") == [None, "1.png", "2_mask.png", None]
+    assert masks("path,label,mask", ",") == [None] * 4

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from unicodedata import normalize
 
@@ -14,6 +15,7 @@ from qcsvm.data.layouts.folders import PHOTO_SUFFIXES, matches
 from qcsvm.data.layouts.label_studio import Uploads, holds_marks, is_address, marks_in
 from qcsvm.data.layouts.listing import Request, not_included
 from qcsvm.data.layouts.marks import label_of, mask_of, original_of, reading
+from qcsvm.data.layouts.pairing import masks_beside
 from qcsvm.data.layouts.relocation import relocated
 from qcsvm.data.layouts.words import means_unlabelled, split_named, with_sides
 from qcsvm.data.masks import MaskFiles, MaskSource
@@ -66,6 +68,11 @@ def manifest_catalogue(
         raise QcsvmError(f"{path} lists no photos{' that match data.include' if include else ''}.")
     if needs_labels:
         _require_masks(path, photos)
+        names_masks = "mask" in table.rows[0][1] or any(photo.mask for photo in photos)
+        if request.good and not names_masks:
+            photos = _with_masks_beside(photos, request)
+            if count := sum(bool(photo.mask) for photo in photos):
+                notes.append(f"The masks that lie beside {count:,} defective photos are used.")
         _require_distinct_views(path, photos)
         notes += _repeated_rows(photos)
     in_order = sorted(with_sides(photos, kept_splits), key=lambda photo: photo.name)
@@ -75,6 +82,12 @@ def manifest_catalogue(
 def _is_no_label(label: str, request: Request) -> bool:
     is_inspection = request.source.task in (None, "inspection")
     return is_inspection and means_unlabelled(label) and not request.is_good(label)
+
+
+def _with_masks_beside(photos: list[PhotoRecord], request: Request) -> list[PhotoRecord]:
+    defective = [photo.path for photo in photos if not request.is_good(photo.label)]
+    masks = masks_beside(defective, listed=[photo.path for photo in photos])
+    return [replace(photo, mask=masks.get(photo.path)) for photo in photos]
 
 
 def _require_masks(path: Path, photos: list[PhotoRecord]) -> None:

@@ -8,6 +8,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import lru_cache
 
 from qcsvm.data.catalogue import SkippedFile
@@ -62,6 +63,25 @@ class MaskSpotter:
 def _picture_suffixes(folder: str) -> set[str]:
     with os.scandir(folder) as scan:
         return {os.path.splitext(item.name)[1] for item in scan if is_picture(item.name)}
+
+
+def masks_beside(photos: Collection[str], listed: Collection[str]) -> dict[str, MaskFiles]:
+    """By the path of each photo, the masks in its own folder. What is `listed` is a photo."""
+    by_folder = defaultdict(list)
+    for path in filter(os.path.isfile, photos):
+        by_folder[os.path.dirname(path)].append(path)
+    known, is_mask, found = set(map(os.path.normpath, listed)), MaskSpotter(), {}
+    for folder, paths in by_folder.items():
+        own = {os.path.basename(path): path for path in paths}
+        index, masks = _PhotoIndex(own), {}
+        with suppress(OSError):
+            for name in sorted(filter(is_picture, os.listdir(folder or "."))):
+                path = os.path.join(folder or ".", name)
+                is_likely = os.path.normpath(path) not in known and index.owners(name)
+                if is_likely and is_mask(name, path):
+                    masks[name] = path
+        found |= {own[name]: files for name, files in paired(own, masks)[0].items()}
+    return found
 
 
 def paired(
