@@ -173,3 +173,11 @@ def test_regions_share_one_network_and_two_defects_are_enough(tmp_path, tiny_net
             arrays = (np.load(model.open(x)) for x in model.namelist() if x.endswith(".npy"))
             sizes.append(sum(array.size for array in arrays if array.dtype == np.int8))
     assert sizes[0] == sizes[1] > 0
+
+
+def test_a_rival_on_pixels_must_do_better_to_be_chosen(spots, tiny_network, tmp_path):
+    learners = [{"svm": {"C": 100, "sigma": 0.2}}, {"local_svm": {"bank": 100}}]
+    features = [["norm_scale"], tokens(tiny_network, size=42)]
+    run = train(tmp_path, spots, learners, features=features)
+    assert [row["error_percent"] for row in rows_of(run / "grid.csv")] == ["0", "0"]
+    assert summary_of(run)["chosen"]["learner"] == "local_svm"

@@ -30,7 +30,12 @@ def test_from_good_parts_alone_to_a_second_signed_model(
         assert [words[0] for words in steps] == list(names)
         return [command(*words) for words in steps]
 
-    walk("init", "audit", "run", "sign-off", "evaluate")
+    walk("init")
+    # Fewer folds and a smaller bank than `init` proposes, only to save time.
+    config = Path("experiment.yaml")
+    text = re.sub(r"folds: \d+", "folds: 3", config.read_text(encoding="utf-8"))
+    config.write_text(re.sub(r"(nearest_good|local_svm): \{", r"\g<0>bank: 500, ", text))
+    walk("audit", "run", "sign-off", "evaluate")
     first = Path("runs/first")
     command("watch", first / "model.qcsvm", "line", "--once", "--settle", 0, "--log", "line.jsonl")
     seen, grid_of = [], Tokenizer.grid_of
@@ -43,7 +48,6 @@ def test_from_good_parts_alone_to_a_second_signed_model(
 
     lines = [f"{card['path']},speck,{card['sha256']}" for card in shown]
     Path("corrections.csv").write_text("\n".join(["path,label,image_sha256", *lines]))
-    config = Path("experiment.yaml")
     config.write_text(config.read_text(encoding="utf-8").replace("# corrections", "corrections"))
     seen.clear()
     walk("run")

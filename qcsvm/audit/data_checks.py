@@ -77,7 +77,7 @@ def _copies(dataset: PhotoDataset, grouping: Grouping, copies: Copies) -> Iterat
         if apart := [rows for rows in sets if len(set(grouping.groups[rows])) > 1]:
             is_leak = sum(map(len, apart)) > HARMLESS_SHARE_OF_COPIES * count
             harm = "they flatter the figures" + ", and new parts may do far worse" * is_leak
-            then = f"Split over folds, {harm}. Set data.group_{check} to keep them together."
+            then = f"Counted as separate parts, {harm}. Set data.group_{check} to join them."
             yield finding(check, apart, what, then, "distrust" if is_leak else "warning")
         elif sets:
             yield finding(check, sets, what, "Each set counts as one part.", "note")

@@ -35,10 +35,12 @@ def split_findings(dataset: Dataset, partition: Partition) -> Iterator[Finding]:
 def suspect_findings(dataset: Dataset, search: BranchSearch) -> Iterator[Finding]:
     if isinstance(dataset, PhotoDataset) and len(search.suspects):
         names = [dataset.catalogue.photos[row].name for row in search.suspects]
+        where = f" of the {search.name}" if search.name else ""
         yield Finding(
             "suspect_good",
-            f"Labelled good, but with places unlike all other good photos: {listed(names, 3)}. "
-            "They were not learnt as good. Look at them; if they are good, add more like them "
+            f"Labelled good, but with places unlike all other good photos{where}: "
+            f"{listed(names, 3)}. They were not learnt as good. Look at them; if they are good, "
+            "add more like them "
             f"or set {search.chosen.setting.learner.name}.screen to false.",
             [[dataset.names[row]] for row in search.suspects],
         )

@@ -84,7 +84,8 @@ def choose(cells: Sequence[Cell], rule: Rule = "best") -> Cell:
     simplest: dict[str, Cell] = {}
     for cell in sorted(tied, key=lambda cell: (cell.setting.learner.flexibility(), cell.size)):
         simplest.setdefault(cell.setting.learner.name, cell)
-    best = min(simplest.values(), key=lambda cell: cell.size)
+    # But one on places goes first: it shows where a defect is, and catches kinds that it never saw.
+    best = min(simplest.values(), key=lambda x: (not x.setting.learner.takes_tokens, x.size))
     if rule == "best":
         return best
     near = [cell for cell in certified if cell.cost <= best.cost + best.standard_error]
