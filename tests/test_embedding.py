@@ -49,7 +49,9 @@ def test_the_model_pins_its_backbone_by_hash(kind, tmp_path, spots, monkeypatch)
     monkeypatch.setenv("QCSVM_BACKBONE", str(tmp_path / "on the line"))
     assert rows_of(command("predict", model, held["path"]))[0]["score"] == held["score"]
     command("explain", model, held["path"], "--out", tmp_path)
-    assert "embedding" in command("export", model, "-o", tmp_path / "m.onnx", status=1).stderr
+    is_dinov2 = kind == "transformer"
+    exported = command("export", model, "-o", tmp_path / "m.onnx", status=int(not is_dinov2))
+    assert ("0 verdicts flipped" if is_dinov2 else "embedding") in exported.output
     save_backbone(tmp_path / "other", kind, seed=1)
     monkeypatch.setenv("QCSVM_BACKBONE", str(tmp_path / "other"))
     assert "not the one" in command("predict", model, held["path"], status=1).stderr

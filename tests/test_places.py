@@ -93,8 +93,8 @@ def test_defects_hidden_among_the_good_are_named_and_do_not_blind_it(tmp_path, t
         run = train(tmp_path, tmp_path / "data", learners, features=tokens(tiny_network))
         (line,) = inspected(run / "model.qcsvm", new)
         scores[screen] = line["score"]
-    (finding,) = [x for x in summary_of(run)["audit"] if "hidden0" in x["message"]][:1]
-    assert all(f"hidden{number}" in finding["message"] for number in range(4))
+    (finding,) = [x for x in summary_of(run)["audit"] if x["check"] == "suspect_good"]
+    assert all(f"hidden{number}" in str(finding["files"]) for number in range(4))
     assert scores[True] > 10 * abs(scores[False]) and line["verdict"] != "good"
 
 
