@@ -29,7 +29,7 @@ def _contrasts(flow: Flow, patch: int) -> Tensor:
     sides = levels[:, :, :1], levels[:, :, -1:], levels[:, :, :, :1], levels[:, :, :, -1:]
     rim = joined([side.reshape(channels, -1) for side in sides], 1)
     levels -= rim.highest(height + width).reduce("Min", 1).reshape(1, channels, 1, 1)
-    levels += levels[:, :, 1:].op("Pad", np.int64([0, 0, 0, 0, 0, 0, 1, 0]))
-    levels += levels[:, :, :, 1:].op("Pad", np.int64([0, 0, 0, 0, 0, 0, 0, 1]))
+    levels += levels[:, :, 1:].op("Pad", np.array([0, 0, 0, 0, 0, 0, 1, 0], np.int64))
+    levels += levels[:, :, :, 1:].op("Pad", np.array([0, 0, 0, 0, 0, 0, 0, 1], np.int64))
     largest = levels.op("Abs").reduce("Max", 1)
     return largest.op("MaxPool", kernel_shape=[patch] * 2, strides=[patch] * 2)

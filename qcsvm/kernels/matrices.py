@@ -67,6 +67,7 @@ class SharedDistances:
                 kept[k] = row.copy()
         with self._lock:
             for k, (place, row) in enumerate(zip(places.tolist(), kept, strict=True)):
+                assert row is not None
                 found[k] = self._kept[place] = row
                 self._kept.move_to_end(place)
             # A row of float64 has room for two of these.

@@ -1,7 +1,7 @@
 """The weights of a vision transformer, in the form in which a model file holds them."""
 
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -68,9 +68,9 @@ class Transformer(Stored):
         blocks = tuple(
             Block(**{name: layer.in_eight_bits() for name, layer in block}) for block in self.blocks
         )
-        return type(self)(
-            **{x: getattr(self, x) for x in type(self).model_fields} | {"blocks": blocks}
-        )
+        # Not `model_copy`, which would keep the cached identity.
+        fields: dict[str, Any] = {x: getattr(self, x) for x in type(self).model_fields}
+        return type(self)(**fields | {"blocks": blocks})
 
     def positions_for(self, rows: int, columns: int) -> Array:
         """The position embeddings of a grid: (rows, columns, width)."""

@@ -70,7 +70,8 @@ def masks_beside(photos: Collection[str], listed: Collection[str]) -> dict[str, 
     by_folder = defaultdict(list)
     for path in filter(os.path.isfile, photos):
         by_folder[os.path.dirname(path)].append(path)
-    known, is_mask, found = set(map(os.path.normpath, listed)), MaskSpotter(), {}
+    known, is_mask = set(map(os.path.normpath, listed)), MaskSpotter()
+    found: dict[str, MaskFiles] = {}
     for folder, paths in by_folder.items():
         own = {os.path.basename(path): path for path in paths}
         index, masks = _PhotoIndex(own), {}
