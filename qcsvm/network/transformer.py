@@ -70,7 +70,8 @@ class Transformer(Stored):
         )
         # Not `model_copy`, which would keep the cached identity.
         fields: dict[str, Any] = {x: getattr(self, x) for x in type(self).model_fields}
-        return type(self)(**fields | {"blocks": blocks})
+        fields["blocks"] = blocks
+        return type(self)(**fields)
 
     def positions_for(self, rows: int, columns: int) -> Array:
         """The position embeddings of a grid: (rows, columns, width)."""
