@@ -6,12 +6,12 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from functools import cache
+from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from threadpoolctl import ThreadpoolController, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -34,28 +34,32 @@ def _may_have_a_quota() -> bool:
     return False
 
 
-_blas = cache(lambda: ThreadpoolController().select(user_api="blas"))
+@lru_cache(maxsize=1)
+def _blas_libraries(module_count: int) -> ThreadpoolController:
+    """The search takes milliseconds, so it is repeated only after an import."""
+    return ThreadpoolController().select(user_api="blas")
 
 
 class _OneBlasThread:
     """BLAS rounds by its number of threads. That is one setting for the whole process, so the
     first caller to enter lowers it, and the last to leave restores it."""
 
-    _lock = threading.Lock()
-    _callers = 0
-    _limit: Any = None
+    def __init__(self) -> None:
+        self._lock, self._callers, self._limits = threading.Lock(), 0, ExitStack()
+        self._limited: ThreadpoolController | None = None
 
     def __enter__(self) -> None:
         with self._lock:
-            if not self._callers:
-                self._limit = _blas().limit(limits=1)
-            self._callers += 1
+            if (libraries := _blas_libraries(len(sys.modules))) is not self._limited:
+                self._limits.enter_context(libraries.limit(limits=1))
+            self._callers, self._limited = self._callers + 1, libraries
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
             self._callers -= 1
             if not self._callers:
-                self._limit.restore_original_limits()
+                self._limits.close()
+                self._limited = None
 
 
 one_blas_thread = _OneBlasThread()
@@ -67,7 +71,7 @@ def thread_pool(jobs: int) -> Iterator[ThreadPoolExecutor]:
     pool = ThreadPoolExecutor(jobs)
     try:
         # One BLAS thread also makes the rounding the same for every number of jobs.
-        with threadpool_limits(1):
+        with one_blas_thread:
             yield pool
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

@@ -91,9 +91,8 @@ def watch(
     Each photo gets one verdict, logged and printed; where the model has views, each part does.
     A restart with the same log goes on from there.
     """
-    from threadpoolctl import threadpool_limits
-
     from qcsvm.base.errors import ConfigError, QcsvmError
+    from qcsvm.base.threads import one_blas_thread
     from qcsvm.line.events import FileEvents
     from qcsvm.line.known import temporary_database
     from qcsvm.line.logbook import PRINTED, LogCursor, open_logbook
@@ -107,7 +106,7 @@ def watch(
     stored = _with_patterns(stored, part_pattern=part_pattern, view_pattern=view_pattern)
     if destinations.keep and destinations.keep.resolve().is_relative_to(folder.resolve()):
         raise ConfigError(f"The copies would be inspected too. Choose a --keep outside {folder}.")
-    with open_logbook(log) as logbook, threadpool_limits(1), ExitStack() as stack:
+    with open_logbook(log) as logbook, one_blas_thread, ExitStack() as stack:
         printer = VerdictPrinter(output_format, "part" if views_to_gather(stored) else "path")
         printing = _Printing(printer, stack.enter_context(closing(LogCursor(logbook, PRINTED))))
         recorder = stack.enter_context(destinations.recorder(logbook, [printing]))

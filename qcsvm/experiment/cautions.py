@@ -40,8 +40,7 @@ def suspect_findings(dataset: Dataset, search: BranchSearch) -> Iterator[Finding
             "suspect_good",
             f"Labelled good, but with places unlike all other good photos{where}: "
             f"{listed(names, 3)}. They were not learnt as good. Look at them; if they are good, "
-            "add more like them "
-            f"or set {search.chosen.setting.learner.name}.screen to false.",
+            f"add more like them or set {search.chosen.setting.learner.name}.screen to false.",
             [[dataset.names[row]] for row in search.suspects],
         )
 

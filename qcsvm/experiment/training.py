@@ -70,7 +70,7 @@ class Trainer:
             with thread_pool(min(jobs, 2)) as pool:
                 refit = pool.submit(search.runner.refit, setting.features, setting.learner)
                 surveyed = plan.rows, plan.folds, features.transforms
-                survey = pool.submit(survey_for_guard, dataset, *surveyed, 1)
+                survey = pool.submit(survey_for_guard, dataset, *surveyed, jobs)
                 fit, guard = refit.result(), survey.result()
             branch = branch_of(dataset, features.transforms, fit, guard, plan.view, plan.region)
             seconds = [self._seconds_an_example(plan, each) for each in prepared.all_features]

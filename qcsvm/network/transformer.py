@@ -1,7 +1,7 @@
 """The weights of a vision transformer, in the form in which a model file holds them."""
 
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -68,10 +68,9 @@ class Transformer(Stored):
         blocks = tuple(
             Block(**{name: layer.in_eight_bits() for name, layer in block}) for block in self.blocks
         )
-        # Not `model_copy`, which would keep the cached identity.
-        fields: dict[str, Any] = {x: getattr(self, x) for x in type(self).model_fields}
-        fields["blocks"] = blocks
-        return type(self)(**fields)
+        smaller = self.model_copy(update={"blocks": blocks})
+        vars(smaller).pop("identity", None)
+        return smaller
 
     def positions_for(self, rows: int, columns: int) -> Array:
         """The position embeddings of a grid: (rows, columns, width)."""

@@ -1,7 +1,6 @@
 """Joining a photo's novelty, local score and pooled score into one, which is 0 at the boundary."""
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.special import expit
 
 from qcsvm.base.arrays import Mask, Matrix, Vector
@@ -31,6 +30,9 @@ def fit_blend(
 
     The result is the logarithm of the odds of a defect, where those are `odds` beforehand.
     """
+    # Its import would add a tenth of a second to every run on pixels.
+    from scipy.optimize import minimize
+
     good = scores[~is_defective]
     centre, deviation = good.mean(axis=0), np.maximum(good.std(axis=0), _LEAST_DEVIATIONS)
     signs, usual = np.where(is_defective, 1.0, -1.0), _USUAL_WEIGHTS * is_used

@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from qcsvm.base.arrays import Matrix
+from qcsvm.base.threads import one_blas_thread
 from qcsvm.kernels.matrices import Once, SharedDistances
 from qcsvm.learners.base import Fit, Fold, Learner
 from qcsvm.learners.kernel import KernelLearner
@@ -99,7 +99,7 @@ class TaskRunner:
         return fit.size * self._timings.get(key, lambda: _seconds_a_row(fit, fold) / fit.size)
 
     def refit(self, features: int, learner: Learner) -> Fit:
-        with threadpool_limits(1):
+        with one_blas_thread:
             return next(learner.path([learner], self._fold(features, REFIT)))
 
 

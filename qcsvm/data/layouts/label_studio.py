@@ -3,7 +3,6 @@
 import json
 import math
 import re
-from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -42,22 +41,19 @@ class Uploads:
         return PhotoFinder(self._names)
 
     @cached_property
-    def _by_upload_name(self) -> dict[str, list[str]]:
-        names = defaultdict(list)
-        for name in self._names:
-            names[_as_uploaded(name)].append(name)
-        return names
+    def _upload_finder(self) -> PhotoFinder:
+        return PhotoFinder(self._names, key=_as_uploaded)
 
     def names_of(self, address: str) -> list[str]:
         path = path_in(address)
         bare = _UPLOAD_PREFIX.sub("", path)
         found = self._finder.find(path) or self._finder.find(bare)
-        return found or self._by_upload_name.get(_as_uploaded(bare), [])
+        return found or self._upload_finder.named_as(bare)
 
 
-def _as_uploaded(path: str) -> str:
+def _as_uploaded(file: str) -> str:
     """An upload turns spaces into underscores, and drops brackets and the like."""
-    return re.sub(r"[^-\w.]", "", label_key(path.rpartition("/")[2].replace(" ", "_")))
+    return re.sub(r"[^-\w.]", "", label_key(file.replace(" ", "_")))
 
 
 def holds_marks(cell: str) -> bool:

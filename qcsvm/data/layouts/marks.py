@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -108,15 +108,18 @@ def in_shares(points: Iterable[Sequence[float]], width: float, height: float) ->
 class PhotoFinder:
     """Finds photos by the paths that a tool wrote on another machine."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self._by_file = defaultdict(list)
+    def __init__(self, names: Iterable[str], key: Callable[[str], str] = label_key) -> None:
+        self._key, self._by_file = key, defaultdict(list)
         for name in names:
-            self._by_file[label_key(name.rpartition("/")[2])].append(name)
+            self._by_file[key(name.rpartition("/")[2])].append(name)
+
+    def named_as(self, path: str) -> list[str]:
+        return self._by_file.get(self._key(path.rpartition("/")[2]), [])
 
     def find(self, written: str, near: str = "") -> list[str]:
         """Those of the same file name that share most folders with `written` and `near`."""
         *folders, file = written.replace("\\", "/").casefold().split("/")
-        named = self._by_file.get(label_key(file), [])
+        named = self.named_as(file)
         hints = {*folders, *re.split(r"[/_.]", near.casefold()), *near.casefold().split("/")}
         shared = [len(hints.intersection(name.casefold().split("/")[:-1])) for name in named]
         return [name for name, count in zip(named, shared, strict=True) if count == max(shared)]

@@ -81,7 +81,7 @@ def masks_beside(photos: Collection[str], listed: Collection[str]) -> dict[str, 
                 is_likely = os.path.normpath(path) not in known and index.owners(name)
                 if is_likely and is_mask(name, path):
                     masks[name] = path
-        found |= {own[name]: files for name, files in paired(own, masks)[0].items()}
+        found |= {own[name]: files for name, files in _paired(index, masks)[0].items()}
     return found
 
 
@@ -89,9 +89,12 @@ def paired(
     photos: Iterable[str], masks: dict[str, str]
 ) -> tuple[dict[str, MaskFiles], list[SkippedFile]]:
     """The masks by their photo's name, and those for which no one photo is found."""
-    if not masks:
-        return {}, []
-    index = _PhotoIndex(photos)
+    return _paired(_PhotoIndex(photos), masks) if masks else ({}, [])
+
+
+def _paired(
+    index: "_PhotoIndex", masks: dict[str, str]
+) -> tuple[dict[str, MaskFiles], list[SkippedFile]]:
     found, skipped = defaultdict(list), []
     for name, path in masks.items():
         owners = index.owners(name)

@@ -1,12 +1,12 @@
 """Finding the photos of a manifest whose paths lead nowhere from where it now lies."""
 
-import os
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
 from qcsvm.data.labels import label_key
 from qcsvm.data.layouts.folders import photos_below
+from qcsvm.data.layouts.marks import PhotoFinder
 
 
 def relocated(written: Collection[str], folder: Path) -> dict[str, str]:
@@ -15,12 +15,10 @@ def relocated(written: Collection[str], folder: Path) -> dict[str, str]:
     One path must end in the other, so `day2/1.png` is never `day1/1.png`. Nothing is found
     unless most paths are, since the photos may simply be missing.
     """
-    by_file = defaultdict(list)
-    for name, _ in photos_below(folder, on_error=lambda _: None):
-        by_file[label_key(os.path.basename(name))].append(name)
+    finder = PhotoFinder(name for name, _ in photos_below(folder, on_error=lambda _: None))
     found, claims = {}, defaultdict(set)
     for path in set(written):
-        fitting = [x for x in by_file[label_key(os.path.basename(path))] if _end_alike(path, x)]
+        fitting = [x for x in finder.named_as(path) if _end_alike(path, x)]
         if len(fitting) == 1:
             found[path] = fitting[0]
             claims[fitting[0]].add(label_key(path))
