@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
+from sklearn.svm import LinearSVC
 
 from qcsvm.data.rows import Rows
 from qcsvm.features.token_grid import TokenGrid, TokenGrids
@@ -13,9 +14,11 @@ from qcsvm.kernels.matrices import Matrices
 from qcsvm.learners.base import Fold
 from qcsvm.learners.local_svm import LocalSvm
 from qcsvm.learners.nearest_good import NearestGood
+from qcsvm.model.places import Bank
 from qcsvm.places.blending import fit_blend
 from qcsvm.places.coreset import farthest_points
 from qcsvm.places.examples import PlaceExamples, PlaceFold
+from qcsvm.places.most_novel import NoveltySearch
 
 WIDTH, SIDE = 16, 5
 AXES = np.eye(WIDTH)
@@ -35,14 +38,17 @@ def grid_of(seed, marks=()):
     return TokenGrid(unit(tokens).astype(np.float16), np.arange(SIDE**2), (SIDE, SIDE), summary)
 
 
-def fitted(learner, good, defective, new, masks=(), groups=None):
+def fold_of(good, defective, new, masks=(), groups=None):
     count = len(good) + len(defective)
     grids = TokenGrids.of([*good, *defective], [None] * len(good) + list(masks) if masks else ())
     groups = np.arange(count) if groups is None else groups
     examples = PlaceExamples(grids, np.arange(count) >= len(good), groups)
     matrices = Matrices(Rows(np.empty((count, 0))), count)
-    fold = Fold(matrices, None, places=PlaceFold(examples, TokenGrids.of(new)))
-    return next(learner.path([learner], fold))
+    return Fold(matrices, None, places=PlaceFold(examples, TokenGrids.of(new)))
+
+
+def fitted(learner, *arguments, **keys):
+    return next(learner.path([learner], fold_of(*arguments, **keys)))
 
 
 GOOD = [grid_of(seed) for seed in range(20)]
@@ -141,3 +147,33 @@ def test_with_many_photos_the_blend_is_the_true_log_odds(odds):
     blend = fit_blend(scores, is_defective, odds, (True, True, True))
     assert blend.weights == pytest.approx(shift, abs=0.07)
     assert blend.bias == pytest.approx(np.log(odds) - shift @ shift / 2, abs=0.07)
+
+
+@given(st.integers(0, 99), st.sampled_from([8, 80]), st.integers(1, 32), st.integers(1, 200))
+def test_the_search_finds_the_highest_novelties_exactly(seed, width, top, count):
+    random = np.random.default_rng(seed)
+    good, tokens = (unit(random.normal(size=(n, width))).astype(np.float16) for n in (90, count))
+    bank, left_out = Bank(tokens=good, photos=np.arange(90)), random.permutation(90)[: seed % 90]
+    cosines = tokens.astype(float) @ np.delete(good, left_out, axis=0).astype(float).T
+    found = NoveltySearch(bank).highest(tokens.astype(np.float32), top, left_out)
+    assert found == pytest.approx(np.sort(1 - cosines.max(axis=1))[-top:], abs=1e-5)
+
+
+def test_the_pooled_svm_is_the_optimum_on_departures_and_their_sizes():
+    defective = [grid_of(30 + n, [(n, AXES[1])]) for n in range(10)]
+    svm = fitted(LocalSvm(screen=False, tolerance=1e-10), GOOD, defective, []).predictor().pooled
+    summaries = np.array([grid.summary.ravel() for grid in GOOD + defective], float)
+    departures = (summaries - summaries.mean(axis=0)) / summaries.std(axis=0) / 80**0.5
+    sizes = np.abs(departures) - np.abs(departures).mean(axis=0)
+    design = np.column_stack([departures, sizes, np.full(30, 0.3)])
+    reference = LinearSVC(C=2, fit_intercept=False, tol=1e-10).fit(design, np.arange(30) >= 20)
+    differences = reference.decision_function(design) - list(map(svm.value, summaries))
+    assert np.ptp(differences) < 1e-4
+
+
+def test_learners_that_share_a_fold_score_as_they_do_alone():
+    defective, new = [grid_of(30 + n, [(n, AXES[1])]) for n in range(6)], GOOD[:1] + GOOD[-1:]
+    shared = fold_of(GOOD[1:-1], defective, new)
+    for learner in NearestGood(bank=40), LocalSvm(bank=40), NearestGood(bank=20):
+        alone = fitted(learner, GOOD[1:-1], defective, new)
+        assert (next(learner.path([learner], shared)).outputs == alone.outputs).all()

@@ -173,14 +173,16 @@ def _is_eight_bit(levels: Array) -> bool:
 
 def resized(pixels: Array, size: tuple[int, int]) -> Array:
     """Bilinear with antialiasing, channel by channel, to (width, height)."""
+    # Pillow does three 8-bit channels at once, to the same result in half the time.
+    is_rgb = pixels.dtype == np.uint8 and pixels.shape[2] == 3
     planes = []
-    for plane in np.moveaxis(pixels, 2, 0):
+    for plane in [pixels] if is_rgb else np.moveaxis(pixels, 2, 0):
         image = Image.fromarray(plane)
         # Across and then down: each pass rounds, and Pillow's own order varies by version.
         for step in ((size[0], image.height), size):
             image = image.resize(step, Image.Resampling.BILINEAR)
         planes.append(np.asarray(image))
-    return np.stack(planes, axis=2)
+    return np.dstack(planes)
 
 
 def size_with_area(width: int, height: int, area: int) -> tuple[int, int]:

@@ -19,8 +19,9 @@ def scored_places(scorer: PlaceScorer, flow: Flow) -> Flow:
     if (svm := scorer.svm) and len(svm.weights):
         kernels = ((_cosines(grid, svm.vectors) - 1) * svm.sigma**-2).op("Exp")
         local = kernels @ svm.weights[:, None]
-    if scorer.pooled is not None:
-        pooled = flow.tensor @ scorer.pooled[:, None]
+    if whole := scorer.pooled:
+        departures = flow.tensor - whole.centre
+        pooled = departures @ whole.signed[:, None] + departures.op("Abs") @ whole.absolute[:, None]
     highest = (_mean_of_highest(grid, values, scorer.top) for values in (novelty, local))
     score = _blended(scorer.blend, next(highest), next(highest), pooled)
     scores = _spread(grid, _blended(scorer.blend, novelty, local, pooled)).reshape(1, *grid.shape)

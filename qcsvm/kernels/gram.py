@@ -119,6 +119,15 @@ class ExactGram(Gram):
         self._last_use = np.zeros(self.capacity, dtype=np.int64)
         self._clock = 0
 
+    @classmethod
+    def of(cls, matrix: Matrix) -> "ExactGram":
+        """Of a K that is already at hand."""
+
+        def fill(rows: Indices, out: Matrix) -> None:
+            np.take(matrix, rows, axis=0, out=out, mode="clip")
+
+        return cls(fill, None, matrix.diagonal().copy(), 0, len(matrix), Recycler())
+
     def _slots(self, rows: Indices) -> Indices:
         """Where the rows are stored. New ones take the places that were unused for longest."""
         slots = self._slot_of[rows]

@@ -28,7 +28,7 @@ class LocalSvm(PlaceLearner, Iterative):
     """One of the paper's three."""
     C: Positive = 2.0
     """The weight of the loss against the norm of f."""
-    sigma: Positive = 0.7
+    sigma: Positive = 1.0
     """The Gaussian's width. Tokens have length 1."""
     witnesses: Annotated[Count, Field(le=12)] = 3
     """How many tokens stand for each defective photo."""
@@ -47,8 +47,8 @@ class LocalSvm(PlaceLearner, Iterative):
     def memory(self, shape: Shape, capacity: int) -> int:
         photos = min(shape.train, pooled.MOST_PHOTOS)
         tokens = witnesses.most_tokens(shape.train, self.witnesses, self.rounds)
-        of_pooled = 3 * photos * (_VECTORS_A_SUMMARY * shape.width + photos)
-        return super().memory(shape, capacity) + 8 * max(of_pooled, 3 * tokens**2)
+        of_pooled = photos * (2 * _VECTORS_A_SUMMARY * shape.width + 4 * photos)
+        return super().memory(shape, capacity) + 8 * max(of_pooled, 4 * tokens**2)
 
     def certificate(self) -> str:
         return (
@@ -70,19 +70,19 @@ class LocalSvm(PlaceLearner, Iterative):
         machine = Machine(Gaussian(sigma=self.sigma), LOSSES[self.loss], self.C, self.effort)
         local = witnesses.fit_on_witnesses(start, machine, self.witnesses, self.rounds, self.top)
         scores = np.column_stack([start.novelty, local.scores, np.zeros(len(start.rows))])
-        weights, gap = None, local.gap
+        pooled_svm, gap = None, local.gap
         if self.combine:
             whole = once.get(
                 ("pooled", self.effort, *key),
                 lambda: pooled.fit_pooled(good, start.rows, self.effort),
             )
-            scores[:, 2], weights, gap = whole.scores, whole.weights, max(gap, whole.gap)
+            scores[:, 2], pooled_svm, gap = whole.scores, whole.svm, max(gap, whole.gap)
         odds = 1.0
         if self.class_weight != "balanced":
             odds = self.class_weight * len(examples.defective) / len(good.trusted)
         is_used = self.combine, True, self.combine
         blend = fit_blend(scores, examples.is_defective[start.rows], odds, is_used)
         scorer = PlaceScorer(
-            bank=good.bank, svm=local.svm, pooled=weights, top=self.top, blend=blend
+            bank=good.bank, svm=local.svm, pooled=pooled_svm, top=self.top, blend=blend
         )
         return self.fit_of(fold, scorer, gap, is_sound=gap <= self.tolerance)

@@ -4,6 +4,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from qcsvm.base.arrays import Array
 from qcsvm.base.records import Count
 from qcsvm.data.labels import Task
 from qcsvm.learners.base import Fit, Fold, Learner, Shape
@@ -33,9 +34,10 @@ class PlaceLearner(Learner):
 
     def fit_of(self, fold: Fold, scorer: PlaceScorer, gap: float | None, is_sound: bool) -> Fit:
         assert fold.places is not None
-        prediction = scorer.predict(fold.places.test)
+        novelties: dict[int, Array] = fold.matrices.once.get(("test", self.bank, self.screen), dict)
+        prediction = scorer.predict(fold.places.test, novelties)
         count = len(scorer.bank.tokens) + (len(scorer.svm.vectors) if scorer.svm else 0)
-        pooled = 0 if scorer.pooled is None else len(scorer.pooled)
+        pooled = 3 * len(scorer.pooled.centre) if scorer.pooled else 0
         return Fit(
             prediction.outputs,
             nonzeros=count,

@@ -63,6 +63,19 @@ class TokenSvm(Stored):
         return values
 
 
+class PooledSvm(Stored):
+    """signed · (s − centre) + absolute · |s − centre|, for a grid's summary s."""
+
+    kind = "pooled_svm"
+    centre: StoredVector
+    signed: StoredVector
+    absolute: StoredVector
+
+    def value(self, summary: Array) -> float:
+        departures = summary.ravel() - self.centre
+        return float((self.signed * departures + self.absolute * np.abs(departures)).sum())
+
+
 class Blend(Stored):
     """max(weights · (novelty, local SVM, pooled SVM) + bias, alarm[0] · novelty + alarm[1])
 
@@ -89,29 +102,33 @@ class PlaceScorer(Predictor):
     has_maps = True
     bank: Bank
     svm: TokenSvm | None = None
-    # A linear function of a grid's summary. Its constant is in the blend's bias.
-    pooled: StoredVector | None = None
+    pooled: PooledSvm | None = None
     top: Count  # a photo's novelty, and its local score, are the means of so many places
     blend: Blend
 
     def outputs(self, rows: Any) -> Matrix:
         return self.predict(rows).outputs
 
-    def predict(self, rows: Any) -> Prediction:
+    def predict(self, rows: Any, novelties: dict[int, Array] | None = None) -> Prediction:
+        """Scorers with one bank can share the dearest part: `novelties` are filled in by row."""
+        known, results = {} if novelties is None else novelties, []
         with one_blas_thread:
-            results = [self._scored(rows.one(row)) for row in range(len(rows))]
+            for row in range(len(rows)):
+                grid = rows.one(row)
+                known[row], local, pooled = self._parts(grid, known.get(row))
+                results.append(self._scored(grid, known[row], local, pooled))
         scores = np.array([score for score, _ in results]).reshape(-1, 1)
         return Prediction(scores, tuple(DefectMap(grid) for _, grid in results))
 
-    def _parts(self, grid: TokenGrid) -> tuple[Array, Array, float]:
-        tokens, pooled = grid.tokens.astype(np.float32), 0.0
-        if self.pooled is not None:
-            pooled = float(np.einsum("i,i", self.pooled, grid.summary.ravel().astype(np.float64)))
+    def _parts(self, grid: TokenGrid, novelty: Array | None = None) -> tuple[Array, Array, float]:
+        tokens = grid.tokens.astype(np.float32)
+        pooled = self.pooled.value(grid.summary) if self.pooled else 0.0
         local = self.svm.values(tokens) if self.svm else np.zeros(len(tokens), np.float32)
-        return self.bank.novelty(tokens), local, pooled
+        return self.bank.novelty(tokens) if novelty is None else novelty, local, pooled
 
-    def _scored(self, grid: TokenGrid) -> tuple[float, Array]:
-        novelty, local, pooled = self._parts(grid)
+    def _scored(
+        self, grid: TokenGrid, novelty: Array, local: Array, pooled: float
+    ) -> tuple[float, Array]:
         highest = mean_of_highest(novelty, self.top), mean_of_highest(local, self.top)
         score = float(self.blend.of(*highest, pooled))
         places = self.blend.of(novelty, local, pooled)

@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Indices, Mask, Vector, fixed_sample, slices
+from qcsvm.base.arrays import Array, Indices, Vector, fixed_sample, slices
 from qcsvm.model.places import Bank, mean_of_highest
 from qcsvm.places.coreset import farthest_points
 from qcsvm.places.examples import PlaceExamples
+from qcsvm.places.most_novel import NoveltySearch
 
 CANDIDATES_A_TOKEN = 15
 _MOST_PHOTOS = 1000
@@ -44,18 +45,25 @@ class GoodTokens:
         kept = ~np.isin(self.owners, rows)
         return GoodTokens(self.examples, self.tokens[kept], self.owners[kept], rows)
 
-    def _usable_for(self, row: int) -> Mask:
+    @cached_property
+    def _search(self) -> NoveltySearch:
+        return NoveltySearch(self.bank)
+
+    def _left_out_for(self, row: int) -> Indices:
         """A training photo is scored as if it were new: without the tokens of its own group."""
         groups = self.examples.groups
-        choices = groups[self.owners] != groups[row], self.owners != row, self.owners >= 0
-        return next(is_usable for is_usable in choices if is_usable.any())
+        choices = groups[self.owners] == groups[row], self.owners == row, self.owners < 0
+        return np.flatnonzero(next(is_own for is_own in choices if not is_own.all()))
 
     def novelty(self, row: int, tokens: Array) -> Array:
-        return self.bank.novelty(tokens, np.flatnonzero(~self._usable_for(row)))
+        return self.bank.novelty(tokens, self._left_out_for(row))
 
     def scores(self, rows: Indices, top: int) -> Vector:
-        novelties = (self.novelty(row, self.examples.tokens(row)) for row in rows)
-        return np.array([mean_of_highest(values, top) for values in novelties])
+        highest = (
+            self._search.highest(self.examples.tokens(row), top, self._left_out_for(row))
+            for row in rows
+        )
+        return np.array([mean_of_highest(values, top) for values in highest])
 
 
 def choose_bank(examples: PlaceExamples, size: int, screens: bool) -> GoodTokens:

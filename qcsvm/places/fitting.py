@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Indices, Vector
+from qcsvm.base.arrays import Array, Indices, Matrix, Vector
 from qcsvm.data.rows import Rows
 from qcsvm.kernels.formulas import Kernel
+from qcsvm.kernels.gram import ExactGram
 from qcsvm.kernels.matrices import Matrices
 from qcsvm.losses.base import Loss
 from qcsvm.places.examples import INNER_FOLDS
@@ -25,20 +26,25 @@ class Machine:
     cost: float
     effort: Effort
 
-    def fit(self, values: Array, signs: Vector, is_rough: bool = False) -> tuple[Vector, float]:
+    def matrix(self, values: Array) -> Matrix:
+        """K, which a fit and its inner fits share."""
+        gram = Matrices(Rows(values), len(values)).gram(self.kernel)
+        return gram.rows(np.arange(len(values)))
+
+    def fit(self, matrix: Matrix, signs: Vector, is_rough: bool = False) -> tuple[Vector, float]:
         """A coefficient for each row, and the duality gap."""
         effort = Effort(_ROUGH_TOLERANCE, self.effort.max_iterations) if is_rough else self.effort
-        gram = Matrices(Rows(values), len(values)).gram(self.kernel)
-        ones = np.ones(len(signs))
+        gram, ones = ExactGram.of(matrix), np.ones(len(signs))
         solution = next(solve_path(gram, signs, ones, self.loss, [self.cost], "fast", effort))
         return signs * solution.alpha, solution.gap
 
     def inner_fits(
-        self, values: Array, signs: Vector, folds: Indices
+        self, matrix: Matrix, signs: Vector, folds: Indices
     ) -> Iterator[tuple[int, Vector]]:
         """For each inner fold, the coefficients of a fit without its rows."""
         for fold in range(INNER_FOLDS):
             coefficients, kept = np.zeros(len(signs)), folds != fold
             if kept.any():
-                coefficients[kept] = self.fit(values[kept], signs[kept], is_rough=True)[0]
+                part = matrix[np.ix_(kept, kept)]
+                coefficients[kept] = self.fit(part, signs[kept], is_rough=True)[0]
             yield fold, coefficients

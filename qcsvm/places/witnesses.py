@@ -104,7 +104,8 @@ def fit_on_witnesses(start: Start, machine: Machine, count: int, rounds: int, to
         tokens = np.concatenate([*chosen, negatives])
         rows = np.repeat([each.row for each in positives], list(map(len, chosen)))
         signs = np.concatenate([np.ones(len(rows)), -np.ones(len(owners))])
-        coefficients, gap = machine.fit(tokens.astype(float), signs, is_rough=rounds_left > 0)
+        matrix = machine.matrix(tokens.astype(float))
+        coefficients, gap = machine.fit(matrix, signs, is_rough=rounds_left > 0)
         svm = _expansion(machine, tokens, coefficients)
         photos = [each.rescored(svm) for each in photos] or [
             start.candidates(row, svm) for row in start.rows.tolist()
@@ -116,7 +117,7 @@ def fit_on_witnesses(start: Start, machine: Machine, count: int, rounds: int, to
 
     folds, scores = examples.inner_folds, np.zeros(len(photos))
     token_folds = folds[np.concatenate([rows, owners])]
-    for fold, coefficients in machine.inner_fits(tokens.astype(float), signs, token_folds):
+    for fold, coefficients in machine.inner_fits(matrix, signs, token_folds):
         inner = _expansion(machine, tokens, coefficients)
         for place in np.flatnonzero(folds[start.rows] == fold):
             scores[place] = mean_of_highest(photos[place].rescored(inner).values, top)
@@ -133,6 +134,7 @@ def _hardest(photos: list[Candidates], count: int) -> tuple[Array, Indices]:
 
 def _expansion(machine: Machine, tokens: Array, coefficients: Vector) -> TokenSvm:
     assert isinstance(machine.kernel, Gaussian)
-    support = np.flatnonzero(coefficients)
+    # Shuffled, since all witnesses and then all good tokens would cancel badly in float32.
+    support = np.random.default_rng(0).permutation(np.flatnonzero(coefficients))
     weights = coefficients[support].astype(np.float32)
     return TokenSvm(vectors=tokens[support], weights=weights, sigma=machine.kernel.sigma)
