@@ -155,8 +155,10 @@ def test_the_search_finds_the_highest_novelties_exactly(seed, width, top, count)
     good, tokens = (unit(random.normal(size=(n, width))).astype(np.float16) for n in (90, count))
     bank, left_out = Bank(tokens=good, photos=np.arange(90)), random.permutation(90)[: seed % 90]
     cosines = tokens.astype(float) @ np.delete(good, left_out, axis=0).astype(float).T
-    found = NoveltySearch(bank).highest(tokens.astype(np.float32), top, left_out)
-    assert found == pytest.approx(np.sort(1 - cosines.max(axis=1))[-top:], abs=1e-5)
+    found = NoveltySearch(bank).novelty(tokens.astype(np.float32), top, left_out)
+    exact, highest = 1 - cosines.max(axis=1), np.argsort(found)[-top:]
+    assert found[highest] == pytest.approx(exact[highest], abs=1e-5)
+    assert (found > exact - 1e-5).all()
 
 
 def test_the_pooled_svm_is_the_optimum_on_departures_and_their_sizes():

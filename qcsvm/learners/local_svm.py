@@ -15,6 +15,7 @@ from qcsvm.model.places import PlaceScorer
 from qcsvm.places import pooled, witnesses
 from qcsvm.places.blending import fit_blend
 from qcsvm.places.fitting import Machine
+from qcsvm.places.witnesses import MOST_WITNESSES
 
 # In a summary: four layers of five statistics.
 _VECTORS_A_SUMMARY = 20
@@ -30,7 +31,7 @@ class LocalSvm(PlaceLearner, Iterative):
     """The weight of the loss against the norm of f."""
     sigma: Positive = 1.0
     """The Gaussian's width. Tokens have length 1."""
-    witnesses: Annotated[Count, Field(le=12)] = 3
+    witnesses: Annotated[Count, Field(le=MOST_WITNESSES)] = 3
     """How many tokens stand for each defective photo."""
     rounds: Annotated[Count, Field(le=10)] = 3
     """How often the SVM is fitted; the witnesses are chosen again each time."""

@@ -55,15 +55,13 @@ class GoodTokens:
         choices = groups[self.owners] == groups[row], self.owners == row, self.owners < 0
         return np.flatnonzero(next(is_own for is_own in choices if not is_own.all()))
 
-    def novelty(self, row: int, tokens: Array) -> Array:
-        return self.bank.novelty(tokens, self._left_out_for(row))
+    def novelty(self, row: int, tokens: Array, count: int) -> Array:
+        """Of some tokens of a training photo; exact for the highest `count`."""
+        return self._search.novelty(tokens, count, self._left_out_for(row))
 
     def scores(self, rows: Indices, top: int) -> Vector:
-        highest = (
-            self._search.highest(self.examples.tokens(row), top, self._left_out_for(row))
-            for row in rows
-        )
-        return np.array([mean_of_highest(values, top) for values in highest])
+        novelties = (self.novelty(row, self.examples.tokens(row), top) for row in rows)
+        return np.array([mean_of_highest(values, top) for values in novelties])
 
 
 def choose_bank(examples: PlaceExamples, size: int, screens: bool) -> GoodTokens:

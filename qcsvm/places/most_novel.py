@@ -24,16 +24,15 @@ class NoveltySearch:
         self._axes, self._projected = np.ascontiguousarray(axes), bank.matrix @ axes
         self._half_norms = np.square(self._projected).sum(axis=1) / 2
 
-    def highest(self, tokens: Array, count: int, left_out: Indices) -> Array:
-        """So many of the highest novelties, in rising order."""
-        bounds = self._bounds(tokens, left_out)
-        order, found = np.argsort(-bounds, kind="stable"), np.empty(0, np.float32)
+    def novelty(self, tokens: Array, count: int, left_out: Indices) -> Array:
+        """Exact for so many of the most novel tokens; each other one gets a bound below those."""
+        values = self._bounds(tokens, left_out)
+        order = np.argsort(-values, kind="stable")
         for part in slices(len(order), _TOKENS_A_CHECK):
-            if len(found) == count and found[0] >= bounds[order[part.start]]:
+            if np.count_nonzero(values[order[: part.start]] > values[order[part.start]]) >= count:
                 break
-            exact = self._bank.novelty(tokens[order[part]], left_out)
-            found = np.sort(np.concatenate([found, exact]))[-count:]
-        return found
+            values[order[part]] = self._bank.novelty(tokens[order[part]], left_out)
+        return values
 
     def _bounds(self, tokens: Array, left_out: Indices) -> Array:
         offsets = self._half_norms.copy()

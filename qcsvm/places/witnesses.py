@@ -14,6 +14,7 @@ from qcsvm.model.places import TokenSvm, mean_of_highest
 from qcsvm.places.bank import GoodTokens
 from qcsvm.places.fitting import Machine
 
+MOST_WITNESSES = 12
 _MOST_PHOTOS_A_CLASS = 300
 _LEAST_GOOD_PHOTOS = 150
 _NEGATIVES_FROM_BANK = 1500
@@ -48,7 +49,7 @@ class Candidates:
         return replace(self, values=svm.values(self.tokens.astype(np.float32)))
 
     def shortened(self) -> "Candidates":
-        kept = np.union1d(np.argsort(-self.values)[:_SHORTLIST], self.highest(_SHORTLIST // 4))
+        kept = np.union1d(np.argsort(-self.values)[:_SHORTLIST], self.highest(MOST_WITNESSES))
         return Candidates(self.row, self.tokens[kept], self.values[kept], self.may_witness[kept])
 
 
@@ -80,8 +81,11 @@ class Start:
             grid, mask = examples.grids.one(row), examples.grids.mask(row) if uses_masks else None
             covered = np.zeros(len(grid.tokens)) if mask is None else grid.covered(mask)
             marks[row] = covered >= _MARKED_SHARE * covered.max()
-            values = good.novelty(row, grid.tokens.astype(np.float32))
+            tokens = grid.tokens.astype(np.float32)
+            values = good.novelty(row, tokens, max(top, MOST_WITNESSES))
             novelty.append(mean_of_highest(values, top))
+            if not marks[row].all():
+                values[marks[row]] = good.novelty(row, tokens[marks[row]], MOST_WITNESSES)
             witnesses.append(Candidates(row, grid.tokens, values, marks[row]).shortened())
         scores = np.concatenate([novelty, good.scores(trusted, top)])
         return cls(good, np.concatenate([defective, trusted]), scores, witnesses, marks)
