@@ -57,7 +57,9 @@ def test_hostile_names_stay_text(task, tmp_path):
     command("explain", run / "model.qcsvm", photo, "--out", tmp_path)
 
 
-@pytest.mark.parametrize("features", [["norm_scale", "fisher"], [{"patches": {"atoms": 48}}, "standardize"]])
+@pytest.mark.parametrize(
+    "features", [["norm_scale", "fisher"], [{"patches": {"atoms": 48}}, "standardize"]]
+)
 def test_the_heat_lies_on_the_defect(features, joints, tmp_path):
     model = read_model(
         train(tmp_path, joints, [{"svm": {"C": 10}}], features=features) / "model.qcsvm"
