@@ -30,15 +30,16 @@ class GuardFit:
     guard: Guard
     size: tuple[int, int] | None  # None where it sees the region as it is
     folds: Indices
+    jobs: int
 
     @cached_property
     def objections(self) -> tuple[list[str], list[str]]:
         """Out of fold: each photo's reason for review if its score passes, and if it does not."""
         passes = np.ones(len(self.folds), bool)
-        if_failing = self.survey.out_of_fold(self.folds, ~passes)
+        if_failing = self.survey.out_of_fold(self.folds, ~passes, self.jobs)
         if not self.survey.measurements.has_good:
             return if_failing, if_failing
-        return self.survey.out_of_fold(self.folds, passes), if_failing
+        return self.survey.out_of_fold(self.folds, passes, self.jobs), if_failing
 
 
 def survey_for_guard(
@@ -59,7 +60,8 @@ def survey_for_guard(
             listed([names[row] for row in survey.strays], 5),
         )
     is_fixed = seen is region and dataset.reader_of(dataset.views[rows[0]]).size
-    return GuardFit(survey, survey.guard(), None if is_fixed else seen.sizes[0], folds.numbers)
+    size = None if is_fixed else seen.sizes[0]
+    return GuardFit(survey, survey.guard(), size, folds.numbers, jobs)
 
 
 def require_certified(fit: Fit) -> Fit:

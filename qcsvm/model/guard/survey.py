@@ -63,13 +63,15 @@ class GuardSurvey:
             large_preview_ends=large_ends,
         )
 
-    def out_of_fold(self, folds: Indices, would_pass: Mask) -> list[str]:
+    def out_of_fold(self, folds: Indices, would_pass: Mask, jobs: int = 1) -> list[str]:
         """Each photo's reason for review, or "", from a guard that never saw its fold."""
         reasons = np.full(len(folds), "", object)
-        for fold in np.unique(folds):
-            rows = np.flatnonzero(folds == fold)
-            as_good = would_pass[rows] & self.measurements.has_good
-            reasons[rows] = self._fit(folds != fold).reasons(rows, as_good)
+        trainings = [folds != fold for fold in np.unique(folds)]
+        for is_training, fit in zip(
+            trainings, ordered_map(self._fit, trainings, jobs), strict=True
+        ):
+            rows = np.flatnonzero(~is_training)
+            reasons[rows] = fit.reasons(rows, would_pass[rows] & self.measurements.has_good)
         return list(reasons)
 
     @property
