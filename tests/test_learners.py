@@ -13,6 +13,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import PolynomialFeatures
 
+from qcsvm.data.labels import signs_of
 from qcsvm.data.rows import Rows
 from qcsvm.learners import LEARNERS
 
@@ -227,3 +228,19 @@ def test_every_learner_runs_from_a_config_and_predicts_from_its_file(name, tmp_p
 def test_every_classifier_learns_from_photos(name, spots, tmp_path):
     run = train(tmp_path, spots, [name], validation={"holdout": 0.2})
     assert summary_of(run)["holdout"]["accuracy"] == 1
+
+
+@pytest.mark.parametrize("class_count", [2, 3])
+def test_a_cubic_hinge_that_starts_from_the_squared_one_reaches_its_own_optimum(class_count):
+    classes = np.digitize(VALUES, np.quantile(VALUES, np.arange(1, class_count) / class_count))
+    targets = signs_of(classes, class_count)
+    settings = [
+        LEARNERS["svm"](loss=loss, C=cost, sigma=2, class_weight=weight, tolerance=1e-10)
+        for loss, costs in (("squared_hinge", [1, 100]), ("cubic_hinge", [1, 10, 100]))
+        for weight in (1, 3)
+        for cost in costs
+    ]
+    for setting, fit in zip(settings, fits(settings, X, targets, NEW), strict=True):
+        (alone,) = fits([setting], X, targets, NEW)
+        assert fit.converged
+        assert fit.outputs == pytest.approx(alone.outputs, abs=1e-4)

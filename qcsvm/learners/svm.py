@@ -1,5 +1,6 @@
 """The SVM of Boț, Heinrich and Wanka: min C·Σ ℓ(yᵢf(xᵢ)) + ½‖f‖², with no bias term."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Annotated, Any, Self
@@ -23,6 +24,8 @@ from qcsvm.solvers.reduced import SPARE_ROWS, reduced_set
 
 _ANY_EXPONENT = "generalized_hinge"
 _LARGEST_WORKING_SET = 4500
+# For each column of the targets, the solutions by cost.
+_Starts = list[dict[float, Solution]]
 
 
 def _known_loss(name: str) -> str:
@@ -112,13 +115,23 @@ class Svm(MarginLearner):
         gram: Gram = fold.matrices.gram(first.formula, first.nystrom)
         if first.nystrom:
             gram = LowRankGram.through(gram, fixed_sample(gram.size, first.nystrom))
+        # The cubic hinge's fit is nearer to the squared hinge's than to its own at a smaller C.
+        squared: dict[object, _Starts] = defaultdict(lambda: [{} for _ in fold.targets.T])
         for _, group in groupby(settings, key=lambda setting: setting.place()[0]):
             path = list(group)
-            solutions = path[0]._solve(gram, fold, [setting.C for setting in path])
+            loss, starts = path[0].loss_function, squared[path[0].class_weight]
+            is_cubic = loss == GeneralizedHinge(3) and first.solver == "fast"
+            costs = [setting.C for setting in path]
+            solutions = path[0]._solve(gram, fold, costs, starts if is_cubic else None)
             for setting, solved in zip(path, solutions, strict=True):
+                if loss == GeneralizedHinge(2) and max(x.gap for x in solved) <= setting.tolerance:
+                    for by_cost, solution in zip(starts, solved, strict=True):
+                        by_cost[setting.C] = solution
                 yield setting._capped(fold, gram, solved)
 
-    def _solve(self, gram: Gram, fold: Fold, costs: list[float]) -> Iterator[tuple[Solution, ...]]:
+    def _solve(
+        self, gram: Gram, fold: Fold, costs: list[float], starts: _Starts | None = None
+    ) -> Iterator[tuple[Solution, ...]]:
         loss, effort = self.loss_function, self.effort
         paths = [
             solve_path(
@@ -129,8 +142,9 @@ class Svm(MarginLearner):
                 costs,
                 self.solver,
                 effort,
+                starts[column] if starts else None,
             )
-            for signs in np.ascontiguousarray(fold.targets.T)
+            for column, signs in enumerate(np.ascontiguousarray(fold.targets.T))
         ]
         return zip(*paths, strict=True)
 

@@ -22,7 +22,7 @@ class Effort:
 
 @dataclass(frozen=True)
 class Start:
-    """The solution for an earlier, smaller cost."""
+    """The solution of a similar problem, at the same or a smaller cost."""
 
     alpha: Vector
     margins: Vector

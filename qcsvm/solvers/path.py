@@ -1,6 +1,6 @@
-"""Certified SVM fits along rising C, each started from the one before."""
+"""Certified SVM fits along rising C, each started from a fit that is near it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Literal
 
 import numpy as np
@@ -33,12 +33,16 @@ def solve_path(
     rising_costs: Iterable[float],
     route: Route,
     effort: Effort,
+    of_another_loss: Mapping[float, Solution] | None = None,
 ) -> Iterator[Solution]:
+    """A fit starts from another loss's at its own cost where one is given, else from the last."""
     solver = solver_for(loss, route)
     previous: tuple[float, Solution] | None = None
     for cost in rising_costs:
         problem = Problem(gram, signs, cost * weights, loss)
         start = previous and Start(previous[1].alpha, previous[1].margins, cost / previous[0])
+        if near := (of_another_loss or {}).get(cost):
+            start = Start(near.alpha, near.margins, 1.0)
         try:
             # An overflow on the way needs no warning of its own: the certificate decides.
             with np.errstate(all="ignore"):
