@@ -3,13 +3,14 @@
 Usage: python scripts/retraining.py VISA
 
 VISA is the published VisA folder, or one class of it. The first run has good parts alone and an
-empty cache. Corrections then add a tenth as many photos, a quarter of them defective.
+empty cache. Corrections then add a tenth as many photos: once all good, and once a quarter of them
+defective, which brings in `local_svm`.
 """
 
 import argparse
+import json
 import os
 import random
-import resource
 import tempfile
 from pathlib import Path
 
@@ -17,13 +18,14 @@ from measuring import QCSVM, measured, print_header, print_row
 
 from qcsvm.base.files import csv_bytes
 
+STAGES = ("read", "audit", "features", "search", "refit")
+
 
 def timed_run(config, out, *options):
-    """Seconds on the clock and of the processor. Other work on the machine moves only the first."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    """The seconds of the whole process, and of its stages."""
     seconds = measured(*QCSVM, "run", config, "--out", out, *options).seconds
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return seconds, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    timings = json.loads((out / "summary.json").read_bytes())["timings"]
+    return seconds, *(timings[stage] for stage in STAGES)
 
 
 def main():
@@ -35,21 +37,28 @@ def main():
     good, defective = (sorted((folder / name).glob("*.JPG")) for name in ("Normal", "Anomaly"))
     random.Random(0).shuffle(good)
     count, more = options.photos, options.photos // 10
-    added = [(path, "defective") for path in random.Random(0).sample(defective, more // 4)]
-    added += [(path, "good") for path in good[count : count + more - len(added)]]
-
+    labelled = [(path, "good") for path in good]
+    defects = [(path, "defective") for path in random.Random(0).sample(defective, more // 4)]
+    sheets = {
+        "first": labelled[:count],
+        "more-good": labelled[count : count + more],
+        "more-mixed": (defects + labelled[count + more :])[:more],
+    }
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
         os.environ["QCSVM_CACHE"] = str(work / "cache")
-        for sheet, rows in (("first", [(path, "good") for path in good[:count]]), ("more", added)):
+        for sheet, rows in sheets.items():
             (work / f"{sheet}.csv").write_bytes(csv_bytes(["path", "label"], rows))
         config = work / "experiment.yaml"
         measured(*QCSVM, "init", work / "first.csv", "-o", config)
-        first = timed_run(config, work / "a")
-        second = timed_run(config, work / "b", "--set", "data.corrections=more.csv")
-    print_header("", f"First run, {count} photos", f"With {len(added)} more", "Ratio")
-    for name, before, after in zip(("Clock", "Processor"), first, second, strict=True):
-        print_row(name, f"{before:.0f} s", f"{after:.0f} s", f"{after / before:.2f}")
+        times = {"first": timed_run(config, work / "first")}
+        for sheet in ("more-good", "more-mixed"):
+            corrections = f"data.corrections={work / sheet}.csv"
+            times[sheet] = timed_run(config, work / sheet, "--set", corrections)
+    print_header("Run", "Photos", "Over the first", "Seconds", *STAGES)
+    for sheet, seconds in times.items():
+        ratio = f"{seconds[0] / times['first'][0]:.2f}"
+        print_row(sheet, len(sheets[sheet]), ratio, *(f"{each:.0f}" for each in seconds))
 
 
 if __name__ == "__main__":
