@@ -51,10 +51,16 @@ def test_the_readmes_demo_works(tmp_path, monkeypatch):
     assert summary["fits"]["certified_settings"] == 48 and summary["holdout"]["accuracy"] > 0.9
 
 
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.+)", text_of(page), re.M)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links_lead_somewhere_and_configs_are_valid(page):
-    links = re.findall(r"\]\((?!https?:|#)([^)#]+)", text_of(page))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", text_of(page)):
+        target = page.parent / link if link else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), (link, anchor)
     for block in blocks(page, "yaml"):
         whole = block if re.search("^data:", block, re.M) else f"data: {{path: photos}}\n{block}"
         assert parse_config(whole, page.name, ROOT).all_learners()

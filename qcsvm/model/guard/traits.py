@@ -4,7 +4,7 @@ Blur takes fine detail and leaves the coarse; shake does so in one direction; a 
 does so in one place. Logarithms of ratios make these the same at any exposure.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Self
@@ -23,7 +23,8 @@ FINE, MEDIUM, SLOPES, COARSE = range(len(BANDS))
 SHORTEST_SIDE = 12
 # Added before a logarithm, so that rounding and a black background do not decide it.
 LEAST_ENERGY, LEAST_LEVEL, LEAST_CONTRAST = 0.25, 10.0, 1.0
-_PIXELS_IN_CACHE = 60_000
+# With fewer, threads spend their time handing Python's lock to each other.
+_PIXELS_IN_CACHE = 160_000
 _PIXELS_ENOUGH, _LONGEST_ROW_STEP = 3000, 3
 
 
@@ -95,8 +96,8 @@ def _energies_and_levels(pictures: Array) -> tuple[Array, Array]:
     pyramid = [gray, half := _halved(gray), _halved(half)]
     energies = np.empty((len(gray), len(BANDS), len(DIRECTIONS), WINDOWS, WINDOWS), np.float32)
     for band, (halvings, order) in enumerate(BANDS):
-        for direction, squares in enumerate(_squared_differences(pyramid[halvings], order)):
-            energies[:, band, direction] = _window_means(squares)
+        squares = _squared_differences(pyramid[halvings], order)
+        energies[:, band] = _window_means(squares).swapaxes(0, 1)
     return energies, _window_means(pyramid[-1])
 
 
@@ -110,8 +111,8 @@ def row_step(height: int, width: int) -> int:
     return min(max(height * width // _PIXELS_ENOUGH, 1), _LONGEST_ROW_STEP)
 
 
-def _squared_differences(gray: Array, order: int) -> Iterator[Array]:
-    """In each direction, at the pixels that have all their neighbours. Each replaces the last."""
+def _squared_differences(gray: Array, order: int) -> Array:
+    """(directions, count, down, across), at the pixels that have all their neighbours."""
     _, height, width = gray.shape
     step = row_step(height, width)
 
@@ -119,12 +120,12 @@ def _squared_differences(gray: Array, order: int) -> Iterator[Array]:
         return gray[:, 1 + down : height - 1 + down : step, 1 + across : width - 1 + across]
 
     centre = order * moved(0, 0)
-    differences = np.empty_like(centre)
-    for down, across in DIRECTIONS:
-        np.subtract(moved(down, across), centre, out=differences)
+    differences = np.empty((len(DIRECTIONS), *centre.shape), centre.dtype)
+    for planes, (down, across) in zip(differences, DIRECTIONS, strict=True):
+        np.subtract(moved(down, across), centre, out=planes)
         if order == 2:
-            differences += moved(-down, -across)
-        yield np.square(differences, out=differences)
+            planes += moved(-down, -across)
+    return np.square(differences, out=differences)
 
 
 def _window_means(planes: Array) -> Array:
