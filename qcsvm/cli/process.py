@@ -20,6 +20,7 @@ import click
 from qcsvm.base.errors import QcsvmError
 
 _SECONDS_TO_TIDY_UP = 1.0
+_LARGEST_REUSED_BLOCK = 16_000_000
 _TAKE_PATTERNS = ("--include", "--good", "--set")
 
 
@@ -120,8 +121,17 @@ def _quieten_decoders() -> None:
         logging.getLogger(name).addHandler(logging.NullHandler())
 
 
+def _keep_freed_memory() -> None:
+    """glibc keeps twice the largest block that was ever freed, and returns the rest to the system.
+
+    So each batch of photos would ask for fresh pages, which takes a tenth of the time of `predict`.
+    """
+    bytes(_LARGEST_REUSED_BLOCK)
+
+
 def run_as_process(command: click.Command) -> None:
     _quieten_decoders()
+    _keep_freed_memory()
     # Or pydantic would open the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     for stream in (sys.stdout, sys.stderr):
