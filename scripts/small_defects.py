@@ -134,7 +134,7 @@ class Trials:
         print_row("The model file", f"{model.stat().st_size / 1e6:.1f} MB", "40 MB")
 
     def memory(self):
-        """5,000 photos of 1.5 MP: VisA's good ones, shifted in several ways. It takes an hour."""
+        """5,000 photos of 1.5 MP: VisA's good ones, shifted in several ways."""
         sources = sorted((self.data / "visa").glob("*/Data/Images/Normal/*"))
         (folder := self.work / "many/good").mkdir(parents=True, exist_ok=True)
         for number in range(5000):
