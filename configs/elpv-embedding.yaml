@@ -1,4 +1,4 @@
-# Solar cells through a pretrained network. It needs the embedding and elpv extras. A cell is
+# Solar cells through a pretrained network. It needs the elpv extra. A cell is
 # defective where its defect probability is above 0.5; for "above 0", add --set data.good=[p0].
 #   python scripts/elpv_manifest.py
 #   qcsvm run configs/elpv-embedding.yaml
