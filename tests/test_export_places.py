@@ -8,7 +8,7 @@ from helpers import save, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_export import RUNTIMES, Exported, session_of
-from tiny_network import plate, write_plates
+from tiny_network import plate, save_tiny_network, write_plates
 
 import qcsvm
 from qcsvm.data.images import Decoding
@@ -51,6 +51,9 @@ def compared(model, precision="float32"):
 def test_the_score_the_map_and_the_kind(
     learner, options, precision, size, plates, tiny_network, tmp_path
 ):
+    if learner == "local_svm":
+        # Its score is steep, and in a narrow token one step of float16 would move it by 0.005.
+        tiny_network = save_tiny_network(tmp_path / "network", width=128)
     features = [{"tokens": {"model": str(tiny_network), **options}}]
     data = {"path": plates, "size": list(size)}
     model = train(tmp_path, data, [learner], features=features) / "model.qcsvm"

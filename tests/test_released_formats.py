@@ -45,6 +45,11 @@ def test_a_stored_run_can_be_audited_and_run_again(folder, tmp_path):
     assert before["chosen"] == after["chosen"]
     for kind, figures in before["holdout"].pop("by_kind").items():
         assert figures.items() <= after["holdout"]["by_kind"][kind].items()
+    # Probabilities differ between processors in their last digit.
+    if reliability := before["holdout"].pop("reliability", None):
+        found = after["holdout"]["reliability"]
+        assert found["brier_score"] == pytest.approx(reliability["brier_score"], abs=1e-12)
+        assert found["bins"] == [pytest.approx(each, abs=1e-12) for each in reliability["bins"]]
     assert before["holdout"].items() <= after["holdout"].items()
     for name in ("grid.csv", "predictions.csv", "holdout.csv"):
         assert rows_of(folder / "run" / name)[0].keys() <= rows_of(run / name)[0].keys()

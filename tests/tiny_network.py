@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 WIDTH, PATCH, DEPTH, GRID = 32, 7, 2, 4
 
 
-def save_tiny_network(folder, seed=0):
+def save_tiny_network(folder, seed=0, width=WIDTH):
     """Name the folder in a step, as in `tokens: {model: FOLDER}`."""
     random, weights = np.random.default_rng(seed), {}
 
@@ -20,22 +20,22 @@ def save_tiny_network(folder, seed=0):
         add(f"{name}.weight", *shape, **options)
         add(f"{name}.bias", shape[0])
 
-    add("embeddings.cls_token", 1, 1, WIDTH)
-    add("embeddings.mask_token", 1, WIDTH)
-    add("embeddings.position_embeddings", 1, 1 + GRID**2, WIDTH)
-    add_layer("embeddings.patch_embeddings.projection", WIDTH, 3, PATCH, PATCH)
-    add_layer("layernorm", WIDTH, centre=1)
+    add("embeddings.cls_token", 1, 1, width)
+    add("embeddings.mask_token", 1, width)
+    add("embeddings.position_embeddings", 1, 1 + GRID**2, width)
+    add_layer("embeddings.patch_embeddings.projection", width, 3, PATCH, PATCH)
+    add_layer("layernorm", width, centre=1)
     for block in (f"encoder.layer.{number}" for number in range(DEPTH)):
         for name in ("attention.query", "attention.key", "attention.value", "output.dense"):
-            add_layer(f"{block}.attention.{name}", WIDTH, WIDTH, spread=0.2)
-        add_layer(f"{block}.mlp.fc1", 4 * WIDTH, WIDTH, spread=0.2)
-        add_layer(f"{block}.mlp.fc2", WIDTH, 4 * WIDTH, spread=0.1)
+            add_layer(f"{block}.attention.{name}", width, width, spread=0.2)
+        add_layer(f"{block}.mlp.fc1", 4 * width, width, spread=0.2)
+        add_layer(f"{block}.mlp.fc2", width, 4 * width, spread=0.1)
         for number in (1, 2):
-            add_layer(f"{block}.norm{number}", WIDTH, centre=1)
-            add(f"{block}.layer_scale{number}.lambda1", WIDTH, centre=0.3)
+            add_layer(f"{block}.norm{number}", width, centre=1)
+            add(f"{block}.layer_scale{number}.lambda1", width, centre=0.3)
     config = {
         "model_type": "dinov2",
-        "hidden_size": WIDTH,
+        "hidden_size": width,
         "num_hidden_layers": DEPTH,
         "num_attention_heads": 2,
         "image_size": GRID * PATCH,
