@@ -1,7 +1,6 @@
 """The SVM of Boț, Heinrich and Wanka: min C·Σ ℓ(yᵢf(xᵢ)) + ½‖f‖², with no bias term."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Annotated, Any, Self
 
@@ -24,8 +23,8 @@ from qcsvm.solvers.reduced import SPARE_ROWS, reduced_set
 
 _ANY_EXPONENT = "generalized_hinge"
 _LARGEST_WORKING_SET = 4500
-# For each column of the targets, the solutions by cost.
-_Starts = list[dict[float, Solution]]
+# By class weight and C, a solution for each column of the targets.
+_Starts = Mapping[tuple[float | str, float], Sequence[Solution]]
 
 
 def _known_loss(name: str) -> str:
@@ -116,22 +115,21 @@ class Svm(MarginLearner):
         if first.nystrom:
             gram = LowRankGram.through(gram, fixed_sample(gram.size, first.nystrom))
         # The cubic hinge's fit is nearer to the squared hinge's than to its own at a smaller C.
-        squared: dict[object, _Starts] = defaultdict(lambda: [{} for _ in fold.targets.T])
+        squared: dict[tuple[float | str, float], Sequence[Solution]] = {}
         for _, group in groupby(settings, key=lambda setting: setting.place()[0]):
             path = list(group)
-            loss, starts = path[0].loss_function, squared[path[0].class_weight]
+            loss, costs = path[0].loss_function, [setting.C for setting in path]
             is_cubic = loss == GeneralizedHinge(3) and first.solver == "fast"
-            costs = [setting.C for setting in path]
-            solutions = path[0]._solve(gram, fold, costs, starts if is_cubic else None)
+            solutions = path[0]._solve(gram, fold, costs, squared if is_cubic else {})
             for setting, solved in zip(path, solutions, strict=True):
                 if loss == GeneralizedHinge(2) and max(x.gap for x in solved) <= setting.tolerance:
-                    for by_cost, solution in zip(starts, solved, strict=True):
-                        by_cost[setting.C] = solution
+                    squared[setting.class_weight, setting.C] = solved
                 yield setting._capped(fold, gram, solved)
 
     def _solve(
-        self, gram: Gram, fold: Fold, costs: list[float], starts: _Starts | None = None
+        self, gram: Gram, fold: Fold, costs: list[float], starts: _Starts
     ) -> Iterator[tuple[Solution, ...]]:
+        own = {cost: each for (weight, cost), each in starts.items() if weight == self.class_weight}
         loss, effort = self.loss_function, self.effort
         paths = [
             solve_path(
@@ -142,7 +140,7 @@ class Svm(MarginLearner):
                 costs,
                 self.solver,
                 effort,
-                starts[column] if starts else None,
+                {cost: each[column] for cost, each in own.items()},
             )
             for column, signs in enumerate(np.ascontiguousarray(fold.targets.T))
         ]
@@ -156,7 +154,7 @@ class Svm(MarginLearner):
             weights = 2 * self.C * (alpha > alpha.max() / 100)
             kept = reduced_set(gram, values, weights, self.max_support_vectors)
             gram = LowRankGram.through(gram, kept)
-            solutions = next(self._solve(gram, fold, [self.C]))
+            solutions = next(self._solve(gram, fold, [self.C], {}))
         signed = [
             LinearSolution(signs * solution.alpha, 0.0, solution.gap)
             for signs, solution in zip(fold.targets.T, solutions, strict=True)
