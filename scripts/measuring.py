@@ -22,6 +22,7 @@ class Measured:
     seconds: float
     gigabytes: float  # at the peak, with any child processes
     output: str
+    processor_seconds: float
 
 
 def measured(*words: object) -> Measured:
@@ -42,7 +43,7 @@ def measured(*words: object) -> Measured:
         # The system's peak is exact, but a child inherits its parent's.
         if ended[2].ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
             peak = max(peak, ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024))
-        return Measured(seconds, peak / 1e9, output.read())
+        return Measured(seconds, peak / 1e9, output.read(), ended[2].ru_utime + ended[2].ru_stime)
 
 
 def measured_run(config: Path, *overrides: str) -> tuple[Measured, list[dict[str, str]]]:
