@@ -8,20 +8,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qcsvm.base.errors import ConfigError, QcsvmError
+from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.version import __version__
 
 if TYPE_CHECKING:
-    from qcsvm.inspection.inspector import Inspector
-    from qcsvm.inspection.results import Inspection
+    from qcsvm.model.inspector import Inspector
+    from qcsvm.model.results import Inspection
 
 __all__ = ["ConfigError", "Inspection", "Inspector", "QcsvmError", "__version__", "load", "run"]
 
 
 def load(path: str | os.PathLike[str]) -> "Inspector":
     """Open a model file that was trained on photos."""
-    from qcsvm.inspection.inspector import Inspector, decoding_of
     from qcsvm.model.file import read_model
+    from qcsvm.model.inspector import Inspector, decoding_of
 
     stored = read_model(Path(path))
     decoding_of(stored)
@@ -40,11 +40,11 @@ def run(
 
     `overrides` holds what `--set` would, as in {"learners.svm.C": [1, 10]}.
     """
-    from qcsvm.base.threads import usable_cores
-    from qcsvm.config.config import read_config
-    from qcsvm.config.overrides import as_assignment
-    from qcsvm.experiment.folder import default_folder
-    from qcsvm.experiment.run import run_experiment
+    from qcsvm.core.threads import usable_cores
+    from qcsvm.training.config.config import read_config
+    from qcsvm.training.config.overrides import as_assignment
+    from qcsvm.training.folder import default_folder
+    from qcsvm.training.run import run_experiment
 
     if not isinstance(config, str | os.PathLike):
         raise ConfigError("config is the path of a YAML file; change its keys with overrides.")
@@ -59,7 +59,7 @@ def run(
 def __getattr__(name: str) -> Any:
     # These need numpy, for which `qcsvm --help` should not wait.
     if name in ("Inspection", "Inspector"):
-        from qcsvm.inspection import inspector
+        from qcsvm.model import inspector
 
         return getattr(inspector, name)
     raise AttributeError(f"module 'qcsvm' has no attribute {name!r}")

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from qcsvm import QcsvmError
-from qcsvm.base.errors import import_extra
-from qcsvm.base.files import csv_bytes, write_atomically
+from qcsvm.core.errors import import_extra
+from qcsvm.core.files import csv_bytes, write_atomically
 
 
 def write_manifest(path: Path) -> None:

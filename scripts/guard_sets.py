@@ -8,9 +8,9 @@ from pathlib import Path
 from elpv_manifest import write_manifest
 from measuring import joints_in
 
-from qcsvm.audit.repeats import find_repeats
-from qcsvm.base.threads import usable_cores
+from qcsvm.core.threads import usable_cores
 from qcsvm.data.dataset import Needs, load_dataset
+from qcsvm.data.duplicates.repeats import find_repeats
 from qcsvm.data.layouts import read_catalogue
 from qcsvm.data.parts import join_groups
 from qcsvm.data.source import DataSource

@@ -12,9 +12,9 @@ from guard_sets import NAMES, load, parser_for, parts_of, photo_paths, tile_grou
 from measuring import print_header, print_row
 from scipy import ndimage
 
+from qcsvm.core.rows import Rows
 from qcsvm.data.images import Decoding
 from qcsvm.data.photos import at_size, reduced
-from qcsvm.data.rows import Rows
 from qcsvm.model.guard.survey import MOST_EXEMPLARS, GuardSurvey, exemplar_distances, survey_photos
 
 SPOILED, DRAWS, TRAINING_SHARE = 32, 20, 0.75

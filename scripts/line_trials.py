@@ -13,9 +13,9 @@ from scipy.ndimage import gaussian_filter
 
 import qcsvm
 from qcsvm.data.images import Decoding
-from qcsvm.inspection.inspector import inspect_photos
-from qcsvm.line.drift import DriftMonitor
+from qcsvm.deploy.station.drift import DriftMonitor
 from qcsvm.model.file import read_model
+from qcsvm.model.inspector import inspect_photos
 
 CHANGES = {
     "10% darker": lambda pixels: 0.9 * pixels,
@@ -65,7 +65,7 @@ def drift(model, frames):
     def alarms(details, count):
         monitor = DriftMonitor()
         return (
-            monitor.observe(*details[each].likenesses[0][1:])
+            monitor.observe(*details[each].guard_results[0][1:])
             for each in rng.integers(len(details), size=count)
         )
 

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from measuring import QCSVM, measured, print_header, print_row
 
-from qcsvm.base.files import csv_bytes
+from qcsvm.core.files import csv_bytes
 
 STAGES = ("read", "audit", "features", "search", "refit")
 

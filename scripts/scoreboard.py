@@ -150,7 +150,12 @@ class Scoreboard:
             of_sets = []
             for name in names:
                 of_sets.append(
-                    mean([self.figures(name, good, defects, x, DEFECTS_SET_ASIDE) for x in range(draws)])
+                    mean(
+                        [
+                            self.figures(name, good, defects, x, DEFECTS_SET_ASIDE)
+                            for x in range(draws)
+                        ]
+                    )
                 )
                 print_figures(name, good, defects, of_sets[-1])
             means.append((good, defects, mean(of_sets)))
@@ -170,15 +175,15 @@ class Scoreboard:
             if name == "elpv":
                 write_manifest(self.work / "elpv.csv")
             (folder := self.work / name).mkdir(exist_ok=True)
-            self.train(sources[name][0], folder, *sources[name][1:])
-            print_row(name, *map(percent, out_of_fold(folder / "run/predictions.csv")))
+            good = self.train(sources[name][0], folder, *sources[name][1:])["data"]["good"]
+            print_row(name, *map(percent, out_of_fold(folder / "run/predictions.csv", good)))
 
 
-def out_of_fold(predictions: Path) -> tuple[float, ...]:
+def out_of_fold(predictions: Path, good: list[str]) -> tuple[float, ...]:
     """By photo. The best accuracy is that of the best limit, so the targets have no say in it."""
     with open(predictions, encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
-    is_defective = np.array([row["truth"] == "defective" for row in rows])
+    is_defective = np.array([row["label"] not in good for row in rows])
     passes = np.array([row["verdict"] == "good" for row in rows])
     scores = np.array([float(row["score"]) for row in rows])
     accuracy = max(np.mean((scores >= limit) == is_defective) for limit in scores)

@@ -17,7 +17,7 @@ from elpv_manifest import write_manifest
 from measuring import QCSVM, measured, print_header, print_row
 from PIL import Image
 
-from qcsvm.base.files import csv_bytes
+from qcsvm.core.files import csv_bytes
 
 DRAWS = 3
 

@@ -5,7 +5,7 @@ from helpers import command, train, write_spots
 from hypothesis import settings
 from tiny_network import save_tiny_network
 
-from qcsvm.network import files
+from qcsvm.features.backbones import files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -14,9 +14,9 @@ from click.testing import CliRunner
 from PIL import Image
 
 from qcsvm.cli import cli
+from qcsvm.core.kernels.matrices import Matrices
+from qcsvm.core.rows import Rows
 from qcsvm.data.joints import defects_in_turn, draw
-from qcsvm.data.rows import Rows
-from qcsvm.kernels.matrices import Matrices
 from qcsvm.learners.base import Fold
 
 ROOT = Path(__file__).parents[1]

@@ -12,18 +12,18 @@ from contextlib import closing, contextmanager, suppress
 import pytest
 from helpers import start, wait_until
 
-from qcsvm.base.threads import thread_pool
-from qcsvm.line.archive import PhotoArchive
-from qcsvm.line.events import FileEvents
-from qcsvm.line.known import temporary_database
-from qcsvm.line.logbook import open_logbook
-from qcsvm.line.recorder import Recorder
-from qcsvm.line.scanner import Timing, WatchedFolder
-from qcsvm.line.serve.bodies import Limits
-from qcsvm.line.serve.current import CurrentModel
-from qcsvm.line.serve.http import http_server
-from qcsvm.line.serve.service import Service
-from qcsvm.line.watch import Watcher
+from qcsvm.core.threads import thread_pool
+from qcsvm.deploy.station.archive import PhotoArchive
+from qcsvm.deploy.station.events import FileEvents
+from qcsvm.deploy.station.known import temporary_database
+from qcsvm.deploy.station.logbook import open_logbook
+from qcsvm.deploy.station.recorder import Recorder
+from qcsvm.deploy.station.scanner import Timing, WatchedFolder
+from qcsvm.deploy.station.serve.bodies import Limits
+from qcsvm.deploy.station.serve.current import CurrentModel
+from qcsvm.deploy.station.serve.http import http_server
+from qcsvm.deploy.station.serve.service import Service
+from qcsvm.deploy.station.watch import Watcher
 from qcsvm.model.file import read_model
 
 HOST = "127.0.0.1"

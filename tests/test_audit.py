@@ -17,8 +17,8 @@ from helpers import (
 )
 from PIL import Image
 
-from qcsvm.audit.copies import Copies, find_copies
-from qcsvm.data.rows import Rows
+from qcsvm.core.rows import Rows
+from qcsvm.data.duplicates.copies import Copies, find_copies
 
 
 def audit(config, *words):

@@ -13,7 +13,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.svm import LinearSVC
 
 import qcsvm
-from qcsvm.metrics.probability import fit_sigmoid
+from qcsvm.evaluation.metrics.probability import fit_sigmoid
 
 
 @given(seed=st.integers(0, 20), gap=st.sampled_from([1, 3, 30]), scale=st.sampled_from([0.01, 50]))

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy import stats
 from test_views import write_parts
 
-from qcsvm.metrics.paired import Paired, outcome_of
+from qcsvm.evaluation.metrics.paired import Paired, outcome_of
 
 HOLDOUT = {"holdout": 0.4}
 

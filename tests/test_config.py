@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from qcsvm import ConfigError
-from qcsvm.config.config import parse_config, read_config
 from qcsvm.features.pipeline import Pipeline
+from qcsvm.training.config.config import parse_config, read_config
 
 DATA = "data: {path: photos}\n"
 PAPER = (ROOT / "configs/paper.yaml").read_text(encoding="utf-8")

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from helpers import refusal, rows_of, save, spot, summary_of, train, write_config, write_spots
 
-from qcsvm.config.config import read_config
+from qcsvm.training.config.config import read_config
 
 
 @pytest.fixture

@@ -13,11 +13,11 @@ from helpers import ROOT, command, rows_of, summary_of, train
 import qcsvm
 from qcsvm import estimators
 from qcsvm.cli import cli
-from qcsvm.config.config import parse_config
-from qcsvm.config.sections import SECTIONS
 from qcsvm.features import STEPS
 from qcsvm.learners import LEARNERS
 from qcsvm.losses import LOSSES
+from qcsvm.training.config.config import parse_config
+from qcsvm.training.config.sections import SECTIONS
 
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

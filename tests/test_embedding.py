@@ -7,7 +7,7 @@ import pytest
 from helpers import command, refusal, rows_of, spot, summary_of, train
 from safetensors.numpy import load_file, save_file
 
-from qcsvm.data.rows import Rows
+from qcsvm.core.rows import Rows
 from qcsvm.features.embedding import Embedding
 
 torch = pytest.importorskip("torch")

@@ -14,10 +14,10 @@ from test_views import SIZES, two_welds, write_parts
 import qcsvm
 from qcsvm.data.images import Decoding
 from qcsvm.data.joints import DEFECTS
-from qcsvm.export import agreement, traits, trials
-from qcsvm.export.graph import Graph
-from qcsvm.export.guard import departures
-from qcsvm.export.pictures import Frame, decoded
+from qcsvm.deploy.export import agreement, traits, trials
+from qcsvm.deploy.export.graph import Graph
+from qcsvm.deploy.export.guard import departures
+from qcsvm.deploy.export.pictures import Frame, decoded
 from qcsvm.model.guard.traits import traits_of
 
 CROP = {"crop": {"left": 1, "top": 2, "width": 18, "height": 12}}

@@ -12,9 +12,9 @@ from tiny_network import plate, save_tiny_network, write_plates
 
 import qcsvm
 from qcsvm.data.images import Decoding
-from qcsvm.export.graph import Graph
-from qcsvm.export.pictures import Frame, decoded
-from qcsvm.export.tiling import are_run
+from qcsvm.deploy.export.graph import Graph
+from qcsvm.deploy.export.pictures import Frame, decoded
+from qcsvm.deploy.export.tiling import are_run
 from qcsvm.features.tiling import cells_to_run, contrasts
 
 SPECKS = [None, (20, 30, 0), None, (70, 10, 255), (40, 40, 0)]

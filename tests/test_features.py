@@ -6,7 +6,7 @@ from scipy import sparse
 from sklearn.decomposition import sparse_encode
 from sklearn.preprocessing import StandardScaler
 
-from qcsvm.data.rows import Rows
+from qcsvm.core.rows import Rows
 from qcsvm.features import STEPS
 from qcsvm.features.fisher import fisher_scores
 from qcsvm.features.patches import PatchCoder

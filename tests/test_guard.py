@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import ndimage
 
 import qcsvm
+from qcsvm.core.rows import Rows
 from qcsvm.data.joints import DEFECTS, draw
-from qcsvm.data.rows import Rows
 from qcsvm.model.guard.guard import Guard
 from qcsvm.model.guard.reference import Mahalanobis
 from qcsvm.model.guard.survey import survey_photos

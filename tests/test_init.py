@@ -6,12 +6,12 @@ import tifffile
 from helpers import command, rows_of, save, spot, summary_of, write_spots, write_table
 from tiny_network import write_plates
 
-from qcsvm.config.config import read_config
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.joints import draw
 from qcsvm.data.layouts.words import good_labels
 from qcsvm.data.naming import Naming
-from qcsvm.proposal.views import view_patterns
+from qcsvm.training.autoconfig.views import view_patterns
+from qcsvm.training.config.config import read_config
 
 
 def init(data, *words):

@@ -6,10 +6,10 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.metrics.pairwise import polynomial_kernel, rbf_kernel
 
-from qcsvm.data.rows import Rows
-from qcsvm.kernels.distances import Points
-from qcsvm.kernels.formulas import Gaussian, Polynomial
-from qcsvm.kernels.matrices import Matrices, SharedDistances
+from qcsvm.core.kernels.distances import Points
+from qcsvm.core.kernels.formulas import Gaussian, Polynomial
+from qcsvm.core.kernels.matrices import Matrices, SharedDistances
+from qcsvm.core.rows import Rows
 
 
 @given(seed=st.integers(0, 1000), width=st.sampled_from([1, 1023, 1025, 5000, 40_000]))

@@ -9,7 +9,7 @@ import pytest
 from test_layouts import field, marked, masks, photos, predicted, read
 
 from qcsvm import QcsvmError
-from qcsvm.base.files import csv_bytes
+from qcsvm.core.files import csv_bytes
 from qcsvm.data.layouts import read_catalogue
 from qcsvm.data.layouts.unlabelled import photos_at
 from qcsvm.data.source import DataSource

@@ -13,8 +13,8 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.preprocessing import PolynomialFeatures
 
+from qcsvm.core.rows import Rows
 from qcsvm.data.labels import signs_of
-from qcsvm.data.rows import Rows
 from qcsvm.learners import LEARNERS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

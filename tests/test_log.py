@@ -13,10 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from line_helpers import entries, entry
 
-from qcsvm.base.errors import QcsvmError
-from qcsvm.line.checking import ChainCheck
-from qcsvm.line.lines import read_log
-from qcsvm.line.logbook import PRINTED, LogCursor, open_logbook
+from qcsvm.core.errors import QcsvmError
+from qcsvm.deploy.station.checking import ChainCheck
+from qcsvm.deploy.station.lines import read_log
+from qcsvm.deploy.station.logbook import PRINTED, LogCursor, open_logbook
 
 
 def written(log, *lines):

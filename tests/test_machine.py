@@ -7,8 +7,8 @@ import pytest
 from helpers import ROOT, start
 from test_images import png
 
-from qcsvm.base.memory import cgroup_limits
 from qcsvm.cli.process import with_wildcards_expanded
+from qcsvm.core.memory import cgroup_limits
 
 
 def test_on_windows_paths_are_expanded_but_not_the_glob_of_include(tmp_path, monkeypatch):
@@ -21,7 +21,7 @@ def test_on_windows_paths_are_expanded_but_not_the_glob_of_include(tmp_path, mon
 
 def test_a_cache_file_that_a_power_cut_emptied_is_written_again(tmp_path):
     (tmp_path / "loop.py").write_text(
-        "from qcsvm.compiled.jit import compiled\n@compiled\ndef twice(x):\n    return 2 * x\n"
+        "from qcsvm.core.compiled.jit import compiled\n@compiled\ndef twice(x):\n    return 2 * x\n"
     )
     script = f"""
 import importlib, os, pathlib, sys

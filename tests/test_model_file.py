@@ -47,7 +47,7 @@ def test_a_pickle_is_never_loaded(spot_model, tmp_path):
 
 
 def test_the_unpacked_size_is_limited(spot_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("qcsvm.base.packing.MAX_MODEL_BYTES", 10**6)
+    monkeypatch.setattr("qcsvm.core.packing.MAX_MODEL_BYTES", 10**6)
     large = rewritten(spot_model, tmp_path / "m", {"padding": bytes(10**6)}, zipfile.ZIP_DEFLATED)
     assert "limit" in command("info", large, status=1).stderr
 

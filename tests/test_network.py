@@ -9,10 +9,10 @@ from safetensors.numpy import load_file, save_file
 from tiny_network import PATCH, WIDTH, save_tiny_network
 
 from qcsvm import QcsvmError
-from qcsvm.network import files
-from qcsvm.network.dinov2 import read_dinov2
-from qcsvm.network.graph import network_graph
-from qcsvm.network.running import as_patches, normed_states
+from qcsvm.features.backbones import files
+from qcsvm.features.backbones.dinov2 import read_dinov2
+from qcsvm.features.backbones.graph import network_graph
+from qcsvm.features.backbones.running import as_patches, normed_states
 
 
 def states_of(network, levels):

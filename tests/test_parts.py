@@ -13,11 +13,11 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from qcsvm.data.joints import draw
 from qcsvm.data.labels import Targets
-from qcsvm.metrics.criteria import BALANCED_ERROR, MISRANKED
-from qcsvm.metrics.figures import figures_of
-from qcsvm.metrics.parts import Shots
-from qcsvm.metrics.readiness import readiness_of
-from qcsvm.metrics.thresholds import false_reject_threshold, threshold_of_shots
+from qcsvm.evaluation.metrics.criteria import BALANCED_ERROR, MISRANKED
+from qcsvm.evaluation.metrics.figures import figures_of
+from qcsvm.evaluation.metrics.parts import Shots
+from qcsvm.evaluation.metrics.readiness import readiness_of
+from qcsvm.evaluation.metrics.thresholds import false_reject_threshold, threshold_of_shots
 
 TARGETS = Targets.of("inspection", ["good", "bad"], ["good"])
 

@@ -8,10 +8,10 @@ from helpers import command, rows_of, save, spot, train, write_spots
 from PIL import Image
 from scipy.ndimage import binary_dilation, uniform_filter
 
+from qcsvm.core.rows import Rows
 from qcsvm.data.joints import draw
-from qcsvm.data.rows import Rows
-from qcsvm.inspection.occlusion import occlusion_heat
 from qcsvm.model.file import read_model
+from qcsvm.model.occlusion import occlusion_heat
 
 
 class Page(HTMLParser):

@@ -8,17 +8,17 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 from sklearn.svm import LinearSVC
 
-from qcsvm.data.rows import Rows
-from qcsvm.features.token_grid import TokenGrid, TokenGrids
-from qcsvm.kernels.matrices import Matrices
+from qcsvm.core.kernels.matrices import Matrices
+from qcsvm.core.rows import Rows
+from qcsvm.features.patch_grid import PatchGrid, PatchGrids
 from qcsvm.learners.base import Fold
 from qcsvm.learners.local_svm import LocalSvm
 from qcsvm.learners.nearest_good import NearestGood
+from qcsvm.learners.patch.blending import fit_blend
+from qcsvm.learners.patch.coreset import farthest_points
+from qcsvm.learners.patch.examples import PlaceExamples, PlaceFold
+from qcsvm.learners.patch.most_novel import NoveltySearch
 from qcsvm.model.places import Bank
-from qcsvm.places.blending import fit_blend
-from qcsvm.places.coreset import farthest_points
-from qcsvm.places.examples import PlaceExamples, PlaceFold
-from qcsvm.places.most_novel import NoveltySearch
 
 WIDTH, SIDE = 16, 5
 AXES = np.eye(WIDTH)
@@ -35,16 +35,16 @@ def grid_of(seed, marks=()):
     for cell, direction in marks:
         tokens[cell] += direction
     summary = random.normal(size=(1, 5, WIDTH)).astype(np.float16)
-    return TokenGrid(unit(tokens).astype(np.float16), np.arange(SIDE**2), (SIDE, SIDE), summary)
+    return PatchGrid(unit(tokens).astype(np.float16), np.arange(SIDE**2), (SIDE, SIDE), summary)
 
 
 def fold_of(good, defective, new, masks=(), groups=None):
     count = len(good) + len(defective)
-    grids = TokenGrids.of([*good, *defective], [None] * len(good) + list(masks) if masks else ())
+    grids = PatchGrids.of([*good, *defective], [None] * len(good) + list(masks) if masks else ())
     groups = np.arange(count) if groups is None else groups
     examples = PlaceExamples(grids, np.arange(count) >= len(good), groups)
     matrices = Matrices(Rows(np.empty((count, 0))), count)
-    return Fold(matrices, None, places=PlaceFold(examples, TokenGrids.of(new)))
+    return Fold(matrices, None, places=PlaceFold(examples, PatchGrids.of(new)))
 
 
 def fitted(learner, *arguments, **keys):
@@ -82,7 +82,7 @@ def test_nearest_good_is_the_distance_to_the_nearest_good_token_over_its_usual_v
 
 def test_it_names_the_good_photo_with_the_likest_place():
     good = [*GOOD[:3], grid_of(50, [(2, AXES[1])])]
-    new = TokenGrids.of([grid_of(99, [(7, AXES[1] + AXES[2])])])
+    new = PatchGrids.of([grid_of(99, [(7, AXES[1] + AXES[2])])])
     assert fitted(NearestGood(), good, [], []).predictor().nearest_good_photo(new) == 3
 
 

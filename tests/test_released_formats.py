@@ -8,7 +8,7 @@ import zipfile
 import pytest
 from helpers import ROOT, command, rows_of, summary_of
 
-from qcsvm.base.records import Stored
+from qcsvm.core.records import Stored
 from qcsvm.model.file import FORMAT_VERSION
 
 VERSIONS = sorted((ROOT / "tests/fixtures").glob("v*"))

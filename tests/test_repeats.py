@@ -6,12 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from qcsvm.audit.repeat_names import part_pattern_for
-from qcsvm.audit.repeats import find_repeats, repeat_findings
+from qcsvm.core.rows import Rows
+from qcsvm.data.duplicates.repeat_names import part_pattern_for
+from qcsvm.data.duplicates.repeats import find_repeats, repeat_findings
 from qcsvm.data.joints import defects_in_turn, draw
 from qcsvm.data.naming import found_in
 from qcsvm.data.parts import join_groups
-from qcsvm.data.rows import Rows
 
 
 def surface(seed, side=120):

@@ -20,7 +20,7 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 
 import qcsvm
-from qcsvm.base.memory import cgroup_limits
+from qcsvm.core.memory import cgroup_limits
 from qcsvm.data.joints import draw
 
 GRID = [{"svm": {"loss": ["hinge", "cubic_hinge"], "C": [1, 100], "sigma": [0.1, 10]}}]
@@ -102,7 +102,7 @@ def test_nothing_that_is_fitted_or_chosen_sees_the_holdout(tmp_path):
     }
 
     def fitted():
-        from qcsvm.base.packing import pack
+        from qcsvm.core.packing import pack
         from qcsvm.model.file import read_model
 
         run = train(tmp_path, "parts", ["svm"], **sections)

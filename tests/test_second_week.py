@@ -10,8 +10,8 @@ from test_review import cards_of
 from tiny_network import write_plates
 
 import qcsvm
-from qcsvm.features.tokenizer import Tokenizer
-from qcsvm.report.map_file import read_maps
+from qcsvm.features.patch_extractor import PatchExtractor
+from qcsvm.training.report.map_file import read_maps
 
 
 def test_from_good_parts_alone_to_a_second_signed_model(
@@ -38,8 +38,8 @@ def test_from_good_parts_alone_to_a_second_signed_model(
     walk("audit", "run", "sign-off", "evaluate")
     first = Path("runs/first")
     command("watch", first / "model.qcsvm", "line", "--once", "--settle", 0, "--log", "line.jsonl")
-    seen, grid_of = [], Tokenizer.grid_of
-    monkeypatch.setattr(Tokenizer, "grid_of", lambda x, y: seen.append(y) or grid_of(x, y))
+    seen, grid_of = [], PatchExtractor.grid_of
+    monkeypatch.setattr(PatchExtractor, "grid_of", lambda x, y: seen.append(y) or grid_of(x, y))
     walk("review")
     shown = [card for card in cards_of(Path("review.html")) if Path(card["path"]) in specks]
     assert len(shown) == 8

@@ -18,8 +18,8 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 import qcsvm
-from qcsvm.base.errors import ConfigError
-from qcsvm.line.serve.access import token_for
+from qcsvm.core.errors import ConfigError
+from qcsvm.deploy.station.serve.access import token_for
 
 TOKEN = "0123456789abcdef"
 

@@ -11,9 +11,9 @@ from helpers import ROOT, command, save, spot, summary_of, train, write_spots
 from sklearn.metrics import cohen_kappa_score
 
 import qcsvm
-from qcsvm.metrics.agreement import Agreement, agreement_of
-from qcsvm.metrics.parts import Shots
-from qcsvm.metrics.wording import bound
+from qcsvm.evaluation.metrics.agreement import Agreement, agreement_of
+from qcsvm.evaluation.metrics.parts import Shots
+from qcsvm.evaluation.metrics.wording import bound
 
 
 def sheet_from(*args, path, status=0):

@@ -14,8 +14,8 @@ from sklearn import metrics
 import qcsvm
 from qcsvm.data.joints import draw
 from qcsvm.data.labels import Targets
-from qcsvm.metrics.bounds import parts_needed, upper_bound
-from qcsvm.metrics.thresholds import escape_threshold
+from qcsvm.evaluation.metrics.bounds import parts_needed, upper_bound
+from qcsvm.evaluation.metrics.thresholds import escape_threshold
 from qcsvm.model.decision import Decision
 
 

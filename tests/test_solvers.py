@@ -12,21 +12,21 @@ from scipy.spatial.distance import cdist
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
-from qcsvm.base.errors import ConfigError
-from qcsvm.data.rows import Rows
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.kernels.formulas import Gaussian, Polynomial
+from qcsvm.core.kernels.matrices import Matrices
+from qcsvm.core.rows import Rows
 from qcsvm.features.base import apply_all
 from qcsvm.features.fisher import Fisher
 from qcsvm.features.norm_scale import NormScale
 from qcsvm.features.pipeline import fit_columns
-from qcsvm.kernels.formulas import Gaussian, Polynomial
-from qcsvm.kernels.matrices import Matrices
+from qcsvm.learners.solvers.balanced_qp import solve_balanced_qp
+from qcsvm.learners.solvers.base import StoppingCriteria
+from qcsvm.learners.solvers.conjugate_gradients import conjugate_gradients, nystrom_preconditioner
+from qcsvm.learners.solvers.path import solve_path
 from qcsvm.losses import LOSSES
 from qcsvm.losses.certificate import Problem, certify
 from qcsvm.losses.hinge import GeneralizedHinge, Hinge
-from qcsvm.solvers.balanced_qp import solve_balanced_qp
-from qcsvm.solvers.base import Effort
-from qcsvm.solvers.conjugate_gradients import conjugate_gradients, nystrom_preconditioner
-from qcsvm.solvers.path import solve_path
 
 COSTS = [1, 10, 100, 1000]
 PAPER_LOSSES = ["hinge", "squared_hinge", "cubic_hinge"]
@@ -48,11 +48,14 @@ def data(request):
     return apply_all(fit_columns([NormScale(), Fisher()], rows, signs[:, None]), rows), signs
 
 
-def solve(rows, signs, kernel, loss, costs, route="fast", effort=Effort(), capacity=None):  # noqa: B008
+USUAL_STOPPING = StoppingCriteria()
+
+
+def solve(rows, signs, kernel, loss, costs, route="fast", stopping=USUAL_STOPPING, capacity=None):
     if route == "interior_point" and loss.quadratic_dual is not None:
         pytest.importorskip("cvxopt")
     gram = Matrices(rows, len(rows), capacity=capacity).gram(kernel)
-    return list(solve_path(gram, signs, np.ones(len(signs)), loss, costs, route, effort))
+    return list(solve_path(gram, signs, np.ones(len(signs)), loss, costs, route, stopping))
 
 
 def gaussian(rows, sigma):
@@ -103,7 +106,9 @@ def test_plain_cvxopt_finds_the_same_optimum(data, name):
 def test_the_optimality_conditions_of_theorem_3(data, loss):
     rows, signs = data
     cost = 10
-    solution = solve(rows, signs, Gaussian(sigma=0.5), loss, [cost], effort=Effort(1e-9))[0]
+    solution = solve(
+        rows, signs, Gaussian(sigma=0.5), loss, [cost], stopping=StoppingCriteria(1e-9)
+    )[0]
     margins = signs * (gaussian(rows, 0.5) @ (signs * solution.alpha))
     a = solution.alpha / cost
     slack = loss.value(margins) + loss.conjugate(a) + a * margins
@@ -268,6 +273,6 @@ def test_without_cvxopt_only_its_route_is_refused(monkeypatch):
     rows, signs = overlapping_classes(20)
     problem = Matrices(rows, 20).gram(Gaussian(sigma=1)), signs, np.ones(20)
     for loss in (*LOSSES.values(), GeneralizedHinge(1.5)):
-        assert next(solve_path(*problem, loss, [1], "fast", Effort())).gap <= 1e-6
+        assert next(solve_path(*problem, loss, [1], "fast", StoppingCriteria())).gap <= 1e-6
     with pytest.raises(ConfigError, match=r"(?s)needs CVXOPT.*Windows on ARM.*solver: fast"):
-        next(solve_path(*problem, Hinge(), [1], "interior_point", Effort()))
+        next(solve_path(*problem, Hinge(), [1], "interior_point", StoppingCriteria()))

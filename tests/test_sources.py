@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qcsvm import QcsvmError
-from qcsvm.base.arrays import dense
-from qcsvm.base.files import csv_line
+from qcsvm.core.arrays import dense
+from qcsvm.core.files import csv_line
 from qcsvm.data.dataset import load_dataset
 from qcsvm.data.labels import Targets, warn_of_near_misses
 from qcsvm.data.source import DataSource

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import qcsvm
 from qcsvm.data.labels import Targets
 from qcsvm.model.decision import Decision
-from qcsvm.upkeep.saved_run import SavedRun
+from qcsvm.training.saved_run import SavedRun
 
 SVM = [{"svm": {"C": 1, "sigma": 0.2}}]
 REGIONS = {"all": {"regions": {"left": [0, 0, 14, 16], "right": [10, 0, 14, 16]}}}
@@ -30,7 +30,7 @@ def faint(tmp_path_factory):
     return folder
 
 
-def ruled(run, *args):
+def change(run, *args):
     return json.loads(command("threshold", run, *args, "--format", "json").stdout)
 
 
@@ -45,7 +45,7 @@ def test_it_gives_what_a_run_with_that_rule_gives(faint, tmp_path, views):
     assert any(a["unusable"] != b["unusable"] for a, b in zip(*flags, strict=True))
     shutil.rmtree(data)
     model = tmp_path / "new.qcsvm"
-    found = ruled(first, "--max-escape-rate", 0.9, "--review-band", 0.01, "-o", model)
+    found = change(first, "--max-escape-rate", 0.9, "--review-band", 0.01, "-o", model)
     expected, inspector = summary_of(second), qcsvm.load(model)
     assert inspector.threshold == found["threshold"] == pytest.approx(expected["threshold"])
     for side in ("cross_validation", "holdout"):
@@ -71,7 +71,7 @@ def test_every_new_look_at_a_holdout_counts(tmp_path):
     run = train(tmp_path / "a", data, validation=validation)
     table = command("threshold", run).stdout
     assert "now" in table and "Holdout" not in table
-    counts = [ruled(run, "--max-escape-rate", x)["holdout_consulted"] for x in (0.2, 0.5, 0.2)]
+    counts = [change(run, "--max-escape-rate", x)["holdout_consulted"] for x in (0.2, 0.5, 0.2)]
     assert counts == [2, 3, 3]
     write_spots(data, [("good/more", False), ("bad/more", True)], count=5, seed=1)
     later = train(tmp_path / "b", data, validation=validation)
@@ -100,7 +100,7 @@ def test_a_run_of_version_1_and_a_table_serve(tmp_path):
     values = np.random.default_rng(0).normal(size=(80, 2)) + np.arange(80)[:, None] % 2
     table = write_table(tmp_path / "t.csv", values, ["good", "bad"] * 40)
     run = train(tmp_path, {"path": table, "good": "good"}, SVM)
-    assert ruled(run, "--max-false-reject-rate", 0.1)["cross_validation"]["rejected_parts"] == 0
+    assert change(run, "--max-false-reject-rate", 0.1)["cross_validation"]["rejected_parts"] == 0
 
 
 def test_what_cannot_be_done_is_refused_by_name(spots, tmp_path):

@@ -12,9 +12,9 @@ from helpers import command, joint_arrays, rows_of, save, spot, start, wait_unti
 from line_helpers import QUICK, entries, entry, watching
 
 import qcsvm
-from qcsvm.inspection.inspector import inspect_photos
-from qcsvm.line.drift import DriftMonitor
+from qcsvm.deploy.station.drift import DriftMonitor
 from qcsvm.model.file import read_model
+from qcsvm.model.inspector import inspect_photos
 
 # Not zeros, which in a BMP would look like room that is not yet filled.
 BLACK = np.ones((16, 24), np.uint8)
@@ -117,7 +117,7 @@ def test_copies_and_links_are_photos_of_their_own(spot_model, tmp_path):
 @on_linux
 @pytest.mark.parametrize("way", ["written", "renamed", "moved in", "in a new folder"])
 def test_a_finished_file_waits_for_no_look_and_no_settling(way, spot_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("qcsvm.line.scanner._USUAL_SETTLE_SECONDS", 1000)
+    monkeypatch.setattr("qcsvm.deploy.station.scanner._USUAL_SETTLE_SECONDS", 1000)
     folder = tmp_path / "in"
     with watching(spot_model, folder, tmp_path / "log", **BY_EVENTS) as watch:
         watch.watcher.step()
@@ -131,7 +131,7 @@ def test_a_finished_file_waits_for_no_look_and_no_settling(way, spot_model, tmp_
 
 @on_linux
 def test_a_file_that_is_open_or_must_settle_is_left_alone(spot_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("qcsvm.line.scanner._USUAL_SETTLE_SECONDS", 1000)
+    monkeypatch.setattr("qcsvm.deploy.station.scanner._USUAL_SETTLE_SECONDS", 1000)
     folder, whole = tmp_path / "in", save(tmp_path / "a.bmp", spot(1, False)).read_bytes()
     with watching(spot_model, folder, tmp_path / "log", **BY_EVENTS) as watch:
         watch.watcher.step()
@@ -286,7 +286,8 @@ def test_drift_is_noticed_soon_and_not_without_cause(joint_model):
 
     def alarms(photos):
         return [
-            monitor.observe(*detail.likenesses[0][1:]) for detail in inspect_photos(stored, photos)
+            monitor.observe(*detail.guard_results[0][1:])
+            for detail in inspect_photos(stored, photos)
         ]
 
     pixels = list(joint_arrays(540, seed=4)[0])
@@ -313,7 +314,7 @@ def test_a_photo_that_the_model_fails_on_does_not_stop_the_line(spot_model, tmp_
             raise MemoryError("no room")
         return inspect_photos(stored, sources, views)
 
-    monkeypatch.setattr("qcsvm.line.outcome.inspect_photos", inspect)
+    monkeypatch.setattr("qcsvm.deploy.station.outcome.inspect_photos", inspect)
     words = tmp_path / "in", "--log", tmp_path / "log", "--once", *QUICK
     result = command("watch", spot_model, *words, status=1)
     assert verdicts(rows_of(result)) == ["error", "defective"] and "no room" in result.stderr

@@ -31,10 +31,10 @@ def audit(
     jobs: int,
 ) -> None:
     """Find duplicates and other reasons to distrust a result."""
-    from qcsvm.audit.findings import finding_lines
-    from qcsvm.base.errors import QcsvmError
-    from qcsvm.config.config import read_config
-    from qcsvm.experiment.auditing import full_audit
+    from qcsvm.core.errors import QcsvmError
+    from qcsvm.evaluation.audit.findings import finding_lines
+    from qcsvm.training.auditing import full_audit
+    from qcsvm.training.config.config import read_config
 
     checked = read_config(config, overrides)
     findings = full_audit(checked, config, run_folder, jobs)

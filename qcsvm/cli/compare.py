@@ -39,11 +39,11 @@ def compare(
     RUN_A is the old run folder or model file, and RUN_B the new one. They are tried on the parts
     of the labelled DATA, or else of their holdouts, that neither was trained on.
     """
-    from qcsvm.base.errors import ConfigError, QcsvmError
-    from qcsvm.upkeep.comparison import Comparison
-    from qcsvm.upkeep.contender import Contender
-    from qcsvm.upkeep.pages import require_page_name
-    from qcsvm.upkeep.unseen import NamedData
+    from qcsvm.core.errors import ConfigError, QcsvmError
+    from qcsvm.training.comparison.contender import Contender
+    from qcsvm.training.comparison.result import Comparison
+    from qcsvm.training.comparison.unseen import NamedData
+    from qcsvm.training.report.pages import require_page_name
 
     if not data and (split or good or include):
         raise ConfigError("--split, --good and --include are for DATA. Name it, or leave them out.")
@@ -54,7 +54,7 @@ def compare(
     is_text = output_format == "text"
     click.echo("\n".join(result.lines()) if is_text else json.dumps(result.as_json(), indent=2))
     if out:
-        from qcsvm.upkeep.comparison_page import write_comparison
+        from qcsvm.training.comparison.page import write_comparison
 
         write_comparison(result, out, jobs)
         click.echo(f"\nSee {out}.", err=True)

@@ -12,8 +12,8 @@ import click
 from qcsvm.cli import options
 
 if TYPE_CHECKING:
-    from qcsvm.line.logbook import Logbook
-    from qcsvm.line.recorder import Recorder, VerdictSink
+    from qcsvm.deploy.station.logbook import Logbook
+    from qcsvm.deploy.station.recorder import Recorder, VerdictSink
     from qcsvm.model.file import ModelFile
 
 LOOPBACK = "127.0.0.1"
@@ -42,8 +42,8 @@ class Destinations:
     keep_good: float
 
     def check(self, stored: "ModelFile") -> None:
-        from qcsvm.base.errors import ConfigError
-        from qcsvm.inspection.inspector import decoding_of
+        from qcsvm.core.errors import ConfigError
+        from qcsvm.model.inspector import decoding_of
 
         decoding_of(stored)
         if self.modbus and (task := stored.model.targets.task) != "inspection":
@@ -51,23 +51,23 @@ class Destinations:
 
     @contextmanager
     def recorder(self, logbook: "Logbook", others: Sequence["VerdictSink"]) -> Iterator["Recorder"]:
-        from qcsvm.base.errors import import_extra
-        from qcsvm.line.archive import PhotoArchive
-        from qcsvm.line.broker import broker_at
-        from qcsvm.line.recorder import Recorder
+        from qcsvm.core.errors import import_extra
+        from qcsvm.deploy.station.archive import PhotoArchive
+        from qcsvm.deploy.station.broker import broker_at
+        from qcsvm.deploy.station.recorder import Recorder
 
         sinks: list[VerdictSink] = []
         with ExitStack() as stack:
             if self.modbus:
                 import_extra("pymodbus.simulator", "modbus")
-                from qcsvm.line.modbus import modbus_server
+                from qcsvm.deploy.station.modbus import modbus_server
 
                 server = modbus_server(self.modbus, logbook.last.number, self.modbus_hold)
                 sinks.append(stack.enter_context(server))
             if self.mqtt is not None:
                 broker = broker_at(self.mqtt)
                 import_extra("paho.mqtt.client", "mqtt")
-                from qcsvm.line.mqtt import mqtt_publisher
+                from qcsvm.deploy.station.mqtt import mqtt_publisher
 
                 sinks.append(stack.enter_context(mqtt_publisher(broker, logbook)))
             archive = PhotoArchive(self.keep, self.keep_good) if self.keep else None

@@ -46,12 +46,12 @@ def evaluate(
     DATA is laid out as for training. Rates count parts. A broken limit or an unreadable photo makes
     the exit status 1.
     """
-    from qcsvm.audit.findings import finding_lines
-    from qcsvm.base.errors import ConfigError, QcsvmError
-    from qcsvm.inspection import evaluation
-    from qcsvm.inspection.labelled import labelled_data
-    from qcsvm.metrics.figures import InspectionFigures
-    from qcsvm.metrics.readiness import readiness_lines
+    from qcsvm.core.errors import ConfigError, QcsvmError
+    from qcsvm.evaluation import evaluate as evaluation
+    from qcsvm.evaluation.audit.findings import finding_lines
+    from qcsvm.evaluation.labelled import labelled_data
+    from qcsvm.evaluation.metrics.figures import InspectionFigures
+    from qcsvm.evaluation.metrics.readiness import readiness_lines
     from qcsvm.model.file import read_model
 
     stored = read_model(model)
@@ -64,7 +64,7 @@ def evaluate(
     if on_bound and not has_rate:
         raise ConfigError("--on-bound needs --max-escape-rate or --max-false-reject-rate.")
     if sheet:
-        from qcsvm.upkeep.sheet import require_sheet, sheet_of_evaluation
+        from qcsvm.training.sign_off import require_sheet, sheet_of_evaluation
 
         require_sheet(stored, model, sheet)
     limits = evaluation.Limits(max_escape_rate, max_false_reject_rate, max_review_rate, on_bound)

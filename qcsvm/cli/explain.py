@@ -17,10 +17,10 @@ def explain(model: Path, images: tuple[Path, ...], out: Path, view: str, jobs: i
 
     Each picture holds the photo, a map of what is suspect, and similar training photos.
     """
-    from qcsvm.base.errors import QcsvmError
-    from qcsvm.inspection.inspector import decoding_of
+    from qcsvm.core.errors import QcsvmError
     from qcsvm.model.file import read_model
-    from qcsvm.report.photo_files import explain_photos
+    from qcsvm.model.inspector import decoding_of
+    from qcsvm.training.report.photo_files import explain_photos
 
     stored = read_model(model)
     decoding_of(stored)

@@ -7,8 +7,8 @@ import click
 from qcsvm.cli import options
 
 if TYPE_CHECKING:
-    from qcsvm.export.agreement import Export
-    from qcsvm.export.plan import Plan
+    from qcsvm.deploy.export.agreement import Export
+    from qcsvm.deploy.export.plan import Plan
 
 
 @click.command()
@@ -51,12 +51,12 @@ def export(
     """
     import numpy as np
 
-    from qcsvm.base.errors import ConfigError
-    from qcsvm.base.files import write_atomically
-    from qcsvm.export.agreement import checked_export, require_agreement
-    from qcsvm.export.plan import Plan, frames_for
-    from qcsvm.export.probes import write_probes
-    from qcsvm.export.trials import all_trials
+    from qcsvm.core.errors import ConfigError
+    from qcsvm.core.files import write_atomically
+    from qcsvm.deploy.export.agreement import checked_export, require_agreement
+    from qcsvm.deploy.export.plan import Plan, frames_for
+    from qcsvm.deploy.export.probes import write_probes
+    from qcsvm.deploy.export.trials import all_trials
     from qcsvm.model.file import read_model, refusing_damage
 
     if out.exists() and out.samefile(model):

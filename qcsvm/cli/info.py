@@ -12,7 +12,7 @@ from qcsvm.cli import options
 def info(model: Path, output_format: str) -> None:
     """Say what a model is, and what it was trained on."""
     from qcsvm.model.file import read_model, refusing_damage
-    from qcsvm.report.facts import fact_lines, facts_of
+    from qcsvm.training.report.facts import fact_lines, facts_of
 
     stored = read_model(model, to_predict=False)
     with refusing_damage(model):

@@ -32,11 +32,11 @@ def init(
     DATA is a folder of photos, a manifest (path,label,...), or a table. The folder may have a
     folder for each label, hold good parts only, or be as a public set or a labelling tool has it.
     """
-    from qcsvm.base.errors import ConfigError
-    from qcsvm.base.files import printable, write_atomically
-    from qcsvm.base.threads import usable_cores
+    from qcsvm.core.errors import ConfigError
+    from qcsvm.core.files import printable, write_atomically
+    from qcsvm.core.threads import usable_cores
     from qcsvm.data.source import DataSource
-    from qcsvm.proposal.proposal import proposed_config
+    from qcsvm.training.autoconfig.proposal import proposed_config
 
     source = DataSource(path=data, good=good or None, include=include, layout=layout)
     text, sentences = proposed_config(source, out, latency and latency / 1000, usable_cores())

@@ -46,9 +46,9 @@ def check_log(
     Name all the files of a rotated log, in any order. They are checked whole, whatever the shift.
     A line that was changed, added or removed makes the exit status 1.
     """
-    from qcsvm.base.errors import ConfigError, QcsvmError
-    from qcsvm.line.checking import ChainCheck
-    from qcsvm.line.shift import shift_lines, shift_of
+    from qcsvm.core.errors import ConfigError, QcsvmError
+    from qcsvm.deploy.station.checking import ChainCheck
+    from qcsvm.deploy.station.shift import shift_lines, shift_of
 
     if since and until and since >= until:
         raise ConfigError("--since must be earlier than --until.")

@@ -36,7 +36,7 @@ class _FileNotFolder(click.Path):
 
 
 def _or_all_cores(_: click.Context, __: click.Parameter, count: int | None) -> int:
-    from qcsvm.base.threads import usable_cores
+    from qcsvm.core.threads import usable_cores
 
     return count or usable_cores()
 

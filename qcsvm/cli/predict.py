@@ -39,15 +39,15 @@ def predict(
     be read gets the verdict `error`, and makes the exit status 1.
     """
     with many_imports():
-        from qcsvm.base.errors import QcsvmError
-        from qcsvm.inspection.batch import by_part, judge_paths
-        from qcsvm.inspection.parts import require_parts
+        from qcsvm.core.errors import QcsvmError
+        from qcsvm.model.batch import by_part, judge_paths
         from qcsvm.model.file import read_model
+        from qcsvm.model.parts import require_parts
 
     stored = read_model(model)
     results = judge_paths(stored, paths, include, jobs)
     if maps:
-        from qcsvm.report.photo_files import require_maps, with_maps_written
+        from qcsvm.training.report.photo_files import require_maps, with_maps_written
 
         require_maps(stored)
         results = with_maps_written(stored, results, maps)

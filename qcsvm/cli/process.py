@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 import click
 
-from qcsvm.base.errors import QcsvmError
+from qcsvm.core.errors import QcsvmError
 
 _SECONDS_TO_TIDY_UP = 1.0
 _LARGEST_REUSED_BLOCK = 16_000_000

@@ -21,8 +21,8 @@ def review(source: Path, out: Path, model: Path | None, most: int, jobs: int) ->
     SOURCE is a run folder, a log of `watch` or `serve`, or a file with the output of `predict`.
     The page needs no network. It saves corrections.csv, for data.corrections in the config.
     """
-    from qcsvm.upkeep.pages import require_page_name
-    from qcsvm.upkeep.review.page import write_review
+    from qcsvm.deploy.review.page import write_review
+    from qcsvm.training.report.pages import require_page_name
 
     require_page_name(out)
     written = write_review(source, out, model, most, jobs)

@@ -22,10 +22,10 @@ def run(
     After an interruption, the same command goes on from where it stopped.
     """
     with many_imports():
-        from qcsvm.config.config import read_config
-        from qcsvm.experiment.folder import default_folder
-        from qcsvm.experiment.run import run_experiment
-        from qcsvm.report.terminal import result_lines
+        from qcsvm.training.config.config import read_config
+        from qcsvm.training.folder import default_folder
+        from qcsvm.training.report.terminal import result_lines
+        from qcsvm.training.run import run_experiment
 
     out = out or default_folder(config)
     finished = run_experiment(read_config(config, overrides), out, jobs, scheduler)

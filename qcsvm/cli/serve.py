@@ -46,13 +46,13 @@ def serve(
     POST a photo's bytes to /inspect, or a form with a file for each view. Each verdict is logged
     before it is answered. To change the model, replace its file.
     """
-    from qcsvm.base.threads import thread_pool
-    from qcsvm.line.logbook import open_logbook
-    from qcsvm.line.serve.access import token_for
-    from qcsvm.line.serve.bodies import Limits
-    from qcsvm.line.serve.current import CurrentModel
-    from qcsvm.line.serve.http import http_server
-    from qcsvm.line.serve.service import Service
+    from qcsvm.core.threads import thread_pool
+    from qcsvm.deploy.station.logbook import open_logbook
+    from qcsvm.deploy.station.serve.access import token_for
+    from qcsvm.deploy.station.serve.bodies import Limits
+    from qcsvm.deploy.station.serve.current import CurrentModel
+    from qcsvm.deploy.station.serve.http import http_server
+    from qcsvm.deploy.station.serve.service import Service
 
     token = token_for(host, os.environ)
     limits = Limits(round(1e6 * max_megabytes), timeout, queue)

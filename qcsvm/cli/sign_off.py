@@ -18,10 +18,10 @@ def sign_off(run: Path, out: Path, model: Path | None) -> None:
 
     For a test on new parts, `evaluate --sheet` writes the same sheet.
     """
-    from qcsvm.metrics.readiness import readiness_lines
-    from qcsvm.upkeep.pages import require_page_name
-    from qcsvm.upkeep.saved_run import SavedRun
-    from qcsvm.upkeep.sheet import sheet_of_run
+    from qcsvm.evaluation.metrics.readiness import readiness_lines
+    from qcsvm.training.report.pages import require_page_name
+    from qcsvm.training.saved_run import SavedRun
+    from qcsvm.training.sign_off import sheet_of_run
 
     require_page_name(out)
     sheet = sheet_of_run(SavedRun(run, "sign-off"), model)

@@ -14,7 +14,7 @@ from qcsvm.cli import options
 @click.option("--by-kind", is_flag=True, help="Give each kind of defect a folder of its own.")
 def synth(folder: Path, count: int, seed: int, by_kind: bool) -> None:
     """Draw synthetic brazed joints into good/ and defective/."""
-    from qcsvm.base.threads import usable_cores
+    from qcsvm.core.threads import usable_cores
     from qcsvm.data.synthesis import write_joints
 
     write_joints(folder, count, seed, by_kind, usable_cores())

@@ -33,10 +33,10 @@ def threshold(
     Without a rate or a band, it only prints what each threshold would do, and leaves the holdout
     unseen.
     """
-    from qcsvm.base.errors import ConfigError
-    from qcsvm.base.progress import log
-    from qcsvm.upkeep.new_rule import NewRule, decision_for
-    from qcsvm.upkeep.saved_run import SavedRun
+    from qcsvm.core.errors import ConfigError
+    from qcsvm.core.progress import log
+    from qcsvm.training.saved_run import SavedRun
+    from qcsvm.training.threshold import NewRule, decision_for
 
     rule = max_escape_rate, max_false_reject_rate, review_band
     is_new = any(each is not None for each in rule)

@@ -4,7 +4,7 @@ import json
 import sys
 from typing import Any
 
-from qcsvm.base.files import csv_line
+from qcsvm.core.files import csv_line
 
 _COLUMNS = ("score", "verdict", "reason")
 _DETAILS = ("x", "y", "boxes", "kind", "probability")

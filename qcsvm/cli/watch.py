@@ -12,7 +12,7 @@ from qcsvm.cli.controllers import Destinations, destinations, seconds
 from qcsvm.cli.verdicts import VerdictPrinter
 
 if TYPE_CHECKING:
-    from qcsvm.line.logbook import LogCursor
+    from qcsvm.deploy.station.logbook import LogCursor
     from qcsvm.model.file import ModelFile
 
 
@@ -41,7 +41,7 @@ def _pattern(_: click.Context, __: click.Parameter, text: str | None) -> str | N
 
 
 def _with_patterns(stored: "ModelFile", **patterns: str | None) -> "ModelFile":
-    from qcsvm.base.errors import ConfigError, listed
+    from qcsvm.core.errors import ConfigError, listed
 
     model = stored.model
     naming = model.naming.model_copy(update={key: x for key, x in patterns.items() if x})
@@ -91,14 +91,14 @@ def watch(
     Each photo gets one verdict, logged and printed; where the model has views, each part does.
     A restart with the same log goes on from there.
     """
-    from qcsvm.base.errors import ConfigError, QcsvmError
-    from qcsvm.base.threads import one_blas_thread
-    from qcsvm.line.events import FileEvents
-    from qcsvm.line.known import temporary_database
-    from qcsvm.line.logbook import PRINTED, LogCursor, open_logbook
-    from qcsvm.line.outcome import views_to_gather
-    from qcsvm.line.scanner import Timing, WatchedFolder
-    from qcsvm.line.watch import Watcher
+    from qcsvm.core.errors import ConfigError, QcsvmError
+    from qcsvm.core.threads import one_blas_thread
+    from qcsvm.deploy.station.events import FileEvents
+    from qcsvm.deploy.station.known import temporary_database
+    from qcsvm.deploy.station.logbook import PRINTED, LogCursor, open_logbook
+    from qcsvm.deploy.station.outcome import views_to_gather
+    from qcsvm.deploy.station.scanner import Timing, WatchedFolder
+    from qcsvm.deploy.station.watch import Watcher
     from qcsvm.model.file import read_model
 
     stored = read_model(model)

@@ -10,10 +10,10 @@ from difflib import get_close_matches
 from pathlib import Path
 from unicodedata import normalize
 
-from qcsvm.base.errors import ConfigError, QcsvmError, listed
-from qcsvm.base.files import as_typed, file_sha256, read_text, write_atomically
-from qcsvm.base.progress import log
-from qcsvm.base.threads import ordered_map
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.files import as_typed, file_sha256, read_text, write_atomically
+from qcsvm.core.progress import log
+from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import GOOD, is_missing, label_key
 from qcsvm.data.layouts.folders import photos_below

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices, Mask, is_sparse, parts_of
-from qcsvm.base.budget import Budget
-from qcsvm.base.errors import ConfigError, QcsvmError, listed
-from qcsvm.base.files import read_text
-from qcsvm.base.progress import log
-from qcsvm.base.records import fingerprint
+from qcsvm.core.arrays import Indices, Mask, is_sparse, parts_of
+from qcsvm.core.budget import Budget
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.files import read_text
+from qcsvm.core.progress import log
+from qcsvm.core.records import fingerprint
+from qcsvm.core.rows import Rows
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.corrections import corrected
 from qcsvm.data.images import Decoding
@@ -22,7 +23,6 @@ from qcsvm.data.labels import GOOD, Targets, one_spelling, warn_of_near_misses
 from qcsvm.data.layouts import read_catalogue
 from qcsvm.data.naming import Naming
 from qcsvm.data.photos import Photos
-from qcsvm.data.rows import Rows
 from qcsvm.data.source import DataSource
 from qcsvm.data.store import PhotoStore
 from qcsvm.data.tables import Columns, Table, plain_label, read_table, require_labels

@@ -15,9 +15,9 @@ from numpy.typing import ArrayLike, DTypeLike
 from PIL import Image, UnidentifiedImageError
 from pydantic import AfterValidator
 
-from qcsvm.base.arrays import Array, slices
-from qcsvm.base.limits import MAX_PIXELS
-from qcsvm.base.records import Count, Positive, Stored
+from qcsvm.core.arrays import Array, slices
+from qcsvm.core.limits import MAX_PIXELS
+from qcsvm.core.records import Count, Positive, Stored
 from qcsvm.data.formats.picture import TOO_LARGE, PhotoError, Picture, upright
 from qcsvm.data.formats.reading import FORMATS, STRIP_PIXELS, read_picture
 

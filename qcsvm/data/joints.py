@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from qcsvm.base.arrays import Array
+from qcsvm.core.arrays import Array
 
 WIDTH, HEIGHT = 200, 50
 DEFECTS = ("starved", "cold", "burnt", "void", "crack", "misplaced")

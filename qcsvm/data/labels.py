@@ -8,10 +8,10 @@ from typing import Literal
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices, Matrix
-from qcsvm.base.errors import ConfigError, QcsvmError, listed
-from qcsvm.base.progress import log
-from qcsvm.base.records import Stored
+from qcsvm.core.arrays import Indices, Matrix
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.progress import log
+from qcsvm.core.records import Stored
 
 Task = Literal["inspection", "classification", "regression"]
 GOOD, DEFECTIVE = "good", "defective"

@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 from PIL import Image, ImageDraw
 
-from qcsvm.base.arrays import Array, Mask
-from qcsvm.base.errors import QcsvmError
+from qcsvm.core.arrays import Array, Mask
+from qcsvm.core.errors import QcsvmError
 from qcsvm.data.formats.picture import orientation_of, upright
 from qcsvm.data.formats.reading import FORMATS
 

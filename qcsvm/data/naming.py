@@ -6,8 +6,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from qcsvm.base.errors import ConfigError, QcsvmError, listed
-from qcsvm.base.records import Stored
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.records import Stored
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.source import DataSource
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices
+from qcsvm.core.arrays import Indices
 from qcsvm.data.dataset import Dataset, PhotoDataset
 
 Pairs = Sequence[tuple[int, int]]

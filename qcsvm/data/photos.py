@@ -8,13 +8,13 @@ from itertools import product
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Indices, Mask, slices
-from qcsvm.base.budget import Budget
-from qcsvm.base.progress import Progress
-from qcsvm.base.records import fingerprint
-from qcsvm.base.threads import ordered_map
+from qcsvm.core.arrays import Array, Indices, Mask, slices
+from qcsvm.core.budget import Budget
+from qcsvm.core.progress import Progress
+from qcsvm.core.records import fingerprint
+from qcsvm.core.rows import Rows, stacked
+from qcsvm.core.threads import ordered_map
 from qcsvm.data.images import resized, size_with_area
-from qcsvm.data.rows import Rows, stacked
 
 Shape = tuple[int, int, int]  # height, width and channels
 _OVERVIEW_AREA = 320 * 320

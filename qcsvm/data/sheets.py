@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from qcsvm.base.errors import QcsvmError
+from qcsvm.core.errors import QcsvmError
 
 DELIMITERS = ",;\t|"
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from qcsvm.base.records import Positive, Record
+from qcsvm.core.records import Positive, Record
 from qcsvm.data.images import Size
 from qcsvm.data.labels import Task
 

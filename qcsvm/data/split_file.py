@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices, Mask
-from qcsvm.base.errors import QcsvmError
-from qcsvm.base.files import csv_bytes, read_text, write_atomically
-from qcsvm.base.records import fingerprint
+from qcsvm.core.arrays import Indices, Mask
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.files import csv_bytes, read_text, write_atomically
+from qcsvm.core.records import fingerprint
 from qcsvm.data.dataset import Dataset
 from qcsvm.data.labels import label_key
 from qcsvm.data.sheets import find_header

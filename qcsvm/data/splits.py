@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices
+from qcsvm.core.arrays import Indices
 
 
 def members_of(groups: Indices) -> list[list[int]]:

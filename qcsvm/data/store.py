@@ -11,15 +11,15 @@ from pathlib import Path
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Mask, slices
-from qcsvm.base.budget import Budget
-from qcsvm.base.errors import QcsvmError, listed
-from qcsvm.base.progress import Progress
-from qcsvm.base.threads import ordered_map
+from qcsvm.core.arrays import Array, Mask, slices
+from qcsvm.core.budget import Budget
+from qcsvm.core.errors import QcsvmError, listed
+from qcsvm.core.progress import Progress
+from qcsvm.core.rows import Rows
+from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.images import Decoding, Photo, PhotoError
 from qcsvm.data.photos import Photos, reduced, require_room, resized_mask
-from qcsvm.data.rows import Rows
 
 _PHOTOS_A_TASK = 16
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from qcsvm.base.errors import ConfigError, listed
-from qcsvm.base.files import atomic_file
-from qcsvm.base.progress import Progress
-from qcsvm.base.threads import ordered_map
+from qcsvm.core.errors import ConfigError, listed
+from qcsvm.core.files import atomic_file
+from qcsvm.core.progress import Progress
+from qcsvm.core.threads import ordered_map
 from qcsvm.data.joints import defects_in_turn, draw, is_synthetic, png_bytes
 from qcsvm.data.labels import DEFECTIVE, GOOD
 from qcsvm.data.layouts.folders import photos_below

@@ -14,10 +14,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.arrays import DenseOrSparse
-from qcsvm.base.errors import ConfigError, QcsvmError, listed
-from qcsvm.base.limits import MAX_TABLE_COLUMNS
-from qcsvm.base.records import Stored
+from qcsvm.core.arrays import DenseOrSparse
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.limits import MAX_TABLE_COLUMNS
+from qcsvm.core.records import Stored
 from qcsvm.data.labels import is_missing, label_key
 from qcsvm.data.numbers import NumberReader, looks_numeric
 from qcsvm.data.sheets import Line, Sheet, sheet_of

@@ -9,11 +9,11 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from qcsvm.base.arrays import Array, Matrix, Vector, is_sparse, slices
+from qcsvm.core.arrays import Array, Matrix, Vector, is_sparse, slices
+from qcsvm.core.kernels.matrices import Matrices
+from qcsvm.core.rows import Rows
 from qcsvm.data.labels import predicted_classes, signs_of
-from qcsvm.data.rows import Rows
 from qcsvm.features.base import Transform, apply_all
-from qcsvm.kernels.matrices import Matrices
 from qcsvm.learners.base import Fit, Fold, Learner
 
 # 8-bit pixels stay as they are, which makes their distances exact and twice as fast.

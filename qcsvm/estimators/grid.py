@@ -6,22 +6,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from qcsvm.base.budget import Budget
-from qcsvm.base.memory import default_budget
-from qcsvm.base.threads import usable_cores
+from qcsvm.core.budget import Budget
+from qcsvm.core.memory import default_budget
+from qcsvm.core.threads import usable_cores
 from qcsvm.data.labels import predicted_classes
 from qcsvm.data.splits import stratified_split
 from qcsvm.estimators.base import Classifier, class_targets
+from qcsvm.evaluation.metrics.criteria import ERROR
 from qcsvm.features.base import Step
 from qcsvm.features.fisher import Fisher
 from qcsvm.features.norm_scale import NormScale
 from qcsvm.features.pipeline import Pipeline
 from qcsvm.learners.svm import Svm
-from qcsvm.metrics.criteria import ERROR
-from qcsvm.search.features import Features
-from qcsvm.search.folds import REFIT, Folds
-from qcsvm.search.search import Search
-from qcsvm.search.selection import choose
+from qcsvm.training.search.features import Features
+from qcsvm.training.search.folds import REFIT, Folds
+from qcsvm.training.search.search import Search
+from qcsvm.training.search.selection import choose
 
 _AXES = ("loss", "C", "sigma")
 

@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.class_weight import compute_sample_weight
 
-from qcsvm.base.arrays import Array
+from qcsvm.core.arrays import Array
 from qcsvm.estimators.base import Classifier, Predicting, class_targets
 from qcsvm.learners.kernel import median_distance
 from qcsvm.learners.sparrow import Sparrow

@@ -7,7 +7,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.feature_selection import SelectorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from qcsvm.base.arrays import DenseOrSparse, Mask
+from qcsvm.core.arrays import DenseOrSparse, Mask
 from qcsvm.estimators.base import Estimator, class_targets
 from qcsvm.features.fisher import Fisher, fisher_scores
 from qcsvm.features.norm_scale import root_mean_squared_norm

@@ -6,8 +6,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.arrays import Array, Matrix
-from qcsvm.base.records import StoredMatrix
+from qcsvm.core.arrays import Array, Matrix
+from qcsvm.core.records import StoredMatrix
 from qcsvm.data.photos import Photos
 from qcsvm.features.base import PhotoTransform, Stage, Step
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any, ClassVar
 
-from qcsvm.base.arrays import Array, Mask, Matrix
-from qcsvm.base.errors import QcsvmError
-from qcsvm.base.records import Choice, Stored
-from qcsvm.data.rows import Rows, stacked
+from qcsvm.core.arrays import Array, Mask, Matrix
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.records import Choice, Stored
+from qcsvm.core.rows import Rows, stacked
 
 
 class Stage(IntEnum):
@@ -29,7 +29,7 @@ class Transform(Stored):
 
     @abstractmethod
     def apply(self, rows: Rows) -> Any:
-        """Gives `Rows`, except that `tokens` gives `TokenGrids`."""
+        """Gives `Rows`, except that `tokens` gives `PatchGrids`."""
 
 
 class PhotoTransform(Transform):

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from qcsvm.base.arrays import Array
-from qcsvm.base.errors import ConfigError, QcsvmError
-from qcsvm.base.files import atomic_file
-from qcsvm.base.packing import Package, pack
-from qcsvm.base.progress import log
-from qcsvm.base.records import Stored, StoredVector, fingerprint
+from qcsvm.core.arrays import Array
+from qcsvm.core.errors import ConfigError, QcsvmError
+from qcsvm.core.files import atomic_file
+from qcsvm.core.packing import Package, pack
+from qcsvm.core.progress import log
+from qcsvm.core.records import Stored, StoredVector, fingerprint
 from qcsvm.version import __version__
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "QCSVM_CACHE", "QCSVM_CACHE_GB"

@@ -5,16 +5,16 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.arrays import Array, Matrix
-from qcsvm.base.errors import QcsvmError
-from qcsvm.base.records import Count
+from qcsvm.core.arrays import Array, Matrix
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.records import Count
 from qcsvm.data.images import Size, resized
 from qcsvm.data.photos import Photos
-from qcsvm.features.backbone import backbone
+from qcsvm.features.backbones.files import pixel_statistics, weights_hash
+from qcsvm.features.backbones.loading import backbone
 from qcsvm.features.base import PhotoTransform, Stage
 from qcsvm.features.pretrained import PretrainedStep
 from qcsvm.features.tiling import grid_shape
-from qcsvm.network.files import pixel_statistics, weights_hash
 
 Pooling = Literal["mean", "mean_max", "all"]
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from qcsvm.base.arrays import Matrix, Vector
-from qcsvm.base.errors import ConfigError
-from qcsvm.base.records import NotNegative, StoredIntegers, StoredVector
-from qcsvm.data.rows import Rows
+from qcsvm.core.arrays import Matrix, Vector
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.records import NotNegative, StoredIntegers, StoredVector
+from qcsvm.core.rows import Rows
 from qcsvm.features.base import NoFeaturesError, Stage, Step, Transform
 from qcsvm.features.moments import column_moments
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Matrix
+from qcsvm.core.arrays import Array, Matrix
 from qcsvm.data.photos import Photos
 from qcsvm.features.base import PhotoTransform, Stage, Step
 

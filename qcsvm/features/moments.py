@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qcsvm.base.arrays import Vector, is_sparse, slices
-from qcsvm.data.rows import Rows
+from qcsvm.core.arrays import Vector, is_sparse, slices
+from qcsvm.core.rows import Rows
 
 
 def column_moments(rows: Rows) -> tuple[Vector, Vector]:
@@ -15,7 +15,7 @@ def column_moments(rows: Rows) -> tuple[Vector, Vector]:
         mean, variance = mean_variance_axis(rows.unscaled(), axis=0)
         return mean, np.where(variance > (1e-12 * mean) ** 2, variance, 0.0)
     if rows.values.dtype == np.uint8:
-        from qcsvm.compiled.rows import pixel_sums
+        from qcsvm.core.compiled.rows import pixel_sums
 
         sums, squares = (x[rows.column_numbers] for x in pixel_sums(rows.values, rows.row_numbers))
         return sums / count, (count * squares - sums**2) / count**2

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from qcsvm.base.arrays import Matrix
-from qcsvm.base.records import Positive
-from qcsvm.data.rows import Rows
+from qcsvm.core.arrays import Matrix
+from qcsvm.core.records import Positive
+from qcsvm.core.rows import Rows
 from qcsvm.features.base import NoFeaturesError, Stage, Step, Transform
 from qcsvm.features.moments import column_moments
 

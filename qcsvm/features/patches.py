@@ -8,9 +8,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import Field
 
-from qcsvm.base.arrays import Array, Matrix, slices
-from qcsvm.base.errors import ConfigError
-from qcsvm.base.records import Count, NotNegative, StoredMatrix, StoredVector
+from qcsvm.core.arrays import Array, Matrix, slices
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.records import Count, NotNegative, StoredMatrix, StoredVector
 from qcsvm.data.photos import Photos
 from qcsvm.features.base import NoFeaturesError, PhotoTransform, Stage, Step
 

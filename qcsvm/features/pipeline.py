@@ -8,20 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Matrix
-from qcsvm.base.budget import Budget
-from qcsvm.base.errors import ConfigError
-from qcsvm.base.packing import pack
-from qcsvm.base.records import fingerprint
+from qcsvm.core.arrays import Array, Matrix
+from qcsvm.core.budget import Budget
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.packing import pack
+from qcsvm.core.records import fingerprint
+from qcsvm.core.rows import Rows, stacked
 from qcsvm.data.photos import Photos
-from qcsvm.data.rows import Rows, stacked
 from qcsvm.features.base import PhotoTransform, Stage, Step, Transform
 from qcsvm.features.cache import FeatureCache, cache_limit, cache_root, trim
 from qcsvm.features.crop import Crop
+from qcsvm.features.patch_cache import PatchCache
+from qcsvm.features.patch_grid import PatchGrids
 from qcsvm.features.pool import Pool
 from qcsvm.features.regions import Ignore
-from qcsvm.features.token_cache import TokenCache
-from qcsvm.features.token_grid import TokenGrids
 from qcsvm.features.tokens import Tokens
 
 _NO_LABELS = np.empty((0, 0))
@@ -80,7 +80,7 @@ class Pipeline:
 
 def run_photo_steps(
     steps: Sequence[Step], photos: Photos | Rows, flips: Sequence[str], jobs: int, budget: Budget
-) -> tuple[tuple[Transform, ...], Rows | TokenGrids]:
+) -> tuple[tuple[Transform, ...], Rows | PatchGrids]:
     """Fit and apply the steps that use no labels. Mirrored sets follow the photos themselves."""
     if isinstance(photos, Rows):
         if steps:
@@ -127,13 +127,13 @@ def _fitted(step: Step, photos: Photos) -> PhotoTransform:
 
 def _tokenized(
     step: Tokens, later: Sequence[Step], photos: Photos, jobs: int
-) -> tuple[tuple[Transform, ...], Rows | TokenGrids]:
-    tokenizer = step.fit(photos, _NO_LABELS)
-    grids = TokenCache(tokenizer).grids(photos, jobs)
+) -> tuple[tuple[Transform, ...], Rows | PatchGrids]:
+    extractor = step.fit(photos, _NO_LABELS)
+    grids = PatchCache(extractor).grids(photos, jobs)
     if not later:
-        return (tokenizer,), grids
+        return (extractor,), grids
     pooler = later[0].fit(grids, _NO_LABELS)
-    return (tokenizer, pooler), pooler.apply(grids)  # type: ignore[arg-type]
+    return (extractor, pooler), pooler.apply(grids)  # type: ignore[arg-type]
 
 
 def _described(

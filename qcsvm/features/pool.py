@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from qcsvm.base.arrays import Matrix
-from qcsvm.data.rows import Rows, stacked
+from qcsvm.core.arrays import Matrix
+from qcsvm.core.rows import Rows, stacked
 from qcsvm.features.base import Stage, Step, Transform
 
 Pooling = Literal["mean", "mean_max", "all"]
@@ -18,7 +18,7 @@ class Pooler(Transform):
     pooling: Pooling
 
     def apply(self, rows: Any) -> Rows:
-        """Takes `TokenGrids`."""
+        """Takes `PatchGrids`."""
         count = STATISTICS[self.pooling]
         summaries = (rows.one(row).summary[:, :count] for row in range(len(rows)))
         return stacked((summary.astype(np.float32).ravel() for summary in summaries), len(rows))

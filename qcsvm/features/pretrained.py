@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Self
 
+from qcsvm.features.backbones.files import DEFAULT_NETWORK, NoNetworkError, locate
 from qcsvm.features.base import NoFeaturesError, Step
-from qcsvm.network.files import DEFAULT_NETWORK, NoNetworkError, locate
 
 WITHOUT_NETWORK = (
     "The pixel and `patches` pipelines need no network. They learn from good and defective photos "

@@ -8,9 +8,9 @@ from itertools import takewhile
 
 from pydantic import NonNegativeInt
 
-from qcsvm.base.arrays import Array, Mask, Matrix
-from qcsvm.base.errors import ConfigError
-from qcsvm.base.records import Count
+from qcsvm.core.arrays import Array, Mask, Matrix
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.records import Count
 from qcsvm.data.photos import Photos
 from qcsvm.features.base import PhotoTransform, Stage, Step, Transform
 from qcsvm.features.crop import Region

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from qcsvm.base.arrays import Array, Matrix
+from qcsvm.core.arrays import Array, Matrix
 from qcsvm.data.images import Size, resized
 from qcsvm.data.photos import Photos
 from qcsvm.features.base import PhotoTransform, Stage, Step

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from qcsvm.base.arrays import Matrix, dense, is_sparse
-from qcsvm.base.records import StoredVector
-from qcsvm.data.rows import Rows
+from qcsvm.core.arrays import Matrix, dense, is_sparse
+from qcsvm.core.records import StoredVector
+from qcsvm.core.rows import Rows
 from qcsvm.features.base import Stage, Step, Transform
 from qcsvm.features.moments import column_moments
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Indices
+from qcsvm.core.arrays import Array, Indices
 
 # The grid on which DINOv2 was trained. Attention grows with the square of the patches.
 _TILE_SIDE = 37

@@ -7,17 +7,17 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.arrays import Array, Matrix
-from qcsvm.base.errors import ConfigError
+from qcsvm.core.arrays import Array, Matrix
+from qcsvm.core.errors import ConfigError
 from qcsvm.data.images import resized
 from qcsvm.data.photos import Photos
-from qcsvm.features.backbone import spaced_layers
+from qcsvm.features.backbones.dinov2 import is_dinov2, read_dinov2
+from qcsvm.features.backbones.files import pixel_statistics, weights_hash
+from qcsvm.features.backbones.loading import spaced_layers
 from qcsvm.features.base import Stage
+from qcsvm.features.patch_extractor import PatchExtractor
 from qcsvm.features.pretrained import PretrainedStep
 from qcsvm.features.tiling import contrasts, grid_shape, with_neighbours
-from qcsvm.features.tokenizer import Tokenizer
-from qcsvm.network.dinov2 import is_dinov2, read_dinov2
-from qcsvm.network.files import pixel_statistics, weights_hash
 
 SIZE_STEP = 28
 LARGEST_SIZE = 4200
@@ -81,7 +81,7 @@ class Tokens(PretrainedStep):
     foreground: Annotated[float, Field(ge=0.01, le=1)] | Literal["auto"] = "auto"
     """The share of the photo that is looked at in full; the rest is background, and is sampled."""
 
-    def fit(self, rows: Photos, targets: Matrix) -> Tokenizer:
+    def fit(self, rows: Photos, targets: Matrix) -> PatchExtractor:
         folder, revision = self.files()
         if not is_dinov2(folder):
             raise ConfigError(
@@ -97,7 +97,7 @@ class Tokens(PretrainedStep):
             foreground = suited_foreground([rows.one(row) for row in sample], size, network.patch)
         mean, deviation = pixel_statistics(folder)
         layers = spaced_layers(len(network.blocks), _LAYERS)
-        unprobed = Tokenizer(
+        unprobed = PatchExtractor(
             source=self.model,
             revision=revision,
             sha256=weights_hash(folder),

@@ -8,15 +8,15 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.arrays import Matrix, Vector
-from qcsvm.base.records import Choice, Count, Positive
+from qcsvm.core.arrays import Matrix, Vector
+from qcsvm.core.kernels.matrices import Matrices
+from qcsvm.core.records import Choice, Count, Positive
 from qcsvm.data.labels import Task
 from qcsvm.features.pipeline import Pipeline
-from qcsvm.kernels.matrices import Matrices
+from qcsvm.learners.patch.examples import PlaceFold
+from qcsvm.learners.solvers.base import StoppingCriteria
 from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.predictor import Predictor
-from qcsvm.places.examples import PlaceFold
-from qcsvm.solvers.base import Effort
 
 CLASSES_ONLY: tuple[Task, ...] = ("inspection", "classification")
 PositiveOrAuto = Positive | Literal["auto"]
@@ -100,8 +100,8 @@ class Iterative(Learner):
     """A fit that is not certified after this many rounds is marked, and never chosen."""
 
     @property
-    def effort(self) -> Effort:
-        return Effort(self.tolerance, self.max_iterations)
+    def stopping(self) -> StoppingCriteria:
+        return StoppingCriteria(self.tolerance, self.max_iterations)
 
 
 class Penalised(Iterative):

@@ -7,11 +7,11 @@ from typing import Annotated, Self
 
 from pydantic import Field
 
-from qcsvm.base.arrays import Matrix
+from qcsvm.core.arrays import Matrix
+from qcsvm.core.pursuit import Dictionary
 from qcsvm.learners.base import Fit, Fold, Learner, Shape
 from qcsvm.model.coded import Coded, Epsilon
 from qcsvm.model.predictor import Examples
-from qcsvm.solvers.pursuit import Dictionary
 
 
 class CodeLearner(Learner):

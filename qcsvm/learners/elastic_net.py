@@ -1,6 +1,6 @@
 """The elastic net: min ‖y − Xw − b‖² + λ‖w‖₁ + λ₂‖w‖²."""
 
-from qcsvm.base.records import NotNegative
+from qcsvm.core.records import NotNegative
 from qcsvm.learners.lasso import Lasso
 
 

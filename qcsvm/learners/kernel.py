@@ -6,16 +6,16 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.arrays import Indices, Matrix, Vector, fixed_sample
-from qcsvm.base.records import NotNegative, Positive
-from qcsvm.data.rows import Rows
-from qcsvm.kernels.distances import Points
-from qcsvm.kernels.formulas import Gaussian, Kernel, Polynomial
-from qcsvm.kernels.gram import Gram
+from qcsvm.core.arrays import Indices, Matrix, Vector, fixed_sample
+from qcsvm.core.kernels.distances import Points
+from qcsvm.core.kernels.formulas import Gaussian, Kernel, Polynomial
+from qcsvm.core.kernels.gram import Gram
+from qcsvm.core.records import NotNegative, Positive
+from qcsvm.core.rows import Rows
 from qcsvm.learners.base import CLASSES_ONLY, Fit, Fold, Iterative, PositiveOrAuto
+from qcsvm.learners.solvers.lasso import LinearSolution
 from qcsvm.model.expansion import KernelExpansion
 from qcsvm.model.predictor import Examples
-from qcsvm.solvers.lasso import LinearSolution
 
 _SIGMAS_OVER_MEDIAN = (0.25, 0.5, 1, 2, 4)
 _SAMPLE = 400

@@ -7,8 +7,8 @@ import numpy as np
 
 from qcsvm.learners.base import Fit, Fold, Penalised, Shape
 from qcsvm.learners.kernel import KernelLearner
-from qcsvm.solvers.designs import KernelDesign
-from qcsvm.solvers.lasso import by_homotopy, lasso_path
+from qcsvm.learners.solvers.designs import KernelDesign
+from qcsvm.learners.solvers.lasso import by_homotopy, lasso_path
 
 
 class KernelLasso(KernelLearner, Penalised):
@@ -30,7 +30,7 @@ class KernelLasso(KernelLearner, Penalised):
         gram = fold.matrices.gram(settings[0].formula, fold.matrices.size)
         design, weights = KernelDesign(gram), [setting.weight for setting in settings]
         paths = [
-            lasso_path(design, targets, weights, 0.0, by_homotopy, settings[0].effort)
+            lasso_path(design, targets, weights, 0.0, by_homotopy, settings[0].stopping)
             for targets in fold.targets.T
         ]
         for setting, *solutions in zip(settings, *paths, strict=True):

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from qcsvm.base.arrays import slices
-from qcsvm.base.records import Count
+from qcsvm.core.arrays import slices
+from qcsvm.core.records import Count
 from qcsvm.learners.base import Fit, Fold, Learner, Shape
 from qcsvm.model.neighbours import Neighbours, nearest, vote
 from qcsvm.model.predictor import Examples

@@ -7,7 +7,7 @@ import numpy as np
 
 from qcsvm.learners.base import CLASSES_ONLY, Fit, Fold
 from qcsvm.learners.linear import LinearLearner
-from qcsvm.solvers.l1_margin import solve_l1, with_constant
+from qcsvm.learners.solvers.l1_margin import solve_l1, with_constant
 
 
 class L1Classifier(LinearLearner):
@@ -27,7 +27,7 @@ class L1Classifier(LinearLearner):
         values = with_constant(fold.matrices.train.evaluated())
         for setting in settings:
             solutions = [
-                solve_l1(values, signs, setting.loss, setting.weight, setting.effort)
+                solve_l1(values, signs, setting.loss, setting.weight, setting.stopping)
                 for signs in fold.targets.T
             ]
             yield setting.fit_of(fold, solutions)

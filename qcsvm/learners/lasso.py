@@ -7,7 +7,7 @@ import numpy as np
 
 from qcsvm.learners.base import Fit, Fold
 from qcsvm.learners.linear import LinearLearner, design_of
-from qcsvm.solvers.lasso import by_coordinate_descent, lasso_path
+from qcsvm.learners.solvers.lasso import by_coordinate_descent, lasso_path
 
 
 class Lasso(LinearLearner):
@@ -30,7 +30,7 @@ class Lasso(LinearLearner):
         design, first = design_of(fold), settings[0]
         l1, l2 = [setting.penalties()[0] for setting in settings], first.penalties()[1]
         paths = [
-            lasso_path(design, targets, l1, l2, by_coordinate_descent, first.effort)
+            lasso_path(design, targets, l1, l2, by_coordinate_descent, first.stopping)
             for targets in fold.targets.T
         ]
         for setting, *solutions in zip(settings, *paths, strict=True):

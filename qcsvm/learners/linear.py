@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from qcsvm.learners.base import Fit, Fold, Penalised, Shape
+from qcsvm.learners.solvers.designs import FeatureDesign
+from qcsvm.learners.solvers.lasso import LinearSolution
+from qcsvm.learners.solvers.ridge import MOST_TO_FACTORISE
 from qcsvm.model.expansion import Linear
-from qcsvm.solvers.designs import FeatureDesign
-from qcsvm.solvers.lasso import LinearSolution
-from qcsvm.solvers.ridge import MOST_TO_FACTORISE
 
 
 def design_of(fold: Fold) -> FeatureDesign:

@@ -6,16 +6,16 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.records import Count, Positive
-from qcsvm.kernels.formulas import Gaussian
+from qcsvm.core.kernels.formulas import Gaussian
+from qcsvm.core.records import Count, Positive
 from qcsvm.learners.base import Fit, Fold, Iterative, Shape
 from qcsvm.learners.on_places import PlaceLearner
+from qcsvm.learners.patch import pooled, witnesses
+from qcsvm.learners.patch.blending import fit_blend
+from qcsvm.learners.patch.fitting import SvmProblem
+from qcsvm.learners.patch.witnesses import MOST_WITNESSES
 from qcsvm.losses import LOSSES
 from qcsvm.model.places import PlaceScorer
-from qcsvm.places import pooled, witnesses
-from qcsvm.places.blending import fit_blend
-from qcsvm.places.fitting import Machine
-from qcsvm.places.witnesses import MOST_WITNESSES
 
 # In a summary: four layers of five statistics.
 _VECTORS_A_SUMMARY = 20
@@ -68,14 +68,14 @@ class LocalSvm(PlaceLearner, Iterative):
         start = once.get(
             ("start", self.masks, *key), lambda: witnesses.Start.of(good, self.top, self.masks)
         )
-        machine = Machine(Gaussian(sigma=self.sigma), LOSSES[self.loss], self.C, self.effort)
-        local = witnesses.fit_on_witnesses(start, machine, self.witnesses, self.rounds, self.top)
+        problem = SvmProblem(Gaussian(sigma=self.sigma), LOSSES[self.loss], self.C, self.stopping)
+        local = witnesses.fit_on_witnesses(start, problem, self.witnesses, self.rounds, self.top)
         scores = np.column_stack([start.novelty, local.scores, np.zeros(len(start.rows))])
         pooled_svm, gap = None, local.gap
         if self.combine:
             whole = once.get(
-                ("pooled", self.effort, *key),
-                lambda: pooled.fit_pooled(good, start.rows, self.effort),
+                ("pooled", self.stopping, *key),
+                lambda: pooled.fit_pooled(good, start.rows, self.stopping),
             )
             scores[:, 2], pooled_svm, gap = whole.scores, whole.svm, max(gap, whole.gap)
         odds = 1.0

@@ -7,9 +7,9 @@ import numpy as np
 
 from qcsvm.learners.base import Fit, Fold
 from qcsvm.learners.on_places import PlaceLearner, Places
+from qcsvm.learners.patch.bank import GoodTokens
+from qcsvm.learners.patch.blending import fit_blend, novelty_alone
 from qcsvm.model.places import Blend, PlaceScorer
-from qcsvm.places.bank import GoodTokens
-from qcsvm.places.blending import fit_blend, novelty_alone
 
 _PHOTOS_FOR_THE_SCALE = 50
 

@@ -4,12 +4,12 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from qcsvm.base.arrays import Array
-from qcsvm.base.records import Count
+from qcsvm.core.arrays import Array
+from qcsvm.core.records import Count
 from qcsvm.data.labels import Task
 from qcsvm.learners.base import Fit, Fold, Learner, Shape
+from qcsvm.learners.patch.bank import CANDIDATES_A_TOKEN, GoodTokens, choose_bank
 from qcsvm.model.places import PlaceScorer
-from qcsvm.places.bank import CANDIDATES_A_TOKEN, GoodTokens, choose_bank
 
 Places = Annotated[Count, Field(le=32)]
 

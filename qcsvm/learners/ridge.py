@@ -6,7 +6,7 @@ from typing import Self
 from qcsvm.features.moments import column_moments
 from qcsvm.learners.base import Fit, Fold
 from qcsvm.learners.linear import LinearLearner, design_of
-from qcsvm.solvers.ridge import ridge_path
+from qcsvm.learners.solvers.ridge import ridge_path
 
 
 class Ridge(LinearLearner):

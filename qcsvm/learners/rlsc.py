@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from qcsvm.base.gap import relative_gap
+from qcsvm.core.gap import relative_gap
 from qcsvm.learners.base import Fit, Fold, Penalised, Shape
 from qcsvm.learners.kernel import KernelLearner
-from qcsvm.solvers.lasso import LinearSolution
-from qcsvm.solvers.ridge import shifted_solver
+from qcsvm.learners.solvers.lasso import LinearSolution
+from qcsvm.learners.solvers.ridge import shifted_solver
 
 
 class Rlsc(KernelLearner, Penalised):

@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import Field
 
-from qcsvm.base.arrays import Matrix
-from qcsvm.base.records import NotNegative
+from qcsvm.core.arrays import Matrix
+from qcsvm.core.records import NotNegative
 from qcsvm.learners.by_code import CodeLearner
 from qcsvm.model.coded import LocalRegression, Order
 from qcsvm.model.predictor import Examples

@@ -1,6 +1,6 @@
 """Sparse representation classification (Wright et al., 2009)."""
 
-from qcsvm.base.arrays import Matrix
+from qcsvm.core.arrays import Matrix
 from qcsvm.learners.base import CLASSES_ONLY
 from qcsvm.learners.by_code import CodeLearner
 from qcsvm.model.coded import SparseRepresentation

@@ -7,7 +7,7 @@ import numpy as np
 
 from qcsvm.learners.base import Fit, Fold, Shape
 from qcsvm.learners.kernel import MarginLearner
-from qcsvm.solvers.biased import biased_path, centre
+from qcsvm.learners.solvers.biased import biased_path, centre
 
 
 class StandardSvm(MarginLearner):
@@ -31,6 +31,6 @@ class StandardSvm(MarginLearner):
         paths = []
         for signs in fold.targets.T:
             costs = [setting.C * first.row_weights(signs) for setting in settings]
-            paths.append(biased_path(kernel, means, signs, costs, first.effort))
+            paths.append(biased_path(kernel, means, signs, costs, first.stopping))
         for setting, *solutions in zip(settings, *paths, strict=True):
             yield setting.fit_of(fold, gram, solutions)

@@ -7,19 +7,19 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
-from qcsvm.base.arrays import fixed_sample
-from qcsvm.base.errors import listed
-from qcsvm.base.records import Count
-from qcsvm.kernels.gram import Gram, LowRankGram
+from qcsvm.core.arrays import fixed_sample
+from qcsvm.core.errors import listed
+from qcsvm.core.kernels.gram import Gram, LowRankGram
+from qcsvm.core.records import Count
 from qcsvm.learners.base import Fit, Fold, Shape
 from qcsvm.learners.kernel import MarginLearner
+from qcsvm.learners.solvers.lasso import LinearSolution
+from qcsvm.learners.solvers.path import Route, solve_path
+from qcsvm.learners.solvers.reduced import SPARE_ROWS, reduced_set
 from qcsvm.losses import LOSSES
 from qcsvm.losses.base import Loss
 from qcsvm.losses.certificate import Solution
 from qcsvm.losses.hinge import GeneralizedHinge
-from qcsvm.solvers.lasso import LinearSolution
-from qcsvm.solvers.path import Route, solve_path
-from qcsvm.solvers.reduced import SPARE_ROWS, reduced_set
 
 _ANY_EXPONENT = "generalized_hinge"
 _LARGEST_WORKING_SET = 4500
@@ -130,7 +130,7 @@ class Svm(MarginLearner):
         self, gram: Gram, fold: Fold, costs: list[float], starts: _Starts
     ) -> Iterator[tuple[Solution, ...]]:
         own = {cost: each for (weight, cost), each in starts.items() if weight == self.class_weight}
-        loss, effort = self.loss_function, self.effort
+        loss, stopping = self.loss_function, self.stopping
         paths = [
             solve_path(
                 gram,
@@ -139,7 +139,7 @@ class Svm(MarginLearner):
                 loss,
                 costs,
                 self.solver,
-                effort,
+                stopping,
                 {cost: each[column] for cost, each in own.items()},
             )
             for column, signs in enumerate(np.ascontiguousarray(fold.targets.T))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from qcsvm.base.arrays import Vector
+from qcsvm.core.arrays import Vector
 
 
 class Loss(ABC):

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices, Vector
-from qcsvm.base.gap import relative_gap
-from qcsvm.kernels.gram import Gram
+from qcsvm.core.arrays import Indices, Vector
+from qcsvm.core.gap import relative_gap
+from qcsvm.core.kernels.gram import Gram
 from qcsvm.losses.base import Loss
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.base.arrays import Vector
+from qcsvm.core.arrays import Vector
 from qcsvm.losses.base import Loss
 
 

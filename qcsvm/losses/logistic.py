@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import entr, expit, logit
 
-from qcsvm.base.arrays import Vector
+from qcsvm.core.arrays import Vector
 from qcsvm.losses.base import Loss
 
 

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Mask, Matrix, slices
-from qcsvm.base.records import Positive, Stored
+from qcsvm.core.arrays import Array, Mask, Matrix, slices
+from qcsvm.core.records import Positive, Stored
+from qcsvm.core.rows import Rows
 from qcsvm.data.images import Decoding, Size
 from qcsvm.data.photos import at_size, reduced
-from qcsvm.data.rows import Rows
 from qcsvm.data.tables import Columns
 from qcsvm.features.base import Transform, apply_all
 from qcsvm.features.regions import cropped_area, leading_crops
 from qcsvm.model.defect_map import DefectMap
-from qcsvm.model.guard.guard import Guard, Likeness
+from qcsvm.model.guard.guard import Guard, GuardResult
 from qcsvm.model.kinds import KindClassifier, descriptions
 from qcsvm.model.predictor import Predictor
 
@@ -93,7 +93,7 @@ class Branch(Stored):
         """The pictures within the leading crops."""
         return apply_all(leading_crops(self.transforms), rows).pictures()
 
-    def likeness(self, rows: Rows, would_pass: Mask) -> Likeness | None:
+    def guard_result(self, rows: Rows, would_pass: Mask) -> GuardResult | None:
         if self.guard is None:
             return None
         pictures = self.region_of(rows)

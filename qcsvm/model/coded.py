@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.arrays import Matrix, Vector, dense
-from qcsvm.base.records import NotNegative, StoredMatrix
-from qcsvm.data.rows import Rows
+from qcsvm.core.arrays import Matrix, Vector, dense
+from qcsvm.core.pursuit import Code, Dictionary
+from qcsvm.core.records import NotNegative, StoredMatrix
+from qcsvm.core.rows import Rows
 from qcsvm.features.moments import column_moments
 from qcsvm.model.neighbours import inverse_weights
 from qcsvm.model.predictor import Examples, Predictor
-from qcsvm.solvers.pursuit import Code, Dictionary
 
 Epsilon = Annotated[float, Field(ge=0, lt=1)]
 Order = Literal["constant", "linear", "quadratic"]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qcsvm.base.arrays import Mask, Matrix, Vector
-from qcsvm.base.records import NotNegative, Rate, Stored
+from qcsvm.core.arrays import Mask, Matrix, Vector
+from qcsvm.core.records import NotNegative, Rate, Stored
 from qcsvm.data.labels import Targets, predicted_classes
 
 REVIEW, ERROR = "review", "error"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Mask
+from qcsvm.core.arrays import Array, Mask
 
 Box = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 _MOST_BOXES = 20

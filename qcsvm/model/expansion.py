@@ -4,11 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices, Matrix, Vector, is_sparse
-from qcsvm.base.records import StoredMatrix, StoredVector
-from qcsvm.data.rows import Rows
-from qcsvm.kernels.distances import squared_norms
-from qcsvm.kernels.formulas import Kernel
+from qcsvm.core.arrays import Indices, Matrix, Vector, is_sparse
+from qcsvm.core.kernels.distances import squared_norms
+from qcsvm.core.kernels.formulas import Kernel
+from qcsvm.core.records import StoredMatrix, StoredVector
+from qcsvm.core.rows import Rows
 from qcsvm.model.predictor import Examples, Predictor
 
 

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from qcsvm.base.errors import QcsvmError
-from qcsvm.base.packing import Package, pack
-from qcsvm.base.records import Record
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.packing import Package, pack
+from qcsvm.core.records import Record
 from qcsvm.model.model import Model
 from qcsvm.model.version_1 import Version1Model
 from qcsvm.version import __version__
@@ -95,5 +95,5 @@ def read_model(path: Path, to_predict: bool = True) -> ModelFile:
                     != stored.model.targets.width
                 ):
                     raise ValueError("its outputs do not match its classes")
-                branch.likeness(branch.blank(), np.ones(1, bool))
+                branch.guard_result(branch.blank(), np.ones(1, bool))
     return stored

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.arrays import Array, Mask
-from qcsvm.base.records import Stored
+from qcsvm.core.arrays import Array, Mask
+from qcsvm.core.records import Stored
+from qcsvm.core.rows import Rows
 from qcsvm.data.labels import predicted_classes
-from qcsvm.data.rows import Rows
 from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.predictor import Predictor
 

@@ -8,17 +8,17 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from qcsvm.base.arrays import Indices, Mask, Matrix, Vector
-from qcsvm.base.records import Stored, StoredIntegers
+from qcsvm.core.arrays import Indices, Mask, Matrix, Vector
+from qcsvm.core.records import Stored, StoredIntegers
+from qcsvm.core.rows import Rows
 from qcsvm.data.images import Decoding
 from qcsvm.data.labels import GOOD, Targets
 from qcsvm.data.naming import Naming
-from qcsvm.data.rows import Rows
 from qcsvm.data.tables import Columns
 from qcsvm.model.branch import Branch, BranchResult
 from qcsvm.model.decision import ERROR, REVIEW, Decision
 from qcsvm.model.defect_map import DefectMap, merged
-from qcsvm.model.guard.guard import Likeness
+from qcsvm.model.guard.guard import GuardResult
 from qcsvm.model.probability import Sigmoid
 
 
@@ -33,7 +33,7 @@ class Judgement:
     maps: Sequence[DefectMap | None]
     kinds: Sequence[str]  # empty where the part passes, is unusable, or no kind is known
     worst: Indices  # the position, among the view's branches, of the one that gave the score
-    likenesses: Sequence[Likeness | None] = ()  # of each of those branches
+    guard_results: Sequence[GuardResult | None] = ()  # of each of those branches
 
 
 class Model(Stored):
@@ -66,12 +66,12 @@ class Model(Stored):
         branches = self.branches_of(view)
         named_from = self.decision.threshold - self.decision.review_band
         results = [branch.judge(rows, named_from) for branch in branches]
-        likenesses = [
-            branch.likeness(rows, self.would_pass(result))
+        guard_results = [
+            branch.guard_result(rows, self.would_pass(result))
             for branch, result in zip(branches, results, strict=True)
         ]
-        objections = [each.reasons if each else [] for each in likenesses]
-        return self.combine(view, results, objections, likenesses)
+        guard_flags = [each.reasons if each else [] for each in guard_results]
+        return self.combine(view, results, guard_flags, guard_results)
 
     def probabilities(self, scores: Vector, is_unusable: Mask) -> list[float | None]:
         """None where there is none; the score of an unusable photo says nothing of its part."""
@@ -88,8 +88,8 @@ class Model(Stored):
         self,
         view: str,
         results: Sequence[BranchResult],
-        objections: Sequence[Sequence[str]],
-        likenesses: Sequence[Likeness | None] = (),
+        guard_flags: Sequence[Sequence[str]],
+        guard_results: Sequence[GuardResult | None] = (),
     ) -> Judgement:
         """The worst region gives the score, and any region's guard may ask for a review."""
         branches = self.branches_of(view)
@@ -102,7 +102,7 @@ class Model(Stored):
         for row, (verdict, reason) in enumerate(verdicts if branches[0].name else ()):
             if verdict != GOOD:
                 verdicts[row] = verdict, _located(branches[worst[row]], reason)
-        for branch, reasons in zip(branches, objections, strict=True):
+        for branch, reasons in zip(branches, guard_flags, strict=True):
             for row, reason in enumerate(reasons if self.review_unlike else ()):
                 if reason and not is_unusable[row]:
                     verdicts[row], is_unusable[row] = (REVIEW, _located(branch, reason)), True
@@ -113,7 +113,7 @@ class Model(Stored):
         for row, (verdict, _) in enumerate(verdicts if any(x.kinds for x in results) else ()):
             if verdict != GOOD and not is_unusable[row] and (own := results[worst[row]].kinds):
                 kinds[row] = own[row]
-        return Judgement(outputs, verdicts, is_unusable, maps, kinds, worst, likenesses)
+        return Judgement(outputs, verdicts, is_unusable, maps, kinds, worst, guard_results)
 
 
 def _located(branch: Branch, reason: str) -> str:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Indices, Matrix
-from qcsvm.base.records import Count, StoredMatrix
-from qcsvm.data.rows import Rows
+from qcsvm.core.arrays import Array, Indices, Matrix
+from qcsvm.core.records import Count, StoredMatrix
+from qcsvm.core.rows import Rows
 from qcsvm.model.predictor import Examples, Predictor
 
 

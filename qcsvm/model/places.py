@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Indices, Matrix, slices
-from qcsvm.base.records import Count, Positive, Stored, StoredIntegers, StoredMatrix, StoredVector
-from qcsvm.base.threads import one_blas_thread
-from qcsvm.features.token_grid import TokenGrid
+from qcsvm.core.arrays import Array, Indices, Matrix, slices
+from qcsvm.core.records import Count, Positive, Stored, StoredIntegers, StoredMatrix, StoredVector
+from qcsvm.core.threads import one_blas_thread
+from qcsvm.features.patch_grid import PatchGrid
 from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.predictor import Prediction, Predictor
 
@@ -96,7 +96,7 @@ class Blend(Stored):
 
 
 class PlaceScorer(Predictor):
-    """It takes `TokenGrids`."""
+    """It takes `PatchGrids`."""
 
     kind = "place_scorer"
     has_maps = True
@@ -120,14 +120,14 @@ class PlaceScorer(Predictor):
         scores = np.array([score for score, _ in results]).reshape(-1, 1)
         return Prediction(scores, tuple(DefectMap(grid) for _, grid in results))
 
-    def _parts(self, grid: TokenGrid, novelty: Array | None = None) -> tuple[Array, Array, float]:
+    def _parts(self, grid: PatchGrid, novelty: Array | None = None) -> tuple[Array, Array, float]:
         tokens = grid.tokens.astype(np.float32)
         pooled = self.pooled.value(grid.summary) if self.pooled else 0.0
         local = self.svm.values(tokens) if self.svm else np.zeros(len(tokens), np.float32)
         return self.bank.novelty(tokens) if novelty is None else novelty, local, pooled
 
     def _scored(
-        self, grid: TokenGrid, novelty: Array, local: Array, pooled: float
+        self, grid: PatchGrid, novelty: Array, local: Array, pooled: float
     ) -> tuple[float, Array]:
         highest = mean_of_highest(novelty, self.top), mean_of_highest(local, self.top)
         score = float(self.blend.of(*highest, pooled))

@@ -8,10 +8,10 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import model_validator
 
-from qcsvm.base.arrays import DenseOrSparse, Matrix, is_sparse
-from qcsvm.base.records import Count, Positive, Stored, StoredIntegers, StoredMatrix, StoredVector
-from qcsvm.data.rows import Rows
-from qcsvm.kernels.distances import Points
+from qcsvm.core.arrays import DenseOrSparse, Matrix, is_sparse
+from qcsvm.core.kernels.distances import Points
+from qcsvm.core.records import Count, Positive, Stored, StoredIntegers, StoredMatrix, StoredVector
+from qcsvm.core.rows import Rows
 from qcsvm.model.defect_map import DefectMap
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qcsvm.base.arrays import Vector
-from qcsvm.base.records import Positive, Rate, Stored
+from qcsvm.core.arrays import Vector
+from qcsvm.core.records import Positive, Rate, Stored
 
 
 class Sigmoid(Stored):

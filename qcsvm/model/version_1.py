@@ -1,6 +1,6 @@
 """A model as format version 1 stored it."""
 
-from qcsvm.base.records import Stored, StoredIntegers
+from qcsvm.core.records import Stored, StoredIntegers
 from qcsvm.data.images import Decoding
 from qcsvm.data.labels import Targets
 from qcsvm.data.tables import Columns

@@ -6,7 +6,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image
 
-from qcsvm.base.arrays import Array, slices
+from qcsvm.core.arrays import Array, slices
 from qcsvm.data.formats.netpbm import read_netpbm
 from qcsvm.data.formats.picture import (
     SEVERAL_PAGES,

@@ -6,7 +6,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from qcsvm.base.arrays import Array
+from qcsvm.core.arrays import Array
 from qcsvm.data.formats.picture import SEVERAL_PAGES, PhotoError, Picture, require_within_limit
 
 _GRAY = tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.MINISWHITE

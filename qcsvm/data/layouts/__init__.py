@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from qcsvm.base.errors import ConfigError, listed
-from qcsvm.base.files import read_text
+from qcsvm.core.errors import ConfigError, listed
+from qcsvm.core.files import read_text
 from qcsvm.data.catalogue import Catalogue, Side, SkippedFile
 from qcsvm.data.labels import GOOD
 from qcsvm.data.layouts.by_masks import read_by_masks

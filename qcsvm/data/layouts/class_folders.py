@@ -2,7 +2,7 @@
 
 import re
 
-from qcsvm.base.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.data.catalogue import Catalogue, SkippedFile
 from qcsvm.data.labels import require_good
 from qcsvm.data.layouts.listing import Listing, Request

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from qcsvm.base.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.layouts.listing import Listing, Request
 from qcsvm.data.layouts.marks import (

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from unicodedata import normalize
 
-from qcsvm.base.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.data.labels import label_key, one_spelling
 from qcsvm.data.layouts import roboflow
 from qcsvm.data.layouts.folders import is_picture

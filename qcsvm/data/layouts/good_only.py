@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from qcsvm.base.errors import ConfigError, listed
+from qcsvm.core.errors import ConfigError, listed
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.layouts.inner_manifest import sheets_in
 from qcsvm.data.layouts.listing import Listing, Request

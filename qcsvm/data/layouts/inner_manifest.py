@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from qcsvm.base.errors import ConfigError, listed
+from qcsvm.core.errors import ConfigError, listed
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import distinct
 from qcsvm.data.layouts import roboflow

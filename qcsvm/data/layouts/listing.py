@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from qcsvm.base.errors import QcsvmError
+from qcsvm.core.errors import QcsvmError
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import GOOD, label_key
 from qcsvm.data.layouts.folders import files_below, is_picture, matches

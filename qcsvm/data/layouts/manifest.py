@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from unicodedata import normalize
 
-from qcsvm.base.errors import QcsvmError, listed
-from qcsvm.base.files import read_text
+from qcsvm.core.errors import QcsvmError, listed
+from qcsvm.core.files import read_text
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import is_missing, label_key
 from qcsvm.data.layouts.columns import Rows, manifest_rows

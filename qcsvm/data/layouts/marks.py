@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from qcsvm.base.errors import QcsvmError
-from qcsvm.base.files import read_text
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.files import read_text
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.labels import DEFECTIVE, label_key
 from qcsvm.data.layouts.class_folders import read_class_folders

@@ -5,8 +5,8 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from qcsvm.base.errors import QcsvmError
-from qcsvm.base.files import read_text
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.files import read_text
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.layouts.listing import Listing, Request
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from xml.etree import ElementTree
 
-from qcsvm.base.errors import QcsvmError, listed
+from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.layouts.listing import Listing, Request
 from qcsvm.data.layouts.marks import (

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from qcsvm.base.errors import QcsvmError
+from qcsvm.core.errors import QcsvmError
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.layouts.folders import matches, photos_below
 from qcsvm.data.layouts.listing import Request

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from qcsvm.base.files import read_text
+from qcsvm.core.files import read_text
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.layouts.listing import Listing, Request
 from qcsvm.data.layouts.manifest import manifest_catalogue

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from qcsvm.base.errors import ConfigError, listed
+from qcsvm.core.errors import ConfigError, listed
 from qcsvm.data.catalogue import PhotoRecord, Side
 from qcsvm.data.labels import distinct, label_key
 

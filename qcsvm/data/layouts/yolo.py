@@ -6,8 +6,8 @@ from pathlib import Path
 
 import yaml
 
-from qcsvm.base.errors import QcsvmError, listed
-from qcsvm.base.files import read_text
+from qcsvm.core.errors import QcsvmError, listed
+from qcsvm.core.files import read_text
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.layouts.listing import Listing, Request
 from qcsvm.data.layouts.marks import Mark, PhotoFinder, marked_catalogue, reading

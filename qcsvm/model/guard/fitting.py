@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Indices, Mask, Matrix, Vector, fixed_sample
+from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector, fixed_sample
 from qcsvm.model.guard import limits, strays
 from qcsvm.model.guard.guard import Envelope, beyond_limits, outside_envelope, reasons_for
 from qcsvm.model.guard.reference import Reference

@@ -13,9 +13,9 @@ import numpy as np
 from PIL import Image
 from pydantic import model_validator
 
-from qcsvm.base.arrays import Array, Indices, Mask, Matrix
-from qcsvm.base.records import Count, Stored, StoredIntegers, StoredMatrix, StoredVector
-from qcsvm.data.rows import Rows
+from qcsvm.core.arrays import Array, Indices, Mask, Matrix
+from qcsvm.core.records import Count, Stored, StoredIntegers, StoredMatrix, StoredVector
+from qcsvm.core.rows import Rows
 from qcsvm.model.guard.reference import DEPARTURES, Reference
 from qcsvm.model.guard.traits import traits_of
 from qcsvm.model.predictor import Examples
@@ -69,7 +69,7 @@ class Envelope(Stored):
 
 
 @dataclass(frozen=True)
-class Likeness:
+class GuardResult:
     distances: Array  # squared, from each photo to each exemplar
     measures: Matrix
     envelopes: list[Envelope]  # that each photo was held to
@@ -100,7 +100,7 @@ class Guard(Stored):
             raise ValueError("the guard's grid does not match its exemplars")
         return self
 
-    def assess(self, pictures: Array, would_pass: Mask) -> Likeness:
+    def assess(self, pictures: Array, would_pass: Mask) -> GuardResult:
         small = thumbnails(pictures, self.grid)
         distances = self.exemplars.distances_from(Rows(small))
         nearest = distances.min(axis=1)
@@ -113,7 +113,7 @@ class Guard(Stored):
         faults = self._faults_of_detail(pictures, measures, as_good)
         faults += outside_envelope(measures, low, high)
         envelopes = [self.good if passes and self.good else self.overall for passes in would_pass]
-        return Likeness(distances, measures, envelopes, reasons_for(faults, as_good))
+        return GuardResult(distances, measures, envelopes, reasons_for(faults, as_good))
 
     def _faults_of_detail(self, pictures: Array, measures: Matrix, as_good: Mask) -> Faults:
         return []

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from qcsvm.base.arrays import Matrix, Vector
+from qcsvm.core.arrays import Matrix, Vector
 from qcsvm.model.guard.reference import Reference
 from qcsvm.model.guard.traits import BANDS, DIRECTIONS, SLOPES
 

@@ -5,8 +5,8 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
-from qcsvm.base.arrays import Matrix, Vector
-from qcsvm.base.records import Stored, StoredMatrix, StoredVector
+from qcsvm.core.arrays import Matrix, Vector
+from qcsvm.core.records import Stored, StoredMatrix, StoredVector
 from qcsvm.model.guard.traits import Traits
 
 # The name of each departure, and what a photo is where it is too large.

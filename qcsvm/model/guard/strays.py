@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qcsvm.base.arrays import Indices, Mask, Matrix, Vector
+from qcsvm.core.arrays import Indices, Mask, Matrix, Vector
 
 # Shares of the usual brightness, contrast and roughness, below which a frame shows nothing.
 _EMPTY = np.array([1 / 5, 1 / 8, 1 / 5])

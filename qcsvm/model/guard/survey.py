@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Indices, Mask, Matrix, slices
-from qcsvm.base.files import printable
-from qcsvm.base.threads import ordered_map
+from qcsvm.core.arrays import Array, Indices, Mask, Matrix, slices
+from qcsvm.core.files import printable
+from qcsvm.core.rows import Rows
+from qcsvm.core.threads import ordered_map
 from qcsvm.data.images import as_image, size_with_area
 from qcsvm.data.photos import Photos, at_size
-from qcsvm.data.rows import Rows
 from qcsvm.model.guard.fitting import LimitsFit, Measurements
 from qcsvm.model.guard.guard import DetailGuard, appearance, thumbnails
 from qcsvm.model.guard.traits import Traits, traits_of

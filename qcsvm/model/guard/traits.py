@@ -11,7 +11,7 @@ from typing import Self
 
 import numpy as np
 
-from qcsvm.base.arrays import Array, Indices, Mask, Matrix, Vector, slices
+from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector, slices
 
 # Windows along a side. Each is a fifth of the side, and overlaps its neighbour by half.
 WINDOWS = 9

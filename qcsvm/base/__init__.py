@@ -1,1 +1,0 @@
-"""Errors, files, threads and record types that every other package uses."""

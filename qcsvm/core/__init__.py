@@ -1,0 +1,1 @@
+"""Errors, files, threads, records and kernel matrices, which every other package uses."""

@@ -1,0 +1,109 @@
+"""Squared Euclidean distances through BLAS, exact for 8-bit pixels."""
+
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from qcsvm.core.arrays import Array, DenseOrSparse, Indices, Vector, dense, is_sparse, slices
+from qcsvm.core.rows import Rows
+from qcsvm.core.threads import for_each
+
+# Centred on 128, products of pixels reach 2¹⁴, and float32 holds every integer up to 2²⁴.
+_EXACT_COLUMNS = 1024
+# A sparse table this narrow is multiplied faster as a dense one.
+_NARROW = 512
+_TILE = 800
+
+
+def distance_type(rows: Rows) -> np.dtype[Any]:
+    fits = rows.values.dtype == np.uint8 and rows.width * 255**2 < 2**31
+    return np.dtype(np.int32 if fits else np.float64)
+
+
+def squared_norms(values: DenseOrSparse) -> Vector:
+    if is_sparse(values):
+        return np.asarray(values.multiply(values).sum(axis=1), dtype=np.float64).ravel()
+    return np.einsum("ij,ij->i", values, values, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Points:
+    """Rows made ready for products. Moving them all by `centre` keeps digits, and no distance."""
+
+    values: DenseOrSparse
+    norms: Array
+    centre: Array | float
+
+    @classmethod
+    def of(cls, rows: Rows, like: "Points | None" = None) -> "Points":
+        """Without `like`, the centre is the first row, on which no other row can act."""
+        stays_sparse = rows.width > _NARROW if like is None else is_sparse(like.values)
+        if is_sparse(rows.values) and stays_sparse:
+            values = rows.unscaled().astype(np.float64, copy=False)
+            return cls(values, squared_norms(values), 0.0)
+        exact = rows.values.dtype == np.uint8 and (like is None or like.is_exact)
+        centre: Array | float = 128.0
+        if like is not None:
+            centre = like.centre
+        elif not exact and len(rows):
+            centre = dense(rows.take(slice(1)).unscaled()).astype(np.float64)
+        values = np.empty((len(rows), rows.width), np.float32 if exact else np.float64)
+        for part in slices(len(rows), 256):
+            np.subtract(
+                dense(rows.take(part).unscaled()), centre, out=values[part], dtype=values.dtype
+            )
+        if not exact:
+            return cls(values, squared_norms(values), centre)
+        norms = np.zeros(len(rows), distance_type(rows))
+        for part in slices(rows.width, _EXACT_COLUMNS):
+            norms += np.einsum("ij,ij->i", values[:, part], values[:, part]).astype(norms.dtype)
+        return cls(values, norms, centre)
+
+    @property
+    def is_exact(self) -> bool:
+        return bool(self.values.dtype == np.float32)
+
+    def __len__(self) -> int:
+        return len(self.norms)
+
+    def __getitem__(self, rows: Indices | slice) -> "Points":
+        return Points(self.values[rows], self.norms[rows], self.centre)
+
+    def products_with(self, others: "Points") -> Array:
+        """The inner products, in shape (len(self), len(others))."""
+        if not (self.is_exact and others.is_exact):
+            return dense(self.values @ others.values.T)
+        first, *rest = slices(max(self.values.shape[1], 1), _EXACT_COLUMNS)
+        total = products = self.values[:, first] @ others.values[:, first].T
+        if rest:
+            total = products.astype(np.result_type(self.norms, others.norms))
+        for part in rest:
+            np.matmul(self.values[:, part], others.values[:, part].T, out=products)
+            np.add(total, products, out=total, dtype=total.dtype, casting="unsafe")
+        return total
+
+    def distances_to(self, others: "Points") -> Array:
+        """Shape (len(self), len(others))."""
+        total = np.asarray(self.products_with(others), np.result_type(self.norms, others.norms))
+        total *= -2
+        total += self.norms[:, None]
+        total += others.norms
+        return total if self.is_exact and others.is_exact else np.maximum(total, 0, out=total)
+
+    def pairwise(self, jobs: int = 1) -> Array:
+        """All distances among the points, each computed once."""
+        distances = np.empty((len(self), len(self)), self.norms.dtype)
+
+        def fill(tile: tuple[slice, slice]) -> None:
+            rows, columns = tile
+            block = self[rows].distances_to(self[columns])
+            distances[rows, columns] = block
+            distances[columns, rows] = block.T
+
+        # Tiles on the diagonal take half as long, and go last to even out the threads.
+        parts = list(slices(len(self), _TILE))
+        for_each(fill, [*combinations(parts, 2), *zip(parts, parts, strict=True)], jobs)
+        np.fill_diagonal(distances, 0)
+        return distances

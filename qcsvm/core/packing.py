@@ -1,0 +1,84 @@
+"""Stored records as a zip of JSON and `.npy` arrays. Nothing is pickled."""
+
+import io
+import json
+import zipfile
+from functools import cache
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from qcsvm.core.arrays import Array
+from qcsvm.core.limits import MAX_MODEL_BYTES, MAX_MODEL_JSON_BYTES
+from qcsvm.core.records import Stored, fingerprint
+
+_INDEX = "model.json"
+
+
+def pack(record: Stored, header: dict[str, Any]) -> bytes:
+    """The same record always gives the same bytes."""
+    content = io.BytesIO()
+    # Equal arrays are written once: every view and region holds the same network.
+    names: dict[str, str] = {}
+    with zipfile.ZipFile(content, "w") as archive:
+
+        def encode(value: object) -> object:
+            if isinstance(value, Stored):
+                fields = {name: encode(getattr(value, name)) for name in type(value).model_fields}
+                return {"kind": value.kind, **fields}
+            if isinstance(value, np.ndarray):
+                if (key := fingerprint(value)) in names:
+                    return {"array": names[key]}
+                name = names[key] = f"{len(names)}.npy"
+                with archive.open(
+                    zipfile.ZipInfo(name), "w", force_zip64=value.nbytes > 2e9
+                ) as file:
+                    np.save(file, np.ascontiguousarray(value), allow_pickle=False)
+                return {"array": name}
+            return [encode(item) for item in value] if isinstance(value, tuple) else value
+
+        index = json.dumps({**header, "model": encode(record)}, indent=1, allow_nan=False)
+        archive.writestr(zipfile.ZipInfo(_INDEX), index)
+    return content.getvalue()
+
+
+class Package:
+    """An opened zip. Damage raises whatever zipfile, json, numpy or pydantic raise."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._archive = zipfile.ZipFile(file)
+        members = self._archive.infolist()
+        if sum(member.file_size for member in members) > MAX_MODEL_BYTES:
+            raise ValueError(f"it unpacks to more than the limit of {MAX_MODEL_BYTES:,} bytes")
+        if self._archive.getinfo(_INDEX).file_size > MAX_MODEL_JSON_BYTES:
+            raise ValueError(f"{_INDEX} is above the limit of {MAX_MODEL_JSON_BYTES:,} bytes")
+        # zipfile unpacks the other methods without a bound, whatever size they declare.
+        if any(member.compress_type > zipfile.ZIP_DEFLATED for member in members):
+            raise ValueError("it is compressed by a method other than deflate")
+        with self._archive.open(_INDEX) as index:
+            self.header: dict[str, Any] = json.loads(index.read(MAX_MODEL_JSON_BYTES))
+
+    def record(self) -> Stored:
+        @cache
+        def array(name: str) -> Array:
+            with self._archive.open(name) as member:
+                values = np.lib.format.read_array(member, allow_pickle=False)
+                # Reading to the end is what checks the CRC.
+                if member.read(1):
+                    raise ValueError(f"{name} is longer than its header says")
+            return values
+
+        def decode(value: Any) -> Any:
+            if isinstance(value, list):
+                return tuple(map(decode, value))
+            if not isinstance(value, dict):
+                return value
+            if "array" in value:
+                return array(value["array"])
+            if value["kind"] not in Stored.kinds:
+                raise ValueError(f"it has a part of the unknown kind {value['kind']!r}")
+            fields = {name: decode(item) for name, item in value.items() if name != "kind"}
+            return Stored.kinds[value["kind"]](**fields)
+
+        record: Stored = decode(self.header["model"])
+        return record

@@ -1,0 +1,94 @@
+"""The two kinds of validated, immutable record: what a config says and what a model stores."""
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
+
+from qcsvm.core.arrays import Array
+
+Positive = Annotated[float, Field(gt=0)]
+NotNegative = Annotated[float, Field(ge=0)]
+Rate = Annotated[float, Field(ge=1e-9, lt=1)]
+
+
+def _without_exponent(value: object) -> object:
+    is_scientific = isinstance(value, str) and re.fullmatch(r"[\d.]*\d[eE]\+?\d", value)
+    return float(str(value)) if is_scientific else value
+
+
+Count = Annotated[int, Field(ge=1), BeforeValidator(_without_exponent)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        # Prediction uses few of these classes, and should not pay for building the rest.
+        defer_build=True,
+    )
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """By their keys in a config."""
+        return {field.alias or key: field.default for key, field in cls.model_fields.items()}
+
+
+class Choice(Record):
+    """A feature step or a learner, with one value for each of its parameters."""
+
+    name: ClassVar[str]
+    # Parameters whose default is a whole axis of the grid.
+    default_axes: ClassVar[dict[str, list[Any]]] = {}
+
+    def parameters(self) -> dict[str, Any]:
+        """The values that have an effect, by their keys in a config."""
+        return self.model_dump(by_alias=True, exclude_none=True)
+
+    def located(self, folder: Path) -> Self:
+        """The same, with any relative path taken from the config's folder."""
+        return self
+
+
+class Stored(Record):
+    """A part of a model file. The file names it by `kind`, never by an import path."""
+
+    kind: ClassVar[str]
+    kinds: ClassVar[dict[str, type["Stored"]]] = {}
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if "kind" in vars(cls):
+            Stored.kinds[cls.kind] = cls
+
+
+def _array_of(dimensions: int, dtype_kinds: str) -> PlainValidator:
+    def check(value: object) -> Array:
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in dtype_kinds:
+            raise ValueError("is not an array of the right type")
+        if value.ndim != dimensions or (value.dtype.kind == "f" and not np.isfinite(value).all()):
+            raise ValueError(f"is not a finite array of {dimensions} dimensions")
+        return value
+
+    return PlainValidator(check)
+
+
+StoredVector = Annotated[Array, _array_of(1, "fiu")]
+StoredMatrix = Annotated[Array, _array_of(2, "fiu")]
+StoredIntegers = Annotated[Array, _array_of(1, "iu")]
+
+
+def fingerprint(*parts: object) -> str:
+    """A hash of the content of arrays, and of the `repr` of anything else."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            digest.update(f"{part.dtype.str}{part.shape}".encode())
+            digest.update(np.ascontiguousarray(part).data)
+        else:
+            digest.update(f"{part!r}\0".encode())
+    return digest.hexdigest()

@@ -1,0 +1,79 @@
+"""Examples as the rows of a matrix."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qcsvm.core.arrays import Array, DenseOrSparse, Indices, is_sparse, parts_of
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The matrix `scale * values[index][:, columns]`, left unevaluated.
+
+    Folds differ only in `index`, `columns` and `scale`. Keeping those apart lets them share one
+    copy of the 8-bit pixels, on which distances are exact integers.
+    """
+
+    values: DenseOrSparse
+    # Height, width and channels, for as long as each row of `values` is a picture.
+    picture: tuple[int, int, int] | None = None
+    index: Indices | None = None
+    columns: Indices | None = None
+    scale: float = 1.0
+
+    @classmethod
+    def of_pictures(cls, pictures: Array) -> "Rows":
+        count, height, width, channels = pictures.shape
+        return cls(pictures.reshape(count, height * width * channels), (height, width, channels))
+
+    def __len__(self) -> int:
+        return int(self.values.shape[0]) if self.index is None else len(self.index)
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[1]) if self.columns is None else len(self.columns)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(part.nbytes for part in parts_of(self.values))
+
+    @property
+    def row_numbers(self) -> Indices:
+        return np.arange(len(self)) if self.index is None else self.index
+
+    @property
+    def column_numbers(self) -> Indices:
+        return np.arange(self.width) if self.columns is None else self.columns
+
+    def take(self, rows: Indices | slice) -> "Rows":
+        return replace(self, index=self.row_numbers[rows])
+
+    def keep(self, columns: Indices) -> "Rows":
+        return replace(self, columns=self.column_numbers[columns])
+
+    def unscaled(self) -> DenseOrSparse:
+        """The chosen rows and columns, in the type in which they are held."""
+        values = self.values if self.index is None else self.values[self.index]
+        if self.columns is None:
+            return values
+        return values[:, self.columns] if is_sparse(values) else values.take(self.columns, axis=1)
+
+    def evaluated(self) -> DenseOrSparse:
+        """The matrix itself, in float64. Sparse data stays sparse."""
+        return self.unscaled() * np.float64(self.scale)
+
+    def pictures(self) -> Array:
+        """The rows as an array of shape (count, height, width, channels)."""
+        assert self.picture is not None
+        return self.unscaled().reshape(len(self), *self.picture)
+
+
+def stacked(results: Iterable[Array], count: int) -> Rows:
+    values = np.empty(0)
+    for number, result in enumerate(results):
+        if number == 0:
+            values = np.empty((count, *result.shape), result.dtype)
+        values[number] = result
+    return Rows.of_pictures(values) if values.ndim == 4 else Rows(values)

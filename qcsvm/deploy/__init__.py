@@ -1,0 +1,1 @@
+"""A model on the line: the station, the ONNX export and the review of its verdicts."""

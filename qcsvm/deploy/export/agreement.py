@@ -1,0 +1,125 @@
+"""Running an export in onnxruntime beside the model itself, to measure its error."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import onnxruntime
+
+from qcsvm.core.arrays import Array
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.rows import Rows
+from qcsvm.deploy.export.onnx_model import CLOSE_CALL, onnx_bytes
+from qcsvm.deploy.export.plan import Plan
+from qcsvm.deploy.export.trials import Trial
+from qcsvm.model.decision import ERROR, REVIEW
+from qcsvm.model.file import refusing_damage
+from qcsvm.model.inspector import inspect_photos, judge_rows
+from qcsvm.model.parts import part_inspection
+from qcsvm.model.results import Inspection
+
+# For a score within 1 of the threshold; further off, it is a share of the distance.
+TOLERANCE = 1e-3
+# The trials are few, and other runtimes and processors round in other ways.
+_SAFETY, _LEAST_MARGIN = 10, 1e-4
+_PROBES_A_VERDICT = 3
+
+
+@dataclass(frozen=True)
+class Probe:
+    trial: Trial
+    score: float
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Export:
+    content: bytes
+    margin: float
+    count: int
+    largest_difference: float
+    error: float  # the largest difference on the scale of the tolerance
+    flipped: list[str]
+    more_reviews: int  # that rounding asks for, where the model itself decides
+    probes: list[Probe]
+
+
+def checked_export(plan: Plan, trials: Iterable[Trial]) -> Export:
+    """A draft is measured first, and its error becomes the margin of the export itself."""
+    with refusing_damage("The model"):
+        draft = onnx_bytes(plan, 0.0, tells_close_calls=True)
+    run, names, is_rounded = _runner(plan, draft), plan.verdicts, plan.arithmetic == np.float32
+    count, scores, disputed, probes, seen = 0, [], [], [], Counter[str]()
+    for trial in trials:
+        own, found = own_result(plan, trial), run(trial)
+        count += 1
+        if names[found["verdict"]] != own.verdict:
+            disputed.append((trial, own.verdict, bool(found[CLOSE_CALL])))
+        if own.score is not None and not found[CLOSE_CALL]:
+            scores.append((own.score, float(found["score"])))
+            seen[own.verdict] += 1
+            if seen[own.verdict] <= _PROBES_A_VERDICT:
+                probes.append(Probe(trial, own.score, own.verdict))
+    del run, draft
+    difference, error = _errors(plan, np.reshape(scores, (-1, 2)))
+    margin = float(f"{max(_SAFETY * error, _LEAST_MARGIN):.1e}") if is_rounded else 0.0
+    content = onnx_bytes(plan, margin)
+    run, flipped, more_reviews = _runner(plan, content), [], 0
+    for trial, verdict, is_close_call in disputed:
+        given = names[run(trial)["verdict"]]
+        if given == REVIEW and verdict != ERROR and (is_rounded or is_close_call):
+            more_reviews += verdict != REVIEW
+        elif given != verdict:
+            flipped.append(f"{trial.name}: {verdict} became {given}")
+    probes = [each for each in probes if names[run(each.trial)["verdict"]] == each.verdict]
+    return Export(content, margin, count, difference, error, flipped, more_reviews, probes)
+
+
+def _errors(plan: Plan, scores: Array) -> tuple[float, float]:
+    own, model = scores[:, 0], plan.stored.model
+    differences = np.nan_to_num(np.abs(scores[:, 1] - own), nan=np.inf)
+    # A regression has no threshold, and may be in any unit.
+    sizes = np.abs(own - model.decision.threshold) if model.targets.classes else np.abs(own)
+    sizes = sizes.clip(1) if model.targets.classes else sizes.max(initial=1)
+    return float(differences.max(initial=0)), float((differences / sizes).max(initial=0))
+
+
+def _runner(plan: Plan, content: bytes) -> Callable[[Trial], dict[str, Array]]:
+    options = onnxruntime.SessionOptions()
+    # Or its idle threads would hold the cores while the model itself runs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+
+    def run(trial: Trial) -> dict[str, Array]:
+        with np.errstate(over="ignore"):
+            inputs = {
+                plan.input_name(view): (x if plan.frames[view] else x.astype(plan.precision))[None]
+                for view, x in trial.inputs.items()
+            }
+        return {name: x[0] for name, x in zip(names, session.run(None, inputs), strict=True)}
+
+    return run
+
+
+def own_result(plan: Plan, trial: Trial) -> Inspection:
+    views, inputs = list(trial.inputs), list(trial.inputs.values())
+    if plan.frames[views[0]] is None:
+        return judge_rows(plan.stored, Rows(inputs[0][None]))[0].inspection
+    results = [[detail.inspection] for detail in inspect_photos(plan.stored, inputs, views)]
+    if len(views) == 1:
+        return results[0][0]
+    return part_inspection(plan.stored, dict(zip(views, results, strict=True)))
+
+
+def require_agreement(plan: Plan, export: Export, out: object) -> None:
+    faults = export.flipped
+    if plan.arithmetic == np.float32 and not export.error <= TOLERANCE:
+        way_out = "--precision float64, or " * (not plan.has_network)
+        faults = [
+            f"In float32 its scores are off by more than {TOLERANCE:g}. Use {way_out}a model with "
+            "a lower C."
+        ]
+    if faults:
+        raise QcsvmError("\n  ".join([f"{out} is not written:", *faults]))

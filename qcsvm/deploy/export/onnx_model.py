@@ -1,0 +1,138 @@
+"""A model as ONNX, from raw pixels to score and verdict."""
+
+import json
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from qcsvm.data.images import Decoding
+from qcsvm.data.labels import GOOD
+from qcsvm.deploy.export.flow import Flow
+from qcsvm.deploy.export.graph import Graph, Tensor
+from qcsvm.deploy.export.guard import is_unlike
+from qcsvm.deploy.export.pictures import decoded
+from qcsvm.deploy.export.places import described_defect
+from qcsvm.deploy.export.plan import Plan
+from qcsvm.deploy.export.predictors import predicted
+from qcsvm.deploy.export.steps import transformed
+from qcsvm.deploy.export.verdicts import (
+    NONE,
+    Finding,
+    any_of,
+    decided,
+    graver_view,
+    if_exact,
+    is_finite,
+    predicted_class,
+    probability_of,
+    worse_region,
+)
+from qcsvm.features.regions import cropped_area, leading_crops
+from qcsvm.model.branch import Branch
+from qcsvm.model.decision import ERROR, REVIEW
+
+CLOSE_CALL = "close_call"
+
+
+def onnx_bytes(plan: Plan, margin: float, tells_close_calls: bool = False) -> bytes:
+    """A score within the margin of the threshold gets `review`."""
+    return _Translation(plan, margin).serialised(tells_close_calls)
+
+
+class _Translation:
+    def __init__(self, plan: Plan, margin: float) -> None:
+        self._plan, self._model, self._margin = plan, plan.stored.model, margin
+        self._graph = Graph(plan.arithmetic)
+        # A network takes the patches of one photo.
+        self._count: int | str = 1 if plan.has_network else "count"
+        self._good = plan.verdicts.index(GOOD) if GOOD in plan.verdicts else NONE
+        self._close_calls: list[Tensor] = []
+        self._maps: dict[str, tuple[Tensor, tuple[int, int]]] = {}
+        self._areas: dict[str, tuple[float, ...]] = {}
+
+    def serialised(self, tells_close_calls: bool) -> bytes:
+        plan, graph = self._plan, self._graph
+        part = reduce(graver_view, [self._view(view) for view in plan.frames])
+        outputs = {"score": (part.score, plan.precision), "verdict": (part.verdict, np.int64)}
+        metadata = {
+            "verdicts": json.dumps(plan.verdicts),
+            "threshold": repr(self._model.decision.threshold),
+            "model_sha256": plan.stored.sha256,
+            "margin": repr(self._margin),
+        }
+        if self._model.probability:
+            outputs["probability"] = part.probability, plan.precision
+        if plan.kinds:
+            outputs["kind"], metadata["kinds"] = (part.kind, np.int64), json.dumps(plan.kinds)
+        if tells_close_calls:
+            outputs[CLOSE_CALL] = any_of([part.verdict * 0, *self._close_calls]), np.int64
+        for name, (values, dtype) in outputs.items():
+            graph.output(name, values.reshape(-1), dtype, [self._count])
+        for name, (scores, shape) in self._maps.items():
+            graph.output(name, scores, plan.precision, [self._count, *shape])
+            metadata["maps"] = json.dumps(self._areas)
+        return graph.serialised(metadata)
+
+    def _view(self, view: str) -> Finding:
+        flow, names = self._input(view), self._plan.verdicts
+        branches = [self._branch(branch, flow) for branch in self._model.branches_of(view)]
+        findings, are_sound, guard_flags = zip(*branches, strict=True)
+        worst, objection = reduce(worse_region, findings), any_of(guard_flags)
+        # Some runtimes' Max and Min drop what is not a number, so a table's row is tested too.
+        is_sound = reduce(
+            Tensor.at_most, are_sound + (() if flow.picture else (is_finite(flow.tensor),))
+        )
+        is_sound = if_exact(is_sound)
+        verdict = objection.choose(names.index(REVIEW, -2), worst.verdict)
+        is_usable = is_sound * (1 - objection)
+        return replace(
+            worst,
+            verdict=is_sound.choose(verdict, names.index(ERROR, -1)),
+            kind=(is_usable * (1 - verdict.equals(self._good))).choose(worst.kind, NONE),
+            probability=is_usable.choose(worst.probability, NONE),
+        )
+
+    def _input(self, view: str) -> Flow:
+        plan, reader = self._plan, self._model.reader_of(view)
+        name, frame = plan.input_name(view), plan.frames[view]
+        if not isinstance(reader, Decoding):
+            return Flow(self._graph.input(name, plan.precision, [self._count, reader.width]))
+        assert frame is not None
+        pixels = self._graph.input(name, frame.dtype, [self._count, *frame.shape])
+        return decoded(pixels, frame, reader)
+
+    def _branch(self, branch: Branch, photo: Flow) -> tuple[Finding, Tensor, Tensor]:
+        """Also whether its outputs are finite, and whether it asks for a review."""
+        model, crops = self._model, leading_crops(branch.transforms)
+        region = reduce(transformed, crops, photo)
+        features = reduce(transformed, branch.transforms[len(crops) :], region)
+        found = predicted(branch.predictor, features, self._learner(branch))
+        outputs = (found.tensor - branch.centre) / branch.spread
+        if found.map and features.grid:
+            name = self._plan.map_name(branch)
+            self._maps[name] = (found.map - branch.centre) / branch.spread, features.grid.shape
+            self._areas[name] = cropped_area(branch.transforms, (photo.shape[1], photo.shape[0]))
+        self._close_calls += found.close_calls
+        would_pass = decided(model, outputs, 0).equals(self._good)
+        guard_flags = [would_pass * 0, *found.close_calls]
+        if branch.guard and model.review_unlike:
+            guard_flags.append(is_unlike(branch.guard, branch.guard_size, region, would_pass))
+        score, verdict = outputs.reduce("Max", 1), decided(model, outputs, self._margin)
+        kind = self._kind(branch, features, found) if branch.kind_classifier else verdict * 0 + NONE
+        finding = Finding(score, verdict, kind, probability_of(model, score))
+        return finding, is_finite(outputs), any_of(guard_flags)
+
+    def _kind(self, branch: Branch, features: Flow, found: Flow) -> Tensor:
+        assert branch.kind_classifier is not None
+        names = branch.kind_classifier.names
+        described = described_defect(found) if found.map else features
+        outputs = predicted(branch.kind_classifier.predictor, described, "of the kinds").tensor
+        own = predicted_class(outputs, len(names) if len(names) > 2 else 1)
+        numbers = [self._plan.kinds.index(name) for name in names]
+        return (own.equals(np.arange(len(names))) * numbers).reduce("Sum", 1)
+
+    def _learner(self, branch: Branch) -> str:
+        about, place = self._plan.stored.about, (branch.view, branch.region)
+        own = (x["setting"] for x in about.branches if (x["view"], x["region"]) == place)
+        return str(next(own, about.setting)["learner"])

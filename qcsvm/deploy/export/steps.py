@@ -1,0 +1,100 @@
+"""The feature steps as ONNX expressions."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qcsvm.deploy.export.align import align
+from qcsvm.deploy.export.flow import Flow, refusal
+from qcsvm.deploy.export.graph import joined
+from qcsvm.deploy.export.pictures import resize
+from qcsvm.deploy.export.tokens import embedding, pool, tokens
+from qcsvm.features.align import Alignment
+from qcsvm.features.base import Transform
+from qcsvm.features.crop import Region
+from qcsvm.features.embedding import Embedder
+from qcsvm.features.fisher import Selection
+from qcsvm.features.lighting import MEAN_LEVEL, EvenLight, light_basis
+from qcsvm.features.norm_scale import Scaling
+from qcsvm.features.patch_extractor import PatchExtractor
+from qcsvm.features.patches import CONTRAST_FLOOR, PatchCoder
+from qcsvm.features.pool import Pooler
+from qcsvm.features.regions import BLANK_LEVEL, Blanking
+from qcsvm.features.resize import Resizing
+from qcsvm.features.standardize import Standardization
+
+
+def _crop(step: Region, flow: Flow) -> Flow:
+    rows, columns = (slice(a, a + n) for a, n in ((step.top, step.height), (step.left, step.width)))
+    picture = step.height, step.width, flow.shape[2]
+    return replace(flow, tensor=flow.tensor[:, :, rows, columns], picture=picture)
+
+
+def _ignore(step: Blanking, flow: Flow) -> Flow:
+    (height, width, _), tensor = flow.shape, flow.tensor
+    for left, top, across, down in step.areas:
+        rows = tensor.graph.numbers(np.isin(np.arange(height) - top, range(down))[:, None])
+        # A row times a column, which is far less to store than the mask.
+        is_ignored = rows * np.isin(np.arange(width) - left, range(across))
+        tensor = is_ignored.choose(BLANK_LEVEL, tensor)
+    return replace(flow, tensor=tensor)
+
+
+def _lighting(step: EvenLight, flow: Flow) -> Flow:
+    height, width, _ = flow.shape
+    gray = flow.tensor.reduce("Mean", 1)
+    # Rows and then columns, since one long sum in float32 loses the last digits.
+    light = mean = gray.reduce("Mean", 3).reduce("Mean", 2)
+    # The first field is the constant one, and the others are orthogonal to it.
+    for field in light_basis(step.method, height, width).T[1:].reshape(-1, height, width):
+        light = light + ((gray - mean) * field).reduce("Sum", 3).reduce("Sum", 2) * field
+    return replace(flow, tensor=flow.tensor * MEAN_LEVEL / light.at_least(1), is_eight_bit=False)
+
+
+def _patches(step: PatchCoder, flow: Flow) -> Flow:
+    if step.coding != "soft_threshold":
+        raise refusal(f"step patches with the coding {step.coding}")
+    numbers = np.arange(np.prod(flow.shape)).reshape(flow.shape)
+    windows, (matrix, offset) = step.windows(numbers), step.filters
+    means, maxima, vectors = [], [], flow.vectors
+    for cell in step.cells(*windows.shape[:2]):
+        patches = vectors.take(windows[cell].reshape(-1, len(matrix)), 1)
+        patches -= patches.reduce("Mean", 2)
+        patches /= (patches.square().reduce("Mean", 2) + CONTRAST_FLOOR).op("Sqrt")
+        codes = (patches @ matrix - offset - step.sparsity).at_least(0)
+        means += [codes.reduce("Mean", 1, keep=False)] if step.pooling != "max" else []
+        maxima += [codes.reduce("Max", 1, keep=False)] if step.pooling != "mean" else []
+    return replace(flow, tensor=joined(means + maxima, 1), picture=None)
+
+
+def _selection(step: Selection, flow: Flow) -> Flow:
+    return replace(flow, tensor=flow.vectors.take(step.columns, 1), picture=None)
+
+
+def _standardization(step: Standardization, flow: Flow) -> Flow:
+    values = (flow.vectors - step.centre / flow.scale) * (step.factor * flow.scale)
+    return Flow(values, close_calls=flow.close_calls)
+
+
+_STEPS: dict[type[Transform], Callable[[Any, Flow], Flow]] = {
+    Region: _crop,
+    Blanking: _ignore,
+    Resizing: lambda step, flow: resize(flow, step.size),
+    Alignment: align,
+    EvenLight: _lighting,
+    PatchCoder: _patches,
+    Embedder: embedding,
+    PatchExtractor: tokens,
+    Pooler: pool,
+    Scaling: lambda step, flow: replace(flow, scale=flow.scale / step.norm),
+    Selection: _selection,
+    Standardization: _standardization,
+}
+
+
+def transformed(flow: Flow, step: Transform) -> Flow:
+    if type(step) not in _STEPS:
+        raise refusal(f"step {step.kind}")
+    return _STEPS[type(step)](step, flow)

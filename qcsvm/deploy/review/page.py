@@ -1,0 +1,149 @@
+"""Writing the review page."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.files import printable
+from qcsvm.core.progress import Progress
+from qcsvm.core.records import fingerprint
+from qcsvm.core.threads import ordered_map
+from qcsvm.data.corrections import UNUSABLE
+from qcsvm.data.labels import DEFECTIVE, GOOD, label_key
+from qcsvm.deploy.review.cards import Card, CardMaker
+from qcsvm.deploy.review.queue import Queue, queue_of
+from qcsvm.deploy.review.similar import SimilarAmongPassed, SimilarInTraining
+from qcsvm.deploy.review.sources import Verdict, verdicts_in_file, verdicts_of_run
+from qcsvm.evaluation.metrics.wording import counted
+from qcsvm.evaluation.scoring import with_cached_tokens
+from qcsvm.model.file import ModelFile, read_model
+from qcsvm.model.inspector import decoding_of
+from qcsvm.training.report.pages import write_page
+from qcsvm.training.saved_run import SavedRun
+from qcsvm.training.saved_verdicts import require_inspection
+
+# The photos share this many pixels, so that the page stays quick to open.
+_PIXELS_A_PAGE = 300_000_000
+_LEAST_AREA, _MOST_AREA = 600_000, 6_000_000
+
+
+@dataclass
+class Written:
+    """It fills up as the page is written."""
+
+    total: int
+    sections: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def words(self) -> str:
+        counts = listed(f"{count:,} {name.lower()}" for name, count in self.sections.items())
+        return f"{self.sections.total():,} of {counted(self.total, 'photo')}: {counts}"
+
+
+def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: int) -> Written:
+    run, stored = None, None
+    if source.is_dir():
+        if model:
+            raise ConfigError(
+                f"--model is for a log or the output of predict. {source} has its own."
+            )
+        run = SavedRun(source, "review")
+        stored, photos = run.stored, verdicts_of_run(run)
+    else:
+        if model:
+            stored = read_model(model / "model.qcsvm" if model.is_dir() else model)
+            require_inspection(stored, model, "review")
+            decoding_of(stored)
+            # The photos that get a label will then cost the next run nothing.
+            stored = replace(stored, model=with_cached_tokens(stored.model))
+        photos = verdicts_in_file(source, stored.model.decision.threshold if stored else None)
+    queue = queue_of(photos, most)
+    written = Written(len(photos), notes=list(_notes(source, stored, queue)))
+    if not queue.photos:
+        raise QcsvmError(f"No photo of {source} can be shown. {written.notes[0]}")
+    hashes = sorted(photo.sha256 for _, photo in queue.photos)
+    maker = CardMaker(
+        stored,
+        run.maps(hashes) if run else None,
+        SimilarInTraining(stored.model, photos) if stored else SimilarAmongPassed(photos, jobs),
+        min(max(_PIXELS_A_PAGE // len(hashes), _LEAST_AREA), _MOST_AREA),
+    )
+    settings = {
+        # Where the browser keeps the work. It goes by content, so a longer page inherits it.
+        "storage": f"qcsvm-review-{fingerprint(str(source.resolve()))[:16]}",
+        "kinds": _kinds(stored),
+        "goodLabels": [GOOD, *(stored.model.targets.good if stored else ())],
+        "showsMaps": bool(stored and stored.model.has_maps) or any(x.boxes for x in photos),
+    }
+    entries = _entries(maker, queue, written, jobs)
+    write_page(
+        out,
+        "review.html",
+        "qcsvm.deploy.review",
+        source=source,
+        settings=settings,
+        entries=entries,
+        page=written,
+    )
+    if run and any(photo.side == "holdout" for _, photo in queue.photos):
+        run.looks.record("review", run.stored.sha256)
+    return written
+
+
+def _notes(source: Path, stored: ModelFile | None, queue: Queue) -> Iterator[str]:
+    is_log = any(photo.time for _, photo in queue.photos) or not queue.photos
+    if queue.missing:
+        advice = " `watch` and `serve` keep copies with --keep." * (is_log and source.is_file())
+        yield (
+            f"Left out {counted(len(queue.missing), 'photo')} whose file is gone or was "
+            f"overwritten: {listed(queue.missing, 3)}.{advice}"
+        )
+    if not stored:
+        yield "With --model, the page also has the model's maps and its good training photos."
+    elif {photo.model_sha256 for _, photo in queue.photos} - {"", stored.sha256}:
+        yield "Another model gave some of these verdicts than the one that draws the maps."
+
+
+def _kinds(stored: ModelFile | None) -> Sequence[str]:
+    """The defects that the model was trained on, the commonest first."""
+    if not stored:
+        return []
+    counts = Counter(stored.about.data.get("training_labels", {}))
+    taken = {GOOD, DEFECTIVE, UNUSABLE, *map(label_key, stored.model.targets.good)}
+    return [label for label, _ in counts.most_common() if label_key(label) not in taken]
+
+
+def _entries(
+    maker: CardMaker, queue: Queue, written: Written, jobs: int
+) -> Iterator[tuple[dict[str, Any], dict[str, str]]]:
+    """Each photo's facts, and the pictures that the page does not hold yet, by their names."""
+    names: dict[str, str] = {}
+    unreadable = []
+
+    def made(entry: tuple[str, Verdict]) -> tuple[Verdict, Card | None]:
+        return entry[1], maker.card(*entry)
+
+    with Progress("Drawing", len(queue.photos), "photo") as progress:
+        for photo, card in progress.over(ordered_map(made, queue.photos, jobs)):
+            if card is None:
+                unreadable.append(photo.name or photo.path)
+                continue
+            pictures = {f"photo-{photo.sha256}": card.photo, f"heat-{photo.sha256}": card.heat}
+            beside = None
+            if similar := card.similar:
+                if similar.path not in names:
+                    names[similar.path] = f"good-{len(names)}"
+                    pictures[names[similar.path]] = maker.uri(similar.pixels)
+                beside = {"picture": names[similar.path], "title": similar.title}
+                beside["name"] = printable(similar.path)
+            written.sections[card.facts["section"]] += 1
+            yield card.facts | {"similar": beside}, pictures
+    if unreadable:
+        count = counted(len(unreadable), "file")
+        written.notes.append(f"Left out {count} that cannot be read: {listed(unreadable, 3)}.")
+    if not written.sections:
+        raise QcsvmError(f"No photo can be shown. {written.notes[-1]}")

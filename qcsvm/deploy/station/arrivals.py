@@ -1,0 +1,89 @@
+"""The photos that wait for their verdict, and which of them is next."""
+
+import json
+import os
+import sqlite3
+from typing import NamedTuple
+
+from qcsvm.deploy.station.events import FileEvent
+from qcsvm.deploy.station.known import Stamp
+
+# With more photos than this ready, or one ready for longer, the line has fallen behind.
+_MOST_IN_TURN = 50
+_LONGEST_IN_TURN_SECONDS = 5.0
+
+
+class Arrival(NamedTuple):
+    """Times are of this machine's monotonic clock, because a share's clock may be wrong."""
+
+    name: str
+    stamp: Stamp
+    sign: FileEvent
+    part: str | None  # only where the model has views
+    is_old: bool  # it was there before the start
+    was_written: bool  # here, as events have shown; so it is not an earlier photo that was moved
+    since: float  # of its event, or of the start of the look that found it
+    seen: float  # when this stamp was first seen
+    due: float  # when to read it
+
+    @property
+    def turn(self) -> tuple[float, int]:
+        return self.since, self.stamp.modified_ns
+
+
+class Arrivals:
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._run = database.execute
+        self._run(
+            "CREATE TABLE waiting (name PRIMARY KEY, part, is_old, since, modified, due, arrival) "
+            "WITHOUT ROWID"
+        )
+        self._run("CREATE INDEX turns ON waiting (is_old, since, modified, name, due)")
+        self._run("CREATE INDEX dues ON waiting (due)")
+        self._run("CREATE INDEX parts ON waiting (part) WHERE part IS NOT NULL")
+
+    def put(self, arrival: Arrival) -> None:
+        part = None if arrival.part is None else os.fsencode(arrival.part)
+        order = arrival.is_old, arrival.since, float(arrival.stamp.modified_ns)
+        row = os.fsencode(arrival.name), part, *order, arrival.due, json.dumps(arrival)
+        self._run("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+
+    def make_due_together(self, since: float) -> None:
+        """Or the finds of one look would be read in the order of the listing."""
+        finds = "is_old IN (0, 1) AND since = ?"
+        last = f"SELECT max(due) FROM waiting INDEXED BY turns WHERE {finds}"
+        self._run(f"UPDATE waiting SET due = ({last}) WHERE {finds}", (since, since))
+
+    def remove(self, name: str) -> None:
+        self._run("DELETE FROM waiting WHERE name = ?", (os.fsencode(name),))
+
+    def _select(self, clauses: str, *values: object) -> list[Arrival]:
+        rows = self._run(f"SELECT arrival FROM waiting {clauses}", values)
+        fields = (json.loads(row[0]) for row in rows)
+        return [
+            Arrival(name, Stamp(*stamp), FileEvent(sign), *rest)
+            for name, stamp, sign, *rest in fields
+        ]
+
+    def named(self, name: str) -> Arrival | None:
+        return next(iter(self._select("WHERE name = ?", os.fsencode(name))), None)
+
+    def of_part(self, part: str) -> list[Arrival]:
+        return self._select("WHERE part = ? ORDER BY since, modified, name", os.fsencode(part))
+
+    def first_due(self) -> float | None:
+        return self._run("SELECT min(due) FROM waiting").fetchone()[0]
+
+    def next_ready(self, now: float, is_old: bool, keeps_order: bool) -> Arrival | None:
+        """The first to have come; but behind, the last, whose part may still be on the line."""
+
+        def first(direction: str, skipped: int = 0) -> Arrival | None:
+            order = ", ".join(f"{column} {direction}" for column in ("since", "modified", "name"))
+            clauses = f"INDEXED BY turns WHERE is_old = ? AND due <= ? ORDER BY {order} LIMIT ?, 1"
+            return next(iter(self._select(clauses, is_old, now, skipped)), None)
+
+        oldest = first("ASC")
+        if oldest is None or keeps_order:
+            return oldest
+        has_waited = not is_old and now - oldest.due > _LONGEST_IN_TURN_SECONDS
+        return first("DESC") if has_waited or first("ASC", _MOST_IN_TURN) else oldest

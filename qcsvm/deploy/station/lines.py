@@ -1,0 +1,114 @@
+"""The lines of a log: reading them, and the chain of hashes that ties each to the one before."""
+
+import gzip
+import hashlib
+import json
+import zlib
+from codecs import BOM_UTF8
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from qcsvm.core.errors import ConfigError
+
+LogLine = dict[str, Any]
+LONGEST_LINE = 1_000_000
+_LINE_START = b'{"time": '
+_HASH_KEY = b', "hash": '
+
+
+@dataclass(frozen=True)
+class Link:
+    """Where a chain stands: the number and the hash of its last line."""
+
+    number: int = 0
+    hash: str | None = None
+
+    def past(self, text: bytes, line: LogLine) -> "Link":
+        if "hash" in line:
+            return Link(line["number"], line["hash"])
+        # Release 1.0 wrote no hashes. The first chained line vouches for all of its lines.
+        return Link(self.number + 1, _digest((self.hash or "").encode() + text))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def chained(entry: LogLine, last: Link) -> LogLine:
+    line = entry | {"number": last.number + 1, "previous": last.hash}
+    return line | {"hash": _digest(json.dumps(line).encode()[:-1])}
+
+
+def is_unchanged(text: bytes, line: LogLine) -> bool:
+    """The hash covers the bytes before its own key, and nothing may follow it."""
+    covered, _, rest = text.rpartition(_HASH_KEY)
+    return rest == f'"{_digest(covered)}"}}'.encode() and "previous" in line
+
+
+def bare(raw: bytes) -> bytes:
+    """A line without what an editor or a copy to Windows puts around it."""
+    return raw.removeprefix(BOM_UTF8).strip()
+
+
+def parsed(text: bytes) -> LogLine | None:
+    """None for what no logbook wrote."""
+    try:
+        line = json.loads(text)
+        is_sound = (
+            datetime.fromisoformat(line["time"]).tzinfo is not None
+            and all(isinstance(line[key], str) for key in ("verdict", "reason", "model_sha256"))
+            and {"path", "score", "threshold", "drift"} <= line.keys()
+            and all(
+                {"name", "image_sha256", "bytes", "modified_ns"} <= photo.keys()
+                for photo in photos_of(line)
+            )
+            and ("hash" not in line or (type(line["number"]), type(line["hash"])) == (int, str))
+        )
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return None
+    return line if is_sound else None
+
+
+def is_torn(raw: bytes) -> bool:
+    """Whether a kill cut this line short, or it is still being written."""
+    start = raw.rstrip(b"\0")[: len(_LINE_START)]
+    # A whole log whose lines end in carriage returns must not be cut off as one torn line.
+    is_open = not raw.endswith(b"\n") and b"\r" not in raw and len(raw) < LONGEST_LINE
+    return is_open and _LINE_START.startswith(start) and parsed(raw) is None
+
+
+def texts_in(path: Path) -> Iterator[tuple[int, bytes]]:
+    """Each whole line, with its place in the file. Rotation may have compressed the file."""
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            for place, raw in enumerate(iter(lambda: file.readline(LONGEST_LINE), b""), 1):
+                if (text := bare(raw)) and not is_torn(raw):
+                    yield place, text
+    except (gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise ConfigError(f"{path} cannot be unpacked: {error}.") from error
+
+
+def not_a_log(path: Path, where: str) -> ConfigError:
+    return ConfigError(
+        f"{path} is not a log of qcsvm watch or serve, or is damaged {where}. Choose another log."
+    )
+
+
+def texts_and_lines(path: Path) -> Iterator[tuple[bytes, LogLine]]:
+    for place, text in texts_in(path):
+        if (line := parsed(text)) is None:
+            raise not_a_log(path, f"in line {place:,}")
+        yield text, line
+
+
+def read_log(path: Path) -> Iterator[LogLine]:
+    """The lines of a log of any release, in constant memory. It does not check the chain."""
+    return (line for _, line in texts_and_lines(path))
+
+
+def photos_of(line: LogLine) -> list[LogLine]:
+    """What a line says of each photo. Only a part with views has more than one."""
+    return line.get("photos", [line])

@@ -1,0 +1,1 @@
+"""How far a model can be trusted: error rates, their bounds, and the audit."""

@@ -1,0 +1,51 @@
+"""From photos to parts. Repeat shots count against the model, and views count together.
+
+A defective part escapes if each of its views has a shot that passes. A good part is rejected if
+any shot fails. A part whose shots have both labels counts once in each class.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector
+
+
+@dataclass(frozen=True)
+class Shots:
+    """The part and the view that each example shows."""
+
+    parts: Indices
+    views: Indices
+    view_count: int = 1
+
+    @classmethod
+    def of_one_view(cls, parts: Indices) -> "Shots":
+        return cls(parts, np.zeros(len(parts), np.intp))
+
+    def take(self, rows: Indices | Mask) -> "Shots":
+        return replace(self, parts=self.parts[rows], views=self.views[rows])
+
+    def of_defective_parts(self, is_defective: Mask) -> Mask:
+        """The defective shots, and those of their parts' other views, where nothing shows."""
+        cells = self.parts * self.view_count + self.views
+        is_other_view = ~np.isin(cells, cells[is_defective])
+        return is_defective | (np.isin(self.parts, self.parts[is_defective]) & is_other_view)
+
+    def highest(self, values: Array) -> Matrix:
+        """Over the shots: a row for each part, a column for each view, NaN where it is missing."""
+        found, rows = np.unique(self.parts, return_inverse=True)
+        table = np.full((len(found), self.view_count), np.nan)
+        np.fmax.at(table, (rows, self.views), values.astype(np.float64))
+        return table
+
+    def any_shot(self, holds: Array) -> Array:
+        """For each part and view."""
+        return self.highest(holds) == 1
+
+    def scores(self, scores: Vector, is_defective: Mask) -> tuple[Vector, Vector]:
+        """For the good parts and the defective ones, the score that decides their fate."""
+        bad = self.of_defective_parts(is_defective)
+        good_views = self.take(~bad).highest(scores[~bad])
+        defective_views = -self.take(bad).highest(-scores[bad])
+        return np.fmax.reduce(good_views, axis=1), np.fmax.reduce(defective_views, axis=1)

@@ -1,1 +1,0 @@
-"""A run: from a config to a run folder."""

@@ -1,0 +1,111 @@
+"""Finding a pretrained network's files, and checking their hash."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.progress import log
+
+FOLDER_VARIABLE = "QCSVM_BACKBONE"
+DEFAULT_NETWORK = "facebook/dinov2-small"
+# No code and no pickle is ever fetched or loaded: only these files are.
+CONFIG, WEIGHTS, _STATISTICS = "config.json", "model.safetensors", "preprocessor_config.json"
+_DEFAULT_REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+_DEFAULT_HASH = "841979360ebc5a2880fca1c78ec69e7b8449f55957dc10102004b6985682bbd2"
+_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+
+Colour = tuple[float, float, float]
+
+
+class NoNetworkError(QcsvmError):
+    """The files are neither on this machine nor to be fetched."""
+
+
+def locate(source: str, revision: str | None = None) -> tuple[Path, str | None]:
+    """The folder with a network's files, and its revision if it came from Hugging Face."""
+    if Path(source).is_dir():
+        return Path(source), None
+    if source != DEFAULT_NETWORK or revision not in (None, _DEFAULT_REVISION):
+        folder = _fetched(source, revision)
+        return folder, folder.name
+    copy = os.environ.get(FOLDER_VARIABLE)
+    folder = Path(copy) if copy else _fetched(source, _DEFAULT_REVISION)
+    if weights_hash(folder) != _DEFAULT_HASH:
+        way_out = f"Point {FOLDER_VARIABLE} at a true copy" if copy else "Delete that folder"
+        raise QcsvmError(
+            f"The files in {folder} are not those of {source} at revision "
+            f"{_DEFAULT_REVISION[:7]}: their hash differs. {way_out}, and try again."
+        )
+    return folder, _DEFAULT_REVISION
+
+
+def _fetched(source: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    failure = None
+    for is_offline in (True, False):
+        try:
+            if not is_offline:
+                log.info("Fetching the network %s from Hugging Face; this is done once.", source)
+            folder = Path(
+                snapshot_download(
+                    source,
+                    revision=revision,
+                    allow_patterns=[CONFIG, WEIGHTS, _STATISTICS],
+                    local_files_only=is_offline,
+                )
+            )
+            if not is_offline or all((folder / name).is_file() for name in (CONFIG, WEIGHTS)):
+                return folder
+        # The hub's client raises its own types, its HTTP library's, and ValueError.
+        except Exception as error:
+            failure = error
+    cause = str(failure).strip().partition("\n")[0]
+    is_default = source == DEFAULT_NETWORK
+    raise NoNetworkError(
+        f"The network {source} is neither a folder nor to be had from Hugging Face: {cause}\n"
+        f"Without internet, download {CONFIG} and {WEIGHTS} elsewhere, from "
+        f"https://huggingface.co/{source}/tree/{revision or 'main'}, into a folder. Name that "
+        f"folder in the step's `model` key{f', or in {FOLDER_VARIABLE}' * is_default}."
+    )
+
+
+def weights_hash(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for name in (CONFIG, WEIGHTS):
+        if not (folder / name).is_file():
+            raise QcsvmError(f"The network in {folder} lacks {name}.")
+        with (folder / name).open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def read_settings(file: Path) -> dict[str, Any]:
+    try:
+        return {**json.loads(file.read_bytes())}
+    except FileNotFoundError:
+        raise QcsvmError(f"The network in {file.parent} lacks {file.name}.") from None
+    except (OSError, ValueError, TypeError) as error:
+        raise QcsvmError(f"{file} is damaged: {error}") from error
+
+
+def pixel_statistics(folder: Path) -> tuple[Colour, Colour]:
+    """The mean and the deviation with which the network takes (level / 255 − mean) / deviation."""
+    file = folder / _STATISTICS
+    settings = _IMAGENET | (read_settings(file) if file.is_file() else {})
+    if not settings.get("do_normalize", True):
+        settings |= {"image_mean": 0, "image_std": 1}
+    try:
+        factor = settings.get("rescale_factor", 1 / 255) if settings.get("do_rescale", True) else 1
+        given = [np.broadcast_to(np.array(settings[key], float), 3) for key in _IMAGENET]
+        mean, deviation = np.array(given) / (255 * factor)
+        if not (np.isfinite([mean, deviation]).all() and deviation.all()):
+            raise ValueError("they must be finite, and no deviation 0")
+    except (ValueError, TypeError) as error:
+        raise QcsvmError(f"{file} has no usable image_mean and image_std: {error}") from error
+    return tuple(mean.tolist()), tuple(deviation.tolist())

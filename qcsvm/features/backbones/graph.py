@@ -1,0 +1,97 @@
+"""A transformer as a graph of standard ONNX operators, in float32."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from qcsvm.core.arrays import Array
+from qcsvm.features.backbones.transformer import Block, Dense, Transformer
+
+OPSET = 17
+_IR_VERSION = 8
+
+
+def network_graph(network: Transformer, layers: Sequence[int]) -> Any:
+    """An ONNX model for any number of patches, in any order.
+
+    Its inputs are `patches` (count, patch · patch · 3) and their `positions` (count, width). Its
+    outputs are the states after the layers, which count from 1: (leading + count, width) each.
+    """
+    graph = _Builder(network)
+    patches = graph.node("Add", graph.dense("patches", network.embed), "positions")
+    states = [graph.node("Concat", network.leading, patches, axis=0)]
+    for block in network.blocks[: max(layers)]:
+        states.append(graph.block(states[-1], block))
+
+    def matrix(name: str, rows: str, columns: int) -> Any:
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, [rows, columns])
+
+    inputs = [
+        matrix("patches", "count", len(network.embed.weights)),
+        matrix("positions", "count", network.width),
+    ]
+    outputs = [matrix(states[layer], "tokens", network.width) for layer in layers]
+    return helper.make_model(
+        helper.make_graph(graph.nodes, "network", inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+    )
+
+
+class _Builder:
+    def __init__(self, network: Transformer) -> None:
+        self._network = network
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def node(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        output = f"{operator}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
+
+    def _constant(self, values: Array) -> str:
+        name = f"constant_{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(np.ascontiguousarray(values), name))
+        return name
+
+    def _reshaped(self, values: str, *shape: int) -> str:
+        return self.node("Reshape", values, np.array(shape, np.int64))
+
+    def dense(self, values: str, layer: Dense) -> str:
+        # Runtimes work out the weights once, at loading, so the graph stays as small as the file.
+        groups = layer.weights.reshape(len(layer.scales), -1, len(layer.bias))
+        whole = self.node("Cast", groups, to=TensorProto.FLOAT)
+        scaled = self.node("Mul", whole, layer.scales[:, None])
+        return self.node("Gemm", values, self._reshaped(scaled, *layer.weights.shape), layer.bias)
+
+    def _normed(self, values: str) -> str:
+        ones = np.ones(self._network.width, np.float32)
+        epsilon = self._network.epsilon
+        return self.node("LayerNormalization", values, ones, 0 * ones, axis=-1, epsilon=epsilon)
+
+    def _attention(self, values: str, layer: Dense) -> str:
+        heads, width = self._network.heads, self._network.width
+        joined = self._reshaped(self.dense(values, layer), -1, 3 * heads, width // heads)
+        by_head = self.node("Transpose", joined, perm=[1, 0, 2])
+        queries, keys, contents = (
+            self.node("Slice", by_head, *np.array([[start], [start + heads]], np.int64))
+            for start in range(0, 3 * heads, heads)
+        )
+        products = self.node("MatMul", queries, self.node("Transpose", keys, perm=[0, 2, 1]))
+        mixed = self.node("MatMul", self.node("Softmax", products, axis=-1), contents)
+        return self._reshaped(self.node("Transpose", mixed, perm=[1, 0, 2]), -1, width)
+
+    def _gelu(self, values: str) -> str:
+        # Spelt as runtimes expect it, so that they fuse it into one pass.
+        root, one, half = np.array([[2**0.5], [1], [0.5]], np.float32)
+        share = self.node("Add", self.node("Erf", self.node("Div", values, root)), one)
+        return self.node("Mul", self.node("Mul", values, share), half)
+
+    def block(self, state: str, block: Block) -> str:
+        attended = self._attention(self._normed(state), block.attend)
+        state = self.node("Add", state, self.dense(attended, block.mix))
+        hidden = self._gelu(self.dense(self._normed(state), block.expand))
+        return self.node("Add", state, self.dense(hidden, block.contract))

@@ -1,0 +1,62 @@
+"""What the `tokens` step gives: for each photo, a description of each of its places."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from qcsvm.core.arrays import Array, Indices, Mask
+
+
+@dataclass(frozen=True, eq=False)
+class PatchGrid:
+    tokens: Array  # (count, width) in float16, each of length 1
+    cells: Indices  # where in the flattened grid each token's patch lies
+    shape: tuple[int, int]  # the grid's rows and columns; background patches have no token
+    # (layers, statistics, width) in float16: the class token, and over the places the mean,
+    # maximum, minimum and deviation.
+    summary: Array
+
+    def spread(self, values: Array, fill: float) -> Array:
+        """From a value for each token to a grid."""
+        grid = np.full(self.shape, fill, np.float32)
+        grid.flat[self.cells] = values
+        return grid
+
+    def covered(self, mask: Mask) -> Array:
+        """For each token, how many of its patch's pixels a mask of the whole picture marks."""
+        ys, xs = np.nonzero(mask)
+        (rows, columns), (height, width) = self.shape, mask.shape
+        marked = (2 * ys + 1) * rows // (2 * height) * columns + (2 * xs + 1) * columns // (
+            2 * width
+        )
+        return np.bincount(marked, minlength=rows * columns)[self.cells]
+
+
+@dataclass(frozen=True)
+class PatchGrids:
+    """The grids of some photos. Each is fetched when it is asked for, so none need be in memory."""
+
+    index: Indices
+    read: Callable[[int], PatchGrid]
+    read_mask: Callable[[int], Mask | None]
+    digests: Array  # of the photos' pixels, by their numbers in `read`
+
+    @classmethod
+    def of(cls, grids: Sequence[PatchGrid], masks: Sequence[Mask | None] = ()) -> Self:
+        numbers = np.arange(len(grids))
+        read_mask = masks.__getitem__ if masks else lambda _: None
+        return cls(numbers, grids.__getitem__, read_mask, numbers.astype(np.uint64))
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, rows: Indices | slice) -> Self:
+        return replace(self, index=self.index[rows])
+
+    def one(self, row: int) -> PatchGrid:
+        return self.read(int(self.index[row]))
+
+    def mask(self, row: int) -> Mask | None:
+        return self.read_mask(int(self.index[row]))

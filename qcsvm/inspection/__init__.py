@@ -1,1 +1,0 @@
-"""Judging photos and tables with a saved model."""

@@ -1,0 +1,105 @@
+"""Judging the files and folders that a user names."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from qcsvm.core.arrays import slices
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.files import read_text
+from qcsvm.core.progress import log
+from qcsvm.core.rows import Rows
+from qcsvm.data.catalogue import PhotoRecord
+from qcsvm.data.tables import Columns, read_table
+from qcsvm.model.file import ModelFile
+from qcsvm.model.inspector import identified, inspect_stream, judge_rows
+from qcsvm.model.parts import part_inspection
+from qcsvm.model.results import Detail, Inspection
+
+Judged = Iterator[tuple[PhotoRecord, Detail]]
+_ROWS_A_BATCH = 4096
+
+
+def judge_paths(stored: ModelFile, paths: Sequence[str], include: str | None, jobs: int) -> Judged:
+    """Whatever cannot be read, an empty folder too, gets the verdict `error`."""
+    reader = stored.model.reader_of()
+    if isinstance(reader, Columns):
+        return (result for path in paths for result in _judge_table(stored, reader, Path(path)))
+    return _judge_photos(stored, paths, include, jobs)
+
+
+def _failure(path: object, reason: object) -> tuple[PhotoRecord, Detail]:
+    return PhotoRecord(str(path), str(path), ""), Detail.of_failure(" ".join(str(reason).split()))
+
+
+def _judge_table(stored: ModelFile, columns: Columns, path: Path) -> Judged:
+    try:
+        table = read_table(path, read_text(path), columns)
+    except (QcsvmError, OSError) as error:
+        yield _failure(path, error)
+        return
+    for part in slices(len(table.lines), _ROWS_A_BATCH):
+        groups = table.groups[part] or [""] * (part.stop - part.start)
+        details = judge_rows(stored, Rows(table.values).take(part))
+        for line, group, detail in zip(table.lines[part], groups, details, strict=True):
+            yield PhotoRecord(f"{path}:{line}", "", "", group), detail
+
+
+def _photos_at(
+    path: str, include: str | None, skipped: Counter[str], on_error: Callable[[OSError], None]
+) -> Iterable[PhotoRecord]:
+    # One photo should not wait for the import of every layout's reader.
+    if path.lower().endswith((".png", ".jpg", ".jpeg", ".bmp", ".tif")) and Path(path).is_file():
+        return [PhotoRecord(path, Path(path).name, "")]
+    from qcsvm.data.layouts.unlabelled import photos_at
+
+    return photos_at(path, include, skipped, on_error)
+
+
+def _judge_photos(
+    stored: ModelFile, paths: Sequence[str], include: str | None, jobs: int
+) -> Judged:
+    failures: list[tuple[PhotoRecord, Detail]] = []
+    skipped: Counter[str] = Counter()
+
+    def photos(path: str) -> Iterator[PhotoRecord]:
+        unlisted: list[OSError] = []
+        found = 0
+        try:
+            for record in _photos_at(path, include, skipped, unlisted.append):
+                found += 1
+                yield identified(stored.model, record)
+        except (QcsvmError, OSError) as error:
+            failures.append(_failure(path, error))
+            return
+        failures.extend(_failure(x.filename, f"cannot be listed: {x.strerror}") for x in unlisted)
+        if not (found or unlisted):
+            matching = f" that match {include}" if include else ""
+            failures.append(_failure(path, f"the folder holds no photos{matching}"))
+
+    notes: set[str] = set()
+    records = (record for path in paths for record in photos(path))
+    for record, detail in inspect_stream(stored, records, jobs):
+        log_note_once(record.path, detail, notes)
+        yield record, detail
+    for reason, count in skipped.items():
+        log.info("Left out %s file%s (%s).", f"{count:,}", "s" * (count > 1), reason)
+    yield from failures
+
+
+def log_note_once(path: str, detail: Detail, seen: set[str]) -> None:
+    if detail.note and detail.note not in seen:
+        seen.add(detail.note)
+        log.warning("%s %s. This is said once.", path, detail.note)
+
+
+def by_part(
+    stored: ModelFile, results: Iterable[tuple[PhotoRecord, Detail]]
+) -> Iterator[tuple[str, Inspection]]:
+    """A photo of no named part or group is a part by itself."""
+    parts: dict[str, dict[str, list[Inspection]]] = defaultdict(lambda: defaultdict(list))
+    for record, detail in results:
+        name = record.part or record.group or record.pattern_group or record.path
+        parts[name][record.view].append(replace(detail.inspection, map=None))
+    return ((name, part_inspection(stored, by_view)) for name, by_view in parts.items())

@@ -1,0 +1,176 @@
+"""A loaded model. Every command that judges a photo does so through it."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby, islice
+from pathlib import Path, PurePath
+
+import numpy as np
+
+from qcsvm.core.arrays import Array
+from qcsvm.core.errors import ConfigError, listed
+from qcsvm.core.rows import Rows
+from qcsvm.core.threads import ordered_map
+from qcsvm.data.catalogue import PhotoRecord
+from qcsvm.data.images import Decoding, Photo, PhotoError
+from qcsvm.data.labels import GOOD
+from qcsvm.model.decision import ERROR, scores_of
+from qcsvm.model.file import ModelFile
+from qcsvm.model.model import Model
+from qcsvm.model.parts import part_inspection
+from qcsvm.model.results import Detail, Inspection
+
+Source = str | os.PathLike[str] | bytes | Array
+_PIXELS_A_BATCH = 640_000
+
+
+class Inspector:
+    """A model that is ready to inspect photos; `qcsvm.load` gives one. Threads may share it."""
+
+    def __init__(self, stored: ModelFile) -> None:
+        self._stored = stored
+
+    @property
+    def threshold(self) -> float:
+        """A part is defective from this score upwards."""
+        return self._stored.model.decision.threshold
+
+    @property
+    def sha256(self) -> str:
+        """The hash of the model file."""
+        return self._stored.sha256
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        """The views that a part needs; empty where a part is one photo."""
+        return self._stored.model.views
+
+    def inspect(self, photo: str | os.PathLike[str] | Array, view: str | None = None) -> Inspection:
+        """Judge a file, or a camera's frame. What cannot be read gets the verdict `error`.
+
+        A frame has the shape (height, width), or 3 (RGB) or 4 (RGBA) channels last. It holds
+        uint8, uint16, or floats from 0 to 1. A file's view may be left to its name.
+        """
+        return inspect_photos(self._stored, [photo], [view or ""])[0].inspection
+
+    def inspect_part(self, photos: Mapping[str, str | os.PathLike[str] | Array]) -> Inspection:
+        """Judge a part by a photo of each view. With a view missing, it is never `good`."""
+        by_view = {view: [self.inspect(photo, view)] for view, photo in photos.items()}
+        return part_inspection(self._stored, by_view)
+
+
+def decoding_of(stored: ModelFile, view: str = "") -> Decoding:
+    reader = stored.model.reader_of(view)
+    if not isinstance(reader, Decoding):
+        raise ConfigError("This takes a model of photos, but the model was trained on a table.")
+    return reader
+
+
+def identified(model: Model, record: PhotoRecord) -> PhotoRecord:
+    """With the part and the view that the model finds in its name, or else in its whole path."""
+    named = model.naming.named(record)
+    part, view = model.naming.part_and_view(record.path.replace(os.sep, "/"))
+    return replace(named, part=named.part or part, view=view_for(model, named.view or view))
+
+
+def view_for(model: Model, view: str) -> str:
+    """The model's own spelling. A model without views takes any, and one of a single view none."""
+    if not model.views or (len(model.views) == 1 and not view):
+        return model.branches[0].view
+    return next((own for own in model.views if own.casefold() == view.casefold()), view)
+
+
+def _read(stored: ModelFile, source: Source, view: str) -> tuple[Photo, str] | Detail:
+    model = stored.model
+    if not view and len(model.views) > 1 and isinstance(source, str | os.PathLike):
+        view = identified(model, PhotoRecord(os.fspath(source), PurePath(source).name, "")).view
+    if not model.branches_of(view := view_for(model, view)):
+        problem = f"the view {view!r} is unknown" if view else "the photo's view is not known"
+        return Detail.of_failure(f"{problem}; the model has {listed(model.views)}")
+    decoding = decoding_of(stored, view)
+    try:
+        if isinstance(source, str | os.PathLike | bytes):
+            return decoding.read(source if isinstance(source, bytes) else Path(source)), view
+        return decoding.from_array(source), view
+    except PhotoError as error:
+        return Detail.of_failure(f"the photo {error}")
+
+
+def inspect_photos(
+    stored: ModelFile, sources: Sequence[Source], views: Sequence[str] | None = None
+) -> list[Detail]:
+    def batch_key(each: tuple[Photo, str] | Detail) -> object:
+        # Stacking 8-bit photos with deeper ones would change their arithmetic.
+        return isinstance(each, tuple) and (each[0].pixels.dtype, each[0].pixels.shape, each[1])
+
+    pairs = zip(sources, views or [""] * len(sources), strict=True)
+    details: list[Detail] = []
+    for _, batch in groupby((_read(stored, source, view) for source, view in pairs), batch_key):
+        members = list(batch)
+        if read := [each for each in members if isinstance(each, tuple)]:
+            photos = [photo for photo, _ in read]
+            rows = Rows.of_pictures(np.stack([photo.pixels for photo in photos]))
+            judged = judge_rows(stored, rows, read[0][1])
+            details += [_placed(stored, *pair) for pair in zip(judged, photos, strict=True)]
+        else:
+            details += [each for each in members if isinstance(each, Detail)]
+    return details
+
+
+def _placed(stored: ModelFile, detail: Detail, photo: Photo) -> Detail:
+    inspection, size = detail.inspection, photo.source_size
+    if inspection.map is not None:
+        x, y = inspection.map.peak(size)
+        threshold, passes = stored.model.decision.threshold, inspection.verdict == GOOD
+        boxes = () if passes else inspection.map.boxes(threshold, size)
+        inspection = replace(inspection, x=x, y=y, boxes=boxes)
+    return Detail(inspection, detail.guard_results, photo.note, size)
+
+
+def judge_rows(stored: ModelFile, rows: Rows, view: str = "") -> list[Detail]:
+    judgement, branches = stored.model.judge(rows, view), stored.model.branches_of(view)
+    guarded = [
+        (x.name, each) for x, each in zip(branches, judgement.guard_results, strict=True) if each
+    ]
+    scores = scores_of(judgement.outputs)
+    probabilities = stored.model.probabilities(scores, judgement.is_unusable)
+    return [
+        Detail.of_failure(reason)
+        if verdict == ERROR
+        else Detail(
+            Inspection(
+                float(scores[row]),
+                verdict,
+                reason,
+                kind=judgement.kinds[row] or None,
+                probability=probabilities[row],
+                map=judgement.maps[row],
+            ),
+            tuple((name, each.measures[row], each.envelopes[row]) for name, each in guarded),
+        )
+        for row, (verdict, reason) in enumerate(judgement.verdicts)
+    ]
+
+
+def photos_a_batch(model: Model) -> int:
+    """Many small photos share the overhead; large ones, and those with maps, go one by one."""
+    branch = model.branches[0]
+    if not isinstance(branch.reader, Decoding) or branch.reader.size is None or model.has_maps:
+        return 1
+    return min(max(_PIXELS_A_BATCH // (branch.reader.size[0] * branch.reader.size[1]), 1), 64)
+
+
+def inspect_stream(
+    stored: ModelFile, records: Iterable[PhotoRecord], jobs: int
+) -> Iterator[tuple[PhotoRecord, Detail]]:
+    """Each photo's result in turn, in constant memory."""
+    count, remaining = photos_a_batch(stored.model), iter(records)
+    batches = iter(lambda: list(islice(remaining, count)), [])
+
+    def work(batch: list[PhotoRecord]) -> list[tuple[PhotoRecord, Detail]]:
+        details = inspect_photos(stored, [x.path for x in batch], [x.view for x in batch])
+        return list(zip(batch, details, strict=True))
+
+    for results in ordered_map(work, batches, jobs):
+        yield from results

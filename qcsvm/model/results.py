@@ -1,0 +1,47 @@
+"""What an inspection gives."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from qcsvm.core.arrays import Vector
+from qcsvm.model.decision import ERROR
+from qcsvm.model.defect_map import Box, DefectMap
+from qcsvm.model.guard.guard import Envelope
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """What a model makes of one photo or part. Only the verdict `good` passes a part."""
+
+    score: float | None
+    verdict: str
+    reason: str
+    # Where the model has maps: the most suspect pixel of the upright photo, and what to look at.
+    x: int | None = None
+    y: int | None = None
+    boxes: tuple[Box, ...] = ()
+    # Where the model has them. Neither has any say in the verdict.
+    kind: str | None = None
+    probability: float | None = None
+    map: DefectMap | None = field(default=None, compare=False, repr=False)
+
+    def fields(self) -> dict[str, Any]:
+        """For JSON. `kind` and `probability` appear only where the model gives them."""
+        extras = {"kind": self.kind, "probability": self.probability}
+        always = {key: x for key, x in vars(self).items() if key not in (*extras, "map")}
+        return always | {key: value for key, value in extras.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Detail:
+    """An inspection, with what the commands need beside it."""
+
+    inspection: Inspection
+    # For each branch that judged the photo: its name, its guard's measures, and their limits.
+    guard_results: tuple[tuple[str, Vector, Envelope], ...] = ()
+    note: str = ""
+    size: tuple[int, int] | None = None  # of the upright photo
+
+    @classmethod
+    def of_failure(cls, reason: str) -> "Detail":
+        return cls(Inspection(None, ERROR, reason))

@@ -1,0 +1,145 @@
+"""The config for photos."""
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from qcsvm.core.arrays import Array
+from qcsvm.core.errors import QcsvmError, listed
+from qcsvm.data.catalogue import Catalogue, PhotoRecord
+from qcsvm.data.images import Decoding, PhotoError
+from qcsvm.data.labels import Targets, one_spelling, warn_of_near_misses
+from qcsvm.data.layouts import skipped_lines
+from qcsvm.data.layouts.words import class_folders, is_container, split_above, split_named
+from qcsvm.data.source import DataSource
+from qcsvm.features.backbones.files import NoNetworkError
+from qcsvm.features.pretrained import WITHOUT_NETWORK
+from qcsvm.features.tokens import PHOTOS_TO_SAMPLE
+from qcsvm.training.autoconfig.draft import MOST_ROWS_FOR_KERNELS, Draft, found_line
+from qcsvm.training.autoconfig.parts import Parts, parts_of, with_views
+from qcsvm.training.autoconfig.pixels import pixel_sizes, shrinking_sentences
+from qcsvm.training.autoconfig.survey import Survey, spread, survey_of
+from qcsvm.training.autoconfig.tokens import TokenProposal, propose_tokens
+from qcsvm.training.autoconfig.validation import (
+    LEAST_DEFECTIVE,
+    LEAST_GOOD,
+    Split,
+    split_for,
+    validation_for,
+)
+
+
+def photo_draft(
+    source: DataSource, catalogue: Catalogue, latency: float | None, jobs: int
+) -> Draft:
+    catalogue, naming = with_views(catalogue)
+    photos, good = catalogue.photos, source.good or ()
+    labels = one_spelling([photo.label for photo in photos])
+    is_good = Targets.of("inspection", labels, good, needs_defects=False).class_numbers(labels) == 0
+    warn_of_near_misses(good, labels)
+    survey = survey_of(photos, is_good, jobs)
+    parts, sides = parts_of(catalogue, naming, survey, jobs), [photo.side for photo in photos]
+    pixels, split = pixel_sizes(survey, len(photos)), split_for(source, sides, is_good, parts, True)
+    _require_enough(split, parts)
+    tokens, offline = None, None
+    if split.good >= LEAST_GOOD:
+        try:
+            pictures = _pictures(photos, survey)
+            tokens = propose_tokens(
+                pictures, len(photos), split.good, split.defective, latency, jobs
+            )
+        except NoNetworkError as error:
+            offline, split = error, split_for(source, sides, is_good, parts, False)
+    if offline and split.defective < LEAST_DEFECTIVE:
+        seen = f"The photos show {split.defective} defective parts, so the network is needed."
+        raise QcsvmError("\n".join([*parts.sentences, seen, str(offline), WITHOUT_NETWORK]))
+    has_defects = split.defective >= LEAST_DEFECTIVE
+    validation = validation_for([split.good, *[split.defective] * has_defects], split.has_holdout)
+    if tokens:
+        validation = replace(validation, folds=min(validation.folds, tokens.folds))
+    values = {
+        "source": source,
+        "survey": survey,
+        "naming": parts.naming,
+        "split": split,
+        "validation": replace(validation, metric=(tokens and tokens.metric) or validation.metric),
+        "tokens": tokens,
+        "pixels": pixels,
+        "has_pixels": tokens is None or (tokens.keeps_pixel_rivals and has_defects),
+        "has_defects": has_defects,
+        "is_large": len(photos) > MOST_ROWS_FOR_KERNELS,
+    }
+    sentences = [*_layout_sentences(source, catalogue), *survey.sentences, *parts.sentences]
+    sentences += split.sentences
+    sentences += _token_sentences(tokens, split) if tokens else shrinking_sentences(survey, pixels)
+    if offline:
+        sentences.append(f"{offline}\n{WITHOUT_NETWORK} The config has only those.")
+    if latency and not tokens:
+        sentences.append("--latency sizes the network, and so changed nothing here.")
+    return Draft("photos.yaml", found_line(labels, "photos"), good, values, tuple(sentences))
+
+
+def _require_enough(split: Split, parts: Parts) -> None:
+    if split.good < LEAST_GOOD and min(split.good, split.defective) < LEAST_DEFECTIVE:
+        seen = (
+            f"The photos show {split.good} good and {split.defective} defective parts, with copies "
+            f"counted once. Learning takes {LEAST_GOOD} good parts, or {LEAST_DEFECTIVE} of each."
+        )
+        raise QcsvmError("\n".join([*parts.sentences, seen]))
+
+
+def _pictures(photos: Sequence[PhotoRecord], survey: Survey) -> list[Array]:
+    """Some photos of the largest view."""
+    view = max(survey.sizes, key=lambda name: math.prod(survey.sizes[name]))
+    decoding, pictures = Decoding(colour=survey.has_colour, white_level=survey.white_level), []
+    for photo in spread([photo for photo in photos if photo.view == view], PHOTOS_TO_SAMPLE):
+        with suppress(PhotoError):
+            pictures.append(decoding.read(Path(photo.path)).pixels)
+    if not pictures:
+        raise QcsvmError(f"The photos cannot be read; one is {photo.path}.")
+    return pictures
+
+
+def _token_sentences(tokens: TokenProposal, split: Split) -> Iterator[str]:
+    if not split.defective:
+        yield (
+            "With no defects to train on, the good parts set the threshold. It aims to reject at "
+            "most 2% of them; decision.max_false_reject_rate changes that."
+        )
+    if tokens.caution:
+        yield tokens.caution
+    minutes = tokens.seconds_to_run / 60
+    run = f"about {minutes:.0f} minutes" if minutes >= 1.5 else "a minute or less"
+    yield (
+        f"On this machine, expect {run} for the run, and about "
+        f"{1000 * tokens.seconds_a_photo:,.0f} ms for each photo afterwards. --latency caps that."
+    )
+
+
+def _layout_sentences(source: DataSource, catalogue: Catalogue) -> Iterator[str]:
+    yield from catalogue.notes
+    if masks := sum(photo.mask is not None for photo in catalogue.photos):
+        yield f"{masks:,} photos have a mask, which tells where they are defective, if anywhere."
+    yield from skipped_lines(catalogue.skipped)
+    if len(products := _products(source, catalogue)) > 1:
+        yield (
+            f"{listed(products, 5)} seem to be different products, which would share one model. "
+            f"For a model of one, run: qcsvm init {shlex.quote(str(source.path / products[0]))}"
+        )
+
+
+def _products(source: DataSource, catalogue: Catalogue) -> list[str]:
+    """The top folders of a public set, each of which is a whole data set."""
+    splits = defaultdict(set)
+    for photo in catalogue.photos:
+        top = photo.name.partition("/")[0]
+        if class_folders(photo.name)[1:] and not (split_named(top) or is_container(top)):
+            splits[top].add(split_above(photo.name))
+    if source.layout in ("visa", "real_iad"):
+        return sorted(splits.keys() - {"Data", "OK", "NG"})
+    is_whole = [top for top, own in splits.items() if {"train", "test"} <= own]
+    return sorted(is_whole) if source.layout == "folders" else []

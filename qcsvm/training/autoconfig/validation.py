@@ -1,0 +1,77 @@
+"""Choosing the folds and the holdout."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qcsvm.core.arrays import Mask
+from qcsvm.data.source import DataSource
+from qcsvm.training.autoconfig.parts import Parts
+
+_HOLDOUT = 0.2
+_LEAST_FOR_A_HOLDOUT = 5
+# A bank of good parts alone needs its few photos more than a holdout that proves nothing.
+_LEAST_GOOD_FOR_A_HOLDOUT = 20
+_MOST_SHARED = 0.2
+_NOT_KEPT = "The data's own split is not kept, because {}. All photos are split afresh."
+LEAST_GOOD, LEAST_DEFECTIVE = 4, 2
+
+
+@dataclass(frozen=True)
+class Validation:
+    folds: int
+    holdout: float
+    is_lopsided: bool
+    metric: str | None
+
+
+def validation_for(sizes: Sequence[int], has_holdout: bool = False) -> Validation:
+    """`sizes` count the independent examples of each class."""
+    least = _LEAST_FOR_A_HOLDOUT if len(sizes) > 1 else _LEAST_GOOD_FOR_A_HOLDOUT
+    holdout = _HOLDOUT if min(sizes) >= least and not has_holdout else 0
+    folds = int(np.clip(min(sizes) * (1 - holdout), 2, 10))
+    is_lopsided = max(sizes) > 3 * min(sizes)
+    return Validation(folds, holdout, is_lopsided, "balanced_error" if is_lopsided else None)
+
+
+@dataclass(frozen=True)
+class Split:
+    """What is left to train on, in groups, and whether the data's own split is kept."""
+
+    good: int
+    defective: int
+    is_kept: bool | None  # None where the data has none
+    has_holdout: bool
+    sentences: tuple[str, ...]
+
+
+def split_for(
+    source: DataSource, sides: Sequence[str], is_good: Mask, parts: Parts, learns_from_good: bool
+) -> Split:
+    groups = parts.groups
+
+    def counts(among: Mask) -> tuple[int, int]:
+        return len(set(groups[among & is_good])), len(set(groups[among & ~is_good]))
+
+    is_test = np.array(sides) == "test"
+    pooled = counts(np.ones(len(sides), bool))
+    if not is_test.any():
+        return Split(*pooled, False if any(sides) else None, False, ())
+    is_clear = ~np.isin(groups, groups[is_test])
+    shared = (~is_clear & ~is_test).sum() / max((~is_test).sum() * parts.share_compared, 1)
+    # A manifest's split is the user's own decision.
+    if shared > _MOST_SHARED and source.layout not in (None, "manifest"):
+        reason = "many of its training photos show the same parts as its test photos"
+        return Split(*pooled, False, False, (_NOT_KEPT.format(reason),))
+    good, defective = counts(is_clear)
+    if min(good, defective) >= LEAST_DEFECTIVE or (learns_from_good and good >= LEAST_GOOD):
+        kept = f"The data's own {is_test.sum():,} test photos are the holdout."
+        if defective < LEAST_DEFECTIVE <= pooled[1]:
+            kept += " The defects are among them, so the model learns from good parts alone."
+        undo = "To train on all photos, set data.published_split to false and validation.holdout"
+        is_mostly_pinned = 2 * sum(map(bool, sides)) > len(sides)
+        return Split(good, defective, True, is_mostly_pinned, (f"{kept} {undo} to {_HOLDOUT}.",))
+    lacking = "defects" if defective < LEAST_DEFECTIVE else "good parts"
+    reason = f"its training side has too few {lacking}"
+    return Split(*pooled, False, False, (_NOT_KEPT.format(reason),))

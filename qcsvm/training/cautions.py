@@ -1,0 +1,74 @@
+"""What a user should know of a run beside its figures."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from qcsvm.core.errors import listed
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.labels import distinct
+from qcsvm.evaluation.audit.findings import Finding
+from qcsvm.training.fitting.branch import DEFECTS_TO_CHOOSE_BY
+from qcsvm.training.results.partition import Partition
+from qcsvm.training.results.run import BranchSearch
+from qcsvm.training.search.selection import edges_of
+
+
+def split_findings(dataset: Dataset, partition: Partition) -> Iterator[Finding]:
+    if len(dropped := partition.dropped):
+        message = (
+            f"{len(dropped):,} training examples are copies of ones in the holdout, or share a "
+            "group with them. They were left out of training."
+        )
+        yield Finding("leak", message, [[dataset.names[row]] for row in dropped])
+    if len(partition.holdout) and dataset.targets.task == "inspection":
+        kinds = distinct(np.array(dataset.labels)[dataset.classes == 1].tolist())
+        held = {dataset.labels[row] for row in partition.holdout}
+        if lacking := [kind for kind in kinds if kind not in held]:
+            yield Finding(
+                "holdout_lacks_kind",
+                f"The holdout has no part labelled {listed(lacking)}, so its bound says nothing "
+                "of such defects. Add such parts, or test them with `evaluate`.",
+            )
+
+
+def suspect_findings(dataset: Dataset, search: BranchSearch) -> Iterator[Finding]:
+    if isinstance(dataset, PhotoDataset) and len(search.suspects):
+        names = [dataset.catalogue.photos[row].name for row in search.suspects]
+        where = f" of the {search.name}" if search.name else ""
+        yield Finding(
+            "suspect_good",
+            f"Labelled good, but with places unlike all other good photos{where}: "
+            f"{listed(names, 3)}. They were not learnt as good. Look at them; if they are good, "
+            f"add more like them or set {search.chosen.setting.learner.name}.screen to false.",
+            [[dataset.names[row]] for row in search.suspects],
+        )
+
+
+def search_warnings(search: BranchSearch) -> Iterator[str]:
+    where = f"For the {search.name}: " if search.name else ""
+    yield from (where + warning for warning in _search_warnings(search))
+
+
+def _search_warnings(search: BranchSearch) -> Iterator[str]:
+    yield from search.left_out
+    if uncertified := sum(not cell.converged for cell in search.cells):
+        advice = "Raise max_iterations to give them longer."
+        if search.is_short_of_memory:
+            advice = (
+                "They may have more support vectors than the memory budget holds: raise "
+                "resources.memory, or give the svm an approximate kernel, such as nystrom: 1000."
+            )
+        yield f"{uncertified:,} settings were not certified, and could not be chosen. {advice}"
+    if search.rule == "first" and len(search.cells) > 1:
+        yield (
+            f"With fewer than {DEFECTS_TO_CHOOSE_BY} defective parts, a choice among the settings "
+            "would be luck, so the first one is kept."
+        )
+    if search.rule == "best" and (edges := edges_of(search.chosen, search.cells)):
+        yield f"The best setting lies on the grid's edge: {listed(edges)}. Try a wider one."
+    if search.features.folds.preprocess_all and search.features.pipeline.column_steps:
+        yield (
+            "With preprocessing: all_data, the features were chosen with the labels of the "
+            "held-out folds, as in the paper. That flatters the cross-validated figures."
+        )

@@ -1,0 +1,1 @@
+"""`compare`: two models on parts that neither was trained on."""

@@ -1,0 +1,82 @@
+"""One side of a comparison: a model, with its run where that is known."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.data.images import Decoding
+from qcsvm.data.layouts.folders import is_picture
+from qcsvm.model.file import ModelFile, read_model
+from qcsvm.training.saved_run import SavedRun
+from qcsvm.training.saved_verdicts import Example, Verdicts, require_inspection
+
+WAY_OUT = (
+    "Name labelled DATA of new parts, or set validation.holdout and validation.split_file, so "
+    "that runs keep one holdout."
+)
+
+
+@dataclass(frozen=True)
+class Contender:
+    path: Path
+    stored: ModelFile
+    run: SavedRun | None
+
+    @classmethod
+    def at(cls, path: Path) -> "Contender":
+        """A run's own model brings the run with it."""
+        if path.is_dir():
+            run = SavedRun(path, "compare")
+            return cls(path, run.stored, run)
+        stored = read_model(path, to_predict=False)
+        require_inspection(stored, path, "compare")
+        is_in_run = path.name == "model.qcsvm" and (path.parent / "summary.json").is_file()
+        return cls(path, stored, SavedRun(path.parent, "compare") if is_in_run else None)
+
+    @property
+    def is_of_photos(self) -> bool:
+        return isinstance(self.stored.model.reader_of(), Decoding)
+
+    @property
+    def training(self) -> Sequence[Example]:
+        return self.run.out_of_fold.examples if self.run else ()
+
+    @property
+    def holdout(self) -> Verdicts | None:
+        return self.run.holdout if self.run else None
+
+    @property
+    def named_parts(self) -> set[str]:
+        """Of training. A part that nothing names goes by a photo's name, which may come again."""
+        return {x.part for x in self.training if x.part != x.path and not is_picture(x.part)}
+
+    @property
+    def model_path(self) -> Path:
+        return self.run.model_path if self.run else self.path
+
+
+def require_alike(a: Contender, b: Contender) -> None:
+    if a.is_of_photos != b.is_of_photos:
+        raise ConfigError(f"Of {a.path} and {b.path}, one takes photos and the other a table.")
+    views = [sorted(view.casefold() for view in x.stored.model.views) for x in (a, b)]
+    if views[0] != views[1] and max(map(len, views)) > 1:
+        first, second = (listed(each) or "none" for each in views)
+        raise ConfigError(
+            f"The models do not judge the same photos of a part: the views of {a.path} are "
+            f"{first}, and those of {b.path} are {second}. Use `evaluate` on each."
+        )
+
+
+def require_holdout(a: Contender, b: Contender) -> None:
+    if not (a.holdout or b.holdout):
+        raise QcsvmError(
+            f"Neither {a.path} nor {b.path} comes with a holdout, so no parts are known that are "
+            f"new to both.\n{WAY_OUT}"
+        )
+    fingerprints = {each.stored.about.data.get("fingerprint") for each in (a, b)}
+    if not a.is_of_photos and not (a.holdout and b.holdout and len(fingerprints) == 1):
+        raise QcsvmError(
+            "A table's rows are known only by their lines, so this takes two runs on the very "
+            "same table, each with a holdout.\nName labelled DATA of new rows."
+        )

@@ -1,0 +1,198 @@
+"""Which of two models is better, and on which parts they differ."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices, Mask
+from qcsvm.data.labels import DEFECTIVE, GOOD
+from qcsvm.data.splits import members_of
+from qcsvm.evaluation.metrics.figures import roc_auc
+from qcsvm.evaluation.metrics.paired import Outcome, Paired, outcome_of, outcome_sentence
+from qcsvm.evaluation.metrics.wording import aligned, bound, counted
+from qcsvm.model.decision import ERROR, REVIEW
+from qcsvm.training.comparison.contender import Contender
+from qcsvm.training.comparison.unseen import NamedData, Pairing, pair_up
+from qcsvm.training.saved_verdicts import Verdicts
+
+_MOST_PRINTED = 12
+
+
+@dataclass(frozen=True)
+class PartVerdicts:
+    """A part with shots of both labels is there once for each."""
+
+    part: str
+    label: str
+    a: str
+    b: str
+    rows: Indices  # of the pairing
+
+    @property
+    def is_defective(self) -> bool:
+        return self.label != GOOD
+
+    def is_wrong(self, verdict: str) -> bool:
+        return (verdict == GOOD) == self.is_defective
+
+    @property
+    def effect(self) -> str:
+        """What B does to the part."""
+        if self.is_wrong(self.a) == self.is_wrong(self.b):
+            return "still stopped"
+        if self.is_defective:
+            return "now escapes" if self.b == GOOD else "now caught"
+        return "now passes" if self.b == GOOD else "now stopped"
+
+
+_EFFECTS = ("now escapes", "now stopped", "now caught", "now passes", "still stopped")
+
+
+def _part_verdict(verdicts: Verdicts, rows: Indices, is_defective: bool) -> str:
+    """Repeat shots count against the model, as in all figures."""
+    shots, passes = verdicts.shots, verdicts.passes[rows]
+    is_complete = len(set(shots.views[rows[passes]].tolist())) == shots.view_count
+    if is_complete and (is_defective or passes.all()):
+        return GOOD
+    given = {verdicts.examples[row].verdict for row in rows}
+    return next((verdict for verdict in (DEFECTIVE, ERROR) if verdict in given), REVIEW)
+
+
+def _parts(pairing: Pairing) -> Iterator[PartVerdicts]:
+    a, b = pairing.a, pairing.b
+    of_defective = b.shots.of_defective_parts(b.is_defective)
+    for members in members_of(2 * b.shots.parts + of_defective):
+        rows = np.array(members)
+        shown = b.examples[rows[b.is_defective[rows].argmax()]]
+        verdicts = (_part_verdict(each, rows, shown.label != GOOD) for each in (a, b))
+        yield PartVerdicts(shown.part, shown.label, next(verdicts), next(verdicts), rows)
+
+
+def _part_auc(verdicts: Verdicts) -> float | None:
+    good, defective = verdicts.shots.scores(verdicts.scores, verdicts.is_defective)
+    is_defective: Mask = np.arange(len(good) + len(defective)) >= len(good)
+    return roc_auc(np.concatenate([good, defective]), is_defective)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: Contender
+    b: Contender
+    pairing: Pairing
+    escapes: Paired
+    false_rejects: Paired
+    # Good parts that fail or go to review. This decides, or reviewing everything would win.
+    not_passed: Paired
+    changed: list[PartVerdicts]
+    notes: list[str]
+
+    @classmethod
+    def of(cls, a: Contender, b: Contender, data: NamedData | None, jobs: int) -> "Comparison":
+        pairing = pair_up(a, b, data, jobs)
+        parts = list(_parts(pairing))
+        is_defective = np.array([part.is_defective for part in parts])
+        first, second = (np.array([getattr(part, x) for part in parts]) for x in "ab")
+        changed = [part for part in parts if part.a != part.b]
+        return cls(
+            a,
+            b,
+            pairing,
+            Paired.of(first[is_defective] == GOOD, second[is_defective] == GOOD),
+            Paired.of(first[~is_defective] == DEFECTIVE, second[~is_defective] == DEFECTIVE),
+            Paired.of(first[~is_defective] != GOOD, second[~is_defective] != GOOD),
+            sorted(changed, key=lambda part: (_EFFECTS.index(part.effect), part.part)),
+            list(dict.fromkeys([*pairing.notes, *_cautions(a, b, pairing, data is None)])),
+        )
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.escapes, self.not_passed)
+
+    @property
+    def sentence(self) -> str:
+        return outcome_sentence(self.escapes, self.not_passed)
+
+    def meets(self, requirement: str) -> bool:
+        if requirement == "better":
+            return self.outcome == "better"
+        return self.outcome in ("better", "too_few_parts")
+
+    def table(self) -> list[tuple[str, ...]]:
+        first, second = self.pairing.a.figures, self.pairing.b.figures
+
+        def row(what: str, paired: Paired, upper: str) -> tuple[str, ...]:
+            if not paired.parts:
+                return what, "not measured", "", "not measured", "", "", "", ""
+            return (
+                what,
+                *(f"{paired.a:,} of {paired.parts:,}", bound(getattr(first, upper))),
+                *(f"{paired.b:,} of {paired.parts:,}", bound(getattr(second, upper))),
+                *(f"{paired.only_a:,}", f"{paired.only_b:,}", f"{paired.p_value:.2g}"),
+            )
+
+        aucs = _part_auc(self.pairing.a), _part_auc(self.pairing.b)
+        auc_a, auc_b = ("n/a" if auc is None else f"{auc:.3f}" for auc in aucs)
+        return [
+            ("", "A", "95% bound", "B", "95% bound", "only A", "only B", "p"),
+            row("Escapes", self.escapes, "escape_rate_upper"),
+            row("False rejects", self.false_rejects, "false_reject_rate_upper"),
+            row("Good, not passed", self.not_passed, "not_passed_rate_upper"),
+            ("ROC AUC", auc_a, "", auc_b, "", "", "", ""),
+        ]
+
+    def lines(self) -> Iterator[str]:
+        yield from (self.sentence, "", f"A is {self.a.path}, and B is {self.b.path}.")
+        yield from aligned(self.table())
+        yield ""
+        yield f"The verdict changed for {counted(len(self.changed), 'part')}."
+        if shown := self.changed[:_MOST_PRINTED]:
+            rows = [(x.part, x.label, x.a, x.b, x.effect) for x in shown]
+            yield from aligned([("part", "label", "A", "B", ""), *rows], left=5)
+        if rest := len(self.changed) - len(shown):
+            yield f"and {rest:,} more"
+        yield from ("", *self.notes) if self.notes else ()
+
+    def as_json(self) -> dict[str, Any]:
+        sides = {"a": (self.a, self.pairing.a), "b": (self.b, self.pairing.b)}
+        return {
+            "outcome": self.outcome,
+            "statement": self.sentence,
+            "parts": self.pairing.b.figures.parts,
+            "escapes": asdict(self.escapes),
+            "false_rejects": asdict(self.false_rejects),
+            "not_passed": asdict(self.not_passed),
+            **{
+                name: {"path": str(each.path), "model_sha256": each.stored.sha256}
+                | asdict(verdicts.figures)
+                for name, (each, verdicts) in sides.items()
+            },
+            "changed": [
+                {"part": x.part, "label": x.label, "a": x.a, "b": x.b}
+                | {"paths": [self.pairing.b.examples[row].path for row in x.rows]}
+                for x in self.changed
+            ],
+            "notes": self.notes,
+        }
+
+
+def _cautions(a: Contender, b: Contender, pairing: Pairing, on_holdout: bool) -> Iterator[str]:
+    """This also records the look at each holdout that the comparison drew on."""
+    keys, looks = {example.key for example in pairing.b}, []
+    for name, each, verdicts in (("A", a, pairing.a), ("B", b, pairing.b)):
+        if unusable := verdicts.figures.unusable_defective_parts:
+            yield (
+                f"{name} stops {counted(unusable, 'defective part')} only as unusable or "
+                "incomplete. Its bound on escapes leaves those out."
+            )
+        if each.run and each.holdout and (on_holdout or keys & {x.key for x in each.holdout}):
+            looks.append(
+                each.run.looks.record("compare", sorted([a.stored.sha256, b.stored.sha256]))
+            )
+        if each.run and on_holdout:
+            yield from each.run.cautions
+            distrusted = (x for x in each.run.findings if x.severity == "distrust")
+            yield from (f"The audit of {name}: {finding.message}" for finding in distrusted)
+    if looks:
+        yield looks[-1].words

@@ -1,0 +1,113 @@
+"""Putting a model together from what a run or a chain fitted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices
+from qcsvm.core.errors import QcsvmError, listed
+from qcsvm.core.progress import log
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.labels import predicted_classes
+from qcsvm.data.naming import Naming
+from qcsvm.features.base import Transform
+from qcsvm.features.pipeline import transformed
+from qcsvm.features.regions import leading_crops
+from qcsvm.learners.base import Fit
+from qcsvm.model.branch import Branch
+from qcsvm.model.decision import Decision
+from qcsvm.model.guard.guard import Guard
+from qcsvm.model.guard.survey import GuardSurvey, survey_photos
+from qcsvm.model.model import Model
+from qcsvm.training.search.folds import Folds
+
+
+@dataclass(frozen=True)
+class GuardFit:
+    survey: GuardSurvey
+    guard: Guard
+    size: tuple[int, int] | None  # None where it sees the region as it is
+    folds: Indices
+    jobs: int
+
+    @cached_property
+    def guard_flags(self) -> tuple[list[str], list[str]]:
+        """Out of fold: each photo's reason for review if its score passes, and if it does not."""
+        passes = np.ones(len(self.folds), bool)
+        if_failing = self.survey.out_of_fold(self.folds, ~passes, self.jobs)
+        if not self.survey.measurements.has_good:
+            return if_failing, if_failing
+        return self.survey.out_of_fold(self.folds, passes, self.jobs), if_failing
+
+
+def survey_for_guard(
+    dataset: Dataset, rows: Indices, folds: Folds, transforms: Sequence[Transform], jobs: int
+) -> GuardFit | None:
+    if not isinstance(dataset, PhotoDataset):
+        return None
+    region = dataset.photos.take(rows)
+    for crop in leading_crops(transforms):
+        region = transformed(region, crop)
+    seen, names = region.overview(), [dataset.names[row] for row in rows]
+    classes = predicted_classes(folds.targets) if dataset.targets.classes else dataset.classes[rows]
+    survey = survey_photos(seen, names, classes, folds.groups, bool(dataset.targets.good), jobs)
+    if len(survey.strays):
+        log.warning(
+            "Labelled good, but blank, blurred or far from all other good photos: %s. Photos "
+            "like them will get the verdict review.",
+            listed([names[row] for row in survey.strays], 5),
+        )
+    is_fixed = seen is region and dataset.reader_of(dataset.views[rows[0]]).size
+    size = None if is_fixed else seen.sizes[0]
+    return GuardFit(survey, survey.guard(), size, folds.numbers, jobs)
+
+
+def require_certified(fit: Fit) -> Fit:
+    if not fit.converged:
+        raise QcsvmError(
+            f"The fit on all training rows was not certified: its duality gap is {fit.gap:.1e}. "
+            "No model is written.\nRaise max_iterations or resources.memory, or lower C."
+        )
+    return fit
+
+
+def branch_of(
+    dataset: Dataset,
+    transforms: Sequence[Transform],
+    fit: Fit,
+    guard: GuardFit | None,
+    view: str = "",
+    region: str = "",
+) -> Branch:
+    return Branch(
+        view=view,
+        region=region,
+        reader=dataset.reader_of(view),
+        transforms=tuple(transforms),
+        predictor=require_certified(fit).predictor(),
+        guard=guard.guard if guard else None,
+        guard_size=guard.size if guard else None,
+    )
+
+
+def model_of(
+    dataset: Dataset,
+    rows: Indices,
+    branches: Sequence[Branch],
+    naming: Naming,
+    decision: Decision,
+    review_unlike: bool = True,
+) -> Model:
+    digests = np.empty(0, np.uint64)
+    if isinstance(dataset, PhotoDataset):
+        digests = np.unique(dataset.photos.digests[rows])
+    return Model(
+        branches=tuple(branches),
+        targets=dataset.targets,
+        decision=decision,
+        review_unlike=review_unlike,
+        naming=naming,
+        training_digests=digests,
+    )

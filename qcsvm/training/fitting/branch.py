@@ -1,0 +1,144 @@
+"""Training one branch: its grid, the choice of a setting, the refit and the guard."""
+
+import timeit
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from qcsvm.core.arrays import Matrix
+from qcsvm.core.budget import Budget
+from qcsvm.core.progress import log
+from qcsvm.core.records import fingerprint
+from qcsvm.core.rows import Rows
+from qcsvm.core.stopwatch import Stopwatch
+from qcsvm.core.threads import thread_pool
+from qcsvm.data.dataset import Dataset
+from qcsvm.evaluation.metrics.criteria import (
+    BALANCED_ERROR,
+    ERROR,
+    MISRANKED,
+    SQUARED_ERROR,
+    false_rejects_at,
+)
+from qcsvm.features.base import apply_all
+from qcsvm.model.branch import Branch
+from qcsvm.training.config.config import Config
+from qcsvm.training.fitting.assembly import GuardFit, branch_of, survey_for_guard
+from qcsvm.training.fitting.kinds import fit_kinds
+from qcsvm.training.fitting.learning_curve import GROUPS_FOR_A_CURVE, learning_curve
+from qcsvm.training.results.run import BranchSearch, Certificate
+from qcsvm.training.search.features import Features, prepare_features
+from qcsvm.training.search.folds import Folds
+from qcsvm.training.search.search import Search
+from qcsvm.training.search.selection import Criterion, CrossValidationResult, Rule, choose
+from qcsvm.training.search.unseen_kinds import leave_kinds_out
+from qcsvm.training.search.widening import widened
+from qcsvm.training.splitting.branches import BranchPlan
+
+# Among fewer defective parts, the best AUC is mostly luck.
+DEFECTS_TO_CHOOSE_BY = 15
+
+
+@dataclass(frozen=True)
+class TrainedBranch:
+    search: BranchSearch
+    branch: Branch
+    guard: GuardFit | None
+    out_of_fold_kinds: list[str] | None
+
+
+@dataclass(frozen=True)
+class Trainer:
+    config: Config
+    dataset: Dataset
+    jobs: int
+    journal: Path | None
+    client: Any
+    stopwatch: Stopwatch
+
+    def train(self, plan: BranchPlan, budget: Budget) -> TrainedBranch:
+        dataset, flips, jobs = self.dataset, self.config.data.flips, self.jobs
+        criteria, rule = self._criteria(plan)
+        with self.stopwatch.stage("features"):
+            examples = dataset.examples.take(plan.rows)
+            prepared = prepare_features(plan.pipelines, examples, flips, plan.folds, jobs, budget)
+            search = Search(prepared.all_features, plan.learners, jobs, prepared.budget)
+        with self.stopwatch.stage("search"):
+            identity = fingerprint(dataset.fingerprint, plan.rows, flips)
+            run = partial(search.run, criteria[-1], self.journal, identity, self.client)
+            cells = run()
+            if self.config.validation.widen_grid and rule == "best":
+                cells = widened(cells, run)
+        with self.stopwatch.stage("refit"):
+            chosen = choose(cells, rule)
+            setting, features = chosen.setting, prepared.all_features[chosen.setting.features]
+            with thread_pool(min(jobs, 2)) as pool:
+                refit = pool.submit(search.runner.refit, setting.features, setting.learner)
+                surveyed = plan.rows, plan.folds, features.transforms
+                survey = pool.submit(survey_for_guard, dataset, *surveyed, jobs)
+                fit, guard = refit.result(), survey.result()
+            branch = branch_of(dataset, features.transforms, fit, guard, plan.view, plan.region)
+            seconds = [self._seconds_an_example(plan, each) for each in prepared.all_features]
+            kinds = None
+            if dataset.targets.task == "inspection":
+                kinds = fit_kinds(features, chosen, [dataset.labels[x] for x in plan.rows], jobs)
+            branch = branch.model_copy(update={"kind_classifier": kinds and kinds.classifier})
+        unseen = []
+        learner = setting.learner
+        if self.config.validation.unseen_kinds and learner.takes_tokens and learner.needs_defects:
+            with self.stopwatch.stage("search"):
+                workers = search.runner.allowances[setting.features].workers
+                labels = [dataset.labels[row] for row in plan.rows]
+                unseen = leave_kinds_out(features, chosen, labels, workers)
+        curve = None
+        if self.config.validation.learning_curve:
+            with self.stopwatch.stage("learning_curve"):
+                retrained = partial(self._cross_validated, features, chosen, prepared.budget)
+                curve = learning_curve(plan.folds, chosen.outputs, retrained)
+            if curve is None:
+                log.warning("A learning curve takes %s parts of each class.", GROUPS_FOR_A_CURVE)
+        found = BranchSearch(
+            view=plan.view,
+            region=plan.region,
+            rows=plan.rows,
+            features=features,
+            criteria=criteria,
+            rule=rule,
+            cells=cells,
+            chosen=chosen,
+            certificate=Certificate.of(setting.learner, fit),
+            feature_seconds=seconds,
+            fits_from_journal=search.reused,
+            is_short_of_memory=search.is_short_of_memory,
+            left_out=prepared.left_out,
+            suspects=sorted({int(plan.rows[row % len(plan.rows)]) for row in fit.suspects}),
+            unseen_kinds=unseen,
+            learning_curve=curve,
+        )
+        return TrainedBranch(found, branch, guard, kinds.out_of_fold if kinds else None)
+
+    def _cross_validated(
+        self, features: Features, cell: CrossValidationResult, budget: Budget, folds: Folds
+    ) -> Matrix:
+        refitted = features.on_folds(folds, self.jobs)
+        search = Search([refitted], [cell.setting.learner], self.jobs, budget)
+        return search.run(MISRANKED, client=self.client)[0].outputs
+
+    def _criteria(self, plan: BranchPlan) -> tuple[list[Criterion], Rule]:
+        validation, decision = self.config.validation, self.config.decision
+        if not self.dataset.targets.classes:
+            return [SQUARED_ERROR], validation.selection
+        criteria = [ERROR] + [BALANCED_ERROR] * (validation.metric == "balanced_error")
+        if decision.max_false_reject_rate or validation.metric == "auc" or not plan.defective_parts:
+            is_noise = plan.defective_parts < DEFECTS_TO_CHOOSE_BY
+            return [*criteria, MISRANKED], "first" if is_noise else validation.selection
+        rate = decision.max_escape_rate
+        return [*criteria, false_rejects_at(rate)] if rate else criteria, validation.selection
+
+    def _seconds_an_example(self, plan: BranchPlan, features: Features) -> float:
+        first = self.dataset.examples.take(plan.rows[:1])
+        example = first if isinstance(first, Rows) else Rows.of_pictures(first.pictures())
+        return min(
+            timeit.repeat(lambda: apply_all(features.transforms, example), repeat=2, number=1)
+        )

@@ -1,0 +1,147 @@
+"""report.html: one page that needs nothing else."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from qcsvm.data.dataset import PhotoDataset
+from qcsvm.evaluation.audit.findings import case_words
+from qcsvm.evaluation.metrics import wording
+from qcsvm.training.report import charts
+from qcsvm.training.report.fisher_maps import fisher_maps
+from qcsvm.training.report.galleries import Galleries, region_pictures
+from qcsvm.training.report.pictures import Shown, shade
+from qcsvm.training.report.pivot import Pivot, cell_words, pivots
+from qcsvm.training.results.run import BranchSearch, RunResult
+from qcsvm.training.results.summary import Summary
+
+
+@dataclass(frozen=True)
+class _Grid:
+    search: BranchSearch
+    chosen_words: str
+    heat_maps: list[Pivot]
+    colour: Callable[[float], str]
+    size_charts: list[tuple[str, str]]
+    curve_charts: list[tuple[str, str]]
+    fisher_maps: list[Shown]
+
+
+def templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("qcsvm.training.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": wording.percent,
+        "bound": wording.bound,
+        "count": "{:,}".format,
+    }
+    environment.globals["wording"] = wording
+    return environment
+
+
+def report_page(result: RunResult, summary: Summary) -> str:
+    photos = result.dataset if isinstance(result.dataset, PhotoDataset) else None
+    width, height = photos.photos.usual_size if photos else (1, 1)
+    has_gallery = photos is not None and bool(photos.targets.classes)
+    return (
+        templates()
+        .get_template("report.html")
+        .render(
+            result=result,
+            summary=summary,
+            grids=[_grid(result, search) for search in result.searches],
+            case_words=case_words,
+            what="photos" if photos else "rows",
+            is_wide=width >= 2 * height,
+            regions=list(region_pictures(result, photos)) if photos else [],
+            galleries=list(Galleries(result, photos)) if photos and has_gallery else [],
+            score_charts=_score_charts(result),
+        )
+    )
+
+
+def _grid(result: RunResult, search: BranchSearch) -> _Grid:
+    costs, dataset = [cell.cost for cell in search.cells], result.dataset
+    least, most = min(costs), max(costs)
+    # On a logarithmic scale, or one hopeless setting would leave all others one colour.
+    floor = max(least, most / 200) or 1
+
+    def colour(cost: float) -> str:
+        return shade(np.log(max(cost, floor) / floor) / max(np.log(max(most, floor) / floor), 0.5))
+
+    words = cell_words(search.chosen, search.cells)
+    if search.has_one_class:
+        return _Grid(search, words, [], colour, [], [], [])
+    heat_maps = [part for pivot in pivots(search.cells) for part in _by_loss(pivot)]
+    differences = []
+    if isinstance(dataset, PhotoDataset) and dataset.targets.classes and not result.model.has_maps:
+        differences = fisher_maps(search, dataset)
+    one = "photo" if isinstance(dataset, PhotoDataset) else "row"
+    curves = []
+    if search.learning_curve:
+        caption = "Each line thins out one class, and keeps all of the other."
+        curves.append((charts.learning_curves(search.learning_curve), caption))
+    return _Grid(search, words, heat_maps, colour, _size_charts(search, one), curves, differences)
+
+
+def _by_loss(pivot: Pivot) -> list[Pivot]:
+    if pivot.row_keys[:1] != ["loss"]:
+        return [pivot]
+    losses = dict.fromkeys(heads[0] for heads, _ in pivot.rows)
+    return [
+        Pivot(
+            f"{pivot.title}, {loss} loss",
+            pivot.row_keys[1:],
+            pivot.columns,
+            [(heads[1:], cells) for heads, cells in pivot.rows if heads[0] == loss],
+        )
+        for loss in losses
+    ]
+
+
+def _score_charts(result: RunResult) -> list[tuple[str, str]]:
+    dataset, decision, folded = result.dataset, result.model.decision, result.out_of_fold
+    targets, scores = dataset.targets, folded.scored.scores
+    if not targets.classes:
+        truth = result.searches[0].features.folds.targets[:, 0]
+        return [(charts.fitted_against_true(truth, scores), "Out-of-fold predictions.")]
+    if targets.width > 1:
+        return []
+    marks: Any = targets.classes, decision.threshold, decision.review_band
+    is_second = dataset.classes[folded.scored.rows] == 1
+    shown = [(charts.score_histogram(scores, is_second, *marks), "Out-of-fold scores.")]
+    if targets.task == "inspection" and is_second.any():
+        curve = charts.trade_off(*folded.shots.scores(scores, is_second), decision.threshold)
+        shown.append((curve, "What another threshold would do, out of fold."))
+    if result.holdout:
+        held = result.holdout.scored
+        histogram = charts.score_histogram(held.scores, dataset.classes[held.rows] == 1, *marks)
+        shown.append((histogram, "The saved model's scores on the holdout."))
+    if reliability := (result.holdout or folded).reliability:
+        where = "on the holdout" if result.holdout else "on the scores that it was fitted to"
+        caption = f"The probability, {where}. Its Brier score is {reliability.brier_score:.4f}."
+        shown.append((charts.reliability_plot(reliability), caption))
+    return shown
+
+
+def _size_charts(search: BranchSearch, one: str) -> list[tuple[str, str]]:
+    if len(search.cells) < 2:
+        return []
+    size = charts.cost_against(
+        search, "size (thousands of numbers)", lambda c: max(c.size, 1) / 1e3
+    )
+    time = charts.cost_against(
+        search, f"time a {one} (ms)", lambda c: 1e3 * (search.seconds(c) or 0)
+    )
+    return [
+        (size, "Each point is a setting; the worst lie above the chart."),
+        (time, f"Measured during the run, on one core, for one {one} that is already in memory."),
+    ]

@@ -1,0 +1,39 @@
+"""What the pages of this package share."""
+
+from pathlib import Path
+from typing import Any
+
+from qcsvm.core.arrays import Array
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.files import atomic_file, printable
+from qcsvm.data.images import Decoding
+from qcsvm.model.model import Model
+
+
+def require_page_name(path: Path) -> None:
+    """So that a slip cannot put a page in place of a log, a model or a run's report."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ConfigError(f"The page is HTML, but {path} does not end in .html. Change the name.")
+    if path.name == "report.html" and (path.parent / "summary.json").is_file():
+        raise ConfigError(f"{path} is the report of a run. Choose another name.")
+
+
+def write_page(
+    path: Path, template: str, package: str = "qcsvm.training.report", /, **values: Any
+) -> None:
+    """Piece by piece, since a page of photos can be large."""
+    from jinja2 import ChoiceLoader, PackageLoader
+
+    from qcsvm.training.report.page import templates
+
+    loader = ChoiceLoader([PackageLoader(package), PackageLoader("qcsvm.training.report")])
+    page = templates().overlay(loader=loader).get_template(template)
+    with atomic_file(path) as file:
+        file.writelines(printable(piece).encode() for piece in page.generate(values))
+
+
+def as_taken(photo: Path | bytes, model: Model | None) -> Array:
+    """At its own size and in its own colours, whatever the model makes of it."""
+    reader = model.reader_of() if model else None
+    white_level = reader.white_level if isinstance(reader, Decoding) else None
+    return Decoding(colour=True, white_level=white_level).read(photo).pixels

@@ -1,0 +1,64 @@
+"""The CSV files of a run folder."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from qcsvm.core.files import csv_bytes
+from qcsvm.data.dataset import PhotoDataset
+from qcsvm.evaluation.metrics.assessment import Assessment
+from qcsvm.training.results.run import BranchSearch, RunResult
+from qcsvm.training.search.selection import CrossValidationResult
+
+
+def grid_csv(searches: Sequence[BranchSearch]) -> bytes:
+    cells = [(search, cell) for search in searches for cell in search.cells]
+    keys = list(dict.fromkeys(key for _, cell in cells for key in cell.setting.parameters()))
+    keys.sort(key=lambda key: key == "features" or "." in key)
+    keys += dict.fromkeys(each.column for search in searches for each in search.criteria)
+    keys += ["standard_error", "nonzeros", "size", "gap", "converged"]
+    keys += ["view", "region"] * bool(searches[0].name)
+    return csv_bytes(keys, (map(_grid_row(*each).get, keys) for each in cells))
+
+
+def _grid_row(search: BranchSearch, cell: CrossValidationResult) -> dict[str, Any]:
+    return {
+        **cell.setting.parameters(),
+        **{criterion.column: search.value(cell, criterion) for criterion in search.criteria},
+        "standard_error": cell.standard_error,
+        "nonzeros": cell.nonzeros,
+        "size": cell.size,
+        "gap": None if cell.gap is None else float(f"{cell.gap:.3g}"),
+        "converged": cell.converged,
+        "view": search.view,
+        "region": search.region,
+    }
+
+
+def scored_csv(result: RunResult, assessment: Assessment) -> bytes:
+    dataset, scored, model = result.dataset, assessment.scored, result.model
+
+    def of_rows(values: Sequence[str]) -> list[str]:
+        return [values[row] for row in scored.rows.tolist()]
+
+    columns: dict[str, Sequence[object]] = {
+        "path": of_rows(dataset.names),
+        "label": of_rows(dataset.labels),
+        "fold": result.partition.folds.tolist() if assessment is result.out_of_fold else [],
+        "score": scored.scores.tolist(),
+        "verdict": scored.verdicts.tolist(),
+        "reason": scored.reasons,
+        "part": of_rows(result.partition.grouping.part_names),
+        "view": of_rows(dataset.views) if model.views else [],
+        "image_sha256": of_rows(dataset.hashes) if isinstance(dataset, PhotoDataset) else [],
+        "kind": scored.kinds if any(branch.kind_classifier for branch in model.branches) else [],
+        "probability": model.probabilities(scored.scores, scored.is_unusable)
+        if model.probability
+        else [],
+        "unusable": scored.is_unusable.tolist(),
+    }
+    for case, scores in vars(result.guard_flags).items() if result.guard_flags else ():
+        own = scores[scored.rows].tolist()
+        columns[f"unusable_{case}"] = [None if math.isnan(score) else score for score in own]
+    columns = {name: values for name, values in columns.items() if values}
+    return csv_bytes(list(columns), zip(*columns.values(), strict=True))

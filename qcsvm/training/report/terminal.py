@@ -1,0 +1,60 @@
+"""A run's result as text."""
+
+from collections.abc import Iterator
+
+from qcsvm.evaluation.audit.findings import finding_lines
+from qcsvm.evaluation.metrics.readiness import readiness_lines
+from qcsvm.evaluation.metrics.wording import aligned
+from qcsvm.training.report.pivot import cell_words, pivots
+from qcsvm.training.results.run import BranchSearch, RunResult
+from qcsvm.training.search.selection import CrossValidationResult
+
+
+def result_lines(result: RunResult) -> Iterator[str]:
+    yield from readiness_lines(result.readiness)
+    if held := result.holdout:
+        yield f"Holdout ({held.figures.count:,} examples, scored once by the saved model):"
+        yield from (*held.lines(), "")
+    folded = result.out_of_fold
+    yield "Cross-validation (optimistic, because these examples also made the choice):"
+    yield from folded.lines(with_confusion=False)
+    if result.model.targets.good:
+        yield f"A part is defective from a score of {result.model.decision.threshold:.4g} upwards."
+    for search in result.searches:
+        if search.name:
+            yield from ("", f"For the {search.name}:")
+        if not search.has_one_class:
+            yield from _grid_lines(search)
+        certificate = search.certificate
+        gap = "" if certificate.gap is None else f", duality gap {certificate.gap:.1e}"
+        yield from ("", f"Chosen: {cell_words(search.chosen, search.cells)}")
+        yield f"Refitted on {len(search.rows):,} examples: {certificate.nonzeros:,} non-zeros{gap}."
+        if search.learning_curve:
+            yield search.learning_curve.sentence
+    if result.findings:
+        yield from ("", "Audit (summary.json names every file):")
+        yield from finding_lines(result.findings, result.config.data.path, 2)
+
+
+def _grid_lines(search: BranchSearch) -> Iterator[str]:
+    criterion, folds = search.criteria[-1], search.features.folds.count
+
+    def entry(cell: CrossValidationResult | None) -> str:
+        if cell is None:
+            return ""
+        mark = "*" if cell is search.chosen else " " if cell.converged else "!"
+        return f"{criterion.spelt(cell.cost)}{mark}{f'({cell.nonzeros:,})':>8}"
+
+    words = criterion.words[0].upper() + criterion.words[1:]
+    yield from ("", f"{words} over {folds} folds (support vectors or non-zero weights)")
+    for pivot in pivots(search.cells):
+        rows = [[*heads, *map(entry, cells)] for heads, cells in pivot.rows]
+        header = [*pivot.row_keys, *pivot.columns]
+        yield from ("", pivot.title)
+        yield from aligned([header, *rows] if any(header) else rows, len(pivot.row_keys))
+    count, certified = len(search.cells), sum(cell.converged for cell in search.cells)
+    yield ""
+    yield (
+        f"* chosen{'; ! not certified' * (certified < count)}. {certified:,} of {count:,} settings "
+        f"are certified on every fold ({count * folds:,} fits)."
+    )

@@ -1,0 +1,105 @@
+"""All that a finished run knows. The tables, the summary and the page are made from it."""
+
+from dataclasses import dataclass
+
+from qcsvm.core.arrays import Indices, Vector
+from qcsvm.data.dataset import Dataset
+from qcsvm.evaluation.audit.findings import Finding
+from qcsvm.evaluation.metrics.assessment import Assessment
+from qcsvm.evaluation.metrics.readiness import Readiness
+from qcsvm.learners.base import Fit, Learner
+from qcsvm.model.branch import branch_name
+from qcsvm.model.model import Model
+from qcsvm.training.config.config import Config
+from qcsvm.training.results.learning_curve import LearningCurve
+from qcsvm.training.results.partition import Partition
+from qcsvm.training.search.features import Features
+from qcsvm.training.search.selection import Criterion, CrossValidationResult, Rule
+from qcsvm.training.search.unseen_kinds import KindScores
+
+
+@dataclass(frozen=True)
+class Certificate:
+    gap: float | None
+    converged: bool
+    nonzeros: int
+    size: int
+    covers: str
+
+    @classmethod
+    def of(cls, learner: Learner, fit: Fit) -> "Certificate":
+        return cls(fit.gap, fit.converged, int(fit.nonzeros), int(fit.size), learner.certificate())
+
+
+@dataclass(frozen=True)
+class BranchSearch:
+    """The grid of one view or region."""
+
+    view: str
+    region: str
+    rows: Indices  # of the dataset, in the order of the cells' outputs
+    features: Features  # of the chosen setting
+    # The plain error first; the last one made the choice.
+    criteria: list[Criterion]
+    rule: Rule
+    cells: list[CrossValidationResult]
+    chosen: CrossValidationResult
+    certificate: Certificate  # of the refit
+    # For each pipeline, the time that its steps take on one example.
+    feature_seconds: list[float]
+    fits_from_journal: int
+    is_short_of_memory: bool
+    left_out: list[str]
+    suspects: list[int]  # rows of the dataset labelled good that the refit would not learn from
+    unseen_kinds: list[KindScores]
+    learning_curve: LearningCurve | None
+
+    @property
+    def name(self) -> str:
+        return branch_name(self.view, self.region)
+
+    @property
+    def has_one_class(self) -> bool:
+        targets = self.features.folds.targets
+        return bool((targets == targets[0]).all())
+
+    def value(self, cell: CrossValidationResult, criterion: Criterion) -> float:
+        folds = self.features.folds
+        return float(criterion.costs(cell.outputs, folds.targets, folds.parts).mean())
+
+    def seconds(self, cell: CrossValidationResult) -> float | None:
+        """From an example in memory to its score."""
+        own = cell.seconds_a_row
+        return own and own + self.feature_seconds[cell.setting.features]
+
+
+@dataclass(frozen=True)
+class GuardFlags:
+    """For each photo, the score of the region to which its guard objects; NaN where none does.
+
+    A guard is stricter with what would pass, so its answer depends on the threshold.
+    """
+
+    if_passing: Vector  # the lowest such region's: if that score passes, the photo is unusable
+    if_failing: Vector  # the highest such region's: if that score does not pass, likewise
+
+
+@dataclass(frozen=True)
+class RunResult:
+    config: Config
+    dataset: Dataset
+    partition: Partition
+    searches: list[BranchSearch]  # one for each branch of the model
+    model: Model
+    out_of_fold: Assessment
+    holdout: Assessment | None
+    findings: list[Finding]
+    readiness: Readiness | None
+    warnings: list[str]
+    guard_flags: GuardFlags | None  # only in the inspection of photos
+
+    @property
+    def further_warnings(self) -> list[str]:
+        """Those that the plain answer does not already give."""
+        said = (self.readiness.statement, *self.readiness.reasons) if self.readiness else ()
+        return [warning for warning in self.warnings if warning not in said]

@@ -1,0 +1,180 @@
+"""A whole run: from a config to a run folder."""
+
+import hashlib
+import json
+import warnings
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from qcsvm.core.budget import Budget
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.files import printable
+from qcsvm.core.progress import log
+from qcsvm.core.stopwatch import Stopwatch
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.duplicates.grouping import find_parts
+from qcsvm.data.naming import Naming
+from qcsvm.evaluation.audit.data_checks import audit_data, too_few
+from qcsvm.evaluation.audit.findings import Finding, distrust_of
+from qcsvm.evaluation.audit.score_checks import audit_scores
+from qcsvm.evaluation.metrics.assessment import Assessment
+from qcsvm.evaluation.metrics.readiness import readiness_of
+from qcsvm.evaluation.scoring import score_examples
+from qcsvm.model.decision import Decision
+from qcsvm.model.file import model_bytes
+from qcsvm.training.cautions import search_warnings, split_findings, suspect_findings
+from qcsvm.training.config.config import Config
+from qcsvm.training.fitting.assembly import model_of
+from qcsvm.training.fitting.branch import TrainedBranch, Trainer
+from qcsvm.training.fitting.decision import (
+    on_one_scale,
+    out_of_fold,
+    with_decision,
+    with_probability,
+)
+from qcsvm.training.fitting.guard_flags import guard_flags_of
+from qcsvm.training.folder import RunFolder
+from qcsvm.training.report.map_file import maps_npz
+from qcsvm.training.report.sheets import grid_csv, scored_csv
+from qcsvm.training.results.partition import Partition
+from qcsvm.training.results.run import RunResult
+from qcsvm.training.results.summary import Summary, about_model
+from qcsvm.training.search.executors import connect
+from qcsvm.training.splitting.branches import BranchPlan, plan_branches
+from qcsvm.training.splitting.corrections import correction_findings
+from qcsvm.training.splitting.holdout_uses import HoldoutUses
+from qcsvm.training.splitting.partition import partition_of
+
+
+@dataclass(frozen=True)
+class RunPlan:
+    """The data, read, audited and split."""
+
+    config: Config
+    dataset: Dataset
+    partition: Partition
+    branches: list[BranchPlan]
+    findings: list[Finding]
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    result: RunResult
+    summary: Summary
+
+
+def run_experiment(
+    config: Config, out: Path, jobs: int, scheduler: str | None = None
+) -> FinishedRun:
+    folder, stopwatch = RunFolder(out), Stopwatch()
+    folder.own_files()
+    if scheduler and (local := [x.name for x in config.all_learners() if x.takes_tokens]):
+        raise ConfigError(
+            f"{local[0]} cannot run on a Dask cluster, because it reads its tokens from this "
+            "machine's disk. Leave out --scheduler, and give --jobs instead."
+        )
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        # Whether a fit converged is for its certificate to say.
+        warnings.filterwarnings("ignore", module="sklearn")
+        client = stack.enter_context(connect(scheduler)) if scheduler else None
+        plan = plan_run(config, jobs, stopwatch)
+        stack.enter_context(folder.locked())
+        trainer = Trainer(plan.config, plan.dataset, jobs, folder.journal, client, stopwatch)
+        budget, trained = Budget(config.memory).less(plan.dataset.held_bytes), []
+        for branch in plan.branches:
+            trained.append(trainer.train(branch, budget))
+            budget = budget.less(trained[-1].search.features.rows.nbytes)
+        with stopwatch.stage("refit"):
+            result = _conclude(plan, trained, jobs)
+        summary = _write(result, folder, stopwatch)
+    for warning in result.further_warnings:
+        log.warning("%s", warning)
+    return FinishedRun(result, summary)
+
+
+def plan_run(config: Config, jobs: int, stopwatch: Stopwatch) -> RunPlan:
+    with stopwatch.stage("read"):
+        dataset = config.load_dataset(jobs)
+    config = config.fitted_to(dataset)
+    with stopwatch.stage("audit"):
+        grouping, copies = find_parts(dataset, Naming.of(config.data), config.has_tokens, jobs)
+        partition = partition_of(dataset, grouping, config.validation, config.needs.defects)
+        scarce = list(too_few(dataset, grouping, partition.training, config.validation.folds))
+        of_split = [*scarce, *split_findings(dataset, partition)]
+        # Said now, since they are reasons to stop and add data.
+        for finding in of_split:
+            log.warning("%s", finding.message)
+        findings = (
+            audit_data(dataset, grouping, copies, dataset.classes[partition.training]) + of_split
+        )
+        findings += correction_findings(dataset, partition)
+    branches = list(plan_branches(config, dataset, partition))
+    needs_target = any(not x.defective_parts for x in branches) or not any(
+        learner.needs_defects for learner in config.all_learners()
+    )
+    if dataset.targets.task == "inspection" and needs_target:
+        config = config.with_a_target(has_defects=any(x.defective_parts for x in branches))
+    return RunPlan(config, dataset, partition, branches, findings)
+
+
+def _conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunResult:
+    config, dataset, partition = plan.config, plan.dataset, plan.partition
+    rule, grouping, naming = config.decision, partition.grouping, Naming.of(config.data)
+    branches = on_one_scale(trained, rule)
+    model = model_of(dataset, partition.training, branches, naming, Decision(), rule.review_unlike)
+    model = with_decision(model, trained, dataset, grouping, rule)
+    scored = out_of_fold(model, trained, dataset)
+    model = with_probability(model, scored, dataset, grouping, rule)
+    folded = Assessment.of(model, dataset, grouping, scored)
+    held = None
+    if len(partition.holdout):
+        scored = score_examples(model, dataset, partition.holdout, jobs)
+        held = Assessment.of(model, dataset, grouping, scored)
+    suspects = [x for each in trained for x in suspect_findings(dataset, each.search)]
+    findings = [*plan.findings, *suspects]
+    findings += audit_scores(dataset, folded.scored, model.decision.threshold)
+    rates, distrust = (rule.max_escape_rate, rule.max_false_reject_rate), distrust_of(findings)
+    readiness = readiness_of((held or folded).figures, held is not None, *rates, distrust)
+    searches = [each.search for each in trained]
+    cautions = [warning for search in searches for warning in search_warnings(search)] + distrust
+    cautions += [finding.message for finding in suspects]
+    if readiness and readiness.status == "not_shown_yet" and any(rates):
+        cautions.append(readiness.statement)
+    guard_flags = guard_flags_of(model, trained, dataset, held.scored if held else None, jobs)
+    outcome = folded, held, findings, readiness, cautions, guard_flags
+    return RunResult(config, dataset, partition, searches, model, *outcome)
+
+
+def _write(result: RunResult, folder: RunFolder, stopwatch: Stopwatch) -> Summary:
+    from qcsvm.training.report.page import report_page
+
+    model = model_bytes(result.model, about_model(result))
+    summary = Summary.of(result, hashlib.sha256(model).hexdigest(), stopwatch.seconds())
+    files = {
+        "config.yaml": printable(result.config.as_yaml()).encode(),
+        "grid.csv": grid_csv(result.searches),
+        "predictions.csv": scored_csv(result, result.out_of_fold),
+        "model.qcsvm": model,
+        "report.html": printable(report_page(result, summary)).encode(),
+        "summary.json": f"{json.dumps(summary.as_json(), indent=2)}\n".encode(),
+    }
+    if result.holdout:
+        files["holdout.csv"] = scored_csv(result, result.holdout)
+    if result.model.has_maps:
+        files["maps.npz"] = maps_npz(result)
+    folder.write(files)
+    if result.holdout:
+        _record_look(result, folder.path, summary.model_sha256)
+    return summary
+
+
+def _record_look(result: RunResult, folder: Path, model_sha256: str) -> None:
+    dataset, split_file = result.dataset, result.config.validation.split_file
+    keys = dataset.hashes if isinstance(dataset, PhotoDataset) else dataset.names
+    held = [keys[row] for row in result.partition.holdout]
+    looks = HoldoutUses(folder, model_sha256, split_file, held).record_run()
+    if looks.count > 1:
+        log.info("%s", looks.words)

@@ -1,0 +1,106 @@
+"""Labelled examples with a model's verdicts on them, and the figures that follow."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from qcsvm.core.arrays import Array, Mask, Vector
+from qcsvm.core.errors import ConfigError
+from qcsvm.data.labels import GOOD
+from qcsvm.evaluation.metrics.figures import InspectionFigures, figures_of
+from qcsvm.evaluation.metrics.parts import Shots
+from qcsvm.model.decision import ERROR, REVIEW, Decision
+from qcsvm.model.file import ModelFile
+from qcsvm.model.model import Model
+
+
+def require_inspection(stored: ModelFile, name: object, command: str) -> None:
+    if (task := stored.model.targets.task) != "inspection":
+        raise ConfigError(
+            f"{command} needs good and defective parts, but the task of {name} is {task}.\n"
+            "Set data.good, and data.task to inspection."
+        )
+
+
+@dataclass(frozen=True)
+class Example:
+    path: str
+    label: str
+    score: float
+    verdict: str
+    reason: str
+    part: str
+    view: str
+    sha256: str  # empty for a table's row, and in format version 1
+    is_unusable: bool
+    # As in `results.run.Objections`.
+    unusable_if_passing: float = math.nan
+    unusable_if_failing: float = math.nan
+
+    @classmethod
+    def unjudged(cls, path: str, label: str, part: str, view: str, sha256: str) -> "Example":
+        return cls(path, label, math.nan, ERROR, "", part, view, sha256, is_unusable=True)
+
+    @property
+    def key(self) -> str:
+        return self.sha256 or self.path
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    model: Model
+    examples: Sequence[Example]
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __iter__(self) -> Iterator[Example]:
+        return iter(self.examples)
+
+    def column(self, name: str) -> Array:
+        return np.array([getattr(example, name) for example in self])
+
+    @cached_property
+    def scores(self) -> Vector:
+        return self.column("score")
+
+    @cached_property
+    def is_defective(self) -> Mask:
+        return self.model.targets.class_numbers([example.label for example in self]) == 1
+
+    @cached_property
+    def passes(self) -> Mask:
+        return self.column("verdict") == GOOD
+
+    @cached_property
+    def shots(self) -> Shots:
+        parts = np.unique(self.column("part"), return_inverse=True)[1]
+        if len(views := [view.casefold() for view in self.model.views]) < 2:
+            return Shots.of_one_view(parts)
+        numbers = [views.index(example.view.casefold()) for example in self]
+        return Shots(parts, np.array(numbers, np.intp), len(views))
+
+    @cached_property
+    def figures(self) -> InspectionFigures:
+        labels, model = [example.label for example in self], self.model
+        results = self.scores[:, None], self.column("verdict"), self.column("is_unusable")
+        figures = figures_of(model.targets, labels, *results, self.shots, model.decision.threshold)
+        assert isinstance(figures, InspectionFigures)
+        return figures
+
+    def under(self, decision: Decision) -> "Verdicts":
+        """The verdicts of the same scores and the same guard, by another rule."""
+        by_score = decision.verdicts(self.model.targets, self.scores[:, None])
+        if_failing = self.column("unusable_if_failing")
+        is_refused = decision.passes(self.column("unusable_if_passing"))
+        is_refused |= ~np.isnan(if_failing) & ~decision.passes(if_failing)
+        examples = [
+            replace(example, verdict=REVIEW, reason="unlike the training photos", is_unusable=True)
+            if refused and verdict != ERROR
+            else replace(example, verdict=verdict, reason=reason, is_unusable=verdict == ERROR)
+            for example, (verdict, reason), refused in zip(self, by_score, is_refused, strict=True)
+        ]
+        return Verdicts(self.model.model_copy(update={"decision": decision}), examples)

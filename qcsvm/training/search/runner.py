@@ -1,0 +1,109 @@
+"""Running a task, here or on a cluster's worker."""
+
+import math
+import threading
+import timeit
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from qcsvm.core.arrays import Matrix
+from qcsvm.core.kernels.matrices import Once, SharedDistances
+from qcsvm.core.threads import one_blas_thread
+from qcsvm.learners.base import Fit, Fold, Learner
+from qcsvm.learners.kernel import KernelLearner
+from qcsvm.model.defect_map import DefectMap
+from qcsvm.training.search.budget import Allowance
+from qcsvm.training.search.features import Features
+from qcsvm.training.search.folds import REFIT
+from qcsvm.training.search.plan import Task
+
+_SIMILAR_SIZES = 1.5
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What is kept of one setting's fit on one fold."""
+
+    outputs: Matrix
+    nonzeros: int
+    size: int
+    gap: float | None
+    converged: bool
+    seconds_a_row: float | None  # measured in the first fold only
+    maps: tuple[DefectMap, ...] = ()
+
+
+class _PipelineMatrices:
+    """The matrices of one pipeline: those that its folds share, and the latest folds' own."""
+
+    def __init__(self, features: Features, allowance: Allowance, jobs: int) -> None:
+        self._features, self._capacity = features, allowance.capacity
+        self._shared = None
+        if features.are_views:
+            folds = [features.of_fold(fold) for fold in features.column_transforms]
+            self._shared = SharedDistances(folds, jobs, allowance.workers)
+        self._slot: Callable[[int], Once] = lru_cache(allowance.workers)(lambda _: Once())
+
+    def fold(self, number: int) -> Fold:
+        return self._slot(number).get(
+            "fold", lambda: self._features.fold(number, self._shared, self._capacity)
+        )
+
+
+class TaskRunner:
+    """All that tasks need. A cluster's worker gets it once, without the matrices."""
+
+    def __init__(
+        self, all_features: Sequence[Features], allowances: Sequence[Allowance], jobs: int
+    ) -> None:
+        self.all_features, self.allowances, self._jobs = all_features, allowances, jobs
+        self._lock, self._timings = threading.Lock(), Once()
+        self._current: tuple[int, _PipelineMatrices] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TaskRunner, (self.all_features, self.allowances, 1)
+
+    def _fold(self, features: int, fold: int) -> Fold:
+        with self._lock:
+            if self._current is None or self._current[0] != features:
+                parts = self.all_features[features], self.allowances[features], self._jobs
+                self._current = features, _PipelineMatrices(*parts)
+            matrices = self._current[1]
+        return matrices.fold(fold)
+
+    def run(self, task: Task) -> list[Outcome]:
+        fold = self._fold(task.features, task.fold)
+        return [
+            Outcome(
+                fit.outputs,
+                fit.nonzeros,
+                fit.size,
+                fit.gap,
+                fit.converged and bool(np.isfinite(fit.outputs).all()),
+                self._seconds(task, fit, fold) if task.fold == 0 and fit.converged else None,
+                fit.maps,
+            )
+            for fit in task.learners[0].path(task.learners, fold)
+        ]
+
+    def _seconds(self, task: Task, fit: Fit, fold: Fold) -> float:
+        """A sum of kernels is slow to build, and its time follows from one of about its size."""
+        learner = task.learners[0]
+        if not (isinstance(learner, KernelLearner) and fit.size) or fold.places:
+            return _seconds_a_row(fit, fold)
+        key = task.features, learner.kernel, round(math.log(fit.size, _SIMILAR_SIZES))
+        return fit.size * self._timings.get(key, lambda: _seconds_a_row(fit, fold) / fit.size)
+
+    def refit(self, features: int, learner: Learner) -> Fit:
+        with one_blas_thread:
+            return next(learner.path([learner], self._fold(features, REFIT)))
+
+
+def _seconds_a_row(fit: Fit, fold: Fold) -> float:
+    held_out: Any = fold.places.test if fold.places else fold.matrices.test
+    predictor, row = fit.predictor(), held_out.take(slice(1))
+    return min(timeit.Timer(lambda: predictor.outputs(row)).repeat(3, 1))

@@ -1,0 +1,109 @@
+"""A setting's result over all folds, and the choice among the settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from qcsvm.core.arrays import Matrix
+from qcsvm.core.errors import QcsvmError
+from qcsvm.evaluation.metrics.criteria import Criterion
+from qcsvm.model.defect_map import DefectMap
+from qcsvm.training.search.folds import Folds
+from qcsvm.training.search.plan import Setting
+from qcsvm.training.search.runner import Outcome
+
+Rule = Literal["best", "one_standard_error", "first"]
+
+
+@dataclass(frozen=True)
+class CrossValidationResult:
+    setting: Setting
+    outputs: Matrix  # each example's, from the fold that held it out
+    cost: float
+    standard_error: float
+    nonzeros: int  # this and the size are means over the folds
+    size: int
+    gap: float | None  # the worst fold's
+    converged: bool
+    seconds_a_row: float | None
+    maps: tuple[DefectMap, ...] = ()  # like the outputs, where the learner gives maps
+
+    @classmethod
+    def of(
+        cls, setting: Setting, outcomes: Sequence[Outcome], folds: Folds, criterion: Criterion
+    ) -> "CrossValidationResult":
+        outputs = np.empty(folds.targets.shape)
+        for fold, outcome in enumerate(outcomes):
+            outputs[folds.test(fold)] = outcome.outputs
+        maps = [each for outcome in outcomes for each in outcome.maps]
+        order = np.argsort(np.argsort(folds.numbers, kind="stable"))
+        costs = criterion.costs(outputs, folds.targets, folds.parts)
+        by_fold = np.bincount(folds.numbers, costs) / np.bincount(folds.numbers)
+        return cls(
+            setting,
+            outputs,
+            cost=float(costs.mean()),
+            standard_error=float(by_fold.std(ddof=1) / np.sqrt(len(by_fold))),
+            nonzeros=round(float(np.mean([outcome.nonzeros for outcome in outcomes]))),
+            size=round(float(np.mean([outcome.size for outcome in outcomes]))),
+            gap=max((each.gap for each in outcomes if each.gap is not None), default=None),
+            converged=all(outcome.converged for outcome in outcomes),
+            seconds_a_row=outcomes[0].seconds_a_row,
+            maps=tuple(maps[place] for place in order) if maps else (),
+        )
+
+
+def choose(cells: Sequence[CrossValidationResult], rule: Rule = "best") -> CrossValidationResult:
+    """Of the certified cells: the best, the smallest that is about as good, or the first."""
+    certified = [cell for cell in cells if cell.converged]
+    if not certified:
+        raise QcsvmError(
+            "No setting was certified on every fold, so none is chosen.\nRaise max_iterations or "
+            "resources.memory, lower C, or give an svm an approximate kernel (nystrom: 1000)."
+        )
+    if rule == "first":
+        return certified[0]
+    least = min(cell.cost for cell in certified)
+    tied = [cell for cell in certified if cell.cost <= least * (1 + 1e-12)]
+    # Flexibility has its own scale in each learner, so across learners the size decides.
+    simplest: dict[str, CrossValidationResult] = {}
+    for cell in sorted(tied, key=lambda cell: (cell.setting.learner.flexibility(), cell.size)):
+        simplest.setdefault(cell.setting.learner.name, cell)
+    # But one on places goes first: it shows where a defect is, and catches kinds that it never saw.
+    best = min(simplest.values(), key=lambda x: (not x.setting.learner.takes_tokens, x.size))
+    if rule == "best":
+        return best
+    near = [cell for cell in certified if cell.cost <= best.cost + best.standard_error]
+    return min(near, key=lambda cell: (cell.size, cell.cost))
+
+
+@dataclass(frozen=True)
+class Edge:
+    key: str
+    value: float
+    inner: float  # the next value towards the grid's middle
+
+    def __str__(self) -> str:
+        word = "smallest" if self.value < self.inner else "largest"
+        return f"{self.key} = {self.value:g} is the {word} value tried"
+
+
+def edges_of(chosen: CrossValidationResult, cells: Sequence[CrossValidationResult]) -> list[Edge]:
+    """The axes along which the cost still falls where the grid ends."""
+    own = chosen.setting.parameters()
+    others = [(cell.setting.parameters(), cell.cost) for cell in cells if cell.converged]
+    edges = []
+    for key, value in own.items():
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            continue
+        line = sorted(
+            (values[key], cost)
+            for values, cost in others
+            if isinstance(values.get(key), int | float) and values | {key: value} == own
+        )
+        for end, inner in ((0, 1), (-1, -2)):
+            if len(line) > 1 and line[end][0] == value and line[end][1] < line[inner][1]:
+                edges.append(Edge(key, value, line[inner][0]))
+    return edges

@@ -1,0 +1,97 @@
+"""Setting the holdout aside, and splitting the rest into folds."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices
+from qcsvm.core.errors import QcsvmError
+from qcsvm.data.dataset import Dataset
+from qcsvm.data.labels import Targets
+from qcsvm.data.parts import Grouping
+from qcsvm.data.split_file import SplitRecord, held_by_content
+from qcsvm.data.splits import stratified_split
+from qcsvm.training.config.sections import Validation
+from qcsvm.training.results.partition import Partition
+from qcsvm.training.splitting.corrections import Uncorrected, catalogue_of, corrected_rows
+
+_REGRESSION_STRATA = 10
+
+
+def partition_of(
+    dataset: Dataset, grouping: Grouping, validation: Validation, needs_defects: bool = True
+) -> Partition:
+    groups = grouping.groups
+    classes, kinds = _strata(dataset.targets, dataset.labels)
+    path = validation.split_file if validation.holdout else None
+    record = SplitRecord.read(path) if path else None
+    sides = np.array(dataset.sides)
+    if record:
+        sides = np.where(sides == "", record.sides_of(dataset, groups), sides)
+    # An example that nothing pins follows its group.
+    is_held = np.isin(groups, groups[sides == "test"]) & (sides != "train")
+    is_new = ~np.isin(groups, groups[sides != ""])
+    unusable = [photo for _, photo in catalogue_of(dataset).unusable]
+    lost = [photo.path for photo in unusable if photo.side == "test"]
+    if record:
+        lost += [x.path for x in unusable if not x.side and record.holds_out(x.sha256)]
+        # What was picked for review is no random sample.
+        is_new &= ~np.isin(groups, groups[corrected_rows(dataset)])
+        is_held = held_by_content(
+            dataset, groups, is_held, is_new, validation.holdout, validation.seed
+        )
+    elif validation.holdout and is_new.any():
+        shares = [1 - validation.holdout, validation.holdout]
+        before = Uncorrected.of(dataset, groups, is_new)
+        strata = _strata(dataset.targets, before.labels)
+        is_drawn = stratified_split(*strata, before.groups, shares, validation.seed) == 1
+        is_held[before.rows[is_drawn & (before.rows >= 0)]] = True
+        lost += [x.path for x in compress(before.dropped, is_drawn[before.rows < 0])]
+        if not is_held.any():
+            raise QcsvmError(
+                f"A holdout of {validation.holdout:g} is less than one example or group. "
+                "Raise validation.holdout, or set it to 0."
+            )
+    touches_holdout = np.isin(groups, groups[is_held])
+    training = np.flatnonzero(~touches_holdout)
+    folds = _folds(classes[training], kinds[training], groups[training], validation)
+    require_classes_in_folds(dataset, classes[training], folds, needs_defects)
+    if record and path:
+        record.write_with(path, dataset, is_held)
+    dropped = np.flatnonzero(touches_holdout & ~is_held)
+    return Partition(training, folds, np.flatnonzero(is_held), dropped, grouping, tuple(lost))
+
+
+def _folds(classes: Indices, kinds: Indices, groups: Indices, validation: Validation) -> Indices:
+    if (count := len(np.unique(groups))) < validation.folds:
+        raise QcsvmError(
+            f"There are {validation.folds} folds, but only {count} independent examples or groups "
+            "to train on. Lower validation.folds, or add data."
+        )
+    folds = stratified_split(classes, kinds, groups, [1] * validation.folds, validation.seed)
+    return np.unique(folds, return_inverse=True)[1]
+
+
+def require_classes_in_folds(
+    dataset: Dataset, classes: Indices, folds: Indices, needs_defects: bool, where: str = ""
+) -> None:
+    names = dataset.targets.classes
+    for number, name in enumerate(names if needs_defects else names[:1]):
+        in_folds = len(np.unique(folds[classes == number]))
+        if in_folds < (2 if dataset.targets.width == 1 else 1):
+            raise QcsvmError(
+                f"Too few examples are {name} for the folds{where}: after the holdout and grouping,"
+                f" they reach {in_folds} of them, so some fold would train on none. Add more."
+            )
+
+
+def _strata(targets: Targets, labels: Sequence[str]) -> tuple[Indices, Indices]:
+    """Each row's class, and its kind of defect; in regression, its decile for both."""
+    if targets.classes:
+        classes, spelt = targets.class_numbers(labels), np.unique(labels, return_inverse=True)[1]
+        kinds = np.column_stack([classes, spelt]) @ [spelt.max() + 1, 1]
+        return classes, np.unique(kinds, return_inverse=True)[1]
+    values = targets.encode(labels)[:, 0]
+    deciles = values.argsort(kind="stable").argsort() * _REGRESSION_STRATA // len(values)
+    return deciles, deciles

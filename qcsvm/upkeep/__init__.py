@@ -1,1 +1,0 @@
-"""Keeping a model fit after its first day: review, compare, set a threshold, sign."""
