@@ -37,7 +37,7 @@ def survey_of(pictures, classes=None, groups=None, has_good=True, jobs=1):
 
 
 def reasons(guard, pictures, would_pass=True):
-    return guard.assess(levels(pictures)[..., None], np.full(len(pictures), would_pass)).reasons
+    return [x.reason(would_pass).text for x in guard.assess(levels(pictures)[..., None]).objections]
 
 
 def in_a_quarter(pictures, others):
@@ -120,7 +120,7 @@ def test_five_bad_frames_among_the_good_photos_are_named_and_teach_nothing(good,
     survey = survey_of(np.concatenate([good, levels(frames[:5])]))
     assert survey.strays.tolist() == [100, 101, 102, 103, 104]
     assert all(reasons(survey.guard(), frames[5:]))
-    assert all(survey.out_of_fold(np.arange(105) % 5, np.ones(105, bool))[100:])
+    assert all(x.if_passing for x in survey.out_of_fold(np.arange(105) % 5)[100:])
 
 
 def test_black_frames_labelled_defective_stay_unusable(good):
@@ -135,12 +135,12 @@ def test_out_of_fold_reasons_are_those_of_a_guard_fitted_without_the_fold(good, 
     pictures = np.concatenate([good[:48], joints(2, 12, DEFECTS)])
     pictures[[0, 4, 56]] = levels(blurred(pictures[[0, 4, 56]], 2))
     classes, groups = (np.arange(60) >= 48).astype(int), np.arange(60) // 2
-    folds, would_pass = groups % 2, np.arange(60) < 54
-    found = survey_of(pictures, classes, groups, has_good).out_of_fold(folds, would_pass)
+    folds = groups % 2
+    found = survey_of(pictures, classes, groups, has_good).out_of_fold(folds)
     own, others = np.flatnonzero(folds == 0), folds != 0
     guard = survey_of(pictures[others], classes[others], groups[others], has_good).guard()
-    expected = guard.assess(pictures[own][..., None], would_pass[own]).reasons
-    assert [found[row] for row in own] == expected and found[0] and found[56]
+    expected = guard.assess(pictures[own][..., None]).objections
+    assert [found[row] for row in own] == expected and found[0].if_passing and found[56].if_failing
 
 
 @settings(max_examples=25, derandomize=True, deadline=None)
@@ -185,7 +185,7 @@ def test_mahalanobis_matches_scipy():
 def test_the_nearest_good_photo_is_large_enough_to_judge():
     pictures = levels(blurred(np.random.default_rng(0).normal(120, 300, (6, 240, 320)), 8))
     guard = survey_of(pictures, np.array([0, 0, 0, 0, 1, 1])).guard()
-    distances = guard.assess(pictures[2:3, ..., None], np.ones(1, bool)).distances[0]
+    distances = guard.assess(pictures[2:3, ..., None]).distances[0]
     exemplar, picture = guard.nearest_good(distances)
     assert guard.names[exemplar] == "2.png"
     assert np.abs(np.asarray(picture, float) - pictures[2]).mean() < 2

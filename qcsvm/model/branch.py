@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qcsvm.core.arrays import Array, Mask, Matrix, slices
+from qcsvm.core.arrays import Array, Matrix, slices
 from qcsvm.core.records import Positive, Stored
 from qcsvm.core.rows import Rows
 from qcsvm.data.images import Decoding, Size
@@ -93,13 +93,13 @@ class Branch(Stored):
         """The pictures within the leading crops."""
         return apply_all(leading_crops(self.transforms), rows).pictures()
 
-    def guard_result(self, rows: Rows, would_pass: Mask) -> GuardResult | None:
+    def guard_result(self, rows: Rows) -> GuardResult | None:
         if self.guard is None:
             return None
         pictures = self.region_of(rows)
         if self.guard_size:
             pictures = np.stack([at_size(reduced(each), self.guard_size) for each in pictures])
-        return self.guard.assess(pictures, would_pass)
+        return self.guard.assess(pictures)
 
     def blank(self) -> Rows:
         """One row of zeros, of a shape that the branch reads."""

@@ -95,5 +95,5 @@ def read_model(path: Path, to_predict: bool = True) -> ModelFile:
                     != stored.model.targets.width
                 ):
                     raise ValueError("its outputs do not match its classes")
-                branch.guard_result(branch.blank(), np.ones(1, bool))
+                branch.guard_result(branch.blank())
     return stored

@@ -134,6 +134,7 @@ def judge_rows(stored: ModelFile, rows: Rows, view: str = "") -> list[Detail]:
         (x.name, each) for x, each in zip(branches, judgement.guard_results, strict=True) if each
     ]
     scores = scores_of(judgement.outputs)
+    passes = stored.model.decision.passes(scores)
     probabilities = stored.model.probabilities(scores, judgement.is_unusable)
     return [
         Detail.of_failure(reason)
@@ -147,7 +148,7 @@ def judge_rows(stored: ModelFile, rows: Rows, view: str = "") -> list[Detail]:
                 probability=probabilities[row],
                 map=judgement.maps[row],
             ),
-            tuple((name, each.measures[row], each.envelopes[row]) for name, each in guarded),
+            tuple((name, *each.measured(row, passes[row])) for name, each in guarded),
         )
         for row, (verdict, reason) in enumerate(judgement.verdicts)
     ]

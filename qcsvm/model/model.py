@@ -19,6 +19,7 @@ from qcsvm.model.branch import Branch, BranchResult
 from qcsvm.model.decision import ERROR, REVIEW, Decision
 from qcsvm.model.defect_map import DefectMap, merged
 from qcsvm.model.guard.guard import GuardResult
+from qcsvm.model.guard.objection import Objection, first_of
 from qcsvm.model.probability import Sigmoid
 
 
@@ -33,7 +34,8 @@ class Judgement:
     maps: Sequence[DefectMap | None]
     kinds: Sequence[str]  # empty where the part passes, is unusable, or no kind is known
     worst: Indices  # the position, among the view's branches, of the one that gave the score
-    guard_results: Sequence[GuardResult | None] = ()  # of each of those branches
+    objections: Sequence[Objection]
+    guard_results: Sequence[GuardResult | None] = ()  # of each of the view's branches
 
 
 class Model(Stored):
@@ -66,12 +68,22 @@ class Model(Stored):
         branches = self.branches_of(view)
         named_from = self.decision.threshold - self.decision.review_band
         results = [branch.judge(rows, named_from) for branch in branches]
-        guard_results = [
-            branch.guard_result(rows, self.would_pass(result))
-            for branch, result in zip(branches, results, strict=True)
+        guard_results = [branch.guard_result(rows) for branch in branches]
+        objections = [
+            self._objections_of(branch, guarded, result)
+            for branch, guarded, result in zip(branches, guard_results, results, strict=True)
         ]
-        guard_flags = [each.reasons if each else [] for each in guard_results]
-        return self.combine(view, results, guard_flags, guard_results)
+        return self.combine(view, results, objections, guard_results)
+
+    def _objections_of(
+        self, branch: Branch, guarded: GuardResult | None, result: BranchResult
+    ) -> list[Objection]:
+        if branch.guard is None or guarded is None:
+            return []
+        if len(self.branches_of(branch.view)) == 1 or not branch.guard.goes_by_own_region:
+            return guarded.objections
+        pairs = zip(guarded.objections, self.decision.passes(result.outputs[:, 0]), strict=True)
+        return [Objection(each.if_passing, each.reason(passes)) for each, passes in pairs]
 
     def probabilities(self, scores: Vector, is_unusable: Mask) -> list[float | None]:
         """None where there is none; the score of an unusable photo says nothing of its part."""
@@ -80,15 +92,11 @@ class Model(Stored):
         pairs = zip(self.probability.probabilities(scores).tolist(), is_unusable, strict=True)
         return [None if unusable else probability for probability, unusable in pairs]
 
-    def would_pass(self, result: BranchResult) -> Mask:
-        verdicts = self.decision.verdicts(self.targets, result.outputs)
-        return np.array([verdict == GOOD for verdict, _ in verdicts])
-
     def combine(
         self,
         view: str,
         results: Sequence[BranchResult],
-        guard_flags: Sequence[Sequence[str]],
+        objections: Sequence[Sequence[Objection]],
         guard_results: Sequence[GuardResult | None] = (),
     ) -> Judgement:
         """The worst region gives the score, and any region's guard may ask for a review."""
@@ -102,10 +110,17 @@ class Model(Stored):
         for row, (verdict, reason) in enumerate(verdicts if branches[0].name else ()):
             if verdict != GOOD:
                 verdicts[row] = verdict, _located(branches[worst[row]], reason)
-        for branch, reasons in zip(branches, guard_flags, strict=True):
-            for row, reason in enumerate(reasons if self.review_unlike else ()):
-                if reason and not is_unusable[row]:
-                    verdicts[row], is_unusable[row] = (REVIEW, _located(branch, reason)), True
+        guarded = [
+            (branch.name, own)
+            for branch, own in zip(branches, objections, strict=True)
+            if own and self.review_unlike
+        ]
+        objected = [
+            first_of(own[row].within(name) for name, own in guarded) for row in range(len(outputs))
+        ]
+        for row, objection in enumerate(objected):
+            if (why := objection.reason(verdicts[row][0] == GOOD)) and not is_unusable[row]:
+                verdicts[row], is_unusable[row] = (REVIEW, why.text), True
         all_maps = [result.maps for result in results if result.maps]
         maps: list[DefectMap | None] = [merged(each) for each in zip(*all_maps, strict=True)]
         maps = maps or [None] * len(outputs)
@@ -113,7 +128,9 @@ class Model(Stored):
         for row, (verdict, _) in enumerate(verdicts if any(x.kinds for x in results) else ()):
             if verdict != GOOD and not is_unusable[row] and (own := results[worst[row]].kinds):
                 kinds[row] = own[row]
-        return Judgement(outputs, verdicts, is_unusable, maps, kinds, worst, guard_results)
+        return Judgement(
+            outputs, verdicts, is_unusable, maps, kinds, worst, objected, guard_results
+        )
 
 
 def _located(branch: Branch, reason: str) -> str:

@@ -62,7 +62,7 @@ def _bumps(length: int, spacing: float) -> Matrix:
 
 def _reference(branch: Branch, photo: Rows, outputs: Matrix, picture: Array) -> Array:
     """The mean of the most similar good photos; with several classes, of the other classes'."""
-    guard, guard_result = branch.guard, branch.guard_result(photo, np.zeros(1, bool))
+    guard, guard_result = branch.guard, branch.guard_result(photo)
     assert guard is not None and guard_result is not None
     is_fit = guard.classes <= 0
     if outputs.shape[1] > 1:

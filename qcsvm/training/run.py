@@ -34,7 +34,6 @@ from qcsvm.training.fitting.decision import (
     with_decision,
     with_probability,
 )
-from qcsvm.training.fitting.guard_flags import guard_flags_of
 from qcsvm.training.folder import RunFolder
 from qcsvm.training.report.map_file import maps_npz
 from qcsvm.training.report.sheets import grid_csv, scored_csv
@@ -143,8 +142,7 @@ def _conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> Run
     cautions += [finding.message for finding in suspects]
     if readiness and readiness.status == "not_shown_yet" and any(rates):
         cautions.append(readiness.statement)
-    guard_flags = guard_flags_of(model, trained, dataset, held.scored if held else None, jobs)
-    outcome = folded, held, findings, readiness, cautions, guard_flags
+    outcome = folded, held, findings, readiness, cautions
     return RunResult(config, dataset, partition, searches, model, *outcome)
 
 

@@ -47,7 +47,7 @@ class SimilarInTraining:
             pixels = branch.reader.read(content).pixels
         except PhotoError:
             return None
-        guard_result = branch.guard_result(Rows.of_pictures(pixels[None]), np.ones(1, bool))
+        guard_result = branch.guard_result(Rows.of_pictures(pixels[None]))
         assert guard_result is not None
         guard = branch.guard
         for exemplar in guard.most_similar(guard_result.distances[0], 0, _CANDIDATES).tolist():

@@ -8,6 +8,7 @@ import numpy as np
 from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector
 from qcsvm.model.decision import scores_of
 from qcsvm.model.defect_map import DefectMap
+from qcsvm.model.guard.objection import Objection
 from qcsvm.model.model import Judgement
 
 
@@ -20,6 +21,7 @@ class Scored:
     is_unusable: Mask
     maps: Sequence[DefectMap | None]
     kinds: Sequence[str]
+    objections: Sequence[Objection]
 
     @classmethod
     def of(cls, pieces: Sequence[tuple[Indices, Judgement]]) -> "Scored":
@@ -28,6 +30,7 @@ class Scored:
         verdicts = [verdict for _, each in pieces for verdict in each.verdicts]
         maps = [one for _, each in pieces for one in each.maps]
         kinds = [kind for _, each in pieces for kind in each.kinds]
+        objections = [one for _, each in pieces for one in each.objections]
         return cls(
             rows[order],
             np.concatenate([each.outputs for _, each in pieces])[order],
@@ -36,6 +39,7 @@ class Scored:
             np.concatenate([each.is_unusable for _, each in pieces])[order],
             [maps[place] for place in order],
             [kinds[place] for place in order],
+            [objections[place] for place in order],
         )
 
     @property

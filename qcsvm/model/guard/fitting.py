@@ -8,6 +8,7 @@ import numpy as np
 from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector, fixed_sample
 from qcsvm.model.guard import limits, strays
 from qcsvm.model.guard.guard import Envelope, beyond_limits, outside_envelope, reasons_for
+from qcsvm.model.guard.objection import Objection
 from qcsvm.model.guard.reference import Reference
 from qcsvm.model.guard.traits import Traits
 
@@ -38,15 +39,16 @@ class LimitsFit:
     good: Limits  # where no class is good, the same as `overall`
     overall: Limits
 
-    def reasons(self, rows: Indices, as_good: Mask) -> list[str]:
-        def held_to(field: str) -> Matrix:
-            good, overall = (getattr(each, field) for each in (self.good, self.overall))
-            return np.where(as_good[:, None], good, overall)
-
-        measures = np.where(as_good[:, None], self.good.measures[rows], self.overall.measures[rows])
-        faults = beyond_limits(self.departures[rows], held_to("most_departures"))
-        faults += outside_envelope(measures, held_to("low"), held_to("high"))
-        return reasons_for(faults, as_good)
+    def objections(self, rows: Indices) -> list[Objection]:
+        reasons = [
+            reasons_for(
+                beyond_limits(self.departures[rows], x.most_departures)
+                + outside_envelope(x.measures[rows], x.low, x.high),
+                len(rows),
+            )
+            for x in (self.good, self.overall)
+        ]
+        return list(map(Objection, *reasons))
 
 
 @dataclass(frozen=True)

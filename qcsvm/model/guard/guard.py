@@ -7,15 +7,17 @@ is, and a kernel's score fades to zero, with an arbitrary sign, far from its tra
 import io
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 from PIL import Image
 from pydantic import model_validator
 
-from qcsvm.core.arrays import Array, Indices, Mask, Matrix
+from qcsvm.core.arrays import Array, Indices, Matrix, Vector
 from qcsvm.core.records import Count, Stored, StoredIntegers, StoredMatrix, StoredVector
 from qcsvm.core.rows import Rows
+from qcsvm.core.verdicts import Reason, ReasonCode
+from qcsvm.model.guard.objection import Objection
 from qcsvm.model.guard.reference import DEPARTURES, Reference
 from qcsvm.model.guard.traits import traits_of
 from qcsvm.model.predictor import Examples
@@ -29,7 +31,7 @@ WORDS = (
     ("smoother", "noisier"),
 )
 ROUGHNESS_ROW_STEP = 4
-Faults = list[tuple[int, str]]  # a row, and what is wrong with it
+Faults = list[tuple[int, Reason]]  # a row, and what is wrong with it
 
 
 @lru_cache(maxsize=16)
@@ -69,11 +71,24 @@ class Envelope(Stored):
 
 
 @dataclass(frozen=True)
+class Measured:
+    """Some photos against one envelope."""
+
+    measures: Matrix
+    envelope: Envelope
+
+
+@dataclass(frozen=True)
 class GuardResult:
     distances: Array  # squared, from each photo to each exemplar
-    measures: Matrix
-    envelopes: list[Envelope]  # that each photo was held to
-    reasons: list[str]  # empty for an ordinary photo
+    objections: list[Objection]
+    as_good: Measured
+    as_any: Measured
+
+    def measured(self, row: int, passes: bool) -> tuple[Vector, Envelope]:
+        """What drift is judged by."""
+        held = self.as_good if passes else self.as_any
+        return held.measures[row], held.envelope
 
 
 class Guard(Stored):
@@ -83,6 +98,8 @@ class Guard(Stored):
     """
 
     kind = "guard"
+    # Whether it is the score of its own region, and not the photo's, that counts as passing.
+    goes_by_own_region: ClassVar[bool] = True
     grid: tuple[Count, Count]
     exemplars: Examples
     classes: StoredIntegers
@@ -100,23 +117,29 @@ class Guard(Stored):
             raise ValueError("the guard's grid does not match its exemplars")
         return self
 
-    def assess(self, pictures: Array, would_pass: Mask) -> GuardResult:
+    def assess(self, pictures: Array) -> GuardResult:
         small = thumbnails(pictures, self.grid)
-        distances = self.exemplars.distances_from(Rows(small))
-        nearest = distances.min(axis=1)
-        low, high = (np.tile(x, (len(small), 1)) for x in (self.overall.low, self.overall.high))
-        if self.good is not None:
-            nearest = np.where(would_pass, distances[:, self.classes == 0].min(axis=1), nearest)
-            low[would_pass], high[would_pass] = self.good.low, self.good.high
-        measures = np.column_stack([np.sqrt(nearest / small.shape[1]), appearance(pictures, small)])
-        as_good = would_pass & (self.good is not None)
-        faults = self._faults_of_detail(pictures, measures, as_good)
-        faults += outside_envelope(measures, low, high)
-        envelopes = [self.good if passes and self.good else self.overall for passes in would_pass]
-        return GuardResult(distances, measures, envelopes, reasons_for(faults, as_good))
+        distances, looks = self.exemplars.distances_from(Rows(small)), appearance(pictures, small)
 
-    def _faults_of_detail(self, pictures: Array, measures: Matrix, as_good: Mask) -> Faults:
-        return []
+        def against(envelope: Envelope, squares: Array) -> Measured:
+            nearest = np.sqrt(squares.min(axis=1) / small.shape[1])
+            return Measured(np.column_stack([nearest, looks]), envelope)
+
+        as_good = as_any = against(self.overall, distances)
+        if self.good is not None:
+            as_good = against(self.good, distances[:, self.classes == 0])
+        reasons = [
+            reasons_for(
+                faults + outside_envelope(x.measures, x.envelope.low, x.envelope.high), len(small)
+            )
+            for x, faults in zip(
+                (as_good, as_any), self._faults_of_detail(pictures, looks), strict=True
+            )
+        ]
+        return GuardResult(distances, list(map(Objection, *reasons)), as_good, as_any)
+
+    def _faults_of_detail(self, pictures: Array, looks: Matrix) -> tuple[Faults, Faults]:
+        return [], []
 
     def preview(self, exemplar: int) -> Image.Image:
         return _picture_at(self.previews, self.preview_ends, exemplar)
@@ -135,6 +158,7 @@ class DetailGuard(Guard):
     """Also notices blur, shake, a smear, a cover and another product."""
 
     kind = "detail_guard"
+    goes_by_own_region = False
     reference: Reference
     # The most of each departure that a photo may have if it is held to `good`, or to `overall`.
     good_limits: StoredVector
@@ -144,10 +168,12 @@ class DetailGuard(Guard):
     large_previews: StoredIntegers
     large_preview_ends: StoredIntegers
 
-    def _faults_of_detail(self, pictures: Array, measures: Matrix, as_good: Mask) -> Faults:
-        departures = self.reference.departures(traits_of(pictures, measures[:, 1], measures[:, 2]))
-        limits = np.where(as_good[:, None], self.good_limits, self.overall_limits)
-        return beyond_limits(departures, limits)
+    def _faults_of_detail(self, pictures: Array, looks: Matrix) -> tuple[Faults, Faults]:
+        departures = self.reference.departures(traits_of(pictures, looks[:, 0], looks[:, 1]))
+        good_limits = self.good_limits if self.good else self.overall_limits
+        return beyond_limits(departures, good_limits), beyond_limits(
+            departures, self.overall_limits
+        )
 
     def nearest_good(self, distances: Array) -> tuple[int, Image.Image]:
         if not len(self.large_exemplars):
@@ -162,19 +188,22 @@ def _picture_at(files: Array, ends: Array, place: int) -> Image.Image:
     return Image.open(io.BytesIO(content), formats=["JPEG"])
 
 
-def outside_envelope(measures: Matrix, low: Matrix, high: Matrix) -> Faults:
+def outside_envelope(measures: Matrix, low: Vector, high: Vector) -> Faults:
     faults = []
     for row, column in np.argwhere(~((measures >= low) & (measures <= high))):
         value = measures[row, column]
-        side = 0 if value < low[row, column] else 1
-        limit = (low, high)[side][row, column]
-        faults.append((row, _fault(MEASURES[column], WORDS[column][side], value, limit)))
+        side = 0 if value < low[column] else 1
+        words = WORDS[column][side]
+        text = _fault(MEASURES[column], words, value, (low, high)[side][column])
+        code = ReasonCode.EXPOSURE if column == 1 else ReasonCode.UNLIKE_TRAINING
+        faults.append((row, Reason(code, text)))
     return faults
 
 
-def beyond_limits(departures: Matrix, limits: Matrix) -> Faults:
+def beyond_limits(departures: Matrix, limits: Vector) -> Faults:
+    codes = [ReasonCode.BLURRED] + [ReasonCode.UNLIKE_TRAINING] * 4
     return [
-        (row, _fault(*DEPARTURES[n], departures[row, n], limits[row, n]))
+        (row, Reason(codes[n], _fault(*DEPARTURES[n], departures[row, n], limits[n])))
         for row, n in np.argwhere(~(departures <= limits))
     ]
 
@@ -183,9 +212,10 @@ def _fault(measure: str, words: str, value: float, limit: float) -> str:
     return f"{words} ({measure} {value:.1f} against a limit of {limit:.1f})"
 
 
-def reasons_for(faults: Faults, as_good: Mask) -> list[str]:
-    reasons = [""] * len(as_good)
+def reasons_for(faults: Faults, count: int) -> list[Reason]:
+    reasons = [Reason()] * count
     for row, fault in faults:
-        opening = f"unlike the {'good training' if as_good[row] else 'training'} photos:"
-        reasons[row] += f"; {fault}" if reasons[row] else f"{opening} {fault}"
+        reasons[row] = reasons[row] or Reason(
+            fault.code, f"unlike the training photos: {fault.text}"
+        )
     return reasons

@@ -15,6 +15,7 @@ from qcsvm.data.images import as_image, size_with_area
 from qcsvm.data.photos import Photos, at_size
 from qcsvm.model.guard.fitting import LimitsFit, Measurements
 from qcsvm.model.guard.guard import DetailGuard, appearance, thumbnails
+from qcsvm.model.guard.objection import Objection
 from qcsvm.model.guard.traits import Traits, traits_of
 from qcsvm.model.predictor import Examples
 
@@ -63,16 +64,16 @@ class GuardSurvey:
             large_preview_ends=large_ends,
         )
 
-    def out_of_fold(self, folds: Indices, would_pass: Mask, jobs: int = 1) -> list[str]:
-        """Each photo's reason for review, or "", from a guard that never saw its fold."""
-        reasons = np.full(len(folds), "", object)
+    def out_of_fold(self, folds: Indices, jobs: int = 1) -> list[Objection]:
+        """The objection to each photo, from a guard that never saw its fold."""
+        objections = np.empty(len(folds), object)
         trainings = [folds != fold for fold in np.unique(folds)]
         for is_training, fit in zip(
             trainings, ordered_map(self._fit, trainings, jobs), strict=True
         ):
             rows = np.flatnonzero(~is_training)
-            reasons[rows] = fit.reasons(rows, would_pass[rows] & self.measurements.has_good)
-        return list(reasons)
+            objections[rows] = fit.objections(rows)
+        return list(objections)
 
     @property
     def _whole_fit(self) -> LimitsFit:

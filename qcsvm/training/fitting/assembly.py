@@ -19,6 +19,7 @@ from qcsvm.learners.base import Fit
 from qcsvm.model.branch import Branch
 from qcsvm.model.decision import Decision
 from qcsvm.model.guard.guard import Guard
+from qcsvm.model.guard.objection import Objection
 from qcsvm.model.guard.survey import GuardSurvey, survey_photos
 from qcsvm.model.model import Model
 from qcsvm.training.search.folds import Folds
@@ -33,13 +34,8 @@ class GuardFit:
     jobs: int
 
     @cached_property
-    def guard_flags(self) -> tuple[list[str], list[str]]:
-        """Out of fold: each photo's reason for review if its score passes, and if it does not."""
-        passes = np.ones(len(self.folds), bool)
-        if_failing = self.survey.out_of_fold(self.folds, ~passes, self.jobs)
-        if not self.survey.measurements.has_good:
-            return if_failing, if_failing
-        return self.survey.out_of_fold(self.folds, passes, self.jobs), if_failing
+    def out_of_fold(self) -> list[Objection]:
+        return self.survey.out_of_fold(self.folds, self.jobs)
 
 
 def survey_for_guard(

@@ -46,7 +46,7 @@ def out_of_fold(model: Model, trained: Sequence[TrainedBranch], dataset: Dataset
     pieces: list[tuple[Indices, Judgement]] = []
     for view in dataset.view_names:
         own = [(x, t) for x, t in zip(model.branches, trained, strict=True) if x.view == view]
-        results, guard_flags = [], []
+        results, objections = [], []
         for branch, each in own:
             chosen, maps = each.search.chosen, None
             if chosen.maps and isinstance(dataset, PhotoDataset):
@@ -55,9 +55,8 @@ def out_of_fold(model: Model, trained: Sequence[TrainedBranch], dataset: Dataset
                 )
             result = BranchResult(branch.rescaled(chosen.outputs), maps, each.out_of_fold_kinds)
             results.append(result)
-            both = each.guard.guard_flags if each.guard and model.review_unlike else None
-            guard_flags.append(np.where(model.would_pass(result), *both).tolist() if both else [])
-        pieces.append((own[0][1].search.rows, model.combine(view, results, guard_flags)))
+            objections.append(each.guard.out_of_fold if each.guard else [])
+        pieces.append((own[0][1].search.rows, model.combine(view, results, objections)))
     return Scored.of(pieces)
 
 

@@ -117,7 +117,7 @@ class Galleries:
         """Among the training photos of other parts."""
         branch = self._result.model.branches_of(self._dataset.views[row])[0]
         guard_result, parts = (
-            branch.guard_result(photo, np.ones(1, bool)),
+            branch.guard_result(photo),
             self._result.partition.grouping.parts,
         )
         assert branch.guard is not None and guard_result is not None

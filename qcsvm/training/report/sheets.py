@@ -1,6 +1,5 @@
 """The CSV files of a run folder."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,8 +56,9 @@ def scored_csv(result: RunResult, assessment: Assessment) -> bytes:
         else [],
         "unusable": scored.is_unusable.tolist(),
     }
-    for case, scores in vars(result.guard_flags).items() if result.guard_flags else ():
-        own = scores[scored.rows].tolist()
-        columns[f"unusable_{case}"] = [None if math.isnan(score) else score for score in own]
+    if isinstance(result.dataset, PhotoDataset) and model.targets.task == "inspection":
+        pairs = list(zip(scored.scores.tolist(), scored.objections, strict=True))
+        for case, passes in ("passing", True), ("failing", False):
+            columns[f"unusable_if_{case}"] = [x if o.reason(passes) else None for x, o in pairs]
     columns = {name: values for name, values in columns.items() if values}
     return csv_bytes(list(columns), zip(*columns.values(), strict=True))

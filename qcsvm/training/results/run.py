@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from qcsvm.core.arrays import Indices, Vector
+from qcsvm.core.arrays import Indices
 from qcsvm.data.dataset import Dataset
 from qcsvm.evaluation.audit.findings import Finding
 from qcsvm.evaluation.metrics.assessment import Assessment
@@ -74,17 +74,6 @@ class BranchSearch:
 
 
 @dataclass(frozen=True)
-class GuardFlags:
-    """For each photo, the score of the region to which its guard objects; NaN where none does.
-
-    A guard is stricter with what would pass, so its answer depends on the threshold.
-    """
-
-    if_passing: Vector  # the lowest such region's: if that score passes, the photo is unusable
-    if_failing: Vector  # the highest such region's: if that score does not pass, likewise
-
-
-@dataclass(frozen=True)
 class RunResult:
     config: Config
     dataset: Dataset
@@ -96,7 +85,6 @@ class RunResult:
     findings: list[Finding]
     readiness: Readiness | None
     warnings: list[str]
-    guard_flags: GuardFlags | None  # only in the inspection of photos
 
     @property
     def further_warnings(self) -> list[str]:
