@@ -9,7 +9,7 @@ import sys
 import pytest
 from helpers import ROOT, command, write_config
 
-HEAVY = {"numba", "cvxopt", "sklearn", "matplotlib"}
+HEAVY = {"numba", "cvxopt", "sklearn"}
 
 
 def imported_by(*args):

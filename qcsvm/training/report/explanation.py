@@ -1,20 +1,15 @@
 """The picture that `explain` writes."""
 
 import io
-import warnings
 from contextlib import suppress
 from pathlib import Path, PurePath
 
 import numpy as np
-from matplotlib import rc_context
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from PIL import Image
 
 from qcsvm.core.arrays import Array, Matrix
-from qcsvm.core.files import printable
 from qcsvm.core.rows import Rows
-from qcsvm.data.images import Decoding, PhotoError, as_image
+from qcsvm.data.images import Decoding, PhotoError
 from qcsvm.data.labels import GOOD
 from qcsvm.data.store import pixel_digest
 from qcsvm.model.branch import Branch
@@ -23,11 +18,12 @@ from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.model import Judgement, Model
 from qcsvm.model.occlusion import occlusion_heat
 from qcsvm.training.report import maps
+from qcsvm.training.report.montage import Panel, montage
+from qcsvm.training.report.pictures import BLUE_TO_RED, coloured
 
 _SIMILAR = 3
 _MOST_CLASSES = 4
-_PANEL_INCHES = 3.4
-_MAP_INCHES = 7.0
+_PANEL_SIDE, _MAP_SIDE = 380, 760
 
 
 def explanation_png(model: Model, pixels: Array, view: str, name: str, jobs: int) -> bytes:
@@ -35,19 +31,15 @@ def explanation_png(model: Model, pixels: Array, view: str, name: str, jobs: int
     photo = Rows.of_pictures(pixels[None])
     judgement = model.judge(photo, view)
     branch = model.branches_of(view)[judgement.worst[0]]
-    similar = _similar_photos(model, branch, judgement)
-    with rc_context({"text.parse_math": False, "font.size": 9}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        if defect_map := judgement.maps[0]:
-            figure = _map_figure(
-                model, branch, pixels, defect_map, _nearest_good(model, branch, judgement)
-            )
-        else:
-            heat = occlusion_heat(branch, photo, jobs)
-            figure = _occlusion_figure(branch, branch.region_of(photo)[0], heat, similar)
-        figure.suptitle(printable(_title(model, judgement, name)), fontsize=11)
-        content = io.BytesIO()
-        figure.savefig(content, format="png", dpi=110)
+    if defect_map := judgement.maps[0]:
+        good = _nearest_good(model, branch, judgement)
+        rows, side = _map_panels(model, branch, pixels, defect_map, good), _MAP_SIDE
+    else:
+        heat, side = occlusion_heat(branch, photo, jobs), _PANEL_SIDE
+        similar = _similar_photos(model, branch, judgement)
+        rows = _occlusion_panels(branch, branch.region_of(photo)[0], heat, similar)
+    content = io.BytesIO()
+    montage(_title(model, judgement, name), rows, side).save(content, "PNG")
     return content.getvalue()
 
 
@@ -89,60 +81,45 @@ def _nearest_good(model: Model, branch: Branch, judgement: Judgement) -> tuple[i
         if path.is_file():
             pixels = branch.reader.read(path).pixels
             if np.uint64(pixel_digest(pixels)) in model.training_digests:
-                return exemplar, maps.shown(pixels, 900)
+                return exemplar, maps.shown(pixels, _MAP_SIDE)
     return branch.guard.nearest_good(guard_result.distances[0])
 
 
-def _map_figure(
+def _map_panels(
     model: Model,
     branch: Branch,
     pixels: Array,
     defect_map: DefectMap,
     good: tuple[int, Image.Image],
-) -> Figure:
-    height, width, _ = pixels.shape
-    inches = _MAP_INCHES * min(width / height, 1), _MAP_INCHES * min(height / width, 1)
-    figure = Figure(figsize=(max(2 * inches[0], 7), 2 * inches[1] + 1.4), layout="constrained")
-    (photo, drawn), (similar, near) = figure.subplots(2, 2)
-    _show(photo, maps.shown(pixels, 900), "photo")
-    heat = maps.overlay(pixels, defect_map, model.decision.threshold, 900)
-    _show(drawn, heat, "defect map: yellow nears the threshold, and red is beyond it")
-    _show(similar, good[1], _caption(branch, GOOD, good[0]))
-    _show(near, maps.close_up(pixels, defect_map), "the most suspect place")
-    return figure
+) -> list[list[Panel]]:
+    heat = maps.overlay(pixels, defect_map, model.decision.threshold, _MAP_SIDE)
+    legend = "defect map: yellow nears the threshold, and red is beyond it"
+    return [
+        [(maps.shown(pixels, _MAP_SIDE), "photo"), (heat, legend)],
+        [
+            (good[1], _caption(branch, GOOD, good[0])),
+            (maps.close_up(pixels, defect_map), "the most suspect place"),
+        ],
+    ]
 
 
-def _occlusion_figure(
+def _occlusion_panels(
     branch: Branch, picture: Array, heat: Matrix, similar: dict[str, list[int]]
-) -> Figure:
+) -> list[list[Panel]]:
     assert branch.guard is not None
-    classes = list(similar.items())[:_MOST_CLASSES]
-    height = _PANEL_INCHES * min(heat.shape[0] / heat.shape[1], 1.2) + 0.5
-    size = _SIMILAR * _PANEL_INCHES, height * (1 + len(classes)) + 0.6
-    figure = Figure(figsize=size, layout="constrained")
-    panels = figure.subplots(1 + len(classes), _SIMILAR, squeeze=False)
-    for panel in panels.flat:
-        panel.set_axis_off()
-    photo, limit = as_image(picture), float(np.abs(heat).max()) or 1.0
-    _show(panels[0, 0], photo, "photo")
-    _show(panels[0, 1], photo.convert("L"), "what raises the score")
-    panels[0, 1].imshow(np.ones_like(heat), "autumn_r", vmin=0, alpha=0.7 * (heat / limit).clip(0))
-    colours = panels[0, 2].imshow(heat, "RdBu_r", vmin=-limit, vmax=limit)
-    panels[0, 2].set_title("each place's share of the score", fontsize=9)
-    figure.colorbar(colours, cax=panels[0, 2].inset_axes((1.03, 0, 0.04, 1)))
-    for row, (class_name, exemplars) in zip(panels[1:], classes, strict=True):
-        for panel, exemplar in zip(row, exemplars, strict=False):
-            _show(panel, branch.guard.preview(exemplar), _caption(branch, class_name, exemplar))
-    return figure
+    photo, limit = maps.shown(picture, _PANEL_SIDE), float(np.abs(heat).max()) or 1.0
+    opacity = Image.fromarray((180 * (heat / limit).clip(0)).astype(np.uint8))
+    raised = photo.convert("L").convert("RGB")
+    raised.paste("red", mask=opacity.resize(photo.size))
+    shares = coloured(0.5 + heat / (2 * limit), BLUE_TO_RED)
+    scale = f"each place's share of the score\nfrom −{limit:.2g} (blue) to {limit:.2g} (red)"
+    rows = [[(photo, "photo"), (raised, "what raises the score"), (shares, scale)]]
+    for name, exemplars in list(similar.items())[:_MOST_CLASSES]:
+        rows.append([(branch.guard.preview(x), _caption(branch, name, x)) for x in exemplars])
+    return rows
 
 
 def _caption(branch: Branch, class_name: str, exemplar: int) -> str:
     assert branch.guard is not None
     name = "/".join(PurePath(branch.guard.names[exemplar]).parts[-2:])
-    return f"similar {class_name} photo\n{'…' * (len(name) > 42)}{name[-42:]}"
-
-
-def _show(panel: Axes, image: Image.Image, caption: str) -> None:
-    panel.set_axis_off()
-    panel.imshow(image, "gray", vmin=0, vmax=255)
-    panel.set_title(printable(caption), fontsize=9)
+    return f"similar {class_name} photo\n{name}"

@@ -15,6 +15,7 @@ from qcsvm.data.images import as_image, resized, size_with_area
 
 _THUMBNAIL_AREA = 200 * 200
 _VIRIDIS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
+BLUE_TO_RED = ("#053061", "#4393c3", "#f7f7f7", "#d6604d", "#67001f")
 _ORANGES = ("#fff5eb", "#fdc590", "#f16913")
 
 
@@ -47,9 +48,9 @@ def _along(ramp: Sequence[str], shares: ArrayLike) -> Array:
     return np.rint(np.nan_to_num(values)).astype(np.uint8)
 
 
-def coloured(shares: Array) -> Image.Image:
-    """Values from 0 to 1, from dark violet to yellow."""
-    return Image.fromarray(_along(_VIRIDIS, shares))
+def coloured(shares: Array, ramp: Sequence[str] = _VIRIDIS) -> Image.Image:
+    """Values from 0 to 1 as a picture; by default, from dark violet to yellow."""
+    return Image.fromarray(_along(ramp, shares))
 
 
 def shade(share: float) -> str:

@@ -1,4 +1,4 @@
-"""A small plot in SVG. With matplotlib, a report would take a second longer."""
+"""Plots, in SVG. A plotting library would take a second to import, in every run."""
 
 import base64
 import math
