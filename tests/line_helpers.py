@@ -13,17 +13,17 @@ import pytest
 from helpers import start, wait_until
 
 from qcsvm.core.threads import thread_pool
+from qcsvm.deploy.station.adapters.folder.events import FileEvents
+from qcsvm.deploy.station.adapters.folder.known_files import temporary_database
+from qcsvm.deploy.station.adapters.folder.scanner import Timing, WatchedFolder
+from qcsvm.deploy.station.adapters.folder.watcher import Watcher
+from qcsvm.deploy.station.adapters.http.bodies import Limits
+from qcsvm.deploy.station.adapters.http.current import CurrentModel
+from qcsvm.deploy.station.adapters.http.server import http_server
+from qcsvm.deploy.station.adapters.http.service import Service
 from qcsvm.deploy.station.archive import PhotoArchive
-from qcsvm.deploy.station.events import FileEvents
-from qcsvm.deploy.station.known import temporary_database
-from qcsvm.deploy.station.logbook import open_logbook
+from qcsvm.deploy.station.log.logbook import open_logbook
 from qcsvm.deploy.station.recorder import Recorder
-from qcsvm.deploy.station.scanner import Timing, WatchedFolder
-from qcsvm.deploy.station.serve.bodies import Limits
-from qcsvm.deploy.station.serve.current import CurrentModel
-from qcsvm.deploy.station.serve.http import http_server
-from qcsvm.deploy.station.serve.service import Service
-from qcsvm.deploy.station.watch import Watcher
 from qcsvm.model.file import read_model
 
 HOST = "127.0.0.1"

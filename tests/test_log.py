@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from line_helpers import entries, entry
 
 from qcsvm.core.errors import QcsvmError
-from qcsvm.deploy.station.checking import ChainCheck
-from qcsvm.deploy.station.lines import read_log
-from qcsvm.deploy.station.logbook import PRINTED, LogCursor, open_logbook
+from qcsvm.deploy.station.log.checking import ChainCheck
+from qcsvm.deploy.station.log.lines import read_log
+from qcsvm.deploy.station.log.logbook import PRINTED, LogCursor, open_logbook
 
 
 def written(log, *lines):

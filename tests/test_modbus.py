@@ -9,7 +9,7 @@ from line_helpers import HOST, entry, free_port, registers
 pytest.importorskip("pymodbus")
 from pymodbus.client import ModbusTcpClient
 
-from qcsvm.deploy.station.modbus import modbus_server
+from qcsvm.deploy.station.adapters.modbus import modbus_server
 
 
 @pytest.fixture

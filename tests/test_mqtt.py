@@ -8,11 +8,11 @@ from helpers import command, wait_until
 from line_helpers import HOST, QUICK, Mosquitto, Subscriber, entries, entry, free_port, needs_broker
 
 from qcsvm.core.errors import ConfigError
-from qcsvm.deploy.station.broker import broker_at
-from qcsvm.deploy.station.logbook import open_logbook
+from qcsvm.deploy.station.adapters.mqtt_address import broker_at
+from qcsvm.deploy.station.log.logbook import open_logbook
 
 pytest.importorskip("paho.mqtt")
-from qcsvm.deploy.station.mqtt import mqtt_publisher
+from qcsvm.deploy.station.adapters.mqtt import mqtt_publisher
 
 
 @needs_broker
@@ -60,7 +60,7 @@ def test_watch_publishes_each_line_once(spot_model, spots, tmp_path):
 @needs_broker
 @pytest.mark.skipif(not shutil.which("mosquitto_passwd"), reason="it comes with Mosquitto")
 def test_a_wrong_password_is_named_and_loses_nothing(tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("qcsvm.deploy.station.mqtt._SECONDS_TO_FINISH", 0)
+    monkeypatch.setattr("qcsvm.deploy.station.adapters.mqtt._SECONDS_TO_FINISH", 0)
     subprocess.run(
         ["mosquitto_passwd", "-c", "-b", tmp_path / "users", "line", "secret"], check=True
     )

@@ -19,7 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import qcsvm
 from qcsvm.core.errors import ConfigError
-from qcsvm.deploy.station.serve.access import token_for
+from qcsvm.deploy.station.adapters.http.access import token_for
 
 TOKEN = "0123456789abcdef"
 

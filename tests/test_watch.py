@@ -117,7 +117,7 @@ def test_copies_and_links_are_photos_of_their_own(spot_model, tmp_path):
 @on_linux
 @pytest.mark.parametrize("way", ["written", "renamed", "moved in", "in a new folder"])
 def test_a_finished_file_waits_for_no_look_and_no_settling(way, spot_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("qcsvm.deploy.station.scanner._USUAL_SETTLE_SECONDS", 1000)
+    monkeypatch.setattr("qcsvm.deploy.station.adapters.folder.scanner._USUAL_SETTLE_SECONDS", 1000)
     folder = tmp_path / "in"
     with watching(spot_model, folder, tmp_path / "log", **BY_EVENTS) as watch:
         watch.watcher.step()
@@ -131,7 +131,7 @@ def test_a_finished_file_waits_for_no_look_and_no_settling(way, spot_model, tmp_
 
 @on_linux
 def test_a_file_that_is_open_or_must_settle_is_left_alone(spot_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("qcsvm.deploy.station.scanner._USUAL_SETTLE_SECONDS", 1000)
+    monkeypatch.setattr("qcsvm.deploy.station.adapters.folder.scanner._USUAL_SETTLE_SECONDS", 1000)
     folder, whole = tmp_path / "in", save(tmp_path / "a.bmp", spot(1, False)).read_bytes()
     with watching(spot_model, folder, tmp_path / "log", **BY_EVENTS) as watch:
         watch.watcher.step()

@@ -12,7 +12,7 @@ import click
 from qcsvm.cli import options
 
 if TYPE_CHECKING:
-    from qcsvm.deploy.station.logbook import Logbook
+    from qcsvm.deploy.station.log.logbook import Logbook
     from qcsvm.deploy.station.recorder import Recorder, VerdictSink
     from qcsvm.model.file import ModelFile
 
@@ -52,22 +52,22 @@ class Destinations:
     @contextmanager
     def recorder(self, logbook: "Logbook", others: Sequence["VerdictSink"]) -> Iterator["Recorder"]:
         from qcsvm.core.errors import import_extra
+        from qcsvm.deploy.station.adapters.mqtt_address import broker_at
         from qcsvm.deploy.station.archive import PhotoArchive
-        from qcsvm.deploy.station.broker import broker_at
         from qcsvm.deploy.station.recorder import Recorder
 
         sinks: list[VerdictSink] = []
         with ExitStack() as stack:
             if self.modbus:
                 import_extra("pymodbus.simulator", "modbus")
-                from qcsvm.deploy.station.modbus import modbus_server
+                from qcsvm.deploy.station.adapters.modbus import modbus_server
 
                 server = modbus_server(self.modbus, logbook.last.number, self.modbus_hold)
                 sinks.append(stack.enter_context(server))
             if self.mqtt is not None:
                 broker = broker_at(self.mqtt)
                 import_extra("paho.mqtt.client", "mqtt")
-                from qcsvm.deploy.station.mqtt import mqtt_publisher
+                from qcsvm.deploy.station.adapters.mqtt import mqtt_publisher
 
                 sinks.append(stack.enter_context(mqtt_publisher(broker, logbook)))
             archive = PhotoArchive(self.keep, self.keep_good) if self.keep else None

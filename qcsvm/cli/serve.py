@@ -47,12 +47,12 @@ def serve(
     before it is answered. To change the model, replace its file.
     """
     from qcsvm.core.threads import thread_pool
-    from qcsvm.deploy.station.logbook import open_logbook
-    from qcsvm.deploy.station.serve.access import token_for
-    from qcsvm.deploy.station.serve.bodies import Limits
-    from qcsvm.deploy.station.serve.current import CurrentModel
-    from qcsvm.deploy.station.serve.http import http_server
-    from qcsvm.deploy.station.serve.service import Service
+    from qcsvm.deploy.station.adapters.http.access import token_for
+    from qcsvm.deploy.station.adapters.http.bodies import Limits
+    from qcsvm.deploy.station.adapters.http.current import CurrentModel
+    from qcsvm.deploy.station.adapters.http.server import http_server
+    from qcsvm.deploy.station.adapters.http.service import Service
+    from qcsvm.deploy.station.log.logbook import open_logbook
 
     token = token_for(host, os.environ)
     limits = Limits(round(1e6 * max_megabytes), timeout, queue)

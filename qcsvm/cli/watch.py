@@ -12,7 +12,7 @@ from qcsvm.cli.controllers import Destinations, destinations, seconds
 from qcsvm.cli.verdicts import VerdictPrinter
 
 if TYPE_CHECKING:
-    from qcsvm.deploy.station.logbook import LogCursor
+    from qcsvm.deploy.station.log.logbook import LogCursor
     from qcsvm.model.file import ModelFile
 
 
@@ -93,12 +93,12 @@ def watch(
     """
     from qcsvm.core.errors import ConfigError, QcsvmError
     from qcsvm.core.threads import one_blas_thread
-    from qcsvm.deploy.station.events import FileEvents
-    from qcsvm.deploy.station.known import temporary_database
-    from qcsvm.deploy.station.logbook import PRINTED, LogCursor, open_logbook
+    from qcsvm.deploy.station.adapters.folder.events import FileEvents
+    from qcsvm.deploy.station.adapters.folder.known_files import temporary_database
+    from qcsvm.deploy.station.adapters.folder.scanner import Timing, WatchedFolder
+    from qcsvm.deploy.station.adapters.folder.watcher import Watcher
+    from qcsvm.deploy.station.log.logbook import PRINTED, LogCursor, open_logbook
     from qcsvm.deploy.station.outcome import views_to_gather
-    from qcsvm.deploy.station.scanner import Timing, WatchedFolder
-    from qcsvm.deploy.station.watch import Watcher
     from qcsvm.model.file import read_model
 
     stored = read_model(model)

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from PIL import Image, UnidentifiedImageError
 from pydantic import AfterValidator
+from xxhash import xxh3_128_hexdigest
 
 from qcsvm.core.arrays import Array, slices
 from qcsvm.core.limits import MAX_PIXELS
@@ -32,6 +33,7 @@ class Photo:
     source_size: tuple[int, int]  # width and height before any resizing
     format: str
     note: str = ""  # what was lost or looks wrong, as a predicate
+    pixels_hash: str = ""  # of the upright pixels before any resizing, whatever file held them
 
 
 def within_pixel_limit(size: tuple[int, int]) -> tuple[int, int]:
@@ -87,6 +89,8 @@ class Decoding(Stored):
                 f"is {width}×{height}, but the training photos are "
                 f"{self.size[0]}×{self.size[1]}; train with data.size to resize photos"
             )
+        # Before the resize, which would average away the noise that tells two shots apart.
+        pixels_hash = _hash_of(pixels.repeat(3, 2) if self.colour and channels == 1 else pixels)
         if pixels.dtype != np.uint8:
             white = picture.white or self.white_of(pixels.dtype)
             pixels, note = self._deep_pixels(pixels, white)
@@ -95,7 +99,7 @@ class Decoding(Stored):
         if self.colour and channels == 1:
             pixels = pixels.repeat(3, axis=2)
         pixels = np.ascontiguousarray(pixels)
-        return Photo(pixels, (width, height), file_format, note or picture.note)
+        return Photo(pixels, (width, height), file_format, note or picture.note, pixels_hash)
 
     def _deep_pixels(self, samples: Array, white: float) -> tuple[Array, str]:
         """On the scale from 0 to 255, by a factor that the content cannot change.
@@ -156,6 +160,14 @@ def _opened(source: Path | bytes) -> BinaryIO:
     # One read for a small file, because threads queue for Python's lock after each.
     is_small = 0 < source.stat().st_size < _SMALL_FILE_BYTES
     return io.BytesIO(source.read_bytes()) if is_small else source.open("rb")
+
+
+def _hash_of(samples: Array) -> str:
+    if samples.dtype.kind == "u" and samples.itemsize == 2:
+        # 257·v is the 8-bit v. One row rules that out for nearly every deep photo.
+        is_eight_bit = not ((samples[len(samples) // 2] % 257).any() or (samples % 257).any())
+        samples = samples.astype(np.uint8 if is_eight_bit else np.uint16, copy=False)
+    return xxh3_128_hexdigest(np.ascontiguousarray(samples).data)
 
 
 def _levels(samples: Array, white: float) -> Array:

@@ -13,7 +13,7 @@ from qcsvm.core.files import as_typed, read_text
 from qcsvm.data.corrections import file_named
 from qcsvm.data.labels import DEFECTIVE, GOOD, label_key
 from qcsvm.data.sheets import find_header
-from qcsvm.deploy.station.lines import parsed, photos_of, read_log, texts_in
+from qcsvm.deploy.station.log.lines import parsed, photos_of, read_log, texts_in
 from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.defect_map import Box
 from qcsvm.training.saved_run import SavedRun

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
 
-from qcsvm.deploy.station.known import Stamp
-from qcsvm.deploy.station.lines import LogLine
+from qcsvm.deploy.station.adapters.folder.known_files import Stamp
+from qcsvm.deploy.station.log.lines import LogLine
 from qcsvm.model.file import ModelFile
 from qcsvm.model.inspector import inspect_photos
 from qcsvm.model.parts import part_inspection

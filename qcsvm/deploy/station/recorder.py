@@ -8,8 +8,8 @@ from typing import Protocol
 from qcsvm.core.progress import log
 from qcsvm.deploy.station.archive import PhotoArchive
 from qcsvm.deploy.station.drift import DriftMonitor
-from qcsvm.deploy.station.lines import LogLine
-from qcsvm.deploy.station.logbook import Logbook
+from qcsvm.deploy.station.log.lines import LogLine
+from qcsvm.deploy.station.log.logbook import Logbook
 from qcsvm.deploy.station.outcome import Outcome
 from qcsvm.model.batch import log_note_once
 

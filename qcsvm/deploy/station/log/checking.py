@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from qcsvm.deploy.station.lines import Link, LogLine, is_unchanged, not_a_log, parsed, texts_in
+from qcsvm.deploy.station.log.lines import Link, LogLine, is_unchanged, not_a_log, parsed, texts_in
 
 _MOST_FAULTS = 100
 

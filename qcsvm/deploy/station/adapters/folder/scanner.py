@@ -11,9 +11,9 @@ from pathlib import Path
 
 from qcsvm.core.progress import log
 from qcsvm.data.layouts.folders import is_listed_photo, photos_below
-from qcsvm.deploy.station.arrivals import Arrival, Arrivals
-from qcsvm.deploy.station.events import FileEvent, FileEvents
-from qcsvm.deploy.station.known import KnownFiles, Stamp, stamp_of
+from qcsvm.deploy.station.adapters.folder.arrivals import Arrival, Arrivals
+from qcsvm.deploy.station.adapters.folder.events import FileEvent, FileEvents
+from qcsvm.deploy.station.adapters.folder.known_files import KnownFiles, Stamp, stamp_of
 
 _USUAL_SETTLE_SECONDS = 0.5
 # How long a file is left alone after each sign, unless the user has set the time.

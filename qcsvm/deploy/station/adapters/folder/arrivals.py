@@ -5,8 +5,8 @@ import os
 import sqlite3
 from typing import NamedTuple
 
-from qcsvm.deploy.station.events import FileEvent
-from qcsvm.deploy.station.known import Stamp
+from qcsvm.deploy.station.adapters.folder.events import FileEvent
+from qcsvm.deploy.station.adapters.folder.known_files import Stamp
 
 # With more photos than this ready, or one ready for longer, the line has fallen behind.
 _MOST_IN_TURN = 50

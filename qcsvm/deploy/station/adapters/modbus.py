@@ -14,8 +14,8 @@ from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
 from qcsvm.core.errors import QcsvmError
-from qcsvm.deploy.station.background import background_loop
-from qcsvm.deploy.station.lines import LogLine
+from qcsvm.deploy.station.adapters.event_loop import background_loop
+from qcsvm.deploy.station.log.lines import LogLine
 
 # 0 is what a controller holds before its first read and after a failed one, so it means "none".
 _CODES = {"good": 1, "defective": 2, "review": 3, "error": 4}

@@ -8,7 +8,7 @@ from ipaddress import ip_address
 from aiohttp import BasicAuth, web
 
 from qcsvm.core.errors import ConfigError
-from qcsvm.deploy.station.serve.bodies import Refusal
+from qcsvm.deploy.station.adapters.http.bodies import Refusal
 
 _VARIABLE = "QCSVM_TOKEN"
 _SHORTEST_TOKEN = 16

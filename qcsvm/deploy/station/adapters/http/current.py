@@ -7,7 +7,7 @@ from pathlib import Path
 
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.progress import log
-from qcsvm.deploy.station.known import stamp_of
+from qcsvm.deploy.station.adapters.folder.known_files import stamp_of
 from qcsvm.model.file import ModelFile, read_model
 
 _SECONDS_BETWEEN_LOOKS = 0.25

@@ -13,12 +13,12 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from qcsvm.core.errors import QcsvmError
-from qcsvm.deploy.station.background import background_loop
-from qcsvm.deploy.station.serve.access import admit
-from qcsvm.deploy.station.serve.bodies import Limits, Refusal, check_size, submission_of
-from qcsvm.deploy.station.serve.openapi import description
-from qcsvm.deploy.station.serve.page import StatusPage
-from qcsvm.deploy.station.serve.service import Service
+from qcsvm.deploy.station.adapters.event_loop import background_loop
+from qcsvm.deploy.station.adapters.http.access import admit
+from qcsvm.deploy.station.adapters.http.bodies import Limits, Refusal, check_size, submission_of
+from qcsvm.deploy.station.adapters.http.openapi import description
+from qcsvm.deploy.station.adapters.http.page import StatusPage
+from qcsvm.deploy.station.adapters.http.service import Service
 from qcsvm.model.decision import ERROR
 
 # A connection that is idle for this long is closed, as is one whose headers take as long.

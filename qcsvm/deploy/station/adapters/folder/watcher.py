@@ -10,13 +10,13 @@ from qcsvm.core.errors import listed
 from qcsvm.core.limits import MAX_PHOTO_BYTES
 from qcsvm.core.progress import log
 from qcsvm.data.catalogue import PhotoRecord
-from qcsvm.deploy.station.arrivals import Arrival, Arrivals
-from qcsvm.deploy.station.events import FileEvent, FileEvents
-from qcsvm.deploy.station.finished import has_trailer, looks_finished
-from qcsvm.deploy.station.known import KnownFiles, stamp_of
+from qcsvm.deploy.station.adapters.folder.arrivals import Arrival, Arrivals
+from qcsvm.deploy.station.adapters.folder.events import FileEvent, FileEvents
+from qcsvm.deploy.station.adapters.folder.finished import has_trailer, looks_finished
+from qcsvm.deploy.station.adapters.folder.known_files import KnownFiles, stamp_of
+from qcsvm.deploy.station.adapters.folder.scanner import Scanner, Timing, WatchedFolder
 from qcsvm.deploy.station.outcome import Outcome, Shot, detail_of, sha256_of, views_to_gather
 from qcsvm.deploy.station.recorder import Recorder
-from qcsvm.deploy.station.scanner import Scanner, Timing, WatchedFolder
 from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import ModelFile
 from qcsvm.model.inspector import identified

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
-from qcsvm.deploy.station.lines import LogLine
+from qcsvm.deploy.station.log.lines import LogLine
 from qcsvm.evaluation.metrics.wording import aligned, percent
 
 VERDICTS = ("good", "defective", "review", "error")

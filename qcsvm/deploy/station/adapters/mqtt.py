@@ -14,9 +14,9 @@ from paho.mqtt.enums import CallbackAPIVersion
 from paho.mqtt.reasoncodes import ReasonCode
 
 from qcsvm.core.progress import log
-from qcsvm.deploy.station.broker import Broker
-from qcsvm.deploy.station.lines import LogLine
-from qcsvm.deploy.station.logbook import PUBLISHED, Logbook, LogCursor
+from qcsvm.deploy.station.adapters.mqtt_address import Broker
+from qcsvm.deploy.station.log.lines import LogLine
+from qcsvm.deploy.station.log.logbook import PUBLISHED, Logbook, LogCursor
 
 _AT_LEAST_ONCE = 1
 _MOST_IN_FLIGHT = 20

@@ -8,8 +8,8 @@ from functools import lru_cache
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from qcsvm.data.images import PhotoError
-from qcsvm.deploy.station.lines import photos_of
-from qcsvm.deploy.station.serve.service import Recent, Service
+from qcsvm.deploy.station.adapters.http.service import Recent, Service
+from qcsvm.deploy.station.log.lines import photos_of
 from qcsvm.evaluation.metrics.wording import percent
 from qcsvm.model.inspector import decoding_of
 from qcsvm.training.report.maps import overlay, shown
@@ -23,7 +23,7 @@ class StatusPage:
         self._service = service
         # The report's folder holds the style sheet.
         loaders = [
-            PackageLoader("qcsvm.deploy.station.serve"),
+            PackageLoader("qcsvm.deploy.station.adapters.http"),
             PackageLoader("qcsvm.training.report"),
         ]
         environment = Environment(

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.files import atomic_file
-from qcsvm.deploy.station.lines import photos_of, read_log
-from qcsvm.deploy.station.logbook import EARLIER, Logbook
+from qcsvm.deploy.station.log.lines import photos_of, read_log
+from qcsvm.deploy.station.log.logbook import EARLIER, Logbook
 
 
 class Stamp(NamedTuple):

@@ -11,12 +11,12 @@ from prometheus_client import generate_latest
 
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.progress import log
-from qcsvm.deploy.station.lines import LONGEST_LINE, LogLine
+from qcsvm.deploy.station.adapters.http.bodies import Refusal, Submission
+from qcsvm.deploy.station.adapters.http.current import CurrentModel
+from qcsvm.deploy.station.adapters.http.metrics import Metrics
+from qcsvm.deploy.station.log.lines import LONGEST_LINE, LogLine
 from qcsvm.deploy.station.outcome import Outcome, Shot, detail_of, sha256_of, views_to_gather
 from qcsvm.deploy.station.recorder import Recorder
-from qcsvm.deploy.station.serve.bodies import Refusal, Submission
-from qcsvm.deploy.station.serve.current import CurrentModel
-from qcsvm.deploy.station.serve.metrics import Metrics
 from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import ModelFile
 from qcsvm.model.inspector import view_for

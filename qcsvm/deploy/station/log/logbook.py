@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.files import write_atomically
 from qcsvm.core.progress import log
-from qcsvm.deploy.station.lines import (
+from qcsvm.deploy.station.log.lines import (
     LONGEST_LINE,
     Link,
     LogLine,

@@ -1,0 +1,1 @@
+"""The ways into the station and out of it, one for each protocol."""

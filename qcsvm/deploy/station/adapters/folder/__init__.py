@@ -1,0 +1,1 @@
+"""Photos that a camera saves in a folder."""
