@@ -65,7 +65,8 @@ def test_a_tie_is_defective_and_the_band_is_review():
     targets = Targets.of("inspection", ["good", "bad"], ["good"])
     scores = np.array([[0.5], [0.45], [0.3], [0.7], [np.nan]])
     plain, banded = (
-        Decision(threshold=0.5, review_band=x).verdicts(targets, scores) for x in (0, 0.1)
+        Decision(pass_below=0.5, fail_from=0.5).with_band(x).verdicts(targets, scores)
+        for x in (0, 0.1)
     )
     assert [verdict for verdict, _ in plain] == ["defective", "good", "good", "defective", "error"]
     assert [verdict for verdict, _ in banded] == ["review", "review", "good", "defective", "error"]

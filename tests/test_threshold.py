@@ -59,7 +59,7 @@ def test_it_gives_what_a_run_with_that_rule_gives(faint, tmp_path, views):
 
 @given(*[st.floats(-2, 2).map(lambda x: round(x, 1))] * 2, st.sampled_from([0, 0.1, 0.5]))
 def test_passing_is_the_verdict_good(score, threshold, band):
-    decision = Decision(threshold=threshold, review_band=band)
+    decision = Decision(pass_below=threshold, fail_from=threshold).with_band(band)
     targets = Targets.of("inspection", ["good", "bad"], ["good"])
     [(verdict, _)] = decision.verdicts(targets, np.array([[score]]))
     assert decision.passes(np.array([score]))[0] == (verdict == "good")

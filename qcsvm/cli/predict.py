@@ -19,7 +19,7 @@ from qcsvm.cli.verdicts import VerdictPrinter
     default="photo",
     help="A row for each photo, or for each part with all its views and shots.",
 )
-@click.option("--details", is_flag=True, help="In CSV too: place, boxes, kind and probability.")
+@click.option("--details", is_flag=True, help="In CSV too: reason code, place, kind and more.")
 @click.option("--maps", type=options.FOLDER, metavar="DIR", help="Write each defect map here.")
 @options.include
 @options.jobs
@@ -61,7 +61,8 @@ def predict(
                 "These verdicts are for single views. To pass parts, add --by part.", err=True
             )
     printer = VerdictPrinter(output_format, key, details)
+    product = {"product": stored.model.name} if stored.model.name else {}
     for name, inspection in rows:
-        printer.print({key: name, **inspection.fields()})
+        printer.print({key: name, **inspection.fields(), **product})
     if printer.errors:
         raise QcsvmError(f"{printer.errors:,} input(s) got the verdict error; see their reasons.")

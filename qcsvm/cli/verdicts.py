@@ -7,7 +7,7 @@ from typing import Any
 from qcsvm.core.files import csv_line
 
 _COLUMNS = ("score", "verdict", "reason")
-_DETAILS = ("x", "y", "boxes", "kind", "probability")
+_DETAILS = ("x", "y", "boxes", "kind", "probability", "reason_code", "product")
 
 
 class VerdictPrinter:
@@ -15,7 +15,8 @@ class VerdictPrinter:
 
     def __init__(self, output_format: str, key: str = "path", details: bool = False) -> None:
         self._is_csv = output_format == "csv"
-        self._columns = (key, *_COLUMNS, *_DETAILS * (details or not self._is_csv))
+        further = _DETAILS if details or not self._is_csv else ()
+        self._columns = (key, *_COLUMNS, *further)
         self.errors = 0
         if self._is_csv:
             print(csv_line(self._columns), flush=True)

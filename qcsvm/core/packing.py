@@ -78,7 +78,7 @@ class Package:
             if value["kind"] not in Stored.kinds:
                 raise ValueError(f"it has a part of the unknown kind {value['kind']!r}")
             fields = {name: decode(item) for name, item in value.items() if name != "kind"}
-            return Stored.kinds[value["kind"]](**fields)
+            return Stored.kinds[value["kind"]](**fields).migrated()
 
         record: Stored = decode(self.header["model"])
         return record

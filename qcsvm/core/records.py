@@ -13,6 +13,7 @@ from qcsvm.core.arrays import Array
 Positive = Annotated[float, Field(gt=0)]
 NotNegative = Annotated[float, Field(ge=0)]
 Rate = Annotated[float, Field(ge=1e-9, lt=1)]
+Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 def _without_exponent(value: object) -> object:
@@ -64,6 +65,10 @@ class Stored(Record):
         super().__init_subclass__(**options)
         if "kind" in vars(cls):
             Stored.kinds[cls.kind] = cls
+
+    def migrated(self) -> "Stored":
+        """What stands for this part once it is read. A kind of an older format gives today's."""
+        return self
 
 
 def _array_of(dimensions: int, dtype_kinds: str) -> PlainValidator:

@@ -20,6 +20,7 @@ class ReasonCode(StrEnum):
     # The score's.
     HIGH_SCORE = "high_score"
     UNCERTAIN = "uncertain"
+    NO_SCORE = "no_score"
     # The guard's.
     BLURRED = "blurred"
     EXPOSURE = "exposure"
@@ -35,6 +36,7 @@ class ReasonCode(StrEnum):
     # Of the input, and of the station.
     UNREADABLE = "unreadable"
     MISSING_VIEW = "missing_view"
+    UNKNOWN_VIEW = "unknown_view"
     REPEATED_FRAME = "repeated_frame"
     UNKNOWN_RECIPE = "unknown_recipe"
 

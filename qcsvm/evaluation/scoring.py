@@ -1,6 +1,5 @@
 """Putting examples of a data set before a model, as the line would."""
 
-from dataclasses import replace
 from itertools import groupby
 
 import numpy as np
@@ -13,7 +12,8 @@ from qcsvm.data.dataset import Dataset
 from qcsvm.evaluation.metrics.scored import Scored
 from qcsvm.features.patch_cache import with_patch_cache
 from qcsvm.model.inspector import photos_a_batch, view_for
-from qcsvm.model.model import Judgement, Model
+from qcsvm.model.model import Model
+from qcsvm.model.results import Detail
 
 _ROWS_A_BATCH = 10_000
 
@@ -29,24 +29,22 @@ def with_cached_tokens(model: Model) -> Model:
 def score_examples(model: Model, dataset: Dataset, rows: Indices, jobs: int) -> Scored:
     model, examples = with_cached_tokens(model), dataset.examples
 
-    def judged(batch: Indices) -> list[tuple[Indices, Judgement]]:
+    def judged(batch: Indices) -> list[Detail]:
         if isinstance(examples, Rows):
-            return [(batch, model.judge(examples.take(batch)))]
+            return model.judge(examples.take(batch))
         pictures = {row: examples.one(row) for row in batch.tolist()}
-        pieces = []
+        details = []
         for (view, *_), members in groupby(
             pictures, lambda row: (dataset.views[row], pictures[row].shape, pictures[row].dtype)
         ):
-            own = list(members)
-            photos = Rows.of_pictures(np.stack([pictures[row] for row in own]))
-            judgement = model.judge(photos, view_for(model, view))
-            pieces.append((np.array(own), replace(judgement, guard_results=())))
-        return pieces
+            photos = Rows.of_pictures(np.stack([pictures[row] for row in members]))
+            details += model.judge(photos, view_for(model, view))
+        return details
 
     step = _ROWS_A_BATCH if isinstance(examples, Rows) else photos_a_batch(model)
-    pieces: list[tuple[Indices, Judgement]] = []
+    details: list[Detail] = []
     with Progress("Inspecting", len(rows), "example") as progress:
         for some in ordered_map(judged, (rows[part] for part in slices(len(rows), step)), jobs):
-            pieces += some
-            progress.advance(sum(len(own) for own, _ in some))
-    return Scored.of(pieces)
+            details += some
+            progress.advance(len(some))
+    return Scored.of(zip(rows.tolist(), details, strict=True))

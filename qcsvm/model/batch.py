@@ -13,7 +13,7 @@ from qcsvm.core.rows import Rows
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.tables import Columns, read_table
 from qcsvm.model.file import ModelFile
-from qcsvm.model.inspector import identified, inspect_stream, judge_rows
+from qcsvm.model.inspector import identified, inspect_stream
 from qcsvm.model.parts import part_inspection
 from qcsvm.model.results import Detail, Inspection
 
@@ -41,7 +41,7 @@ def _judge_table(stored: ModelFile, columns: Columns, path: Path) -> Judged:
         return
     for part in slices(len(table.lines), _ROWS_A_BATCH):
         groups = table.groups[part] or [""] * (part.stop - part.start)
-        details = judge_rows(stored, Rows(table.values).take(part))
+        details = stored.model.judge(Rows(table.values).take(part))
         for line, group, detail in zip(table.lines[part], groups, details, strict=True):
             yield PhotoRecord(f"{path}:{line}", "", "", group), detail
 

@@ -1,12 +1,17 @@
-"""From outputs to verdicts."""
+"""From scores to verdicts. Every command that gives a verdict applies this one rule."""
+
+import math
+from typing import Self
 
 import numpy as np
+from pydantic import model_validator
 
 from qcsvm.core.arrays import Mask, Matrix, Vector
-from qcsvm.core.records import NotNegative, Rate, Stored
+from qcsvm.core.records import NotNegative, Rate, Share, Stored
+from qcsvm.core.verdicts import Reason, ReasonCode, Verdict
 from qcsvm.data.labels import Targets, predicted_classes
 
-REVIEW, ERROR = "review", "error"
+REVIEW, ERROR = Verdict.REVIEW, Verdict.ERROR
 
 
 def scores_of(outputs: Matrix) -> Vector:
@@ -15,29 +20,95 @@ def scores_of(outputs: Matrix) -> Vector:
 
 
 class Decision(Stored):
-    kind = "decision"
-    threshold: float = 0.0
+    """A score is good below `pass_below`, defective from `fail_from`, and for review between."""
+
+    kind = "decision_limits"
+    pass_below: float = 0.0
+    fail_from: float = 0.0
+    # The band that the limits take in, and its centre. Of several classes, the least lead.
     review_band: NotNegative = 0.0
-    # The targets for which the threshold was placed.
+    band_centre: float | None = None
+    # The targets for which the limits were placed.
     max_escape_rate: Rate | None = None
     max_false_reject_rate: Rate | None = None
+    max_review_rate: Share | None = None
+
+    @model_validator(mode="after")
+    def _is_in_order(self) -> Self:
+        if self.pass_below > self.fail_from:
+            raise ValueError("pass_below is above fail_from")
+        return self
+
+    @property
+    def threshold(self) -> float:
+        """Where the two classes part: `fail_from`, before any review band."""
+        return self.fail_from if self.band_centre is None else self.band_centre
+
+    @property
+    def rule(self) -> str:
+        """In words."""
+        if self.pass_below == self.fail_from:
+            return f"A part is defective from a score of {self.fail_from:.4g} upwards."
+        return (
+            f"A part is good below a score of {self.pass_below:.4g}, defective from "
+            f"{self.fail_from:.4g} upwards, and goes to review between."
+        )
+
+    def with_band(self, width: float) -> "Decision":
+        """Also sends to review each score within `width` of the threshold, the ends included."""
+        if not width:
+            return self
+        limits = {
+            "pass_below": min(self.pass_below, self.threshold - width),
+            "fail_from": math.nextafter(self.threshold + width, math.inf),
+        }
+        return self.model_copy(
+            update={**limits, "review_band": width, "band_centre": self.threshold}
+        )
 
     def passes(self, scores: Vector) -> Mask:
         """In inspection, and before the guard has its say."""
-        return self.threshold - scores > self.review_band
+        return scores < self.pass_below
 
-    def verdicts(self, targets: Targets, outputs: Matrix) -> list[tuple[str, str]]:
-        """Each row's verdict and its reason. A regression has no verdict."""
-        names = targets.classes or ("", "")
-        verdicts = [
-            (names[winner], "") for winner in predicted_classes(outputs, self.threshold).tolist()
-        ]
-        if self.review_band and targets.classes:
-            ranked = np.sort(outputs, axis=1)
-            rival = self.threshold if targets.width == 1 else ranked[:, -2]
-            what = "the threshold" if targets.width == 1 else "the next class's"
-            for row in np.flatnonzero(np.abs(ranked[:, -1] - rival) <= self.review_band):
-                verdicts[row] = REVIEW, f"the score is within {self.review_band:g} of {what}"
+    def verdicts(self, targets: Targets, outputs: Matrix) -> list[tuple[str, Reason]]:
+        """Each row's verdict, or its class, with the reason. A regression has no verdict."""
+        choices: list[tuple[str, Reason]] = [(x, Reason()) for x in targets.classes or ("", "")]
+        if targets.task == "inspection":
+            choices = [(Verdict.GOOD, Reason()), (Verdict.DEFECTIVE, Reason(ReasonCode.HIGH_SCORE))]
+        verdicts = [choices[n] for n in predicted_classes(outputs, self.fail_from).tolist()]
+        is_uncertain, words = self._uncertain(outputs)
+        for row in np.flatnonzero(is_uncertain) if targets.classes else ():
+            verdicts[row] = Verdict.REVIEW, Reason(ReasonCode.UNCERTAIN, words)
         for row in np.flatnonzero(~np.isfinite(outputs).all(axis=1)):
-            verdicts[row] = ERROR, "the score is not a finite number"
+            words = "the score is not a finite number"
+            verdicts[row] = Verdict.ERROR, Reason(ReasonCode.NO_SCORE, words)
         return verdicts
+
+    def _uncertain(self, outputs: Matrix) -> tuple[Mask, str]:
+        band, ranked = self.review_band, np.sort(outputs, axis=1)
+        scores = ranked[:, -1]
+        if outputs.shape[1] > 1:
+            is_close = (scores - ranked[:, -2] <= band) & (band > 0)
+            return is_close, f"the score is within {band:g} of the next class's"
+        words = f"the score is between the limits, {self.pass_below:.4g} and {self.fail_from:.4g}"
+        if band and self.pass_below == self.threshold - band:
+            words = f"the score is within {band:g} of the threshold"
+        return ~self.passes(scores) & (scores < self.fail_from), words
+
+
+class ThresholdDecision(Stored):
+    """A decision as format versions 1 and 2 stored it."""
+
+    kind = "decision"
+    threshold: float = 0.0
+    review_band: NotNegative = 0.0
+    max_escape_rate: Rate | None = None
+    max_false_reject_rate: Rate | None = None
+
+    def migrated(self) -> Decision:
+        return Decision(
+            pass_below=self.threshold,
+            fail_from=self.threshold,
+            max_escape_rate=self.max_escape_rate,
+            max_false_reject_rate=self.max_false_reject_rate,
+        ).with_band(self.review_band)

@@ -13,7 +13,6 @@ from qcsvm.core.errors import QcsvmError
 from qcsvm.core.packing import Package, pack
 from qcsvm.core.records import Record
 from qcsvm.model.model import Model
-from qcsvm.model.version_1 import Version1Model
 from qcsvm.version import __version__
 
 FORMAT_VERSION = 2
@@ -71,8 +70,6 @@ def parse_model(file: BinaryIO, name: object) -> ModelFile:
                 f"is qcsvm {__version__}, which reads up to {FORMAT_VERSION}. Upgrade qcsvm."
             )
         model = package.record()
-        if isinstance(model, Version1Model):
-            model = model.as_one_branch()
         if version < 1 or not isinstance(model, Model):
             raise ValueError("it holds no model")
         file.seek(0)

@@ -12,10 +12,9 @@ from qcsvm.core.arrays import Array
 from qcsvm.core.errors import ConfigError, listed
 from qcsvm.core.rows import Rows
 from qcsvm.core.threads import ordered_map
+from qcsvm.core.verdicts import ReasonCode, Verdict
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.images import Decoding, Photo, PhotoError
-from qcsvm.data.labels import GOOD
-from qcsvm.model.decision import ERROR, scores_of
 from qcsvm.model.file import ModelFile
 from qcsvm.model.model import Model
 from qcsvm.model.parts import part_inspection
@@ -32,8 +31,23 @@ class Inspector:
         self._stored = stored
 
     @property
+    def name(self) -> str:
+        """The product, as the config's `name` gave it."""
+        return self._stored.model.name
+
+    @property
+    def pass_below(self) -> float:
+        """A part is good only below this score."""
+        return self._stored.model.decision.pass_below
+
+    @property
+    def fail_from(self) -> float:
+        """A part is defective from this score upwards. Between the limits, it goes to review."""
+        return self._stored.model.decision.fail_from
+
+    @property
     def threshold(self) -> float:
-        """A part is defective from this score upwards."""
+        """`fail_from`; with a `review_band`, the centre of that band."""
         return self._stored.model.decision.threshold
 
     @property
@@ -87,7 +101,8 @@ def _read(stored: ModelFile, source: Source, view: str) -> tuple[Photo, str] | D
         view = identified(model, PhotoRecord(os.fspath(source), PurePath(source).name, "")).view
     if not model.branches_of(view := view_for(model, view)):
         problem = f"the view {view!r} is unknown" if view else "the photo's view is not known"
-        return Detail.of_failure(f"{problem}; the model has {listed(model.views)}")
+        reason = f"{problem}; the model has {listed(model.views)}"
+        return Detail.of_failure(reason, ReasonCode.UNKNOWN_VIEW)
     decoding = decoding_of(stored, view)
     try:
         if isinstance(source, str | os.PathLike | bytes):
@@ -111,7 +126,7 @@ def inspect_photos(
         if read := [each for each in members if isinstance(each, tuple)]:
             photos = [photo for photo, _ in read]
             rows = Rows.of_pictures(np.stack([photo.pixels for photo in photos]))
-            judged = judge_rows(stored, rows, read[0][1])
+            judged = stored.model.judge(rows, read[0][1])
             details += [_placed(stored, *pair) for pair in zip(judged, photos, strict=True)]
         else:
             details += [each for each in members if isinstance(each, Detail)]
@@ -122,36 +137,10 @@ def _placed(stored: ModelFile, detail: Detail, photo: Photo) -> Detail:
     inspection, size = detail.inspection, photo.source_size
     if inspection.map is not None:
         x, y = inspection.map.peak(size)
-        threshold, passes = stored.model.decision.threshold, inspection.verdict == GOOD
+        threshold, passes = stored.model.decision.threshold, inspection.verdict == Verdict.GOOD
         boxes = () if passes else inspection.map.boxes(threshold, size)
         inspection = replace(inspection, x=x, y=y, boxes=boxes)
-    return Detail(inspection, detail.guard_results, photo.note, size)
-
-
-def judge_rows(stored: ModelFile, rows: Rows, view: str = "") -> list[Detail]:
-    judgement, branches = stored.model.judge(rows, view), stored.model.branches_of(view)
-    guarded = [
-        (x.name, each) for x, each in zip(branches, judgement.guard_results, strict=True) if each
-    ]
-    scores = scores_of(judgement.outputs)
-    passes = stored.model.decision.passes(scores)
-    probabilities = stored.model.probabilities(scores, judgement.is_unusable)
-    return [
-        Detail.of_failure(reason)
-        if verdict == ERROR
-        else Detail(
-            Inspection(
-                float(scores[row]),
-                verdict,
-                reason,
-                kind=judgement.kinds[row] or None,
-                probability=probabilities[row],
-                map=judgement.maps[row],
-            ),
-            tuple((name, *each.measured(row, passes[row])) for name, each in guarded),
-        )
-        for row, (verdict, reason) in enumerate(judgement.verdicts)
-    ]
+    return replace(detail, inspection=inspection, note=photo.note, size=size)
 
 
 def photos_a_batch(model: Model) -> int:

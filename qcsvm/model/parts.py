@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from qcsvm.core.errors import ConfigError, listed
-from qcsvm.data.labels import DEFECTIVE, GOOD
+from qcsvm.core.verdicts import ReasonCode, Verdict
 from qcsvm.model.branch import branch_name
-from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import ModelFile
 from qcsvm.model.results import Inspection
 
-_SEVERITY = {GOOD: 0, REVIEW: 1, ERROR: 2, DEFECTIVE: 3}
+_BY_SEVERITY = Verdict.GOOD, Verdict.REVIEW, Verdict.ERROR, Verdict.DEFECTIVE
 
 
 def require_parts(stored: ModelFile) -> None:
@@ -19,7 +18,7 @@ def require_parts(stored: ModelFile) -> None:
 
 
 def most_severe(inspections: Sequence[Inspection]) -> Inspection:
-    return max(inspections, key=lambda each: (_SEVERITY[each.verdict], each.score or 0))
+    return max(inspections, key=lambda each: (_BY_SEVERITY.index(each.verdict), each.score or 0))
 
 
 def _with_view_named(shot: Inspection, view: str) -> Inspection:
@@ -39,12 +38,13 @@ def part_inspection(stored: ModelFile, by_view: Mapping[str, Sequence[Inspection
         for shot in inspections
     ]
     if not shots:
-        return Inspection(None, ERROR, "the part has no photo")
+        return Inspection(None, Verdict.ERROR, "the part has no photo", ReasonCode.MISSING_VIEW)
     scores = [shot.score for shot in shots if shot.score is not None]
     worst = replace(most_severe(shots), score=max(scores, default=None))
     present = {view.casefold() for view, inspections in by_view.items() if inspections}
     if len(views) > 1 and (missing := [view for view in views if view.casefold() not in present]):
         reason = "; ".join(filter(None, [worst.reason, f"no photo of the view {listed(missing)}"]))
-        verdict = REVIEW if worst.verdict == GOOD else worst.verdict
-        return replace(worst, verdict=verdict, reason=reason)
+        verdict = Verdict.REVIEW if worst.verdict == Verdict.GOOD else worst.verdict
+        code = worst.reason_code or ReasonCode.MISSING_VIEW
+        return replace(worst, verdict=verdict, reason=reason, reason_code=code)
     return worst

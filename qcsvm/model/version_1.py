@@ -23,7 +23,7 @@ class Version1Model(Stored):
     review_unlike: bool
     training_digests: StoredIntegers
 
-    def as_one_branch(self) -> Model:
+    def migrated(self) -> Model:
         branch = Branch(
             reader=self.reader,
             transforms=self.transforms,

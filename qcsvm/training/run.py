@@ -124,10 +124,10 @@ def _conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> Run
     rule, grouping, naming = config.decision, partition.grouping, Naming.of(config.data)
     branches = on_one_scale(trained, rule)
     model = model_of(dataset, partition.training, branches, naming, Decision(), rule.review_unlike)
+    model = model.model_copy(update={"name": config.name})
     model = with_decision(model, trained, dataset, grouping, rule)
-    scored = out_of_fold(model, trained, dataset)
-    model = with_probability(model, scored, dataset, grouping, rule)
-    folded = Assessment.of(model, dataset, grouping, scored)
+    model = with_probability(model, out_of_fold(model, trained, dataset), dataset, grouping, rule)
+    folded = Assessment.of(model, dataset, grouping, out_of_fold(model, trained, dataset))
     held = None
     if len(partition.holdout):
         scored = score_examples(model, dataset, partition.holdout, jobs)

@@ -14,6 +14,7 @@ import yaml
 
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.files import as_typed, read_text
+from qcsvm.core.verdicts import ReasonCode, Verdict
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.images import Decoding
 from qcsvm.data.labels import GOOD
@@ -22,7 +23,7 @@ from qcsvm.data.naming import Naming
 from qcsvm.data.sheets import find_header
 from qcsvm.data.source import DataSource
 from qcsvm.evaluation.audit.findings import Finding
-from qcsvm.model.decision import ERROR, Decision
+from qcsvm.model.decision import Decision
 from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.file import read_model
 from qcsvm.training.report.map_file import read_maps
@@ -30,6 +31,10 @@ from qcsvm.training.saved_verdicts import Example, Verdicts, require_inspection
 from qcsvm.training.splitting.holdout_uses import Consultations, HoldoutUses
 
 _NEEDED = {"path", "label", "score", "verdict"}
+_CODES: dict[str, ReasonCode] = {
+    Verdict.DEFECTIVE: ReasonCode.HIGH_SCORE,
+    Verdict.ERROR: ReasonCode.NO_SCORE,
+}
 
 
 class SavedRun:
@@ -87,7 +92,7 @@ class SavedRun:
         return HoldoutUses(self.path, self.stored.sha256, split_file and Path(split_file), keys)
 
     def look_with(self, rule: Decision) -> Consultations:
-        return self.looks.record("threshold", self.stored.sha256, rule.threshold, rule.review_band)
+        return self.looks.record("threshold", self.stored.sha256, rule.pass_below, rule.fail_from)
 
     @property
     def cautions(self) -> list[str]:
@@ -95,7 +100,7 @@ class SavedRun:
             f"{self.path} is of format version 1, which recorded neither copies of one part nor "
             "all of the guard's answers. A new run, or `evaluate`, counts both."
         )
-        return [caution] * (self.is_version_1 and self.is_of_photos)
+        return [caution] if self.is_version_1 and self.is_of_photos else []
 
     def maps(self, hashes: Collection[str]) -> dict[str, DefectMap]:
         return read_maps(path, hashes) if (path := self.path / "maps.npz").is_file() else {}
@@ -143,21 +148,30 @@ def _example(row: dict[str, str]) -> Example:
     def number(column: str) -> float:
         return float(row.get(column) or math.nan)
 
-    reason = row.get("reason", "")
-    is_refused = row["verdict"] == ERROR or reason.startswith("unlike")
     return Example(
         path=row["path"],
         label=row["label"],
         score=number("score"),
         verdict=row["verdict"],
-        reason=reason,
+        reason=row.get("reason", ""),
         part=row.get("part") or row["path"],
         view=row.get("view", ""),
         sha256=row.get("image_sha256", ""),
-        is_unusable=row["unusable"].casefold() == "true" if "unusable" in row else is_refused,
+        reason_code=_reason_code(row),
         unusable_if_passing=number("unusable_if_passing"),
         unusable_if_failing=number("unusable_if_failing"),
     )
+
+
+def _reason_code(row: dict[str, str]) -> ReasonCode:
+    """Format versions 1 and 2 stored none, and version 1 not even which photos were unusable."""
+    if "reason_code" in row:
+        return ReasonCode(row["reason_code"])
+    if row["verdict"] != Verdict.REVIEW:
+        return _CODES.get(row["verdict"], ReasonCode.NONE)
+    is_unlike = row.get("reason", "").startswith("unlike")
+    is_unusable = row["unusable"].casefold() == "true" if "unusable" in row else is_unlike
+    return ReasonCode.UNLIKE_TRAINING if is_unusable else ReasonCode.UNCERTAIN
 
 
 def _with_known_objections(example: Example) -> Example:

@@ -9,12 +9,14 @@ import numpy as np
 
 from qcsvm.core.arrays import Array, Mask, Vector
 from qcsvm.core.errors import ConfigError
-from qcsvm.data.labels import GOOD
+from qcsvm.core.verdicts import Reason, ReasonCode, Verdict
 from qcsvm.evaluation.metrics.figures import InspectionFigures, figures_of
 from qcsvm.evaluation.metrics.parts import Shots
-from qcsvm.model.decision import ERROR, REVIEW, Decision
+from qcsvm.model.decision import Decision
 from qcsvm.model.file import ModelFile
 from qcsvm.model.model import Model
+
+_UNLIKE = Reason(ReasonCode.UNLIKE_TRAINING, "unlike the training photos")
 
 
 def require_inspection(stored: ModelFile, name: object, command: str) -> None:
@@ -35,14 +37,20 @@ class Example:
     part: str
     view: str
     sha256: str  # empty for a table's row, and in format version 1
-    is_unusable: bool
-    # As in `results.run.Objections`.
+    reason_code: ReasonCode
+    # The score, if the guard would object to the photo in that case.
     unusable_if_passing: float = math.nan
     unusable_if_failing: float = math.nan
 
     @classmethod
     def unjudged(cls, path: str, label: str, part: str, view: str, sha256: str) -> "Example":
-        return cls(path, label, math.nan, ERROR, "", part, view, sha256, is_unusable=True)
+        return cls(
+            path, label, math.nan, Verdict.ERROR, "", part, view, sha256, ReasonCode.UNREADABLE
+        )
+
+    @property
+    def is_unusable(self) -> bool:
+        return self.reason_code.is_unusable
 
     @property
     def key(self) -> str:
@@ -73,7 +81,7 @@ class Verdicts:
 
     @cached_property
     def passes(self) -> Mask:
-        return self.column("verdict") == GOOD
+        return self.column("verdict") == Verdict.GOOD
 
     @cached_property
     def shots(self) -> Shots:
@@ -97,10 +105,11 @@ class Verdicts:
         if_failing = self.column("unusable_if_failing")
         is_refused = decision.passes(self.column("unusable_if_passing"))
         is_refused |= ~np.isnan(if_failing) & ~decision.passes(if_failing)
-        examples = [
-            replace(example, verdict=REVIEW, reason="unlike the training photos", is_unusable=True)
-            if refused and verdict != ERROR
-            else replace(example, verdict=verdict, reason=reason, is_unusable=verdict == ERROR)
-            for example, (verdict, reason), refused in zip(self, by_score, is_refused, strict=True)
-        ]
+        examples = []
+        for example, (verdict, why), refused in zip(self, by_score, is_refused, strict=True):
+            if refused and verdict != Verdict.ERROR:
+                verdict, why = Verdict.REVIEW, _UNLIKE
+            examples.append(
+                replace(example, verdict=verdict, reason=why.text, reason_code=why.code)
+            )
         return Verdicts(self.model.model_copy(update={"decision": decision}), examples)

@@ -64,14 +64,16 @@ def decision_for(
             f"{run.path} was trained on no usable defective part, so nothing places a threshold "
             "for an escape rate.\nUse --max-false-reject-rate, or add defects and run again."
         )
+    threshold, width = decision.threshold, decision.review_band if band is None else band
+    rates = decision.max_escape_rate, decision.max_false_reject_rate
     if escape_rate or reject_rate:
-        decision = Decision(
-            threshold=_threshold(folded, escape_rate, reject_rate),
-            review_band=decision.review_band,
-            max_escape_rate=escape_rate,
-            max_false_reject_rate=reject_rate,
-        )
-    return decision if band is None else decision.model_copy(update={"review_band": band})
+        threshold, rates = _threshold(folded, escape_rate, reject_rate), (escape_rate, reject_rate)
+    return Decision(
+        pass_below=threshold,
+        fail_from=threshold,
+        max_escape_rate=rates[0],
+        max_false_reject_rate=rates[1],
+    ).with_band(width)
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def trade_offs(run: SavedRun, new: Decision | None) -> list[TradeOff]:
     if folded.figures.tested_defective_parts:
         thresholds |= {_threshold(folded, rate, None) for rate in _RATES}
     rules = [("now", now), *([("new", new)] if new else [])]
-    rules += [("", (new or now).model_copy(update={"threshold": x})) for x in sorted(thresholds)]
+    rules += [("", Decision(pass_below=x, fail_from=x)) for x in sorted(thresholds)]
     rows, seen = [], set()
     for name, rule in rules:
         figures = folded.under(rule).figures
@@ -140,6 +142,7 @@ class NewRule:
         if (change := self.change) is None:
             return {"trade_offs": table}
         return change.decision.model_dump() | {
+            "threshold": change.decision.threshold,
             "readiness": change.readiness and asdict(change.readiness),
             "cross_validation": asdict(change.out_of_fold.figures),
             "holdout": change.holdout and asdict(change.holdout.figures),

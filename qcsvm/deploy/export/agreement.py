@@ -15,7 +15,7 @@ from qcsvm.deploy.export.plan import Plan
 from qcsvm.deploy.export.trials import Trial
 from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import refusing_damage
-from qcsvm.model.inspector import inspect_photos, judge_rows
+from qcsvm.model.inspector import inspect_photos
 from qcsvm.model.parts import part_inspection
 from qcsvm.model.results import Inspection
 
@@ -106,7 +106,7 @@ def _runner(plan: Plan, content: bytes) -> Callable[[Trial], dict[str, Array]]:
 def own_result(plan: Plan, trial: Trial) -> Inspection:
     views, inputs = list(trial.inputs), list(trial.inputs.values())
     if plan.frames[views[0]] is None:
-        return judge_rows(plan.stored, Rows(inputs[0][None]))[0].inspection
+        return plan.stored.model.judge(Rows(inputs[0][None]))[0].inspection
     results = [[detail.inspection] for detail in inspect_photos(plan.stored, inputs, views)]
     if len(views) == 1:
         return results[0][0]

@@ -53,11 +53,13 @@ def decided(model: Model, outputs: Tensor, margin: float) -> Tensor:
     targets, decision, score = model.targets, model.decision, outputs.reduce("Max", 1)
     if not targets.classes:
         return (score < 0) * 0
-    verdict = predicted_class(outputs, targets.width, decision.threshold)
-    rival = outputs.highest(2).reduce("Min", 1) if targets.width > 1 else decision.threshold
+    verdict = predicted_class(outputs, targets.width, decision.fail_from)
+    if targets.width == 1:
+        is_near = (score >= decision.pass_below - margin) * (score < decision.fail_from + margin)
+        return is_near.choose(len(targets.classes), verdict)
     # The lead of one class over another holds the errors of two scores.
-    band = decision.review_band + margin * min(targets.width, 2)
-    is_near = (score - rival).op("Abs") <= band
+    band = decision.review_band + 2 * margin
+    is_near = score - outputs.highest(2).reduce("Min", 1) <= band
     return is_near.choose(len(targets.classes), verdict) if band else verdict
 
 

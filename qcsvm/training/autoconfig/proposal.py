@@ -12,6 +12,7 @@ from qcsvm.data.layouts import recognise
 from qcsvm.data.source import DataSource
 from qcsvm.training.autoconfig.photos import photo_draft
 from qcsvm.training.autoconfig.table import table_draft
+from qcsvm.training.config.config import MAX_NAME_LENGTH
 
 
 def proposed_config(
@@ -33,6 +34,7 @@ def proposed_config(
     environment.filters["yaml"] = _inline
     text = environment.get_template(draft.template).render(
         draft.values,
+        name=_product_name(source.path),
         found=draft.found,
         good=list(draft.good),
         path=_relative(source.path, out.parent),
@@ -45,6 +47,11 @@ def proposed_config(
 def _inline(value: Any) -> str:
     text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=10**6)
     return text.strip()[1:-1]
+
+
+def _product_name(data: Path) -> str:
+    name = data.resolve().name if data.is_dir() else data.stem
+    return "".join(filter(str.isprintable, name))[:MAX_NAME_LENGTH]
 
 
 def _relative(data: Path, folder: Path) -> str:

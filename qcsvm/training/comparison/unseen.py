@@ -75,7 +75,7 @@ class _Entry:
                     score=score,
                     verdict=str(scored.verdicts[n]),
                     reason=scored.reasons[n],
-                    is_unusable=bool(scored.is_unusable[n]),
+                    reason_code=scored.inspections[n].reason_code,
                 )
                 if defect_map := scored.maps[n]:
                     maps[example.key] = defect_map

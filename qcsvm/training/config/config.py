@@ -36,8 +36,9 @@ from qcsvm.training.config.yaml_text import Text, error_at, parse_yaml, unknown_
 
 # In `views`, the name that stands for every view without an entry of its own.
 ANY_VIEW = "all"
+MAX_NAME_LENGTH = 100
 _USUAL_FALSE_REJECT_RATE = 0.02
-_ORDER = ("data", "views", "features", "learners", "validation", "decision", "resources")
+_ORDER = ("name", "data", "views", "features", "learners", "validation", "decision", "resources")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Config:
     decision: DecisionRule
     resources: Resources
     views: dict[str, View]
+    name: str = ""  # of the product
 
     def __post_init__(self) -> None:
         sizes = [math.prod(len(entry.choices) for entry in each) for each in self.features or [[]]]
@@ -166,7 +168,8 @@ class Config:
         tree["features"] = pipelines if len(pipelines) > 1 else pipelines[0]
         tree["learners"] = [entry.filled() for entry in self.learners]
         tree["views"] = {str(key): x.model_dump(mode="json") for key, x in self.views.items()}
-        ordered = {name: tree[name] for name in _ORDER if name != "views" or self.views}
+        tree["name"] = self.name
+        ordered = {name: tree[name] for name in _ORDER if tree.get(name) not in ("", {})}
         return yaml.safe_dump(ordered, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
@@ -205,6 +208,7 @@ def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] 
     if split_file := sections["validation"].split_file:
         located = {"split_file": _from(folder, split_file)}
         sections["validation"] = sections["validation"].model_copy(update=located)
+    sections["name"] = _product_name(tree.get("name"), names["name"])
     sections["views"] = _views(tree.get("views") or {}, names["views"])
     learners = read_entries(tree["learners"], names["learners"], LEARNERS, folder)
     if not learners:
@@ -219,6 +223,16 @@ def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] 
             features.append(read_entries(items, names["features"], STEPS, folder))
             require_few(sum(len(entry.choices) for each in features for entry in each))
     return Config(features=features, learners=learners, **sections)
+
+
+def _product_name(value: Any, key: str) -> str:
+    name = "" if value is None else str(value).strip()
+    if isinstance(value, list | dict) or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
+        raise error_at(
+            key,
+            f"name takes one line of up to {MAX_NAME_LENGTH} characters, as in name: main-board.",
+        )
+    return name
 
 
 def _views(tree: Any, section: str) -> dict[str, View]:

@@ -30,6 +30,7 @@ def config_schema() -> Schema:
         "additionalProperties": False,
         "required": ["data"],
         "properties": {
+            "name": {"description": "The product.", "type": ["string", "number"]},
             **sections,
             "views": {"type": "object", "additionalProperties": _described(View)},
             "features": {

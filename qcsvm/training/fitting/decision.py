@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qcsvm.core.arrays import Indices
 from qcsvm.core.progress import log
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.parts import Grouping
@@ -14,7 +13,8 @@ from qcsvm.evaluation.metrics.scored import Scored
 from qcsvm.evaluation.metrics.thresholds import threshold_of_shots
 from qcsvm.model.branch import Branch, BranchResult
 from qcsvm.model.decision import Decision
-from qcsvm.model.model import Judgement, Model
+from qcsvm.model.model import Model
+from qcsvm.model.results import Detail
 from qcsvm.training.config.sections import DecisionRule
 from qcsvm.training.fitting.branch import TrainedBranch
 
@@ -43,7 +43,7 @@ def on_one_scale(trained: Sequence[TrainedBranch], rule: DecisionRule) -> list[B
 
 def out_of_fold(model: Model, trained: Sequence[TrainedBranch], dataset: Dataset) -> Scored:
     """The verdicts that the line would give, from fits and guards that never saw the example."""
-    pieces: list[tuple[Indices, Judgement]] = []
+    details: list[tuple[int, Detail]] = []
     for view in dataset.view_names:
         own = [(x, t) for x, t in zip(model.branches, trained, strict=True) if x.view == view]
         results, objections = [], []
@@ -56,8 +56,9 @@ def out_of_fold(model: Model, trained: Sequence[TrainedBranch], dataset: Dataset
             result = BranchResult(branch.rescaled(chosen.outputs), maps, each.out_of_fold_kinds)
             results.append(result)
             objections.append(each.guard.out_of_fold if each.guard else [])
-        pieces.append((own[0][1].search.rows, model.combine(view, results, objections)))
-    return Scored.of(pieces)
+        rows = own[0][1].search.rows.tolist()
+        details += zip(rows, model.combine(view, results, objections), strict=True)
+    return Scored.of(details)
 
 
 def with_decision(
@@ -71,7 +72,7 @@ def with_decision(
     threshold = 0.0
     if any(rates):
         # With nothing passing, the guard objects only to photos that it would at any threshold.
-        strict = Decision(threshold=-np.finfo(float).max)
+        strict = Decision(pass_below=-np.finfo(float).max)
         scored = out_of_fold(model.model_copy(update={"decision": strict}), trained, dataset)
         shots = shots_of(model.views, dataset, grouping, scored.rows)
         is_defective = dataset.classes[scored.rows] == 1
@@ -79,11 +80,11 @@ def with_decision(
             shots, scored.scores, is_defective, scored.is_unusable, *rates
         )
     decision = Decision(
-        threshold=threshold,
-        review_band=rule.review_band,
+        pass_below=threshold,
+        fail_from=threshold,
         max_escape_rate=rates[0],
         max_false_reject_rate=rates[1],
-    )
+    ).with_band(rule.review_band)
     return model.model_copy(update={"decision": decision})
 
 

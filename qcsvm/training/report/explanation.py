@@ -13,10 +13,10 @@ from qcsvm.data.images import Decoding, PhotoError
 from qcsvm.data.labels import GOOD
 from qcsvm.data.store import pixel_digest
 from qcsvm.model.branch import Branch
-from qcsvm.model.decision import scores_of
 from qcsvm.model.defect_map import DefectMap
-from qcsvm.model.model import Judgement, Model
+from qcsvm.model.model import Model
 from qcsvm.model.occlusion import occlusion_heat
+from qcsvm.model.results import Inspection
 from qcsvm.training.report import maps
 from qcsvm.training.report.montage import Panel, montage
 from qcsvm.training.report.pictures import BLUE_TO_RED, coloured
@@ -29,34 +29,36 @@ _PANEL_SIDE, _MAP_SIDE = 380, 760
 def explanation_png(model: Model, pixels: Array, view: str, name: str, jobs: int) -> bytes:
     """From the model's own map; without one, by covering one place after another."""
     photo = Rows.of_pictures(pixels[None])
-    judgement = model.judge(photo, view)
-    branch = model.branches_of(view)[judgement.worst[0]]
-    if defect_map := judgement.maps[0]:
-        good = _nearest_good(model, branch, judgement)
+    [detail] = model.judge(photo, view)
+    branch = model.branches_of(view)[detail.branch]
+    guard_result = branch.guard_result(photo)
+    assert guard_result is not None
+    distances = guard_result.distances[0]
+    if defect_map := detail.inspection.map:
+        good = _nearest_good(model, branch, distances)
         rows, side = _map_panels(model, branch, pixels, defect_map, good), _MAP_SIDE
     else:
         heat, side = occlusion_heat(branch, photo, jobs), _PANEL_SIDE
-        similar = _similar_photos(model, branch, judgement)
+        similar = _similar_photos(model, branch, distances)
         rows = _occlusion_panels(branch, branch.region_of(photo)[0], heat, similar)
     content = io.BytesIO()
-    montage(_title(model, judgement, name), rows, side).save(content, "PNG")
+    montage(_title(model, detail.inspection, name), rows, side).save(content, "PNG")
     return content.getvalue()
 
 
-def _title(model: Model, judgement: Judgement, name: str) -> str:
-    verdict, reason = judgement.verdicts[0]
-    words = filter(None, [verdict, f"score {scores_of(judgement.outputs)[0]:.3f}"])
+def _title(model: Model, inspection: Inspection, name: str) -> str:
+    score = "" if inspection.score is None else f"score {inspection.score:.3f}"
+    words = filter(None, [inspection.verdict, score])
     title = f"{name}: {', '.join(words)}"
     if model.targets.task == "inspection":
-        title += f" against a threshold of {model.decision.threshold:.3f}"
-    return f"{title}\n{reason}".strip()
+        title += f"\n{model.decision.rule}"
+    return f"{title}\n{inspection.reason}".strip()
 
 
-def _similar_photos(model: Model, branch: Branch, judgement: Judgement) -> dict[str, list[int]]:
+def _similar_photos(model: Model, branch: Branch, distances: Array) -> dict[str, list[int]]:
     """For each class, the guard's nearest exemplars; the classes with the nearest come first."""
-    guard, guard_result = branch.guard, judgement.guard_results[judgement.worst[0]]
-    assert guard is not None and guard_result is not None
-    distances = guard_result.distances[0]
+    guard = branch.guard
+    assert guard is not None
     classes = dict(enumerate(model.targets.classes)) or {-1: "training"}
     found = {
         name: guard.most_similar(distances, n, _SIMILAR).tolist() for n, name in classes.items()
@@ -67,22 +69,17 @@ def _similar_photos(model: Model, branch: Branch, judgement: Judgement) -> dict[
     return {name: found[name] for name in names}
 
 
-def _nearest_good(model: Model, branch: Branch, judgement: Judgement) -> tuple[int, Image.Image]:
+def _nearest_good(model: Model, branch: Branch, distances: Array) -> tuple[int, Image.Image]:
     """The photo itself where it is still in its place, and else one of the model's previews."""
-    guard_result = judgement.guard_results[judgement.worst[0]]
-    assert (
-        branch.guard is not None
-        and guard_result is not None
-        and isinstance(branch.reader, Decoding)
-    )
-    exemplar = int(branch.guard.most_similar(guard_result.distances[0], 0, 1)[0])
+    assert branch.guard is not None and isinstance(branch.reader, Decoding)
+    exemplar = int(branch.guard.most_similar(distances, 0, 1)[0])
     path = Path(branch.guard.names[exemplar])
     with suppress(PhotoError, OSError, ValueError):
         if path.is_file():
             pixels = branch.reader.read(path).pixels
             if np.uint64(pixel_digest(pixels)) in model.training_digests:
                 return exemplar, maps.shown(pixels, _MAP_SIDE)
-    return branch.guard.nearest_good(guard_result.distances[0])
+    return branch.guard.nearest_good(distances)
 
 
 def _map_panels(

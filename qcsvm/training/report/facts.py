@@ -16,12 +16,14 @@ def facts_of(stored: ModelFile) -> dict[str, Any]:
     first = model.branches[0]
     described = about.branches or [{"setting": about.setting, "certificate": about.certificate}]
     return {
+        "name": model.name,
         "format_version": stored.format_version,
         "written_by": stored.written_by,
         "model_sha256": stored.sha256,
         **_branch_facts(first),
         **model.targets.model_dump(mode="json"),
-        **model.decision.model_dump(),
+        **model.decision.model_dump(exclude={"band_centre"}),
+        "threshold": model.decision.threshold,
         "review_unlike": model.review_unlike and first.guard is not None,
         "views": list(model.views),
         "maps": model.has_maps,
@@ -54,6 +56,7 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
     share = (x := facts["probability"]) and (x["line_share"] or x["defect_share"])
     rates = {"escapes": facts["max_escape_rate"], "false rejects": facts["max_false_reject_rate"]}
     rows = [
+        ("Product", facts["name"]),
         ("File", f"format version {facts['format_version']}, written by {facts['written_by']}"),
         ("SHA-256", facts["model_sha256"]),
         ("Task", facts["task"] + (f": {listed(facts['classes'])}" if facts["classes"] else "")),

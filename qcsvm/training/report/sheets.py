@@ -16,7 +16,7 @@ def grid_csv(searches: Sequence[BranchSearch]) -> bytes:
     keys.sort(key=lambda key: key == "features" or "." in key)
     keys += dict.fromkeys(each.column for search in searches for each in search.criteria)
     keys += ["standard_error", "nonzeros", "size", "gap", "converged"]
-    keys += ["view", "region"] * bool(searches[0].name)
+    keys += ["view", "region"] if searches[0].name else []
     return csv_bytes(keys, (map(_grid_row(*each).get, keys) for each in cells))
 
 
@@ -51,13 +51,14 @@ def scored_csv(result: RunResult, assessment: Assessment) -> bytes:
         "view": of_rows(dataset.views) if model.views else [],
         "image_sha256": of_rows(dataset.hashes) if isinstance(dataset, PhotoDataset) else [],
         "kind": scored.kinds if any(branch.kind_classifier for branch in model.branches) else [],
-        "probability": model.probabilities(scored.scores, scored.is_unusable)
-        if model.probability
-        else [],
+        "probability": [x.probability for x in scored.inspections] if model.probability else [],
         "unusable": scored.is_unusable.tolist(),
+        "reason_code": [x.reason_code for x in scored.inspections],
     }
     if isinstance(result.dataset, PhotoDataset) and model.targets.task == "inspection":
-        pairs = list(zip(scored.scores.tolist(), scored.objections, strict=True))
+        pairs = list(
+            zip(scored.scores.tolist(), (x.objection for x in scored.details), strict=True)
+        )
         for case, passes in ("passing", True), ("failing", False):
             columns[f"unusable_if_{case}"] = [x if o.reason(passes) else None for x, o in pairs]
     columns = {name: values for name, values in columns.items() if values}

@@ -19,7 +19,7 @@ def result_lines(result: RunResult) -> Iterator[str]:
     yield "Cross-validation (optimistic, because these examples also made the choice):"
     yield from folded.lines(with_confusion=False)
     if result.model.targets.good:
-        yield f"A part is defective from a score of {result.model.decision.threshold:.4g} upwards."
+        yield result.model.decision.rule
     for search in result.searches:
         if search.name:
             yield from ("", f"For the {search.name}:")

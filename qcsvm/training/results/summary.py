@@ -109,10 +109,13 @@ class Summary:
     """With several branches, `chosen`, `criterion`, `certificate` and the curve are the first's."""
 
     format_version: int
+    name: str
     readiness: Readiness | None
     chosen: dict[str, Any]
     criterion: str
     threshold: float
+    pass_below: float
+    fail_from: float
     max_escape_rate: float | None
     max_false_reject_rate: float | None
     cross_validation: dict[str, Any]
@@ -135,10 +138,13 @@ class Summary:
         installed = {x: each.version for x in _LIBRARIES for each in distributions(name=x)}
         return cls(
             format_version=FORMAT_VERSION,
+            name=result.model.name,
             readiness=result.readiness,
             chosen=first.chosen.setting.parameters(),
             criterion=first.criteria[-1].column,
             threshold=decision.threshold,
+            pass_below=decision.pass_below,
+            fail_from=decision.fail_from,
             max_escape_rate=decision.max_escape_rate,
             max_false_reject_rate=decision.max_false_reject_rate,
             cross_validation=_cross_validation(result),

@@ -1,4 +1,6 @@
 # {{ found }}
+name: {{ name | yaml }}  # the product; shown wherever a verdict is
+
 data:
   path: {{ path | yaml }}
   task: {{ task }}
