@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 __all__ = ["ConfigError", "Inspection", "Inspector", "QcsvmError", "__version__", "load", "run"]
 
+# ONNX Runtime and the model hub's client report their use to their makers, unless these are set
+# before they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
 
 def load(path: str | os.PathLike[str]) -> "Inspector":
     """Open a model file that was trained on photos."""

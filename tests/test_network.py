@@ -6,40 +6,55 @@ import numpy as np
 import onnx
 import pytest
 from safetensors.numpy import load_file, save_file
-from tiny_network import PATCH, WIDTH, save_tiny_network
+from tiny_network import PATCH, save_tiny_network
 
 from qcsvm import QcsvmError
 from qcsvm.features.backbones import files
+from qcsvm.features.backbones.backbone import of_length_one
 from qcsvm.features.backbones.dinov2 import read_dinov2
 from qcsvm.features.backbones.graph import network_graph
-from qcsvm.features.backbones.running import as_patches, normed_states
+from qcsvm.features.backbones.loading import stored_backbone
 
 
-def states_of(network, levels):
-    patches = as_patches(levels, PATCH)
-    positions = network.positions_for(*patches.shape[:2]).reshape(-1, WIDTH)
-    return normed_states(network, (1, 2), patches.reshape(len(positions), -1), positions)
+def backbone_of(folder, layers=(1, 2), **changes):
+    return stored_backbone("tiny", folder, None, layers).changed(**changes)
+
+
+def published(folder):
+    """The network as it is in its files."""
+    return backbone_of(folder, network=read_dinov2(folder), arithmetic="float32", probe=np.zeros(0))
+
+
+def noise(rows, columns):
+    return np.random.default_rng(0).integers(0, 256, (rows * PATCH, columns * PATCH, 3), np.uint8)
 
 
 @pytest.mark.parametrize("grid", [(4, 4), (3, 9), (1, 2)])
-def test_the_graph_gives_the_tokens_of_transformers(grid, tmp_path):
+def test_the_backbone_gives_the_tokens_of_transformers(grid, tiny_network):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
-    network = read_dinov2(save_tiny_network(tmp_path))
-    levels = np.random.default_rng(0).normal(size=(*np.multiply(grid, PATCH), 3)).astype("f")
-    peer = transformers.AutoModel.from_pretrained(tmp_path)
-    expected = peer(torch.tensor(levels).permute(2, 0, 1)[None]).last_hidden_state[0].detach()
-    found = states_of(network, levels)[-1] * network.gain + network.shift
-    assert found == pytest.approx(expected.numpy(), abs=1e-4)
+    backbone, picture = published(tiny_network), noise(*grid)
+    levels = torch.tensor((picture / 255 - backbone.mean) / backbone.deviation).float()
+    peer = transformers.AutoModel.from_pretrained(tiny_network)
+    expected = peer(levels.permute(2, 0, 1)[None]).last_hidden_state[0].detach().numpy()
+    maps = backbone.feature_maps(picture)
+    assert np.vstack([maps.classes[-1], maps.patches[-1]]) == pytest.approx(expected, abs=1e-4)
 
 
-def test_eight_bit_weights_change_little_and_the_graph_is_standard(tmp_path):
-    network = read_dinov2(save_tiny_network(tmp_path))
-    small = network.in_eight_bits()
-    levels = np.random.default_rng(0).normal(size=(21, 35, 3)).astype("f")
-    assert small.blocks[0].expand.weights.dtype == np.int8
-    # Tokens have variance 1, so these means are cosines.
-    assert (states_of(small, levels) * states_of(network, levels)).mean(axis=2).min() > 0.999
-    graph = network_graph(small, [2])
+@pytest.mark.parametrize("arithmetic", ["int8", "float32"])
+def test_eight_bits_change_little(arithmetic, tiny_network):
+    small = backbone_of(tiny_network, arithmetic=arithmetic)
+    found, expected = (
+        of_length_one(np.stack(each.feature_maps(noise(3, 5)).patches))
+        for each in (small, published(tiny_network))
+    )
+    assert small.arithmetic_here == arithmetic
+    assert (found * expected).sum(axis=2).min() > 0.999
+
+
+def test_only_the_blocks_that_run_are_stored_and_their_plain_graph_is_standard(tiny_network):
+    network = backbone_of(tiny_network, layers=(1,)).network
+    assert [block.expand.weights.dtype for block in network.blocks] == [np.int8]
+    graph = network_graph(network, [1])
     onnx.checker.check_model(graph, full_check=True)
     assert {node.domain for node in graph.graph.node} == {""}
 

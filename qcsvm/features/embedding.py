@@ -10,8 +10,9 @@ from qcsvm.core.errors import QcsvmError
 from qcsvm.core.records import Count
 from qcsvm.data.images import Size, resized
 from qcsvm.data.photos import Photos
+from qcsvm.features.backbones.backbone import Backbone
 from qcsvm.features.backbones.files import pixel_statistics, weights_hash
-from qcsvm.features.backbones.loading import backbone
+from qcsvm.features.backbones.loading import backbone_from_files
 from qcsvm.features.base import PhotoTransform, Stage
 from qcsvm.features.pretrained import PretrainedStep
 from qcsvm.features.tiling import grid_shape
@@ -30,11 +31,16 @@ class Embedder(PhotoTransform):
     layers: Count
     pooling: Pooling
 
+    @property
+    def backbone(self) -> Backbone:
+        return backbone_from_files(
+            self.source, self.revision, self.sha256, self.mean, self.deviation, self.layers
+        )
+
     def of_picture(self, picture: Array) -> Array:
-        network = backbone(self.source, self.revision, self.sha256)
-        levels = (resized(picture, self.size) / 255 - self.mean) / self.deviation
-        states = network.states(levels.astype(np.float32), self.layers)
-        return np.concatenate([part for state in states for part in self._pooled(*state)])
+        maps = self.backbone.feature_maps(resized(picture, self.size))
+        layers = zip(maps.classes, maps.patches, strict=True)
+        return np.concatenate([part for layer in layers for part in self._pooled(*layer)])
 
     def _pooled(self, summary: Array, places: Array) -> list[Array]:
         parts = [summary, places.mean(axis=0)]
@@ -62,7 +68,9 @@ class Embedding(PretrainedStep):
         folder, revision = self.files()
         sha256 = weights_hash(folder)
         mean, deviation = pixel_statistics(folder)
-        stride = backbone(self.model, revision, sha256).stride
+        stride = backbone_from_files(
+            self.model, revision, sha256, mean, deviation, self.layers
+        ).stride
         down, across = grid_shape(rows.picture[1], rows.picture[0], self.size, stride)
         embedder = Embedder(
             source=self.model,

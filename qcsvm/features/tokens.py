@@ -11,9 +11,9 @@ from qcsvm.core.arrays import Array, Matrix
 from qcsvm.core.errors import ConfigError
 from qcsvm.data.images import resized
 from qcsvm.data.photos import Photos
+from qcsvm.features.backbones.backbone import spaced_layers
 from qcsvm.features.backbones.dinov2 import is_dinov2, read_dinov2
 from qcsvm.features.backbones.files import pixel_statistics, weights_hash
-from qcsvm.features.backbones.loading import spaced_layers
 from qcsvm.features.base import Stage
 from qcsvm.features.patch_extractor import PatchExtractor
 from qcsvm.features.pretrained import PretrainedStep
@@ -110,4 +110,4 @@ class Tokens(PretrainedStep):
             place_layers=(layers[(len(layers) - 1) // 2], layers[-1]),
             probe=np.zeros(0),
         )
-        return unprobed.model_copy(update={"probe": unprobed.probed()})
+        return unprobed.changed(probe=unprobed.backbone.probed("float32"))

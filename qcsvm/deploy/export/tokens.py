@@ -10,8 +10,8 @@ from qcsvm.deploy.export.flow import Flow, Grid, refusal
 from qcsvm.deploy.export.graph import Tensor, joined
 from qcsvm.deploy.export.pictures import resize
 from qcsvm.deploy.export.tiling import are_run
+from qcsvm.features.backbones.backbone import StoredBackbone
 from qcsvm.features.backbones.graph import network_graph
-from qcsvm.features.backbones.loading import Dinov2Backbone, backbone, spaced_layers
 from qcsvm.features.backbones.transformer import Transformer
 from qcsvm.features.embedding import Embedder
 from qcsvm.features.patch_extractor import PatchExtractor
@@ -20,14 +20,13 @@ from qcsvm.features.tiling import grid_shape, share_run, tiles_of
 
 
 def embedding(step: Embedder, flow: Flow) -> Flow:
-    loaded = backbone(step.source, step.revision, step.sha256)
-    if not isinstance(loaded, Dinov2Backbone):
+    loaded = step.backbone
+    if not isinstance(loaded, StoredBackbone):
         raise refusal(f"step embedding with {step.source}, which is no plain DINOv2,")
     network, (width, height) = loaded.network, step.size
     patches = _patches(step, resize(flow, step.size), network.patch)
     positions = network.positions_for(height // network.patch, width // network.patch)
-    layers = spaced_layers(len(network.blocks), step.layers)
-    states = _states(network, layers, patches, patches.graph.numbers(positions))
+    states = _states(network, loaded.layers, patches, patches.graph.numbers(positions))
     summary = _summary(states[:, :1], states[:, len(network.leading) :])
     return _pooled(flow, summary, step.pooling)
 

@@ -1,1 +1,1 @@
-"""A pretrained DINOv2: finding its files, its weights, and running it with ONNX Runtime."""
+"""Pretrained networks: their files, their stored weights, and running them on a picture."""

@@ -19,32 +19,41 @@ def network_graph(network: Transformer, layers: Sequence[int]) -> Any:
     Its inputs are `patches` (count, patch · patch · 3) and their `positions` (count, width). Its
     outputs are the states after the layers, which count from 1: (leading + count, width) each.
     """
-    graph = _Builder(network)
-    patches = graph.node("Add", graph.dense("patches", network.embed), "positions")
-    states = [graph.node("Concat", network.leading, patches, axis=0)]
-    for block in network.blocks[: max(layers)]:
-        states.append(graph.block(states[-1], block))
-
-    def matrix(name: str, rows: str, columns: int) -> Any:
-        return helper.make_tensor_value_info(name, TensorProto.FLOAT, [rows, columns])
-
-    inputs = [
-        matrix("patches", "count", len(network.embed.weights)),
-        matrix("positions", "count", network.width),
-    ]
-    outputs = [matrix(states[layer], "tokens", network.width) for layer in layers]
-    return helper.make_model(
-        helper.make_graph(graph.nodes, "network", inputs, outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=_IR_VERSION,
-    )
+    return GraphBuilder(network).model(layers)
 
 
-class _Builder:
+class GraphBuilder:
+    domains: tuple[tuple[str, int], ...] = (("", OPSET),)
+
     def __init__(self, network: Transformer) -> None:
         self._network = network
         self.nodes: list[Any] = []
         self.constants: list[Any] = []
+
+    def model(self, layers: Sequence[int]) -> Any:
+        network = self._network
+        patches = self.node("Add", self.dense("patches", network.embed), "positions")
+        states = [self.node("Concat", network.leading, patches, axis=0)]
+        for block in network.blocks[: max(layers)]:
+            states.append(self.block(states[-1], block))
+        chosen = [states[layer] for layer in layers]
+        if network.rotation is not None:
+            rotation = self._constant(network.rotation)
+            chosen = [self.node("MatMul", state, rotation) for state in chosen]
+
+        def matrix(name: str, rows: str, columns: int) -> Any:
+            return helper.make_tensor_value_info(name, TensorProto.FLOAT, [rows, columns])
+
+        inputs = [
+            matrix("patches", "count", len(network.embed.weights)),
+            matrix("positions", "count", network.width),
+        ]
+        outputs = [matrix(state, "tokens", network.width) for state in chosen]
+        return helper.make_model(
+            helper.make_graph(self.nodes, "network", inputs, outputs, self.constants),
+            opset_imports=[helper.make_opsetid(*domain) for domain in self.domains],
+            ir_version=_IR_VERSION,
+        )
 
     def node(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
@@ -54,7 +63,7 @@ class _Builder:
 
     def _constant(self, values: Array) -> str:
         name = f"constant_{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.ascontiguousarray(values), name))
+        self.constants.append(numpy_helper.from_array(values, name))
         return name
 
     def _reshaped(self, values: str, *shape: int) -> str:

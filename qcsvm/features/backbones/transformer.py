@@ -1,12 +1,13 @@
 """The weights of a vision transformer, in the form in which a model file holds them."""
 
+import weakref
 from functools import cached_property
-from typing import Self
+from typing import Annotated, Any, Self
 
 import numpy as np
+from pydantic import AfterValidator
 
 from qcsvm.core.arrays import Array
-from qcsvm.core.packing import pack
 from qcsvm.core.records import Count, Positive, Stored, StoredMatrix, StoredVector, fingerprint
 from qcsvm.core.threads import one_blas_thread
 
@@ -46,7 +47,15 @@ class Block(Stored):
     contract: Dense
 
 
-class Transformer(Stored):
+class WithCaches(Stored):
+    """A record with cached properties, which `model_copy` would carry over to a changed copy."""
+
+    def changed(self, **fields: Any) -> Self:
+        kept = {name: getattr(self, name) for name in type(self).model_fields}
+        return type(self)(**kept | fields)
+
+
+class Transformer(WithCaches):
     kind = "transformer"
     patch: Count  # pixels on a side
     heads: Count
@@ -58,6 +67,8 @@ class Transformer(Stored):
     blocks: tuple[Block, ...]
     gain: StoredVector  # this and the shift are the final norm's
     shift: StoredVector
+    # Where the blocks work in rotated axes: states @ rotation are in the published ones.
+    rotation: StoredMatrix | None = None
 
     @property
     def width(self) -> int:
@@ -68,9 +79,7 @@ class Transformer(Stored):
         blocks = tuple(
             Block(**{name: layer.in_eight_bits() for name, layer in block}) for block in self.blocks
         )
-        smaller = self.model_copy(update={"blocks": blocks})
-        vars(smaller).pop("identity", None)
-        return smaller
+        return self.changed(blocks=blocks)
 
     def positions_for(self, rows: int, columns: int) -> Array:
         """The position embeddings of a grid: (rows, columns, width)."""
@@ -82,7 +91,23 @@ class Transformer(Stored):
 
     @cached_property
     def identity(self) -> str:
-        return fingerprint(np.frombuffer(pack(self, {}), np.uint8))
+        layers = [self.embed, *(layer for block in self.blocks for _, layer in block)]
+        return fingerprint(
+            *(self.patch, self.heads, self.epsilon, self.leading, self.positions),
+            *(self.gain, self.shift, self.rotation),
+            *(values for layer in layers for _, values in layer),
+        )
+
+
+_in_memory: weakref.WeakValueDictionary[str, Transformer] = weakref.WeakValueDictionary()
+
+
+def _shared(network: Transformer) -> Transformer:
+    return _in_memory.setdefault(network.identity, network)
+
+
+# Models, views and regions with equal weights hold one copy of them.
+SharedTransformer = Annotated[Transformer, AfterValidator(_shared)]
 
 
 def _cubic_weights(old: int, new: int) -> Array:

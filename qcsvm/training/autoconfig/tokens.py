@@ -11,7 +11,7 @@ from qcsvm.core.arrays import Array
 from qcsvm.core.errors import ConfigError
 from qcsvm.features.backbones.dinov2 import read_dinov2
 from qcsvm.features.backbones.files import DEFAULT_NETWORK, locate
-from qcsvm.features.backbones.running import normed_states
+from qcsvm.features.backbones.sessions import hidden_states
 from qcsvm.features.backbones.transformer import Transformer
 from qcsvm.features.tiling import grid_shape, share_run, tiles_of
 from qcsvm.features.tokens import SIZE_STEP, suited_foreground, suited_size
@@ -111,7 +111,7 @@ class _Clock:
         for _ in range(3):
             # The thread's own time, so that other programs do not lower the resolution.
             start = time.thread_time()
-            normed_states(network, (len(network.blocks),), patches, positions)
+            hidden_states(network, (len(network.blocks),), "float32", patches, positions)
             trials.append(time.thread_time() - start)
         seconds = min(trials) / _work(_TRIAL_PATCHES, network.width)
         return cls(network, photo_size, foreground, seconds)
