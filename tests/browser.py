@@ -1,29 +1,55 @@
-"""A headless Chromium for the tests of pages. They skip where there is none."""
+"""Headless browsers for the tests of pages. A test takes the `driver` fixture of conftest.py."""
 
+import base64
 import os
 import shutil
 from contextlib import contextmanager
 
 import pytest
 
+PHONE, TABLET, DESKTOP = (360, 740), (768, 1024), (1440, 900)
 FLAGS = "headless disable-gpu no-first-run disable-background-networking disable-component-update"
+
+
+def installed(*names):
+    return next(filter(None, map(shutil.which, names)), None) or pytest.skip(f"needs {names[0]}")
 
 
 @contextmanager
 def chromium(downloads):
     webdriver = pytest.importorskip("selenium.webdriver")
-    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
-    if not (program and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromedriver")
     options = webdriver.ChromeOptions()
-    options.binary_location = program
+    options.binary_location, options.enable_bidi = installed("chromium", "chromium-browser"), True
     is_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in [*FLAGS.split(), "window-size=1440,900", *["no-sandbox"] * is_root]:
+    for flag in [*FLAGS.split(), "window-size=1440,900", *(["no-sandbox"] if is_root else [])]:
         options.add_argument(f"--{flag}")
     options.add_experimental_option("prefs", {"download.default_directory": str(downloads)})
     options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+    with webdriver.Chrome(options, webdriver.ChromeService(installed("chromedriver"))) as driver:
         yield driver
+
+
+@contextmanager
+def firefox(downloads):
+    webdriver = pytest.importorskip("selenium.webdriver")
+    options = webdriver.FirefoxOptions()
+    options.binary_location, options.enable_bidi = installed("firefox-esr", "firefox"), True
+    options.add_argument("--headless")
+    options.set_preference("browser.download.folderList", 2)
+    options.set_preference("browser.download.dir", str(downloads))
+    with webdriver.Firefox(options, webdriver.FirefoxService(installed("geckodriver"))) as driver:
+        yield driver
+
+
+def visit(driver, page, size=DESKTOP):
+    resize(driver, size)
+    driver.get(page.as_uri())
+
+
+def resize(driver, size):
+    """The viewport, since a window cannot be as narrow as a phone."""
+    viewport = {"width": size[0], "height": size[1]}
+    driver.browsing_context.set_viewport(context=driver.current_window_handle, viewport=viewport)
 
 
 def press(driver, *keys):
@@ -32,5 +58,31 @@ def press(driver, *keys):
     ActionChains(driver, duration=0).send_keys(*keys).perform()
 
 
+def touch(driver, *paths):
+    """A finger for each path of points in the viewport. They move together."""
+    from selenium.webdriver.common.actions.action_builder import ActionBuilder
+
+    builder = ActionBuilder(driver)
+    for number, path in enumerate(paths):
+        finger = builder.add_pointer_input("touch", f"finger {number}")
+        for step, (x, y) in enumerate(path):
+            finger.create_pointer_move(duration=0, x=round(x), y=round(y))
+            if step == 0:
+                finger.create_pointer_down(button=0)
+        finger.create_pointer_up(0)
+    builder.perform()
+
+
 def text_of(driver, name):
     return driver.find_element("id", name).text
+
+
+def scrolls_sideways(driver):
+    return driver.execute_script(
+        "const page = document.documentElement; return page.scrollWidth > page.clientWidth"
+    )
+
+
+def printed(driver):
+    """The page as a PDF file's content."""
+    return base64.b64decode(driver.print_page())

@@ -1,5 +1,8 @@
 import os
+from contextlib import ExitStack
+from functools import cache
 
+import browser
 import pytest
 from helpers import command, train, write_spots
 from hypothesis import settings
@@ -76,3 +79,23 @@ def spots(tmp_path_factory):
 @pytest.fixture(scope="session")
 def spot_model(tmp_path_factory, spots):
     return train(tmp_path_factory.mktemp("spot_run"), spots) / "model.qcsvm"
+
+
+@pytest.fixture(scope="session")
+def downloads(tmp_path_factory):
+    """Where the browsers save files. It is empty at the start of each test of a page."""
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="session")
+def started(downloads):
+    """Each browser starts once, when a test first asks for it."""
+    with ExitStack() as stack:
+        yield cache(lambda start: stack.enter_context(start(downloads)))
+
+
+@pytest.fixture(params=[browser.chromium, browser.firefox])
+def driver(request, started, downloads):
+    for file in downloads.iterdir():
+        file.unlink()
+    return started(request.param)

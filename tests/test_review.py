@@ -1,4 +1,4 @@
-"""`review`: which photos it shows, and its page in a real browser."""
+"""`review`: which photos it shows."""
 
 import gzip
 import json
@@ -7,8 +7,7 @@ import shutil
 
 import numpy as np
 import pytest
-from browser import chromium, press, text_of
-from helpers import ROOT, command, rows_of, save, spot, train, wait_until, write_spots
+from helpers import ROOT, command, save, spot, train, write_spots
 
 HOSTILE = "=<img src=x onerror=alert(1)>&'é"
 
@@ -96,34 +95,3 @@ def test_what_is_no_source_is_refused_by_name(spot_model, spots, tmp_path):
     for sheet in old.glob("*.csv"):
         sheet.write_text(sheet.read_text().replace("/example", str(ROOT / "tests/fixtures/v1")))
     assert len(reviewed(old, tmp_path)) == 20
-
-
-def test_the_page_labels_undoes_remembers_and_saves(run, tmp_path):
-    cards, saved = reviewed(run, tmp_path), tmp_path / "corrections.csv"
-    with chromium(tmp_path) as driver:
-        from selenium.webdriver import Keys
-
-        driver.get((tmp_path / "page.html").as_uri())
-        press(driver, "1gu", "n", '+new, "kind"', Keys.ENTER, "gz")
-        assert text_of(driver, "progress").startswith("4 of 31 labelled, not saved")
-        driver.refresh()
-        assert text_of(driver, "own-title") == "Photo 5 of 31"
-        press(driver, "2z", Keys.LEFT * 3, Keys.DELETE, "z")
-        photo, good, heat = (driver.find_element("id", x) for x in ("photo", "good", "heat"))
-        width, was_shown = photo.size["width"], heat.is_displayed()
-        press(driver, "m++")
-        assert width > 400 and heat.is_displayed() != was_shown
-        assert photo.size["width"] == good.size["width"] == pytest.approx(2.25 * width, abs=2)
-        press(driver, "s")
-        wait_until(saved.exists, 30)
-        assert HOSTILE in text_of(driver, "labels") and HOSTILE in text_of(driver, "list")
-        assert len(driver.find_elements("tag name", "img")) == 3 and not driver.get_log("browser")
-    labels = [HOSTILE, "good", "unusable", '+new, "kind"']
-    assert [row["label"] for row in rows_of(saved)] == [
-        f"'{labels[0]}",
-        *labels[1:3],
-        f"'{labels[3]}",
-    ]
-    again = train(tmp_path, {"path": run.parent / "photos", "corrections": saved})
-    found = {row["path"]: row["label"].lstrip("'") for row in rows_of(again / "predictions.csv")}
-    assert [found.get(card["path"], "unusable") for card in cards[:4]] == labels

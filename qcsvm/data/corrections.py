@@ -17,13 +17,13 @@ from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import GOOD, is_missing, label_key
 from qcsvm.data.layouts.folders import photos_below
-from qcsvm.data.layouts.words import hints_at_defect, means_good, means_unlabelled
+from qcsvm.data.layouts.words import hints_at_defect, names_no_defect
 from qcsvm.data.sheets import WORKBOOK_SUFFIXES, find_header, workbook_texts
 from qcsvm.data.source import DataSource
 
 UNUSABLE = "unusable"
-# These verdicts say nothing of the part, and as labels they would be kinds of defect.
-_NO_LABELS = ("review", "error")
+# A label this similar to `good` or `unusable` is taken for a slip of the hand.
+SLIP_SIMILARITY = 0.85
 _COLUMNS = ("path", "label", "image_sha256", "part", "view")
 
 
@@ -85,13 +85,8 @@ def _checked_label(correction: Correction, source: DataSource, known: set[str]) 
         return correction.label
     if key == GOOD:
         return good
-    is_slip = get_close_matches(key, [UNUSABLE, GOOD, label_key(good)], 1, 0.85)
-    if (
-        (is_slip and not hints_at_defect(key))
-        or key in _NO_LABELS
-        or means_good(key)
-        or means_unlabelled(key)
-    ):
+    is_slip = get_close_matches(key, [UNUSABLE, GOOD, label_key(good)], 1, SLIP_SIMILARITY)
+    if (is_slip and not hints_at_defect(key)) or names_no_defect(key):
         raise QcsvmError(
             f"{correction.where}: the label {correction.label!r} would count as a kind of defect.\n"
             f"Write {good}, {UNUSABLE}, defective or the defect's name, or leave the cell empty."

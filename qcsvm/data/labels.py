@@ -15,7 +15,7 @@ from qcsvm.core.records import Stored
 
 Task = Literal["inspection", "classification", "regression"]
 GOOD, DEFECTIVE = "good", "defective"
-_MISSING = frozenset(["", "-", "?", "na", "n/a", "#n/a", "nan", "null"])
+MISSING = frozenset(["", "-", "?", "na", "n/a", "#n/a", "nan", "null"])
 _MOST_CLASSES = 200
 
 
@@ -25,7 +25,7 @@ def label_key(label: str) -> str:
 
 
 def is_missing(cell: str) -> bool:
-    return cell.strip().casefold() in _MISSING
+    return cell.strip().casefold() in MISSING
 
 
 def one_spelling(labels: Sequence[str]) -> list[str]:

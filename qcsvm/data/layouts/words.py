@@ -29,6 +29,14 @@ _UNLABELLED = re.compile(
     r"|testprivate(mixed)?"
     r"|unknown|unsure|uncertain|undecided|inbox|pending|unsortiert"
 )
+# Verdicts, and what people answer when they see no defect.
+_NO_ANSWER = re.compile(
+    r"review|error|no|none|nothing|(all|is|looks)?(clean|fine|good|ok|okay|perfect)|skip(ped)?"
+    r"|maybe|notsure|unclear|dontknow|false(alarm|positive|reject)|pseudo(defect)?"
+)
+# Labels that name no defect: the words to leave out, and what the rest then spells. The review
+# page applies these too, so they keep to what JavaScript's patterns share with Python's.
+NO_DEFECT_PATTERNS = ((_NEUTRAL, _GOOD), (_CONTAINER, _UNLABELLED), (_CONTAINER, _NO_ANSWER))
 _SPLIT = re.compile(
     r"(?:(?P<train>train(ing)?)|(?P<test>test(ing)?|hold[ _-]?out)|(?P<val>val(id(ation)?)?))"
     r"([ _-]?(data|set|images|public)|20\d\d)?"
@@ -51,6 +59,13 @@ def hints_at_defect(name: str) -> bool:
 def means_unlabelled(name: str) -> bool:
     words = [word for word in words_of(name) if not _CONTAINER.fullmatch(word)]
     return bool(_UNLABELLED.fullmatch("".join(words)))
+
+
+def names_no_defect(label: str) -> bool:
+    return any(
+        pattern.fullmatch("".join(word for word in words_of(label) if not ignored.fullmatch(word)))
+        for ignored, pattern in NO_DEFECT_PATTERNS
+    )
 
 
 def is_container(folder: str) -> bool:

@@ -66,12 +66,12 @@ class CardMaker:
             photo = replace(photo, part=record.part, view=record.view)
         similar = self.find_similar(photo, content, pixels)
         size = pixels.shape[1], pixels.shape[0]
-        boxes, drawn, words, peak = photo.boxes, None, "where the model looked", None
+        boxes, drawn, legend, peak = photo.boxes, None, [], None
         if model and (own := self._map(photo, content)):
-            drawn, words = (own, model.decision.threshold), "defect map"
+            drawn, legend = (own, model.decision.threshold), ["map"]
             boxes = own.boxes(model.decision.threshold, size)
         elif similar and similar.is_whole and not boxes:
-            drawn, words = _differences(pixels, similar.pixels), "differences from the good part"
+            drawn, legend = _differences(pixels, similar.pixels), ["differences"]
         if drawn:
             peak = drawn[0].peak(size)
         elif boxes:
@@ -96,7 +96,7 @@ class CardMaker:
             "size": size,
             "boxes": boxes,
             "peak": peak,
-            "mapWords": words if drawn or boxes else "",
+            "legend": [*legend, "boxes"] if boxes else legend,
         }
         return Card(facts, self.uri(pixels), heat, similar)
 

@@ -11,8 +11,9 @@ from qcsvm.core.files import printable
 from qcsvm.core.progress import Progress
 from qcsvm.core.records import fingerprint
 from qcsvm.core.threads import ordered_map
-from qcsvm.data.corrections import UNUSABLE
-from qcsvm.data.labels import DEFECTIVE, GOOD, label_key
+from qcsvm.data.corrections import SLIP_SIMILARITY, UNUSABLE
+from qcsvm.data.labels import DEFECTIVE, GOOD, MISSING, label_key
+from qcsvm.data.layouts.words import NO_DEFECT_PATTERNS
 from qcsvm.deploy.review.cards import Card, CardMaker
 from qcsvm.deploy.review.queue import Queue, queue_of
 from qcsvm.deploy.review.similar import SimilarAmongPassed, SimilarInTraining
@@ -65,7 +66,7 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
     written = Written(len(photos), notes=list(_notes(source, stored, queue)))
     if not queue.photos:
         raise QcsvmError(f"No photo of {source} can be shown. {written.notes[0]}")
-    hashes = sorted(photo.sha256 for _, photo in queue.photos)
+    hashes = [photo.sha256 for _, photo in queue.photos]
     maker = CardMaker(
         stored,
         run.maps(hashes) if run else None,
@@ -73,10 +74,15 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
         min(max(_PIXELS_A_PAGE // len(hashes), _LEAST_AREA), _MOST_AREA),
     )
     settings = {
-        # Where the browser keeps the work. It goes by content, so a longer page inherits it.
-        "storage": f"qcsvm-review-{fingerprint(str(source.resolve()))[:16]}",
+        # Only the same photos, written to the same file, share their work in the browser.
+        "storage": f"qcsvm-review-{fingerprint([str(out.resolve()), *hashes])[:16]}",
         "kinds": _kinds(stored),
-        "goodLabels": [GOOD, *(stored.model.targets.good if stored else ())],
+        "kindRules": {
+            "missing": sorted(MISSING),
+            "patterns": [[each.pattern for each in pair] for pair in NO_DEFECT_PATTERNS],
+            "reserved": [GOOD, UNUSABLE, *(stored.model.targets.good if stored else ())],
+            "slipSimilarity": SLIP_SIMILARITY,
+        },
         "showsMaps": bool(stored and stored.model.has_maps) or any(x.boxes for x in photos),
     }
     entries = _entries(maker, queue, written, jobs)

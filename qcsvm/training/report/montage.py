@@ -2,12 +2,14 @@
 
 import textwrap
 from collections.abc import Sequence
+from itertools import accumulate
 
 import cv2
 import numpy as np
 from PIL import Image
 
 from qcsvm.core.files import printable
+from qcsvm.training.report.maps import shown
 
 Panel = tuple[Image.Image, str]
 
@@ -17,24 +19,17 @@ _TITLE_SIZE, _CAPTION_SIZE = 19, 14
 
 def montage(title: str, rows: Sequence[Sequence[Panel]], side: int) -> Image.Image:
     """Each picture is scaled to fit a square of that side, below its caption."""
-    lines = [[_captioned(image, caption, side) for image, caption in row] for row in rows]
-    width = max(map(len, lines)) * (side + _GAP) - _GAP
-    lines.insert(0, [_text(title, width, _TITLE_SIZE)])
-    heights = [max(panel.height for panel in line) + _GAP for line in lines]
-    whole = Image.new("RGB", (width + 2 * _GAP, sum(heights) + _GAP), "white")
-    for line, bottom in zip(lines, np.cumsum(heights).tolist(), strict=True):
-        for column, panel in enumerate(line):
-            whole.paste(panel, (_GAP + column * (side + _GAP), bottom - panel.height))
+    width = max(map(len, rows)) * (side + _GAP) - _GAP
+    lines = [[_text(title, width, _TITLE_SIZE)]]
+    for row in rows:
+        lines.append([_text(caption, side, _CAPTION_SIZE) for _, caption in row])
+        lines.append([shown(np.asarray(image.convert("RGB")), side) for image, _ in row])
+    heights = [max(each.height for each in line) + _GAP // 2 for line in lines]
+    whole = Image.new("RGB", (width + 2 * _GAP, sum(heights) + 2 * _GAP), "white")
+    for line, top in zip(lines, accumulate(heights, initial=_GAP), strict=False):
+        for column, each in enumerate(line):
+            whole.paste(each, (_GAP + column * (side + _GAP), top))
     return whole
-
-
-def _captioned(image: Image.Image, caption: str, side: int) -> Image.Image:
-    words = _text(caption, side, _CAPTION_SIZE)
-    width, height = (max(round(each * side / max(image.size)), 1) for each in image.size)
-    panel = Image.new("RGB", (side, words.height + height), "white")
-    panel.paste(words)
-    panel.paste(image.convert("RGB").resize((width, height)), (0, words.height))
-    return panel
 
 
 def _text(words: str, width: int, size: int) -> Image.Image:

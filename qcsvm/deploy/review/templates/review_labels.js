@@ -1,10 +1,10 @@
-// The labels given so far, by each photo's hash. The browser's storage is read before every
-// change, so that two tabs of one page do not undo each other's work.
+// The steps taken on this page, from which its labels follow. A step gives a photo a label, or
+// removes a kind of defect. The browser's storage is read before every change, so that two tabs
+// of one page keep each other's work.
 class Labels {
-  constructor(key) {
-    this.key = key;
-    this.isKept = true;
-    this.state = { labels: {}, history: [], kinds: [], current: "", saved: "" };
+  constructor(key, knownKinds) {
+    Object.assign(this, { key, knownKinds, isKept: true });
+    this.state = { steps: [], undone: [], current: "", saved: "" };
     this.load();
   }
 
@@ -13,6 +13,21 @@ class Labels {
       if (this.isKept) Object.assign(this.state, JSON.parse(localStorage.getItem(this.key)));
     } catch (error) {
       this.isKept = error instanceof SyntaxError;
+    }
+    this.replay();
+  }
+
+  replay() {
+    this.given = {}; // by the photo's hash
+    this.kinds = new Set(this.knownKinds);
+    for (const { photo, label, kind, removed } of this.state.steps) {
+      if (removed) {
+        this.kinds.delete(removed);
+        for (const each in this.given) if (this.given[each] === removed) this.given[each] = "defective";
+      } else {
+        this.given[photo] = label;
+        if (kind) this.kinds.add(kind);
+      }
     }
   }
 
@@ -24,36 +39,27 @@ class Labels {
     } catch {
       this.isKept = false;
     }
+    this.replay();
     return result;
   }
 
-  of(card) {
-    return this.state.labels[card.sha256] || "";
+  take(step) {
+    this.change((state) => Object.assign(state, { steps: [...state.steps, step], undone: [] }));
   }
 
-  give(card, label) {
-    this.change((state) => {
-      if (label === this.of(card)) return;
-      state.history = [...state.history.slice(-1999), [card.sha256, this.of(card)]];
-      state.labels[card.sha256] = label;
-    });
-  }
-
-  // Returns the place of the card that it changed, or -1. It leaves other pages' photos alone.
-  undo(placeOf) {
+  // Undoes or redoes. Returns the step, if there was one.
+  moveStep(from, to) {
     return this.change((state) => {
-      const last = state.history.findLastIndex(([sha256]) => placeOf.has(sha256));
-      if (last < 0) return -1;
-      const [sha256, before] = state.history.splice(last, 1)[0];
-      state.labels[sha256] = before;
-      return placeOf.get(sha256);
+      const step = state[from].pop();
+      if (step) state[to].push(step);
+      return step;
     });
   }
 
   csv(cards) {
     const rows = cards
-      .filter((card) => this.of(card))
-      .map((card) => [card.path, this.of(card), card.sha256, card.part, card.view]);
+      .map((card) => [card.path, this.given[card.sha256], card.sha256, card.part, card.view])
+      .filter(([, label]) => label);
     const header = ["path", "label", "image_sha256", "part", "view"];
     // The mark at the start tells a spreadsheet that this is UTF-8.
     return "\ufeff" + [header, ...rows].map((row) => row.map(cell).join(",") + "\r\n").join("");

@@ -5,20 +5,19 @@ const element = (tag, ...children) => {
   made.append(...children);
   return made;
 };
+const button = (action, ...children) =>
+  Object.assign(element("button", ...children), { type: "button", onclick: action });
 const settings = JSON.parse(byId("settings").textContent);
 const cards = [...document.querySelectorAll(".card")].map((each) => JSON.parse(each.textContent));
-const placeOf = new Map(cards.map((card, place) => [card.sha256, place]));
-const labels = new Labels(settings.storage);
+const labels = new Labels(settings.storage, settings.kinds);
 const viewer = new Viewer(byId("panes"));
-const FIXED_LABELS = [["G", "good"], ["D", "defective"], ["U", "unusable"]];
-let place = placeOf.get(labels.state.current) ?? 0;
+const FIXED_LABELS = ["good", "defective", "unusable"];
+const placeOf = (sha256) => Math.max(cards.findIndex((card) => card.sha256 === sha256), 0);
+let place = placeOf(labels.state.current);
 let showsMap = settings.showsMaps;
 
 const shortName = (path) => path.split(/[\\/]/).slice(-2).join("/");
-const kinds = () => [...new Set([...settings.kinds, ...labels.state.kinds])];
-const labelKeys = () => [...FIXED_LABELS, ...kinds().slice(0, 9).map((kind, n) => [`${n + 1}`, kind])];
-const given = () => cards.map((card) => labels.of(card));
-const isSaved = () => !given().some(Boolean) || labels.state.saved === given().join("\n");
+const given = () => cards.map((card) => labels.given[card.sha256] ?? "");
 
 const rows = cards.map((card, number) => {
   if (card.section !== cards[number - 1]?.section) {
@@ -27,7 +26,7 @@ const rows = cards.map((card, number) => {
   }
   const row = element("div", element("span", shortName(card.name)), element("span"));
   row.title = card.name;
-  row.onclick = () => show(number);
+  row.onclick = () => { show(number); scrollTo(0, 0); };
   return byId("list").lastChild.appendChild(row);
 });
 
@@ -84,15 +83,19 @@ function show(number) {
   showMap();
   showLabels();
   viewer.showWhole(card.size);
-  rows[place].scrollIntoView({ block: "nearest" });
+  // Not scrollIntoView, which on a phone would also scroll the page to the list.
+  byId("list").scrollTop = rows[place].offsetTop - byId("list").clientHeight / 2;
 }
 
 function showMap() {
-  const words = cards[place].mapWords;
-  byId("map").hidden = !showsMap;
-  byId("map-words").textContent = words || "no map";
-  byId("toggle-map").disabled = !words;
-  byId("toggle-map").setAttribute("aria-pressed", showsMap && Boolean(words));
+  const { legend } = cards[place];
+  const isShown = showsMap && legend.length > 0;
+  byId("map").hidden = !isShown;
+  for (const each of byId("legend").children) {
+    each.hidden = !(isShown && legend.includes(each.dataset.of));
+  }
+  byId("toggle-map").disabled = !legend.length;
+  byId("toggle-map").setAttribute("aria-pressed", isShown);
 }
 
 function showLabels() {
@@ -101,18 +104,21 @@ function showLabels() {
     const mark = rows[number].lastChild;
     if (mark.textContent === label) return;
     mark.textContent = label;
-    mark.className = ["good", "unusable"].includes(label) ? label : "";
+    mark.className = FIXED_LABELS.includes(label) ? label : "";
   });
-  const buttons = labelKeys().map(([key, label]) => {
-    const button = element("button", element("kbd", key), ` ${label}`);
-    button.setAttribute("aria-pressed", all[place] === label);
-    button.onclick = () => give(label);
-    return button;
+  const kinds = [...labels.kinds].slice(0, 9).map((kind, n) => {
+    const own = button(() => give(kind), element("kbd", `${n + 1}`), ` ${kind}`);
+    own.setAttribute("aria-pressed", all[place] === kind);
+    return own;
   });
-  byId("labels").replaceChildren(...buttons);
+  byId("kinds").replaceChildren(...kinds);
+  for (const label of FIXED_LABELS) byId(`label-${label}`).setAttribute("aria-pressed", all[place] === label);
   byId("clear").disabled = !all[place];
+  byId("undo").disabled = !labels.state.steps.length;
+  byId("redo").disabled = !labels.state.undone.length;
   const count = all.filter(Boolean).length;
-  byId("progress").textContent = `${count} of ${cards.length} labelled${isSaved() ? "" : ", not saved to a file yet"}`;
+  const saving = labels.state.saved === all.join("\n") ? "; check your downloads" : ", not saved to a file yet";
+  byId("progress").textContent = `${count} of ${cards.length} labelled${count ? saving : ""}`;
   if (!labels.isKept) say("");
 }
 
@@ -122,63 +128,84 @@ function say(words) {
   byId("message").className = labels.isKept ? "" : "warning";
 }
 
-function give(chosen) {
-  const card = cards[place];
-  // To agree that a part is defective must not lose its kind.
-  const label = chosen === "defective" && card.isDefective ? card.label : chosen;
-  labels.give(card, label);
-  const isLast = place === cards.length - 1;
+function give(label, remark = "") {
+  const name = shortName(cards[place].name);
+  const ending = place === cards.length - 1 ? " That was the last photo. Save your labels." : "";
+  labels.take({ photo: cards[place].sha256, label, kind: FIXED_LABELS.includes(label) ? "" : label });
   show(label ? place + 1 : place);
-  say(`${shortName(card.name)}: ${label || "no label"}.${isLast ? " That was the last photo. S saves." : ""}`);
+  say(`${name}: ${label || "no label"}.${remark}${ending}`);
 }
 
-function undo() {
-  const undone = labels.undo(placeOf);
-  if (undone >= 0) show(undone);
-  say(undone < 0 ? "There is nothing to undo." : "Undone.");
+// To agree that a part is defective must not lose the kind that the data gives it.
+function giveDefective() {
+  const { label, isDefective } = cards[place];
+  if (given()[place] || !isDefective || labelKey(label) === "defective") give("defective");
+  else give(label, " It keeps its kind, unless you label it defective once more.");
+}
+
+function moveStep(from, to, done) {
+  const step = labels.moveStep(from, to);
+  if (!step) return;
+  show(placeOf(step.photo));
+  const photo = `${shortName(cards[place].name)}: ${given()[place] || "no label"}.`;
+  say(step.removed ? `${done}: the removal of ${step.removed}.` : `${done}. ${photo}`);
 }
 
 function save() {
   labels.load();
   if (!given().some(Boolean)) return say("There is nothing to save: no photo has a label yet.");
-  const link = element("a");
-  link.href = URL.createObjectURL(new Blob([labels.csv(cards)], { type: "text/csv" }));
-  link.download = "corrections.csv";
-  link.click();
+  const href = URL.createObjectURL(new Blob([labels.csv(cards)], { type: "text/csv" }));
+  Object.assign(element("a"), { href, download: "corrections.csv" }).click();
   labels.change((state) => { state.saved = given().join("\n"); });
   showLabels();
-  say("corrections.csv is among your downloads. Put it beside your config, and name it in data.corrections.");
+  // A page is not told whether a download was refused, cancelled or renamed.
+  say("The browser was asked to save corrections.csv. Check that it did, and name the file in data.corrections.");
 }
 
 function askForKind() {
-  byId("kinds").replaceChildren(...kinds().map((kind) => new Option(kind)));
-  byId("kind").value = "";
+  const closing = (action) => () => { byId("kind-dialog").close(); action(); };
+  const remove = (kind) => {
+    labels.take({ photo: cards[place].sha256, removed: kind });
+    showLabels();
+    say(`Removed the kind ${kind}. Its photos are now plain defective.`);
+  };
+  const choices = ["defective", ...labels.kinds].map((kind) => {
+    const row = element("div", button(closing(() => give(kind)), kind));
+    if (kind !== "defective") row.append(button(closing(() => remove(kind)), "Remove"));
+    return row;
+  });
+  byId("choices").replaceChildren(...choices);
+  byId("kind").value = byId("objection").textContent = "";
   byId("kind-dialog").showModal();
 }
 
-byId("kind-dialog").onsubmit = () => {
+byId("kind-dialog").onsubmit = (event) => {
   const typed = byId("kind").value.trim().replace(/\s+/g, " ");
-  const isSame = (label) => label.toLowerCase() === typed.toLowerCase();
-  if (!typed) return;
-  if (settings.goodLabels.some(isSame)) return give("good");
-  const known = [...FIXED_LABELS.map(([, label]) => label), ...kinds()].find(isSame);
-  if (!known) labels.change((state) => state.kinds.push(typed));
-  give(known ?? typed);
+  const known = ["defective", ...labels.kinds].find((kind) => labelKey(kind) === labelKey(typed));
+  if (known || !namesNoDefect(typed, settings.kindRules)) return give(known ?? typed);
+  event.preventDefault();
+  byId("objection").textContent =
+    `“${typed}” names no defect. Cancel, and choose good or unusable; or go on without a label if you are not sure.`;
 };
 
 // By the id of its button: what an action does, and its keys.
 const actions = {
+  "label-good": [() => give("good"), "g"],
+  "label-defective": [giveDefective, "d"],
+  "label-unusable": [() => give("unusable"), "u"],
+  "new-kind": [askForKind, "n"],
+  "cancel": [() => byId("kind-dialog").close()],
   "previous": [() => show(place - 1), "arrowleft", "arrowup"],
   "next": [() => show(place + 1), "arrowright", "arrowdown"],
-  "new-kind": [askForKind, "n"],
   "clear": [() => give(""), "delete", "backspace"],
-  "undo": [undo, "z"],
+  "undo": [() => moveStep("steps", "undone", "Undone"), "z"],
+  "redo": [() => moveStep("undone", "steps", "Redone"), "y"],
   "save": [save, "s"],
   "help": [() => byId("help-dialog").showModal(), "?"],
   "toggle-map": [() => { showsMap = !showsMap; showMap(); }, "m"],
   "find": [() => {
     const { peak, size } = cards[place];
-    if (peak && viewer.zoom === 1) viewer.showPlace([peak[0] / size[0], peak[1] / size[1]], 4);
+    if (viewer.zoom === 1) viewer.showPlace([peak[0] / size[0], peak[1] / size[1]], 4);
     else viewer.showWhole();
   }, "f"],
   "zoom-in": [() => viewer.zoomBy(1.5), "+", "="],
@@ -187,19 +214,34 @@ const actions = {
 };
 for (const [id, [action]] of Object.entries(actions)) byId(id).onclick = action;
 
+// The second click of a double click or tap would label a photo that nobody has seen.
+const DOUBLE_CLICK_MS = 500, DOUBLE_CLICK_PIXELS = 30;
+let lastClick = null;
+document.addEventListener("click", (event) => {
+  if (!event.isTrusted || !event.detail) return;
+  const isSoon = lastClick && event.timeStamp - lastClick.timeStamp < DOUBLE_CLICK_MS;
+  const isNear = lastClick && Math.hypot(event.x - lastClick.x, event.y - lastClick.y) < DOUBLE_CLICK_PIXELS;
+  if (isNear && (isSoon || event.detail === 2)) {
+    event.stopPropagation();
+    event.preventDefault();
+  } else {
+    lastClick = event.target.closest("[data-once] button") && event;
+  }
+}, { capture: true });
+
 document.onkeydown = (event) => {
-  const key = event.key.toLowerCase();
-  const isForBrowser = event.altKey || ((event.ctrlKey || event.metaKey) && !["s", "z"].includes(key));
-  if (isForBrowser || document.querySelector("dialog[open]")) return;
-  const label = labelKeys().find(([own]) => own.toLowerCase() === key)?.[1];
-  const action = Object.values(actions).find((each) => each.includes(key))?.[0];
-  if (!label && !action) return;
+  const hasControl = event.ctrlKey || event.metaKey;
+  const typed = event.key.toLowerCase();
+  const key = typed === "z" && hasControl && event.shiftKey ? "y" : typed;
+  if (event.repeat && key === "enter") event.preventDefault();
+  if (event.altKey || (hasControl && !"szy".includes(key)) || document.querySelector("dialog[open]")) return;
+  const id = Object.keys(actions).find((each) => actions[each].includes(key));
+  const target = id ? byId(id) : /^[1-9]$/.test(key) && byId("kinds").children[key - 1];
+  if (!target) return;
   event.preventDefault();
-  // A key that is held down must not label photos that nobody has seen.
-  if (event.repeat && (label || key === "s")) return;
-  if (label) give(label);
-  else action();
+  // A key that is held down may move and zoom, but must not label or undo.
+  if (!event.repeat || target.hasAttribute("data-repeats")) target.click();
 };
 window.onstorage = () => { labels.load(); showLabels(); };
-window.onbeforeunload = (event) => { if (!labels.isKept && !isSaved()) event.preventDefault(); };
+window.onbeforeunload = (event) => { if (!labels.isKept && given().some(Boolean)) event.preventDefault(); };
 show(place);

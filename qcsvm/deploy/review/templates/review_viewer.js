@@ -20,14 +20,27 @@ class Viewer {
         if (this.zoom > 1) this.showWhole();
         else this.zoomBy(4, pointer(event));
       });
-      pane.addEventListener("pointerdown", (event) => pane.setPointerCapture(event.pointerId));
-      pane.addEventListener("pointermove", (event) => {
-        if (!pane.hasPointerCapture(event.pointerId)) return;
-        const moved = [event.movementX, event.movementY];
-        this.centre = this.centre.map((share, axis) => share - moved[axis] / this.shown[axis]);
-        this.draw();
-      });
+      const fingers = new Map();
+      pane.onpointerdown = (event) => {
+        pane.setPointerCapture(event.pointerId);
+        fingers.set(event.pointerId, pointer(event));
+      };
+      pane.onpointerup = pane.onpointercancel = (event) => fingers.delete(event.pointerId);
+      pane.onpointermove = (event) => {
+        if (!fingers.has(event.pointerId)) return;
+        const before = [...fingers.values()];
+        this.follow(before, [...fingers.set(event.pointerId, pointer(event)).values()]);
+      };
     }
+  }
+
+  // One finger or the mouse drags. Two fingers also zoom, about the point between them.
+  follow(before, after) {
+    const middle = ([one, other = one]) => one.map((value, axis) => (value + other[axis]) / 2);
+    const spread = ([one, other = one]) => Math.hypot(one[0] - other[0], one[1] - other[1]) || 1;
+    const [from, to] = [before, after].map(middle);
+    this.centre = this.centre.map((share, axis) => share - (to[axis] - from[axis]) / this.shown[axis]);
+    this.zoomBy(spread(after) / spread(before), to);
   }
 
   showWhole(size = this.size) {
