@@ -156,6 +156,7 @@ def nested_in_thumbnail(path):
 
 TIFFS = {
     "white is zero": lambda path: tifffile.imwrite(path, 65535 - DEEP, photometric="miniswhite"),
+    "imagej": lambda path: tifffile.imwrite(path, DEEP, imagej=True),
     "planar": lambda path: tifffile.imwrite(
         path, np.stack([DEEP] * 3), photometric="rgb", planarconfig="separate"
     ),
@@ -189,6 +190,53 @@ def test_a_deep_tiff_that_is_cut_short_is_unreadable(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", DEEP, rowsperstrip=2)
     with pytest.raises(PhotoError, match="truncated"):
         Decoding().read((tmp_path / "a.tif").read_bytes()[:-100])
+
+
+@pytest.mark.parametrize("compression", [None, "zlib"])
+@pytest.mark.parametrize("tag", ["StripOffsets", "StripByteCounts"])
+@pytest.mark.parametrize("spoil", [lambda own: own[:-2], lambda own: (*own[:3], 0, *own[4:])])
+def test_a_tiff_with_a_missing_strip_is_unreadable(compression, tag, spoil, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", PIXELS, rowsperstrip=2, compression=compression)
+    with tifffile.TiffFile(tmp_path / "a.tif", mode="r+") as tiff:
+        entry = tiff.pages[0].tags[tag]
+        entry.overwrite(spoil(entry.value))
+    with pytest.raises(PhotoError, match="truncated"):
+        Decoding().read(tmp_path / "a.tif")
+
+
+def test_a_png_that_lacks_rows_is_unreadable():
+    lines = b"".join(b"\0" + row.tobytes() for row in PIXELS)
+    whole = png(24, 16, 8, 0, lines)
+    assert np.array_equal(Decoding().read(whole).pixels[..., 0], PIXELS)
+    for content in png(24, 16, 8, 0, lines[:-50]), whole[:-40]:
+        with pytest.raises(PhotoError):
+            Decoding().read(content)
+
+
+STACKS = {
+    "imagej.tif": lambda path: tifffile.imwrite(path, np.stack([PIXELS] * 5), imagej=True),
+    "imagej-in-one-page.tif": lambda path: tifffile.imwrite(
+        path, np.stack([DEEP] * 5), imagej=True, truncate=True
+    ),
+    "one-page.tif": lambda path: tifffile.imwrite(path, np.stack([PIXELS] * 5), truncate=True),
+    "two-sizes.tif": lambda path: save(
+        path, GRAY, save_all=True, append_images=[GRAY.crop((0, 0, 20, 5))]
+    ),
+    "stereo.jpg": lambda path: save(path, GRAY, format="MPO", save_all=True, append_images=[GRAY]),
+}
+
+
+@pytest.mark.parametrize("name", STACKS)
+def test_a_file_of_several_photos_is_unreadable(name, tmp_path):
+    STACKS[name](tmp_path / name)
+    with pytest.raises(PhotoError, match="several pages or frames"):
+        Decoding().read(tmp_path / name)
+
+
+def test_a_cameras_preview_is_no_second_photo(tmp_path):
+    options = {"format": "MPO", "save_all": True, "append_images": [GRAY.reduce(2)]}
+    found = Decoding().read(save(tmp_path / "a.jpg", GRAY, **options)).pixels
+    assert np.array_equal(found, Decoding().read(save(tmp_path / "b.jpg", GRAY)).pixels)
 
 
 def test_deep_colour_keeps_its_depth_with_a_white_level(tmp_path):
@@ -233,7 +281,7 @@ def test_a_pgm_is_scaled_by_its_own_white(largest):
     content = b"P5 7 5 %d\n" % largest + samples.astype("u1" if largest < 256 else ">u2").tobytes()
     found = Decoding().read(content).pixels[..., 0]
     assert found == pytest.approx(samples / largest * 255, abs=0.5 if largest < 256 else 0.01)
-    with pytest.raises(PhotoError, match="truncated"):
+    with pytest.raises(PhotoError, match="not enough"):
         Decoding().read(content[:-1])
 
 

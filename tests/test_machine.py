@@ -7,16 +7,7 @@ import pytest
 from helpers import ROOT, start
 from test_images import png
 
-from qcsvm.cli.process import with_wildcards_expanded
 from qcsvm.core.memory import cgroup_limits
-
-
-def test_on_windows_paths_are_expanded_but_not_the_glob_of_include(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("a.png", "b.png", "[a].png"):
-        (tmp_path / name).touch()
-    words = ["predict", "?.png", "[a].png", "*.jpg", "--include", "*.png", "--include=*.png"]
-    assert with_wildcards_expanded(words) == ["predict", "a.png", "b.png", *words[2:]]
 
 
 def test_a_cache_file_that_a_power_cut_emptied_is_written_again(tmp_path):

@@ -3,7 +3,6 @@ from pathlib import Path
 import click
 
 from qcsvm.cli import options
-from qcsvm.cli.process import many_imports
 from qcsvm.cli.verdicts import VerdictPrinter
 
 
@@ -38,11 +37,10 @@ def predict(
     A PATH is a photo, a folder of photos or a manifest; for a model of tables, a table. What cannot
     be read gets the verdict `error`, and makes the exit status 1.
     """
-    with many_imports():
-        from qcsvm.core.errors import QcsvmError
-        from qcsvm.model.batch import by_part, judge_paths
-        from qcsvm.model.file import read_model
-        from qcsvm.model.parts import require_parts
+    from qcsvm.core.errors import QcsvmError
+    from qcsvm.model.batch import by_part, judge_paths
+    from qcsvm.model.file import read_model
+    from qcsvm.model.parts import require_parts
 
     stored = read_model(model)
     results = judge_paths(stored, paths, include, jobs)

@@ -1,7 +1,5 @@
 """Messages, exit statuses and signals."""
 
-import gc
-import glob
 import io
 import logging
 import os
@@ -11,8 +9,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
@@ -20,8 +17,6 @@ import click
 from qcsvm.core.errors import QcsvmError
 
 _SECONDS_TO_TIDY_UP = 1.0
-_LARGEST_REUSED_BLOCK = 16_000_000
-_TAKE_PATTERNS = ("--include", "--good", "--set")
 
 
 class _Stopped(BaseException):
@@ -53,27 +48,14 @@ class Commands(click.Group):
         except QcsvmError as error:
             message, status = str(error), error.exit_status
         except OSError as error:
-            message, status = (
-                f"{error.filename or 'Input or output'}: {error.strerror or error}.",
-                1,
-            )
+            subject = error.filename or "Input or output"
+            message, status = f"{subject}: {error.strerror or error}.", 1
         except MemoryError:
             message, status = "Out of memory. Set resources.memory lower, or use fewer --jobs.", 1
         finally:
             log.removeHandler(handler)
         click.echo(f"Error: {message}", err=True)
         raise click.exceptions.Exit(status)
-
-
-@contextmanager
-def many_imports() -> Iterator[None]:
-    """Imports make many objects and no garbage, so searching those for any is time lost."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def _leave(status: int) -> NoReturn:
@@ -96,24 +78,6 @@ def _leave_after_a_signal(alarm: socket.socket) -> None:
     os._exit(128 + number)
 
 
-def _arguments() -> list[str]:
-    words = sys.argv[1:]
-    return with_wildcards_expanded(words) if os.name == "nt" else words
-
-
-def with_wildcards_expanded(words: list[str]) -> list[str]:
-    """Windows leaves `*.png` to the program. click would expand it in `--include *.png` too."""
-    expanded = []
-    for before, word in zip(["", *words], words, strict=False):
-        if before in _TAKE_PATTERNS or word.startswith("-"):
-            expanded.append(word)
-        else:
-            path = os.path.expandvars(os.path.expanduser(word))
-            is_pattern = not os.path.exists(path)
-            expanded += (is_pattern and sorted(glob.glob(path, recursive=True))) or [path]
-    return expanded
-
-
 def _quieten_decoders() -> None:
     """What matters of their warnings reaches the user with the photo's name."""
     warnings.filterwarnings("ignore", module=r"PIL\.")
@@ -121,17 +85,8 @@ def _quieten_decoders() -> None:
         logging.getLogger(name).addHandler(logging.NullHandler())
 
 
-def _keep_freed_memory() -> None:
-    """glibc keeps twice the largest block that was ever freed, and returns the rest to the system.
-
-    So each batch of photos would ask for fresh pages, which takes a tenth of the time of `predict`.
-    """
-    bytes(_LARGEST_REUSED_BLOCK)
-
-
 def run_as_process(command: click.Command) -> None:
     _quieten_decoders()
-    _keep_freed_memory()
     # Or pydantic would open the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     for stream in (sys.stdout, sys.stderr):
@@ -144,7 +99,7 @@ def run_as_process(command: click.Command) -> None:
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)
     try:
-        command.main(_arguments(), prog_name="qcsvm")
+        command.main(prog_name="qcsvm")
     except _Stopped as stop:
         click.echo("\nStopped.", err=True)
         _leave(128 + stop.args[0])
@@ -154,5 +109,3 @@ def run_as_process(command: click.Command) -> None:
     finally:
         signal.set_wakeup_fd(-1)
         bell.detach()
-        # Or Python would search all of numba's objects for garbage, just before it exits.
-        gc.freeze()

@@ -3,7 +3,6 @@ from pathlib import Path
 import click
 
 from qcsvm.cli import options
-from qcsvm.cli.process import many_imports
 
 
 @click.command()
@@ -21,11 +20,10 @@ def run(
 
     After an interruption, the same command goes on from where it stopped.
     """
-    with many_imports():
-        from qcsvm.training.config.config import read_config
-        from qcsvm.training.folder import default_folder
-        from qcsvm.training.report.terminal import result_lines
-        from qcsvm.training.run import run_experiment
+    from qcsvm.training.config.config import read_config
+    from qcsvm.training.folder import default_folder
+    from qcsvm.training.report.terminal import result_lines
+    from qcsvm.training.run import run_experiment
 
     out = out or default_folder(config)
     finished = run_experiment(read_config(config, overrides), out, jobs, scheduler)

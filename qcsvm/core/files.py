@@ -12,23 +12,50 @@ from pathlib import Path
 from typing import BinaryIO
 
 from qcsvm.core.errors import QcsvmError
+from qcsvm.core.limits import SHEET, TextLimit
+from qcsvm.core.progress import log
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
+_ENCODINGS = ("utf-8", "cp1252", "latin-1")
+_HEAD_LINES = 40  # titles and a header are no rows
+_SLOW_BYTES = 20_000_000
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, limit: TextLimit = SHEET) -> str:
     """The text of a file that an editor or a spreadsheet saved."""
-    from charset_normalizer import from_path
-
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise QcsvmError(f"{path} is a workbook. Save its sheet as CSV.")
-    matches = from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10)
-    # The library's own favourite for a short file of UTF-8 can be Windows-1252.
-    match = min(matches, key=lambda each: "utf_8" not in each.could_be_from_charset, default=None)
-    if match is None:
-        raise QcsvmError(f"{path} is not a text file. Save it as UTF-8.")
-    return str(match)
+    require_within(path, limit)
+    return text_of(path.read_bytes())
+
+
+def text_of(content: bytes) -> str:
+    """By its byte-order mark; without one as UTF-8, or else as Windows-1252."""
+    from bs4.dammit import UnicodeDammit
+
+    return UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
+
+
+def require_within(path: Path, limit: TextLimit, size: int | None = None) -> None:
+    """Refuses a file that is past the limit, without holding it. `size` is that when unpacked."""
+    size, past = size or path.stat().st_size, ""
+    if size > limit.megabytes * 1e6:
+        past = f"{limit.megabytes:,} MB"
+    elif limit.rows and size > limit.rows and _line_count(path) > limit.rows + _HEAD_LINES:
+        past = f"{limit.rows:,} rows"
+    if past:
+        raise QcsvmError(
+            f"{path} is above the limit of {past} for {limit.kind}. Split it, or use a part of it."
+        )
+    if size > _SLOW_BYTES:
+        log.info("Reading %s (%.0f MB).", path, size / 1e6)
+
+
+def _line_count(path: Path) -> int:
+    with path.open("rb") as file:
+        blocks = iter(lambda: file.read(_SLOW_BYTES), b"")
+        return sum(block.count(b"\n") or block.count(b"\r") for block in blocks)
 
 
 def file_sha256(path: str | Path) -> str:

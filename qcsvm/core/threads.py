@@ -1,14 +1,12 @@
 """Running work on threads, each with a BLAS of one thread."""
 
-import os
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
-from pathlib import Path
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -18,20 +16,10 @@ Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
-    """Within the process's affinity, and any container's quota."""
-    if sys.platform == "linux" and not _may_have_a_quota():
-        return len(os.sched_getaffinity(0))
-    # It knows every system, but its import takes a fifth as long as judging one photo.
+    """The cores within the process's affinity, and any container's quota."""
     from joblib import cpu_count
 
     return int(cpu_count())
-
-
-def _may_have_a_quota() -> bool:
-    for name in ("cpu.max", "cpu/cpu.cfs_quota_us"):
-        with suppress(OSError):
-            return not Path("/sys/fs/cgroup", name).read_text().startswith(("max", "-1"))
-    return False
 
 
 @lru_cache(maxsize=1)

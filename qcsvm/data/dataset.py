@@ -12,7 +12,6 @@ import numpy as np
 from qcsvm.core.arrays import Indices, Mask, is_sparse, parts_of
 from qcsvm.core.budget import Budget
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
-from qcsvm.core.files import read_text
 from qcsvm.core.progress import log
 from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows
@@ -286,11 +285,10 @@ def _load_tables(source: DataSource) -> TableDataset:
     for key in _PHOTO_KEYS:
         if getattr(source, key):
             raise ConfigError(f"data.{key} is for photos, but {source.path} is a table.")
-    text = read_text(source.path)
-    table = read_table(source.path, text, None, source.label, source.ignore, source.decimal)
+    table = read_table(source.path, None, source.label, source.ignore, source.decimal)
     tables = [(source.path, table)]
     if source.test:
-        tables.append((source.test, read_table(source.test, read_text(source.test), table.columns)))
+        tables.append((source.test, read_table(source.test, table.columns)))
     task = source.task or ("inspection" if source.good else "classification")
     good = [plain_label(label) for label in source.good or [GOOD] * (task == "inspection")]
 

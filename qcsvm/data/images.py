@@ -20,11 +20,13 @@ from qcsvm.core.arrays import Array, slices
 from qcsvm.core.limits import MAX_PIXELS
 from qcsvm.core.records import Count, Positive, Stored
 from qcsvm.data.formats.picture import TOO_LARGE, PhotoError, Picture, upright
-from qcsvm.data.formats.reading import FORMATS, STRIP_PIXELS, read_picture
+from qcsvm.data.formats.reading import FORMATS, read_picture
 
 LUMA = np.array([0.299, 0.587, 0.114])
+STRIP_PIXELS = 1_000_000
 _WHITE_16_BITS = 65535.0
 _SMALL_FILE_BYTES = 4_000_000
+_HIDDEN_PIXELS = "has transparent pixels, which are judged too; train with data.use_alpha"
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,9 @@ class Decoding(Stored):
     resize: bool = False
     colour: bool = False
     white_level: Positive | None = None
+    black_level: float = 0.0
+    use_alpha: bool = False
+    any_length: bool = False  # a photo may be longer or shorter than `size` along its long side
 
     def white_of(self, dtype: DTypeLike) -> float:
         if np.dtype(dtype) == np.uint8:
@@ -74,70 +79,84 @@ class Decoding(Stored):
             raise PhotoError(f"has the shape {array.shape}, not (height, width[, channels])")
         if frame.dtype.kind != "f" and frame.dtype.str[1:] not in ("u1", "u2"):
             raise PhotoError(f"holds {frame.dtype}, not uint8, uint16 or floats")
-        return self._from_picture(Picture(frame[..., :3]), "array")
+        return self._from_picture(Picture.of_samples(frame), "array")
+
+    def size_for(self, width: int, height: int) -> tuple[int, int]:
+        """The size at which a photo is judged. Another camera's photo is refused."""
+        if self.size is None or self.resize or self.size == (width, height):
+            return self.size or (width, height)
+        advice = "train with data.size to resize photos"
+        if self.any_length:
+            across = min(self.size)
+            if (width, height)[self.size.index(across)] == across == min(width, height):
+                return width, height
+            advice = f"only their length may differ, from {across} pixels upwards"
+        raise PhotoError(
+            f"is {width}×{height}, but the training photos are "
+            f"{self.size[0]}×{self.size[1]}; {advice}"
+        )
 
     def _from_picture(self, picture: Picture, file_format: str) -> Photo:
-        content, note = picture.content, ""
-        if isinstance(content, Image.Image):
-            content = self._eight_bit_pixels(content)
-        elif content.dtype == np.uint8 and content.shape[2] > 1 and not self.colour:
-            content = self._eight_bit_pixels(Image.fromarray(content))
-        pixels = upright(content, picture.orientation)
+        pixels = picture.on_black() if self.use_alpha else picture.samples
+        note = _HIDDEN_PIXELS if not self.use_alpha and picture.is_cut_out else picture.note
+        if pixels.dtype == np.uint8:
+            pixels = self._in_its_colours(pixels)
+        pixels = upright(pixels, picture.orientation)
         height, width, channels = pixels.shape
-        if self.size and self.size != (width, height) and not self.resize:
-            raise PhotoError(
-                f"is {width}×{height}, but the training photos are "
-                f"{self.size[0]}×{self.size[1]}; train with data.size to resize photos"
-            )
+        size = self.size_for(width, height)
         # Before the resize, which would average away the noise that tells two shots apart.
         pixels_hash = _hash_of(pixels.repeat(3, 2) if self.colour and channels == 1 else pixels)
         if pixels.dtype != np.uint8:
             white = picture.white or self.white_of(pixels.dtype)
-            pixels, note = self._deep_pixels(pixels, white)
-        if self.size and self.size != pixels.shape[1::-1]:
-            pixels = resized(pixels, self.size)
+            pixels, is_bright = self._deep_pixels(pixels, white, size[0])
+            if is_bright:
+                note = f"is brighter than the white level of {white:g}; set data.white_level"
+        if size != pixels.shape[1::-1]:
+            pixels = resized(pixels, size)
         if self.colour and channels == 1:
             pixels = pixels.repeat(3, axis=2)
         pixels = np.ascontiguousarray(pixels)
-        return Photo(pixels, (width, height), file_format, note or picture.note, pixels_hash)
+        return Photo(pixels, (width, height), file_format, note, pixels_hash)
 
-    def _deep_pixels(self, samples: Array, white: float) -> tuple[Array, str]:
-        """On the scale from 0 to 255, by a factor that the content cannot change.
+    def _deep_pixels(self, samples: Array, white: float, width: int) -> tuple[Array, bool]:
+        """Levels from 0 to 255, by a factor that the content cannot change; and if any is above.
 
-        Each strip is narrowed to `size` at once, so a large photo is never whole in floats.
+        Each strip is narrowed to `width` at once, so a large photo is never whole in floats.
         """
-        height, width, channels = samples.shape
-        strips = [samples[rows] for rows in slices(height, STRIP_PIXELS // width)]
+        strips = [samples[rows] for rows in slices(len(samples), STRIP_PIXELS // samples.shape[1])]
         # 257·v and v/255 must take the very path of the 8-bit v, rounding in a resize included.
-        is_exact = all(_is_eight_bit(_levels(strip, white)) for strip in strips)
+        is_exact = all(_is_eight_bit(self._levels(strip, white)) for strip in strips)
         done, is_bright = [], False
         for strip in strips:
-            levels = _levels(strip, white)
+            levels = self._levels(strip, white)
             is_bright |= bool(levels.max() > 255)
-            if is_exact:
-                levels = np.rint(levels).astype(np.uint8)
-            if channels > 1 and not self.colour and is_exact:
-                levels = self._eight_bit_pixels(Image.fromarray(levels))
-            elif channels > 1 and not self.colour:
-                levels = (levels @ LUMA[:, None]).astype(np.float32)
-            done.append(resized(levels, (self.size[0], len(strip))) if self.size else levels)
-        note = f"is brighter than the white level of {white:g}; set data.white_level"
-        return np.concatenate(done), note * is_bright
+            levels = self._in_its_colours(np.rint(levels).astype(np.uint8) if is_exact else levels)
+            done.append(resized(levels, (width, len(strip))) if self.resize else levels)
+        return np.concatenate(done), is_bright
 
-    def _eight_bit_pixels(self, image: Image.Image) -> Array:
-        mode = "RGB" if self.colour else "L"
-        if image.mode != mode:
-            # Alpha is ignored: cameras fill that channel with anything.
-            image.info.pop("transparency", None)
-            image = image.convert(mode)
-        return np.asarray(image).reshape(image.height, image.width, -1)
+    def _levels(self, samples: Array, white: float) -> Array:
+        with np.errstate(over="ignore"):
+            above_black = samples.astype(np.float64) - self.black_level
+            levels = (above_black * 255 / (white - self.black_level)).astype(np.float32)
+        if not np.isfinite(levels).all():
+            raise PhotoError("holds values that are not finite numbers")
+        # A height map has 0 where it has no reading, which may lie far below black.
+        return levels.clip(0) if self.black_level else levels
+
+    def _in_its_colours(self, pixels: Array) -> Array:
+        """Gray, unless the model sees colour."""
+        if self.colour or pixels.shape[2] == 1:
+            return pixels
+        if pixels.dtype != np.uint8:
+            return (pixels @ LUMA[:, None]).astype(np.float32)
+        return np.asarray(Image.fromarray(np.ascontiguousarray(pixels)).convert("L"))[..., None]
 
 
 @contextmanager
 def opened_picture(
     source: Path | bytes, has_white_level: bool, wants_gray: bool = False
 ) -> Iterator[tuple[Picture, str]]:
-    """And its format. Whatever goes wrong with it becomes a PhotoError."""
+    """A file's picture and its format. Whatever goes wrong with it becomes a PhotoError."""
     try:
         with _opened(source) as file:
             yield read_picture(file, has_white_level, wants_gray)
@@ -168,14 +187,6 @@ def _hash_of(samples: Array) -> str:
         is_eight_bit = not ((samples[len(samples) // 2] % 257).any() or (samples % 257).any())
         samples = samples.astype(np.uint8 if is_eight_bit else np.uint16, copy=False)
     return xxh3_128_hexdigest(np.ascontiguousarray(samples).data)
-
-
-def _levels(samples: Array, white: float) -> Array:
-    with np.errstate(over="ignore"):
-        levels = (samples.astype(np.float64) * 255 / white).astype(np.float32)
-    if not np.isfinite(levels).all():
-        raise PhotoError("holds values that are not finite numbers")
-    return levels
 
 
 def _is_eight_bit(levels: Array) -> bool:

@@ -16,7 +16,9 @@ from pydantic import Field
 
 from qcsvm.core.arrays import DenseOrSparse
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
-from qcsvm.core.limits import MAX_TABLE_COLUMNS
+from qcsvm.core.files import read_text
+from qcsvm.core.limits import MAX_TABLE_COLUMNS, TABLE
+from qcsvm.core.progress import Progress
 from qcsvm.core.records import Stored
 from qcsvm.data.labels import is_missing, label_key
 from qcsvm.data.numbers import NumberReader, looks_numeric
@@ -57,13 +59,13 @@ def plain_label(label: str) -> str:
 
 def read_table(
     path: Path,
-    text: str,
     known: Columns | None = None,
     label: str | None = None,
     ignore: Sequence[str] = (),
     decimal: Literal[".", ","] | None = None,
 ) -> Table:
     """Read a table; with `known`, into the columns of an earlier one."""
+    text = read_text(path, TABLE)
     if _is_libsvm(text):
         if known and known.names:
             raise QcsvmError(f"{path} is a LIBSVM file, but the training table was CSV.")
@@ -73,8 +75,9 @@ def read_table(
     return _read_csv(path, text, known, label, ignore, decimal)
 
 
-def descriptive_columns(path: Path, text: str) -> list[str]:
+def descriptive_columns(path: Path) -> list[str]:
     """The columns of a CSV table that measure nothing: notes, dates and serial numbers."""
+    text = read_text(path, TABLE)
     if _is_libsvm(text):
         return []
     sheet, header = _header(path, text)
@@ -101,12 +104,13 @@ def _read_libsvm(path: Path, text: str, known: Columns | None) -> Table:
     from sklearn.datasets import load_svmlight_file
 
     labels, lines, features = [], array("q"), io.BytesIO()
-    for number, line in enumerate(text.splitlines(), 1):
-        if words := line.partition("#")[0].split(None, 1):
-            label = "" if ":" in words[0] else words.pop(0)
-            labels.append(plain_label(label))
-            lines.append(number)
-            features.write(f"0 {' '.join(words)}\n".encode())
+    with Progress(f"Reading {path.name}", text.count("\n") + 1, "row") as progress:
+        for number, line in enumerate(progress.over(text.splitlines()), 1):
+            if words := line.partition("#")[0].split(None, 1):
+                label = "" if ":" in words[0] else words.pop(0)
+                labels.append(plain_label(label))
+                lines.append(number)
+                features.write(f"0 {' '.join(words)}\n".encode())
 
     def parse(content: bytes) -> DenseOrSparse:
         # Index 0 is read too, so that a file's first column never shifts the others.
@@ -182,10 +186,12 @@ def _read_csv(
 
     reader = NumberReader(sheet, header, decimal)
     places = [position[name] for name in features]
+    texts = [name for name in (label, "group") if name in position]
     values, lines, labels, groups = array("d"), array("q"), [], []
     for number, cells in sheet.below(header):
         values.extend(reader.row(number, cells, places))
         lines.append(number)
+        sheet.require_values(number, ((name, cells[position[name]]) for name in texts))
         cell = cells[position[label]] if label in position else ""
         labels.append("" if is_missing(cell) else plain_label(reader.label(cell)))
         if "group" in position and label != "group":

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
-from qcsvm.core.files import read_text
 from qcsvm.data.catalogue import Catalogue, Side
 from qcsvm.data.dataset import Dataset, PhotoDataset, TableDataset
 from qcsvm.data.labels import Targets, distinct, label_key, require_good, warn_of_near_misses
@@ -28,7 +27,7 @@ def labelled_data(
     if isinstance(columns := model.reader_of(), Columns):
         if not data.is_file():
             raise ConfigError(f"The model was trained on a table, but {data} is not a file.")
-        table = read_table(data, read_text(data), columns)
+        table = read_table(data, columns)
         good = tuple(map(plain_label, good))
         return TableDataset.of([(data, table)], lambda labels: _targets(stored, labels, good))
     task, own_good = model.targets.task, good or model.targets.good or None

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from qcsvm.core.arrays import slices
 from qcsvm.core.errors import QcsvmError
-from qcsvm.core.files import read_text
 from qcsvm.core.progress import log
 from qcsvm.core.rows import Rows
 from qcsvm.data.catalogue import PhotoRecord
@@ -35,7 +34,7 @@ def _failure(path: object, reason: object) -> tuple[PhotoRecord, Detail]:
 
 def _judge_table(stored: ModelFile, columns: Columns, path: Path) -> Judged:
     try:
-        table = read_table(path, read_text(path), columns)
+        table = read_table(path, columns)
     except (QcsvmError, OSError) as error:
         yield _failure(path, error)
         return

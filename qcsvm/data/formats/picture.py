@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from PIL import ExifTags, Image
 
 from qcsvm.core.arrays import Array
@@ -18,11 +19,48 @@ class PhotoError(QcsvmError):
 
 @dataclass(frozen=True)
 class Picture:
-    # An image of 8 bits a sample, or (height, width, 1 or 3) samples of any depth.
-    content: Image.Image | Array
+    samples: Array  # (height, width, 1 or 3), of any depth
     orientation: int = 1  # as EXIF numbers them
-    white: float | None = None  # where the file fixes it
     note: str = ""
+    alpha: Array | None = None  # (height, width, 1)
+    white: float | None = None  # where the file fixes it
+
+    @classmethod
+    def of_samples(cls, samples: Array, orientation: int = 1, note: str = "") -> "Picture":
+        """From gray or RGB samples, either of which may have alpha last."""
+        samples = np.atleast_3d(samples)
+        if samples.shape[2] in (2, 4):
+            return cls(samples[..., :-1], orientation, note, samples[..., -1:])
+        return cls(samples, orientation, note)
+
+    @classmethod
+    def of_image(cls, image: Image.Image, orientation: int = 1, note: str = "") -> "Picture":
+        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+        mode += "A" if image.has_transparency_data else ""
+        if image.mode not in (mode, "F") and not image.mode.startswith("I"):
+            image = image.convert(mode)
+        return cls.of_samples(np.asarray(image), orientation, note)
+
+    @property
+    def is_cut_out(self) -> bool:
+        """Whether alpha hides some areas and shows the rest. Cameras fill it with anything."""
+        if self.alpha is None or self.alpha.min() > 0:
+            return False
+        opacity = _shares(self.alpha[::4, ::4])
+        return bool(opacity.max() == 1 and np.isin(opacity, (0, 1)).mean() > 0.5)
+
+    def on_black(self) -> Array:
+        """The samples as a viewer shows them on a black ground."""
+        if self.alpha is None:
+            return self.samples
+        shown = self.samples * _shares(self.alpha)
+        is_whole = self.samples.dtype.kind != "f"
+        return (np.rint(shown) if is_whole else shown).astype(self.samples.dtype)
+
+
+def _shares(alpha: Array) -> Array:
+    opaque = 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max
+    return alpha.astype(np.float32) / opaque
 
 
 def require_within_limit(width: int, height: int) -> None:
@@ -31,7 +69,7 @@ def require_within_limit(width: int, height: int) -> None:
 
 
 def orientation_of(image: Image.Image) -> tuple[int, str]:
-    """And a note if that cannot be told."""
+    """Its EXIF orientation, and a note if that cannot be told."""
     try:
         found = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # Pillow reports damage through many exception types

@@ -1,13 +1,12 @@
 """Choosing the reader for a file by its content."""
 
 from dataclasses import replace
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image
 
-from qcsvm.core.arrays import Array, slices
-from qcsvm.data.formats.netpbm import read_netpbm
+from qcsvm.core.arrays import Array
 from qcsvm.data.formats.picture import (
     SEVERAL_PAGES,
     PhotoError,
@@ -17,80 +16,69 @@ from qcsvm.data.formats.picture import (
 )
 
 FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "TIFF", "WEBP")
-STRIP_PIXELS = 1_000_000
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DEPTH_LOST = "is 16-bit colour, read at 8 bits; set data.white_level to keep its depth"
 
 
 def read_picture(file: BinaryIO, has_white_level: bool, wants_gray: bool) -> tuple[Picture, str]:
-    """And the name of its format. Deep colour keeps its depth only with a white level."""
+    """A file's picture and its format. Deep colour keeps its depth only with a white level."""
     is_tiff = file.read(4) in _TIFF_STARTS
     file.seek(0)
     if is_tiff:
         from qcsvm.data.formats.tiff import read_tiff
 
-        picture = read_tiff(file, has_white_level)
-        samples = picture.content
-        is_deep_colour = isinstance(samples, np.ndarray) and samples.shape[2] == 3
-        if is_deep_colour and np.asarray(samples).dtype == np.uint16 and not has_white_level:
-            high_bytes = (np.asarray(samples) >> 8).astype(np.uint8)
-            picture = replace(picture, content=high_bytes, note=_DEPTH_LOST)
-        return picture, "TIFF"
-    image = Image.open(file, formats=FORMATS)
-    require_within_limit(*image.size)
-    # The further frames of a camera's JPEG (MPO) are previews of the first.
+        picture, file_format = read_tiff(file, has_white_level), "TIFF"
+        is_colour = picture.samples.shape[2] == 3
+    else:
+        image = Image.open(file, formats=FORMATS)
+        require_within_limit(*image.size)
+        picture, file_format = _decoded(image, file, wants_gray), image.format or ""
+        is_colour = len(image.getbands()) > 1
+    if is_colour and picture.samples.dtype == np.uint16 and not has_white_level:
+        high_bytes = (picture.samples >> 8).astype(np.uint8)
+        picture = replace(picture, samples=high_bytes, note=_DEPTH_LOST)
+    return picture, file_format
+
+
+def _decoded(image: Any, file: BinaryIO, wants_gray: bool) -> Picture:
     if image.format in ("JPEG", "MPO"):
         from qcsvm.data.formats.jpeg import read_jpeg
 
-        return read_jpeg(image, file, wants_gray), image.format
+        return read_jpeg(image, file, wants_gray)
     if getattr(image, "is_animated", False):
         raise PhotoError(SEVERAL_PAGES)
-    return _by_pillow(image, file, has_white_level), image.format or ""
-
-
-def _by_pillow(image: Image.Image, file: BinaryIO, has_white_level: bool) -> Picture:
-    tiles = getattr(image, "tile", None)
-    codec, arguments = (tiles[0][0], tiles[0][3]) if tiles else ("", None)
-    if tiles and codec == "ppm":
-        return read_netpbm(image, file, tiles[0])
-    if image.format == "PNG" and arguments == "L" and (plain := _plain_gray_png(file)):
-        return plain
+    if image.format == "PNG":
+        return _png(image, file)
+    if image.format == "PPM" and image.tile[0].codec_name != "raw":
+        return _netpbm_with_its_own_white(image, file)
     image.load()
-    orientation, note = orientation_of(image)
-    if image.mode == "F" or image.mode.startswith("I"):
-        # Pillow has already stretched such a file's own maximum to 65535.
-        is_stretched = codec == "ppm_plain" and arguments is not None and arguments[1] != 65535
-        return Picture(_samples(image), orientation, 65535 if is_stretched else None, note)
-    if not (image.format == "PNG" and ";16" in str(arguments)):
-        return Picture(image, orientation, note=note)
-    if not has_white_level:
-        return Picture(image, orientation, note=_DEPTH_LOST)
+    return Picture.of_image(image, *orientation_of(image))
+
+
+def _png(image: Image.Image, file: BinaryIO) -> Picture:
+    """By libpng. Pillow drops the low byte of deep colour, and passes a file that lacks rows."""
     from imagecodecs import png_decode
 
     file.seek(0)
-    samples = png_decode(file.read())
-    return Picture(samples[..., : 3 if samples.shape[2] > 2 else 1], orientation, note=note)
-
-
-def _plain_gray_png(file: BinaryIO) -> Picture | None:
-    """By libpng, in about half of Pillow's time. Pillow gets what may be turned, or is damaged."""
-    from imagecodecs import PngError, png_decode
-
-    file.seek(0)
     content = file.read()
-    if any(mark in content for mark in (b"eXIf", b"exif", b".xmp", b"tRNS")):
-        return None
-    try:
-        return Picture(png_decode(content)[..., None])
-    except PngError:
-        return None
+    # Pillow decodes the whole picture to learn that no EXIF data follows it.
+    has_exif = any(mark in content for mark in (b"eXIf", b"exif", b".xmp"))
+    orientation, note = orientation_of(image) if has_exif else (1, "")
+    return Picture.of_samples(png_decode(content), orientation, note)
 
 
-def _samples(image: Image.Image) -> Array:
-    """By strips, because converting a whole image takes two more copies of it."""
-    if image.width * image.height <= STRIP_PIXELS:
-        return np.asarray(image)[..., None]
-    samples = np.empty(image.size[::-1], np.asarray(image.crop((0, 0, 1, 1))).dtype)
-    for rows in slices(image.height, STRIP_PIXELS // image.width):
-        samples[rows] = image.crop((0, rows.start, image.width, rows.stop))
-    return samples[..., None]
+def _netpbm_with_its_own_white(image: Any, file: BinaryIO) -> Picture:
+    """Its header gives white, as 4095 for a 12-bit camera. Pillow stretches that to full range."""
+    codec, _, offset, header = image.tile[0]
+    largest = header[1] if isinstance(header, tuple) else 1
+    if image.mode != "I":
+        note = "is 16-bit colour, read at 8 bits; save it as plain gray" if largest > 255 else ""
+        return Picture.of_image(image, note=note)
+    samples: Array
+    if codec == "ppm":  # which Pillow would stretch in a loop, at a second for a million pixels
+        file.seek(offset)
+        stored = np.asarray(Image.frombytes("I;16B", image.size, file.read()))
+        samples = np.rint(np.minimum(stored / largest, 1) * 65535).astype(np.uint16)
+    else:
+        samples = np.asarray(image)
+    return Picture(samples[..., None], white=None if largest == 65535 else 65535)

@@ -1,5 +1,6 @@
 """TIFF. tifffile finds the page and reads deep samples, of which Pillow misreads several kinds."""
 
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -10,68 +11,63 @@ from qcsvm.core.arrays import Array
 from qcsvm.data.formats.picture import SEVERAL_PAGES, PhotoError, Picture, require_within_limit
 
 _GRAY = tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.MINISWHITE
-_MOST_PAGES = 16
 # Programs widen a camera's samples to 32 bits, but no camera gives more than these.
 _DEEPEST_CAMERA = 2**24
 
 
 def read_tiff(file: BinaryIO, has_white_level: bool) -> Picture:
-    with tifffile.TiffFile(file, name="photo.tif") as tiff:
-        number, page = _photo_page(tiff)
+    # OME's metadata also counts the planes that lie in other files.
+    with tifffile.TiffFile(file, name="photo.tif", is_ome=False) as tiff:
+        page = _photo_page(tiff)
         require_within_limit(page.imagewidth, page.imagelength)
+        _require_all_strips(page, tiff.filehandle.size)
         is_plain = page.photometric in (*_GRAY, tifffile.PHOTOMETRIC.RGB)
-        if number is None or (is_plain and np.max(page.bitspersample) > 8):
-            return _samples_of(page, tiff.filehandle.size, has_white_level)
+        if page.is_subifd or (is_plain and np.max(page.bitspersample) > 8):
+            return _samples_of(page, has_white_level)
     file.seek(0)
     image = Image.open(file, formats=["TIFF"])
-    image.seek(number)
+    image.seek(page.index)
     image.load()  # which also turns it upright
-    return Picture(image)
+    return Picture.of_image(image)
 
 
-def _photo_page(tiff: Any) -> tuple[int | None, Any]:
-    """The page that is no thumbnail, and its number unless it is nested in another."""
-    pages: list[tuple[int | None, Any]] = []
-    for number, page in enumerate(tiff.pages):
-        if number == _MOST_PAGES:
-            raise PhotoError(SEVERAL_PAGES)
-        pages += [(number, page), *((None, nested) for nested in page.pages or ())]
-    if not pages:
+def _photo_page(tiff: Any) -> Any:
+    """The one picture that is no thumbnail. An ImageJ stack may keep all its frames in one page."""
+    if not tiff.pages:
         raise PhotoError("is truncated")
-    found, main = max(pages, key=lambda each: each[1].imagewidth * each[1].imagelength)
-    others = [p for _, p in pages if not (p is main or p.is_reduced or p.is_mask)]
-    if main.imagedepth > 1 or len(others) > 1 or not all(_is_thumbnail(p, main) for p in others):
+    levels = [x for x in tiff.series if not (x.keyframe.is_reduced or x.keyframe.is_mask)]
+    photo, *others = levels or tiff.series
+    frames = (tiff.imagej_metadata or {}).get("images", 1)
+    if others or frames > 1 or photo.size > photo.keyframe.size or photo.keyframe.imagedepth > 1:
         raise PhotoError(SEVERAL_PAGES)
-    return found, main
+    return photo.keyframe
 
 
-def _is_thumbnail(page: Any, main: Any) -> bool:
-    """Not every program marks its thumbnail as one."""
-    scales = page.imagewidth / main.imagewidth, page.imagelength / main.imagelength
-    return max(scales) <= 0.5 and max(scales) < 1.5 * min(scales)
+def _require_all_strips(page: Any, file_size: int) -> None:
+    """Both decoders would fill a missing strip or tile with black."""
+    starts, lengths = page.dataoffsets, page.databytecounts
+    is_listed = len(starts) == len(lengths) >= np.prod(page.chunked)
+    if not (is_listed and all(starts) and all(lengths)) or max(np.add(starts, lengths)) > file_size:
+        raise PhotoError("is truncated")
 
 
-def _samples_of(page: Any, file_size: int, has_white_level: bool) -> Picture:
+def _samples_of(page: Any, has_white_level: bool) -> Picture:
     channels = 1 if page.photometric in _GRAY else 3
     if not channels <= page.samplesperpixel <= channels + 1 or page.dtype.kind not in "uif":
         raise PhotoError(
             f"holds {page.samplesperpixel} channels of {page.dtype}; save it as gray or RGB"
         )
-    # tifffile would fill a missing strip with black.
-    ends = np.add(page.dataoffsets, page.databytecounts)
-    if len(ends) < np.prod(page.chunked) or min(page.databytecounts) == 0 or max(ends) > file_size:
-        raise PhotoError("is truncated")
-    samples = page.asarray(maxworkers=1)
-    samples = np.moveaxis(samples, page.axes.index("S"), 2) if "S" in page.axes else samples
-    samples = np.atleast_3d(samples)[..., :channels]
+    stored = page.asarray(maxworkers=1)
+    stored = np.moveaxis(stored, page.axes.index("S"), 2) if "S" in page.axes else stored
+    picture = Picture.of_samples(stored, int(page.tags.valueof("Orientation", 1)))
+    samples = picture.samples
     # Not page.photometric, which says the same where the tag is missing.
     if page.tags.valueof("PhotometricInterpretation") == tifffile.PHOTOMETRIC.MINISWHITE:
         samples = _inverted(samples, page.bitspersample)
-    orientation = int(page.tags.valueof("Orientation", 1))
-    fills_range = samples.dtype.kind in "ui" and samples.itemsize == 4 and not has_white_level
-    if fills_range and samples.max() > _DEEPEST_CAMERA:
-        return Picture(samples, orientation, white=np.iinfo(samples.dtype).max)
-    return Picture(samples, orientation)
+    is_wide = samples.dtype.kind in "ui" and samples.itemsize == 4 and not has_white_level
+    fills_range = is_wide and samples.max() > _DEEPEST_CAMERA
+    white = np.iinfo(samples.dtype).max if fills_range else None
+    return replace(picture, samples=samples, white=white)
 
 
 def _inverted(samples: Array, bits: int) -> Array:

@@ -12,8 +12,8 @@ from qcsvm.data.layouts.folders import files_below, is_picture, matches
 from qcsvm.data.layouts.pairing import MaskSpotter, paired
 from qcsvm.data.layouts.words import class_folders, means_unlabelled, split_above, with_sides
 from qcsvm.data.masks import MaskFiles
-from qcsvm.data.sheets import WORKBOOK_SUFFIXES
 from qcsvm.data.source import DataSource
+from qcsvm.data.workbooks import WORKBOOK_SUFFIXES
 
 _DOCUMENTS = (
     *(".csv", ".tsv", *WORKBOOK_SUFFIXES, ".json", ".xml", ".yaml", ".yml"),

@@ -7,7 +7,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from qcsvm.core.errors import QcsvmError, listed
-from qcsvm.core.files import read_text
+from qcsvm.core.files import read_text, text_of
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import is_missing, label_key
 from qcsvm.data.layouts.columns import Rows, manifest_rows
@@ -19,20 +19,24 @@ from qcsvm.data.layouts.pairing import masks_beside
 from qcsvm.data.layouts.relocation import relocated
 from qcsvm.data.layouts.words import means_unlabelled, split_named, with_sides
 from qcsvm.data.masks import MaskFiles, MaskSource
-from qcsvm.data.sheets import WORKBOOK_SUFFIXES, workbook_texts
+from qcsvm.data.workbooks import WORKBOOK_SUFFIXES, workbook_texts
+
+_START = 20_000
 
 
-def lists_photos(text: str) -> bool:
-    """Whether a text file is meant as a manifest rather than as a table of numbers."""
-    start = text[:10_000].lower()
+def _lists_photos(text: str) -> bool:
+    """Whether a text is meant as a manifest rather than as a table of numbers."""
+    start = text[:_START].lower()
     return any(suffix in start for suffix in PHOTO_SUFFIXES)
 
 
 def manifest_text(path: Path) -> str | None:
     """The file as CSV, or None if it lists no photos."""
-    is_workbook = path.suffix.lower() in WORKBOOK_SUFFIXES
-    texts = workbook_texts(path) if is_workbook else {"": read_text(path)}
-    texts = {name: text for name, text in texts.items() if lists_photos(text)}
+    if path.suffix.lower() not in WORKBOOK_SUFFIXES:
+        with path.open("rb") as file:
+            start = file.read(_START)
+        return read_text(path) if _lists_photos(text_of(start)) else None
+    texts = {name: text for name, text in workbook_texts(path).items() if _lists_photos(text)}
     if len(texts) > 1:
         raise QcsvmError(
             f"Several sheets of {path} list photos: {listed(texts)}. Join them in one sheet, or "

@@ -10,8 +10,8 @@ from qcsvm.data.layouts.folders import matches, photos_below
 from qcsvm.data.layouts.listing import Request
 from qcsvm.data.layouts.manifest import manifest_catalogue, manifest_text
 from qcsvm.data.layouts.pairing import MaskSpotter
-from qcsvm.data.sheets import WORKBOOK_SUFFIXES
 from qcsvm.data.source import DataSource
+from qcsvm.data.workbooks import WORKBOOK_SUFFIXES
 
 MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 

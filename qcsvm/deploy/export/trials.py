@@ -9,7 +9,6 @@ import numpy as np
 
 from qcsvm.core.arrays import Array, Matrix, dense
 from qcsvm.core.errors import QcsvmError
-from qcsvm.core.files import read_text
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.images import Decoding, PhotoError, resized
 from qcsvm.data.layouts.folders import photos_below
@@ -91,7 +90,7 @@ def trials_from(path: Path, plan: Plan) -> Iterator[Trial]:
     """A user's table, or their photos as the cameras would deliver them."""
     reader = plan.branches[0].reader
     if not isinstance(reader, Decoding):
-        table = read_table(path, read_text(path), reader)
+        table = read_table(path, reader)
         for row, line in enumerate(table.lines):
             yield Trial(f"{path}:{line}", {"": dense(table.values[row : row + 1])[0]})
         return

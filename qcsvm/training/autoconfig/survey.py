@@ -93,11 +93,7 @@ def _look(record: PhotoRecord) -> _Look | PhotoError:
 
 
 def _measured(record: PhotoRecord, picture: Picture, file_format: str) -> _Look:
-    samples = picture.content
-    if not isinstance(samples, np.ndarray):
-        is_gray = samples.mode in ("1", "L", "LA")
-        samples.info.pop("transparency", None)
-        samples = np.atleast_3d(np.asarray(samples.convert("L" if is_gray else "RGB")))
+    samples = picture.samples
     height, width, channels = upright(samples, picture.orientation).shape
     peak, tint = float(np.nanmax(samples)), 0.0
     if channels > 1:

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from qcsvm.core.files import read_text
 from qcsvm.data.labels import Targets, Task, one_spelling
 from qcsvm.data.layouts.words import good_labels
 from qcsvm.data.numbers import looks_numeric
@@ -17,9 +16,8 @@ _MOST_NUMBERED_CLASSES = 20
 
 
 def table_draft(path: Path, good: tuple[str, ...]) -> Draft:
-    text = read_text(path)
-    ignore = descriptive_columns(path, text)
-    table = read_table(path, text, ignore=ignore)
+    ignore = descriptive_columns(path)
+    table = read_table(path, ignore=ignore)
     require_labels(path, table)
     labels = one_spelling(table.labels)
     kinds = set(labels)
