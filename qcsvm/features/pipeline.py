@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -11,12 +10,11 @@ import numpy as np
 from qcsvm.core.arrays import Array, Matrix
 from qcsvm.core.budget import Budget
 from qcsvm.core.errors import ConfigError
-from qcsvm.core.packing import pack
 from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows, stacked
 from qcsvm.data.photos import Photos
 from qcsvm.features.base import PhotoTransform, Stage, Step, Transform
-from qcsvm.features.cache import FeatureCache, cache_limit, cache_root, trim
+from qcsvm.features.cache import FeatureCache, content_hash
 from qcsvm.features.crop import Crop
 from qcsvm.features.patch_cache import PatchCache
 from qcsvm.features.patch_grid import PatchGrids
@@ -108,17 +106,13 @@ def run_photo_steps(
 
 def transformed(photos: Photos, transform: PhotoTransform) -> Photos:
     """No photo is touched until it is asked for."""
-    return photos.changed(transform.of_picture, _identity(transform), transform.of_mask)
-
-
-def _identity(transform: Transform) -> Array:
-    return np.frombuffer(pack(transform, {}), np.uint8)
+    return photos.changed(transform.of_picture, content_hash(transform), transform.of_mask)
 
 
 def _fitted(step: Step, photos: Photos) -> PhotoTransform:
     if step.is_costly_to_fit:
         content = fingerprint(photos.digests, photos.picture)
-        transform = FeatureCache(step).record(content, lambda: step.fit(photos, _NO_LABELS))
+        transform = FeatureCache(step).get(content, lambda: step.fit(photos, _NO_LABELS))
     else:
         transform = step.fit(photos, _NO_LABELS)
     assert isinstance(transform, PhotoTransform)
@@ -139,9 +133,11 @@ def _tokenized(
 def _described(
     step: Step, transform: PhotoTransform, photos: Photos, jobs: int, budget: Budget
 ) -> Rows:
-    cache = FeatureCache(_identity(transform))
-    trim(cache_root(), cache_limit())
-    work = partial(cache.features, compute=transform.of_picture)
+    cache = FeatureCache(transform)
+
+    def work(picture: Array) -> Array:
+        return cache.get(fingerprint(picture)[:32], lambda: transform.of_picture(picture))
+
     budget.require(
         len(photos) * work(photos.one(0)).nbytes,
         f"The {step.name} step",

@@ -61,11 +61,9 @@ def stored_backbone(
             probe=np.zeros(0),
         ).with_probe()
 
-    backbone = FeatureCache("backbone", source, revision, mean, deviation, *layers).record(
+    return FeatureCache("backbone", source, revision, mean, deviation, *layers).get(
         sha256, prepared
     )
-    assert isinstance(backbone, StoredBackbone)
-    return backbone
 
 
 def backbone_from_files(

@@ -8,8 +8,9 @@ import numpy as np
 from pydantic import AfterValidator
 
 from qcsvm.core.arrays import Array
-from qcsvm.core.records import Count, Positive, Stored, StoredMatrix, StoredVector, fingerprint
+from qcsvm.core.records import Count, Positive, Stored, StoredMatrix, StoredVector
 from qcsvm.core.threads import one_blas_thread
+from qcsvm.features.cache import fields_hash
 
 # So many inputs share a scale. With one scale for all, a few large weights coarsen the rest.
 _GROUP = 32
@@ -91,12 +92,7 @@ class Transformer(WithCaches):
 
     @cached_property
     def identity(self) -> str:
-        layers = [self.embed, *(layer for block in self.blocks for _, layer in block)]
-        return fingerprint(
-            *(self.patch, self.heads, self.epsilon, self.leading, self.positions),
-            *(self.gain, self.shift, self.rotation),
-            *(values for layer in layers for _, values in layer),
-        )
+        return fields_hash(self)
 
 
 _in_memory: weakref.WeakValueDictionary[str, Transformer] = weakref.WeakValueDictionary()
