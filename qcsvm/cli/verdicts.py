@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 from qcsvm.core.files import csv_line
@@ -13,10 +14,12 @@ _DETAILS = ("x", "y", "boxes", "kind", "probability", "reason_code", "product")
 class VerdictPrinter:
     """JSON holds the details that a row has; CSV holds them on request, in fixed columns."""
 
-    def __init__(self, output_format: str, key: str = "path", details: bool = False) -> None:
+    def __init__(
+        self, output_format: str, key: str = "path", details: bool = False, more: Sequence[str] = ()
+    ) -> None:
         self._is_csv = output_format == "csv"
         further = _DETAILS if details or not self._is_csv else ()
-        self._columns = (key, *_COLUMNS, *further)
+        self._columns = (key, *_COLUMNS, *further, *more)
         self.errors = 0
         if self._is_csv:
             print(csv_line(self._columns), flush=True)

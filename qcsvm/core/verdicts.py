@@ -39,6 +39,10 @@ class ReasonCode(StrEnum):
     UNKNOWN_VIEW = "unknown_view"
     REPEATED_FRAME = "repeated_frame"
     UNKNOWN_RECIPE = "unknown_recipe"
+    REUSED_PART_ID = "reused_part_id"
+    TRIGGER_IN_DOUBT = "trigger_in_doubt"
+    NO_FRAME = "no_frame"
+    LATE = "late"
 
     @property
     def is_unusable(self) -> bool:

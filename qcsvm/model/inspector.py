@@ -140,7 +140,9 @@ def _placed(stored: ModelFile, detail: Detail, photo: Photo) -> Detail:
         threshold, passes = stored.model.decision.threshold, inspection.verdict == Verdict.GOOD
         boxes = () if passes else inspection.map.boxes(threshold, size)
         inspection = replace(inspection, x=x, y=y, boxes=boxes)
-    return replace(detail, inspection=inspection, note=photo.note, size=size)
+    return replace(
+        detail, inspection=inspection, note=photo.note, size=size, pixels_hash=photo.pixels_hash
+    )
 
 
 def photos_a_batch(model: Model) -> int:

@@ -45,6 +45,7 @@ class Detail:
     guard_results: tuple[tuple[str, Vector, Envelope], ...] = ()
     note: str = ""
     size: tuple[int, int] | None = None  # of the upright photo
+    pixels_hash: str = ""
     outputs: Vector = field(default_factory=lambda: np.empty(0), compare=False)
     # The position, among the view's branches, of the one that gave the score.
     branch: int = 0

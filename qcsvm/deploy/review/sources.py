@@ -116,6 +116,9 @@ def _verdict(row: dict[str, Any], source: Path) -> Verdict:
 
 def _logged(path: Path) -> Iterator[Verdict]:
     for number, line in enumerate(read_log(path), 1):
+        # No model has seen a part of an unknown recipe, and a failed trigger has no photo.
+        if not (line["model_sha256"] and (line["path"] or line["image_sha256"])):
+            continue
         try:
             for photo in photos_of(line):
                 yield replace(
