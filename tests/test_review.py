@@ -40,7 +40,7 @@ def line(tmp_path_factory):
 
 def test_a_runs_mislabelled_photo_comes_before_the_near_misses(run, tmp_path):
     cards = reviewed(run, tmp_path)
-    doubted = [card for card in cards if card["section"] != "Nearest to the threshold"]
+    doubted = [card for card in cards if card["section"] != "Nearest to a limit"]
     assert len(cards) == 31 and doubted == cards[: len(doubted)]
     assert any(card["path"].endswith(",;.png") for card in doubted)
     margins = [abs(card["score"]) for card in cards[len(doubted) :]]
@@ -61,7 +61,7 @@ def test_every_list_of_verdicts_gives_the_same_photos(spot_model, line, tmp_path
         source.write_text(command("predict", spot_model, line, "--format", form, status=1).stdout)
     for args in ([], ["--model", spot_model]):
         cards = reviewed(source, tmp_path, *args)
-        sections = ["Sent to review", *["Rejected"] * 6, *["Nearest to the threshold"] * 6]
+        sections = ["Sent to review", *["Rejected"] * 6, *["Nearest to a limit"] * 6]
         assert [card["section"] for card in cards] == sections
         assert all("good" in card["similar"]["name"] for card in cards)
     assert "1 file that cannot be read" in (tmp_path / "page.html").read_text(encoding="utf-8")
@@ -89,7 +89,7 @@ def test_what_is_no_source_is_refused_by_name(spot_model, spots, tmp_path):
     )
     assert "without --by part" in refused(tmp_path / "parts.csv")
     assert "not a finished run" in refused(spots)
-    assert "not a text file" in refused(spot_model, status=1)
+    assert "not a list of verdicts" in refused(spot_model)
     old = shutil.copytree(ROOT / "tests/fixtures/v1/run", tmp_path / "old")
     assert "/example/parts" in refused(old, status=1) and not (tmp_path / "page.html").exists()
     for sheet in old.glob("*.csv"):

@@ -1,12 +1,11 @@
 """The sign-off sheet, and the attribute agreement study."""
 
-import base64
 import re
 import shutil
 
 import numpy as np
 import pytest
-from browser import chromium
+from browser import printed, visit
 from helpers import ROOT, command, save, spot, summary_of, train, write_spots
 from sklearn.metrics import cohen_kappa_score
 
@@ -60,11 +59,10 @@ def test_a_runs_sheet_holds_what_is_signed(run, tmp_path):
     assert "&lt;b&gt;kind" in page and "<b>kind" not in page
 
 
-def test_it_prints_on_one_page(run, tmp_path):
+def test_it_prints_on_one_page(driver, run, tmp_path):
     command("sign-off", run, "-o", tmp_path / "s.html")
-    with chromium(tmp_path) as driver:
-        driver.get((tmp_path / "s.html").as_uri())
-        assert len(re.findall(rb"/Type /Page\b", base64.b64decode(driver.print_page()))) == 1
+    visit(driver, tmp_path / "s.html")
+    assert len(re.findall(rb"/Type ?/Page\b", printed(driver))) == 1
 
 
 def test_a_model_under_another_rule_is_signed_with_its_own_hash(run, spot_model, tmp_path):

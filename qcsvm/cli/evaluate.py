@@ -70,7 +70,7 @@ def evaluate(
     limits = evaluation.Limits(max_escape_rate, max_false_reject_rate, max_review_rate, on_bound)
     dataset = labelled_data(stored, data, good, include, split or "", jobs)
     result = evaluation.evaluate(stored, dataset, limits, jobs)
-    figures, failures = result.assessment.figures, result.unreadable
+    figures, broken = result.assessment.figures, []
     if output_format == "text":
         click.echo("\n".join([*readiness_lines(result.readiness), *result.assessment.lines()]))
     else:
@@ -78,8 +78,8 @@ def evaluate(
     for line in finding_lines([x for x in result.findings if x.severity != "distrust"], data, 2):
         click.echo(line, err=True)
     if isinstance(figures, InspectionFigures):
-        failures = failures + evaluation.broken_limits(figures, limits)
+        broken = evaluation.broken_limits(figures, limits)
     if sheet:
-        sheet_of_evaluation(model, stored, data, result, failures).write(sheet)
-    if failures:
+        sheet_of_evaluation(model, stored, data, result, broken).write(sheet)
+    if failures := result.unreadable + broken:
         raise QcsvmError("\n".join(failures))

@@ -15,6 +15,7 @@ from qcsvm.evaluation.evaluate import Evaluation
 from qcsvm.evaluation.metrics.agreement import Agreement, agreement_of
 from qcsvm.evaluation.metrics.figures import InspectionFigures
 from qcsvm.evaluation.metrics.readiness import Readiness
+from qcsvm.evaluation.metrics.wording import counted
 from qcsvm.model.file import ModelFile, read_model
 from qcsvm.training.report.pages import require_page_name, write_page
 from qcsvm.training.saved_run import SavedRun
@@ -44,8 +45,8 @@ class Sheet:
     failures: Sequence[str] = ()
 
     def _first_case(self, finding: Finding) -> str:
-        rest = f", and {len(finding.files) - 1:,} more" * (len(finding.files) > 1)
-        return case_words(finding.files[0], 2, Path(self.data_path)) + rest
+        first, rest = case_words(finding.files[0], 2, Path(self.data_path)), finding.files[1:]
+        return f"{first}, and {len(rest):,} more" if rest else first
 
     def write(self, path: Path) -> None:
         findings = sorted(self.findings, key=lambda finding: _SEVERITIES.index(finding.severity))
@@ -107,10 +108,13 @@ def sheet_of_run(run: SavedRun, model_path: Path | None) -> Sheet:
 
 
 def sheet_of_evaluation(
-    model_path: Path, stored: ModelFile, data: Path, result: Evaluation, failures: Sequence[str]
+    model_path: Path, stored: ModelFile, data: Path, result: Evaluation, broken: Sequence[str]
 ) -> Sheet:
-    """`failures` are the broken limits and the unreadable photos."""
-    dataset, assessment = result.dataset, result.assessment
+    """`broken` names the limits that the figures do not keep."""
+    dataset, assessment, failures = result.dataset, result.assessment, list(broken)
+    if unreadable := result.unreadable:
+        count = counted(len(unreadable), "photo")
+        failures.append(f"{count} could not be read. The first: {unreadable[0]}")
     assert isinstance(assessment.figures, InspectionFigures)
     is_photos, passes = isinstance(dataset, PhotoDataset), assessment.scored.verdicts == GOOD
     contents = dataset.hashes if is_photos else dataset.names

@@ -13,7 +13,7 @@ from qcsvm.core.files import printable
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.images import PhotoError, resized, size_with_area
 from qcsvm.deploy.review.similar import Similar
-from qcsvm.deploy.review.sources import Verdict
+from qcsvm.deploy.review.sources import JudgedPhoto
 from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.file import ModelFile
 from qcsvm.model.inspector import identified, inspect_photos
@@ -41,7 +41,7 @@ class CardMaker:
     stored: ModelFile | None
     # A run's maps are out of fold. None where the model is to draw them now.
     maps: Mapping[str, DefectMap] | None
-    find_similar: Callable[[Verdict, bytes, Array], Similar | None]
+    find_similar: Callable[[JudgedPhoto, bytes, Array], Similar | None]
     area: int  # the most pixels of a picture
 
     def uri(self, pixels: Array) -> str:
@@ -51,7 +51,7 @@ class CardMaker:
             image = image.convert("L")
         return data_uri(image, "PNG" if width * height <= _LOSSLESS_AREA else "JPEG")
 
-    def card(self, section: str, photo: Verdict) -> Card | None:
+    def card(self, section: str, photo: JudgedPhoto) -> Card | None:
         """None where the file cannot be read."""
         model = self.stored.model if self.stored else None
         try:
@@ -90,7 +90,7 @@ class CardMaker:
             "side": photo.side,
             "verdict": photo.verdict,
             "score": photo.score,
-            "threshold": photo.threshold if model or photo.time else None,
+            "limits": photo.limits,
             "reason": photo.reason,
             "time": photo.time,
             "size": size,
@@ -100,7 +100,7 @@ class CardMaker:
         }
         return Card(facts, self.uri(pixels), heat, similar)
 
-    def _map(self, photo: Verdict, content: bytes) -> DefectMap | None:
+    def _map(self, photo: JudgedPhoto, content: bytes) -> DefectMap | None:
         if self.maps is not None:
             return self.maps.get(photo.sha256)
         if self.stored and self.stored.model.has_maps:

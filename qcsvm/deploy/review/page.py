@@ -17,7 +17,7 @@ from qcsvm.data.layouts.words import NO_DEFECT_PATTERNS
 from qcsvm.deploy.review.cards import Card, CardMaker
 from qcsvm.deploy.review.queue import Queue, queue_of
 from qcsvm.deploy.review.similar import SimilarAmongPassed, SimilarInTraining
-from qcsvm.deploy.review.sources import Verdict, verdicts_in_file, verdicts_of_run
+from qcsvm.deploy.review.sources import JudgedPhoto, verdicts_in_file, verdicts_of_run
 from qcsvm.evaluation.metrics.wording import counted
 from qcsvm.evaluation.scoring import with_cached_tokens
 from qcsvm.model.file import ModelFile, read_model
@@ -61,9 +61,9 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
             decoding_of(stored)
             # The photos that get a label will then cost the next run nothing.
             stored = replace(stored, model=with_cached_tokens(stored.model))
-        photos = verdicts_in_file(source, stored.model.decision.threshold if stored else None)
+        photos = verdicts_in_file(source, stored)
     queue = queue_of(photos, most)
-    written = Written(len(photos), notes=list(_notes(source, stored, queue)))
+    written = Written(len(photos), notes=list(_notes(photos, stored, queue)))
     if not queue.photos:
         raise QcsvmError(f"No photo of {source} can be shown. {written.notes[0]}")
     hashes = [photo.sha256 for _, photo in queue.photos]
@@ -85,12 +85,14 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
         },
         "showsMaps": bool(stored and stored.model.has_maps) or any(x.boxes for x in photos),
     }
+    products = {photo.product for photo in photos} | {stored.model.name if stored else ""}
     entries = _entries(maker, queue, written, jobs)
     write_page(
         out,
         "review.html",
         "qcsvm.deploy.review",
         source=source,
+        product=listed(sorted(products - {""})),
         settings=settings,
         entries=entries,
         page=written,
@@ -100,10 +102,10 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
     return written
 
 
-def _notes(source: Path, stored: ModelFile | None, queue: Queue) -> Iterator[str]:
-    is_log = any(photo.time for _, photo in queue.photos) or not queue.photos
+def _notes(photos: Sequence[JudgedPhoto], stored: ModelFile | None, queue: Queue) -> Iterator[str]:
+    is_log = any(photo.time for photo in photos)
     if queue.missing:
-        advice = " `watch` and `serve` keep copies with --keep." * (is_log and source.is_file())
+        advice = " `watch` and `serve` keep copies with --keep." if is_log else ""
         yield (
             f"Left out {counted(len(queue.missing), 'photo')} whose file is gone or was "
             f"overwritten: {listed(queue.missing, 3)}.{advice}"
@@ -130,7 +132,7 @@ def _entries(
     names: dict[str, str] = {}
     unreadable = []
 
-    def made(entry: tuple[str, Verdict]) -> tuple[Verdict, Card | None]:
+    def made(entry: tuple[str, JudgedPhoto]) -> tuple[JudgedPhoto, Card | None]:
         return entry[1], maker.card(*entry)
 
     with Progress("Drawing", len(queue.photos), "photo") as progress:

@@ -14,7 +14,7 @@ from qcsvm.core.threads import ordered_map
 from qcsvm.data.images import Decoding, PhotoError, resized
 from qcsvm.data.labels import GOOD
 from qcsvm.data.store import pixel_digest
-from qcsvm.deploy.review.sources import Verdict
+from qcsvm.deploy.review.sources import JudgedPhoto
 from qcsvm.model.model import Model
 from qcsvm.training.report.pages import as_taken
 
@@ -34,11 +34,11 @@ class Similar:
 class SimilarInTraining:
     """By the guard's likeness, among the good training photos of other parts."""
 
-    def __init__(self, model: Model, photos: Sequence[Verdict]) -> None:
+    def __init__(self, model: Model, photos: Sequence[JudgedPhoto]) -> None:
         self._model = model
         self._labelled = {printable(photo.path): photo for photo in photos if photo.label}
 
-    def __call__(self, photo: Verdict, content: bytes, _: Array) -> Similar | None:
+    def __call__(self, photo: JudgedPhoto, content: bytes, _: Array) -> Similar | None:
         model, title = self._model, "The most similar good part"
         branch = next(iter(model.branches_of(photo.view)), None)
         if not (branch and branch.guard and isinstance(branch.reader, Decoding)):
@@ -68,20 +68,21 @@ class SimilarInTraining:
 class SimilarAmongPassed:
     """Without a model: by thumbnails, among some of the photos that passed most clearly."""
 
-    def __init__(self, photos: Sequence[Verdict], jobs: int) -> None:
-        passed = sorted((x for x in photos if x.verdict == GOOD and x.path), key=lambda x: x.margin)
+    def __init__(self, photos: Sequence[JudgedPhoto], jobs: int) -> None:
+        passed = [x for x in photos if x.verdict == GOOD and x.path]
+        passed.sort(key=lambda x: x.score or 0.0)
         clear = passed[: (len(passed) + 1) // 2]
         sample = clear[:: len(clear) // _PASSED_TO_CHOOSE_FROM + 1]
         self._passed = list(filter(None, ordered_map(self._measured, sample, jobs)))
 
     @staticmethod
-    def _measured(photo: Verdict) -> tuple[Verdict, str, Array] | None:
+    def _measured(photo: JudgedPhoto) -> tuple[JudgedPhoto, str, Array] | None:
         with suppress(PhotoError):
             if photo.sha256 in ("", sha256 := file_sha256(photo.path)):
                 return photo, sha256, _thumbnail(as_taken(Path(photo.path), None))
         return None
 
-    def __call__(self, photo: Verdict, _: bytes, pixels: Array) -> Similar | None:
+    def __call__(self, photo: JudgedPhoto, _: bytes, pixels: Array) -> Similar | None:
         own = _thumbnail(pixels)
         others = [
             (float(np.square(thumbnail - own).sum()), other.path)

@@ -10,25 +10,26 @@ from typing import Any
 
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.files import as_typed, read_text
+from qcsvm.core.verdicts import Verdict
 from qcsvm.data.corrections import file_named
-from qcsvm.data.labels import DEFECTIVE, GOOD, label_key
+from qcsvm.data.labels import label_key
 from qcsvm.data.sheets import find_header
 from qcsvm.deploy.station.log.lines import parsed, photos_of, read_log, texts_in
-from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.defect_map import Box
+from qcsvm.model.file import ModelFile
 from qcsvm.training.saved_run import SavedRun
 
 _COLUMNS = {"path", "score", "verdict"}
 
 
 @dataclass(frozen=True)
-class Verdict:
+class JudgedPhoto:
     path: str
     score: float | None
     verdict: str
     reason: str
     sha256: str = ""
-    threshold: float | None = None
+    limits: tuple[float, float] | None = None  # pass_below and fail_from, where they are known
     part: str = ""
     view: str = ""
     # Of a run's photo: its label, whether that is a defect, and `training` or `holdout`.
@@ -40,25 +41,24 @@ class Verdict:
     name: str = ""  # where `path` is only a kept copy
     time: str = ""
     model_sha256: str = ""
-
-    @property
-    def margin(self) -> float:
-        """How far the score is above the threshold."""
-        return math.inf if self.score is None else self.score - (self.threshold or 0.0)
+    product: str = ""
 
 
-def verdicts_of_run(run: SavedRun) -> list[Verdict]:
+def _limits_of(stored: ModelFile) -> tuple[float, float]:
+    return stored.model.decision.pass_below, stored.model.decision.fail_from
+
+
+def verdicts_of_run(run: SavedRun) -> list[JudgedPhoto]:
     if not run.is_of_photos:
         raise ConfigError(f"review shows photos, but {run.path} was trained on a table.")
-    threshold = run.stored.model.decision.threshold
     return [
-        Verdict(
+        JudgedPhoto(
             path=x.path,
             score=x.score if math.isfinite(x.score) else None,
             verdict=x.verdict,
             reason=x.reason,
             sha256=x.sha256,
-            threshold=threshold,
+            limits=_limits_of(run.stored),
             part=x.part,
             view=x.view,
             label=x.label,
@@ -71,27 +71,26 @@ def verdicts_of_run(run: SavedRun) -> list[Verdict]:
     ]
 
 
-def verdicts_in_file(path: Path, threshold: float | None) -> list[Verdict]:
-    """The output of `predict` names no threshold. Without the model's, its verdicts tell."""
+def verdicts_in_file(path: Path, stored: ModelFile | None) -> list[JudgedPhoto]:
+    """Where the file names no limits, they are the model's, unless it names another model."""
     _, first = next(texts_in(path), (0, b""))
     verdicts = list(_logged(path) if parsed(first) else _predicted(path))
     if not verdicts:
         raise QcsvmError(f"{path} holds no verdicts.")
-    if odd := {each.verdict for each in verdicts} - {GOOD, DEFECTIVE, REVIEW, ERROR}:
+    if odd := {each.verdict for each in verdicts} - set(Verdict):
         raise ConfigError(
             f"review needs the verdicts good and defective, but {path} has {min(odd)!r}.\n"
             "It takes a model whose data.task is inspection."
         )
-    if threshold is None:
-        passed, failed = (
-            [each.score for each in verdicts if each.verdict == verdict and each.score is not None]
-            for verdict in (GOOD, DEFECTIVE)
-        )
-        threshold = min(failed, default=max(passed, default=0.0))
-    return [x if x.threshold is not None else replace(x, threshold=threshold) for x in verdicts]
+    return [
+        replace(x, limits=_limits_of(stored))
+        if stored and not x.limits and x.model_sha256 in ("", stored.sha256)
+        else x
+        for x in verdicts
+    ]
 
 
-def _verdict(row: dict[str, Any], source: Path) -> Verdict:
+def _verdict(row: dict[str, Any], source: Path) -> JudgedPhoto:
     score = None if row["score"] in (None, "") else float(str(row["score"]).replace(",", "."))
     boxes = row.get("boxes") or ()
     # A relative path was written in the folder where the command ran, which may be the file's.
@@ -99,7 +98,7 @@ def _verdict(row: dict[str, Any], source: Path) -> Verdict:
         file_named(name, [Path(), source.parent]) for name in (row.get("kept"), row["path"]) if name
     ]
     file = next(filter(os.path.isfile, files), "")
-    return Verdict(
+    return JudgedPhoto(
         path=file,
         score=score if score is not None and math.isfinite(score) else None,
         verdict=label_key(row["verdict"]),
@@ -114,16 +113,20 @@ def _verdict(row: dict[str, Any], source: Path) -> Verdict:
     )
 
 
-def _logged(path: Path) -> Iterator[Verdict]:
+def _logged(path: Path) -> Iterator[JudgedPhoto]:
     for number, line in enumerate(read_log(path), 1):
         # No model has seen a part of an unknown recipe, and a failed trigger has no photo.
         if not (line["model_sha256"] and (line["path"] or line["image_sha256"])):
             continue
         try:
+            limits = None
+            if "pass_below" in line:
+                limits = float(line["pass_below"]), float(line["fail_from"])
             for photo in photos_of(line):
                 yield replace(
                     _verdict(photo, path),
-                    threshold=float(line["threshold"]),
+                    limits=limits,
+                    product=str(line.get("product") or ""),
                     part=str(line.get("part") or ""),
                     time=line["time"],
                     model_sha256=line["model_sha256"],
@@ -132,7 +135,7 @@ def _logged(path: Path) -> Iterator[Verdict]:
             raise QcsvmError(f"{path} is damaged in verdict {number:,}: {error}.") from None
 
 
-def _predicted(path: Path) -> Iterator[Verdict]:
+def _predicted(path: Path) -> Iterator[JudgedPhoto]:
     text = read_text(path)
     rows: Iterator[tuple[int, Any]]
     if text.lstrip().startswith("{"):

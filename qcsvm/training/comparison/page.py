@@ -51,5 +51,5 @@ def write_comparison(result: Comparison, path: Path, jobs: int) -> None:
 
 
 def _caption(name: str, example: Example) -> str:
-    words = [example.verdict, f"score {example.score:.3g}", example.reason]
+    words = [example.verdict, f"score {example.score:.4g}", example.reason]
     return f"{name}: {', '.join(filter(None, words))}"

@@ -1,18 +1,18 @@
 """Which of two models is better, and on which parts they differ."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from qcsvm.core.arrays import Indices, Mask
+from qcsvm.core.verdicts import Verdict
 from qcsvm.data.labels import DEFECTIVE, GOOD
 from qcsvm.data.splits import members_of
 from qcsvm.evaluation.metrics.figures import roc_auc
 from qcsvm.evaluation.metrics.paired import Outcome, Paired, outcome_of, outcome_sentence
-from qcsvm.evaluation.metrics.wording import aligned, bound, counted
-from qcsvm.model.decision import ERROR, REVIEW
+from qcsvm.evaluation.metrics.wording import aligned, counted, rate_rows
 from qcsvm.training.comparison.contender import Contender
 from qcsvm.training.comparison.unseen import NamedData, Pairing, pair_up
 from qcsvm.training.saved_verdicts import Verdicts
@@ -57,7 +57,7 @@ def _part_verdict(verdicts: Verdicts, rows: Indices, is_defective: bool) -> str:
     if is_complete and (is_defective or passes.all()):
         return GOOD
     given = {verdicts.examples[row].verdict for row in rows}
-    return next((verdict for verdict in (DEFECTIVE, ERROR) if verdict in given), REVIEW)
+    return next((x for x in (DEFECTIVE, Verdict.ERROR) if x in given), Verdict.REVIEW)
 
 
 def _parts(pairing: Pairing) -> Iterator[PartVerdicts]:
@@ -119,32 +119,34 @@ class Comparison:
             return self.outcome == "better"
         return self.outcome in ("better", "too_few_parts")
 
-    def table(self) -> list[tuple[str, ...]]:
-        first, second = self.pairing.a.figures, self.pairing.b.figures
+    @property
+    def product(self) -> str:
+        names = (each.stored.model.name for each in (self.a, self.b))
+        return " and ".join(dict.fromkeys(filter(None, names)))
 
-        def row(what: str, paired: Paired, upper: str) -> tuple[str, ...]:
-            if not paired.parts:
-                return what, "not measured", "", "not measured", "", "", "", ""
-            return (
-                what,
-                *(f"{paired.a:,} of {paired.parts:,}", bound(getattr(first, upper))),
-                *(f"{paired.b:,} of {paired.parts:,}", bound(getattr(second, upper))),
-                *(f"{paired.only_a:,}", f"{paired.only_b:,}", f"{paired.p_value:.2g}"),
-            )
-
-        aucs = _part_auc(self.pairing.a), _part_auc(self.pairing.b)
-        auc_a, auc_b = ("n/a" if auc is None else f"{auc:.3f}" for auc in aucs)
-        return [
-            ("", "A", "95% bound", "B", "95% bound", "only A", "only B", "p"),
-            row("Escapes", self.escapes, "escape_rate_upper"),
-            row("False rejects", self.false_rejects, "false_reject_rate_upper"),
-            row("Good, not passed", self.not_passed, "not_passed_rate_upper"),
-            ("ROC AUC", auc_a, "", auc_b, "", "", "", ""),
-        ]
+    def rows(self) -> Iterator[tuple[str, ...]]:
+        """What is counted; A's count and bound; B's; and the paired test."""
+        sides = self.pairing.a, self.pairing.b
+        first, second = (rate_rows(replace(each.figures, by_kind={})) for each in sides)
+        tests = self.escapes, self.false_rejects, self.not_passed
+        for (what, a, _, bound_a), (_, b, _, bound_b), x in zip(first, second, tests, strict=True):
+            test = f"{x.only_a:,}", f"{x.only_b:,}", f"{x.p_value:.2g}"
+            yield what, a, bound_a, b, bound_b, *(test if x.parts else ("", "", ""))
+        for what, (a, b) in {
+            "Good, to review": (f"{x.figures.reviewed_good_parts:,}" for x in sides),
+            "Defective, to review": (f"{x.figures.reviewed_defective_parts:,}" for x in sides),
+            "ROC AUC": ("n/a" if auc is None else f"{auc:.3f}" for auc in map(_part_auc, sides)),
+        }.items():
+            yield what, a, "", b, "", "", "", ""
 
     def lines(self) -> Iterator[str]:
-        yield from (self.sentence, "", f"A is {self.a.path}, and B is {self.b.path}.")
-        yield from aligned(self.table())
+        yield from (self.sentence, "")
+        for name, each in (("A", self.a), ("B", self.b)):
+            model = each.stored.model
+            product = f", for {model.name}" if model.name else ""
+            yield f"{name} is {each.path}{product}. {model.decision.rule}"
+        header = "", "A", "95% bound", "B", "95% bound", "only A", "only B", "p"
+        yield from aligned([header, *self.rows()])
         yield ""
         yield f"The verdict changed for {counted(len(self.changed), 'part')}."
         if shown := self.changed[:_MOST_PRINTED]:
@@ -184,7 +186,7 @@ def _cautions(a: Contender, b: Contender, pairing: Pairing, on_holdout: bool) ->
         if unusable := verdicts.figures.unusable_defective_parts:
             yield (
                 f"{name} stops {counted(unusable, 'defective part')} only as unusable or "
-                "incomplete. Its bound on escapes leaves those out."
+                "incomplete. Its count of escapes and their bound leave those out."
             )
         if each.run and each.holdout and (on_holdout or keys & {x.key for x in each.holdout}):
             looks.append(

@@ -1,23 +1,26 @@
 """The photos that a report shows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
 import numpy as np
 
-from qcsvm.core.arrays import Indices, Mask, Vector
+from qcsvm.core.arrays import Mask, Vector
 from qcsvm.core.files import printable
 from qcsvm.core.rows import Rows
+from qcsvm.core.verdicts import Verdict
 from qcsvm.data.dataset import PhotoDataset
-from qcsvm.data.labels import DEFECTIVE, GOOD, distinct, predicted_classes
-from qcsvm.model.decision import REVIEW
+from qcsvm.data.labels import distinct, predicted_classes
+from qcsvm.evaluation.metrics.assessment import Assessment
+from qcsvm.evaluation.metrics.wording import counted
 from qcsvm.training.report import maps
 from qcsvm.training.report.pictures import Shown, data_uri, thumbnail_uri
 from qcsvm.training.results.run import RunResult
 
 _MOST_THUMBNAILS = 12
 _MOST_WITH_MAPS = 6
+_MOST_LISTED = 100
 _CANDIDATES = 30
 
 
@@ -27,83 +30,100 @@ class Gallery:
     words: str
     # Each case is a thumbnail; or, with a map, the photo under it, a close-up and a good part.
     cases: list[list[Shown]]
+    listed: Sequence[str] = ()  # the cases that have no picture
 
     @property
     def thumbnails(self) -> list[Shown]:
         return [case[0] for case in self.cases if len(case) == 1]
 
 
-class Galleries:
-    """Over the examples that were scored out of fold, and then those of the holdout."""
+def galleries_of(result: RunResult, dataset: PhotoDataset) -> Iterator[Gallery]:
+    """The holdout's mistakes come first, since the report leads with its figures."""
+    most = _MOST_WITH_MAPS if result.model.has_maps else _MOST_THUMBNAILS
+    folded = _Side(result, dataset, result.out_of_fold, "in cross-validation", "predictions.csv")
+    sides = [folded]
+    if result.holdout:
+        sides.insert(0, _Side(result, dataset, result.holdout, "in the holdout", "holdout.csv"))
+    yield (folded if folded.truth.any() else sides[0]).typical(most)
+    for number, side in enumerate(sides, 1):
+        yield from side.mistakes(most // number)
 
-    def __init__(self, result: RunResult, dataset: PhotoDataset) -> None:
-        self._result, self._dataset = result, dataset
-        both = [each.scored for each in (result.out_of_fold, result.holdout) if each]
-        self._rows = np.concatenate([each.rows for each in both])
-        self._outputs = np.vstack([each.outputs for each in both])
-        self._scores = np.concatenate([each.scores for each in both])
-        self._verdicts = np.concatenate([each.verdicts for each in both])
-        self._reasons = [reason for each in both for reason in each.reasons]
-        self._maps = [one for each in both for one in each.maps]
-        self._labels = np.array(dataset.labels)[self._rows]
-        self._truth = dataset.classes[self._rows]
-        self._most = _MOST_WITH_MAPS if result.model.has_maps else _MOST_THUMBNAILS
 
-    def __iter__(self) -> Iterator[Gallery]:
-        truth, verdicts, scores = self._truth, self._verdicts, self._scores
-        yield self._typical()
-        if self._dataset.targets.task != "inspection":
-            yield self._worst("Mistakes", predicted_classes(self._outputs) != truth, -abs(scores))
-            return
-        if truth.any():
-            yield self._worst("Escapes", (truth == 1) & (verdicts == GOOD), scores)
-        is_rejected = (truth == 0) & (verdicts == DEFECTIVE)
-        yield self._worst("False rejects", is_rejected, -scores)
-        if self._result.model.has_maps and (room := self._most - is_rejected.sum()) > 0:
-            passed = np.flatnonzero((truth == 0) & (verdicts == GOOD))
-            nearest = passed[np.argsort(-scores[passed])[:room]]
-            yield Gallery("Good parts that came nearest to failing", "", self._cases(nearest))
-        if (verdicts == REVIEW).any():
-            yield self._worst("Sent to review", verdicts == REVIEW, -scores)
+class _Side:
+    """The galleries of one side of the split, so that each count agrees with its figures."""
 
-    def _typical(self) -> Gallery:
+    def __init__(
+        self, result: RunResult, dataset: PhotoDataset, own: Assessment, where: str, file: str
+    ) -> None:
+        self._result, self._dataset, self._where, self._file = result, dataset, where, file
+        self._scored, self._shots = own.scored, own.shots
+        self._labels = np.array(dataset.labels)[own.scored.rows]
+        self.truth = dataset.classes[own.scored.rows]
+
+    def typical(self, most: int) -> Gallery:
         """The photos of the most ordinary score for each label; with maps, for each defect's."""
-        has_defects = self._result.model.has_maps and self._truth.any()
-        kinds = distinct(self._labels[self._truth > 0 if has_defects else slice(None)].tolist())
+        has_defects, scores = self._result.model.has_maps and self.truth.any(), self._scored.scores
+        kinds = distinct(self._labels[self.truth > 0 if has_defects else slice(None)].tolist())
         places: list[int] = []
-        for kind in kinds[: self._most]:
+        for kind in kinds[:most]:
             members = np.flatnonzero(self._labels == kind)
-            order = np.argsort(np.abs(self._scores[members] - np.median(self._scores[members])))
-            places += members[order[: max(1, self._most // 2 // len(kinds))]].tolist()
-        return Gallery(f"Typical {'defects' if has_defects else 'photos'}", "", self._cases(places))
+            order = np.argsort(np.abs(scores[members] - np.median(scores[members])))
+            places += members[order[: max(1, most // 2 // len(kinds))]].tolist()
+        title = f"Typical {'defects' if has_defects else 'photos'} {self._where}"
+        return Gallery(title, "", [self._case(place) for place in places])
 
-    def _worst(self, title: str, is_member: Mask, rank: Vector) -> Gallery:
+    def mistakes(self, most: int) -> Iterator[Gallery]:
+        scores, verdicts, shots = self._scored.scores, self._scored.verdicts, self._shots
+        if self._dataset.targets.task != "inspection":
+            is_wrong = predicted_classes(self._scored.outputs) != self.truth
+            yield self._worst("Mistakes", is_wrong, -abs(scores), most)
+            return
+        is_defective, passes = self.truth == 1, verdicts == Verdict.GOOD
+        is_good = ~shots.of_defective_parts(is_defective)
+        if is_defective.any():
+            defects = shots.take(~is_good)
+            escaped = np.unique(defects.parts)[defects.any_shot(passes[~is_good]).all(axis=1)]
+            is_escape = is_defective & passes & np.isin(shots.parts, escaped)
+            yield self._worst("Escapes", is_escape, scores, most)
+        yield self._worst("False rejects", is_good & (verdicts == Verdict.DEFECTIVE), -scores, most)
+        for name, is_own, rank in (("Defective", ~is_good, scores), ("Good", is_good, -scores)):
+            if (is_reviewed := is_own & (verdicts == Verdict.REVIEW)).any():
+                yield self._worst(f"{name} parts sent to review", is_reviewed, rank, most // 2)
+        if self._result.model.has_maps and is_good.any() and passes[is_good].all():
+            nearest = np.flatnonzero(is_good)[np.argsort(-scores[is_good])[: most // 2]]
+            title = f"Good parts that passed most narrowly {self._where}"
+            yield Gallery(title, "", [self._case(place) for place in nearest.tolist()])
+
+    def _worst(self, title: str, is_member: Mask, rank: Vector, most: int) -> Gallery:
         members = np.flatnonzero(is_member)
-        places = members[np.argsort(rank[members], kind="stable")[: self._most]]
-        where = "out of fold" + " and in the holdout" * bool(self._result.holdout)
-        words = f"{len(members):,} photo{'s' * (len(members) > 1)} in all, {where}."
-        words += f" These are the worst {len(places)}." * (len(places) < len(members))
-        return Gallery(title, words if len(members) else "There were none.", self._cases(places))
-
-    def _cases(self, places: Indices | list[int]) -> list[list[Shown]]:
-        return [self._case(int(place)) for place in places]
+        places = members[np.argsort(rank[members], kind="stable")].tolist()
+        parts = len(np.unique(self._shots.parts[members]))
+        words = f"{counted(parts, 'part')}, in {counted(len(places), 'photo')}."
+        if len(places) > most:
+            words += " The worst are shown, and the others are listed."
+        listed = [
+            f"{self._name(self._scored.rows[place])}: {self._caption(place)}"
+            for place in places[most : most + _MOST_LISTED]
+        ]
+        if rest := places[most + _MOST_LISTED :]:
+            listed.append(f"and {len(rest):,} more, in {self._file}")
+        cases = [self._case(place) for place in places[:most]]
+        return Gallery(f"{title} {self._where}", words if places else "None.", cases, listed)
 
     def _name(self, row: int) -> str:
         return "/".join(PurePath(self._dataset.names[row]).parts[-2:])
 
+    def _caption(self, place: int) -> str:
+        scored, labelled = self._scored, f"labelled {self._labels[place]}"
+        words = labelled, f"verdict {scored.verdicts[place]}", f"score {scored.scores[place]:.4g}"
+        return ", ".join(filter(None, [*words, scored.reasons[place]]))
+
     def _case(self, place: int) -> list[Shown]:
-        row, defect_map, model = self._rows[place], self._maps[place], self._result.model
-        is_mistaken = not model.targets.good and self._verdicts[place] != self._labels[place]
-        words = [
-            self._labels[place] + f" taken for {self._verdicts[place]}" * bool(is_mistaken),
-            f"score {self._scores[place]:.2f}",
-            "holdout" * (place >= len(self._result.out_of_fold.scored.rows)),
-            self._reasons[place],
-        ]
-        caption, picture = ", ".join(filter(None, words)), self._dataset.photos.one(row)
+        row, defect_map = self._scored.rows[place], self._scored.maps[place]
+        caption, picture = self._caption(place), self._dataset.photos.one(row)
         if defect_map is None:
             return [Shown(thumbnail_uri(picture), caption, self._name(row))]
-        drawn = maps.overlay(picture, defect_map, model.decision.threshold)
+        drawn = maps.overlay(picture, defect_map, self._result.model.decision.threshold)
         case = [
             Shown(data_uri(drawn, "JPEG"), caption, self._name(row)),
             Shown(data_uri(maps.close_up(picture, defect_map), "JPEG"), "The most suspect place"),
@@ -116,10 +136,7 @@ class Galleries:
     def _nearest_good(self, row: int, photo: Rows) -> int | None:
         """Among the training photos of other parts."""
         branch = self._result.model.branches_of(self._dataset.views[row])[0]
-        guard_result, parts = (
-            branch.guard_result(photo),
-            self._result.partition.grouping.parts,
-        )
+        guard_result, parts = branch.guard_result(photo), self._result.partition.grouping.parts
         assert branch.guard is not None and guard_result is not None
         row_of = {printable(name): number for number, name in enumerate(self._dataset.names)}
         exemplars = branch.guard.most_similar(guard_result.distances[0], 0, _CANDIDATES)
@@ -134,8 +151,11 @@ def region_pictures(result: RunResult, dataset: PhotoDataset) -> Iterator[Shown]
         view, rows = result.config.view(name), dataset.rows_of(name, result.partition.training)
         if name or view.regions or view.ignore:
             picture = dataset.photos.one(rows[dataset.classes[rows].argmin()])
-            caption = f"The view {name}." if name else ""
-            caption += " Regions are framed." * bool(view.regions)
-            caption += " Dark areas are ignored." * bool(view.ignore)
+            captions = [f"The view {name}."] if name else []
+            captions += ["Regions are framed."] if view.regions else []
+            captions += ["Dark areas are ignored."] if view.ignore else []
             image = maps.with_regions(picture, view.regions, view.ignore)
-            yield Shown(data_uri(image, "JPEG"), caption.strip())
+            yield Shown(data_uri(image, "JPEG"), " ".join(captions))
+
+
+Galleries = galleries_of

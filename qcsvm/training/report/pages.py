@@ -3,11 +3,16 @@
 from pathlib import Path
 from typing import Any
 
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined, Template
+
 from qcsvm.core.arrays import Array
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.files import atomic_file, printable
 from qcsvm.data.images import Decoding
+from qcsvm.evaluation.metrics import wording
 from qcsvm.model.model import Model
+
+_PACKAGE = "qcsvm.training.report"
 
 
 def require_page_name(path: Path) -> None:
@@ -18,18 +23,28 @@ def require_page_name(path: Path) -> None:
         raise ConfigError(f"{path} is the report of a run. Choose another name.")
 
 
-def write_page(
-    path: Path, template: str, package: str = "qcsvm.training.report", /, **values: Any
-) -> None:
+def template(name: str, package: str = _PACKAGE) -> Template:
+    """Another package's template may also include this package's."""
+    environment = Environment(
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader(_PACKAGE)]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": wording.percent,
+        "bound": wording.bound,
+        "count": "{:,}".format,
+    }
+    return environment.get_template(name, globals={"wording": wording})
+
+
+def write_page(path: Path, name: str, package: str = _PACKAGE, /, **values: Any) -> None:
     """Piece by piece, since a page of photos can be large."""
-    from jinja2 import ChoiceLoader, PackageLoader
-
-    from qcsvm.training.report.page import templates
-
-    loader = ChoiceLoader([PackageLoader(package), PackageLoader("qcsvm.training.report")])
-    page = templates().overlay(loader=loader).get_template(template)
+    pieces = template(name, package).generate(values)
     with atomic_file(path) as file:
-        file.writelines(printable(piece).encode() for piece in page.generate(values))
+        file.writelines(printable(piece).encode() for piece in pieces)
 
 
 def as_taken(photo: Path | bytes, model: Model | None) -> Array:

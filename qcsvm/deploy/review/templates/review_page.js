@@ -39,7 +39,8 @@ function setPicture(id, name) {
 function factsOf(card) {
   const number = (value) => Number(value.toPrecision(4));
   const score = card.score === null ? "" : `, score ${number(card.score)}`;
-  const threshold = card.threshold === null || !score ? "" : ` against ${number(card.threshold)}`;
+  const [passBelow, failFrom] = card.limits?.map(number) ?? [];
+  const limits = score && card.limits ? ` (good below ${passBelow}, defective from ${failFrom})` : "";
   const sides = {
     training: "a training photo, scored by a fit that never saw it",
     holdout: "in the holdout, where the report counts every changed label",
@@ -53,7 +54,7 @@ function factsOf(card) {
     card.time && new Date(card.time).toLocaleString(),
   ];
   const words = details.filter(Boolean).map((detail) => ` · ${detail}`).join("");
-  return [`${card.section}. The verdict is `, element("b", card.verdict), score + threshold + words];
+  return [`${card.section}. The verdict is `, element("b", card.verdict), score + limits + words];
 }
 
 function boxOf([left, top, right, bottom], [width, height]) {
