@@ -205,6 +205,8 @@ def test_names_are_whole_and_buttons_are_large_and_stay_in_place(driver, page, s
         ("n", "b", Keys.ENTER),
     ):
         assert not driver.execute_script(cut_off) and not scrolls_sideways(driver)
+        panes = [each.size for each in driver.find_elements("class name", "pane")]
+        assert panes[0] == pytest.approx(panes[1], abs=1)
         press(driver, *keys)
         assert driver.execute_script(places).items() >= before.items()
 

@@ -186,7 +186,8 @@ def _cautions(a: Contender, b: Contender, pairing: Pairing, on_holdout: bool) ->
         if unusable := verdicts.figures.unusable_defective_parts:
             yield (
                 f"{name} stops {counted(unusable, 'defective part')} only as unusable or "
-                "incomplete. Its count of escapes and their bound leave those out."
+                "incomplete, so its escapes and their bound count the other "
+                f"{verdicts.figures.tested_defective_parts:,}."
             )
         if each.run and each.holdout and (on_holdout or keys & {x.key for x in each.holdout}):
             looks.append(
