@@ -23,14 +23,14 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
-def load(path: str | os.PathLike[str]) -> "Inspector":
-    """Open a model file that was trained on photos."""
+def load(path: str | os.PathLike[str], *, jobs: int | None = None) -> "Inspector":
+    """Open a model file that was trained on photos. A lone photo uses `jobs` cores, or all."""
     from qcsvm.model.file import read_model
     from qcsvm.model.inspector import Inspector, decoding_of
 
     stored = read_model(Path(path))
     decoding_of(stored)
-    return Inspector(stored)
+    return Inspector(stored, _checked_jobs(jobs))
 
 
 def run(
@@ -45,7 +45,6 @@ def run(
 
     `overrides` holds what `--set` would, as in {"learners.svm.C": [1, 10]}.
     """
-    from qcsvm.core.threads import usable_cores
     from qcsvm.training.config.config import read_config
     from qcsvm.training.config.overrides import as_assignment
     from qcsvm.training.folder import default_folder
@@ -53,12 +52,19 @@ def run(
 
     if not isinstance(config, str | os.PathLike):
         raise ConfigError("config is the path of a YAML file; change its keys with overrides.")
-    if jobs is not None and jobs < 1:
-        raise ConfigError(f"jobs is {jobs}, but should be at least 1.")
+    jobs = _checked_jobs(jobs)
     assignments = [as_assignment(key, value) for key, value in (overrides or {}).items()]
     checked = read_config(Path(config), assignments)
     folder = default_folder(Path(config)) if out is None else Path(out)
-    return run_experiment(checked, folder, jobs or usable_cores(), scheduler).summary.as_json()
+    return run_experiment(checked, folder, jobs, scheduler).summary.as_json()
+
+
+def _checked_jobs(jobs: int | None) -> int:
+    from qcsvm.core.threads import usable_cores
+
+    if jobs is not None and jobs < 1:
+        raise ConfigError(f"jobs is {jobs}, but should be at least 1.")
+    return jobs or usable_cores()
 
 
 def __getattr__(name: str) -> Any:

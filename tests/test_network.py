@@ -1,19 +1,30 @@
 """The network's graph, against transformers where that is installed; and finding its files."""
 
+import gc
+import io
 import json
+import os
+import subprocess
+import sys
+import threading
 
 import numpy as np
 import onnx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 from tiny_network import PATCH, save_tiny_network
 
 from qcsvm import QcsvmError
-from qcsvm.features.backbones import files
+from qcsvm.core.packing import Package, pack
+from qcsvm.core.threads import Cores, cores_for_this_task, ordered_map, thread_pool
+from qcsvm.features.backbones import files, sessions
 from qcsvm.features.backbones.backbone import of_length_one
 from qcsvm.features.backbones.dinov2 import read_dinov2
 from qcsvm.features.backbones.graph import network_graph
 from qcsvm.features.backbones.loading import stored_backbone
+from qcsvm.features.backbones.quantisation import quantised
 
 
 def backbone_of(folder, layers=(1, 2), **changes):
@@ -101,4 +112,115 @@ def test_the_default_network_is_pinned_by_revision_and_hash(tmp_path, monkeypatc
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     with pytest.raises(QcsvmError, match="hash differs"):
         files.locate(files.DEFAULT_NETWORK)
-    assert [len(revision) for revision in revisions] == [40]
+    assert {len(revision) for revision in revisions} == {40}
+
+
+def test_damaged_weights_in_the_hubs_cache_are_fetched_again(tmp_path, monkeypatch):
+    def download(source, force_download=False, **options):
+        return save_tiny_network(tmp_path) if force_download else tmp_path
+
+    true_hash = files.weights_hash(save_tiny_network(tmp_path))
+    (tmp_path / "model.safetensors").write_bytes(b"damaged")
+    monkeypatch.delenv("QCSVM_BACKBONE", raising=False)
+    monkeypatch.setattr(files, "_DEFAULT_HASH", true_hash)
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    assert files.weights_hash(files.locate(files.DEFAULT_NETWORK)[0]) == true_hash
+
+
+def test_another_networks_damaged_files_get_the_command_that_mends_them(tmp_path):
+    folder = save_tiny_network(tmp_path / "models--maker--net/snapshots/0abc")
+    (folder / "model.safetensors").write_bytes(b"damaged")
+    with pytest.raises(QcsvmError, match=r"hf download maker/net --revision 0abc .*--force-down"):
+        read_dinov2(folder)
+
+
+def test_telemetry_is_off_before_the_libraries_that_have_it_are_imported():
+    program = (
+        "import os, sys, qcsvm; assert 'onnxruntime' not in sys.modules;"
+        "from huggingface_hub import constants;"
+        "print(os.environ['ORT_DISABLE_TELEMETRY'], constants.HF_HUB_DISABLE_TELEMETRY)"
+    )
+    plain = {key: value for key, value in os.environ.items() if "TELEMETRY" not in key}
+    assert subprocess.check_output([sys.executable, "-c", program], env=plain).split() == [
+        b"1",
+        b"True",
+    ]
+
+
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(0, 99))
+def test_int8_products_cannot_saturate(pairs, outputs, seed):
+    weights = np.random.default_rng(seed).standard_cauchy((2 * pairs, outputs))
+    layer = quantised(weights, np.zeros(outputs))
+    largest = 255 * layer.weights.astype(int).reshape(pairs, 2, outputs)
+    assert largest.clip(min=0).sum(axis=1).max() < 2**15
+    assert largest.clip(max=0).sum(axis=1).min() >= -(2**15)
+    assert (np.abs(layer.weights * layer.scales - weights) <= 0.501 * layer.scales).all()
+
+
+def test_threads_and_other_photos_change_no_bit(tmp_path):
+    # Wide enough for the runtime to share its products out.
+    backbone = backbone_of(save_tiny_network(tmp_path, width=128))
+    pictures = [noise(17, 19), noise(1, 1), noise(17, 19) // 2]
+
+    def features(picture):
+        return np.stack(backbone.feature_maps(picture).patches).tobytes()
+
+    expected = list(map(features, pictures))
+    assert backbone.arithmetic_here == "int8"
+    for cores in (2, 3):
+        with Cores(cores).task():
+            assert list(map(features, pictures)) == expected
+    assert list(ordered_map(features, pictures, 2)) == expected
+    own = [key[-1] for key in sessions._sessions if key[0] == backbone.network.identity]
+    assert set(own) == {1, 2, 3}
+
+
+def test_a_task_has_all_cores_only_while_no_other_runs_or_waits():
+    both = threading.Barrier(2)
+
+    def beside_another():
+        both.wait()
+        cores = cores_for_this_task()
+        both.wait()
+        return cores
+
+    with thread_pool(3) as pool:
+        assert [x.result() for x in [pool.submit(beside_another) for _ in range(2)]] == [1, 1]
+        assert pool.submit(cores_for_this_task).result() == 3
+    assert list(ordered_map(lambda _: cores_for_this_task(), [0], 1)) == [1]
+    assert cores_for_this_task() == 1
+
+
+def test_only_the_chosen_cells_are_seen(tiny_network):
+    backbone, picture, cells = backbone_of(tiny_network), noise(3, 4), np.array([9, 2, 4])
+    other = picture.copy()
+    other[:PATCH, : 2 * PATCH] = 0
+    maps = [backbone.feature_maps(each, cells).patches[-1] for each in (picture, other)]
+    assert maps[0].shape == (3, backbone.channels) and np.array_equal(*maps)
+
+
+def test_a_machine_that_disagrees_falls_back_or_is_refused(tiny_network, monkeypatch, caplog):
+    backbone, true_states = backbone_of(tiny_network), sessions.hidden_states
+    exact = backbone.changed(arithmetic="float32").feature_maps(noise(2, 2))
+
+    def saturating(network, layers, arithmetic, *given):
+        states = true_states(network, layers, arithmetic, *given)
+        return [each.clip(max=0) for each in states] if arithmetic == "int8" else states
+
+    monkeypatch.setattr("qcsvm.features.backbones.backbone.hidden_states", saturating)
+    assert np.array_equal(backbone.feature_maps(noise(2, 2)).patches, exact.patches)
+    assert "runs in float32" in caplog.text
+    with pytest.raises(QcsvmError, match="does not compute"):
+        backbone.changed(probe=backbone.probe[::-1]).feature_maps(noise(2, 2))
+
+
+def test_models_with_equal_weights_share_them_and_their_session(tmp_path):
+    content = pack(backbone_of(save_tiny_network(tmp_path, seed=5)), {})
+    first, second = (Package(io.BytesIO(content)).record() for _ in range(2))
+    assert first.network is second.network
+    identity = first.network.identity
+    first.feature_maps(noise(2, 2)), second.feature_maps(noise(2, 2))
+    assert sum(key[0] == identity for key in sessions._sessions) == 1
+    del first, second
+    gc.collect()
+    assert not any(key[0] == identity for key in sessions._sessions)

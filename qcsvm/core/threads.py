@@ -6,8 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
@@ -53,10 +54,61 @@ class _OneBlasThread:
 one_blas_thread = _OneBlasThread()
 
 
+class Cores:
+    """Cores that tasks share. A task may use them all while no other runs or waits."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._tasks, self._lock = count, 0, threading.Lock()
+
+    @property
+    def for_one_task(self) -> int:
+        return self._count if self._tasks == 1 else 1
+
+    def count_tasks(self, change: int) -> None:
+        with self._lock:
+            self._tasks += change
+
+    @contextmanager
+    def task(self, is_counted: bool = False) -> Iterator[None]:
+        """The calling thread works on a task. Inside another task, that one's cores hold."""
+        self.count_tasks(0 if is_counted else 1)
+        token = _cores.set(_cores.get() or self)
+        try:
+            yield
+        finally:
+            _cores.reset(token)
+            self.count_tasks(-1)
+
+
+_cores: ContextVar[Cores | None] = ContextVar("cores", default=None)
+
+
+def cores_for_this_task() -> int:
+    """How many threads the caller may use now. It is 1 outside any pool or task."""
+    cores = _cores.get()
+    return cores.for_one_task if cores else 1
+
+
+class _Pool(ThreadPoolExecutor):
+    def __init__(self, jobs: int) -> None:
+        super().__init__(jobs)
+        self._cores = Cores(jobs)
+
+    def submit(self, work: Callable[..., Result], /, *given: Any, **named: Any) -> Future[Result]:
+        def task() -> Result:
+            with self._cores.task(is_counted=True):
+                return work(*given, **named)
+
+        self._cores.count_tasks(1)
+        future = super().submit(task)
+        future.add_done_callback(lambda done: done.cancelled() and self._cores.count_tasks(-1))
+        return future
+
+
 @contextmanager
 def thread_pool(jobs: int) -> Iterator[ThreadPoolExecutor]:
     """A pool that an error or Ctrl-C leaves at once, without waiting for running work."""
-    pool = ThreadPoolExecutor(jobs)
+    pool = _Pool(jobs)
     try:
         # One BLAS thread also makes the rounding the same for every number of jobs.
         with one_blas_thread:

@@ -11,7 +11,7 @@ import numpy as np
 from qcsvm.core.arrays import Array
 from qcsvm.core.errors import ConfigError, listed
 from qcsvm.core.rows import Rows
-from qcsvm.core.threads import ordered_map
+from qcsvm.core.threads import Cores, ordered_map
 from qcsvm.core.verdicts import ReasonCode, Verdict
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.images import Decoding, Photo, PhotoError
@@ -27,8 +27,8 @@ _PIXELS_A_BATCH = 640_000
 class Inspector:
     """A model that is ready to inspect photos; `qcsvm.load` gives one. Threads may share it."""
 
-    def __init__(self, stored: ModelFile) -> None:
-        self._stored = stored
+    def __init__(self, stored: ModelFile, jobs: int = 1) -> None:
+        self._stored, self._cores = stored, Cores(jobs)
 
     @property
     def name(self) -> str:
@@ -66,7 +66,8 @@ class Inspector:
         A frame has the shape (height, width), or 3 (RGB) or 4 (RGBA) channels last. It holds
         uint8, uint16, or floats from 0 to 1. A file's view may be left to its name.
         """
-        return inspect_photos(self._stored, [photo], [view or ""])[0].inspection
+        with self._cores.task():
+            return inspect_photos(self._stored, [photo], [view or ""])[0].inspection
 
     def inspect_part(self, photos: Mapping[str, str | os.PathLike[str] | Array]) -> Inspection:
         """Judge a part by a photo of each view. With a view missing, it is never `good`."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from qcsvm.core.arrays import Array
 from qcsvm.core.errors import QcsvmError
-from qcsvm.features.backbones.files import CONFIG, WEIGHTS, read_settings
+from qcsvm.features.backbones.files import CONFIG, WEIGHTS, how_to_mend, read_settings
 from qcsvm.features.backbones.transformer import Block, Dense, Transformer
 
 
@@ -48,11 +48,13 @@ def read_dinov2(folder: Path) -> Transformer:
     except KeyError as error:
         raise QcsvmError(
             f"The network in {folder} lacks {error}, so its {WEIGHTS} and {CONFIG} do not belong "
-            "together. Copy both again from one source."
+            f"together. {how_to_mend(folder)}"
         ) from None
     except (SafetensorError, OSError, TypeError, ValueError) as error:
         cause = " ".join(str(error).split())[:200]
-        raise QcsvmError(f"The network in {folder} cannot be loaded: {cause}") from error
+        raise QcsvmError(
+            f"The network in {folder} cannot be loaded: {cause}\n{how_to_mend(folder)}"
+        ) from error
 
 
 def _block(named: dict[str, Array], prefix: str, heads: int) -> Block:

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,44 +37,60 @@ def locate(source: str, revision: str | None = None) -> tuple[Path, str | None]:
         return folder, folder.name
     copy = os.environ.get(FOLDER_VARIABLE)
     folder = Path(copy) if copy else _fetched(source, _DEFAULT_REVISION)
-    if weights_hash(folder) != _DEFAULT_HASH:
-        way_out = f"Point {FOLDER_VARIABLE} at a true copy" if copy else "Delete that folder"
+    if weights_hash(folder) == _DEFAULT_HASH:
+        return folder, _DEFAULT_REVISION
+    if not copy:
+        # The folder holds only links, so deleting it would bring the damaged files back.
+        log.warning("The files in %s are damaged, and are fetched again.", folder)
+        folder = _downloaded(source, _DEFAULT_REVISION, force_download=True)
+    if copy or weights_hash(folder) != _DEFAULT_HASH:
         raise QcsvmError(
             f"The files in {folder} are not those of {source} at revision "
-            f"{_DEFAULT_REVISION[:7]}: their hash differs. {way_out}, and try again."
+            f"{_DEFAULT_REVISION[:7]}: their hash differs.\n{_by_hand(source, _DEFAULT_REVISION)}"
         )
     return folder, _DEFAULT_REVISION
 
 
 def _fetched(source: str, revision: str | None) -> Path:
+    with suppress(NoNetworkError):
+        folder = _downloaded(source, revision, local_files_only=True)
+        if all((folder / name).is_file() for name in (CONFIG, WEIGHTS)):
+            return folder
+    log.info("Fetching the network %s from Hugging Face; this is done once.", source)
+    return _downloaded(source, revision)
+
+
+def _downloaded(source: str, revision: str | None, **options: bool) -> Path:
     from huggingface_hub import snapshot_download
 
-    failure = None
-    for is_offline in (True, False):
-        try:
-            if not is_offline:
-                log.info("Fetching the network %s from Hugging Face; this is done once.", source)
-            folder = Path(
-                snapshot_download(
-                    source,
-                    revision=revision,
-                    allow_patterns=[CONFIG, WEIGHTS, _STATISTICS],
-                    local_files_only=is_offline,
-                )
-            )
-            if not is_offline or all((folder / name).is_file() for name in (CONFIG, WEIGHTS)):
-                return folder
-        # The hub's client raises its own types, its HTTP library's, and ValueError.
-        except Exception as error:
-            failure = error
-    cause = str(failure).strip().partition("\n")[0]
-    is_default = source == DEFAULT_NETWORK
-    raise NoNetworkError(
-        f"The network {source} is neither a folder nor to be had from Hugging Face: {cause}\n"
-        f"Without internet, download {CONFIG} and {WEIGHTS} elsewhere, from "
-        f"https://huggingface.co/{source}/tree/{revision or 'main'}, into a folder. Name that "
-        f"folder in the step's `model` key{f', or in {FOLDER_VARIABLE}' * is_default}."
+    files = [CONFIG, WEIGHTS, _STATISTICS]
+    try:
+        return Path(snapshot_download(source, revision=revision, allow_patterns=files, **options))
+    # The hub's client raises its own types, its HTTP library's, and ValueError.
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise NoNetworkError(
+            f"The network {source} is neither a folder nor to be had from Hugging Face: {cause}\n"
+            f"{_by_hand(source, revision)}"
+        ) from error
+
+
+def _by_hand(source: str, revision: str | None) -> str:
+    where = f"in {FOLDER_VARIABLE}" if source == DEFAULT_NETWORK else "in the step's `model` key"
+    return (
+        f"Download {CONFIG} and {WEIGHTS} from https://huggingface.co/{source}/tree/"
+        f"{revision or 'main'} into a new folder, on any machine, and name that folder {where}."
     )
+
+
+def how_to_mend(folder: Path) -> str:
+    """Advice for damaged files. The hub's cache mends them only when it is forced to."""
+    if match := re.search(r"/models--([\w.-]+)/snapshots/(\w+)$", folder.as_posix()):
+        return (
+            f"Fetch its files again with `hf download {match[1].replace('--', '/')} --revision "
+            f'{match[2]} --include "*.json" --include {WEIGHTS} --force-download`.'
+        )
+    return "Copy its files again from one source."
 
 
 def weights_hash(folder: Path) -> str:
@@ -91,7 +109,7 @@ def read_settings(file: Path) -> dict[str, Any]:
     except FileNotFoundError:
         raise QcsvmError(f"The network in {file.parent} lacks {file.name}.") from None
     except (OSError, ValueError, TypeError) as error:
-        raise QcsvmError(f"{file} is damaged: {error}") from error
+        raise QcsvmError(f"{file} is damaged: {error}\n{how_to_mend(file.parent)}") from error
 
 
 def pixel_statistics(folder: Path) -> tuple[Colour, Colour]:

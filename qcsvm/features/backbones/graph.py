@@ -25,10 +25,16 @@ def network_graph(network: Transformer, layers: Sequence[int]) -> Any:
 class GraphBuilder:
     domains: tuple[tuple[str, int], ...] = (("", OPSET),)
 
-    def __init__(self, network: Transformer) -> None:
-        self._network = network
+    def __init__(self, network: Transformer, holds_weights: bool = True) -> None:
+        """A session takes the `weights` directly, which saves three copies of them."""
+        self._network, self._holds_weights = network, holds_weights
         self.nodes: list[Any] = []
-        self.constants: list[Any] = []
+        self._constants: dict[str, Array] = {}
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        """The constants that are matrices, by their names."""
+        return {name: values for name, values in self._constants.items() if values.ndim > 1}
 
     def model(self, layers: Sequence[int]) -> Any:
         network = self._network
@@ -49,8 +55,13 @@ class GraphBuilder:
             matrix("positions", "count", network.width),
         ]
         outputs = [matrix(state, "tokens", network.width) for state in chosen]
+        absent = {} if self._holds_weights else self.weights
+        constants = [
+            _placeholder(name, values) if name in absent else numpy_helper.from_array(values, name)
+            for name, values in self._constants.items()
+        ]
         return helper.make_model(
-            helper.make_graph(self.nodes, "network", inputs, outputs, self.constants),
+            helper.make_graph(self.nodes, "network", inputs, outputs, constants),
             opset_imports=[helper.make_opsetid(*domain) for domain in self.domains],
             ir_version=_IR_VERSION,
         )
@@ -62,16 +73,19 @@ class GraphBuilder:
         return output
 
     def _constant(self, values: Array) -> str:
-        name = f"constant_{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(values, name))
+        name = f"constant_{len(self._constants)}"
+        self._constants[name] = np.asarray(values, order="C")
         return name
 
     def _reshaped(self, values: str, *shape: int) -> str:
         return self.node("Reshape", values, np.array(shape, np.int64))
 
     def dense(self, values: str, layer: Dense) -> str:
-        # Runtimes work out the weights once, at loading, so the graph stays as small as the file.
         groups = layer.weights.reshape(len(layer.scales), -1, len(layer.bias))
+        if not self._holds_weights:
+            weights = (groups * layer.scales[:, None]).reshape(layer.weights.shape)
+            return self.node("Gemm", values, weights, layer.bias)
+        # Runtimes work out the weights once, at loading, so the graph stays as small as the file.
         whole = self.node("Cast", groups, to=TensorProto.FLOAT)
         scaled = self.node("Mul", whole, layer.scales[:, None])
         return self.node("Gemm", values, self._reshaped(scaled, *layer.weights.shape), layer.bias)
@@ -104,3 +118,12 @@ class GraphBuilder:
         state = self.node("Add", state, self.dense(attended, block.mix))
         hidden = self._gelu(self.dense(self._normed(state), block.expand))
         return self.node("Add", state, self.dense(hidden, block.contract))
+
+
+def _placeholder(name: str, values: Array) -> Any:
+    kind = helper.np_dtype_to_tensor_dtype(values.dtype)
+    tensor = TensorProto(
+        name=name, data_type=kind, dims=values.shape, data_location=TensorProto.EXTERNAL
+    )
+    tensor.external_data.add(key="location", value=name)
+    return tensor

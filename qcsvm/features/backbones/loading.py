@@ -15,6 +15,7 @@ from qcsvm.features.backbones.files import (
     CONFIG,
     FOLDER_VARIABLE,
     Colour,
+    how_to_mend,
     locate,
     pixel_statistics,
     read_settings,
@@ -89,7 +90,8 @@ def _from_files(
     if weights_hash(folder) != sha256:
         raise QcsvmError(
             f"The backbone in {folder} is not the one that the model was trained with "
-            f"({source}, hash {sha256[:12]}). Point {FOLDER_VARIABLE} at a copy of that one."
+            f"({source}, hash {sha256[:12]}). Point {FOLDER_VARIABLE} at a copy of that one, "
+            f"or mend this one. {how_to_mend(folder)}"
         )
     if not is_dinov2(folder):
         return PyTorchBackbone(folder, mean, deviation, count)

@@ -8,7 +8,7 @@ import numpy as np
 from qcsvm.core.arrays import Array
 from qcsvm.core.errors import QcsvmError, import_extra, listed
 from qcsvm.features.backbones.backbone import FeatureMaps, spaced_layers
-from qcsvm.features.backbones.files import Colour
+from qcsvm.features.backbones.files import Colour, how_to_mend
 
 # The stride of most convolutional networks.
 _USUAL_STRIDE = 32
@@ -34,14 +34,16 @@ class PyTorchBackbone:
                 output_loading_info=True,
             )
         except Exception as error:
-            raise QcsvmError(f"The backbone in {folder} cannot be loaded: {error}") from error
+            raise QcsvmError(
+                f"The backbone in {folder} cannot be loaded: {error}\n{how_to_mend(folder)}"
+            ) from error
         missing = [
             key for key in loading["missing_keys"] if not any(x in key for x in _IDLE_WEIGHTS)
         ]
         if missing:
             raise QcsvmError(
                 f"The backbone in {folder} lacks the weights {listed(sorted(missing), 3)}, which "
-                "would be left random. Copy its two files again from one source."
+                f"would be left random. {how_to_mend(folder)}"
             )
         if model.main_input_name != "pixel_values":
             raise QcsvmError(f"The backbone in {folder} is not a network for images.")

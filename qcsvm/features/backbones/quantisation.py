@@ -45,14 +45,14 @@ def _block(block: Block, turn: Array, turn_heads: Array) -> Block:
     values = slice(2 * len(turn), None)
     attend[:, values], bias[values] = attend[:, values] @ turn_heads, bias[values] @ turn_heads
     return Block(
-        attend=_quantised(attend, bias),
-        mix=_quantised(turn_heads @ block.mix.weights @ turn, block.mix.bias @ turn),
-        expand=_quantised(turn @ block.expand.weights, block.expand.bias),
-        contract=_quantised(block.contract.weights @ turn, block.contract.bias @ turn),
+        attend=quantised(attend, bias),
+        mix=quantised(turn_heads @ block.mix.weights @ turn, block.mix.bias @ turn),
+        expand=quantised(turn @ block.expand.weights, block.expand.bias),
+        contract=quantised(block.contract.weights @ turn, block.contract.bias @ turn),
     )
 
 
-def _quantised(weights: Array, bias: Array) -> Dense:
+def quantised(weights: Array, bias: Array) -> Dense:
     # Rounding moves a pair's sum by less than 1.
     pairs = np.abs(weights[:-1:2] + weights[1::2]).max(axis=0) / (LARGEST_PAIR - 0.5)
     scales = np.maximum(pairs, np.abs(weights).max(axis=0) / 127).clip(1e-20)

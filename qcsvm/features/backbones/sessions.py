@@ -1,10 +1,11 @@
-"""ONNX Runtime's sessions: one for each network in memory, whichever models hold it."""
+"""ONNX Runtime's sessions. All models that hold one network share them."""
 
 import threading
 import weakref
 from typing import Any, Literal
 
 from qcsvm.core.arrays import Array
+from qcsvm.core.threads import cores_for_this_task
 from qcsvm.features.backbones.transformer import Transformer
 
 Arithmetic = Literal["float32", "int8"]
@@ -20,24 +21,39 @@ def hidden_states(
     patches: Array,
     positions: Array,
 ) -> list[Array]:
-    """For each layer, (leading + patches, width). One photo at a time, so no batch changes it."""
-    key = network.identity, layers, arithmetic
+    """For each layer, (leading + patches, width).
+
+    It takes one photo, so no batch changes the result. Nor do the threads: they share out whole
+    sums, and never parts of one.
+    """
+    # A session has one number of threads, and a second one in float32 would take 200 MB.
+    threads = cores_for_this_task() if arithmetic == "int8" else 1
+    key = network.identity, layers, arithmetic, threads
     with _loading:
         if (session := _sessions.get(key)) is None:
-            session = _sessions[key] = new_session(network, layers, arithmetic)
+            session = _sessions[key] = _new_session(network, layers, arithmetic, threads)
             weakref.finalize(network, _sessions.pop, key, None)
     return session.run(None, {"patches": patches, "positions": positions})
 
 
-def new_session(network: Transformer, layers: tuple[int, ...], arithmetic: Arithmetic) -> Any:
+def _new_session(
+    network: Transformer, layers: tuple[int, ...], arithmetic: Arithmetic, threads: int
+) -> Any:
     import onnxruntime
 
     from qcsvm.features.backbones.graph import GraphBuilder
     from qcsvm.features.backbones.int8_graph import Int8GraphBuilder
 
+    # The variable that `qcsvm` sets does not reach the telemetry of some builds for Windows.
+    onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
+    options.intra_op_num_threads = threads
     options.log_severity_level = 4
-    builder = Int8GraphBuilder if arithmetic == "int8" else GraphBuilder
-    graph = builder(network).model(layers).SerializeToString()
+    # Or idle threads would keep their cores busy after a run.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    kind = Int8GraphBuilder if arithmetic == "int8" else GraphBuilder
+    builder = kind(network, holds_weights=False)
+    graph = builder.model(layers).SerializeToString()
+    weights = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, builder.weights.values()))
+    options.add_external_initializers(list(builder.weights), weights)
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
