@@ -151,8 +151,9 @@ def test_visa(tmp_path):
         found = [(photo.label, photo.side) for photo in catalogue.photos]
         assert found == [(kind, "test"), ("normal", "test"), ("normal", "train")]
         assert len(marked(catalogue)) == 1
-    # A config that read it by its folders keeps its labels, and with them its folds.
-    by_folders = read_catalogue(DataSource(path=tmp_path, good="Normal", include="*.JPG"))
+    source = DataSource(path=tmp_path, good="Normal", include="*.JPG")
+    assert set(field(read_catalogue(source), "label").values()) == {"normal", "burnt,chip"}
+    by_folders = read_catalogue(source.model_copy(update={"layout": "folders"}))
     assert set(field(by_folders, "label").values()) == {"Normal", "Anomaly"}
 
 

@@ -101,7 +101,7 @@ def test_coco(file, tmp_path):
 
 
 def test_voc_and_labelme(tmp_path):
-    edges = "<xmin>6</xmin><ymin>4</ymin><xmax>12</xmax><ymax>8</ymax>"
+    edges = "<xmin>7</xmin><ymin>5</ymin><xmax>12</xmax><ymax>8</ymax>"
     voc = (
         "<annotation><size><width>24</width><height>16</height></size>"
         f"<object><name>dent</name><bndbox>{edges}</bndbox></object></annotation>"

@@ -18,8 +18,9 @@ from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import GOOD, is_missing, label_key
 from qcsvm.data.layouts.folders import photos_below
 from qcsvm.data.layouts.words import hints_at_defect, names_no_defect
-from qcsvm.data.sheets import WORKBOOK_SUFFIXES, find_header, workbook_texts
+from qcsvm.data.sheets import find_header
 from qcsvm.data.source import DataSource
+from qcsvm.data.workbooks import WORKBOOK_SUFFIXES, workbook_texts
 
 UNUSABLE = "unusable"
 # A label this similar to `good` or `unusable` is taken for a slip of the hand.
@@ -116,6 +117,8 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
             raise sheet.error(header[0], f"the column '{twice[0]}' appears twice. Remove one.")
         for number, cells in sheet.below(header):
             row = dict.fromkeys(_COLUMNS, "") | dict(zip(names, map(as_typed, cells), strict=False))
+            for name in _COLUMNS:
+                sheet.require_value(number, name, row[name])
             row = {name: "" if is_missing(row[name]) else row[name] for name in _COLUMNS}
             if not re.fullmatch(r"([0-9a-fA-F]{64})?", row["image_sha256"]):
                 raise sheet.error(number, "image_sha256 is not 64 digits. Restore it, or empty it.")

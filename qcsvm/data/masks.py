@@ -14,6 +14,7 @@ from qcsvm.data.formats.reading import FORMATS
 
 # Corners as (x, y), in shares of the photo's width and height.
 Outline = tuple[tuple[float, float], ...]
+Colour = tuple[int, ...]
 _JPEG_RIPPLE = 32
 # No picture with a camera's noise in it packs this well without loss.
 _FLAT_BYTES_A_PIXEL = 0.02
@@ -29,19 +30,24 @@ class MaskFiles:
     """Pictures in which any value above 0 is a defect. Some sets have one for each defect."""
 
     paths: tuple[str, ...]
+    background: tuple[Colour, ...] = ()  # where a label map names it, any other colour is one
 
     def read(self, size: tuple[int, int]) -> Mask:
-        return np.any([_scaled(_marked(path), size) for path in self.paths], axis=0)
+        return np.any(
+            [_scaled(_marked(path, self.background), size) for path in self.paths], axis=0
+        )
 
     def is_empty(self) -> bool:
-        return not any(_marked(path).any() for path in self.paths)
+        return not any(_marked(path, self.background).any() for path in self.paths)
 
 
 @dataclass(frozen=True)
 class Outlines:
     outlines: tuple[Outline, ...]
+    orientation: int = 1  # the photo's, where they were drawn on it as it is stored
 
     def read(self, size: tuple[int, int]) -> Mask:
+        size = size[::-1] if self.orientation >= 5 else size
         canvas = Image.new("1", size)
         for outline in self.outlines:
             corners = np.array(outline) * size
@@ -50,7 +56,7 @@ class Outlines:
             inner = corners - np.clip(corners - middle, -0.5, 0.5)
             pixels = np.clip(np.floor(inner), 0, np.array(size) - 1)
             ImageDraw.Draw(canvas).polygon(pixels.ravel().tolist(), fill=1, outline=1)
-        return np.array(canvas)
+        return np.ascontiguousarray(upright(np.array(canvas), self.orientation))
 
 
 def box(left: float, top: float, width: float, height: float) -> Outline:
@@ -87,11 +93,14 @@ def _values(image: Image.Image) -> Array:
     return np.asarray(image.convert("RGBA"))[..., :3].max(axis=2)
 
 
-def _marked(path: str) -> Mask:
+def _marked(path: str, background: tuple[Colour, ...]) -> Mask:
     try:
         with open(path, "rb") as file, Image.open(file, formats=FORMATS) as image:
-            # Half of white is where a lossy mask's edge was.
-            marked = _values(image) > (127 if image.format == "JPEG" else 0)
+            if background and image.format != "JPEG":
+                colours = np.asarray(image.convert("RGBA"))[..., :3]
+                marked = np.all([(colours != each).any(axis=2) for each in background], axis=0)
+            else:  # half of white is where a lossy mask's edge was
+                marked = _values(image) > (127 if image.format == "JPEG" else 0)
             return upright(marked, orientation_of(image)[0])
     # Pillow's decoders report damage through many exception types.
     except Exception as error:

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
@@ -11,7 +11,6 @@ from pathlib import Path
 
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.progress import Progress
-from qcsvm.data.workbooks import WORKBOOK_SUFFIXES, workbook_texts  # noqa: F401
 
 # Of two that fit alike, the comma is the one that may also be a decimal mark.
 _DELIMITERS = "\t;|,"
@@ -59,13 +58,10 @@ class Sheet:
                     )
                 yield number, cells + [""] * (len(names) - len(cells))
 
-    def require_values(self, line: int, cells: Iterable[tuple[str, str]]) -> None:
-        """Refuses a formula's error in any of the cells, which come with their columns' names."""
-        for column, cell in cells:
-            if _ERROR_VALUE.fullmatch(cell):
-                raise self.error(
-                    line, f"the column '{column}' holds the error {cell}. Mend its formula."
-                )
+    def require_value(self, line: int, column: str, cell: str) -> None:
+        """Refuses the error that a formula left in a cell."""
+        if _ERROR_VALUE.fullmatch(cell):
+            raise self.error(line, f"the column '{column}' holds the error {cell}. Mend the cell.")
 
     def error(self, line: int, message: str) -> QcsvmError:
         return QcsvmError(f"{self.path}, line {line}: {message}")

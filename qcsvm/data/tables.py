@@ -191,7 +191,8 @@ def _read_csv(
     for number, cells in sheet.below(header):
         values.extend(reader.row(number, cells, places))
         lines.append(number)
-        sheet.require_values(number, ((name, cells[position[name]]) for name in texts))
+        for name in texts:
+            sheet.require_value(number, name, cells[position[name]])
         cell = cells[position[label]] if label in position else ""
         labels.append("" if is_missing(cell) else plain_label(reader.label(cell)))
         if "group" in position and label != "group":

@@ -40,6 +40,17 @@ def read_picture(file: BinaryIO, has_white_level: bool, wants_gray: bool) -> tup
     return picture, file_format
 
 
+def header_of(path: str) -> tuple[tuple[int, int], int]:
+    """A photo's upright size and its EXIF orientation. What is unreadable is reported later."""
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            orientation, _ = orientation_of(image)
+            is_on_its_side = orientation >= 5 and image.format != "TIFF"  # which Pillow has turned
+            return (image.size[::-1] if is_on_its_side else image.size), orientation
+    except Exception:  # Pillow reports damage through many exception types
+        return (1, 1), 1
+
+
 def _decoded(image: Any, file: BinaryIO, wants_gray: bool) -> Picture:
     if image.format in ("JPEG", "MPO"):
         from qcsvm.data.formats.jpeg import read_jpeg

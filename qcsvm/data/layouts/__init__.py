@@ -7,15 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from qcsvm.core.errors import ConfigError, listed
-from qcsvm.core.files import read_text
 from qcsvm.data.catalogue import Catalogue, Side, SkippedFile
 from qcsvm.data.labels import GOOD
 from qcsvm.data.layouts.by_masks import read_by_masks
 from qcsvm.data.layouts.class_folders import read_class_folders
 from qcsvm.data.layouts.coco import read_coco
+from qcsvm.data.layouts.cvat import read_cvat
+from qcsvm.data.layouts.file_names import read_file_names
 from qcsvm.data.layouts.folders import photos_below
 from qcsvm.data.layouts.good_only import read_good_only
 from qcsvm.data.layouts.inner_manifest import read_inner_manifest
+from qcsvm.data.layouts.label_studio import read_label_studio
 from qcsvm.data.layouts.listing import Listing, Request, list_folder
 from qcsvm.data.layouts.manifest import manifest_catalogue, manifest_text
 from qcsvm.data.layouts.real_iad import read_real_iad
@@ -30,13 +32,24 @@ LAYOUTS: dict[str, Callable[[Listing, Request], Catalogue | None]] = {
     "visa": read_visa,
     "real_iad": read_real_iad,
     "coco": read_coco,
+    "cvat": read_cvat,
+    "label_studio": read_label_studio,
     "yolo": read_yolo,
     "voc": read_voc,
     "labelme": read_labelme,
     "manifest": read_inner_manifest,
     "masks": read_by_masks,
+    "file_names": read_file_names,
     "good_only": read_good_only,
     "folders": read_class_folders,
+}
+_OF_TOOLS = ("coco", "cvat", "label_studio", "yolo", "voc", "labelme")
+# A file that may be named in place of its folder.
+_BY_SUFFIX = {
+    ".json": ["coco", "label_studio"],
+    ".xml": ["cvat"],
+    ".yaml": ["yolo"],
+    ".yml": ["yolo"],
 }
 
 
@@ -45,7 +58,7 @@ def read_catalogue(source: DataSource, needs_good: bool = True) -> Catalogue | N
     good = source.good or ((GOOD,) if source.task in (None, "inspection") else ())
     request = Request(source, good, needs_good)
     if listing := _listing(source):
-        layout, catalogue = _read_folder(listing, request, _layouts_for(listing, request))
+        layout, catalogue = _read_folder(listing, request)
     elif text := manifest_text(source.path):
         layout, catalogue = "manifest", manifest_catalogue(source.path, text, request)
     else:
@@ -60,7 +73,7 @@ def recognise(source: DataSource) -> tuple[DataSource, Catalogue] | None:
     if listing := _listing(source):
         good = good or good_labels(listing.folder_names)
         request = Request(source, good, needs_good=True, may_assume=True)
-        layout, catalogue = _read_folder(listing, request, _asked(source) or LAYOUTS)
+        layout, catalogue = _read_folder(listing, request)
         labels = listing.folder_names if layout == "folders" else _labels(catalogue)
     elif text := manifest_text(source.path):
         catalogue = manifest_catalogue(source.path, text, Request(source, good, needs_good=True))
@@ -73,7 +86,7 @@ def recognise(source: DataSource) -> tuple[DataSource, Catalogue] | None:
 
 def catalogue_to_evaluate(source: DataSource, side: Side = "") -> Catalogue | None:
     """For `evaluate`: all labelled photos, or one side of the data's own split."""
-    update = {"published_split": True, "layout": source.layout or "auto"}
+    update = {"published_split": True}
     catalogue = read_catalogue(source.model_copy(update=update), needs_good=False)
     if catalogue is None:
         return None
@@ -86,7 +99,8 @@ def catalogue_to_evaluate(source: DataSource, side: Side = "") -> Catalogue | No
         f"These figures cover all {len(catalogue):,} photos. The data marks {sides['test']:,} of "
         "them as its test photos; to score those alone, add --split test."
     )
-    return _noted(catalogue, [note] * (0 < sides["test"] < len(catalogue)))
+    is_mixed = 0 < sides["test"] < len(catalogue)
+    return replace(catalogue, notes=(*catalogue.notes, note)) if is_mixed else catalogue
 
 
 def skipped_lines(skipped: Iterable[SkippedFile]) -> list[str]:
@@ -95,8 +109,8 @@ def skipped_lines(skipped: Iterable[SkippedFile]) -> list[str]:
     for file in skipped:
         names[file.reason].append(file.name)
     return [
-        f"Left out {len(files):,} file{'s' * (len(files) > 1)} ({reason}): {listed(files, 3)}."
-        for reason, files in names.items()
+        f"Left out {len(x):,} file{'s' if len(x) > 1 else ''} ({reason}): {listed(x, 3)}."
+        for reason, x in names.items()
     ]
 
 
@@ -105,7 +119,7 @@ def _labels(catalogue: Catalogue) -> set[str]:
 
 
 def _listing(source: DataSource) -> Listing | None:
-    """Of the folder; or of the one that a COCO file or YOLO's `data.yaml` describes."""
+    """Of the folder; or of the one that a labelling tool's file describes."""
     path = source.path
     if not path.exists():
         raise ConfigError(
@@ -113,14 +127,12 @@ def _listing(source: DataSource) -> Listing | None:
         )
     if path.is_dir():
         return list_folder(path, source.include)
-    if path.suffix.lower() not in (".json", ".yaml", ".yml"):
+    if path.suffix.lower() not in _BY_SUFFIX:
         return None
-    if not any(key in read_text(path) for key in ('"annotations"', "names")):
-        raise ConfigError(f"{path} is neither a COCO file nor YOLO's data.yaml. Name the photos.")
     has_photos = any(photos_below(path.parent))
     folder = path.parent if has_photos else Path(os.path.normpath(path.parent / ".."))
     listing = list_folder(folder, source.include)
-    rivals = listing.documents_like(".json", ".yaml", ".yml")
+    rivals = listing.documents_like(*_BY_SUFFIX)
     kept = {
         name: file
         for name, file in listing.documents.items()
@@ -129,35 +141,43 @@ def _listing(source: DataSource) -> Listing | None:
     return replace(listing, documents=kept)
 
 
-def _asked(source: DataSource) -> list[str]:
-    if source.layout not in (None, "auto", *LAYOUTS):
-        raise ConfigError(f"{source.layout!r} is no layout. There are: {listed(LAYOUTS, 20)}.")
-    return [source.layout] if source.layout in LAYOUTS else []
-
-
-def _layouts_for(listing: Listing, request: Request) -> Iterable[str]:
-    if asked := _asked(request.source):
-        return asked
-    # Other labels would give other folds, so a config that works by folders keeps them.
-    works_by_folders = listing.has_good_folder(request) and request.source.path.is_dir()
-    keeps_folders = works_by_folders and not (listing.glob_admits_masks or request.source.layout)
-    return ["folders"] if keeps_folders or not request.good else LAYOUTS
-
-
-def _read_folder(listing: Listing, request: Request, names: Iterable[str]) -> tuple[str, Catalogue]:
+def _read_folder(listing: Listing, request: Request) -> tuple[str, Catalogue]:
+    """By the layout that is asked for, or else by the first that fits."""
+    path, asked = request.source.path, request.source.layout
+    if asked not in (None, "auto", *LAYOUTS):
+        raise ConfigError(f"{asked!r} is no layout. There are: {listed(LAYOUTS, 20)}.")
+    if asked in LAYOUTS:
+        names = [str(asked)]
+    elif path.is_file():
+        names = _BY_SUFFIX[path.suffix.lower()]
+    else:
+        names = list(LAYOUTS) if request.good or request.may_assume else ["folders"]
     for name in names:
         if (catalogue := LAYOUTS[name](listing, request)) is not None:
+            if name in _OF_TOOLS and len(names) > 1 and not listing.has_good_folder(request):
+                _require_agreement(listing, request, name, catalogue, names)
             return name, catalogue
     raise ConfigError(
-        f"{listing.folder} is not laid out as {request.source.layout}. Mend data.layout (or "
-        "--layout), or remove it to have the layout found."
+        f"{path} is not laid out as {' or '.join(names)}. Name the folder of photos, and remove "
+        "data.layout (or --layout) to have the layout found."
     )
+
+
+def _require_agreement(
+    listing: Listing, request: Request, name: str, catalogue: Catalogue, names: list[str]
+) -> None:
+    """A photo that one tool leaves unmarked is not good if a second tool's file marks it."""
+    good = {photo.name for photo in catalogue.photos if photo.label == request.good_label}
+    for other in (each for each in names[names.index(name) + 1 :] if each in _OF_TOOLS):
+        photos = rival.photos if (rival := LAYOUTS[other](listing, request)) else ()
+        if marked := [x.name for x in photos if x.name in good and x.label != request.good_label]:
+            raise ConfigError(
+                f"In {listing.folder}, {other} files mark {listed(marked, 3)}, but the {name} "
+                "files do not.\nExport all marks in one format, or name the one that counts with "
+                "--layout (data.layout)."
+            )
 
 
 def _pooled(catalogue: Catalogue) -> Catalogue:
     photos = (replace(photo, side="") if photo.side else photo for photo in catalogue.photos)
     return replace(catalogue, photos=tuple(photos))
-
-
-def _noted(catalogue: Catalogue, notes: Iterable[str]) -> Catalogue:
-    return replace(catalogue, notes=(*catalogue.notes, *notes))

@@ -3,15 +3,13 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from qcsvm.core.errors import QcsvmError
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.labels import DEFECTIVE
 from qcsvm.data.layouts.listing import Listing, Request
-from qcsvm.data.layouts.words import (
-    class_folders,
-    hints_at_defect,
-    is_container,
-    means_good,
-)
+from qcsvm.data.layouts.marks import require_no_strays
+from qcsvm.data.layouts.words import class_folders, hints_at_defect, is_container, means_good
+from qcsvm.data.masks import MaskFiles
 
 _MOST_PHOTOS_A_PART = 16
 
@@ -29,6 +27,7 @@ def read_by_masks(listing: Listing, request: Request) -> Catalogue | None:
     defective = {name for name in listing.photos if _is_marked(listing, name)}
     if not (is_asked or _are_parts(listing, piece_of, defective)):
         return None
+    _require_clear_masks(listing, request, defective)
     has_pieces = len(set(piece_of.values())) > 2
     photos = [
         replace(
@@ -43,6 +42,19 @@ def read_by_masks(listing: Listing, request: Request) -> Catalogue | None:
     if has_pieces:
         notes.append("The photos of one folder stay on one side of every split.")
     return listing.catalogue(photos, notes=notes)
+
+
+def _require_clear_masks(listing: Listing, request: Request, defective: set[str]) -> None:
+    if any(name not in listing.masks for name in listing.photos):
+        strays = [file.name for file in listing.skipped if file.reason.startswith("a mask")]
+        is_empty = {x: MaskFiles((str(listing.folder / x),)).is_empty() for x in strays}
+        require_no_strays(listing, request, [name for name in strays if not is_empty[name]])
+    if request.needs_good and len(defective) == len(listing.photos):
+        raise QcsvmError(
+            f"In {listing.folder}, every mask marks a defect, so no photo is good.\nAdd photos of "
+            "good parts. If the masks' background is not black, put a labelmap.txt in that folder "
+            "which gives its colour, as in: background:255,255,255"
+        )
 
 
 def _is_marked(listing: Listing, name: str) -> bool:

@@ -38,7 +38,7 @@ def read_class_folders(listing: Listing, request: Request) -> Catalogue:
         f"By their name, the photos in {listed(sorted(left_out))} have no label. If such a folder "
         "is a kind of defect, rename it."
     )
-    return listing.catalogue(photos, skipped, [note] * bool(left_out))
+    return listing.catalogue(photos, skipped, [note] if left_out else [])
 
 
 def _is_no_label(folder: str, request: Request) -> bool:

@@ -9,8 +9,9 @@ from unicodedata import normalize
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.data.labels import label_key, one_spelling
 from qcsvm.data.layouts import roboflow
+from qcsvm.data.layouts.finder import path_in
 from qcsvm.data.layouts.folders import is_picture
-from qcsvm.data.layouts.label_studio import holds_marks, path_in
+from qcsvm.data.layouts.label_studio import holds_marks
 from qcsvm.data.layouts.listing import Request
 from qcsvm.data.layouts.words import means_good
 from qcsvm.data.sheets import Line, Sheet, find_header, sheet_of
@@ -25,14 +26,18 @@ _USUAL = {
     ),
     "mask": re.compile(r"mask(file)?(name|path)?"),
 }
-_ROLES = ("path", "label", "group", "part", "view", "split", "mask")
+_ROLES = ("path", "label", "group", "part", "view", "split", "mask", "annotation_id")
 
 
 @dataclass(frozen=True)
 class Rows:
     sheet: Sheet
-    rows: list[tuple[int, dict[str, str]]]  # the line's number, and its cells by their role
+    numbers: list[int]  # of the lines
+    cells: dict[str, list[str]]  # a column for each role that the sheet has
     notes: tuple[str, ...]
+
+    def column(self, role: str) -> list[str]:
+        return self.cells.get(role) or [""] * len(self.numbers)
 
 
 def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -> Rows:
@@ -48,7 +53,7 @@ def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -
     if "label" not in named and (regions := _regions_beside_choice(names, lines)) is not None:
         places |= {"label": names.index("choice"), "mask": regions}
     notes, flagged = [], None
-    for role in ("mask", "path", *["label"] * needs_labels):
+    for role in ("mask", "path", "label") if needs_labels else ("mask", "path"):
         if role in places:
             continue
         free = {place: name for place, name in enumerate(names) if place not in places.values()}
@@ -62,12 +67,28 @@ def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -
         if not (role in places or flagged or role == "mask"):
             raise _unclear(path, role, [names[place] for place in found or free], bool(found))
     cells = {role: [line[1][place] for line in lines] for role, place in places.items()}
+    numbers = [number for number, _ in lines]
+    for role in cells if needs_labels else cells.keys() - {"label"}:
+        _require_values(sheet, names[places[role]], role, numbers, cells[role])
     for role in cells.keys() & {"part", "view"}:
         cells[role] = one_spelling([normalize("NFKC", cell) for cell in cells[role]])
     if flagged:
         cells["label"] = flagged
-    rows = [dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True)]
-    return Rows(sheet, [(line[0], row) for line, row in zip(lines, rows, strict=True)], (*notes,))
+    return Rows(sheet, numbers, cells, tuple(notes))
+
+
+def _require_values(sheet: Sheet, name: str, role: str, lines: list[int], cells: list[str]) -> None:
+    """A formula that failed must not pass for a cell that was left empty."""
+    hides_errors = sheet.path.suffix.lower() == ".xls" and role in ("part", "group", "split")
+    hides_errors = hides_errors and any(cells)
+    for number, cell in zip(lines, cells, strict=True):
+        sheet.require_value(number, name, cell)
+        if hides_errors and not cell:
+            raise sheet.error(
+                number,
+                f"the column '{name}' is empty or holds an error, and an .xls file does not tell "
+                "which. Save it as .xlsx.",
+            )
 
 
 def _named_places(sheet: Sheet, header: Line, named: dict[str, str]) -> dict[str, int]:

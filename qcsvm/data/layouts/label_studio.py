@@ -1,59 +1,64 @@
-"""Label Studio's CSV: addresses on its server in place of paths, and JSON in the cells."""
+"""Label Studio's JSON, and the JSON in the cells of its CSV."""
 
-import json
-import math
-import re
-from functools import cached_property
-from pathlib import Path
+from collections import defaultdict
 from typing import Any
-from urllib.parse import unquote
 
-from qcsvm.data.labels import label_key
-from qcsvm.data.layouts.folders import photos_below
-from qcsvm.data.layouts.marks import Mark, PhotoFinder, in_shares
+from qcsvm.core.errors import QcsvmError
+from qcsvm.data.catalogue import Catalogue
+from qcsvm.data.layouts.documents import parsed_json, reading, text_with
+from qcsvm.data.layouts.finder import path_in
+from qcsvm.data.layouts.folders import is_picture
+from qcsvm.data.layouts.listing import Listing, Request
+from qcsvm.data.layouts.marks import Entry, Mark, ellipse, in_shares, listed_catalogue, placed
+from qcsvm.data.layouts.words import means_unlabelled
 from qcsvm.data.masks import Outline, box
 
-_ADDRESS = re.compile(r"/data/(upload|local-files)/|/?upload/\d+/|\w{2,}://")
-_UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
+_NO_MARKS = ("textarea", "rating", "number", "datetime", "relation")
 
 
-def is_address(cell: str) -> bool:
-    return bool(_ADDRESS.match(cell))
+def read_label_studio(listing: Listing, request: Request) -> Catalogue | None:
+    entries: list[Entry] = []
+    for name, path in listing.each_document(".json"):
+        if not (text := text_with(path, '"annotation').lstrip()).startswith("["):
+            continue
+        if '"data"' in text:
+            with reading(path, "Label Studio"):
+                entries += _entries(name, parsed_json(text))
+        elif '"annotation_id"' in text and not listing.has_good_folder(request):
+            raise QcsvmError(f"{path} is Label Studio's JSON-MIN. Export it as JSON.")
+    if not entries:
+        return None
+    return listed_catalogue(listing, request, entries, unlisted="not in Label Studio's file")
 
 
-def path_in(cell: str) -> str:
-    """`/data/local-files/?d=a%20b.png` names `a b.png`, and a signed address ends in a query."""
-    return unquote(cell.partition("?d=")[2] or cell.partition("?")[0]) if is_address(cell) else cell
+def _entries(document: str, tasks: list[Any]) -> list[Entry]:
+    """Drafts, skipped tasks and a model's predictions are no annotations. Any one's mark counts."""
+    done = [
+        [_regions(x["result"]) for x in task["annotations"] if not x.get("was_cancelled")]
+        for task in tasks
+    ]
+    marks = [[mark for regions in own for mark in _marks(regions)] for own in done]
+    # Where there is nothing to draw, an annotation without a choice says nothing.
+    has_shapes = any("choices" not in x for own in done for regions in own for x in regions)
+    entries = []
+    for task, own, found in zip(tasks, done, marks, strict=True):
+        photos = [x for x in map(str, task["data"].values()) if is_picture(path_in(x))]
+        if len(photos) != 1:
+            raise ValueError(f"the task {task.get('id', '')} has {len(photos)} photos, not one")
+        is_unsure = bool(found) and all(not x.outlines and means_unlabelled(x.kind) for x in found)
+        is_done = own and (found or has_shapes) and not is_unsure
+        entries.append(Entry(document, photos[0], found if is_done else None))
+    return entries
 
 
-class Uploads:
-    """The photos below a folder, by their addresses."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    @cached_property
-    def _names(self) -> list[str]:
-        return [name for name, _ in photos_below(self._folder)]
-
-    @cached_property
-    def _finder(self) -> PhotoFinder:
-        return PhotoFinder(self._names)
-
-    @cached_property
-    def _upload_finder(self) -> PhotoFinder:
-        return PhotoFinder(self._names, key=_as_uploaded)
-
-    def names_of(self, address: str) -> list[str]:
-        path = path_in(address)
-        bare = _UPLOAD_PREFIX.sub("", path)
-        found = self._finder.find(path) or self._finder.find(bare)
-        return found or self._upload_finder.named_as(bare)
-
-
-def _as_uploaded(file: str) -> str:
-    """An upload turns spaces into underscores, and drops brackets and the like."""
-    return re.sub(r"[^-\w.]", "", label_key(file.replace(" ", "_")))
+def _regions(results: list[Any]) -> list[dict[str, Any]]:
+    """As its CSV has them. A shape and its labels may be two results with one id."""
+    regions: dict[object, dict[str, Any]] = defaultdict(dict)
+    for number, result in enumerate(results):
+        if result.get("type") not in _NO_MARKS:
+            size = {key: value for key, value in result.items() if key.startswith("original_")}
+            regions[result.get("id", number)] |= size | result["value"]
+    return list(regions.values())
 
 
 def holds_marks(cell: str) -> bool:
@@ -61,15 +66,20 @@ def holds_marks(cell: str) -> bool:
 
 
 def marks_in(cell: str) -> list[Mark]:
-    """Several choices, or regions in percent of the photo."""
-    content = json.loads(cell) if holds_marks(cell) else [cell] * bool(cell.strip("[]"))
+    """A cell's choices, or its regions in percent of the photo."""
+    if not holds_marks(cell):
+        return [Mark(cell)] if cell.strip("[]") else []
+    content = parsed_json(cell)
+    return _marks(content if isinstance(content, list) else [content])
+
+
+def _marks(regions: list[Any]) -> list[Mark]:
     marks = []
-    for item in content if isinstance(content, list) else [content]:
-        if isinstance(item, str):
-            marks.append(Mark(item))
-            continue
-        kinds = [kind for key in item if key.endswith(("labels", "choices")) for kind in item[key]]
-        marks += [Mark(kind, _outlines(item)) for kind in kinds or ["defect"]]
+    for region in regions:
+        labels = [kind for key in region if key.endswith("labels") for kind in region[key]]
+        paths = [path[-1] for path in region.get("taxonomy", ())]
+        kinds = labels or region.get("choices") or paths or ["defect"]
+        marks += [Mark(str(kind), _outlines(region)) for kind in kinds]
     return marks
 
 
@@ -78,17 +88,11 @@ def _outlines(region: dict[str, Any]) -> tuple[Outline, ...]:
         return (in_shares(region["points"], 100, 100),)
     if "x" not in region:
         return ()
-    if "radiusX" in region:
-        across, down = region["radiusX"], region["radiusY"]
-        corners = box(-across, -down, 2 * across, 2 * down)
-    else:
-        corners = box(0, 0, region["width"], region.get("height", 0))
     # A region turns about its (x, y), in pixels and not in percent.
-    angle = math.radians(region.get("rotation") or 0)
     aspect = region.get("original_width", 1) / region.get("original_height", 1)
-    cos, sin = math.cos(angle), math.sin(angle)
-    turned = [
-        (region["x"] + x * cos - y * sin / aspect, region["y"] + x * sin * aspect + y * cos)
-        for x, y in corners
-    ]
-    return (in_shares(turned, 100, 100),)
+    if "radiusX" in region:
+        shape = ellipse(aspect * region["radiusX"], region["radiusY"])
+    else:
+        shape = box(0, 0, aspect * region["width"], region.get("height", 0))
+    corners = placed(shape, aspect * region["x"], region["y"], region.get("rotation") or 0)
+    return (in_shares(corners, 100 * aspect, 100),)

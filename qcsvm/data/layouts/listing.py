@@ -1,14 +1,16 @@
 """What a folder holds, sorted into photos, masks and documents. Every layout starts from this."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from qcsvm.core.errors import QcsvmError
+from qcsvm.core.progress import Progress
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import GOOD, label_key
 from qcsvm.data.layouts.folders import files_below, is_picture, matches
+from qcsvm.data.layouts.label_map import with_backgrounds
 from qcsvm.data.layouts.pairing import MaskSpotter, paired
 from qcsvm.data.layouts.words import class_folders, means_unlabelled, split_above, with_sides
 from qcsvm.data.masks import MaskFiles
@@ -51,7 +53,7 @@ class Listing:
     masks: dict[str, MaskFiles]  # by the photo's name
     documents: dict[str, str]
     skipped: tuple[SkippedFile, ...]
-    glob_admits_masks: bool
+    all_photos: tuple[str, ...]  # also those that are left out
 
     @cached_property
     def folder_names(self) -> set[str]:
@@ -75,6 +77,12 @@ class Listing:
         named = self.documents.items()
         return {name: path for name, path in named if name.lower().endswith(suffixes)}
 
+    def each_document(self, suffix: str) -> Iterator[tuple[str, str]]:
+        """The name and the path of each, with progress."""
+        documents = self.documents_like(suffix)
+        with Progress(f"Reading {suffix} files", len(documents), "file") as progress:
+            yield from progress.over(documents.items())
+
     def has_good_folder(self, request: Request) -> bool:
         return any(map(request.is_good, self.folder_names))
 
@@ -89,7 +97,7 @@ class Listing:
         return listing
 
     def without(self, names: Iterable[str], reason: str) -> "Listing":
-        gone = dict.fromkeys(names)
+        gone = dict.fromkeys(name for name in names if name in self.photos)
         return replace(
             self,
             photos={name: path for name, path in self.photos.items() if name not in gone},
@@ -116,13 +124,13 @@ def list_folder(folder: Path, include: str | None) -> Listing:
     if include and not any(matches(name, include) for name in photos):
         photos, masks = photos | masks, {}  # the glob asks for these very pictures
     by_photo, unpaired = paired(photos, masks)
-    admits_masks = any(matches(name, include) for name in masks)
-    listing = Listing(folder, photos, by_photo, documents, (*others, *unpaired), admits_masks)
+    by_photo = with_backgrounds(by_photo, documents)
+    listing = Listing(folder, photos, by_photo, documents, (*others, *unpaired), tuple(photos))
     listing = listing.without(
         (name for name in photos if not matches(name, include)), not_included(include)
     )
     if not listing.photos:
         advice = f" that match data.include ({include})" if include else ""
-        only_masks = ", only masks. If they are photos, name them with --include" * bool(masks)
+        only_masks = ", only masks. If they are photos, name them with --include" if masks else ""
         raise QcsvmError(f"{folder} holds no photos{advice}{only_masks}.")
     return listing

@@ -1,27 +1,31 @@
 """A sheet that lists photos: `path,label`, and any of `part`, `view`, `group`, `split`, `mask`."""
 
 import os
-from collections import defaultdict
+from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from unicodedata import normalize
 
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.files import read_text, text_of
+from qcsvm.core.progress import Progress
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.labels import is_missing, label_key
 from qcsvm.data.layouts.columns import Rows, manifest_rows
+from qcsvm.data.layouts.documents import reading
+from qcsvm.data.layouts.finder import PhotoFinder, is_address
 from qcsvm.data.layouts.folders import PHOTO_SUFFIXES, matches
-from qcsvm.data.layouts.label_studio import Uploads, holds_marks, is_address, marks_in
+from qcsvm.data.layouts.label_studio import holds_marks, marks_in
 from qcsvm.data.layouts.listing import Request, not_included
-from qcsvm.data.layouts.marks import label_of, mask_of, original_of, reading
+from qcsvm.data.layouts.marks import NOT_ANNOTATED, Mark, label_of, mask_of, original_of
 from qcsvm.data.layouts.pairing import masks_beside
-from qcsvm.data.layouts.relocation import relocated
 from qcsvm.data.layouts.words import means_unlabelled, split_named, with_sides
 from qcsvm.data.masks import MaskFiles, MaskSource
 from qcsvm.data.workbooks import WORKBOOK_SUFFIXES, workbook_texts
 
 _START = 20_000
+_PATHS_TO_TRY = 10_000
 
 
 def _lists_photos(text: str) -> bool:
@@ -53,17 +57,25 @@ def manifest_catalogue(
     reader = _RowReader(table, request)
     splits, notes = _splits(table)
     photos, kept_splits, skipped, unlabelled = [], [], [], []
-    for (number, row), split in zip(table.rows, splits, strict=True):
-        photo = reader.record(number, row)
-        if not matches(photo.name, include):
-            skipped.append(SkippedFile(photo.name, not_included(include)))
-        elif needs_labels and is_missing(photo.label):
-            unlabelled.append(f"line {number} ({photo.name})")
-        elif needs_labels and _is_no_label(photo.label, request):
-            skipped.append(SkippedFile(photo.name, f"labelled {photo.label!r}, which is no label"))
-        else:
-            photos.append(photo)
-            kept_splits.append(split)
+    rows = zip(table.numbers, splits, *table.cells.values(), strict=True)
+    with Progress(f"Listing the photos of {path.name}", len(splits), "row") as progress:
+        for number, split, *cells in progress.over(rows):
+            row = dict(zip(table.cells, cells, strict=True))
+            # Label Studio exports a row for each task, also for those that nobody has opened.
+            if needs_labels and reader.is_unfinished(row):
+                skipped.append(SkippedFile(reader.name_or_cell(row["path"]), NOT_ANNOTATED))
+                continue
+            photo = reader.record(number, row)
+            if not matches(photo.name, include):
+                skipped.append(SkippedFile(photo.name, not_included(include)))
+            elif needs_labels and is_missing(photo.label):
+                unlabelled.append(f"line {number} ({photo.name})")
+            elif needs_labels and _is_no_label(photo.label, request):
+                reason = f"labelled {photo.label!r}, which is no label"
+                skipped.append(SkippedFile(photo.name, reason))
+            else:
+                photos.append(photo)
+                kept_splits.append(split)
     if unlabelled:
         raise QcsvmError(
             f"{path} has no label in {listed(unlabelled)}.\nLabel each row, or delete it."
@@ -72,7 +84,7 @@ def manifest_catalogue(
         raise QcsvmError(f"{path} lists no photos{' that match data.include' if include else ''}.")
     if needs_labels:
         _require_masks(path, photos)
-        names_masks = "mask" in table.rows[0][1] or any(photo.mask for photo in photos)
+        names_masks = "mask" in table.cells or any(photo.mask for photo in photos)
         if request.good and not names_masks:
             photos = _with_masks_beside(photos, request)
             if count := sum(bool(photo.mask) for photo in photos):
@@ -113,37 +125,49 @@ def _require_distinct_views(path: Path, photos: list[PhotoRecord]) -> None:
 
 def _repeated_rows(photos: list[PhotoRecord]) -> list[str]:
     """As where two people label each photo, or each defect has a row."""
-    labels = defaultdict(list)
-    for photo in photos:
-        labels[photo.name].append(label_key(photo.label))
-    repeated = [name for name, own in labels.items() if len(own) > 1]
-    disputed = [name for name in repeated if len(set(labels[name])) > 1]
+    counts = Counter(photo.name for photo in photos)
+    repeated = [name for name, count in counts.items() if count > 1]
+    labels = {(x.name, label_key(x.label)) for x in photos if counts[x.name] > 1}
+    opinions = Counter(name for name, _ in labels)
+    disputed = [name for name in repeated if opinions[name] > 1]
     note = f"Several rows name the same photo, which counts as one part: {listed(repeated, 3)}."
-    note += f" Their labels differ for {listed(disputed, 3)}." * bool(disputed)
-    return [note] * bool(repeated)
+    note += f" Their labels differ for {listed(disputed, 3)}." if disputed else ""
+    return [note] if repeated else []
 
 
 class _RowReader:
     def __init__(self, table: Rows, request: Request) -> None:
         self._sheet, self._request = table.sheet, request
-        names = [row["path"].replace("\\", "/") for _, row in table.rows if row["path"]]
-        own = table.sheet.path.parent
+        names, masks = (
+            [cell.replace("\\", "/") for cell in table.column(role) if cell]
+            for role in ("path", "mask")
+        )
+        own, tried = table.sheet.path.parent, names[:: len(names) // _PATHS_TO_TRY + 1]
         # A set may keep its lists apart, in a folder beside the photos.
         places = own, Path(os.path.normpath(own / "..")), own / "images"
-        home = next((x for x in places if any(os.path.exists(_file(x, n)) for n in names)), None)
+        home = next((x for x in places if any(os.path.exists(_file(x, n)) for n in tried)), None)
         self._folder = home or own
-        masks = [row["mask"].replace("\\", "/") for _, row in table.rows if row.get("mask")]
-        self._moved = {} if home else relocated(names, own) | relocated(masks, own)
+        self._moved = {} if home else self._finder.relocated(names) | self._finder.relocated(masks)
         self.notes = [
             f"The paths lead to no file, so the photos were found by name: {old} is {new}."
             for old, new in sorted(self._moved.items())[:1]
         ]
-        self._uploads = Uploads(own)
         # Where regions are the labels, an empty cell says that the photo has none.
-        self._has_regions = any(row.get("label", "").startswith("[{") for _, row in table.rows)
-        self.notes += [
-            "The labels come from the regions: a row with none is good."
-        ] * self._has_regions
+        self._has_regions = any(cell.startswith("[{") for cell in table.column("label"))
+        if self._has_regions:
+            self.notes.append("The labels come from the regions: a row with none is good.")
+
+    @cached_property
+    def _finder(self) -> PhotoFinder:
+        return PhotoFinder.below(self._sheet.path.parent)
+
+    @staticmethod
+    def is_unfinished(row: dict[str, str]) -> bool:
+        return is_missing(row.get("annotation_id", "given")) and is_missing(row.get("label", ""))
+
+    def name_or_cell(self, cell: str) -> str:
+        found = self._finder.find(cell) if is_address(cell) else []
+        return found[0] if len(found) == 1 else self._local(cell)
 
     def record(self, number: int, row: dict[str, str]) -> PhotoRecord:
         def cell(column: str) -> str:
@@ -151,14 +175,13 @@ class _RowReader:
 
         name, label = self._name(number, row["path"]), row.get("label", "")
         mask: MaskSource | None = None
-        with reading(f"{self._sheet.path}, line {number},", "Label Studio"):
-            if self._has_regions or holds_marks(label):
-                marks = marks_in(label)
-                label, mask = label_of(marks, self._request), mask_of(marks, self._request)
-            if holds_marks(cell("mask")):
-                mask = mask_of(marks_in(cell("mask")), self._request)
-            elif cell("mask").strip("[]"):
-                mask = MaskFiles((_file(self._folder, self._local(cell("mask"))),))
+        if self._has_regions or holds_marks(label):
+            marks = self._marks(number, label)
+            label, mask = label_of(marks, self._request), mask_of(marks, self._request)
+        if holds_marks(drawn := cell("mask")):
+            mask = mask_of(self._marks(number, drawn), self._request)
+        elif drawn.strip("[]"):
+            mask = MaskFiles((_file(self._folder, self._local(drawn)),))
         return PhotoRecord(
             _file(self._folder, name),
             name,
@@ -169,6 +192,10 @@ class _RowReader:
             mask=mask,
         )
 
+    def _marks(self, number: int, cell: str) -> list[Mark]:
+        with reading(f"{self._sheet.path}, line {number},", "Label Studio"):
+            return marks_in(cell)
+
     def _local(self, cell: str) -> str:
         name = cell.replace("\\", "/")
         return self._moved.get(name, name)
@@ -178,7 +205,7 @@ class _RowReader:
             raise self._sheet.error(number, "the path is empty. Fill it in, or delete the row.")
         if not is_address(cell) or os.path.exists(cell):
             return self._local(cell)
-        found = self._uploads.names_of(cell)
+        found = self._finder.find(cell)
         if len(found) != 1:
             seen = f"could be {listed(found, 3)}" if found else "is not on this machine"
             raise self._sheet.error(
@@ -195,14 +222,14 @@ def _file(folder: Path, name: str) -> str:
 
 
 def _splits(table: Rows) -> tuple[list[str], list[str]]:
-    cells = [(number, row.get("split", "")) for number, row in table.rows]
+    cells = list(zip(table.numbers, table.column("split"), strict=True))
     splits = [split_named(cell) for _, cell in cells]
     odd = [(number, cell) for number, cell in cells if not (is_missing(cell) or split_named(cell))]
     if odd and any(splits):
         raise table.sheet.error(
             odd[0][0], f"the split is {odd[0][1]!r}. Write train or test, or leave it empty."
         )
-    notes = ["The column `split` holds neither train nor test, and is ignored."] * bool(odd)
+    notes = ["The column `split` holds neither train nor test, and is ignored."] if odd else []
     if "val" in splits:
         use = "trained on" if "test" in splits else "the holdout"
         notes.append(f"The photos whose split is for validation are {use}.")

@@ -1,24 +1,22 @@
 """What labelling tools share: a photo with a mark is defective, and one without is good."""
 
-import json
 import math
 import re
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
 
-from qcsvm.core.errors import QcsvmError
-from qcsvm.core.files import read_text
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
+from qcsvm.data.formats.reading import header_of
 from qcsvm.data.labels import DEFECTIVE, label_key
 from qcsvm.data.layouts.class_folders import read_class_folders
+from qcsvm.data.layouts.finder import PhotoFinder
 from qcsvm.data.layouts.listing import Listing, Request
-from qcsvm.data.layouts.words import hints_at_defect, means_good
+from qcsvm.data.layouts.words import hints_at_defect, means_good, split_in_name, split_named
 from qcsvm.data.masks import Outline, Outlines
 
+NOT_ANNOTATED = "not annotated"
+Points = Sequence[Sequence[float]]
 _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]+\.\w+$")
 
 
@@ -26,6 +24,23 @@ _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]+\.\w+$")
 class Mark:
     kind: str
     outlines: tuple[Outline, ...] = ()
+    size: tuple[float, float] | None = None  # of the photo, as the tool saw it
+
+    @classmethod
+    def drawn(cls, kind: str, shapes: Iterable[Points], width: float, height: float) -> "Mark":
+        """From corners in pixels."""
+        size = float(width), float(height)
+        return cls(kind, tuple(in_shares(shape, *size) for shape in shapes), size)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One photo, in a file that lists many."""
+
+    document: str
+    written: str  # the photo's path, as the tool wrote it
+    marks: list[Mark] | None  # None where nobody has annotated it
+    split: str = ""
 
 
 def label_of(marks: Sequence[Mark], request: Request) -> str:
@@ -35,12 +50,12 @@ def label_of(marks: Sequence[Mark], request: Request) -> str:
     return next((mark.kind for mark in marks if request.is_good(mark.kind)), request.good_label)
 
 
-def mask_of(marks: Sequence[Mark], request: Request) -> Outlines | None:
+def mask_of(marks: Sequence[Mark], request: Request, orientation: int = 1) -> Outlines | None:
     outlines = tuple(each for mark in _defects(marks, request) for each in mark.outlines)
-    return Outlines(outlines) if outlines else None
+    return Outlines(outlines, orientation) if outlines else None
 
 
-def _defects(marks: Sequence[Mark], request: Request) -> list[Mark]:
+def _defects(marks: Iterable[Mark], request: Request) -> list[Mark]:
     return [mark for mark in marks if not (request.is_good(mark.kind) or means_good(mark.kind))]
 
 
@@ -50,22 +65,87 @@ def original_of(name: str) -> str:
     return found[1] if found else ""
 
 
+def in_shares(points: Points, width: float, height: float) -> Outline:
+    outline = tuple((float(x) / width, float(y) / height) for x, y in points)
+    if len(outline) < 2 or not all(math.isfinite(x + y) for x, y in outline):
+        raise ValueError("a shape lacks corners, or has one that is not a number")
+    return outline
+
+
+def ellipse(across: float, down: float) -> Outline:
+    """With these radii, about the origin."""
+    turns = (step * math.tau / 32 for step in range(32))
+    return tuple((across * math.cos(turn), down * math.sin(turn)) for turn in turns)
+
+
+def placed(points: Points, x: float, y: float, degrees: float = 0.0) -> Outline:
+    """Turned clockwise about the origin, which is then moved to (x, y)."""
+    cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
+    return tuple((x + a * cos - b * sin, y + a * sin + b * cos) for a, b in points)
+
+
+def require_no_strays(listing: Listing, request: Request, strays: Collection[str]) -> None:
+    """Refuses files of marks that fit no photo, since the photo that was meant would be good."""
+    if strays and not listing.has_good_folder(request):
+        raise QcsvmError(
+            f"In {listing.folder}, no photo fits {listed(sorted(strays), 3)}, so a defective photo "
+            "might be taken as good.\nName each such file like its photo, or remove it."
+        )
+
+
+def listed_catalogue(
+    listing: Listing,
+    request: Request,
+    entries: Sequence[Entry],
+    classes: Iterable[str] = (),
+    unlisted: str = "",
+) -> Catalogue:
+    """With a reason in `unlisted`, the photos that have no entry are left out, and not good."""
+    finder = PhotoFinder(listing.all_photos)
+    marks: dict[str, list[Mark]] = {}
+    first: dict[str, Entry] = {}
+    for entry in entries:
+        path, found = listing.documents[entry.document], finder.find(entry.written, entry.document)
+        if entry.marks is None and not found:
+            continue
+        if len(found) != 1:
+            cause = f"which could be {listed(found, 3)}" if found else "but no photo has that name"
+            raise QcsvmError(f"{path} lists {entry.written}, {cause}. Mend it, or move the photo.")
+        if (other := first.setdefault(found[0], entry).document) != entry.document:
+            raise ConfigError(
+                f"Both {other} and {entry.document} annotate {found[0]}. Name the one that "
+                f"counts, as in: qcsvm init {path}"
+            )
+        if entry.marks is not None:
+            marks.setdefault(found[0], []).extend(entry.marks)
+    if not listing.has_good_folder(request):
+        listing = listing.without((x for x in first if x not in marks), NOT_ANNOTATED)
+        if unlisted:
+            listing = listing.without((x for x in listing.photos if x not in first), unlisted)
+    splits = {name: split_named(x.split) or split_in_name(x.document) for name, x in first.items()}
+    return marked_catalogue(listing, request, marks, splits, classes)
+
+
 def marked_catalogue(
     listing: Listing,
     request: Request,
     marks: dict[str, list[Mark]],
     splits: dict[str, str] | None = None,
+    classes: Iterable[str] = (),
 ) -> Catalogue:
     """`marks` and `splits` are by the photo's name. Folders that give labels keep that job."""
+    orientations = _ignored_orientations(listing, marks)
 
     def marked(photo: PhotoRecord) -> PhotoRecord:
-        mask = photo.mask or mask_of(marks.get(photo.name, []), request)
-        return replace(photo, mask=mask, group=original_of(photo.name))
+        drawn = mask_of(marks.get(photo.name, []), request, orientations.get(photo.name, 1))
+        return replace(photo, mask=photo.mask or drawn, group=original_of(photo.name))
 
     if listing.has_good_folder(request):
         catalogue = read_class_folders(listing, request)
         return replace(catalogue, photos=tuple(map(marked, catalogue.photos)))
     listing = listing.without_unseen(marks)
+    if not listing.photos:
+        raise QcsvmError(f"No photo in {listing.folder} is annotated. Annotate, and export again.")
 
     def label(name: str) -> str:
         folder = name.rpartition("/")[0].rpartition("/")[2]
@@ -74,6 +154,7 @@ def marked_catalogue(
 
     photos = [marked(listing.record(name, label(name))) for name in listing.photos]
     notes = ["The labels come from the annotations: a photo with none is good."]
+    notes += never_marked(classes, (mark.kind for own in marks.values() for mark in own), request)
     if bare := sum(x.name not in marks and x.label == request.good_label for x in photos):
         notes.append(
             f"{bare:,} photos are not mentioned in the annotations, and count as good. "
@@ -82,44 +163,28 @@ def marked_catalogue(
     return listing.catalogue(photos, notes=notes, splits=splits)
 
 
-@contextmanager
-def reading(path: Path | str, tool: str) -> Iterator[None]:
-    """Names the file whose content is not what the tool writes."""
-    try:
-        yield
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise QcsvmError(f"{path} is not as {tool} writes it: {cause}. Export it again.") from None
+def never_marked(classes: Iterable[str], marked: Iterable[str], request: Request) -> list[str]:
+    """A warning, where an export may have lost the marks of a class."""
+    used = set(map(label_key, set(marked))) | {"", "background", "_background_", "__background__"}
+    named = _defects(map(Mark, dict.fromkeys(classes)), request)
+    if not (unused := [mark.kind for mark in named if label_key(mark.kind) not in used]):
+        return []
+    return [
+        f"Warning: the annotations name {listed(unused)}, but never mark it. A photo that shows it "
+        "counts as good, so check that the export is whole."
+    ]
 
 
-def json_in(path: Path | str, *keys: str) -> Any:
-    """The content of a JSON file that names these keys; else None."""
-    text = read_text(Path(path))
-    return json.loads(text) if all(f'"{key}"' in text for key in keys) else None
+def _ignored_orientations(listing: Listing, marks: dict[str, list[Mark]]) -> dict[str, int]:
+    """The EXIF orientation of each photo that a tool showed as it is stored, and not upright.
 
-
-def in_shares(points: Iterable[Sequence[float]], width: float, height: float) -> Outline:
-    outline = tuple((float(x) / float(width), float(y) / float(height)) for x, y in points)
-    if len(outline) < 2 or not all(math.isfinite(x + y) for x, y in outline):
-        raise ValueError("a shape lacks corners, or has one that is not a number")
-    return outline
-
-
-class PhotoFinder:
-    """Finds photos by the paths that a tool wrote on another machine."""
-
-    def __init__(self, names: Iterable[str], key: Callable[[str], str] = label_key) -> None:
-        self._key, self._by_file = key, defaultdict(list)
-        for name in names:
-            self._by_file[key(name.rpartition("/")[2])].append(name)
-
-    def named_as(self, path: str) -> list[str]:
-        return self._by_file.get(self._key(path.rpartition("/")[2]), [])
-
-    def find(self, written: str, near: str = "") -> list[str]:
-        """Those of the same file name that share most folders with `written` and `near`."""
-        *folders, file = written.replace("\\", "/").casefold().split("/")
-        named = self.named_as(file)
-        hints = {*folders, *re.split(r"[/_.]", near.casefold()), *near.casefold().split("/")}
-        shared = [len(hints.intersection(name.casefold().split("/")[:-1])) for name in named]
-        return [name for name, count in zip(named, shared, strict=True) if count == max(shared)]
+    The size that the tool states tells that of a photo on its side, and so of the tool.
+    """
+    stated = {name: mark.size for name, own in marks.items() for mark in own if mark.size}
+    turned, is_ignored = {}, {}
+    for name in stated.keys() & listing.photos.keys():
+        (width, height), turned[name] = header_of(listing.photos[name])
+        if turned[name] >= 5 and width != height:
+            is_ignored[name] = (stated[name][0] > stated[name][1]) != (width > height)
+    by_most = 2 * sum(is_ignored.values()) > len(is_ignored)
+    return {name: number for name, number in turned.items() if is_ignored.get(name, by_most)}

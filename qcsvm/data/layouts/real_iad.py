@@ -1,13 +1,11 @@
 """Real-IAD: `OK/S0001/…_C1_….jpg` and `NG/KIND/S0001/…`, with a folder a part and five cameras."""
 
-import json
 import re
 from dataclasses import replace
 from pathlib import Path
 
-from qcsvm.core.errors import QcsvmError
-from qcsvm.core.files import read_text
 from qcsvm.data.catalogue import Catalogue
+from qcsvm.data.layouts.documents import parsed_json, reading, text_with
 from qcsvm.data.layouts.listing import Listing, Request
 
 _PHOTO = re.compile(
@@ -36,7 +34,7 @@ def read_real_iad(listing: Listing, request: Request) -> Catalogue | None:
         f"{hidden:,} photos of defective parts have no mask, so their view does not show the "
         "defect. They count as good photos, and their parts as defective."
     )
-    return listing.catalogue(photos, notes=[note] * bool(hidden), splits=sides)
+    return listing.catalogue(photos, notes=[note] if hidden else [], splits=sides)
 
 
 def _published_split(product: Path) -> dict[str, str]:
@@ -44,15 +42,9 @@ def _published_split(product: Path) -> dict[str, str]:
     for above in product.parents[:2]:
         for folder in ("realiad_jsons", "realiad_jsons/realiad_jsons"):
             if (file := above / folder / f"{product.name}.json").is_file():
-                try:
-                    lists = json.loads(read_text(file))
+                with reading(file, "Real-IAD"):
+                    lists = parsed_json(text_with(str(file)))
                     return {
-                        entry["image_path"]: side
-                        for side in ("train", "test")
-                        for entry in lists[side]
+                        x["image_path"]: side for side in ("train", "test") for x in lists[side]
                     }
-                except (ValueError, LookupError, TypeError) as error:
-                    raise QcsvmError(
-                        f"{file} is not Real-IAD's list of photos ({error}). Mend or remove it."
-                    ) from None
     return {}

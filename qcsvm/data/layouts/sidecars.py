@@ -1,31 +1,29 @@
-"""A file of marks for each photo, under its name: Pascal VOC's XML, and LabelMe's JSON."""
+"""A file of marks for each photo: Pascal VOC's XML, and LabelMe's JSON."""
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from xml.etree import ElementTree
+from collections import defaultdict
+from collections.abc import Callable
 
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.data.catalogue import Catalogue
+from qcsvm.data.labels import label_key
+from qcsvm.data.layouts.documents import parsed_json, parsed_xml, reading, text_with
+from qcsvm.data.layouts.finder import PhotoFinder, stem_key
 from qcsvm.data.layouts.listing import Listing, Request
-from qcsvm.data.layouts.marks import (
-    Mark,
-    PhotoFinder,
-    in_shares,
-    json_in,
-    marked_catalogue,
-    reading,
-)
-from qcsvm.data.layouts.words import words_of
+from qcsvm.data.layouts.marks import Mark, ellipse, marked_catalogue, placed, require_no_strays
 from qcsvm.data.masks import box
+
+# The photo that a file names inside, and its marks. None for a file of another kind.
+Sidecar = tuple[str, list[Mark]] | None
 
 
 def read_voc(listing: Listing, request: Request) -> Catalogue | None:
-    return _read(listing, request, ".xml", "Pascal VOC", _voc_marks)
+    return _read(listing, request, ".xml", "Pascal VOC", "<annotation", _voc)
 
 
 def read_labelme(listing: Listing, request: Request) -> Catalogue | None:
-    return _read(listing, request, ".json", "LabelMe", _labelme_marks)
+    return _read(listing, request, ".json", "LabelMe", '"shapes"', _labelme)
 
 
 def _read(
@@ -33,27 +31,50 @@ def _read(
     request: Request,
     suffix: str,
     tool: str,
-    marks_in: Callable[[str], list[Mark] | None],
+    marker: str,
+    parse: Callable[[str], Sidecar],
 ) -> Catalogue | None:
-    by_stem = {os.path.splitext(name)[0]: name for name in listing.photos}
-    finder, marks = PhotoFinder(by_stem), {}
-    for name, path in listing.documents_like(suffix).items():
-        stem = os.path.splitext(name)[0]
-        owners = [stem] if stem in by_stem else finder.find(stem)
+    """A file belongs to the photo that it is named after, or else to the one that it names."""
+    if not any(text_with(path, marker) for _, path in listing.each_document(suffix)):
+        return None
+    finder = PhotoFinder(listing.all_photos, stem_key)
+    marks: dict[str, list[Mark]] = defaultdict(list)
+    strays, named_inside = [], {}
+    for name, path in listing.each_document(suffix):
+        owners = finder.find(os.path.splitext(name)[0])
         with reading(path, tool):
-            own = marks_in(path) if owners else None
-        if own is not None and len(owners) > 1:
-            raise QcsvmError(f"{path} fits {listed(owners, 3)}. Move it beside its photo.")
-        if own is not None:
-            marks[by_stem[owners[0]]] = own
-    return marked_catalogue(listing, request, marks) if marks else None
+            # A photo's own file is read whatever it holds, so that an emptied one is refused.
+            sidecar = parse(path) if owners or text_with(path, marker) else None
+        if sidecar is None:
+            continue
+        written, own = sidecar
+        inside = finder.find(written, near=name) if written else []
+        owners = _one_photo(path, [x for x in owners if x in inside] or owners or inside, written)
+        for owner in owners:
+            marks[owner] += own
+        if own and not owners:
+            strays.append(name)
+        elif own and len(inside) == 1:
+            named_inside[inside[0]] = path, owners[0]
+    require_no_strays(listing, request, strays)
+    for photo, (path, owner) in named_inside.items():
+        if photo not in marks and not listing.has_good_folder(request):
+            raise QcsvmError(
+                f"{path} is named after {owner}, but names {photo} inside. Make the two agree."
+            )
+    return marked_catalogue(listing, request, dict(marks)) if marks else None
 
 
-def _voc_marks(path: str) -> list[Mark] | None:
-    try:
-        root = ElementTree.parse(path).getroot()
-    except ElementTree.ParseError as error:
-        raise ValueError(error) from None
+def _one_photo(path: str, found: list[str], written: str) -> list[str]:
+    """`p1.png` and `p1.jpg` in one folder are one photo, unless the file names one of them."""
+    if len({os.path.splitext(name)[0] for name in found}) > 1:
+        raise QcsvmError(f"{path} fits {listed(found, 3)}. Move it beside its photo.")
+    suffix = label_key(os.path.splitext(written)[1])
+    return [name for name in found if suffix and name.casefold().endswith(suffix)] or found
+
+
+def _voc(path: str) -> Sidecar:
+    root = parsed_xml(path)
     if root.tag != "annotation":
         return None
     marks = []
@@ -62,26 +83,28 @@ def _voc_marks(path: str) -> list[Mark] | None:
         left, top, right, bottom = (
             float(found.findtext(f"bndbox/{edge}", "")) for edge in ("xmin", "ymin", "xmax", "ymax")
         )
-        outline = in_shares(box(left, top, right - left, bottom - top), *size)
-        marks.append(Mark(found.findtext("name", "").strip() or "defect", (outline,)))
-    return marks
+        # The first pixel is 1, and a box includes its last.
+        corners = box(left - 1, top - 1, right - left + 1, bottom - top + 1)
+        marks.append(Mark.drawn(found.findtext("name", "").strip() or "defect", [corners], *size))
+    return (root.findtext("filename") or root.findtext("path", "")).strip(), marks
 
 
-def _labelme_marks(path: str) -> list[Mark] | None:
-    content = json_in(path, "shapes", "imageWidth")
-    if content is None:
+def _labelme(path: str) -> Sidecar:
+    content = parsed_json(text_with(path))
+    if not isinstance(content, dict) or "shapes" not in content:
         return None
     marks = [Mark(flag) for flag, is_set in (content.get("flags") or {}).items() if is_set]
     for shape in content["shapes"]:
-        points: Sequence[Sequence[float]] = [tuple(map(float, each)) for each in shape["points"]]
-        form = "".join(words_of(shape.get("shape_type") or "polygon"))
-        if form in ("rectangle", "mask", "circle") and len(points) == 2:
+        points = tuple((float(x), float(y)) for x, y in shape["points"])
+        form = (shape.get("shape_type") or "polygon").lower()
+        if form == "circle":
+            radius = math.dist(*points)
+            points = placed(ellipse(radius, radius), *points[0])
+        elif form in ("rectangle", "mask") and len(points) == 2:
             (x, y), (far_x, far_y) = points
-            radius, turns = math.dist(*points), [step * math.tau / 32 for step in range(32)]
-            circle = [(x + radius * math.cos(t), y + radius * math.sin(t)) for t in turns]
-            points = circle if form == "circle" else box(x, y, far_x - x, far_y - y)
+            points = box(x, y, far_x - x, far_y - y)
         elif form in ("point", "points", "line", "linestrip"):
-            points = [*points, *points[::-1]]  # a line or a point encloses nothing
-        outline = in_shares(points, content["imageWidth"], content["imageHeight"])
-        marks.append(Mark(str(shape["label"]), (outline,)))
-    return marks
+            points += points[::-1]  # a line or a point encloses nothing
+        size = content["imageWidth"], content["imageHeight"]
+        marks.append(Mark.drawn(str(shape["label"]), [points], *size))
+    return str(content.get("imagePath") or ""), marks

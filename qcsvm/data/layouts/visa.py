@@ -16,7 +16,7 @@ def read_visa(listing: Listing, request: Request) -> Catalogue | None:
         return None
     kinds = _by_file(sheets)
     split_sheet = Path(os.path.abspath(sheets[0])).parents[1] / "split_csv" / "1cls.csv"
-    sides = _by_file([split_sheet] * split_sheet.is_file())
+    sides = _by_file([split_sheet] if split_sheet.is_file() else [])
     files = {name: os.path.abspath(path) for name, path in listing.photos.items()}
     listing = listing.without(
         (name for name, file in files.items() if file not in kinds), "not in image_anno.csv"

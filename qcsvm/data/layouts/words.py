@@ -48,7 +48,11 @@ def words_of(name: str) -> list[str]:
 
 
 def means_good(label: str) -> bool:
-    return bool(_GOOD.fullmatch("".join(w for w in words_of(label) if not _NEUTRAL.fullmatch(w))))
+    return bool(_GOOD.fullmatch("".join(w for w in words_of(label) if not is_neutral(w))))
+
+
+def is_neutral(word: str) -> bool:
+    return bool(_NEUTRAL.fullmatch(word))
 
 
 def hints_at_defect(name: str) -> bool:

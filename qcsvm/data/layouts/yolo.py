@@ -2,57 +2,61 @@
 
 import os
 import re
+from collections import defaultdict
 from pathlib import Path
 
-import yaml
-
-from qcsvm.core.errors import QcsvmError, listed
-from qcsvm.core.files import read_text
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.files import read_text, text_of
+from qcsvm.core.limits import SMALL_TEXT
 from qcsvm.data.catalogue import Catalogue
+from qcsvm.data.layouts.documents import parsed_yaml, reading, text_with
+from qcsvm.data.layouts.finder import PhotoFinder, stem_key
 from qcsvm.data.layouts.listing import Listing, Request
-from qcsvm.data.layouts.marks import Mark, PhotoFinder, marked_catalogue, reading
+from qcsvm.data.layouts.marks import Mark, marked_catalogue, require_no_strays
 from qcsvm.data.layouts.words import is_container, split_above, split_in_name, words_of
 from qcsvm.data.masks import box
 
+_ROW_OF_NUMBERS = re.compile(r"\d+([ \t]+[-+.,\deE]+){4,}")
 _LABEL_FOLDERS = ("labels", "label", "annotations", "yolo")
 _SPLIT_AND_CONTENT = re.compile(r"^(train|test|val|valid)[ _-](?:images|labels)$")
 _CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 
 def read_yolo(listing: Listing, request: Request) -> Catalogue | None:
-    texts = list(listing.documents_like(".txt"))
-    own = _own_texts(list(listing.photos), texts)
-    lines = {photo: read_text(Path(listing.documents[name])) for photo, name in own.items()}
-    # Cameras, too, leave a text file beside each photo.
-    if not own or not (any(map(_starts_with_mark, lines.values())) or _is_apart(own)):
+    first_lines = {name: _first_line(path) for name, path in listing.each_document(".txt")}
+    if not first_lines:
         return None
+    owners = _owners(listing.all_photos, list(first_lines))
+    # Cameras, too, leave a text file beside each photo.
+    has_marks = any(_is_mark(first_lines[name]) for name in owners or first_lines)
+    if not (has_marks or any(map(_is_in_label_folder, owners))):
+        return None
+    numbered = {name for name, line in first_lines.items() if _ROW_OF_NUMBERS.match(line)}
+    require_no_strays(listing, request, numbered - owners.keys())
     kinds = _class_names(listing)
-    marks = {
-        photo: _marks(listing.documents[own[photo]], text, kinds) for photo, text in lines.items()
-    }
-    strays = set(texts) - set(own.values())
-    lost = [name for name in strays if _is_in_label_folder(name) and _holds_marks(listing, name)]
-    if lost and len(own) < len(listing.photos) and not request.source.include:
-        raise QcsvmError(
-            f"In {listing.folder}, no photo has the name of {listed(sorted(lost), 3)}, and some "
-            "photos have no such file, so a defective photo might be taken as good.\n"
-            "Name each file like its photo, or remove it."
-        )
-    return marked_catalogue(listing, request, marks, _listed_splits(listing))
+    marks: dict[str, list[Mark]] = defaultdict(list)
+    for name, path in listing.each_document(".txt"):
+        for photo in owners.get(name, ()):
+            marks[photo] += _marks(path, kinds)
+    if not marks:
+        return None
+    return marked_catalogue(listing, request, dict(marks), _listed_splits(listing), kinds.values())
 
 
-def _own_texts(photos: list[str], texts: list[str]) -> dict[str, str]:
-    """By the usual folders; failing that, by the name alone, wherever the two are kept."""
-    by_key = {_key(name): name for name in texts}
-    if own := {photo: by_key[_key(photo)] for photo in photos if _key(photo) in by_key}:
-        return own
-    finder = PhotoFinder(by_stem := {os.path.splitext(name)[0]: name for name in photos})
+def _owners(photos: tuple[str, ...], texts: list[str]) -> dict[str, list[str]]:
+    """Each text's photos: by the usual folders, or else by the name, wherever the two are kept."""
+    by_key = defaultdict(list)
+    for photo in photos:
+        by_key[_key(photo)].append(photo)
+    if owners := {text: by_key[_key(text)] for text in texts if _key(text) in by_key}:
+        return owners
+    finder = PhotoFinder(photos, stem_key)
     for text in texts:
-        owners = finder.find(os.path.splitext(text)[0])
-        owners = [x for x in owners if split_above(x) == split_above(text)] or owners
-        if len(owners) == 1:
-            own[by_stem[owners[0]]] = text
-    return own
+        found = finder.find(os.path.splitext(text)[0])
+        found = [x for x in found if split_above(x) == split_above(text)] or found
+        if len(found) == 1:
+            owners[text] = found
+    return owners
 
 
 def _listed_splits(listing: Listing) -> dict[str, str]:
@@ -67,34 +71,35 @@ def _listed_splits(listing: Listing) -> dict[str, str]:
 
 
 def _key(name: str) -> tuple[str, ...]:
-    """The same for `images/train/1.png` and `labels/train/1.txt`."""
+    """The same for `images/train/1.png` and `labels/train/1.txt`, or `1.png.txt`."""
     *folders, stem = os.path.splitext(name)[0].casefold().split("/")
     bare = (_SPLIT_AND_CONTENT.sub(r"\1", each) for each in folders)
-    return *(each for each in bare if not (each in _LABEL_FOLDERS or is_container(each))), stem
+    return *(each for each in bare if not (each in _LABEL_FOLDERS or is_container(each))), stem_key(
+        stem
+    )
 
 
 def _is_in_label_folder(name: str) -> bool:
     return not set(words_of(name.rpartition("/")[0])).isdisjoint(_LABEL_FOLDERS)
 
 
-def _is_apart(own: dict[str, str]) -> bool:
-    return any(map(_is_in_label_folder, own.values()))
+def _first_line(path: str) -> str:
+    """The first that is neither blank nor a comment."""
+    with open(path, "rb") as file:
+        lines = text_of(file.read(100_000)).splitlines()
+    return next(filter(None, (line.partition("#")[0].strip() for line in lines)), "")
 
 
-def _holds_marks(listing: Listing, name: str) -> bool:
-    return _starts_with_mark(read_text(Path(listing.documents[name])))
-
-
-def _starts_with_mark(text: str) -> bool:
+def _is_mark(line: str) -> bool:
     try:
-        return bool(_mark(text.strip().partition("\n")[0], {}))
+        return bool(_mark(line, {}))
     except ValueError:
         return False
 
 
-def _marks(path: str, text: str, kinds: dict[int, str]) -> list[Mark]:
+def _marks(path: str, kinds: dict[int, str]) -> list[Mark]:
     marks = []
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(text_with(path).splitlines(), 1):
         try:
             if line := line.partition("#")[0].strip():
                 marks.append(_mark(line, kinds))
@@ -124,15 +129,12 @@ def _mark(line: str, kinds: dict[int, str]) -> Mark:
 def _class_names(listing: Listing) -> dict[int, str]:
     for name, path in sorted(listing.documents.items(), key=lambda item: item[0].count("/")):
         if name.lower().endswith(_CLASS_LISTS):
-            return dict(enumerate(map(str.strip, read_text(Path(path)).strip().splitlines())))
-        if name.lower().endswith((".yaml", ".yml")) and "names" in (text := read_text(Path(path))):
+            lines = read_text(Path(path), SMALL_TEXT).strip().splitlines()
+            return dict(enumerate(map(str.strip, lines)))
+        if name.lower().endswith((".yaml", ".yml")):
+            text = read_text(Path(path), SMALL_TEXT)
             with reading(path, "YOLO"):
-                try:
-                    # As text, or a class called `no` would become False.
-                    names = yaml.load(text, yaml.BaseLoader).get("names")
-                except yaml.YAMLError as error:
-                    raise ValueError(" ".join(str(error).split())) from None
-                if names:
+                if "names" in text and (names := parsed_yaml(text).get("names")):
                     pairs = names.items() if isinstance(names, dict) else enumerate(names)
-                    return {int(number): str(kind) for number, kind in pairs}
+                    return {int(number): kind.strip() for number, kind in pairs}
     return {}
