@@ -47,7 +47,8 @@ def test_the_kind_and_the_probability_stand_beside_an_unchanged_verdict(tmp_path
     for number in range(90):
         kind = ["good", "spot", "scratch"][number % 3]
         save(tmp_path / f"kinds/{kind}/{number}.png", marked(number, kind))
-    sections = {"validation": {"holdout": 0.2}, "decision": {"max_escape_rate": 0.1}}
+    decision = {"max_escape_rate": 0.1, "defect_share": 2 / 3}
+    sections = {"validation": {"holdout": 0.2}, "decision": decision}
     run = train(tmp_path, "kinds", **sections)
     summary, model = summary_of(run), qcsvm.load(run / "model.qcsvm")
     caught = [x["label"] for x in rows_of(run / "predictions.csv") if x["verdict"] == "defective"]

@@ -10,6 +10,7 @@ from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.joints import draw
 from qcsvm.data.layouts.words import good_labels
 from qcsvm.data.naming import Naming
+from qcsvm.training.autoconfig.validation import validation_for_photos
 from qcsvm.training.autoconfig.views import view_patterns
 from qcsvm.training.config.config import read_config
 
@@ -45,7 +46,7 @@ def test_where_unsure_it_asks(tmp_path):
     assert read_config(init(parts, "--good", "no")).data.good == ("no",)
 
 
-def test_init_then_run_compares_pipelines_with_a_holdout(tmp_path):
+def test_init_then_run_compares_pipelines(tmp_path):
     for number in range(70):
         is_bad = number % 7 == 0
         size = 120 + number % 3, 20
@@ -58,7 +59,18 @@ def test_init_then_run_compares_pipelines_with_a_holdout(tmp_path):
     command("run", config, "--out", tmp_path / "run")
     grid = rows_of(tmp_path / "run/grid.csv")
     assert len({cell["features"] for cell in grid}) >= 3 and grid[0]["class_weight"] == "balanced"
-    assert summary_of(tmp_path / "run")["holdout"]["accuracy"] == 1
+    summary = summary_of(tmp_path / "run")
+    assert summary["cross_validation"]["escapes"] == 0 and summary["holdout"] is None
+    assert (summary["name"], summary["max_review_rate"]) == ("a: b", 0.04)
+
+
+@pytest.mark.parametrize(
+    ("good", "defective", "holdout"),
+    [(20, 0, 0), (60, 5, 0), (149, 0, 0), (150, 0, 0.2), (450, 1, 0), (450, 49, 0), (50, 50, 0.2)],
+)
+def test_a_holdout_is_sealed_only_where_it_can_show_something(good, defective, holdout):
+    validation = validation_for_photos(good, defective, has_holdout=False)
+    assert (validation.holdout, validation.folds) == (holdout, 10)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +160,7 @@ def test_a_published_split_is_kept_where_training_can_do_without_it(
     write_spots(tmp_path / "parts", [("train/bad", 0)], count=defects_to_train, seed=1)
     message, config = said(tmp_path / "parts")
     assert (config.data.published_split, "is not kept" in message) == (is_kept, not is_kept)
-    assert bool(config.validation.holdout) == (not is_kept) and config.validation.split_file
+    assert not config.validation.holdout and config.validation.split_file
 
 
 @pytest.mark.parametrize(

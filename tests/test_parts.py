@@ -8,7 +8,6 @@ import pytest
 from helpers import command, rows_of, save, spot, summary_of, train, write_config, write_spots
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from qcsvm.data.joints import draw
@@ -17,7 +16,6 @@ from qcsvm.evaluation.metrics.criteria import BALANCED_ERROR, MISRANKED
 from qcsvm.evaluation.metrics.figures import figures_of
 from qcsvm.evaluation.metrics.parts import Shots
 from qcsvm.evaluation.metrics.readiness import readiness_of
-from qcsvm.evaluation.metrics.thresholds import false_reject_threshold, threshold_of_shots
 
 TARGETS = Targets.of("inspection", ["good", "bad"], ["good"])
 
@@ -49,29 +47,6 @@ def test_the_bound_holds_with_five_correlated_shots_of_each_part():
         by_part += figures(parts, parts >= 0, verdicts).escape_rate_upper >= truth
         by_photo += figures(np.arange(300), parts >= 0, verdicts).escape_rate_upper >= truth
     assert by_part >= 0.95 * trials and by_photo < 0.7 * trials
-
-
-def test_the_threshold_keeps_either_rate_for_parts_of_five_shots():
-    rng, trials = np.random.default_rng(1), 500
-    shots, is_defective = Shots.of_one_view(np.arange(200).repeat(5)), np.arange(1000) >= 500
-    worst_good = five_shots(rng, 100_000, 0).reshape(-1, 5).max(axis=1)
-    best_defective = five_shots(rng, 100_000, 3).reshape(-1, 5).min(axis=1)
-    broken = np.zeros(2)
-    for _ in range(trials):
-        data = np.append(five_shots(rng, 100, 0), five_shots(rng, 100, 3)), is_defective
-        usable = np.zeros(1000, bool)
-        broken[0] += (
-            best_defective < threshold_of_shots(shots, *data, usable, 0.05, None)
-        ).mean() > 0.05
-        broken[1] += (
-            worst_good >= threshold_of_shots(shots, *data, usable, None, 0.05)
-        ).mean() > 0.05
-    assert (broken <= stats.binom.ppf(0.99, trials, 0.05)).all() and broken.all()
-
-
-def test_defects_that_hide_among_the_good_parts_do_not_raise_the_threshold():
-    good = np.random.default_rng(0).normal(size=100)
-    assert good.max() < false_reject_threshold(np.append(good, [20, 25, 30]), 0.02) < 3
 
 
 @given(

@@ -100,7 +100,9 @@ def test_a_run_of_version_1_and_a_table_serve(tmp_path):
     values = np.random.default_rng(0).normal(size=(80, 2)) + np.arange(80)[:, None] % 2
     table = write_table(tmp_path / "t.csv", values, ["good", "bad"] * 40)
     run = train(tmp_path, {"path": table, "good": "good"}, SVM)
-    assert change(run, "--max-false-reject-rate", 0.1)["cross_validation"]["rejected_parts"] == 0
+    found = change(run, "--max-false-reject-rate", 0.1)
+    assert found["expected"]["false_reject_rate"] == pytest.approx(0.1, abs=1e-3)
+    assert found["pass_below"] == found["fail_from"]
 
 
 def test_what_cannot_be_done_is_refused_by_name(spots, tmp_path):

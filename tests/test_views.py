@@ -100,7 +100,8 @@ def test_the_reason_names_the_region_and_an_ignored_area_changes_nothing(tmp_pat
         "ignore": [[16, 12, 8, 4]],
     }
     run = train(tmp_path, DATA, SVM, views={"all": view})
-    assert summary_of(run)["cross_validation"]["accuracy"] == 1
+    folded = summary_of(run)["cross_validation"]
+    assert folded["roc_auc"] == 1 and folded["escapes"] == 0
     model = qcsvm.load(run / "model.qcsvm")
     assert [model.inspect(two_welds(500, weld)).reason for weld in (0, 1)] == [
         "region left",

@@ -27,5 +27,5 @@ def run(
 
     out = out or default_folder(config)
     finished = run_experiment(read_config(config, overrides), out, jobs, scheduler)
-    click.echo("\n".join(result_lines(finished.result)))
+    click.echo("\n".join(result_lines(finished.result, finished.summary.retraining)))
     click.echo(f"\nThe model is {out / 'model.qcsvm'}; see {out / 'report.html'}.", err=True)

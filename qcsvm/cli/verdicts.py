@@ -8,7 +8,7 @@ from typing import Any
 from qcsvm.core.files import csv_line
 
 _COLUMNS = ("score", "verdict", "reason")
-_DETAILS = ("x", "y", "boxes", "kind", "probability", "reason_code", "product")
+_DETAILS = ("x", "y", "boxes", "kind", "probability", "defect_share", "reason_code", "product")
 
 
 class VerdictPrinter:

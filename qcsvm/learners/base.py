@@ -71,6 +71,11 @@ class Learner(Choice):
     def memory(self, shape: Shape, capacity: int) -> int:
         """The bytes that a path needs, where a Gram matrix may hold `capacity` rows."""
 
+    @property
+    def has_boundary(self) -> bool:
+        """Whether the classes part at a score of 0. A patch learner scores in deviations."""
+        return not self.takes_tokens
+
     def suits(self, pipeline: Pipeline) -> bool:
         return self.takes_tokens == pipeline.gives_tokens
 

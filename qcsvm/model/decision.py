@@ -66,6 +66,21 @@ class Decision(Stored):
             update={**limits, "review_band": width, "band_centre": self.threshold}
         )
 
+    def without_band(self) -> "Decision":
+        if not self.review_band:
+            return self
+        is_own = self.pass_below < self.threshold - self.review_band
+        limits = {
+            "pass_below": self.pass_below if is_own else self.threshold,
+            "fail_from": self.threshold,
+        }
+        return self.model_copy(update={**limits, "review_band": 0.0, "band_centre": None})
+
+    def has_limits_of(self, other: "Decision") -> bool:
+        """To the digits that a run's tables keep."""
+        limits = [(each.pass_below, each.fail_from) for each in (self, other)]
+        return bool(np.allclose(limits[0], limits[1], rtol=1e-9, atol=1e-10))
+
     def passes(self, scores: Vector) -> Mask:
         """In inspection, and before the guard has its say."""
         return scores < self.pass_below

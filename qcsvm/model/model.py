@@ -45,6 +45,10 @@ class Model(Stored):
     def has_maps(self) -> bool:
         return any(branch.predictor.has_maps for branch in self.branches)
 
+    @property
+    def is_guarded(self) -> bool:
+        return self.review_unlike and any(branch.guard for branch in self.branches)
+
     def branches_of(self, view: str) -> list[Branch]:
         return [branch for branch in self.branches if branch.view == view]
 
@@ -103,13 +107,15 @@ class Model(Stored):
                 # The score of an unusable photo says nothing of its part.
                 is_usable, kinds = not reason.code.is_unusable, results[place].kinds
                 maps = [result.maps[row] for result in results if result.maps]
+                probability, share = self._probability(score) if is_usable else (None, None)
                 inspection = Inspection(
                     score,
                     verdict,
                     reason.text,
                     reason.code,
                     kind=(kinds[row] or None) if kinds and reason and is_usable else None,
-                    probability=self._probability(score) if is_usable else None,
+                    probability=probability,
+                    defect_share=share,
                     map=merged(maps) if maps else None,
                 )
             details.append(
@@ -117,7 +123,9 @@ class Model(Stored):
             )
         return details
 
-    def _probability(self, score: float) -> float | None:
-        if self.probability is None:
-            return None
-        return float(self.probability.probabilities(np.array([score]))[0])
+    def _probability(self, score: float) -> tuple[float | None, float | None]:
+        """With the share of defects on the line that it assumes."""
+        if (sigmoid := self.probability) is None:
+            return None, None
+        share = sigmoid.line_share or sigmoid.defect_share
+        return float(sigmoid.probabilities(np.array([score]))[0]), share

@@ -27,11 +27,12 @@ class Inspection:
     # Where the model has them. Neither has any say in the verdict.
     kind: str | None = None
     probability: float | None = None
+    defect_share: float | None = None  # on the line, as the probability assumes it
     map: DefectMap | None = field(default=None, compare=False, repr=False)
 
     def fields(self) -> dict[str, Any]:
-        """For JSON. `kind` and `probability` appear only where the model gives them."""
-        extras = {"kind": self.kind, "probability": self.probability}
+        """For JSON. A kind and a probability appear only where the model gives them."""
+        extras = {key: getattr(self, key) for key in ("kind", "probability", "defect_share")}
         always = {key: x for key, x in vars(self).items() if key not in (*extras, "map")}
         return always | {key: value for key, value in extras.items() if value is not None}
 

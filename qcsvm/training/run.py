@@ -37,9 +37,11 @@ from qcsvm.training.fitting.decision import (
 from qcsvm.training.folder import RunFolder
 from qcsvm.training.report.map_file import maps_npz
 from qcsvm.training.report.sheets import grid_csv, scored_csv
+from qcsvm.training.results.known_defects import passing_defects_warning
 from qcsvm.training.results.partition import Partition
 from qcsvm.training.results.run import RunResult
 from qcsvm.training.results.summary import Summary, about_model
+from qcsvm.training.retraining import since_earlier_run
 from qcsvm.training.search.executors import connect
 from qcsvm.training.splitting.branches import BranchPlan, plan_branches
 from qcsvm.training.splitting.corrections import correction_findings
@@ -88,7 +90,7 @@ def run_experiment(
             budget = budget.less(trained[-1].search.features.rows.nbytes)
         with stopwatch.stage("refit"):
             result = _conclude(plan, trained, jobs)
-        summary = _write(result, folder, stopwatch)
+        summary = _write(result, folder, stopwatch, jobs)
     for warning in result.further_warnings:
         log.warning("%s", warning)
     return FinishedRun(result, summary)
@@ -111,22 +113,22 @@ def plan_run(config: Config, jobs: int, stopwatch: Stopwatch) -> RunPlan:
         )
         findings += correction_findings(dataset, partition)
     branches = list(plan_branches(config, dataset, partition))
-    needs_target = any(not x.defective_parts for x in branches) or not any(
-        learner.needs_defects for learner in config.all_learners()
-    )
-    if dataset.targets.task == "inspection" and needs_target:
-        config = config.with_a_target(has_defects=any(x.defective_parts for x in branches))
+    if dataset.targets.task == "inspection":
+        config = config.with_targets(len(branches), any(x.defective_parts for x in branches))
     return RunPlan(config, dataset, partition, branches, findings)
 
 
 def _conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunResult:
     config, dataset, partition = plan.config, plan.dataset, plan.partition
     rule, grouping, naming = config.decision, partition.grouping, Naming.of(config.data)
-    branches = on_one_scale(trained, rule)
+    branches = on_one_scale(trained)
     model = model_of(dataset, partition.training, branches, naming, Decision(), rule.review_unlike)
     model = model.model_copy(update={"name": config.name})
-    model = with_decision(model, trained, dataset, grouping, rule)
-    model = with_probability(model, out_of_fold(model, trained, dataset), dataset, grouping, rule)
+    fitted = with_decision(model, trained, dataset, grouping, rule, jobs)
+    model = fitted.model
+    if rule.defect_share:
+        scored = out_of_fold(model, trained, dataset)
+        model = with_probability(model, scored, dataset, grouping, rule.defect_share)
     folded = Assessment.of(model, dataset, grouping, out_of_fold(model, trained, dataset))
     held = None
     if len(partition.holdout):
@@ -134,7 +136,7 @@ def _conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> Run
         held = Assessment.of(model, dataset, grouping, scored)
     suspects = [x for each in trained for x in suspect_findings(dataset, each.search)]
     findings = [*plan.findings, *suspects]
-    findings += audit_scores(dataset, folded.scored, model.decision.threshold)
+    findings += audit_scores(dataset, folded.scored, model.decision)
     rates, distrust = (rule.max_escape_rate, rule.max_false_reject_rate), distrust_of(findings)
     readiness = readiness_of((held or folded).figures, held is not None, *rates, distrust)
     searches = [each.search for each in trained]
@@ -142,15 +144,19 @@ def _conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> Run
     cautions += [finding.message for finding in suspects]
     if readiness and readiness.status == "not_shown_yet" and any(rates):
         cautions.append(readiness.statement)
-    outcome = folded, held, findings, readiness, cautions
+    if fitted.passing_defects:
+        cautions.append(passing_defects_warning([dataset.names[x] for x in fitted.passing_defects]))
+    outcome = folded, held, findings, readiness, cautions, fitted
     return RunResult(config, dataset, partition, searches, model, *outcome)
 
 
-def _write(result: RunResult, folder: RunFolder, stopwatch: Stopwatch) -> Summary:
+def _write(result: RunResult, folder: RunFolder, stopwatch: Stopwatch, jobs: int) -> Summary:
     from qcsvm.training.report.page import report_page
 
     model = model_bytes(result.model, about_model(result))
-    summary = Summary.of(result, hashlib.sha256(model).hexdigest(), stopwatch.seconds())
+    sha256 = hashlib.sha256(model).hexdigest()
+    retraining = since_earlier_run(result, folder.path, sha256, jobs)
+    summary = Summary.of(result, sha256, retraining, stopwatch.seconds())
     files = {
         "config.yaml": printable(result.config.as_yaml()).encode(),
         "grid.csv": grid_csv(result.searches),

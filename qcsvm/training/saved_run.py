@@ -92,6 +92,8 @@ class SavedRun:
         return HoldoutUses(self.path, self.stored.sha256, split_file and Path(split_file), keys)
 
     def look_with(self, rule: Decision) -> Consultations:
+        if rule.has_limits_of(self.stored.model.decision):
+            return self.looks.count()
         return self.looks.record("threshold", self.stored.sha256, rule.pass_below, rule.fail_from)
 
     @property
@@ -160,6 +162,7 @@ def _example(row: dict[str, str]) -> Example:
         reason_code=_reason_code(row),
         unusable_if_passing=number("unusable_if_passing"),
         unusable_if_failing=number("unusable_if_failing"),
+        trained_score=number("trained_score"),
     )
 
 

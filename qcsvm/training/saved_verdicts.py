@@ -12,6 +12,7 @@ from qcsvm.core.errors import ConfigError
 from qcsvm.core.verdicts import Reason, ReasonCode, Verdict
 from qcsvm.evaluation.metrics.figures import InspectionFigures, figures_of
 from qcsvm.evaluation.metrics.parts import Shots
+from qcsvm.evaluation.metrics.thresholds import PartScores
 from qcsvm.model.decision import Decision
 from qcsvm.model.file import ModelFile
 from qcsvm.model.model import Model
@@ -41,6 +42,8 @@ class Example:
     # The score, if the guard would object to the photo in that case.
     unusable_if_passing: float = math.nan
     unusable_if_failing: float = math.nan
+    # By the final model, of a defective part that it was trained on and its guard does not stop.
+    trained_score: float = math.nan
 
     @classmethod
     def unjudged(cls, path: str, label: str, part: str, view: str, sha256: str) -> "Example":
@@ -98,6 +101,22 @@ class Verdicts:
         figures = figures_of(model.targets, labels, *results, self.shots, model.decision.threshold)
         assert isinstance(figures, InspectionFigures)
         return figures
+
+    @cached_property
+    def part_scores(self) -> PartScores:
+        passing, failing = (
+            ~np.isnan(self.column(f"unusable_if_{x}")) for x in ("passing", "failing")
+        )
+        objections = (passing, failing) if self.model.is_guarded else None
+        trained = self.column("trained_score")
+        return PartScores.of(self.shots, self.scores, self.is_defective, objections, trained)
+
+    @property
+    def passing_defects(self) -> list[str]:
+        """The examples labelled defective whose parts the final model passes."""
+        passes = self.model.decision.passes(self.column("trained_score"))
+        rows = np.flatnonzero(self.shots.escaping(passes, self.is_defective))
+        return [self.examples[row].path for row in rows]
 
     def under(self, decision: Decision) -> "Verdicts":
         """The verdicts of the same scores and the same guard, by another rule."""

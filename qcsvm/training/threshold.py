@@ -1,4 +1,4 @@
-"""Another decision rule for a run's model, from the scores that the run stored."""
+"""Other limits for a run's model, from the scores that the run stored."""
 
 import hashlib
 from collections.abc import Iterator
@@ -6,24 +6,74 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.files import write_atomically
 from qcsvm.evaluation.audit.findings import distrust_of
-from qcsvm.evaluation.metrics.figures import InspectionFigures
 from qcsvm.evaluation.metrics.readiness import Readiness, readiness_lines, readiness_of
-from qcsvm.evaluation.metrics.thresholds import threshold_of_shots
-from qcsvm.evaluation.metrics.wording import aligned, bound, figure_lines
+from qcsvm.evaluation.metrics.wording import counted, figure_lines
 from qcsvm.model.decision import Decision
 from qcsvm.model.file import model_bytes
+from qcsvm.training.config.sections import DecisionRule, validated
+from qcsvm.training.fitting.limits import ExpectedRates, fit_decision
 from qcsvm.training.folder import FILES
+from qcsvm.training.results.known_defects import passing_defects_warning
 from qcsvm.training.saved_run import SavedRun
 from qcsvm.training.saved_verdicts import Verdicts
 from qcsvm.training.splitting.holdout_uses import Consultations
+from qcsvm.training.trade import TradeOff, trade_lines, trade_offs
 
-# The targets that the trade-off table tries. The last is out of reach, and so allows no miss.
-_RATES = (0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 1e-6)
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks of `threshold`."""
+
+    max_escape_rate: float | None = None
+    max_false_reject_rate: float | None = None
+    max_review_rate: float | None = None
+    pass_below: float | None = None
+    fail_from: float | None = None
+    review_band: float | None = None
+
+    def decision(self, run: SavedRun) -> Decision:
+        now = run.stored.model.decision
+        band = now.review_band if self.review_band is None else self.review_band
+        rates = self.max_escape_rate, self.max_false_reject_rate, self.max_review_rate
+        has_rates = any(rate is not None for rate in rates)
+        if self.pass_below is None and self.fail_from is None:
+            return self._for_rates(run, band) if has_rates else now.without_band().with_band(band)
+        if has_rates:
+            raise ConfigError("Give either rates, or --pass-below and --fail-from.")
+        return self._typed(now).with_band(self.review_band or 0)
+
+    def _typed(self, now: Decision) -> Decision:
+        """A limit that is not typed stays, unless the other one passes it."""
+        low, high = self.pass_below, self.fail_from
+        if low is None:
+            low = now.pass_below if high is None else min(now.pass_below, high)
+        if high is None:
+            high = max(now.fail_from, low)
+        if low > high:
+            raise ConfigError(f"--pass-below is {low:g}, which is above --fail-from, {high:g}.")
+        return Decision(pass_below=low, fail_from=high)
+
+    def _for_rates(self, run: SavedRun, band: float) -> Decision:
+        """An escape rate or a false reject rate replaces both of the run's."""
+        now, parts = run.stored.model.decision, run.out_of_fold.part_scores
+        rates = self if self.max_escape_rate or self.max_false_reject_rate else now
+        escape, reject = rates.max_escape_rate, rates.max_false_reject_rate
+        if escape and not reject and not len(parts.defective):
+            raise ConfigError(
+                f"{run.path} was trained on no usable defective part, so nothing places a limit "
+                "for an escape rate.\nUse --max-false-reject-rate, or add defects and run again."
+            )
+        review = self.max_review_rate
+        keys = {
+            "max_escape_rate": escape,
+            "max_false_reject_rate": reject,
+            "max_review_rate": now.max_review_rate if review is None and reject else review,
+            "review_band": band,
+        }
+        return fit_decision(parts, validated(DecisionRule, keys, "decision").completed())
 
 
 @dataclass(frozen=True)
@@ -46,61 +96,6 @@ class ThresholdChange:
         return cls(decision, folded, held, readiness)
 
 
-def _threshold(folded: Verdicts, escape_rate: float | None, reject_rate: float | None) -> float:
-    """As a run places it."""
-    is_unusable = ~np.isnan(folded.column("unusable_if_failing")) | ~np.isfinite(folded.scores)
-    return threshold_of_shots(
-        folded.shots, folded.scores, folded.is_defective, is_unusable, escape_rate, reject_rate
-    )
-
-
-def decision_for(
-    run: SavedRun, escape_rate: float | None, reject_rate: float | None, band: float | None
-) -> Decision:
-    """The rates that are given replace both of the run's. Without any, the threshold stays."""
-    decision, folded = run.stored.model.decision, run.out_of_fold
-    if escape_rate and not reject_rate and not folded.figures.tested_defective_parts:
-        raise ConfigError(
-            f"{run.path} was trained on no usable defective part, so nothing places a threshold "
-            "for an escape rate.\nUse --max-false-reject-rate, or add defects and run again."
-        )
-    threshold, width = decision.threshold, decision.review_band if band is None else band
-    rates = decision.max_escape_rate, decision.max_false_reject_rate
-    if escape_rate or reject_rate:
-        threshold, rates = _threshold(folded, escape_rate, reject_rate), (escape_rate, reject_rate)
-    return Decision(
-        pass_below=threshold,
-        fail_from=threshold,
-        max_escape_rate=rates[0],
-        max_false_reject_rate=rates[1],
-    ).with_band(width)
-
-
-@dataclass(frozen=True)
-class TradeOff:
-    rule: str  # `now`, `new`, or empty
-    threshold: float
-    figures: InspectionFigures
-
-
-def trade_offs(run: SavedRun, new: Decision | None) -> list[TradeOff]:
-    """Out of fold, so that choosing among them leaves the holdout unseen."""
-    folded, now = run.out_of_fold, run.stored.model.decision
-    thresholds = {_threshold(folded, None, rate) for rate in _RATES[3:]}
-    if folded.figures.tested_defective_parts:
-        thresholds |= {_threshold(folded, rate, None) for rate in _RATES}
-    rules = [("now", now), *([("new", new)] if new else [])]
-    rules += [("", Decision(pass_below=x, fail_from=x)) for x in sorted(thresholds)]
-    rows, seen = [], set()
-    for name, rule in rules:
-        figures = folded.under(rule).figures
-        counts = figures.escaped_parts, figures.rejected_parts, figures.not_passed_parts
-        if name or counts not in seen:
-            rows.append(TradeOff(name, rule.threshold, figures))
-        seen.add(counts)
-    return sorted(rows, key=lambda row: row.threshold)
-
-
 def write_model(run: SavedRun, change: ThresholdChange, path: Path) -> str:
     """Returns the file's hash."""
     if path.name in FILES and (path.parent / "summary.json").is_file():
@@ -118,8 +113,9 @@ def write_model(run: SavedRun, change: ThresholdChange, path: Path) -> str:
 
 @dataclass(frozen=True)
 class NewRule:
-    """What `threshold` prints. Without a new rule, that is the table alone."""
+    """What `threshold` prints. Without a new rule, that is the trade alone."""
 
+    before: Verdicts
     trade_offs: list[TradeOff]
     change: ThresholdChange | None = None
     looks: Consultations | None = None
@@ -127,55 +123,50 @@ class NewRule:
 
     @classmethod
     def of(cls, run: SavedRun, decision: Decision | None, out: Path | None) -> "NewRule":
+        trade = trade_offs(run.out_of_fold, decision)
         if decision is None:
-            return cls(trade_offs(run, None))
+            return cls(run.out_of_fold, trade)
         change = ThresholdChange.of(run, decision)
         sha256 = write_model(run, change, out) if out else None
         looks = run.look_with(decision) if change.holdout else None
-        return cls(trade_offs(run, decision), change, looks, sha256)
+        return cls(run.out_of_fold, trade, change, looks, sha256)
 
     def as_json(self) -> dict[str, Any]:
-        table = [
-            {"rule": row.rule or None, "threshold": row.threshold, **asdict(row.figures)}
-            for row in self.trade_offs
-        ]
+        table = {"trade_offs": [row.as_json() for row in self.trade_offs]}
         if (change := self.change) is None:
-            return {"trade_offs": table}
-        return change.decision.model_dump() | {
+            return table
+        expected = ExpectedRates.of(self.before.part_scores, change.decision)
+        return {
             "threshold": change.decision.threshold,
+            **change.decision.model_dump(exclude={"band_centre"}),
+            "moved": not change.decision.has_limits_of(self.before.model.decision),
+            "expected": expected and asdict(expected),
+            "passing_defects": change.out_of_fold.passing_defects,
             "readiness": change.readiness and asdict(change.readiness),
             "cross_validation": asdict(change.out_of_fold.figures),
             "holdout": change.holdout and asdict(change.holdout.figures),
             "holdout_consulted": self.looks and self.looks.count,
             "model_sha256": self.model_sha256,
-            "trade_offs": table,
+            **table,
         }
 
     def lines(self) -> Iterator[str]:
-        yield "What each threshold does to the training parts, out of fold:"
-        header = "", "threshold", "escapes", "95% bound", "false rejects", "95% bound", "to review"
-        yield from aligned([header, *map(_cells, self.trade_offs)])
+        yield from trade_lines(self.trade_offs)
         if (change := self.change) is None:
             return
-        yield ""
-        yield f"A part is now defective from a score of {change.decision.threshold:.4g} upwards."
-        if band := change.decision.review_band:
-            yield f"A score within {band:g} of that goes to review."
+        folded = change.out_of_fold
+        if change.decision.has_limits_of(self.before.model.decision):
+            yield from ("", f"Nothing moved: these are the run's limits. {change.decision.rule}")
+        else:
+            changed = int((folded.column("verdict") != self.before.column("verdict")).sum())
+            yield from ("", change.decision.rule)
+            yield f"Out of fold, that changes {counted(changed, 'verdict')} of {len(folded):,}."
+        if expected := ExpectedRates.of(folded.part_scores, change.decision):
+            yield expected.sentence(folded.figures)
+        if passing := folded.passing_defects:
+            yield passing_defects_warning(passing)
         if change.holdout and self.looks:
-            yield from ("", f"Holdout ({len(change.holdout):,} examples) under the new rule:")
+            yield from ("", f"Holdout ({len(change.holdout):,} examples) under these limits:")
             yield from figure_lines(change.holdout.figures, with_confusion=False)
             yield self.looks.words
         yield from ("", *readiness_lines(change.readiness)[:-1])
-
-
-def _cells(row: TradeOff) -> tuple[str, ...]:
-    figures, tested = row.figures, row.figures.tested_defective_parts
-    return (
-        row.rule,
-        f"{row.threshold:.4f}",
-        f"{figures.escaped_parts:,} of {tested:,}" if tested else "not measured",
-        bound(figures.escape_rate_upper) if tested else "",
-        f"{figures.rejected_parts:,} of {figures.good_parts:,}",
-        bound(figures.false_reject_rate_upper),
-        f"{figures.reviewed_good_parts + figures.reviewed_defective_parts:,}",
-    )

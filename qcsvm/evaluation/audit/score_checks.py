@@ -9,24 +9,25 @@ from qcsvm.data.dataset import Dataset
 from qcsvm.data.labels import predicted_classes
 from qcsvm.evaluation.audit.findings import Finding
 from qcsvm.evaluation.metrics.scored import Scored
-from qcsvm.evaluation.metrics.thresholds import outliers
+from qcsvm.evaluation.metrics.tail import outliers
 from qcsvm.evaluation.metrics.wording import counted
+from qcsvm.model.decision import Decision
 
 AFTER_A_RUN = ("one_class", "mislabelled")
 _MOST_SUSPECTS = 20
 
 
-def audit_scores(dataset: Dataset, scored: Scored, threshold: float) -> Iterator[Finding]:
+def audit_scores(dataset: Dataset, scored: Scored, decision: Decision) -> Iterator[Finding]:
     targets, rows = dataset.targets, scored.rows
     if not targets.classes:
         return
-    truth, guesses = dataset.classes[rows], predicted_classes(scored.outputs, threshold)
-    if truth.min() == truth.max():
-        suspects = np.flatnonzero(outliers(scored.scores))
-        suspects, why = (
-            suspects[np.argsort(-scored.scores[suspects])],
-            "far above the other good ones",
-        )
+    truth, guesses = dataset.classes[rows], predicted_classes(scored.outputs, decision.threshold)
+    # Limits that are placed for the good parts leave some of them beyond, with the right label.
+    if truth.min() == truth.max() or decision.max_false_reject_rate:
+        good = np.flatnonzero(truth == truth.min())
+        suspects = good[outliers(scored.scores[good])]
+        suspects = suspects[np.argsort(-scored.scores[suspects])]
+        why = "far above the other good ones"
     elif guesses.min() == guesses.max():
         yield Finding(
             "one_class",

@@ -29,8 +29,9 @@ class RegressionFigures:
 class ClassFigures:
     count: int
     parts: int
-    accuracy: float
-    balanced_accuracy: float
+    # None in an inspection with no defect tested, where passing every part would be right.
+    accuracy: float | None
+    balanced_accuracy: float | None
     error_rate_upper: float  # of the parts with any example in a wrong class
     kappa: float | None
     roc_auc: float | None
@@ -113,6 +114,8 @@ def figures_of(
     )
     by_kind = {kind: escapes(kinds == kind) for kind in distinct(kinds[is_defective].tolist())}
     fields = vars(of_classes) | vars(escapes(is_defective)) | vars(rejects)
+    if not fields["defective_parts"] - fields["unusable_defective_parts"]:
+        fields |= dict.fromkeys(("accuracy", "balanced_accuracy", "kappa"))
     return InspectionFigures(**fields, by_kind=by_kind)
 
 

@@ -43,6 +43,12 @@ class Shots:
         """For each part and view."""
         return self.highest(holds) == 1
 
+    def escaping(self, passes: Mask, is_defective: Mask) -> Mask:
+        """The defective shots that pass, of the parts that escape."""
+        counts = self.of_defective_parts(is_defective)
+        escapes = self.any_shot(passes & counts).all(axis=1)
+        return passes & is_defective & np.isin(self.parts, np.unique(self.parts)[escapes])
+
     def scores(self, scores: Vector, is_defective: Mask) -> tuple[Vector, Vector]:
         """For the good parts and the defective ones, the score that decides their fate."""
         bad = self.of_defective_parts(is_defective)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from qcsvm.evaluation.metrics.bounds import parts_needed
+from qcsvm.evaluation.metrics.bounds import parts_needed, upper_bound
 from qcsvm.evaluation.metrics.figures import Figures, InspectionFigures
 from qcsvm.evaluation.metrics.wording import bound, counted
 
@@ -34,6 +34,8 @@ class _Target:
     misses: int
     count: int
     upper: float
+    # Limits that are placed to cost the rate exceed it by chance every other time.
+    allows_chance: bool = False
 
     @property
     def more(self) -> int:
@@ -41,6 +43,8 @@ class _Target:
 
     @property
     def is_missed(self) -> bool:
+        if self.allows_chance:
+            return 1 - upper_bound(self.count - self.misses, self.count) > self.rate
         return self.misses > self.rate * self.count
 
     def reason(self, what: str, kind: str, fate: str) -> str:
@@ -71,7 +75,7 @@ def readiness_of(
     rejects = None
     if false_reject_rate:
         counts = figures.rejected_parts, figures.good_parts, figures.false_reject_rate_upper
-        rejects = _Target(false_reject_rate, *counts)
+        rejects = _Target(false_reject_rate, *counts, allows_chance=True)
         reasons.append(rejects.reason("False rejects", "good", "failed"))
     elif figures.good_parts:
         reasons.append(
@@ -106,7 +110,7 @@ def _escape_reasons(escapes: _Target, unusable: int) -> list[str]:
     if unusable and not escapes.count:
         return [f"Escapes were not measured: the {parts} {fate} Take the photos again."]
     reasons = [escapes.reason("Escapes", "defective", "passed")]
-    return reasons + [f"Not counted: {parts} that {fate}"] * bool(unusable)
+    return [*reasons, f"Not counted: {parts} that {fate}"] if unusable else reasons
 
 
 def _further_parts(defective: int, good: int, is_missed: bool) -> str:
@@ -122,7 +126,7 @@ def _further_parts(defective: int, good: int, is_missed: bool) -> str:
 
 def _advice(is_missed: bool, is_unseen: bool, has_escape_rate: bool) -> list[str]:
     advice = {
-        "Improve the model or move its threshold before you test more parts.": is_missed,
+        "Improve the model or move its limits before you test more parts.": is_missed,
         "No parts were set aside, so these are cross-validated figures, and optimistic. Set "
         "validation.holdout, or take new parts to `evaluate`.": not is_unseen,
         f"No escape rate was asked for, so {100 * USUAL_ESCAPE_RATE:g}% is taken as the target. "

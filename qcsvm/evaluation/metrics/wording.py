@@ -36,7 +36,7 @@ def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> list[str]:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def rate_rows(figures: InspectionFigures) -> list[tuple[str, str, str, str]]:
@@ -65,6 +65,8 @@ def overall_line(figures: Figures) -> str:
     scores = [("ROC AUC", figures.roc_auc), ("kappa", figures.kappa)]
     parts = [f"{name} {value:.3f}" for name, value in scores if value is not None]
     line = ", ".join([f"Accuracy {percent(figures.accuracy)}", *parts])
+    if figures.accuracy is None:
+        line = "No defect was tested"
     if figures.parts != figures.count:
         line += f", over {figures.count:,} examples of {counted(figures.parts, 'part')}"
     if figures.reviews and isinstance(figures, InspectionFigures):

@@ -29,7 +29,12 @@ from qcsvm.training.autoconfig.validation import (
     LEAST_GOOD,
     Split,
     split_for,
-    validation_for,
+    validation_for_photos,
+)
+
+_LIMITS = (
+    "The limits aim to call 2% of good parts defective, and to send 4% more to review. The keys "
+    "under `decision` change that."
 )
 
 
@@ -58,7 +63,7 @@ def photo_draft(
         seen = f"The photos show {split.defective} defective parts, so the network is needed."
         raise QcsvmError("\n".join([*parts.sentences, seen, str(offline), WITHOUT_NETWORK]))
     has_defects = split.defective >= LEAST_DEFECTIVE
-    validation = validation_for([split.good, *[split.defective] * has_defects], split.has_holdout)
+    validation = validation_for_photos(split.good, split.defective, split.has_holdout)
     if tokens:
         validation = replace(validation, folds=min(validation.folds, tokens.folds))
     values = {
@@ -66,16 +71,15 @@ def photo_draft(
         "survey": survey,
         "naming": parts.naming,
         "split": split,
-        "validation": replace(validation, metric=(tokens and tokens.metric) or validation.metric),
+        "validation": validation,
         "tokens": tokens,
         "pixels": pixels,
         "has_pixels": tokens is None or (tokens.keeps_pixel_rivals and has_defects),
-        "has_defects": has_defects,
         "is_large": len(photos) > MOST_ROWS_FOR_KERNELS,
     }
     sentences = [*_layout_sentences(source, catalogue), *survey.sentences, *parts.sentences]
-    sentences += split.sentences
-    sentences += _token_sentences(tokens, split) if tokens else shrinking_sentences(survey, pixels)
+    sentences += [*split.sentences, _LIMITS]
+    sentences += _token_sentences(tokens) if tokens else shrinking_sentences(survey, pixels)
     if offline:
         sentences.append(f"{offline}\n{WITHOUT_NETWORK} The config has only those.")
     if latency and not tokens:
@@ -104,12 +108,7 @@ def _pictures(photos: Sequence[PhotoRecord], survey: Survey) -> list[Array]:
     return pictures
 
 
-def _token_sentences(tokens: TokenProposal, split: Split) -> Iterator[str]:
-    if not split.defective:
-        yield (
-            "With no defects to train on, the good parts set the threshold. It aims to reject at "
-            "most 2% of them; decision.max_false_reject_rate changes that."
-        )
+def _token_sentences(tokens: TokenProposal) -> Iterator[str]:
     if tokens.caution:
         yield tokens.caution
     minutes = tokens.seconds_to_run / 60

@@ -21,6 +21,8 @@ _FOLDS = 5
 _TOKENS_IN_ALL = 800_000
 _PIXEL_RIVALS_AREA, _PIXEL_RIVALS_DEFECTS = 128 * 128, 30
 _LOPSIDED = 3
+# From so many good parts, a fold that lacks a fifth of them scores much as the final model does.
+_GOOD_FOR_FEWER_FOLDS = 150
 _TRIAL_PATCHES = 256
 # Measured against the network's time for a patch: scoring it, and a million pixels' decoding.
 _SCORING_SHARE, _PATCHES_A_MEGAPIXEL = 0.1, 40
@@ -35,7 +37,6 @@ class TokenProposal:
     # Items of a YAML list, without the dash.
     features: tuple[str, ...]
     learners: tuple[str, ...]
-    metric: str | None
     folds: int
     seconds_a_photo: float
     seconds_to_run: float
@@ -67,7 +68,7 @@ def propose_tokens(
         )
 
     name = "local_svm" if defective_parts >= 2 else "nearest_good"
-    folds = int(np.clip(defective_parts if name == "local_svm" else good_parts, 2, _FOLDS))
+    folds = min(good_parts, 2 * _FOLDS) if good_parts < _GOOD_FOR_FEWER_FOLDS else _FOLDS
     fixed, share = _PHOTOS_A_FIT[name]
     fits = math.ceil(folds / jobs) + 1
     seconds = clock.seconds(size)
@@ -78,8 +79,7 @@ def propose_tokens(
             "smaller defects, and is slower",
         ),
         learners=_learners(name, is_lopsided=good_parts > _LOPSIDED * defective_parts),
-        metric=None if defective_parts >= _PIXEL_RIVALS_DEFECTS else "auc",
-        folds=min(folds, max(good_parts, 2)),
+        folds=folds,
         seconds_a_photo=seconds,
         seconds_to_run=seconds * (photos / jobs + fits * (fixed + share * min(photos, 1500))),
         keeps_pixel_rivals=is_small and min(good_parts, defective_parts) >= _PIXEL_RIVALS_DEFECTS,

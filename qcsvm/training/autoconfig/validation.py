@@ -1,7 +1,7 @@
 """Choosing the folds and the holdout."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,9 +10,10 @@ from qcsvm.data.source import DataSource
 from qcsvm.training.autoconfig.parts import Parts
 
 _HOLDOUT = 0.2
-_LEAST_FOR_A_HOLDOUT = 5
-# A bank of good parts alone needs its few photos more than a holdout that proves nothing.
-_LEAST_GOOD_FOR_A_HOLDOUT = 20
+# A smaller holdout shows nothing, and takes parts that the model needs. With no mistake, 10 parts
+# of a class show a rate below 26%; good parts alone must show one below 10%, which takes 30.
+_LEAST_HELD_OF_EACH, _LEAST_HELD_OF_ONE = 10, 30
+_MOST_FOLDS = 10
 _MOST_SHARED = 0.2
 _NOT_KEPT = "The data's own split is not kept, because {}. All photos are split afresh."
 LEAST_GOOD, LEAST_DEFECTIVE = 4, 2
@@ -28,11 +29,18 @@ class Validation:
 
 def validation_for(sizes: Sequence[int], has_holdout: bool = False) -> Validation:
     """`sizes` count the independent examples of each class."""
-    least = _LEAST_FOR_A_HOLDOUT if len(sizes) > 1 else _LEAST_GOOD_FOR_A_HOLDOUT
-    holdout = _HOLDOUT if min(sizes) >= least and not has_holdout else 0
-    folds = int(np.clip(min(sizes) * (1 - holdout), 2, 10))
+    least = _LEAST_HELD_OF_EACH if len(sizes) > 1 else _LEAST_HELD_OF_ONE
+    holdout = _HOLDOUT if _HOLDOUT * min(sizes) >= least and not has_holdout else 0
+    folds = int(np.clip(min(sizes) * (1 - holdout), 2, _MOST_FOLDS))
     is_lopsided = max(sizes) > 3 * min(sizes)
     return Validation(folds, holdout, is_lopsided, "balanced_error" if is_lopsided else None)
+
+
+def validation_for_photos(good: int, defective: int, has_holdout: bool) -> Validation:
+    """The good parts place the limits, so each fold trains on most of them, however few defects."""
+    validation = validation_for([good, defective] if defective else [good], has_holdout)
+    # With a target for the good parts, settings are ranked by their AUC.
+    return replace(validation, folds=int(np.clip(good, 2, _MOST_FOLDS)), metric=None)
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,6 @@ from qcsvm.training.config.yaml_text import Text, error_at, parse_yaml, unknown_
 # In `views`, the name that stands for every view without an entry of its own.
 ANY_VIEW = "all"
 MAX_NAME_LENGTH = 100
-_USUAL_FALSE_REJECT_RATE = 0.02
 _ORDER = ("name", "data", "views", "features", "learners", "validation", "decision", "resources")
 
 
@@ -134,19 +133,20 @@ class Config:
             self, data=self.data.model_copy(update=data), features=self.features or usual
         )
 
-    def with_a_target(self, has_defects: bool) -> "Config":
-        """For scores whose zero means nothing, only a target can place the threshold."""
-        decision = self.decision
-        if decision.max_false_reject_rate or (decision.max_escape_rate and has_defects):
-            return self
-        usual = {"max_false_reject_rate": _USUAL_FALSE_REJECT_RATE}
-        return replace(self, decision=decision.model_copy(update=usual))
+    def with_targets(self, branch_count: int, has_defects: bool) -> "Config":
+        """Only targets can place limits on a score whose zero is no boundary."""
+        has_boundary = branch_count == 1 and all(x.has_boundary for x in self.all_learners())
+        rule = self.decision
+        goes_by_escapes = rule.max_escape_rate and not rule.max_false_reject_rate
+        needs_targets = not (has_defects and (has_boundary or goes_by_escapes))
+        return replace(self, decision=rule.completed(needs_targets))
 
     def _require_inspection(self, dataset: Dataset) -> None:
         targets = dataset.targets
         asked = {
             "decision.max_escape_rate": self.decision.max_escape_rate,
             "decision.max_false_reject_rate": self.decision.max_false_reject_rate,
+            "decision.max_review_rate": self.decision.max_review_rate is not None,
             "decision.defect_share": self.decision.defect_share,
             "validation.learning_curve": self.validation.learning_curve,
             "validation.metric: auc": self.validation.metric == "auc",

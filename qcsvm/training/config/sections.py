@@ -1,18 +1,19 @@
 """The sections of a config that hold plain values, and how any record is read from one."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import ByteSize, Field, ValidationError, field_validator
+from pydantic import ByteSize, Field, ValidationError, field_validator, model_validator
 
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.memory import PROGRAM_BYTES
-from qcsvm.core.records import NotNegative, Rate, Record
+from qcsvm.core.records import NotNegative, Rate, Record, Share
 from qcsvm.data.images import Size
 from qcsvm.data.source import DataSource, TypedPath
 from qcsvm.features.regions import Rectangle
 from qcsvm.training.config.yaml_text import error_at, unknown_name
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
+USUAL_FALSE_REJECT_RATE, USUAL_REVIEW_RATE = 0.02, 0.04
 
 
 class Validation(Record):
@@ -43,16 +44,34 @@ class Validation(Record):
 class DecisionRule(Record):
     """How a score becomes a verdict."""
 
-    max_escape_rate: Rate | None = None
-    """Sets the threshold, and chooses the setting with the fewest false rejects at this rate."""
     max_false_reject_rate: Rate | None = None
-    """Sets the threshold where defects are few or none."""
+    """The share of good parts that may be called defective; 0.02 where a target is needed."""
+    max_review_rate: Share | None = None
+    """The share of good parts that may go to review besides; 0.04 for patch learners."""
+    max_escape_rate: Rate | None = None
+    """The share of defective parts that may pass, with 95% confidence."""
     defect_share: Rate | None = None
-    """The line's true share of defects, for the probability; by default that of the data."""
+    """The line's true share of defects. With it, each verdict comes with a probability."""
     review_band: NotNegative = 0
     """A score this near to the threshold, on either side, gets the verdict review."""
     review_unlike: bool = True
     """A photo that is unlike the training photos gets the verdict review."""
+
+    @model_validator(mode="after")
+    def _lets_some_pass(self) -> Self:
+        reject = self.max_false_reject_rate or USUAL_FALSE_REJECT_RATE
+        if reject + (self.max_review_rate or 0) >= 1:
+            raise ValueError("max_false_reject_rate and max_review_rate leave no part to pass")
+        return self
+
+    def completed(self, needs_targets: bool = False) -> "DecisionRule":
+        """With the usual rates for those that are needed, and not given."""
+        reject, review = self.max_false_reject_rate, self.max_review_rate
+        if needs_targets or review is not None:
+            reject = reject or USUAL_FALSE_REJECT_RATE
+        if needs_targets and reject and review is None:
+            review = min(USUAL_REVIEW_RATE, (1 - reject) / 2)
+        return self.model_copy(update={"max_false_reject_rate": reject, "max_review_rate": review})
 
 
 class View(Record):

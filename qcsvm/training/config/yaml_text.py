@@ -16,7 +16,7 @@ from qcsvm.core.progress import log
 
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 # Left empty by accident, these would quietly change which parts pass.
-_TARGETS = ("max_escape_rate", "max_false_reject_rate")
+_TARGETS = ("max_escape_rate", "max_false_reject_rate", "max_review_rate")
 
 
 class Text(str):

@@ -129,11 +129,11 @@ class Trainer:
         validation, decision = self.config.validation, self.config.decision
         if not self.dataset.targets.classes:
             return [SQUARED_ERROR], validation.selection
-        criteria = [ERROR] + [BALANCED_ERROR] * (validation.metric == "balanced_error")
-        if decision.max_false_reject_rate or validation.metric == "auc" or not plan.defective_parts:
-            is_noise = plan.defective_parts < DEFECTS_TO_CHOOSE_BY
+        criteria = [ERROR, BALANCED_ERROR] if validation.metric == "balanced_error" else [ERROR]
+        rate, is_noise = decision.max_escape_rate, plan.defective_parts < DEFECTS_TO_CHOOSE_BY
+        ranks = decision.max_false_reject_rate and (is_noise or not rate)
+        if ranks or validation.metric == "auc" or not plan.defective_parts:
             return [*criteria, MISRANKED], "first" if is_noise else validation.selection
-        rate = decision.max_escape_rate
         return [*criteria, false_rejects_at(rate)] if rate else criteria, validation.selection
 
     def _seconds_an_example(self, plan: BranchPlan, features: Features) -> float:

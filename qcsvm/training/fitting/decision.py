@@ -1,42 +1,44 @@
-"""The rule over a model's branches, from their out-of-fold scores: one scale, one threshold."""
+"""The rule over a model's branches, from their out-of-fold scores: one scale, one decision."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from qcsvm.core.arrays import Mask, Vector
 from qcsvm.core.progress import log
+from qcsvm.core.verdicts import Verdict
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.parts import Grouping
 from qcsvm.evaluation.metrics.assessment import shots_of
 from qcsvm.evaluation.metrics.probability import fit_sigmoid
 from qcsvm.evaluation.metrics.scored import Scored
-from qcsvm.evaluation.metrics.thresholds import threshold_of_shots
+from qcsvm.evaluation.metrics.thresholds import PartScores
+from qcsvm.evaluation.scoring import score_examples
 from qcsvm.model.branch import Branch, BranchResult
 from qcsvm.model.decision import Decision
 from qcsvm.model.model import Model
 from qcsvm.model.results import Detail
 from qcsvm.training.config.sections import DecisionRule
 from qcsvm.training.fitting.branch import TrainedBranch
+from qcsvm.training.fitting.limits import ExpectedRates, fit_decision
+from qcsvm.training.results.decision import FittedDecision
 
 _PARTS_FOR_A_PROBABILITY = 5
+_BELOW_ONE_DEVIATION = 0.8413  # of a normal distribution
 
 
-def on_one_scale(trained: Sequence[TrainedBranch], rule: DecisionRule) -> list[Branch]:
-    """Each branch in units of its good photos' spread, so that none drowns another.
+def on_one_scale(trained: Sequence[TrainedBranch]) -> list[Branch]:
+    """Several branches in robust deviations of their good photos, so that none drowns another.
 
-    Without a target the threshold is 0, and each branch keeps its own boundary there.
+    The deviation is that of the upper side, where the limits lie.
     """
     if len(trained) == 1:
         return [trained[0].branch]
     branches = []
     for each in trained:
         good = each.search.chosen.outputs[each.search.features.folds.targets < 0]
-        median, high = np.quantile(good, [0.5, 0.9])
-        has_target = rule.max_escape_rate or rule.max_false_reject_rate
-        scale = {
-            "centre": float(median) if has_target else 0.0,
-            "spread": float(high - median) or 1,
-        }
+        median, high = np.quantile(good, [0.5, _BELOW_ONE_DEVIATION])
+        scale = {"centre": float(median), "spread": float(high - median) or 1}
         branches.append(each.branch.model_copy(update=scale))
     return branches
 
@@ -67,44 +69,70 @@ def with_decision(
     dataset: Dataset,
     grouping: Grouping,
     rule: DecisionRule,
-) -> Model:
-    rates = rule.max_escape_rate, rule.max_false_reject_rate
-    threshold = 0.0
-    if any(rates):
-        # With nothing passing, the guard objects only to photos that it would at any threshold.
-        strict = Decision(pass_below=-np.finfo(float).max)
-        scored = out_of_fold(model.model_copy(update={"decision": strict}), trained, dataset)
-        shots = shots_of(model.views, dataset, grouping, scored.rows)
-        is_defective = dataset.classes[scored.rows] == 1
-        threshold = threshold_of_shots(
-            shots, scored.scores, is_defective, scored.is_unusable, *rates
-        )
-    decision = Decision(
-        pass_below=threshold,
-        fail_from=threshold,
-        max_escape_rate=rates[0],
-        max_false_reject_rate=rates[1],
-    ).with_band(rule.review_band)
-    return model.model_copy(update={"decision": decision})
+    jobs: int,
+) -> FittedDecision:
+    if model.targets.task != "inspection":
+        decision = Decision().with_band(rule.review_band)
+        return FittedDecision(model.model_copy(update={"decision": decision}))
+    folded = out_of_fold(model, trained, dataset)
+    shots = shots_of(model.views, dataset, grouping, folded.rows)
+    is_defective = dataset.classes[folded.rows] == 1
+    final = score_examples(
+        model, dataset, folded.rows[shots.of_defective_parts(is_defective)], jobs
+    )
+    own = _trained_scores(folded, final)
+    objections = _objections(folded) if model.is_guarded else None
+    parts = PartScores.of(shots, folded.scores, is_defective, objections, own)
+    decision = fit_decision(parts, rule)
+    model = model.model_copy(update={"decision": decision})
+    has_target = rule.max_false_reject_rate or rule.max_escape_rate
+    return FittedDecision(
+        model,
+        ExpectedRates.of(parts, decision) if has_target else None,
+        dict(zip(final.rows.tolist(), _verdicts(model, final), strict=True)),
+        own,
+        folded.rows[shots.escaping(decision.passes(own), is_defective)].tolist(),
+    )
+
+
+def _verdicts(model: Model, scored: Scored) -> Iterator[str]:
+    """Of results that were had before the model had its limits."""
+    for detail in scored.details:
+        [(verdict, _)] = model.decision.verdicts(model.targets, detail.outputs[None])
+        yield Verdict.REVIEW if detail.objection.reason(verdict == Verdict.GOOD) else verdict
+
+
+def _trained_scores(folded: Scored, final: Scored) -> Vector:
+    """For each training example, its score in `final`; NaN for none, or if the guard stops it."""
+    found = {
+        row: detail.inspection.score
+        for row, detail in zip(final.rows.tolist(), final.details, strict=True)
+        if not detail.objection.if_passing
+    }
+    return np.array([found.get(row) for row in folded.rows.tolist()], float)
+
+
+def _objections(scored: Scored) -> tuple[Mask, Mask]:
+    each = [detail.objection for detail in scored.details]
+    return np.array([bool(x.if_passing) for x in each]), np.array(
+        [bool(x.if_failing) for x in each]
+    )
 
 
 def with_probability(
-    model: Model, scored: Scored, dataset: Dataset, grouping: Grouping, rule: DecisionRule
+    model: Model, scored: Scored, dataset: Dataset, grouping: Grouping, line_share: float
 ) -> Model:
     """From out-of-fold scores, where each class has parts enough."""
     rows, scores = scored.rows[~scored.is_unusable], scored.scores[~scored.is_unusable]
     is_defective, parts = dataset.classes[rows] == 1, grouping.parts[rows]
     fewest = min(len(np.unique(parts[members])) for members in (is_defective, ~is_defective))
-    sigmoid = None
-    if dataset.targets.task == "inspection" and fewest >= _PARTS_FOR_A_PROBABILITY:
-        sigmoid = fit_sigmoid(scores, is_defective)
+    sigmoid = fit_sigmoid(scores, is_defective) if fewest >= _PARTS_FOR_A_PROBABILITY else None
     if sigmoid is None:
-        if rule.defect_share:
-            log.warning(
-                "decision.defect_share has no effect: a probability takes %s good and %s "
-                "defective parts to train on, and scores that tell them apart.",
-                *[_PARTS_FOR_A_PROBABILITY] * 2,
-            )
+        log.warning(
+            "decision.defect_share has no effect: a probability takes %s good and %s "
+            "defective parts to train on, and scores that tell them apart.",
+            *[_PARTS_FOR_A_PROBABILITY] * 2,
+        )
         return model
-    sigmoid = sigmoid.model_copy(update={"line_share": rule.defect_share})
+    sigmoid = sigmoid.model_copy(update={"line_share": line_share})
     return model.model_copy(update={"probability": sigmoid})

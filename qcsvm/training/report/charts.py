@@ -8,13 +8,16 @@ import numpy as np
 
 from qcsvm.core.arrays import Mask, Vector
 from qcsvm.evaluation.metrics.probability import Reliability
+from qcsvm.model.decision import Decision
 from qcsvm.training.report.plot import MARKERS, Axis, Plot
 from qcsvm.training.results.learning_curve import LearningCurve
 from qcsvm.training.results.run import BranchSearch
 from qcsvm.training.search.selection import CrossValidationResult
 
 _COLOURS = ("#2b6cb0", "#dd6b20", "#2f855a", "#c53030", "#6b46c1", "#975a16", "#d53f8c")
-_BLUE, _ORANGE = _COLOURS[:2]
+_BLUE, _ORANGE, _GREEN, _RED = _COLOURS[:4]
+_WIDEST_LINEAR = 12
+_WIDE_TICKS = (-10, -2, 0, 2, 5, 10, 20, 50, 100, 1000)
 
 
 def score_histogram(
@@ -37,6 +40,29 @@ def score_histogram(
     return plot.uri()
 
 
+def scores_and_limits(good: Vector, defective: Vector, decision: Decision) -> str:
+    """A point for each part. The axis is logarithmic far from zero, where gross defects lie."""
+    low, high = decision.pass_below, decision.fail_from
+    everything = np.concatenate([good, defective, [low, high]])
+    across = Axis.linear("score", everything.min(), everything.max())
+    if everything.max() > _WIDEST_LINEAR:
+        ticks = [x for x in _WIDE_TICKS if everything.min() - 0.5 <= x <= across.high]
+        ends = 1.1 * min(everything.min(), 0) - 0.5, 1.1 * everything.max()
+        across = Axis("score", *ends, ticks, lambda values: np.arcsinh(values / 2))
+    plot = Plot(across, Axis("", 0, 1, []))
+    if low < high:
+        plot.area([low, low, high, high], [0, 1, 1, 0], "#ddd", "review")
+    rows = (good, _BLUE, "good parts", 0.08), (defective, _ORANGE, "defective parts", 0.56)
+    for scores, colour, name, bottom in rows:
+        # Spread at random, so that equal scores do not hide one another.
+        heights = bottom + 0.36 * np.random.default_rng(0).random(len(scores))
+        if len(scores):
+            plot.points(scores, heights, colour, name)
+    plot.line([low, low], [0, 1], _GREEN, f"good below {low:.3g}")
+    plot.line([high, high], [0, 1], _RED, f"defective from {high:.3g}")
+    return plot.uri()
+
+
 def _percent_axis(title: str) -> Axis:
     """Logarithmic, but with room for zero."""
     ticks = [0, 0.1, 0.3, 1, 3, 10, 30, 100]
@@ -51,8 +77,8 @@ def trade_off(goods: Vector, defects: Vector, threshold: float) -> str:
         return escapes, 100 - 100 * np.searchsorted(goods, thresholds) / len(goods)
 
     across = _percent_axis("escapes (% of defective parts)")
-    plot = Plot(across, _percent_axis("false rejects (% of good parts)"))
-    plot.line(*rates(np.append(np.unique(scores), np.inf)), _BLUE, "any threshold")
+    plot = Plot(across, _percent_axis("not passed (% of good parts)"))
+    plot.line(*rates(np.append(np.unique(scores), np.inf)), _BLUE, "any limit")
     plot.points(*rates(np.array([threshold])), "black", "this model's")
     return plot.uri()
 

@@ -49,12 +49,20 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
     data = facts["data"]
     labels = listed(f"{count:,} {label}" for label, count in data["training_labels"].items())
     band, origin = facts["review_band"], " synthetic" if data["synthetic"] else ""
+    has_limits = len(facts["classes"]) == 2
+    is_one_limit = facts["pass_below"] == facts["fail_from"]
     reviewed = [
-        band and f"scores within {band:g} of the threshold",
+        has_limits and not is_one_limit and "scores between the limits",
+        band and not has_limits and f"a lead of {band:g} or less",
         facts["review_unlike"] and "photos unlike the training photos",
     ]
+    limits = f"good below {facts['pass_below']:.6g}, defective from {facts['fail_from']:.6g}"
     share = (x := facts["probability"]) and (x["line_share"] or x["defect_share"])
-    rates = {"escapes": facts["max_escape_rate"], "false rejects": facts["max_false_reject_rate"]}
+    rates = {
+        "escapes": facts["max_escape_rate"],
+        "false rejects": facts["max_false_reject_rate"],
+        "reviews of good parts": facts["max_review_rate"],
+    }
     rows = [
         ("Product", facts["name"]),
         ("File", f"format version {facts['format_version']}, written by {facts['written_by']}"),
@@ -64,10 +72,11 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         *(row for branch in facts["branches"] for row in _branch_rows(branch)),
         ("Defect maps", facts["maps"] and "yes"),
         ("Probability", share and f"of a defect, where {100 * share:.3g}% of parts have one"),
-        ("Threshold", len(facts["classes"]) == 2 and f"{facts['threshold']:.6g}"),
+        ("Threshold", has_limits and is_one_limit and f"{facts['threshold']:.6g}"),
+        ("Limits", has_limits and not is_one_limit and limits),
         ("Placed for", listed(f"{100 * rate:g}% {what}" for what, rate in rates.items() if rate)),
         ("Review", listed(filter(None, reviewed))),
-        ("Trained on", f"{data['training']:,}{origin} examples" + f" ({labels})" * bool(labels)),
+        ("Trained on", f"{data['training']:,}{origin} examples{labels and f' ({labels})'}"),
         ("From", data["path"]),
         ("Fingerprint", data["fingerprint"]),
         (
@@ -103,11 +112,12 @@ def _words(figures: dict[str, Any]) -> str:
     """Format version 1 counted no parts."""
     if "mse" in figures:
         return f"Mean squared error {figures['mse']:.4g}, mean absolute error {figures['mae']:.4g}."
-    words = f"Accuracy {percent(figures['accuracy'])}."
+    is_tested = figures["accuracy"] is not None and figures.get("defective", 1)
+    words = f"Accuracy {percent(figures['accuracy'])}." if is_tested else ""
     if "escaped_parts" not in figures:
         return words
     escapes = f"at most {bound(figures['escape_rate_upper'])}"
     return (
         f"Escapes {escapes if figures['defective_parts'] else 'not measured'}, false rejects at "
         f"most {bound(figures['false_reject_rate_upper'])}. {words}"
-    )
+    ).strip()

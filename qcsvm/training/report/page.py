@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -10,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.evaluation.audit.findings import case_words
 from qcsvm.evaluation.metrics import wording
+from qcsvm.evaluation.metrics.assessment import Assessment
 from qcsvm.training.report import charts
 from qcsvm.training.report.fisher_maps import fisher_maps
 from qcsvm.training.report.galleries import Galleries, region_pictures
@@ -115,16 +115,24 @@ def _score_charts(result: RunResult) -> list[tuple[str, str]]:
         return [(charts.fitted_against_true(truth, scores), "Out-of-fold predictions.")]
     if targets.width > 1:
         return []
-    marks: Any = targets.classes, decision.threshold, decision.review_band
+
+    def chart(assessment: Assessment) -> str:
+        own = assessment.scored.scores
+        is_second = dataset.classes[assessment.scored.rows] == 1
+        if not result.decision.expected:
+            marks = decision.threshold, decision.review_band
+            return charts.score_histogram(own, is_second, targets.classes, *marks)
+        is_scored = np.isfinite(own)
+        parts = assessment.shots.take(is_scored).scores(own[is_scored], is_second[is_scored])
+        return charts.scores_and_limits(*parts, decision)
+
+    shown = [(chart(folded), "Out-of-fold scores.")]
     is_second = dataset.classes[folded.scored.rows] == 1
-    shown = [(charts.score_histogram(scores, is_second, *marks), "Out-of-fold scores.")]
     if targets.task == "inspection" and is_second.any():
-        curve = charts.trade_off(*folded.shots.scores(scores, is_second), decision.threshold)
-        shown.append((curve, "What another threshold would do, out of fold."))
+        curve = charts.trade_off(*folded.shots.scores(scores, is_second), decision.pass_below)
+        shown.append((curve, "What another limit for passing would do, out of fold."))
     if result.holdout:
-        held = result.holdout.scored
-        histogram = charts.score_histogram(held.scores, dataset.classes[held.rows] == 1, *marks)
-        shown.append((histogram, "The saved model's scores on the holdout."))
+        shown.append((chart(result.holdout), "The saved model's scores on the holdout."))
     if reliability := (result.holdout or folded).reliability:
         where = "on the holdout" if result.holdout else "on the scores that it was fitted to"
         caption = f"The probability, {where}. Its Brier score is {reliability.brier_score:.4f}."

@@ -1,5 +1,6 @@
 """The CSV files of a run folder."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -61,5 +62,7 @@ def scored_csv(result: RunResult, assessment: Assessment) -> bytes:
         )
         for case, passes in ("passing", True), ("failing", False):
             columns[f"unusable_if_{case}"] = [x if o.reason(passes) else None for x, o in pairs]
+    if assessment is result.out_of_fold and (trained := result.decision.trained_scores) is not None:
+        columns["trained_score"] = [None if math.isnan(x) else x for x in trained.tolist()]
     columns = {name: values for name, values in columns.items() if values}
     return csv_bytes(list(columns), zip(*columns.values(), strict=True))

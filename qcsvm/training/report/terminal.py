@@ -6,11 +6,12 @@ from qcsvm.evaluation.audit.findings import finding_lines
 from qcsvm.evaluation.metrics.readiness import readiness_lines
 from qcsvm.evaluation.metrics.wording import aligned
 from qcsvm.training.report.pivot import cell_words, pivots
+from qcsvm.training.results.known_defects import Retraining
 from qcsvm.training.results.run import BranchSearch, RunResult
 from qcsvm.training.search.selection import CrossValidationResult
 
 
-def result_lines(result: RunResult) -> Iterator[str]:
+def result_lines(result: RunResult, retraining: Retraining | None) -> Iterator[str]:
     yield from readiness_lines(result.readiness)
     if held := result.holdout:
         yield f"Holdout ({held.figures.count:,} examples, scored once by the saved model):"
@@ -19,7 +20,9 @@ def result_lines(result: RunResult) -> Iterator[str]:
     yield "Cross-validation (optimistic, because these examples also made the choice):"
     yield from folded.lines(with_confusion=False)
     if result.model.targets.good:
-        yield result.model.decision.rule
+        yield from result.rule_lines()
+    if retraining:
+        yield from retraining.lines()
     for search in result.searches:
         if search.name:
             yield from ("", f"For the {search.name}:")

@@ -1,16 +1,19 @@
 """All that a finished run knows. The tables, the summary and the page are made from it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from qcsvm.core.arrays import Indices
 from qcsvm.data.dataset import Dataset
 from qcsvm.evaluation.audit.findings import Finding
 from qcsvm.evaluation.metrics.assessment import Assessment
+from qcsvm.evaluation.metrics.figures import InspectionFigures
 from qcsvm.evaluation.metrics.readiness import Readiness
 from qcsvm.learners.base import Fit, Learner
 from qcsvm.model.branch import branch_name
 from qcsvm.model.model import Model
 from qcsvm.training.config.config import Config
+from qcsvm.training.results.decision import FittedDecision
 from qcsvm.training.results.learning_curve import LearningCurve
 from qcsvm.training.results.partition import Partition
 from qcsvm.training.search.features import Features
@@ -85,6 +88,14 @@ class RunResult:
     findings: list[Finding]
     readiness: Readiness | None
     warnings: list[str]
+    decision: FittedDecision
+
+    def rule_lines(self) -> Iterator[str]:
+        """The limits in words, and what they should cost."""
+        yield self.model.decision.rule
+        folded = self.out_of_fold.figures
+        if self.decision.expected and isinstance(folded, InspectionFigures):
+            yield self.decision.expected.sentence(folded)
 
     @property
     def further_warnings(self) -> list[str]:

@@ -18,6 +18,8 @@ from qcsvm.data.parts import Grouping
 from qcsvm.evaluation.audit.findings import Finding
 from qcsvm.evaluation.metrics.readiness import Readiness
 from qcsvm.model.file import FORMAT_VERSION, About
+from qcsvm.training.fitting.limits import ExpectedRates
+from qcsvm.training.results.known_defects import Retraining
 from qcsvm.training.results.learning_curve import LearningCurve
 from qcsvm.training.results.run import BranchSearch, Certificate, RunResult
 from qcsvm.training.results.unseen_kinds import UnseenKind, unseen_kinds_of
@@ -118,6 +120,10 @@ class Summary:
     fail_from: float
     max_escape_rate: float | None
     max_false_reject_rate: float | None
+    max_review_rate: float | None
+    expected: ExpectedRates | None
+    passing_defects: list[str]
+    retraining: Retraining | None
     cross_validation: dict[str, Any]
     holdout: dict[str, Any] | None
     fits: Fits
@@ -133,7 +139,13 @@ class Summary:
     timings: dict[str, float | None]
 
     @classmethod
-    def of(cls, result: RunResult, model_sha256: str, seconds: dict[str, float]) -> "Summary":
+    def of(
+        cls,
+        result: RunResult,
+        model_sha256: str,
+        retraining: Retraining | None,
+        seconds: dict[str, float],
+    ) -> "Summary":
         first, decision = result.searches[0], result.model.decision
         installed = {x: each.version for x in _LIBRARIES for each in distributions(name=x)}
         return cls(
@@ -147,6 +159,12 @@ class Summary:
             fail_from=decision.fail_from,
             max_escape_rate=decision.max_escape_rate,
             max_false_reject_rate=decision.max_false_reject_rate,
+            max_review_rate=decision.max_review_rate,
+            expected=result.decision.expected,
+            passing_defects=[
+                printable(result.dataset.names[x]) for x in result.decision.passing_defects
+            ],
+            retraining=retraining,
             cross_validation=_cross_validation(result),
             holdout=result.holdout.as_json() if result.holdout else None,
             fits=Fits.of(result.searches),

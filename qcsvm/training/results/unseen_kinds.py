@@ -8,7 +8,7 @@ from qcsvm.training.results.run import RunResult
 
 @dataclass(frozen=True)
 class UnseenKind:
-    """Photos count as caught from the model's threshold upwards, without the guard's help."""
+    """Photos count as caught from `pass_below` upwards, without the guard's help."""
 
     kind: str
     branch: str
@@ -20,7 +20,7 @@ class UnseenKind:
 
 
 def unseen_kinds_of(result: RunResult) -> list[UnseenKind]:
-    threshold, found = result.model.decision.threshold, []
+    threshold, found = result.model.decision.pass_below, []
     for search, branch in zip(result.searches, result.model.branches, strict=True):
         for each in search.unseen_kinds:
             seen, unseen = (

@@ -84,11 +84,7 @@ learners:  # a list in place of a value is an axis of the grid
 
 {% include "validation.yaml" %}
 
-{% if has_defects %}
-# decision:
-#   max_escape_rate: 0.01  # sets the threshold; to show 1% takes 299 defective parts
-#   max_false_reject_rate: 0.02  # or this, where defects are few
-{% else %}
 decision:
-  max_false_reject_rate: 0.02  # sets the threshold, since there are no defects to set it by
-{% endif %}
+  max_false_reject_rate: 0.02  # the share of good parts that may be called defective
+  max_review_rate: 0.04  # the share that may go to review besides; more lets fewer defects pass
+  # max_escape_rate: 0.01  # also holds the escapes; to show 1% takes 299 defective parts

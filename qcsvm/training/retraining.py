@@ -1,0 +1,64 @@
+"""Comparing a new model with that of an earlier run, on the defects that are known."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.files import printable
+from qcsvm.core.progress import log
+from qcsvm.core.verdicts import Verdict
+from qcsvm.data.dataset import PhotoDataset
+from qcsvm.evaluation.scoring import with_cached_tokens
+from qcsvm.model.file import read_model
+from qcsvm.model.inspector import inspect_stream
+from qcsvm.training.results.known_defects import ChangedVerdict, Retraining
+from qcsvm.training.results.run import RunResult
+
+# For a defect, the later the better.
+_VERDICTS = Verdict.GOOD, Verdict.REVIEW, Verdict.DEFECTIVE
+
+
+def _earlier_run(folder: Path, data: Path) -> Path | None:
+    """The run in this folder, or else the newest one beside it; either on the same data."""
+    beside: list[Path] = []
+    with suppress(OSError):
+        summaries = folder.resolve().parent.glob("*/summary.json")
+        beside = sorted(summaries, key=lambda path: -path.stat().st_mtime)
+    for path in (folder / "summary.json", *beside):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            facts = json.loads(path.read_bytes())["data"]
+            if (facts["path"], facts["task"]) == (printable(str(data)), "inspection"):
+                return path.parent
+    return None
+
+
+def since_earlier_run(
+    result: RunResult, folder: Path, model_sha256: str, jobs: int
+) -> Retraining | None:
+    """None where there is no other model to compare with, or no photo of a defect."""
+    dataset, final = result.dataset, dict(result.decision.final_verdicts)
+    run = _earlier_run(folder, result.config.data.path)
+    if not (run and isinstance(dataset, PhotoDataset) and dataset.targets.task == "inspection"):
+        return None
+    if held := result.holdout:
+        final |= zip(held.scored.rows.tolist(), held.scored.verdicts.tolist(), strict=True)
+    now = {row: str(final[row]) for row in sorted(final) if dataset.classes[row] == 1}
+    try:
+        if not now or read_model(run / "model.qcsvm", to_predict=False).sha256 == model_sha256:
+            return None
+        stored = read_model(run / "model.qcsvm")
+        stored = replace(stored, model=with_cached_tokens(stored.model))
+        results = inspect_stream(stored, [dataset.catalogue.photos[row] for row in now], jobs)
+        changes = [
+            ChangedVerdict(printable(record.name), str(detail.inspection.verdict), verdict)
+            for (record, detail), verdict in zip(results, now.values(), strict=True)
+            if detail.inspection.verdict in _VERDICTS and verdict in _VERDICTS
+        ]
+    except QcsvmError as error:
+        log.warning("The new model was not compared with that of %s. %s", run, error)
+        return None
+    better = [x for x in changes if _VERDICTS.index(x.now) > _VERDICTS.index(x.before)]
+    worse = [x for x in changes if _VERDICTS.index(x.now) < _VERDICTS.index(x.before)]
+    return Retraining(printable(run.resolve().name), stored.sha256, len(changes), better, worse)
