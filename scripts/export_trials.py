@@ -43,10 +43,10 @@ def export(stored, precision, fresh, out):
     plan = Plan(stored, frames_for(stored, None, None, None, None), precision)
     result = checked_export(plan, own_trials(plan))
     results = [(trial, own_result(plan, trial)) for trial in trials_from(fresh, plan)]
-    threshold = stored.model.decision.threshold
+    decision = stored.model.decision
+    low, high = decision.pass_below - result.margin, decision.fail_from + result.margin
     probes = [
-        Probe(trial, x.score, "review" if abs(x.score - threshold) <= result.margin else x.verdict)
-        for trial, x in results
+        Probe(t, x.score, "review" if low <= x.score < high else x.verdict) for t, x in results
     ]
     write_probes(plan, probes, out)
     write_atomically(out, result.content)

@@ -1,37 +1,54 @@
 """How many ordinary photos the guard sends to review, and how many spoiled ones it lets through.
 
-The guard is measured alone, as if the score of every good and every spoiled photo had passed.
+The guard is measured alone: as if the score had passed every good and every spoiled photo, and had
+failed every defective one. Each photo is measured once, and kept in WORK for the next time.
 """
 
-from collections import defaultdict
-from dataclasses import dataclass, replace
+import argparse
+import csv
+import tempfile
+from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
+import cv2
 import numpy as np
-from guard_sets import NAMES, load, parser_for, parts_of, photo_paths, tile_groups
+from elpv_manifest import write_manifest
+from guard_sets import load, parts_of, tile_groups
 from measuring import print_header, print_row
-from scipy import ndimage
+from scoreboard import SETS, published
 
-from qcsvm.core.rows import Rows
+from qcsvm.core.arrays import fixed_sample
+from qcsvm.core.verdicts import ReasonCode
 from qcsvm.data.images import Decoding
-from qcsvm.data.photos import at_size, reduced
-from qcsvm.model.guard.survey import MOST_EXEMPLARS, GuardSurvey, exemplar_distances, survey_photos
+from qcsvm.data.photos import Photos
+from qcsvm.model.guard.fitting import Measurements
+from qcsvm.model.guard.focus import focus_of
+from qcsvm.model.guard.survey import MOST_EXEMPLARS, survey_photos
+from qcsvm.model.guard.traits import Traits
 
-SPOILED, DRAWS, TRAINING_SHARE = 32, 20, 0.75
+NAMES = [*SETS, "tile", "casting", "elpv"]
+MOST_DEFECTIVE, SPOILED, OF_EACH_OTHER, TRAINING_SHARE = 120, 32, 5, 0.75
 rng = np.random.default_rng(0)
 
 
-def blurred(picture, sigma):
-    return ndimage.gaussian_filter(picture, (sigma, sigma, 0))
+def blurred(picture, sigma=2):
+    return cv2.GaussianBlur(picture, (0, 0), sigma).reshape(picture.shape)
+
+
+def out_of_focus(picture):
+    """A lens blurs the scene, and the sensor then adds its noise as ever."""
+    noise = rng.standard_normal(picture.shape[:2], np.float32)[..., None]
+    noisy = blurred(picture) + noise * np.float32(focus_of(picture[None])[0, 0] ** 0.5)
+    return np.rint(noisy).clip(0, 255).astype(np.uint8)
 
 
 def shaken(picture):
     """By 9 pixels, in any direction."""
-    angle = rng.uniform(0, np.pi)
+    angle, kernel = rng.uniform(0, np.pi), np.zeros((9, 9))
     steps = np.outer([np.sin(angle), np.cos(angle)], np.linspace(-4.49, 4.49, 90))
-    kernel = np.zeros((9, 9, 1))
     np.add.at(kernel, tuple(np.rint(steps + 4).astype(int)), 1 / 90)
-    return ndimage.convolve(picture, kernel, mode="nearest")
+    return cv2.filter2D(picture, -1, kernel).reshape(picture.shape)
 
 
 def in_a_quarter(picture, other):
@@ -40,109 +57,115 @@ def in_a_quarter(picture, other):
 
 
 SPOILINGS = {
-    "Blur σ 2": lambda picture: blurred(picture, 2),
-    "Blur σ 4": lambda picture: blurred(picture, 4),
+    "Blurred": blurred,
+    "With noise": out_of_focus,
     "Shaken": shaken,
     "Smeared": lambda picture: in_a_quarter(picture, blurred(picture, 6)),
-    "Covered": lambda picture: in_a_quarter(picture, rng.uniform(0, 255)),
+    "Covered": lambda picture: in_a_quarter(picture, np.uint8(rng.integers(256))),
     "Black": np.zeros_like,
 }
 KINDS = ["Good", "Defective", *SPOILINGS, "Other product"]
 
 
+def paths_of(name, options):
+    """Good and defective photos. Of a set with a published split, only good ones to train on."""
+    if name in SETS:
+        photos = published(options.data, name)
+        return photos.training, photos.defective
+    if name == "elpv":
+        if not (manifest := options.work / "elpv.csv").exists():
+            write_manifest(manifest)
+        rows = list(csv.DictReader(manifest.read_text(encoding="utf-8").splitlines()))
+        sides = ["p0"], ["p67", "p100"]
+        return [[Path(x["path"]) for x in rows if x["label"] in side] for side in sides]
+    paths = sorted((options.data / name).rglob("*.jp*g"))
+    good = [path for path in paths if {"MT_Free", "ok_front"} & set(path.parts)]
+    return good, sorted(set(paths) - set(good))
+
+
+def part_numbers(name, paths, options):
+    part_of = tile_groups(options) if name == "tile" else {}
+    if name == "casting":
+        dataset = load(name, options)
+        part_of = dict(zip((Path(x).name for x in dataset.names), parts_of(dataset), strict=True))
+    return np.unique([part_of[x.name] if part_of else str(x) for x in paths], return_inverse=True)[
+        1
+    ]
+
+
+def measure(name, options, file):
+    good, defective = paths_of(name, options)
+    defective = [defective[n] for n in fixed_sample(len(defective), MOST_DEFECTIVE)]
+    paths, reader = good + defective, Decoding(colour=name in SETS and name != "screw")
+    size = (256, 320) if name == "tile" else reader.read(good[0]).source_size
+    reader = reader.model_copy(update={"size": size, "resize": True})
+    parts = part_numbers(name, paths, options)
+    photos = [(x, KINDS[n >= len(good)], parts[n]) for n, x in enumerate(paths)]
+    for n in len(good) + fixed_sample(len(defective), SPOILED):
+        photos += [(paths[n], kind, parts[n]) for kind in SPOILINGS]
+    for other in (paths_of(each, options)[0] for each in NAMES if each != name):
+        photos += [(other[n], KINDS[-1], -1) for n in fixed_sample(len(other), OF_EACH_OTHER)]
+    pixels_of = lru_cache(1)(lambda path: reader.read(path).pixels)
+
+    def read(row):
+        path, kind, _ = photos[row]
+        return SPOILINGS.get(kind, np.asarray)(pixels_of(path))
+
+    rows = np.arange(len(photos))
+    store = Photos(rows, read, lambda _: None, np.tile(read(0).shape, (len(rows), 1)), rows)
+    found = survey_photos(store, [], np.ones_like(rows), rows, True, 1).measurements
+    _, kinds, parts = zip(*photos, strict=True)
+    measured = found.thumbnails, found.appearances, found.focus, *vars(found.traits).values()
+    np.savez(file, kinds, parts, *measured)
+
+
 @dataclass(frozen=True)
-class Specimens:
-    """A set's photos and then the spoiled ones, each measured once for all draws."""
+class Draw:
+    """Of the photos of parts that training never saw."""
 
-    survey: GuardSurvey
-    kinds: np.ndarray  # "Good", "Defective", or how the photo was spoiled
-    parts: np.ndarray  # a spoiled photo has that of its source
-
-    @classmethod
-    def of(cls, pictures, kinds, parts):
-        # As one class of defects, for which the survey makes no large previews.
-        names, classes = [""] * len(parts), np.ones(len(parts), int)
-        survey = survey_photos(Rows.of_pictures(pictures), names, classes, parts, True, 1)
-        return cls(survey, kinds, parts)
-
-    def reasons(self, training):
-        """Why a guard of the training rows would send each photo to review."""
-        exemplars, rows = training[:MOST_EXEMPLARS], np.arange(len(self.parts))
-        measurements = replace(
-            self.survey.measurements,
-            classes=(self.kinds == "Defective").astype(int),
-            groups=self.parts,
-            exemplars=exemplars,
-            distances=exemplar_distances(self.survey.thumbnails, exemplars, self.parts),
-        )
-        fit = measurements.fit(np.isin(rows, training))
-        return np.array(fit.reasons(rows, self.kinds != "Defective"))
-
-    def draw(self, count, seed):
-        """That many good photos; without a count, all photos of three quarters of the parts."""
-        sides, order = np.random.default_rng(seed).spawn(2)
-        is_training = (sides.random(self.parts.max() + 1) < TRAINING_SHARE)[self.parts]
-        kinds = ["Good"] if count else ["Good", "Defective"]
-        return order.permutation(np.flatnonzero(is_training & np.isin(self.kinds, kinds)))[:count]
+    kinds: np.ndarray
+    codes: np.ndarray
+    strays: int
 
 
-def shares_for(specimens, count, black_frames=0):
-    """For each kind, of the parts that training never saw, over all draws."""
-    kinds, parts, found = specimens.kinds, specimens.parts, defaultdict(list)
-    black = np.flatnonzero(kinds == "Black")[:black_frames]
-    for seed in range(DRAWS):
-        training = np.append(specimens.draw(count, seed), black)
-        is_review = specimens.reasons(training) != ""
-        is_new = ~np.isin(parts, parts[training])
-        for kind in KINDS:
-            found[kind].extend(is_review[is_new & (kinds == kind)] == (kind in KINDS[:2]))
-    return [f"{100 * np.mean(found[kind]):.1f}" for kind in KINDS]
+def draw(arrays, count, seed):
+    """Train on that many good photos of three quarters of the parts."""
+    kinds, parts, thumbnails, appearances, focus, *traits = arrays
+    random, rows = np.random.default_rng(seed), np.arange(len(kinds))
+    may_train = (random.random(parts.max() + 1) < TRAINING_SHARE)[parts] & (kinds == "Good")
+    training = random.permutation(rows[may_train])[:count]
+    measured = thumbnails, appearances, Traits(*traits), focus
+    measurements = Measurements(*measured, 0 * rows, parts, True, training[:MOST_EXEMPLARS])
+    fit, new = measurements.fit(np.isin(rows, training)), rows[~np.isin(parts, parts[training])]
+    pairs = zip(fit.objections(new), kinds[new], strict=True)
+    codes = [objection.reason(kind != "Defective").code for objection, kind in pairs]
+    return Draw(kinds[new], np.array(codes), len(training) - fit.is_used.sum())
 
 
-def print_trials(title, specimens):
-    for count in (4, 20, 100, None):
-        print_row(title, count or "75%", *shares_for(specimens, count))
-    print_row(title, "100 + 5 black", *shares_for(specimens, 100, 5))
-
-
-def parts_in(name, dataset, options):
-    if name == "tile":
-        group_of = tile_groups(options)
-        groups = [group_of[Path(path).name] for path in dataset.names]
-        return np.unique(groups, return_inverse=True)[1]
-    return parts_of(dataset) if name == "casting" else np.arange(len(dataset))
-
-
-def pictures_of(name, options):
-    """Also the kind and the part of each."""
-    dataset = load(name, options)
-    pictures, parts = list(dataset.overview.pictures()), list(parts_in(name, dataset, options))
-    kinds = [KINDS[number] for number in dataset.classes]
-    for row in rng.permutation(np.flatnonzero(dataset.classes == 1))[:SPOILED]:
-        picture = dataset.photos.one(row).astype(np.float32)
-        pictures += [reduced(np.rint(x(picture)).astype(np.uint8)) for x in SPOILINGS.values()]
-        kinds, parts = [*kinds, *SPOILINGS], parts + [parts[row]] * len(SPOILINGS)
-    height, width, channels = pictures[0].shape
-    reader = Decoding(size=(width, height), resize=True, colour=channels == 3)
-    for other in sorted(set(NAMES) - {name}):
-        paths = photo_paths(other, options)
-        pictures += [reader.read(Path(path)).pixels for path in paths[:: len(paths) // 25]]
-    others = len(pictures) - len(kinds)
-    parts += range(max(parts) + 1, max(parts) + 1 + others)
-    return np.array(pictures), np.array(kinds + [KINDS[-1]] * others), np.array(parts)
+def figures(draws):
+    kinds, codes = np.hstack([[each.kinds, each.codes] for each in draws])
+    shares = [np.mean((codes[kinds == kind] != "") == (kind in KINDS[:2])) for kind in KINDS]
+    shares.append(np.mean(codes[kinds == KINDS[-1]] == ReasonCode.BLURRED))
+    return [f"{100 * share:.1f}" for share in shares] + [sum(each.strays for each in draws)]
 
 
 def main():
-    options = parser_for(__doc__).parse_args()
-    print_header("Set", "Training", *KINDS)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder with visa, mvtec, tile and casting")
+    parser.add_argument("--sets", nargs="*", choices=NAMES, default=NAMES)
+    parser.add_argument("--work", type=Path, default=Path(tempfile.gettempdir()) / "qcsvm-guard")
+    parser.add_argument("--draws", type=int, default=20)
+    options = parser.parse_args()
+    options.work.mkdir(parents=True, exist_ok=True)
+    print_header("Set", "Good photos", *KINDS, "Other, called blurred", "Strays")
     for name in options.sets:
-        pictures, kinds, parts = pictures_of(name, options)
-        print_trials(name, specimens := Specimens.of(pictures, kinds, parts))
-        if name == "casting":
-            print_trials("casting, by photo", replace(specimens, parts=np.arange(len(parts))))
-        if name == "tile":
-            tiny = np.array([at_size(picture, (32, 32)) for picture in pictures])
-            print_trials("tile at 32×32", Specimens.of(tiny, kinds, parts))
+        if not (file := options.work / f"{name}.npz").exists():
+            measure(name, options, file)
+        arrays = list(np.load(file).values())
+        for count in (20, 60, None) if name == "elpv" else (20, 60):
+            # Seeds that had no part in choosing the limits.
+            draws = [draw(arrays, count, 1000 + seed) for seed in range(options.draws)]
+            print_row(name, count or "75%", *figures(draws))
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def in_onnxruntime(onnxruntime, path):
 
     def run(inputs):
         typed = {name: x.astype(dtype) if name == "features" else x for name, x in inputs.items()}
-        return session.run(["score", "verdict"], typed)
+        return session.run(["score", "verdict_code"], typed)
 
     return run
 
@@ -42,7 +42,7 @@ def in_opencv(cv2, path):
             typed = values.astype(np.float32) if name == "features" else values
             # Or the last axis of a colour frame would be taken for OpenCV's own channels.
             network.setInput(cv2.Mat(typed, wrap_channels=False), name)
-        return network.forward(["score", "verdict"])
+        return network.forward(["score", "verdict_code"])
 
     return run
 
@@ -55,7 +55,7 @@ def probes_of(path):
     folder = Path(f"{path}.probes")
     with (folder / "expected.csv").open(encoding="utf-8", newline="") as table:
         for row in csv.DictReader(table):
-            score, verdict, _ = (row.pop(key) for key in ("score", "verdict", "meaning"))
+            score, verdict, _ = (row.pop(key) for key in ("score", "verdict_code", "meaning"))
             read = np.loadtxt if "features" in row else imagecodecs.imread
             inputs = {name: np.atleast_1d(read(folder / file))[None] for name, file in row.items()}
             yield inputs, float(score), int(verdict)

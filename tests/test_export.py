@@ -1,6 +1,9 @@
 import json
 import runpy
+import shutil
+from dataclasses import replace
 
+import cv2
 import numpy as np
 import onnx
 import onnxruntime
@@ -10,14 +13,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_guard import SPOILINGS, joints, levels, survey_of
 from test_views import SIZES, two_welds, write_parts
+from tiny_network import plate
 
 import qcsvm
+from qcsvm.core.errors import QcsvmError
 from qcsvm.data.images import Decoding
 from qcsvm.data.joints import DEFECTS
-from qcsvm.deploy.export import agreement, traits, trials
-from qcsvm.deploy.export.graph import Graph
-from qcsvm.deploy.export.guard import departures
+from qcsvm.deploy.export import agreement, measures, trials
+from qcsvm.deploy.export.graph import Graph, joined
+from qcsvm.deploy.export.onnx_model import onnx_bytes
 from qcsvm.deploy.export.pictures import Frame, decoded
+from qcsvm.deploy.export.plan import Plan, frames_for
+from qcsvm.features import STEPS
+from qcsvm.model.decision import Decision
+from qcsvm.model.file import read_model
+from qcsvm.model.guard.appearance import block_side, shrunk
+from qcsvm.model.guard.focus import focus_of
 from qcsvm.model.guard.traits import traits_of
 
 CROP = {"crop": {"left": 1, "top": 2, "width": 18, "height": 12}}
@@ -54,7 +65,7 @@ class Exported:
         names = [output.name for output in self.session.get_outputs()]
         found = dict(zip(names, self.session.run(None, inputs), strict=True))
         verdicts = json.loads(self.metadata["verdicts"])
-        return found | {"verdict": [verdicts[number] for number in found["verdict"]]}
+        return found | {"verdict": [verdicts[number] for number in found["verdict_code"]]}
 
     def require(self, expected, tolerance, **inputs):
         found = self(**inputs)
@@ -91,16 +102,69 @@ def test_onnx_gives_the_models_scores_and_verdicts(case, spots, tmp_path):
         assert found["score"].dtype == precision
 
 
-def test_the_default_is_float64_and_says_where_that_is_not_safe(spot_model, tmp_path):
-    said = command("export", spot_model, "-o", tmp_path / "m.onnx").stderr
-    assert "OpenCV" in said and "--precision float32" in said
-    session = session_of(tmp_path / "m.onnx")
-    ends = [(x.name, x.type) for x in (*session.get_inputs(), *session.get_outputs()[:2])]
-    assert ends == [
-        ("pixels", "tensor(uint8)"),
-        ("score", "tensor(double)"),
-        ("verdict", "tensor(int64)"),
-    ]
+def test_the_default_is_right_in_opencv_and_numbers_its_verdicts_as_modbus(spot_model, tmp_path):
+    command("export", spot_model, "-o", path := str(tmp_path / "m.onnx"))
+    ends = {x.name: x.type for x in session_of(path).get_outputs()}
+    assert (ends["score"], ends["verdict_code"]) == ("tensor(float)", "tensor(int64)")
+    assert "verdict" not in ends
+    in_opencv, inspector = RUNTIMES["in_opencv"](cv2, path), qcsvm.load(spot_model)
+    codes = [in_opencv({"pixels": frame[None]})[1].item() for frame in spot_frames()]
+    on_modbus = {"good": 1, "defective": 2, "review": 3}
+    assert codes == [on_modbus[inspector.inspect(frame).verdict] for frame in spot_frames()]
+    assert set(codes) == {1, 2, 3}
+
+
+def test_float64_says_where_it_is_not_safe(spot_model):
+    assert "OpenCV" in Exported(spot_model, "float64").said.stderr
+
+
+def test_both_limits_are_exported(spot_model, tmp_path):
+    pixels, stored = spot_frames()[:30], read_model(spot_model)
+    scores = sorted(qcsvm.load(spot_model).inspect(frame).score for frame in pixels)
+    low, high = (scores[n] / 2 + scores[n + 1] / 2 for n in (4, 20))
+    limits = {"decision": Decision(pass_below=low, fail_from=high), "review_unlike": False}
+    stored = replace(stored, model=stored.model.model_copy(update=limits))
+    plan = Plan(stored, frames_for(stored, None, None, None, None), np.float32)
+    session = session_of(onnx_bytes(plan, 0.0))
+    (codes,) = session.run(["verdict_code"], {"pixels": pixels})
+    assert np.bincount(codes).tolist() == [0, 5, 9, 16]
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert [float(metadata[key]) for key in ("pass_below", "fail_from")] == [low, high]
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_each_step_agrees_with_its_export_or_is_refused_by_name(name, tiny_network, tmp_path):
+    """A new step needs a line here only if it has no defaults, or wants a step beside it."""
+    network = {"model": str(tiny_network), "size": 56}
+    steps = {
+        "crop": [CROP],
+        "resize": [{"resize": {"width": 30, "height": 9}}],
+        "patches": [{"patches": {"atoms": 8}}],
+        "embedding": [{"embedding": network}],
+        "tokens": [{"tokens": network}, "pool"],
+        "pool": [{"tokens": network}, {"pool": {"pooling": "mean"}}],
+    }.get(name, [name])
+    for number in range(16):
+        pixels = plate(number, (20 + number, 30, 0) if number % 2 else None)
+        save(tmp_path / "parts" / ["good", "bad"][number % 2] / f"{number}.png", pixels)
+    sections = {"features": steps, "validation": {"folds": 2}}
+    model = train(tmp_path, "parts", ["ridge"], **sections) / "model.qcsvm"
+    stored = read_model(model)
+    plan = Plan(stored, frames_for(stored, None, None, None, None), np.float32)
+    try:
+        session = session_of(onnx_bytes(plan, 0.0))
+    except QcsvmError as refusal:
+        assert f"step {name}" in str(refusal)
+        return
+    for pixels in plate(20), plate(21, (25, 30, 0)):
+        (score,) = session.run(["score"], {"pixels": pixels[None]})
+        assert score.item() == pytest.approx(qcsvm.load(model).inspect(pixels).score, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["v1/pixels", "v2/pixels"])
+def test_a_released_guard_is_exported(name, tmp_path):
+    model = shutil.copy(ROOT / f"tests/fixtures/{name}.qcsvm", tmp_path / "old.qcsvm")
+    Exported(model, "float32", "--check", ROOT / f"tests/fixtures/{name[:2]}/parts")
 
 
 @pytest.fixture(scope="module")
@@ -147,7 +211,7 @@ def test_a_runtime_that_multiplies_in_fewer_bits_passes_nothing(bits, single):
         share, exponent = np.frexp(onnx.numpy_helper.to_array(constant))
         constant.raw_data = np.ldexp(np.rint(share * 2**bits), exponent - bits).tobytes()
     session = session_of(model.SerializeToString())
-    assert set(session.run(["verdict"], {"pixels": spot_frames()})[0]) == {3}
+    assert set(session.run(["verdict_code"], {"pixels": spot_frames()})[0]) == {4}
 
 
 def test_a_score_within_the_measured_error_of_the_threshold_gets_review(tmp_path):
@@ -170,14 +234,15 @@ def test_scores_that_float32_cannot_hold_are_not_written(tmp_path):
     table = write_table(tmp_path / "t.csv", values, np.where(values[:, 0] > 1e7, "bad", "good"))
     model = train(tmp_path, table, ["ridge"], features=["standardize"]) / "model.qcsvm"
     words = "export", model, "-o", tmp_path / "m.onnx"
-    assert "--precision float64" in command(*words, "--precision", "float32", status=1).stderr
+    assert "--precision float64" in command(*words, status=1).stderr
     assert not list(tmp_path.glob("m.onnx*"))
-    command(*words)
+    command(*words, "--precision", "float64")
 
 
 def test_a_flipped_verdict_writes_nothing(spot_model, tmp_path, monkeypatch):
     monkeypatch.setattr(agreement, "own_result", lambda *_: qcsvm.Inspection(1.0, "defective", ""))
-    said = command("export", spot_model, "-o", tmp_path / "m.onnx", status=1).stderr
+    words = "export", spot_model, "-o", tmp_path / "m.onnx", "--precision", "float64"
+    said = command(*words, status=1).stderr
     assert "defective became" in said and not list(tmp_path.iterdir())
 
 
@@ -212,12 +277,26 @@ def test_the_guard_measures_the_same_departures(size, channels, real):
     reference, exposure = survey_of(pictures[3:]).guard().reference, rng.uniform(0, 99, (2, 9))
     pixels = graph.input("x", np.uint8, [9, *frame.shape])
     flow = decoded(pixels, frame, Decoding(colour=channels > 1))
-    found = departures(reference, traits.traits_of(flow, *map(graph.numbers, exposure[..., None])))
-    graph.output("y", found, real, [9, 5])
+    found = measures.departures(reference, flow, *map(graph.numbers, exposure[..., None]))
+    found = joined([found, *measures.focus_of(flow)], 1)
+    graph.output("y", found, real, [9, 8])
     session = session_of(graph.serialised({}))
     (found,) = session.run(None, {"x": pictures.reshape(9, *frame.shape)})
     expected = reference.departures(traits_of(pictures, *exposure))
+    expected = np.hstack([expected, focus_of(pictures)])
     assert found == pytest.approx(expected, rel=1e-5, abs=5e-5)
+
+
+@pytest.mark.parametrize(("size", "channels"), [((421, 283), 3), ((701, 403), 1)])
+def test_the_guard_shrinks_to_the_very_same_pixels(size, channels):
+    frame, graph, side = Frame(size, channels, 8), Graph(np.float32), block_side(*size)
+    given = graph.input("x", np.uint8, [1, *frame.shape])
+    flow = measures.shrunk(decoded(given, frame, Decoding(colour=channels > 1)))
+    graph.output("y", flow.vectors, np.float32, [1, "length"])
+    pixels = np.random.default_rng(0).integers(0, 256, frame.shape, np.uint8)
+    (found,) = session_of(graph.serialised({})).run(None, {"x": pixels[None]})
+    expected = shrunk(np.atleast_3d(pixels), (size[0] // side, size[1] // side))
+    assert side > 1 and np.array_equal(found[0], expected.ravel())
 
 
 def test_spoiled_photos_get_the_models_verdicts(tmp_path):
@@ -228,7 +307,7 @@ def test_spoiled_photos_get_the_models_verdicts(tmp_path):
     fresh = joints(1, 6, (None, None, *DEFECTS))
     pixels = np.concatenate([fresh, *(levels(spoil(fresh)) for spoil, _ in SPOILINGS.values())])
     expected = list(map(qcsvm.load(model).inspect, pixels))
-    assert all(any(words in x.reason for x in expected) for _, words in SPOILINGS.values())
+    assert {x.reason_code for x in expected} > {"blurred", "exposure", "other_product"}
     for precision in ("float64", "float32"):
         Exported(model, precision).require(expected, 1e-4, pixels=pixels)
 

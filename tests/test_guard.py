@@ -1,16 +1,23 @@
 """The guard: spoiled photos and other products never pass, and ordinary ones nearly always do."""
 
+import re
+
 import numpy as np
 import pytest
 from helpers import save, train
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from scipy import ndimage
 
 import qcsvm
-from qcsvm.core.rows import Rows
+from qcsvm.core.verdicts import ReasonCode
 from qcsvm.data.joints import DEFECTS, draw
+from qcsvm.data.photos import Photos
+from qcsvm.model.guard.appearance import Moments, block_side, correlations, shrunk
+from qcsvm.model.guard.focus import focus_of
 from qcsvm.model.guard.guard import Guard
+from qcsvm.model.guard.objection import first_of
 from qcsvm.model.guard.reference import Mahalanobis
 from qcsvm.model.guard.survey import survey_photos
 from qcsvm.model.guard.traits import traits_of
@@ -26,8 +33,10 @@ def joints(seed, count, defects=(None,)):
 
 def survey_of(pictures, classes=None, groups=None, has_good=True, jobs=1):
     count = len(pictures)
+    pictures, rows = pictures.reshape(*pictures.shape[:3], -1), np.arange(count)
+    shapes = np.tile(pictures.shape[1:], (count, 1))
     return survey_photos(
-        Rows.of_pictures(pictures if pictures.ndim == 4 else pictures[..., None]),
+        Photos(rows, pictures.__getitem__, lambda _: None, shapes, rows),
         [f"{number}.png" for number in range(count)],
         np.zeros(count, int) if classes is None else classes,
         np.arange(count) if groups is None else groups,
@@ -36,8 +45,8 @@ def survey_of(pictures, classes=None, groups=None, has_good=True, jobs=1):
     )
 
 
-def reasons(guard, pictures, would_pass=True):
-    return [x.reason(would_pass).text for x in guard.assess(levels(pictures)[..., None]).objections]
+def codes(guard, pictures, passes=True):
+    return [x.reason(passes).code for x in guard.assess(levels(pictures)[..., None]).objections]
 
 
 def in_a_quarter(pictures, others):
@@ -50,13 +59,21 @@ def blurred(pictures, sigma):
     return ndimage.gaussian_filter(pictures.astype(float), (0, sigma, sigma))
 
 
+def other_product(like):
+    """Soft blobs at the same exposure, which a measure of sharpness alone would call blurred."""
+    fields = blurred(np.random.default_rng(0).standard_normal(like.shape), 5)
+    return like.mean() + 1.5 * like.std() * fields / fields.std()
+
+
 SPOILINGS = {
-    "blurred": (lambda x: blurred(x, 1), "blurred or shaken"),
-    "shaken across": (lambda x: ndimage.uniform_filter1d(x, 9, axis=2), "blurred or shaken"),
-    "shaken down": (lambda x: ndimage.uniform_filter1d(x, 5, axis=1), "blurred or shaken"),
-    "smeared": (lambda x: in_a_quarter(x, blurred(x, 3)), "smeared or covered"),
-    "covered": (lambda x: in_a_quarter(x, x.mean()), "smeared or covered"),
-    "black": (lambda x: 0 * x, "darker"),
+    "blurred": (lambda x: blurred(x, 1), ReasonCode.BLURRED),
+    "shaken across": (lambda x: ndimage.uniform_filter1d(x, 9, axis=2), ReasonCode.BLURRED),
+    "shaken down": (lambda x: ndimage.uniform_filter1d(x, 5, axis=1), ReasonCode.BLURRED),
+    "smeared": (lambda x: in_a_quarter(x, blurred(x, 3)), ReasonCode.UNLIKE_TRAINING),
+    "covered": (lambda x: in_a_quarter(x, x.mean()), ReasonCode.UNLIKE_TRAINING),
+    "overexposed": (lambda x: 4.0 * x, ReasonCode.EXPOSURE),
+    "another product": (other_product, ReasonCode.OTHER_PRODUCT),
+    "black": (lambda x: 0 * x, ReasonCode.EXPOSURE),
 }
 
 
@@ -73,16 +90,111 @@ def fresh():
 @pytest.mark.parametrize("count", [4, 20, 100])
 def test_spoiled_photos_never_pass_and_ordinary_ones_do(good, fresh, count):
     guard = survey_of(good[:count]).guard()
-    assert np.count_nonzero(reasons(guard, fresh)) <= 3
-    for spoil, words in SPOILINGS.values():
-        assert all(words in reason for reason in reasons(guard, spoil(fresh[:10])))
+    assert np.count_nonzero(codes(guard, fresh)) <= 3
+    for name, (spoil, code) in SPOILINGS.items():
+        found = codes(guard, spoil(fresh[:10]))
+        # Four photos are enough to stop them, but not to tell why.
+        assert all(found) and (count == 4 or set(found) == {code}), name
+
+
+def test_only_a_photo_that_cannot_be_judged_outweighs_a_failing_score(good, fresh):
+    guard = survey_of(good).guard()
+    for name, (spoil, code) in SPOILINGS.items():
+        # A cover cannot be told from a missing piece, which is a defect.
+        expected = ReasonCode.NONE if code == ReasonCode.UNLIKE_TRAINING else code
+        assert set(codes(guard, spoil(fresh[:10]), passes=False)) == {expected}, name
+
+
+def test_a_missing_piece_is_defective_and_is_not_said_to_be_covered():
+    def boards(seed, pieces):
+        pictures = np.random.default_rng(seed).normal(90, 3, (30, 96, 96))
+        for top, left in pieces:
+            pictures[:, top : top + 14, left : left + 14] += 110
+        return pictures
+
+    corners = [(10, 10), (10, 70), (70, 10), (70, 70)]
+    guard = survey_of(levels(boards(0, corners))).guard()
+    for left in (3, 1, 0):
+        for each in guard.assess(levels(boards(1, corners[:left]))[..., None]).objections:
+            assert each.if_passing.code == ReasonCode.UNLIKE_TRAINING and not each.if_failing
+            assert not re.search("smear|cover|blur", each.if_passing.text)
+
+
+def test_it_takes_most_regions_to_call_a_failing_photo_unusable(good):
+    pictures = np.stack([good[0], 0 * good[0]])[..., None]
+    sharp, black = survey_of(good).guard().assess(pictures).objections
+    assert first_of([sharp, black]).if_passing and not first_of([sharp, black]).if_failing
+    assert first_of([sharp, black, black]).if_failing == black.if_failing
+
+
+def test_smoothing_is_noticed_where_some_good_photos_are_as_soft():
+    rng = np.random.default_rng(0)
+
+    def cells(sigmas):
+        scenes = np.kron(rng.normal(120, 25, (len(sigmas), 8, 8)), np.ones((12, 12)))
+        soft = np.array(list(map(ndimage.gaussian_filter, scenes, sigmas)))
+        return levels(soft + rng.normal(0, 0.7, soft.shape))
+
+    guard = survey_of(cells(rng.uniform(0.5, 4, 60))).guard()
+    assert not any(codes(guard, cells(rng.uniform(0.5, 3, 40))))
+    assert all(codes(guard, blurred(cells([1] * 20), 2)))
+
+
+def test_blur_that_shrinking_would_hide_is_noticed_in_a_large_photo():
+    rng = np.random.default_rng(0)
+    scene = np.kron(rng.uniform(40, 200, (20, 30)), np.ones((67, 67)))[None]
+    noise = rng.normal(0, 2, scene.shape)
+    sharp, soft = (blurred(scene, sigma) for sigma in (0.6, 1.6))
+    survey = survey_of(np.vstack([levels(np.roll(sharp + noise, n, (1, 2))) for n in range(12)]))
+    found = survey.guard().assess(levels(np.vstack([sharp, soft]) - noise)[..., None], survey.size)
+    assert not found.objections[0].if_passing
+    assert "soft edges" in found.objections[1].if_passing.text
+
+
+@pytest.mark.parametrize("count", [5, 12, 20, 60])
+def test_no_photo_of_a_clean_set_is_a_stray(fresh, count):
+    for seed in range(8):
+        rows = np.random.default_rng(seed).permutation(len(fresh))[:count]
+        assert not len(survey_of(fresh[rows]).strays)
+
+
+def test_another_product_among_the_good_photos_is_a_stray(good):
+    pictures = np.vstack([good[:30], levels(other_product(good[:1]))])
+    assert survey_of(pictures).strays.tolist() == [30]
+
+
+@settings(max_examples=15, derandomize=True, deadline=None)
+@given(st.integers(1, 900), st.integers(300, 900), st.sampled_from([1, 3]))
+def test_shrinking_matches_pillows_means_of_blocks(height, width, channels):
+    picture = np.random.default_rng(0).integers(0, 256, (height, width, channels), np.uint8)
+    side = block_side(width, height)
+    across, down = width // side, height // side
+    expected = [
+        Image.fromarray(np.float32(plane)).reduce(side, (0, 0, across * side, down * side))
+        for plane in np.moveaxis(picture, 2, 0)
+    ]
+    assert np.abs(shrunk(picture, (across, down)) - np.dstack(expected)).max() <= 0.501
+
+
+def test_correlations_match_numpys():
+    own, others = np.random.default_rng(0).uniform(0, 255, (2, 5, 60))
+    squares = np.square(own[:, None] - others).mean(axis=2)
+    found = correlations(squares, Moments.of(own), Moments.of(others))
+    assert found == pytest.approx(np.corrcoef(own, others)[:5, 5:], abs=1e-4)
+
+
+def test_the_grain_is_the_variance_of_the_noise_whatever_the_scene():
+    scene = 100 + 80 * np.sin(np.arange(600) / 9) * np.ones((400, 1))
+    noisy = scene + np.random.default_rng(0).normal(0, 3, scene.shape)
+    grains = focus_of(np.stack([noisy, scene])[..., None])[:, 0]
+    assert grains == pytest.approx([9, 0], abs=0.4)
 
 
 def test_a_defect_that_training_never_saw_is_not_taken_for_an_unusable_photo(good):
     guard, defective = survey_of(good).guard(), joints(2, 120, DEFECTS)
-    assert np.count_nonzero(reasons(guard, defective, would_pass=False)) <= 1
+    assert np.count_nonzero(codes(guard, defective, passes=False)) <= 1
     for unusable in (0 * defective[:5], blurred(defective[:5], 3)):
-        assert all(reasons(guard, unusable, would_pass=False))
+        assert all(codes(guard, unusable, passes=False))
 
 
 @pytest.mark.parametrize("noise", [0, 1, 6])
@@ -91,8 +203,8 @@ def test_a_strong_mark_on_a_plain_part_is_a_defect_and_no_unusable_photo(noise):
     pictures[40:45, 20:30, 30:42] -= 100
     pictures[45:, 10:30, 30:50] += 100
     guard = survey_of(levels(pictures[:40])).guard()
-    assert all(reasons(guard, pictures[40:]))
-    assert not any(reasons(guard, pictures[40:], would_pass=False))
+    assert all(codes(guard, pictures[40:]))
+    assert not any(codes(guard, pictures[40:], passes=False))
 
 
 def test_another_product_does_not_pass_a_model_of_tiny_varied_photos():
@@ -105,8 +217,8 @@ def test_another_product_does_not_pass_a_model_of_tiny_varied_photos():
         return levels(exposures * (110 + 25 * fields) + rng.normal(0, 2, fields.shape))
 
     guard = survey_of(product(200, (6, 1))).guard()
-    assert np.count_nonzero(reasons(guard, product(300, (6, 1)))) <= 3
-    assert all("another texture" in reason for reason in reasons(guard, product(50, (2, 2))))
+    assert np.count_nonzero(codes(guard, product(300, (6, 1)))) <= 3
+    assert all(codes(guard, product(50, (2, 2))))
 
 
 @pytest.mark.parametrize("name", ["black", "noisy black", "white", "blurred"])
@@ -119,7 +231,7 @@ def test_five_bad_frames_among_the_good_photos_are_named_and_teach_nothing(good,
     }[name]
     survey = survey_of(np.concatenate([good, levels(frames[:5])]))
     assert survey.strays.tolist() == [100, 101, 102, 103, 104]
-    assert all(reasons(survey.guard(), frames[5:]))
+    assert all(codes(survey.guard(), frames[5:]))
     assert all(x.if_passing for x in survey.out_of_fold(np.arange(105) % 5)[100:])
 
 
@@ -127,7 +239,7 @@ def test_black_frames_labelled_defective_stay_unusable(good):
     pictures = np.concatenate([good[:40], 0 * good[:5]])
     survey = survey_of(pictures, (np.arange(45) >= 40).astype(int))
     assert not len(survey.strays)
-    assert all(reasons(survey.guard(), pictures[40:], would_pass=False))
+    assert all(codes(survey.guard(), pictures[40:], passes=False))
 
 
 @pytest.mark.parametrize("has_good", [True, False])

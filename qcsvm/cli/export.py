@@ -16,9 +16,9 @@ if TYPE_CHECKING:
 @click.option("-o", "--out", type=options.FILE, required=True, help="The ONNX file to write.")
 @click.option(
     "--precision",
-    type=click.Choice(["float64", "float32"]),
-    default="float64",
-    help="float32 is for runtimes other than onnxruntime.",
+    type=click.Choice(["float32", "float64"]),
+    default="float32",
+    help="float64 is more exact, but right in onnxruntime alone.",
 )
 @click.option("--view", metavar="NAME", help="Export one view alone.  [default: all, for a part]")
 @click.option(
@@ -85,9 +85,10 @@ def _description(plan: "Plan", result: "Export", out: Path, probes: Path) -> Ite
     ]
     yield f"Wrote {out}. Input: {'; '.join(inputs)}."
     if plan.stored.model.targets.classes:
-        yield f"Verdicts: {', '.join(f'{n} {name}' for n, name in enumerate(plan.verdicts))}."
+        codes = (f"{code} {name or 'none'}" for code, name in enumerate(plan.verdicts))
+        yield f"The output verdict_code: {', '.join(codes)}."
         if result.margin:
-            yield f"For rounding, a score within {result.margin:g} of the threshold gets review."
+            yield f"For rounding, a score within {result.margin:g} of a limit gets review."
     if result.more_reviews:
         yield f"{result.more_reviews:,} of the inputs were too close to call, and got review."
     if plan.precision.__name__ == "float64":

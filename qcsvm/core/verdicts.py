@@ -24,7 +24,6 @@ class ReasonCode(StrEnum):
     # The guard's.
     BLURRED = "blurred"
     EXPOSURE = "exposure"
-    COVERED = "covered"
     OTHER_PRODUCT = "other_product"
     UNLIKE_TRAINING = "unlike_training"
     # From locating the part.

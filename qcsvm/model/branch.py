@@ -9,7 +9,6 @@ from qcsvm.core.arrays import Array, Matrix, slices
 from qcsvm.core.records import Positive, Stored
 from qcsvm.core.rows import Rows
 from qcsvm.data.images import Decoding, Size
-from qcsvm.data.photos import at_size, reduced
 from qcsvm.data.tables import Columns
 from qcsvm.features.base import Transform, apply_all
 from qcsvm.features.regions import cropped_area, leading_crops
@@ -94,12 +93,7 @@ class Branch(Stored):
         return apply_all(leading_crops(self.transforms), rows).pictures()
 
     def guard_result(self, rows: Rows) -> GuardResult | None:
-        if self.guard is None:
-            return None
-        pictures = self.region_of(rows)
-        if self.guard_size:
-            pictures = np.stack([at_size(reduced(each), self.guard_size) for each in pictures])
-        return self.guard.assess(pictures)
+        return self.guard.assess(self.region_of(rows), self.guard_size) if self.guard else None
 
     def blank(self) -> Rows:
         """One row of zeros, of a shape that the branch reads."""

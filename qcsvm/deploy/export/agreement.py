@@ -10,16 +10,16 @@ import onnxruntime
 from qcsvm.core.arrays import Array
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.rows import Rows
-from qcsvm.deploy.export.onnx_model import CLOSE_CALL, onnx_bytes
+from qcsvm.core.verdicts import Verdict
+from qcsvm.deploy.export.onnx_model import CLOSE_CALL, VERDICT, onnx_bytes
 from qcsvm.deploy.export.plan import Plan
 from qcsvm.deploy.export.trials import Trial
-from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import refusing_damage
 from qcsvm.model.inspector import inspect_photos
 from qcsvm.model.parts import part_inspection
 from qcsvm.model.results import Inspection
 
-# For a score within 1 of the threshold; further off, it is a share of the distance.
+# For a score within 1 of a limit; further off, it is a share of the distance.
 TOLERANCE = 1e-3
 # The trials are few, and other runtimes and processors round in other ways.
 _SAFETY, _LEAST_MARGIN = 10, 1e-4
@@ -54,7 +54,7 @@ def checked_export(plan: Plan, trials: Iterable[Trial]) -> Export:
     for trial in trials:
         own, found = own_result(plan, trial), run(trial)
         count += 1
-        if names[found["verdict"]] != own.verdict:
+        if names[found[VERDICT]] != own.verdict:
             disputed.append((trial, own.verdict, bool(found[CLOSE_CALL])))
         if own.score is not None and not found[CLOSE_CALL]:
             scores.append((own.score, float(found["score"])))
@@ -67,21 +67,22 @@ def checked_export(plan: Plan, trials: Iterable[Trial]) -> Export:
     content = onnx_bytes(plan, margin)
     run, flipped, more_reviews = _runner(plan, content), [], 0
     for trial, verdict, is_close_call in disputed:
-        given = names[run(trial)["verdict"]]
-        if given == REVIEW and verdict != ERROR and (is_rounded or is_close_call):
-            more_reviews += verdict != REVIEW
+        given = names[run(trial)[VERDICT]]
+        if given == Verdict.REVIEW and verdict != Verdict.ERROR and (is_rounded or is_close_call):
+            more_reviews += verdict != Verdict.REVIEW
         elif given != verdict:
             flipped.append(f"{trial.name}: {verdict} became {given}")
-    probes = [each for each in probes if names[run(each.trial)["verdict"]] == each.verdict]
+    probes = [each for each in probes if names[run(each.trial)[VERDICT]] == each.verdict]
     return Export(content, margin, count, difference, error, flipped, more_reviews, probes)
 
 
 def _errors(plan: Plan, scores: Array) -> tuple[float, float]:
     own, model = scores[:, 0], plan.stored.model
     differences = np.nan_to_num(np.abs(scores[:, 1] - own), nan=np.inf)
-    # A regression has no threshold, and may be in any unit.
-    sizes = np.abs(own - model.decision.threshold) if model.targets.classes else np.abs(own)
-    sizes = sizes.clip(1) if model.targets.classes else sizes.max(initial=1)
+    limits = np.array([model.decision.pass_below, model.decision.fail_from])
+    sizes = np.abs(own[:, None] - limits).min(axis=1).clip(1)
+    # A regression has no limits, and may be in any unit.
+    sizes = sizes if model.targets.classes else np.abs(own).max(initial=1)
     return float(differences.max(initial=0)), float((differences / sizes).max(initial=0))
 
 
@@ -116,7 +117,7 @@ def own_result(plan: Plan, trial: Trial) -> Inspection:
 def require_agreement(plan: Plan, export: Export, out: object) -> None:
     faults = export.flipped
     if plan.arithmetic == np.float32 and not export.error <= TOLERANCE:
-        way_out = "--precision float64, or " * (not plan.has_network)
+        way_out = "" if plan.has_network else "--precision float64 (for onnxruntime alone), or "
         faults = [
             f"In float32 its scores are off by more than {TOLERANCE:g}. Use {way_out}a model with "
             "a lower C."

@@ -1,78 +1,122 @@
-"""The guard as an ONNX expression."""
+"""The guard as an ONNX expression. Each flag has the shape (count, 1)."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
+from qcsvm.core.arrays import Vector
 from qcsvm.data.photos import reduced
 from qcsvm.deploy.export.flow import Flow
 from qcsvm.deploy.export.graph import Tensor, joined
+from qcsvm.deploy.export.measures import (
+    departures,
+    focus_of,
+    roughness,
+    shortfall,
+    shrunk,
+    thumbnails,
+)
 from qcsvm.deploy.export.pictures import resize
-from qcsvm.deploy.export.predictors import distances
-from qcsvm.deploy.export.traits import TraitTensors, traits_of
-from qcsvm.model.guard.guard import ROUGHNESS_ROW_STEP, DetailGuard, Envelope, Guard, cell_members
-from qcsvm.model.guard.reference import Mahalanobis, Reference, Shortfall
+from qcsvm.deploy.export.predictors import compact, distances
+from qcsvm.model.guard import causes, limits
+from qcsvm.model.guard.appearance import BRIGHTNESS, CONTRAST, DISTANCE, LEAST_VARIANCE, Envelope
+from qcsvm.model.guard.guard import DetailGuard, FocusGuard, Guard
 
 # The share by which float32 narrows each limit, so that rounding lets no photo through.
 _SLACK = 1e-4
 
 
-def is_unlike(guard: Guard, size: tuple[int, int] | None, flow: Flow, would_pass: Tensor) -> Tensor:
-    """`would_pass` and the result have the shape (count, 1)."""
-    if size:
-        height, width, _ = reduced(np.zeros(flow.shape, np.uint8)).shape
-        flow = resize(resize(flow, (width, height)), size)
-    small = _thumbnails(flow, guard.grid)
-    appearance = [small.reduce("Mean", 1), small.deviation(1), _roughness(flow)]
+@dataclass(frozen=True)
+class Objection:
+    if_passing: Tensor
+    if_failing: Tensor
+    takes_most_regions: bool = False
+
+
+@dataclass(frozen=True)
+class _Look:
+    photos: Flow
+    pictures: Flow
+    thumbnails: Tensor
+    mean_squares: Tensor  # of the difference from each usual exemplar
+    brightness: Tensor
+    contrast: Tensor
+
+    def measures(self, mean_squares: Tensor) -> Tensor:
+        distance = mean_squares.reduce("Min", 1).op("Sqrt")
+        return joined([distance, self.brightness, self.contrast, roughness(self.pictures)], 1)
+
+
+def objection(guard: Guard, size: tuple[int, int] | None, photos: Flow) -> Objection:
+    pictures = photos
+    if size and isinstance(guard, FocusGuard):
+        pictures = resize(shrunk(photos), size)
+    elif size:
+        height, width, _ = reduced(np.zeros(photos.shape, np.uint8)).shape
+        pictures = resize(resize(photos, (width, height)), size)
+    small = thumbnails(pictures, guard.grid)
     squares = distances(small, guard.exemplars) / guard.exemplars.rows.width
-    slack = _SLACK * (small.graph.real == np.float32)
-
-    def is_outside(envelope: Envelope, nearest: Tensor) -> Tensor:
-        measures = joined([nearest.reduce("Min", 1).op("Sqrt"), *appearance], 1)
-        low, high = (
-            x + slack * sign * np.abs(x) for x, sign in ((envelope.low, 1), (envelope.high, -1))
-        )
-        return 1 - ((measures >= low) * (measures <= high)).reduce("Min", 1)
-
-    as_good, is_odd = would_pass * (guard.good is not None), is_outside(guard.overall, squares)
-    if guard.good is not None:
-        to_good = squares.take(np.flatnonzero(guard.classes == 0), 1)
-        is_odd = as_good.choose(is_outside(guard.good, to_good), is_odd)
+    exposure = small.reduce("Mean", 1), small.deviation(1)
+    look = _Look(photos, pictures, small, squares.take(guard.usual, 1), *exposure)
+    if isinstance(guard, FocusGuard):
+        found = _by_cause(guard, look)
+        return found if guard.good else Objection(found.if_passing, found.if_passing)
+    if_passing = _is_outside(look.measures(look.mean_squares), guard.good or guard.overall)
+    if_failing = _is_outside(look.measures(squares), guard.overall)
     if isinstance(guard, DetailGuard):
-        found = departures(guard.reference, traits_of(flow, *appearance[:2]))
-        limits = as_good.choose(guard.good_limits, guard.overall_limits) * (1 - slack)
-        is_odd = is_odd.at_least(1 - (found <= limits).reduce("Min", 1))
-    return is_odd
+        own = departures(guard.reference, pictures, *exposure)
+        if_passing = if_passing.at_least(_is_above(own, guard.good_limits))
+        if_failing = if_failing.at_least(_is_above(own, guard.overall_limits))
+    return Objection(if_passing if guard.good else if_failing, if_failing)
 
 
-def departures(reference: Reference, traits: TraitTensors) -> Tensor:
-    return joined(
-        [
-            _shortfall(reference.sharpness, traits.sharpness),
-            _shortfall(reference.detail, traits.detail),
-            _shortfall(reference.detail_shares, traits.detail_shares),
-            _mahalanobis(reference.texture, traits.texture),
-            _mahalanobis(reference.shape, traits.shape),
-        ],
-        1,
-    )
+def _by_cause(guard: FocusGuard, look: _Look) -> Objection:
+    """As `Limits.objections` decides."""
+    most, envelope = guard.limits, guard.good or guard.overall
+    grain, steepness = focus_of(look.photos)
+    found = [
+        departures(guard.reference, look.pictures, look.brightness, look.contrast),
+        shortfall(most.steepness, steepness),
+        (grain < most.least_grain) * limits.NO_GRAIN,
+    ]
+    own, measures = joined(found, 1), look.measures(look.mean_squares)
+    is_beyond = _is_outside(measures, envelope).at_least(_is_above(own, most.most_departures))
+    is_alike, distance = _likeness(guard, look) >= most.least_likeness, measures.take([DISTANCE], 1)
+
+    is_blank = look.contrast < limits.BLANK * envelope.medians[CONTRAST]
+    shift = (look.brightness - envelope.medians[BRIGHTNESS]).op("Abs")
+    is_extreme = (look.brightness < most.darkest).at_least(look.brightness > most.brightest)
+    is_unexposed = is_extreme * is_blank.at_least(shift > distance * causes.EXPOSURE_SHARE)
+
+    excesses = own / most.most_departures
+    otherwise = (distance / envelope.high[DISTANCE]).at_least(excesses.take([causes.UNEVEN], 1))
+    blur = excesses.take(causes.OF_BLUR, 1).reduce("Max", 1)
+    is_blurred = blur / (otherwise * causes.OTHER_CAUSES).at_least(1) > limits.CLEAR_BLUR
+
+    is_other = is_beyond * _has_changed(guard, look)
+    is_unusable = is_unexposed.at_least(is_alike.choose(is_blurred, is_other))
+    return Objection(is_beyond.at_least(is_unusable), is_unusable, takes_most_regions=True)
 
 
-def _shortfall(usual: Shortfall, values: Tensor) -> Tensor:
-    return ((values - usual.mean) / -usual.spread).reduce("Max", 1)
+def _likeness(guard: FocusGuard, look: _Look) -> Tensor:
+    (means, variances), own = guard.moments, look.contrast.square()
+    covariances = (own + variances + (look.brightness - means).square() - look.mean_squares) / 2
+    scales = ((own + LEAST_VARIANCE) * (variances + LEAST_VARIANCE)).op("Sqrt")
+    return (covariances / scales).reduce("Max", 1)
 
 
-def _mahalanobis(usual: Mahalanobis, values: Tensor) -> Tensor:
-    return ((values - usual.mean) @ usual.whitening.T).square().reduce("Mean", 1).op("Sqrt")
+def _has_changed(guard: FocusGuard, look: _Look) -> Tensor:
+    usual = compact(look.thumbnails, guard.exemplars.rows.values[guard.usual])
+    nearest = (0 - look.mean_squares).is_among_highest(1) @ usual
+    is_changed = (look.thumbnails - nearest).op("Abs") > guard.limits.least_change
+    return is_changed.reduce("Sum", 1) > limits.CHANGED * guard.exemplars.rows.width
 
 
-def _thumbnails(flow: Flow, grid: tuple[int, int]) -> Tensor:
-    down, across = cell_members(flow.shape[0], grid[0]), cell_members(flow.shape[1], grid[1])
-    sums, counts = (flow.tensor @ across.T).after(down), np.outer(down.sum(1), across.sum(1))
-    # Off the exact halves, which a runtime that multiplies by 1 / count would round either way.
-    means = flow.by_depth(sums + 0.25, sums) / counts
-    return means.rounded().at_least(0).at_most(255).reshape(0, -1)
+def _is_outside(measures: Tensor, envelope: Envelope) -> Tensor:
+    return _is_above(measures, envelope.high).at_least(_is_above(0 - measures, -envelope.low))
 
 
-def _roughness(flow: Flow) -> Tensor:
-    rows = flow.tensor[:, :, ::ROUGHNESS_ROW_STEP]
-    steps = (rows[:, :, :, 1:] - rows[:, :, :, :-1]).op("Abs") if flow.shape[1] > 1 else rows * 0
-    return steps.reshape(0, -1).reduce("Mean", 1)
+def _is_above(values: Tensor, most: Vector) -> Tensor:
+    """Also where a value is not a number."""
+    slack = _SLACK if values.graph.real == np.float32 else 0
+    return 1 - (values <= most - slack * np.abs(most)).reduce("Min", 1)

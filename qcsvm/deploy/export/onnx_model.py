@@ -1,16 +1,18 @@
 """A model as ONNX, from raw pixels to score and verdict."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
+from qcsvm.core.verdicts import Verdict
 from qcsvm.data.images import Decoding
 from qcsvm.data.labels import GOOD
 from qcsvm.deploy.export.flow import Flow
 from qcsvm.deploy.export.graph import Graph, Tensor
-from qcsvm.deploy.export.guard import is_unlike
+from qcsvm.deploy.export.guard import Objection, objection
 from qcsvm.deploy.export.pictures import decoded
 from qcsvm.deploy.export.places import described_defect
 from qcsvm.deploy.export.plan import Plan
@@ -30,13 +32,12 @@ from qcsvm.deploy.export.verdicts import (
 )
 from qcsvm.features.regions import cropped_area, leading_crops
 from qcsvm.model.branch import Branch
-from qcsvm.model.decision import ERROR, REVIEW
 
-CLOSE_CALL = "close_call"
+VERDICT, CLOSE_CALL = "verdict_code", "close_call"
 
 
 def onnx_bytes(plan: Plan, margin: float, tells_close_calls: bool = False) -> bytes:
-    """A score within the margin of the threshold gets `review`."""
+    """A score within the margin of a limit gets `review`."""
     return _Translation(plan, margin).serialised(tells_close_calls)
 
 
@@ -52,12 +53,15 @@ class _Translation:
         self._areas: dict[str, tuple[float, ...]] = {}
 
     def serialised(self, tells_close_calls: bool) -> bytes:
-        plan, graph = self._plan, self._graph
+        plan, graph, decision = self._plan, self._graph, self._model.decision
         part = reduce(graver_view, [self._view(view) for view in plan.frames])
-        outputs = {"score": (part.score, plan.precision), "verdict": (part.verdict, np.int64)}
+        outputs = {"score": (part.score, plan.precision), VERDICT: (part.verdict, np.int64)}
         metadata = {
             "verdicts": json.dumps(plan.verdicts),
-            "threshold": repr(self._model.decision.threshold),
+            "name": self._model.name,
+            "pass_below": repr(decision.pass_below),
+            "fail_from": repr(decision.fail_from),
+            "threshold": repr(decision.threshold),
             "model_sha256": plan.stored.sha256,
             "margin": repr(self._margin),
         }
@@ -77,21 +81,31 @@ class _Translation:
     def _view(self, view: str) -> Finding:
         flow, names = self._input(view), self._plan.verdicts
         branches = [self._branch(branch, flow) for branch in self._model.branches_of(view)]
-        findings, are_sound, guard_flags = zip(*branches, strict=True)
-        worst, objection = reduce(worse_region, findings), any_of(guard_flags)
+        findings, are_sound, close_calls, objections = zip(*branches, strict=True)
+        worst = reduce(worse_region, findings)
+        to_review = any_of([*close_calls, *self._objects(worst, [*filter(None, objections)])])
         # Some runtimes' Max and Min drop what is not a number, so a table's row is tested too.
         is_sound = reduce(
             Tensor.at_most, are_sound + (() if flow.picture else (is_finite(flow.tensor),))
         )
         is_sound = if_exact(is_sound)
-        verdict = objection.choose(names.index(REVIEW, -2), worst.verdict)
-        is_usable = is_sound * (1 - objection)
+        verdict = to_review.choose(names.index(Verdict.REVIEW, -2), worst.verdict)
+        is_usable = is_sound * (1 - to_review)
         return replace(
             worst,
-            verdict=is_sound.choose(verdict, names.index(ERROR, -1)),
+            verdict=is_sound.choose(verdict, names.index(Verdict.ERROR, -1)),
             kind=(is_usable * (1 - verdict.equals(self._good))).choose(worst.kind, NONE),
             probability=is_usable.choose(worst.probability, NONE),
         )
+
+    def _objects(self, worst: Finding, objections: Sequence[Objection]) -> list[Tensor]:
+        """As `first_of` decides."""
+        if not objections:
+            return []
+        failing = reduce(Tensor.__add__, (each.if_failing for each in objections))
+        is_unusable = failing > (len(objections) / 2 if objections[0].takes_most_regions else 0)
+        is_unusual = any_of([each.if_passing for each in objections])
+        return [worst.verdict.equals(self._good).choose(is_unusual, is_unusable)]
 
     def _input(self, view: str) -> Flow:
         plan, reader = self._plan, self._model.reader_of(view)
@@ -102,8 +116,10 @@ class _Translation:
         pixels = self._graph.input(name, frame.dtype, [self._count, *frame.shape])
         return decoded(pixels, frame, reader)
 
-    def _branch(self, branch: Branch, photo: Flow) -> tuple[Finding, Tensor, Tensor]:
-        """Also whether its outputs are finite, and whether it asks for a review."""
+    def _branch(
+        self, branch: Branch, photo: Flow
+    ) -> tuple[Finding, Tensor, Tensor, Objection | None]:
+        """Also whether its outputs are finite or a close call, and what its guard says."""
         model, crops = self._model, leading_crops(branch.transforms)
         region = reduce(transformed, crops, photo)
         features = reduce(transformed, branch.transforms[len(crops) :], region)
@@ -114,14 +130,16 @@ class _Translation:
             self._maps[name] = (found.map - branch.centre) / branch.spread, features.grid.shape
             self._areas[name] = cropped_area(branch.transforms, (photo.shape[1], photo.shape[0]))
         self._close_calls += found.close_calls
-        would_pass = decided(model, outputs, 0).equals(self._good)
-        guard_flags = [would_pass * 0, *found.close_calls]
+        own = None
         if branch.guard and model.review_unlike:
-            guard_flags.append(is_unlike(branch.guard, branch.guard_size, region, would_pass))
+            own = objection(branch.guard, branch.guard_size, region)
+            if branch.guard.goes_by_own_region:
+                passes = decided(model, outputs, 0).equals(self._good)
+                own = replace(own, if_failing=passes.choose(own.if_passing, own.if_failing))
         score, verdict = outputs.reduce("Max", 1), decided(model, outputs, self._margin)
         kind = self._kind(branch, features, found) if branch.kind_classifier else verdict * 0 + NONE
         finding = Finding(score, verdict, kind, probability_of(model, score))
-        return finding, is_finite(outputs), any_of(guard_flags)
+        return finding, is_finite(outputs), any_of([verdict * 0, *found.close_calls]), own
 
     def _kind(self, branch: Branch, features: Flow, found: Flow) -> Tensor:
         assert branch.kind_classifier is not None

@@ -28,7 +28,7 @@ class Frame:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.size[::-1] + (self.channels,) * (self.channels > 1)
+        return (*self.size[::-1], self.channels) if self.channels > 1 else self.size[::-1]
 
 
 def decoded(pixels: Tensor, frame: Frame, reader: Decoding) -> Flow:

@@ -7,12 +7,12 @@ import numpy as np
 
 from qcsvm.core.errors import ConfigError, listed
 from qcsvm.core.limits import MAX_PIXELS
+from qcsvm.core.verdicts import Verdict
 from qcsvm.data.images import Decoding
 from qcsvm.deploy.export.pictures import Frame
 from qcsvm.features.embedding import Embedder
 from qcsvm.features.patch_extractor import PatchExtractor
 from qcsvm.model.branch import Branch
-from qcsvm.model.decision import ERROR, REVIEW
 from qcsvm.model.file import ModelFile
 from qcsvm.model.inspector import view_for
 
@@ -39,9 +39,9 @@ class Plan:
         return np.float32 if self.has_network else self.precision
 
     @property
-    def verdicts(self) -> list[str]:
-        """By their numbers in the output `verdict`."""
-        return [*(self.stored.model.targets.classes or [""]), REVIEW, ERROR]
+    def verdicts(self) -> list[str | None]:
+        """By their numbers in the output `verdict_code`. A buffer left at 0 holds no verdict."""
+        return [None, *(self.stored.model.targets.classes or [""]), Verdict.REVIEW, Verdict.ERROR]
 
     @property
     def kinds(self) -> list[str]:

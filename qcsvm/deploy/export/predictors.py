@@ -55,11 +55,11 @@ def _distances_in_two_terms(vectors: Tensor, values: Matrix) -> tuple[Tensor, Te
     centre = values.mean(axis=0)
     centre = np.rint(centre) if values.dtype == np.uint8 else centre.astype(np.float32)
     centred, others = vectors - centre, values - centre.astype(np.float64)
-    rest = centred @ _compact(vectors, others.T) * -2 + np.square(others).sum(axis=1)
+    rest = centred @ compact(vectors, others.T) * -2 + np.square(others).sum(axis=1)
     return centred.square().reduce("Sum", 1), rest
 
 
-def _compact(like: Tensor, values: Matrix) -> Tensor:
+def compact(like: Tensor, values: Matrix) -> Tensor:
     """Whole gray levels in two bytes. From one byte, OpenVINO would round the other factor too."""
     is_small = np.abs(values).max() < 256 and (values == np.rint(values)).all()
     return like.graph.constant(values.astype(np.int16 if is_small else like.graph.real)).cast()

@@ -7,6 +7,7 @@ import imagecodecs
 
 from qcsvm.core.files import csv_bytes, write_atomically
 from qcsvm.deploy.export.agreement import Probe
+from qcsvm.deploy.export.onnx_model import VERDICT
 from qcsvm.deploy.export.plan import Plan
 
 EXPECTED = "expected.csv"
@@ -18,7 +19,7 @@ def write_probes(plan: Plan, probes: Sequence[Probe], out: Path) -> Path:
     for number, probe in enumerate(probes, 1):
         files = []
         for place, (view, values) in enumerate(probe.trial.inputs.items(), 1):
-            stem = f"probe-{number}" + f"-{place}" * (len(plan.frames) > 1)
+            stem = f"probe-{number}-{place}" if len(plan.frames) > 1 else f"probe-{number}"
             if plan.frames[view]:
                 files.append(f"{stem}.png")
                 content = bytes(imagecodecs.png_encode(values))
@@ -27,6 +28,6 @@ def write_probes(plan: Plan, probes: Sequence[Probe], out: Path) -> Path:
                 content = "".join(f"{value!r}\n" for value in values.tolist()).encode()
             write_atomically(folder / files[-1], content)
         rows.append([*files, probe.score, plan.verdicts.index(probe.verdict), probe.verdict])
-    header = [*map(plan.input_name, plan.frames), "score", "verdict", "meaning"]
+    header = [*map(plan.input_name, plan.frames), "score", VERDICT, "meaning"]
     write_atomically(folder / EXPECTED, csv_bytes(header, rows))
     return folder

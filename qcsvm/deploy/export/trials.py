@@ -112,8 +112,8 @@ def _photos_by_view(path: Path, plan: Plan) -> dict[str, list[str]]:
         accepted = {view} if len(plan.frames) > 1 else {view, ""}
         by_view[view] = [x for (_, x), own in zip(found, views, strict=True) if own in accepted]
         if not by_view[view]:
-            which = f" whose name shows the view {view}. Export one view with --view" * bool(view)
-            raise QcsvmError(f"{path} holds no photos{which * (len(plan.frames) > 1)}.")
+            which = f" whose name shows the view {view}. Export one view with --view"
+            raise QcsvmError(f"{path} holds no photos{which if len(plan.frames) > 1 else ''}.")
     return by_view
 
 

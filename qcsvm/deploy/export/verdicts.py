@@ -11,8 +11,8 @@ from qcsvm.model.model import Model
 
 # In place of a kind or a probability.
 NONE = -1
-# good, defective, review and error, by how grave each is for a part.
-_SEVERITY = np.array([0, 3, 1, 2])
+# No verdict, good, defective, review and error, by how grave each is for a part.
+_SEVERITY = np.array([0, 0, 3, 1, 2])
 _TEST_SIDE = 64
 # Float32 stays a hundred times below it; 16-bit and 8-bit arithmetic lie ten times above.
 _TEST_TOLERANCE = 3e-5
@@ -49,18 +49,19 @@ def predicted_class(outputs: Tensor, width: int, threshold: float = 0.0) -> Tens
 
 
 def decided(model: Model, outputs: Tensor, margin: float) -> Tensor:
-    """The class, or `review` within the model's band widened by the margin."""
+    """The number of the class, or of `review` between the limits widened by the margin."""
     targets, decision, score = model.targets, model.decision, outputs.reduce("Max", 1)
     if not targets.classes:
-        return (score < 0) * 0
-    verdict = predicted_class(outputs, targets.width, decision.fail_from)
+        return (score < 0) * 0 + 1
+    verdict = predicted_class(outputs, targets.width, decision.fail_from) + 1
     if targets.width == 1:
         is_near = (score >= decision.pass_below - margin) * (score < decision.fail_from + margin)
-        return is_near.choose(len(targets.classes), verdict)
     # The lead of one class over another holds the errors of two scores.
-    band = decision.review_band + 2 * margin
-    is_near = score - outputs.highest(2).reduce("Min", 1) <= band
-    return is_near.choose(len(targets.classes), verdict) if band else verdict
+    elif band := decision.review_band + 2 * margin:
+        is_near = score - outputs.highest(2).reduce("Min", 1) <= band
+    else:
+        return verdict
+    return is_near.choose(len(targets.classes) + 1, verdict)
 
 
 def probability_of(model: Model, score: Tensor) -> Tensor:

@@ -2,90 +2,86 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector, fixed_sample
-from qcsvm.model.guard import limits, strays
-from qcsvm.model.guard.guard import Envelope, beyond_limits, outside_envelope, reasons_for
-from qcsvm.model.guard.objection import Objection
+from qcsvm.core.arrays import Array, Indices, Mask, Matrix, fixed_sample
+from qcsvm.core.rows import Rows
+from qcsvm.model.guard import strays
+from qcsvm.model.guard.appearance import Envelope, Moments, correlations
+from qcsvm.model.guard.limits import Evidence, Limits, envelope_of, limits_of
+from qcsvm.model.guard.objection import Objection, at_any_score
 from qcsvm.model.guard.reference import Reference
 from qcsvm.model.guard.traits import Traits
+from qcsvm.model.predictor import Examples
 
 _MOST_IN_A_REFERENCE = 1000
 _INNER_FOLDS = 5
-_QUANTILES = (np.arange(200) + 0.5) / 200
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What a photo is held to, and every surveyed photo's measures against it."""
-
-    measures: Matrix
-    low: Vector
-    high: Vector
-    most_departures: Vector
-
-    def envelope(self, usual: Mask) -> Envelope:
-        quantiles = np.quantile(self.measures[usual], _QUANTILES, axis=0)
-        return Envelope(low=self.low, high=self.high, quantiles=quantiles)
 
 
 @dataclass(frozen=True)
 class LimitsFit:
-    is_used: Mask
+    is_used: Mask  # the training photos, less the strays
     reference: Reference
-    departures: Matrix  # of every surveyed photo
-    good: Limits  # where no class is good, the same as `overall`
-    overall: Limits
+    envelope: Envelope
+    limits: Limits
+    evidence: Evidence  # of every measured photo
+    has_good: bool
 
     def objections(self, rows: Indices) -> list[Objection]:
-        reasons = [
-            reasons_for(
-                beyond_limits(self.departures[rows], x.most_departures)
-                + outside_envelope(x.measures[rows], x.low, x.high),
-                len(rows),
-            )
-            for x in (self.good, self.overall)
-        ]
-        return list(map(Objection, *reasons))
+        objections = self.limits.objections(self.evidence[rows], self.envelope)
+        return objections if self.has_good else at_any_score(objections)
 
 
 @dataclass(frozen=True)
 class Measurements:
+    """A row for each photo."""
+
+    thumbnails: Array
     appearances: Matrix
     traits: Traits
+    focus: Matrix
     classes: Indices
     groups: Indices
     has_good: bool
     exemplars: Indices
-    # Mean squared, from each exemplar to each photo. A photo is measured as a new one would be,
-    # so they are infinite within a group.
-    distances: Array
 
     @property
     def is_good(self) -> Mask:
         return (self.classes == 0) & self.has_good
 
+    @cached_property
+    def _pairs(self) -> tuple[Array, Array]:
+        """Mean squared differences and correlations, from each photo (row) to each exemplar.
+
+        A photo is measured as a new one would be, so no exemplar of its own group is near it.
+        """
+        small, own = self.thumbnails, self.thumbnails[self.exemplars]
+        squares = Examples.of(Rows(own)).distances_from(Rows(small)) / small.shape[1]
+        likenesses = correlations(squares, Moments.of(small), Moments.of(own)).astype(np.float32)
+        is_own = self.groups[:, None] == self.groups[self.exemplars]
+        squares[is_own], likenesses[is_own] = np.inf, -1
+        return squares.astype(np.float32), likenesses
+
     def fit(self, is_training: Mask) -> LimitsFit:
         is_used = is_training & ~self._are_unusable(is_training)
         is_usual = is_used & self.is_good if (is_used & self.is_good).any() else is_used
-        measures, (reference, departures) = self._against(is_usual), self._departures(is_usual)
-        if self.has_good:
-            everything = np.hstack([measures, departures])[is_usual]
-            if len(far := np.flatnonzero(is_usual)[strays.far_from_all(everything)]):
-                is_used[far] = is_usual[far] = False
-                measures = self._against(is_usual)
-                reference, departures = self._departures(is_usual)
-        most = limits.departure_limits(departures[is_usual], self._worth(is_usual))
-        low, high = limits.envelope_limits(measures[is_usual], self._worth(is_usual))
-        good = overall = Limits(measures, low, high, most)
-        if self.has_good:
-            measures = self._against(is_used)
-            low, high = limits.envelope_limits_with_defects(measures[is_used], self._worth(is_used))
-            most = limits.departure_limits_with_defects(departures[is_used, 0], most, reference)
-            overall = Limits(measures, low, high, most)
-        return LimitsFit(is_used, reference, departures, good, overall)
+        reference, evidence = self._against(is_usual)
+        if self.has_good and len(far := strays.far_from_all(evidence[is_usual])):
+            rows = np.flatnonzero(is_usual)[far]
+            is_used[rows] = is_usual[rows] = False
+            reference, evidence = self._against(is_usual)
+        usual, count = evidence[is_usual], self._worth(is_usual)
+        envelope = envelope_of(usual.measures, count)
+        limits = limits_of(usual, envelope, count)
+        return LimitsFit(is_used, reference, envelope, limits, evidence, self.has_good)
+
+    def measures(self, members: Mask) -> Matrix:
+        """Of every photo, with only these as exemplars."""
+        nearest = self._pairs[0].min(axis=1, initial=np.inf, where=members[self.exemplars])
+        nearest = np.sqrt(np.where(np.isfinite(nearest), nearest, 0))
+        return np.column_stack([nearest, self.appearances])
 
     def _worth(self, members: Mask | Indices) -> float:
         """In independent photos: those of one group tell more than one, and less than all."""
@@ -100,11 +96,18 @@ class Measurements:
             is_unusable[is_good] |= strays.are_blurred(sharpness)
         return is_unusable
 
-    def _against(self, members: Mask) -> Matrix:
-        """The measures of every photo, with only these as exemplars."""
-        nearest = self.distances[members[self.exemplars]].min(axis=0, initial=np.inf)
-        nearest = np.sqrt(np.where(np.isfinite(nearest), nearest, 0))
-        return np.column_stack([nearest, self.appearances])
+    def _against(self, members: Mask) -> tuple[Reference, Evidence]:
+        (squares, likenesses), is_member = self._pairs, members[self.exemplars]
+        reference, departures = self._departures(members)
+        nearest = self.exemplars[np.where(is_member, squares, np.inf).argmin(axis=1)]
+        return reference, Evidence(
+            self.measures(members),
+            departures,
+            self.focus,
+            likenesses.max(axis=1, initial=-1, where=is_member),
+            self.thumbnails,
+            self.thumbnails[nearest],
+        )
 
     def _departures(self, members: Mask) -> tuple[Reference, Matrix]:
         """The members' own come from references that never saw their group.

@@ -6,7 +6,7 @@ is, and a kernel's score fades to zero, with an arbitrary sign, far from its tra
 
 import io
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,91 +14,60 @@ from PIL import Image
 from pydantic import model_validator
 
 from qcsvm.core.arrays import Array, Indices, Matrix, Vector
-from qcsvm.core.records import Count, Stored, StoredIntegers, StoredMatrix, StoredVector
+from qcsvm.core.records import Count, Stored, StoredIntegers, StoredVector
 from qcsvm.core.rows import Rows
-from qcsvm.core.verdicts import Reason, ReasonCode
-from qcsvm.model.guard.objection import Objection
-from qcsvm.model.guard.reference import DEPARTURES, Reference
+from qcsvm.data.photos import at_size, reduced
+from qcsvm.model.guard.appearance import MEASURES as MEASURES
+from qcsvm.model.guard.appearance import WORDS as WORDS
+from qcsvm.model.guard.appearance import (
+    Envelope,
+    Moments,
+    appearance,
+    correlations,
+    shrunk,
+    thumbnails,
+)
+from qcsvm.model.guard.causes import Comparison
+from qcsvm.model.guard.focus import focus_of
+from qcsvm.model.guard.limits import Evidence, Limits
+from qcsvm.model.guard.objection import Objection, at_any_score
+from qcsvm.model.guard.reference import Reference
 from qcsvm.model.guard.traits import traits_of
 from qcsvm.model.predictor import Examples
-
-MEASURES = ("distance", "brightness", "contrast", "roughness")
-# What a photo is where a measure is too low, and where it is too high.
-WORDS = (
-    ("nearer", "further"),
-    ("darker", "brighter"),
-    ("flatter", "harsher"),
-    ("smoother", "noisier"),
-)
-ROUGHNESS_ROW_STEP = 4
-Faults = list[tuple[int, Reason]]  # a row, and what is wrong with it
-
-
-@lru_cache(maxsize=16)
-def cell_members(length: int, cells: int) -> Array:
-    """1 where a pixel (column) belongs to a cell (row)."""
-    return (np.arange(length) * cells // length == np.arange(cells)[:, None]).astype(np.float32)
-
-
-def thumbnails(pictures: Array, grid: tuple[int, int]) -> Array:
-    """The mean level of each cell and channel, rounded to 8 bits, one picture to a row."""
-    count, height, width, _ = pictures.shape
-    down, across = cell_members(height, grid[0]), cell_members(width, grid[1])
-    planes = np.moveaxis(pictures, 3, 1).astype(np.float32, order="C")
-    bands = (down @ planes).astype(np.float64).reshape(-1, width)
-    sums = (bands @ across.T.astype(np.float64)).reshape(count, -1, *grid)
-    means = sums / np.outer(down.sum(axis=1), across.sum(axis=1))
-    return np.floor(means + 0.5).clip(0, 255).astype(np.uint8).reshape(count, -1)
-
-
-def appearance(pictures: Array, small: Array) -> Matrix:
-    """Brightness, contrast and roughness, in gray levels."""
-    rows = pictures[:, ::ROUGHNESS_ROW_STEP].astype(np.float32)
-    steps = np.abs(rows[:, :, 1:] - rows[:, :, :-1]).reshape(len(rows), -1)
-    roughness = steps.sum(axis=1, dtype=np.float64) / max(steps.shape[1], 1)
-    return np.stack([small.mean(axis=1), small.std(axis=1), roughness], axis=1)
-
-
-class Envelope(Stored):
-    """The range of each measure over some of the training photos, with a margin."""
-
-    kind = "envelope"
-    low: StoredVector
-    high: StoredVector
-    # Evenly spaced quantiles of each measure (column), over the training photos of the classes
-    # that are held to this envelope. Drift is judged against them.
-    quantiles: StoredMatrix
-
-
-@dataclass(frozen=True)
-class Measured:
-    """Some photos against one envelope."""
-
-    measures: Matrix
-    envelope: Envelope
 
 
 @dataclass(frozen=True)
 class GuardResult:
     distances: Array  # squared, from each photo to each exemplar
     objections: list[Objection]
-    as_good: Measured
-    as_any: Measured
+    # The measures and their envelope: for photos that pass, and for the others.
+    if_passing: tuple[Matrix, Envelope]
+    if_failing: tuple[Matrix, Envelope]
 
     def measured(self, row: int, passes: bool) -> tuple[Vector, Envelope]:
         """What drift is judged by."""
-        held = self.as_good if passes else self.as_any
-        return held.measures[row], held.envelope
+        measures, envelope = self.if_passing if passes else self.if_failing
+        return measures[row], envelope
+
+
+@dataclass(frozen=True)
+class _Look:
+    photos: Array
+    pictures: Array  # at the guard's size
+    thumbnails: Array
+    mean_squares: Matrix  # of the difference from each exemplar
+    as_good: Matrix  # the measures, with the distance from the good exemplars
+    as_any: Matrix
 
 
 class Guard(Stored):
-    """A photo that would pass is held to the good photos; any other to all of them.
+    """The guard of format version 1, and what the later ones share with it.
 
-    Models of format version 1 hold this guard, and later ones a `DetailGuard`.
+    A photo that would pass is held to the good photos; any other to all of them.
     """
 
     kind = "guard"
-    # Whether it is the score of its own region, and not the photo's, that counts as passing.
+    # Whether it asks for a review by the score of its own region, whatever the others show.
     goes_by_own_region: ClassVar[bool] = True
     grid: tuple[Count, Count]
     exemplars: Examples
@@ -117,29 +86,39 @@ class Guard(Stored):
             raise ValueError("the guard's grid does not match its exemplars")
         return self
 
-    def assess(self, pictures: Array) -> GuardResult:
+    @property
+    def usual(self) -> Indices:
+        """The good exemplars; where no class is good, all."""
+        return np.flatnonzero((self.classes == 0) | (self.good is None))
+
+    def assess(self, photos: Array, size: tuple[int, int] | None = None) -> GuardResult:
+        """Without a size, the photos are already as small as those that it was fitted to."""
+        pictures = np.stack([self._small(each, size) for each in photos]) if size else photos
         small = thumbnails(pictures, self.grid)
         distances, looks = self.exemplars.distances_from(Rows(small)), appearance(pictures, small)
+        squares = distances / small.shape[1]
+        as_good, as_any = (
+            np.column_stack([np.sqrt(each.min(axis=1)), looks])
+            for each in (squares[:, self.usual], squares)
+        )
+        objections = self._objections(_Look(photos, pictures, small, squares, as_good, as_any))
+        good = self.good or self.overall
+        return GuardResult(distances, objections, (as_good, good), (as_any, self.overall))
 
-        def against(envelope: Envelope, squares: Array) -> Measured:
-            nearest = np.sqrt(squares.min(axis=1) / small.shape[1])
-            return Measured(np.column_stack([nearest, looks]), envelope)
+    def _small(self, photo: Array, size: tuple[int, int]) -> Array:
+        return at_size(reduced(photo), size)
 
-        as_good = as_any = against(self.overall, distances)
-        if self.good is not None:
-            as_good = against(self.good, distances[:, self.classes == 0])
-        reasons = [
-            reasons_for(
-                faults + outside_envelope(x.measures, x.envelope.low, x.envelope.high), len(small)
-            )
-            for x, faults in zip(
-                (as_good, as_any), self._faults_of_detail(pictures, looks), strict=True
-            )
-        ]
-        return GuardResult(distances, list(map(Objection, *reasons)), as_good, as_any)
+    def _objections(self, look: _Look) -> list[Objection]:
+        return self._beyond(look, np.empty((len(look.photos), 0)), np.empty(0), np.empty(0))
 
-    def _faults_of_detail(self, pictures: Array, looks: Matrix) -> tuple[Faults, Faults]:
-        return [], []
+    def _beyond(
+        self, look: _Look, departures: Matrix, good: Vector, overall: Vector
+    ) -> list[Objection]:
+        if_failing = Comparison(look.as_any, self.overall, departures, overall).reasons()
+        if self.good is None:
+            return list(map(Objection, if_failing, if_failing))
+        if_passing = Comparison(look.as_good, self.good, departures, good).reasons()
+        return list(map(Objection, if_passing, if_failing))
 
     def preview(self, exemplar: int) -> Image.Image:
         return _picture_at(self.previews, self.preview_ends, exemplar)
@@ -154,26 +133,17 @@ class Guard(Stored):
         return members[np.argsort(distances[members], kind="stable")[:count]]
 
 
-class DetailGuard(Guard):
-    """Also notices blur, shake, a smear, a cover and another product."""
+class TraitGuard(Guard):
+    """A guard that also knows the usual detail, and so notices blur, a smear and a cover."""
 
-    kind = "detail_guard"
-    goes_by_own_region = False
     reference: Reference
-    # The most of each departure that a photo may have if it is held to `good`, or to `overall`.
-    good_limits: StoredVector
-    overall_limits: StoredVector
     # Previews to judge a defect by, of the good exemplars with these numbers.
     large_exemplars: StoredIntegers
     large_previews: StoredIntegers
     large_preview_ends: StoredIntegers
 
-    def _faults_of_detail(self, pictures: Array, looks: Matrix) -> tuple[Faults, Faults]:
-        departures = self.reference.departures(traits_of(pictures, looks[:, 0], looks[:, 1]))
-        good_limits = self.good_limits if self.good else self.overall_limits
-        return beyond_limits(departures, good_limits), beyond_limits(
-            departures, self.overall_limits
-        )
+    def _departures(self, look: _Look) -> Matrix:
+        return self.reference.departures(traits_of(look.pictures, *look.as_any.T[1:3]))
 
     def nearest_good(self, distances: Array) -> tuple[int, Image.Image]:
         if not len(self.large_exemplars):
@@ -183,39 +153,47 @@ class DetailGuard(Guard):
         return int(self.large_exemplars[place]), picture
 
 
+class DetailGuard(TraitGuard):
+    """The guard of format version 2."""
+
+    kind = "detail_guard"
+    # The most of each departure that a photo may have if it is held to `good`, or to `overall`.
+    good_limits: StoredVector
+    overall_limits: StoredVector
+
+    def _objections(self, look: _Look) -> list[Objection]:
+        return self._beyond(look, self._departures(look), self.good_limits, self.overall_limits)
+
+
+class FocusGuard(TraitGuard):
+    """The guard of new models. It holds every photo to the good ones, and tells why it differs."""
+
+    kind = "focus_guard"
+    goes_by_own_region = False
+    limits: Limits
+
+    @cached_property
+    def moments(self) -> Moments:
+        return Moments.of(self.exemplars.rows.values[self.usual])
+
+    def _small(self, photo: Array, size: tuple[int, int]) -> Array:
+        return shrunk(photo, size)
+
+    def _objections(self, look: _Look) -> list[Objection]:
+        small, squares = look.thumbnails, look.mean_squares[:, self.usual]
+        nearest = self.exemplars.rows.values[self.usual[squares.argmin(axis=1)]]
+        seen = Evidence(
+            look.as_good,
+            self._departures(look),
+            focus_of(look.photos),
+            correlations(squares, Moments.of(small), self.moments).max(axis=1),
+            small,
+            nearest,
+        )
+        objections = self.limits.objections(seen, self.good or self.overall)
+        return objections if self.good else at_any_score(objections)
+
+
 def _picture_at(files: Array, ends: Array, place: int) -> Image.Image:
     content = files[ends[place - 1] if place else 0 : ends[place]].tobytes()
     return Image.open(io.BytesIO(content), formats=["JPEG"])
-
-
-def outside_envelope(measures: Matrix, low: Vector, high: Vector) -> Faults:
-    faults = []
-    for row, column in np.argwhere(~((measures >= low) & (measures <= high))):
-        value = measures[row, column]
-        side = 0 if value < low[column] else 1
-        words = WORDS[column][side]
-        text = _fault(MEASURES[column], words, value, (low, high)[side][column])
-        code = ReasonCode.EXPOSURE if column == 1 else ReasonCode.UNLIKE_TRAINING
-        faults.append((row, Reason(code, text)))
-    return faults
-
-
-def beyond_limits(departures: Matrix, limits: Vector) -> Faults:
-    codes = [ReasonCode.BLURRED] + [ReasonCode.UNLIKE_TRAINING] * 4
-    return [
-        (row, Reason(codes[n], _fault(*DEPARTURES[n], departures[row, n], limits[n])))
-        for row, n in np.argwhere(~(departures <= limits))
-    ]
-
-
-def _fault(measure: str, words: str, value: float, limit: float) -> str:
-    return f"{words} ({measure} {value:.1f} against a limit of {limit:.1f})"
-
-
-def reasons_for(faults: Faults, count: int) -> list[Reason]:
-    reasons = [Reason()] * count
-    for row, fault in faults:
-        reasons[row] = reasons[row] or Reason(
-            fault.code, f"unlike the training photos: {fault.text}"
-        )
-    return reasons

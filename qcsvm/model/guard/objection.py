@@ -1,7 +1,7 @@
 """What the guard says of a photo, whatever its score."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from qcsvm.core.verdicts import Reason
 
@@ -16,6 +16,9 @@ class Objection:
 
     if_passing: Reason
     if_failing: Reason
+    # Blur, a bad exposure and another product show in most regions of a photo. In a single region,
+    # a missing piece may look like any of them.
+    takes_most_regions: bool = False
 
     def reason(self, passes: bool) -> Reason:
         return self.if_passing if passes else self.if_failing
@@ -24,12 +27,19 @@ class Objection:
         def named(reason: Reason) -> Reason:
             return Reason(reason.code, f"{region}: {reason.text}") if region and reason else reason
 
-        return Objection(named(self.if_passing), named(self.if_failing))
+        return replace(self, if_passing=named(self.if_passing), if_failing=named(self.if_failing))
+
+
+def at_any_score(objections: Iterable[Objection]) -> list[Objection]:
+    """Where no class is good, what is unlike the training photos is no gross defect."""
+    return [Objection(each.if_passing, each.if_passing) for each in objections]
 
 
 def first_of(objections: Iterable[Objection]) -> Objection:
-    """One objection for a photo, from those of its regions."""
-    if_passing = if_failing = Reason()
-    for each in objections:
-        if_passing, if_failing = if_passing or each.if_passing, if_failing or each.if_failing
-    return Objection(if_passing, if_failing)
+    """One objection for a photo, with the first reasons that its regions give."""
+    regions = list(objections)
+    if_passing = [each.if_passing for each in regions if each.if_passing]
+    if_failing = [each.if_failing for each in regions if each.if_failing]
+    if all(each.takes_most_regions for each in regions) and 2 * len(if_failing) <= len(regions):
+        if_failing = []
+    return Objection(next(iter(if_passing), Reason()), next(iter(if_failing), Reason()))

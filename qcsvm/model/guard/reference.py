@@ -9,14 +9,6 @@ from qcsvm.core.arrays import Matrix, Vector
 from qcsvm.core.records import Stored, StoredMatrix, StoredVector
 from qcsvm.model.guard.traits import Traits
 
-# The name of each departure, and what a photo is where it is too large.
-DEPARTURES = (
-    ("blur", "blurred or shaken"),
-    ("lost detail", "smeared or covered in a place"),
-    ("uneven detail", "duller in one place than in the rest"),
-    ("texture", "of another texture"),
-    ("shape", "of another shape"),
-)
 # For each departure, in the logarithm of a trait: the least spread, which keeps photos that are
 # very alike from refusing the next day's, and the spread to assume while photos are few.
 _LEAST_SPREADS = (0.025, 0.1, 0.1, 0.025, 0.04)

@@ -5,14 +5,18 @@ import math
 import numpy as np
 
 from qcsvm.core.arrays import Indices, Mask, Matrix, Vector
+from qcsvm.model.guard.limits import Evidence
 
 # Shares of the usual brightness, contrast and roughness, below which a frame shows nothing.
 _EMPTY = np.array([1 / 5, 1 / 8, 1 / 5])
 # Blurred: so many standard deviations below the usual sharpness, and by so much in its logarithm.
-_BLUR_SPREADS, _LEAST_BLUR = 6.0, 0.3
+_BLUR_SPREADS, _LEAST_BLUR = 9.0, 0.3
 # More blurred photos than this share are another kind of part.
 _MOST_BLURRED = 0.1
-_STRAY_SPREADS = 8.0
+# Ordinary photos lie up to 8 spreads above the median, and other products mostly 20 or more.
+_STRAY_SPREADS = 12.0
+# Of the four measures and the five departures, since that of a few photos may be small by chance.
+_LEAST_SPREADS = np.array([2, 2, 2, 1, 1, 1, 1, 0.3, 0.3])
 _MOST_STRAYS = 0.01
 
 
@@ -27,13 +31,10 @@ def are_blurred(sharpness: Vector) -> Mask:
     return is_blurred & (is_blurred.mean() <= _MOST_BLURRED)
 
 
-def far_from_all(measures: Matrix) -> Indices:
+def far_from_all(usual: Evidence) -> Indices:
     """A few at most, since many photos that differ in one way are a variety of the part."""
-    lower, median, upper = np.quantile(measures, [0.1, 0.5, 0.9], axis=0)
-    # Half a unit is the least spread, since thumbnails are rounded.
-    above = (measures - median) / (upper - median).clip(0.5)
-    below = (median - measures) / (median - lower).clip(0.5)
-    below[:, 1:4][measures[:, 1:4] < lower[1:4] / 3] = np.inf
-    excess = np.maximum(above, below).max(axis=1)
+    measures = np.hstack([usual.measures, usual.departures])
+    median, upper = np.quantile(measures, [0.5, 0.9], axis=0)
+    excess = ((measures - median) / np.maximum(upper - median, _LEAST_SPREADS)).max(axis=1)
     worst = np.argsort(-excess, kind="stable")[: math.ceil(_MOST_STRAYS * len(measures))]
     return worst[excess[worst] > _STRAY_SPREADS]

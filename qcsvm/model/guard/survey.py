@@ -1,6 +1,7 @@
 """One look at the training photos, from which the guard and its out-of-fold verdicts follow."""
 
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,13 +14,16 @@ from qcsvm.core.rows import Rows
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.images import as_image, size_with_area
 from qcsvm.data.photos import Photos, at_size
+from qcsvm.model.guard.appearance import appearance, block_side, shrunk, thumbnails
 from qcsvm.model.guard.fitting import LimitsFit, Measurements
-from qcsvm.model.guard.guard import DetailGuard, appearance, thumbnails
+from qcsvm.model.guard.focus import focus_of
+from qcsvm.model.guard.guard import FocusGuard
+from qcsvm.model.guard.limits import quantiles_of
 from qcsvm.model.guard.objection import Objection
 from qcsvm.model.guard.traits import Traits, traits_of
 from qcsvm.model.predictor import Examples
 
-_CELLS = 400
+_CELLS, _LEVELS_A_BATCH = 400, 1_000_000
 MOST_EXEMPLARS, _MOST_LARGE_PREVIEWS = 1000, 100
 _PREVIEW_AREA, _LARGE_PREVIEW_AREA = 112 * 112, 320 * 320
 
@@ -29,7 +33,7 @@ class GuardSurvey:
     measurements: Measurements
     names: Sequence[str]
     grid: tuple[int, int]
-    thumbnails: Array
+    size: tuple[int, int]  # at which the photos were seen
     # JPEG files, by row.
     previews: dict[int, bytes]
     large_previews: dict[int, bytes]
@@ -40,25 +44,26 @@ class GuardSurvey:
         """The rows labelled good that are unusable, or far from all other good photos."""
         return np.flatnonzero(self.measurements.is_good & ~self._whole_fit.is_used)
 
-    def guard(self) -> DetailGuard:
+    def guard(self) -> FocusGuard:
         measured, fit = self.measurements, self._whole_fit
         rows = measured.exemplars[fit.is_used[measured.exemplars]]
         large = np.flatnonzero(np.isin(rows, list(self.large_previews)))
         is_good, is_other = fit.is_used & measured.is_good, fit.is_used & ~measured.is_good
         previews, preview_ends = _end_to_end([self.previews[row] for row in rows])
         large_previews, large_ends = _end_to_end([self.large_previews[row] for row in rows[large]])
-        return DetailGuard(
+        # The drift of parts that fail is judged against the defective training photos.
+        failing = measured.measures(fit.is_used)[is_other if is_other.any() else is_good]
+        return FocusGuard(
             grid=self.grid,
-            exemplars=Examples.of(Rows(self.thumbnails[rows])),
+            exemplars=Examples.of(Rows(measured.thumbnails[rows])),
             classes=measured.classes[rows],
             names=tuple(printable(self.names[row]) for row in rows),
             previews=previews,
             preview_ends=preview_ends,
-            overall=fit.overall.envelope(is_other if is_other.any() else is_good),
-            good=fit.good.envelope(is_good) if is_good.any() else None,
+            overall=fit.envelope.model_copy(update={"quantiles": quantiles_of(failing)}),
+            good=fit.envelope if is_good.any() else None,
             reference=fit.reference,
-            good_limits=fit.good.most_departures,
-            overall_limits=fit.overall.most_departures,
+            limits=fit.limits,
             large_exemplars=large,
             large_previews=large_previews,
             large_preview_ends=large_ends,
@@ -86,51 +91,40 @@ class GuardSurvey:
 
 
 def survey_photos(
-    photos: Photos | Rows,
+    photos: Photos,
     names: Sequence[str],
     classes: Indices,
     groups: Indices,
     has_good: bool,
     jobs: int,
 ) -> GuardSurvey:
-    assert photos.picture is not None
-    height, width, channels = photos.picture
+    side = block_side(*photos.usual_size)
+    width, height = size = photos.usual_size[0] // side, photos.usual_size[1] // side
     across, down = size_with_area(width, height, _CELLS)
     exemplars = _balanced_order(classes)[:MOST_EXEMPLARS]
     is_large = has_good and height * width > _PREVIEW_AREA
-    large = exemplars[classes[exemplars] == 0][: _MOST_LARGE_PREVIEWS * is_large]
+    large = exemplars[classes[exemplars] == 0][: _MOST_LARGE_PREVIEWS if is_large else 0]
     previews, large_previews = (dict.fromkeys(rows.tolist(), b"") for rows in (exemplars, large))
 
-    def look(part: slice) -> tuple[Array, Matrix, Traits]:
-        pictures = photos.take(part).pictures()
+    def look(part: slice) -> tuple[Array, Matrix, Traits, Matrix]:
+        whole = photos.take(part).pictures()
+        pictures = np.stack([shrunk(each, size) for each in whole])
         for row, picture in enumerate(pictures, part.start):
             for files, area in (previews, _PREVIEW_AREA), (large_previews, _LARGE_PREVIEW_AREA):
                 if row in files:
                     files[row] = _preview(picture, area)
         small = thumbnails(pictures, (down, across))
-        measures = appearance(pictures, small)
-        return small, measures, traits_of(pictures, measures[:, 0], measures[:, 1])
+        looks = appearance(pictures, small)
+        return small, looks, traits_of(pictures, looks[:, 0], looks[:, 1]), focus_of(whole)
 
-    batches = slices(len(photos), 1_000_000 // (height * width * channels))
-    smalls, appearances, traits = zip(*ordered_map(look, batches, jobs), strict=True)
-    small = np.concatenate(smalls)
+    step = _LEVELS_A_BATCH // math.prod(shape) if (shape := photos.picture) else 1
+    found = ordered_map(look, slices(len(photos), step), jobs)
+    smalls, looks, traits, focus = zip(*found, strict=True)
+    measured = np.concatenate(smalls), np.concatenate(looks), Traits.joined(traits)
     measurements = Measurements(
-        np.concatenate(appearances),
-        Traits.joined(traits),
-        classes,
-        groups,
-        has_good,
-        exemplars,
-        exemplar_distances(small, exemplars, groups),
+        *measured, np.concatenate(focus), classes, groups, has_good, exemplars
     )
-    return GuardSurvey(measurements, names, (down, across), small, previews, large_previews)
-
-
-def exemplar_distances(small: Array, exemplars: Indices, groups: Indices) -> Array:
-    squared = Examples.of(Rows(small)).distances_from(Rows(small[exemplars]))
-    distances = np.divide(squared, small.shape[1], dtype=np.float32)
-    distances[groups[exemplars, None] == groups] = np.inf
-    return distances
+    return GuardSurvey(measurements, names, (down, across), size, previews, large_previews)
 
 
 def _balanced_order(classes: Indices) -> Indices:

@@ -29,21 +29,24 @@ _PIXELS_ENOUGH, _LONGEST_ROW_STEP = 3000, 3
 
 
 @dataclass(frozen=True)
-class Traits:
-    """A row for each photo."""
+class PerPhoto:
+    """Arrays with a row for each photo."""
 
+    def __getitem__(self, rows: Indices | Mask) -> Self:
+        return type(self)(*(values[rows] for values in vars(self).values()))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(x, f.name) for x in parts]) for f in fields(cls)))
+
+
+@dataclass(frozen=True)
+class Traits(PerPhoto):
     sharpness: Matrix  # fine and medium detail against the slopes, in each direction
     detail: Matrix  # the fine detail of each window, and of each four that adjoin
     detail_shares: Matrix  # each window's detail against the whole photo's
     texture: Matrix  # the proportions of the bands and directions
     shape: Matrix  # their amounts, the exposure, and the levels of the windows
-
-    def __getitem__(self, rows: Indices | Mask) -> Self:
-        return type(self)(*(getattr(self, field.name)[rows] for field in fields(self)))
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(x, f.name) for x in parts]) for f in fields(cls)))
 
 
 def traits_of(pictures: Array, brightness: Vector, contrast: Vector) -> Traits:

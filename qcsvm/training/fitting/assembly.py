@@ -46,17 +46,17 @@ def survey_for_guard(
     region = dataset.photos.take(rows)
     for crop in leading_crops(transforms):
         region = transformed(region, crop)
-    seen, names = region.overview(), [dataset.names[row] for row in rows]
+    names = [dataset.names[row] for row in rows]
     classes = predicted_classes(folds.targets) if dataset.targets.classes else dataset.classes[rows]
-    survey = survey_photos(seen, names, classes, folds.groups, bool(dataset.targets.good), jobs)
+    survey = survey_photos(region, names, classes, folds.groups, bool(dataset.targets.good), jobs)
     if len(survey.strays):
         log.warning(
             "Labelled good, but blank, blurred or far from all other good photos: %s. Photos "
             "like them will get the verdict review.",
             listed([names[row] for row in survey.strays], 5),
         )
-    is_fixed = seen is region and dataset.reader_of(dataset.views[rows[0]]).size
-    size = None if is_fixed else seen.sizes[0]
+    is_fixed = dataset.reader_of(dataset.views[rows[0]]).size and region.usual_size == survey.size
+    size = None if is_fixed else survey.size
     return GuardFit(survey, survey.guard(), size, folds.numbers, jobs)
 
 
