@@ -85,6 +85,9 @@ def test_a_file_that_was_cut_short_makes_no_photo_good(suffix, length, tmp_path)
     write(tmp_path, {f"a{suffix}": mark("a.png"), f"b{suffix}": mark("b.png")[:length]})
     with pytest.raises(QcsvmError, match=rf"b{suffix} is not as"):
         read(tmp_path)
+    (tmp_path / f"b{suffix}").rename(tmp_path / f"other{suffix}")
+    with pytest.raises(QcsvmError, match=rf"other{suffix} is (not as|empty)"):
+        read(tmp_path)
 
 
 def test_a_second_tools_marks_are_not_dropped(tmp_path):
@@ -119,11 +122,12 @@ REGION = {"x": 25, "y": 25, "width": 25, "height": 25, "rectanglelabels": ["dent
 
 
 @pytest.mark.parametrize("cells", [[json.dumps([REGION]), ""], ["dent", "good"]])
-def test_an_unfinished_task_in_label_studios_csv_is_left_out(cells, tmp_path):
+@pytest.mark.parametrize("column", ["annotation_id", "Annotation ID"])
+def test_an_unfinished_task_in_label_studios_csv_is_left_out(cells, column, tmp_path):
     photos(tmp_path / "shots", "0.png", "1.png", "2.png")
     files = [f"/data/upload/1/{number}.png" for number in range(3)]
     rows = zip([1, 2, ""], files, [*cells, ""], strict=True)
-    (tmp_path / "export.csv").write_bytes(csv_bytes(["annotation_id", "image", "label"], rows))
+    (tmp_path / "export.csv").write_bytes(csv_bytes([column, "image", "label"], rows))
     catalogue = read(tmp_path)
     assert labels(catalogue) == ["dent", "good"]
     assert reasons(catalogue) == {"shots/2.png": "not annotated"}

@@ -93,6 +93,7 @@ def _require_values(sheet: Sheet, name: str, role: str, lines: list[int], cells:
 
 def _named_places(sheet: Sheet, header: Line, named: dict[str, str]) -> dict[str, int]:
     keys, places = list(map(label_key, header[1])), {}
+    keys = ["annotation_id" if _bare(key) == "annotationid" else key for key in keys]
     for role in _ROLES:
         name = named.get(role, role)
         if keys.count(name) > 1:
@@ -115,7 +116,11 @@ def _regions_beside_choice(names: list[str], lines: list[Line]) -> int | None:
 
 
 def _is_usual(role: str, name: str) -> bool:
-    return bool(_USUAL[role].fullmatch(re.sub(r"[ _-]", "", label_key(name))))
+    return bool(_USUAL[role].fullmatch(_bare(name)))
+
+
+def _bare(name: str) -> str:
+    return re.sub(r"[ _-]", "", label_key(name))
 
 
 def _header(path: Path, text: str) -> tuple[Sheet, Line]:

@@ -1,6 +1,7 @@
 """What labelling tools share: a photo with a mark is defective, and one without is good."""
 
 import math
+import os
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -67,7 +68,7 @@ def original_of(name: str) -> str:
 
 def in_shares(points: Points, width: float, height: float) -> Outline:
     outline = tuple((float(x) / width, float(y) / height) for x, y in points)
-    if len(outline) < 2 or not all(math.isfinite(x + y) for x, y in outline):
+    if len(outline) < 2 or not all(math.isfinite(x + y + width + height) for x, y in outline):
         raise ValueError("a shape lacks corners, or has one that is not a number")
     return outline
 
@@ -143,6 +144,9 @@ def marked_catalogue(
     if listing.has_good_folder(request):
         catalogue = read_class_folders(listing, request)
         return replace(catalogue, photos=tuple(map(marked, catalogue.photos)))
+    for path in listing.documents_like(".json", ".xml").values():
+        if not os.path.getsize(path):
+            raise QcsvmError(f"{path} is empty, so marks may be lost. Export again, or remove it.")
     listing = listing.without_unseen(marks)
     if not listing.photos:
         raise QcsvmError(f"No photo in {listing.folder} is annotated. Annotate, and export again.")

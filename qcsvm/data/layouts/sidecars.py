@@ -12,6 +12,7 @@ from qcsvm.data.layouts.documents import parsed_json, parsed_xml, reading, text_
 from qcsvm.data.layouts.finder import PhotoFinder, stem_key
 from qcsvm.data.layouts.listing import Listing, Request
 from qcsvm.data.layouts.marks import Mark, ellipse, marked_catalogue, placed, require_no_strays
+from qcsvm.data.layouts.words import words_of
 from qcsvm.data.masks import box
 
 # The photo that a file names inside, and its marks. None for a file of another kind.
@@ -96,7 +97,7 @@ def _labelme(path: str) -> Sidecar:
     marks = [Mark(flag) for flag, is_set in (content.get("flags") or {}).items() if is_set]
     for shape in content["shapes"]:
         points = tuple((float(x), float(y)) for x, y in shape["points"])
-        form = (shape.get("shape_type") or "polygon").lower()
+        form = "".join(words_of(shape.get("shape_type") or "polygon"))
         if form == "circle":
             radius = math.dist(*points)
             points = placed(ellipse(radius, radius), *points[0])
