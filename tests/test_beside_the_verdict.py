@@ -7,7 +7,7 @@ import pytest
 from helpers import command, rows_of, save, spot, summary_of, train, write_table
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import stats
+from scipy import special, stats
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.svm import LinearSVC
@@ -55,7 +55,11 @@ def test_the_kind_and_the_probability_stand_beside_an_unchanged_verdict(tmp_path
     confusion = summary["cross_validation"]["kinds"]["confusion"]
     assert confusion["spot"] == {"scratch": 0, "spot": caught.count("spot")}
     held = rows_of(run / "holdout.csv")
-    misses = [float(row["probability"]) - (row["label"] != "good") for row in held]
+    # The score is for the share of defects in the data, which the guard's objections move a little.
+    info = json.loads(command("info", run / "model.qcsvm", "--format", "json").stdout)
+    shift = special.logit(info["probability"]["defect_share"]) - special.logit(2 / 3)
+    as_trained = special.expit(special.logit([float(x["probability"]) for x in held]) + shift)
+    misses = as_trained - [row["label"] != "good" for row in held]
     assert summary["holdout"]["reliability"]["brier_score"] == pytest.approx(
         np.mean(np.square(misses))
     )

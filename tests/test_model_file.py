@@ -5,7 +5,7 @@ import zipfile
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from helpers import command, spot
+from helpers import command, rows_of, spot
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -83,16 +83,24 @@ def places_in(node):
 @pytest.mark.parametrize(
     "value", [None, -1, 10**7, "x", [], {}, {"array": "0.npy"}, {"kind": "x"}], ids=str
 )
-def test_any_edit_of_the_index_works_or_gives_a_message(spot_model, spots, tmp_path, value):
+def test_an_edit_of_the_index_is_refused_or_keeps_the_verdicts(spot_model, spots, tmp_path, value):
     index, path = json.loads(members_of(spot_model)["model.json"]), tmp_path / "edited"
+    photos = [str(spots / name / "0.png") for name in ("good", "bad")]
     for node, key in list(places_in(index)):
         original, node[key] = node[key], value
         rewritten(spot_model, path, {"model.json": json.dumps(index)})
         node[key] = original
-        for words in (["info", str(path)], ["predict", str(path), str(spots / "good/0.png")]):
+        for words in (["info", str(path)], ["predict", str(path), *photos]):
             result = CliRunner().invoke(cli, words, catch_exceptions=False)
             assert result.exit_code == 0 or "Error:" in result.stderr, key
             assert len(result.output) < 10_000, key
+        verdicts = [row["verdict"] for row in rows_of(result)]
+        assert verdicts[1:] != ["good"], key
+        # Another number, or a guard without one of its parts, makes another sound model.
+        is_number = isinstance(original, float) and isinstance(value, int)
+        is_dropped = isinstance(original, dict) and value is None
+        if not (result.exit_code or is_number or is_dropped):
+            assert verdicts == ["good", "defective"], key
 
 
 def test_info_says_what_the_model_is(joint_model):

@@ -30,6 +30,11 @@ class Fold:
     # Where the pipeline ends in `tokens`. The matrices then have no columns.
     places: PlaceFold | None = None
 
+    @property
+    def held_out(self) -> Any:
+        """The held-out examples, as a predictor takes them."""
+        return self.places.test if self.places else self.matrices.test
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -61,6 +66,11 @@ class Learner(Choice):
     uses_distances: ClassVar[bool] = False
     needs_defects: ClassVar[bool] = True
     takes_tokens: ClassVar[bool] = False
+    # Completes "Raise resources.memory, …".
+    memory_advice: ClassVar[str] = (
+        "use fewer rows or a smaller data.size, or use an svm with an approximate kernel, such as "
+        "nystrom: 1000"
+    )
 
     @classmethod
     @abstractmethod
@@ -93,6 +103,10 @@ class Learner(Choice):
     def resolved(self, probe: Callable[[], Fold]) -> Sequence[Self]:
         """The settings that an `auto` stands for, on the data that `probe` gives."""
         return [self]
+
+    def timing_key(self) -> str | None:
+        """The same for predictors whose time follows from their size; None to time each."""
+        return None
 
     def certificate(self) -> str:
         return "The duality gap bounds how far the objective is from its optimum."

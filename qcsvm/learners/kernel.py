@@ -52,6 +52,9 @@ class KernelLearner(Iterative):
         settings = [self.model_copy(update={"sigma": sigma}) for sigma in sigmas]
         return [each for setting in settings for each in setting.resolved(probe)]
 
+    def timing_key(self) -> str:
+        return self.kernel
+
     @property
     def formula(self) -> Kernel:
         if self.kernel == "gaussian":

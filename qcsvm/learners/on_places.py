@@ -17,6 +17,7 @@ Places = Annotated[Count, Field(le=32)]
 class PlaceLearner(Learner):
     tasks: ClassVar[tuple[Task, ...]] = ("inspection",)
     takes_tokens = True
+    memory_advice = "or give it a smaller bank"
     bank: Annotated[Count, Field(ge=10, le=50_000)] = 4000
     """How many good tokens are kept."""
     top: Places = 3

@@ -52,7 +52,7 @@ def search_warnings(search: BranchSearch) -> Iterator[str]:
 
 def _search_warnings(search: BranchSearch) -> Iterator[str]:
     yield from search.left_out
-    if uncertified := sum(not cell.converged for cell in search.cells):
+    if uncertified := sum(not cv_result.converged for cv_result in search.cv_results):
         advice = "Raise max_iterations to give them longer."
         if search.is_short_of_memory:
             advice = (
@@ -60,12 +60,12 @@ def _search_warnings(search: BranchSearch) -> Iterator[str]:
                 "resources.memory, or give the svm an approximate kernel, such as nystrom: 1000."
             )
         yield f"{uncertified:,} settings were not certified, and could not be chosen. {advice}"
-    if search.rule == "first" and len(search.cells) > 1:
+    if search.rule == "first" and len(search.cv_results) > 1:
         yield (
             f"With fewer than {DEFECTS_TO_CHOOSE_BY} defective parts, a choice among the settings "
             "would be luck, so the first one is kept."
         )
-    if search.rule == "best" and (edges := edges_of(search.chosen, search.cells)):
+    if search.rule == "best" and (edges := edges_of(search.chosen, search.cv_results)):
         yield f"The best setting lies on the grid's edge: {listed(edges)}. Try a wider one."
     if search.features.folds.preprocess_all and search.features.pipeline.column_steps:
         yield (

@@ -67,11 +67,11 @@ class Trainer:
         with self.stopwatch.stage("search"):
             identity = fingerprint(dataset.fingerprint, plan.rows, flips)
             run = partial(search.run, criteria[-1], self.journal, identity, self.client)
-            cells = run()
+            cv_results = run()
             if self.config.validation.widen_grid and rule == "best":
-                cells = widened(cells, run)
+                cv_results = widened(cv_results, run)
         with self.stopwatch.stage("refit"):
-            chosen = choose(cells, rule)
+            chosen = choose(cv_results, rule)
             setting, features = chosen.setting, prepared.all_features[chosen.setting.features]
             with thread_pool(min(jobs, 2)) as pool:
                 refit = pool.submit(search.runner.refit, setting.features, setting.learner)
@@ -86,7 +86,7 @@ class Trainer:
             branch = branch.model_copy(update={"kind_classifier": kinds and kinds.classifier})
         unseen = []
         learner = setting.learner
-        if self.config.validation.unseen_kinds and learner.takes_tokens and learner.needs_defects:
+        if self.config.validation.unseen_kinds and chosen.maps and learner.needs_defects:
             with self.stopwatch.stage("search"):
                 workers = search.runner.allowances[setting.features].workers
                 labels = [dataset.labels[row] for row in plan.rows]
@@ -105,7 +105,7 @@ class Trainer:
             features=features,
             criteria=criteria,
             rule=rule,
-            cells=cells,
+            cv_results=cv_results,
             chosen=chosen,
             certificate=Certificate.of(setting.learner, fit),
             feature_seconds=seconds,
@@ -119,10 +119,10 @@ class Trainer:
         return TrainedBranch(found, branch, guard, kinds.out_of_fold if kinds else None)
 
     def _cross_validated(
-        self, features: Features, cell: CrossValidationResult, budget: Budget, folds: Folds
+        self, features: Features, cv_result: CrossValidationResult, budget: Budget, folds: Folds
     ) -> Matrix:
         refitted = features.on_folds(folds, self.jobs)
-        search = Search([refitted], [cell.setting.learner], self.jobs, budget)
+        search = Search([refitted], [cv_result.setting.learner], self.jobs, budget)
         return search.run(MISRANKED, client=self.client)[0].outputs
 
     def _criteria(self, plan: BranchPlan) -> tuple[list[Criterion], Rule]:

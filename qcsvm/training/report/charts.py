@@ -88,14 +88,14 @@ def cost_against(
 ) -> str:
     """Each certified setting as a point, in a colour for its learner."""
 
-    def point_of(cell: CrossValidationResult) -> tuple[float, float]:
+    def point_of(cv_result: CrossValidationResult) -> tuple[float, float]:
         # A time that the clock could not tell from zero has no logarithm.
-        return max(measure(cell), 1e-3), cell.cost
+        return max(measure(cv_result), 1e-3), cv_result.cost
 
     criterion, chosen, points = search.criteria[-1], search.chosen, defaultdict(list)
-    for cell in search.cells:
-        if cell.converged:
-            points[cell.setting.learner.name].append(point_of(cell))
+    for cv_result in search.cv_results:
+        if cv_result.converged:
+            points[cv_result.setting.learner.name].append(point_of(cv_result))
     measures, costs = np.concatenate(list(points.values())).T
     # Hopeless settings would squeeze the interesting ones into a line.
     bests = max(min(cost for _, cost in own) for own in points.values())

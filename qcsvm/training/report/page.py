@@ -14,7 +14,7 @@ from qcsvm.training.report import charts
 from qcsvm.training.report.fisher_maps import fisher_maps
 from qcsvm.training.report.galleries import Galleries, region_pictures
 from qcsvm.training.report.pictures import Shown, shade
-from qcsvm.training.report.pivot import Pivot, cell_words, pivots
+from qcsvm.training.report.pivot import Pivot, pivots, setting_words
 from qcsvm.training.results.run import BranchSearch, RunResult
 from qcsvm.training.results.summary import Summary
 
@@ -69,7 +69,7 @@ def report_page(result: RunResult, summary: Summary) -> str:
 
 
 def _grid(result: RunResult, search: BranchSearch) -> _Grid:
-    costs, dataset = [cell.cost for cell in search.cells], result.dataset
+    costs, dataset = [each.cost for each in search.cv_results], result.dataset
     least, most = min(costs), max(costs)
     # On a logarithmic scale, or one hopeless setting would leave all others one colour.
     floor = max(least, most / 200) or 1
@@ -77,10 +77,10 @@ def _grid(result: RunResult, search: BranchSearch) -> _Grid:
     def colour(cost: float) -> str:
         return shade(np.log(max(cost, floor) / floor) / max(np.log(max(most, floor) / floor), 0.5))
 
-    words = cell_words(search.chosen, search.cells)
+    words = setting_words(search.chosen, search.cv_results)
     if search.has_one_class:
         return _Grid(search, words, [], colour, [], [], [])
-    heat_maps = [part for pivot in pivots(search.cells) for part in _by_loss(pivot)]
+    heat_maps = [part for pivot in pivots(search.cv_results) for part in _by_loss(pivot)]
     differences = []
     if isinstance(dataset, PhotoDataset) and dataset.targets.classes and not result.model.has_maps:
         differences = fisher_maps(search, dataset)
@@ -141,7 +141,7 @@ def _score_charts(result: RunResult) -> list[tuple[str, str]]:
 
 
 def _size_charts(search: BranchSearch, one: str) -> list[tuple[str, str]]:
-    if len(search.cells) < 2:
+    if len(search.cv_results) < 2:
         return []
     size = charts.cost_against(
         search, "size (thousands of numbers)", lambda c: max(c.size, 1) / 1e3

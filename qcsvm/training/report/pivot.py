@@ -44,7 +44,7 @@ def pipeline_titles(cells: Sequence[CrossValidationResult]) -> dict[int, str]:
     return titles
 
 
-def cell_words(cell: CrossValidationResult, cells: Sequence[CrossValidationResult]) -> str:
+def setting_words(cell: CrossValidationResult, cells: Sequence[CrossValidationResult]) -> str:
     learner = cell.setting.learner
     defaults = learner.defaults() | {"loss": None}
     changed = {key: value for key, value in learner.parameters().items() if value != defaults[key]}

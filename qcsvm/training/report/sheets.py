@@ -12,24 +12,26 @@ from qcsvm.training.search.selection import CrossValidationResult
 
 
 def grid_csv(searches: Sequence[BranchSearch]) -> bytes:
-    cells = [(search, cell) for search in searches for cell in search.cells]
-    keys = list(dict.fromkeys(key for _, cell in cells for key in cell.setting.parameters()))
+    cv_results = [(search, cv_result) for search in searches for cv_result in search.cv_results]
+    keys = list(
+        dict.fromkeys(key for _, cv_result in cv_results for key in cv_result.setting.parameters())
+    )
     keys.sort(key=lambda key: key == "features" or "." in key)
     keys += dict.fromkeys(each.column for search in searches for each in search.criteria)
     keys += ["standard_error", "nonzeros", "size", "gap", "converged"]
     keys += ["view", "region"] if searches[0].name else []
-    return csv_bytes(keys, (map(_grid_row(*each).get, keys) for each in cells))
+    return csv_bytes(keys, (map(_grid_row(*each).get, keys) for each in cv_results))
 
 
-def _grid_row(search: BranchSearch, cell: CrossValidationResult) -> dict[str, Any]:
+def _grid_row(search: BranchSearch, cv_result: CrossValidationResult) -> dict[str, Any]:
     return {
-        **cell.setting.parameters(),
-        **{criterion.column: search.value(cell, criterion) for criterion in search.criteria},
-        "standard_error": cell.standard_error,
-        "nonzeros": cell.nonzeros,
-        "size": cell.size,
-        "gap": None if cell.gap is None else float(f"{cell.gap:.3g}"),
-        "converged": cell.converged,
+        **cv_result.setting.parameters(),
+        **{criterion.column: search.value(cv_result, criterion) for criterion in search.criteria},
+        "standard_error": cv_result.standard_error,
+        "nonzeros": cv_result.nonzeros,
+        "size": cv_result.size,
+        "gap": None if cv_result.gap is None else float(f"{cv_result.gap:.3g}"),
+        "converged": cv_result.converged,
         "view": search.view,
         "region": search.region,
     }

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from qcsvm.evaluation.audit.findings import finding_lines
 from qcsvm.evaluation.metrics.readiness import readiness_lines
 from qcsvm.evaluation.metrics.wording import aligned
-from qcsvm.training.report.pivot import cell_words, pivots
+from qcsvm.training.report.pivot import pivots, setting_words
 from qcsvm.training.results.known_defects import Retraining
 from qcsvm.training.results.run import BranchSearch, RunResult
 from qcsvm.training.search.selection import CrossValidationResult
@@ -30,7 +30,7 @@ def result_lines(result: RunResult, retraining: Retraining | None) -> Iterator[s
             yield from _grid_lines(search)
         certificate = search.certificate
         gap = "" if certificate.gap is None else f", duality gap {certificate.gap:.1e}"
-        yield from ("", f"Chosen: {cell_words(search.chosen, search.cells)}")
+        yield from ("", f"Chosen: {setting_words(search.chosen, search.cv_results)}")
         yield f"Refitted on {len(search.rows):,} examples: {certificate.nonzeros:,} non-zeros{gap}."
         if search.learning_curve:
             yield search.learning_curve.sentence
@@ -42,20 +42,23 @@ def result_lines(result: RunResult, retraining: Retraining | None) -> Iterator[s
 def _grid_lines(search: BranchSearch) -> Iterator[str]:
     criterion, folds = search.criteria[-1], search.features.folds.count
 
-    def entry(cell: CrossValidationResult | None) -> str:
-        if cell is None:
+    def entry(cv_result: CrossValidationResult | None) -> str:
+        if cv_result is None:
             return ""
-        mark = "*" if cell is search.chosen else " " if cell.converged else "!"
-        return f"{criterion.spelt(cell.cost)}{mark}{f'({cell.nonzeros:,})':>8}"
+        mark = "*" if cv_result is search.chosen else " " if cv_result.converged else "!"
+        return f"{criterion.spelt(cv_result.cost)}{mark}{f'({cv_result.nonzeros:,})':>8}"
 
     words = criterion.words[0].upper() + criterion.words[1:]
     yield from ("", f"{words} over {folds} folds (support vectors or non-zero weights)")
-    for pivot in pivots(search.cells):
-        rows = [[*heads, *map(entry, cells)] for heads, cells in pivot.rows]
+    for pivot in pivots(search.cv_results):
+        rows = [[*heads, *map(entry, cv_results)] for heads, cv_results in pivot.rows]
         header = [*pivot.row_keys, *pivot.columns]
         yield from ("", pivot.title)
         yield from aligned([header, *rows] if any(header) else rows, len(pivot.row_keys))
-    count, certified = len(search.cells), sum(cell.converged for cell in search.cells)
+    count, certified = (
+        len(search.cv_results),
+        sum(cv_result.converged for cv_result in search.cv_results),
+    )
     yield ""
     yield (
         f"* chosen{'; ! not certified' * (certified < count)}. {certified:,} of {count:,} settings "

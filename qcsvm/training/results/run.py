@@ -40,12 +40,12 @@ class BranchSearch:
 
     view: str
     region: str
-    rows: Indices  # of the dataset, in the order of the cells' outputs
+    rows: Indices  # of the dataset, in the order of the settings' outputs
     features: Features  # of the chosen setting
     # The plain error first; the last one made the choice.
     criteria: list[Criterion]
     rule: Rule
-    cells: list[CrossValidationResult]
+    cv_results: list[CrossValidationResult]
     chosen: CrossValidationResult
     certificate: Certificate  # of the refit
     # For each pipeline, the time that its steps take on one example.
@@ -66,14 +66,14 @@ class BranchSearch:
         targets = self.features.folds.targets
         return bool((targets == targets[0]).all())
 
-    def value(self, cell: CrossValidationResult, criterion: Criterion) -> float:
+    def value(self, cv_result: CrossValidationResult, criterion: Criterion) -> float:
         folds = self.features.folds
-        return float(criterion.costs(cell.outputs, folds.targets, folds.parts).mean())
+        return float(criterion.costs(cv_result.outputs, folds.targets, folds.parts).mean())
 
-    def seconds(self, cell: CrossValidationResult) -> float | None:
+    def seconds(self, cv_result: CrossValidationResult) -> float | None:
         """From an example in memory to its score."""
-        own = cell.seconds_a_row
-        return own and own + self.feature_seconds[cell.setting.features]
+        own = cv_result.seconds_a_row
+        return own and own + self.feature_seconds[cv_result.setting.features]
 
 
 @dataclass(frozen=True)

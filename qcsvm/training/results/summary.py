@@ -96,12 +96,15 @@ class Fits:
 
     @classmethod
     def of(cls, searches: list[BranchSearch]) -> "Fits":
-        cells = [cell for search in searches for cell in search.cells]
+        cv_results = [cv_result for search in searches for cv_result in search.cv_results]
         return cls(
-            len(cells),
-            sum(cell.converged for cell in cells),
-            sum(len(search.cells) * search.features.folds.count for search in searches),
-            max((cell.gap for cell in cells if cell.gap is not None), default=None),
+            len(cv_results),
+            sum(cv_result.converged for cv_result in cv_results),
+            sum(len(search.cv_results) * search.features.folds.count for search in searches),
+            max(
+                (cv_result.gap for cv_result in cv_results if cv_result.gap is not None),
+                default=None,
+            ),
             sum(search.fits_from_journal for search in searches),
         )
 

@@ -50,10 +50,7 @@ def allowance_for(
     budget.require(
         for_a_worker(least),
         f"{largest.name} on {shape.train:,} rows of {shape.width:,} features",
-        "Raise resources.memory, or give it a smaller bank."
-        if largest.takes_tokens
-        else "Raise resources.memory, use fewer rows or a smaller data.size, or use an svm with "
-        "an approximate kernel, such as nystrom: 1000.",
+        f"Raise resources.memory, {largest.memory_advice}.",
     )
     share = free // _PLANNED_WORKERS
     share = share if for_a_worker(useful) <= share else free

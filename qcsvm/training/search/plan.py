@@ -18,7 +18,7 @@ _PROBE_CAPACITY = 256
 
 @dataclass(frozen=True)
 class Setting:
-    """One cell of the grid."""
+    """One point of the grid."""
 
     features: int  # a position in the search's list of them
     pipeline: Pipeline
@@ -39,7 +39,7 @@ class Task:
 
     features: int
     fold: int
-    cells: tuple[int, ...]  # positions in the list of settings
+    positions: tuple[int, ...]  # in the list of settings
     learners: tuple[Learner, ...]
 
 
@@ -65,7 +65,7 @@ def grid_settings(all_features: Sequence[Features], learners: Sequence[Learner])
 def plan_tasks(
     settings: Sequence[Setting], missing: Sequence[tuple[int, int]], workers: Sequence[int]
 ) -> list[Task]:
-    """Tasks for the (cell, fold) pairs, in waves of as many folds as there are workers.
+    """Tasks for the (setting, fold) pairs, in waves of as many folds as there are workers.
 
     So no worker waits for another's distances, and only a wave's matrices are held at a time.
     """
@@ -75,12 +75,12 @@ def plan_tasks(
         for place, each in enumerate(settings)
     ]
     members = defaultdict(list)
-    for cell, fold in missing:
-        features = settings[cell].features
-        members[features, fold // workers[features], families[cell], fold].append(cell)
+    for position, fold in missing:
+        features = settings[position].features
+        members[features, fold // workers[features], families[position], fold].append(position)
     tasks = []
-    for (features, _, _, fold), cells in sorted(members.items()):
-        cells.sort(key=lambda cell: settings[cell].learner.place())
-        learners = tuple(settings[cell].learner for cell in cells)
-        tasks.append(Task(features, fold, tuple(cells), learners))
+    for (features, _, _, fold), positions in sorted(members.items()):
+        positions.sort(key=lambda position: settings[position].learner.place())
+        learners = tuple(settings[position].learner for position in positions)
+        tasks.append(Task(features, fold, tuple(positions), learners))
     return tasks

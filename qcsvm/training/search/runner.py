@@ -14,7 +14,6 @@ from qcsvm.core.arrays import Matrix
 from qcsvm.core.kernels.matrices import Once, SharedDistances
 from qcsvm.core.threads import one_blas_thread
 from qcsvm.learners.base import Fit, Fold, Learner
-from qcsvm.learners.kernel import KernelLearner
 from qcsvm.model.defect_map import DefectMap
 from qcsvm.training.search.budget import Allowance
 from qcsvm.training.search.features import Features
@@ -91,11 +90,11 @@ class TaskRunner:
         ]
 
     def _seconds(self, task: Task, fit: Fit, fold: Fold) -> float:
-        """A sum of kernels is slow to build, and its time follows from one of about its size."""
-        learner = task.learners[0]
-        if not (isinstance(learner, KernelLearner) and fit.size) or fold.places:
+        """Of alike predictors, one of about each size is built and timed."""
+        alike = task.learners[0].timing_key()
+        if alike is None or not fit.size:
             return _seconds_a_row(fit, fold)
-        key = task.features, learner.kernel, round(math.log(fit.size, _SIMILAR_SIZES))
+        key = task.features, alike, round(math.log(fit.size, _SIMILAR_SIZES))
         return fit.size * self._timings.get(key, lambda: _seconds_a_row(fit, fold) / fit.size)
 
     def refit(self, features: int, learner: Learner) -> Fit:
@@ -104,6 +103,5 @@ class TaskRunner:
 
 
 def _seconds_a_row(fit: Fit, fold: Fold) -> float:
-    held_out: Any = fold.places.test if fold.places else fold.matrices.test
-    predictor, row = fit.predictor(), held_out.take(slice(1))
+    predictor, row = fit.predictor(), fold.held_out.take(slice(1))
     return min(timeit.Timer(lambda: predictor.outputs(row)).repeat(3, 1))

@@ -63,7 +63,7 @@ class Search:
         client: Any = None,
         settings: Sequence[Setting] = (),
     ) -> list[CrossValidationResult]:
-        """A cell for each of the settings; by default, for those of the grid."""
+        """A result for each of the settings; by default, for those of the grid."""
         settings = settings or self.settings
         prefixes = [
             fingerprint(__version__, data_identity, features.identity())
@@ -74,26 +74,26 @@ class Search:
             for each in settings
         ]
         folds = range(self.folds.count)
-        pairs = [(cell, fold) for cell in range(len(keys)) for fold in folds]
+        pairs = [(position, fold) for position in range(len(keys)) for fold in folds]
         done: dict[tuple[int, int], Outcome] = {}
-        # By cell: minus the number of folds that are done, and the cost on those.
+        # By the setting's position: minus the number of folds that are done, and the cost on those.
         standings: dict[int, tuple[int, float]] = {}
 
         def best_so_far(changed: Sequence[int]) -> str:
-            for cell in changed:
-                ready = [fold for fold in folds if (cell, fold) in done]
-                outputs = np.concatenate([done[cell, fold].outputs for fold in ready])
+            for position in changed:
+                ready = [fold for fold in folds if (position, fold) in done]
+                outputs = np.concatenate([done[position, fold].outputs for fold in ready])
                 rows = np.concatenate([self.folds.test(fold) for fold in ready])
                 cost = criterion.costs(
                     outputs, self.folds.targets[rows], self.folds.parts[rows]
                 ).mean()
-                standings[cell] = -len(ready), cost
+                standings[position] = -len(ready), cost
             return f"best so far {criterion.spelt(min(standings.values())[1])}"
 
         with closing(Journal(journal_path)) as journal:
-            for cell, fold in pairs:
-                if outcome := journal.find(f"{keys[cell]}/{fold}"):
-                    done[cell, fold] = outcome
+            for position, fold in pairs:
+                if outcome := journal.find(f"{keys[position]}/{fold}"):
+                    done[position, fold] = outcome
             self.reused += len(done)
             if done:
                 log.info("%s of %s fits are in the journal.", f"{len(done):,}", f"{len(pairs):,}")
@@ -103,15 +103,17 @@ class Search:
             execute = partial(run_on_cluster, client) if client and tasks else run_on_threads
             with Progress("Fitting", len(missing), "fit") as progress:
                 for task, outcomes in execute(self.runner, tasks):
-                    results = list(zip(task.cells, outcomes, strict=True))
+                    results = list(zip(task.positions, outcomes, strict=True))
                     # A fit depends on the warm start before it, so a task is kept whole or not.
                     if all(outcome.converged for outcome in outcomes):
-                        journal.add([(f"{keys[cell]}/{task.fold}", fit) for cell, fit in results])
-                    done.update({(cell, task.fold): outcome for cell, outcome in results})
-                    progress.advance(len(outcomes), best_so_far(task.cells))
+                        journal.add(
+                            [(f"{keys[position]}/{task.fold}", fit) for position, fit in results]
+                        )
+                    done.update({(position, task.fold): outcome for position, outcome in results})
+                    progress.advance(len(outcomes), best_so_far(task.positions))
         return [
             CrossValidationResult.of(
-                setting, [done.pop((cell, fold)) for fold in folds], self.folds, criterion
+                setting, [done.pop((position, fold)) for fold in folds], self.folds, criterion
             )
-            for cell, setting in enumerate(settings)
+            for position, setting in enumerate(settings)
         ]

@@ -55,9 +55,9 @@ class CrossValidationResult:
         )
 
 
-def choose(cells: Sequence[CrossValidationResult], rule: Rule = "best") -> CrossValidationResult:
-    """Of the certified cells: the best, the smallest that is about as good, or the first."""
-    certified = [cell for cell in cells if cell.converged]
+def choose(results: Sequence[CrossValidationResult], rule: Rule = "best") -> CrossValidationResult:
+    """Of the certified settings: the best, the smallest that is about as good, or the first."""
+    certified = [result for result in results if result.converged]
     if not certified:
         raise QcsvmError(
             "No setting was certified on every fold, so none is chosen.\nRaise max_iterations or "
@@ -65,18 +65,20 @@ def choose(cells: Sequence[CrossValidationResult], rule: Rule = "best") -> Cross
         )
     if rule == "first":
         return certified[0]
-    least = min(cell.cost for cell in certified)
-    tied = [cell for cell in certified if cell.cost <= least * (1 + 1e-12)]
+    least = min(result.cost for result in certified)
+    tied = [result for result in certified if result.cost <= least * (1 + 1e-12)]
     # Flexibility has its own scale in each learner, so across learners the size decides.
     simplest: dict[str, CrossValidationResult] = {}
-    for cell in sorted(tied, key=lambda cell: (cell.setting.learner.flexibility(), cell.size)):
-        simplest.setdefault(cell.setting.learner.name, cell)
-    # But one on places goes first: it shows where a defect is, and catches kinds that it never saw.
-    best = min(simplest.values(), key=lambda x: (not x.setting.learner.takes_tokens, x.size))
+    for result in sorted(
+        tied, key=lambda result: (result.setting.learner.flexibility(), result.size)
+    ):
+        simplest.setdefault(result.setting.learner.name, result)
+    # But one with maps goes first: it shows where a defect is, and catches kinds that it never saw.
+    best = min(simplest.values(), key=lambda x: (not x.maps, x.size))
     if rule == "best":
         return best
-    near = [cell for cell in certified if cell.cost <= best.cost + best.standard_error]
-    return min(near, key=lambda cell: (cell.size, cell.cost))
+    near = [result for result in certified if result.cost <= best.cost + best.standard_error]
+    return min(near, key=lambda result: (result.size, result.cost))
 
 
 @dataclass(frozen=True)
@@ -90,10 +92,10 @@ class Edge:
         return f"{self.key} = {self.value:g} is the {word} value tried"
 
 
-def edges_of(chosen: CrossValidationResult, cells: Sequence[CrossValidationResult]) -> list[Edge]:
+def edges_of(chosen: CrossValidationResult, results: Sequence[CrossValidationResult]) -> list[Edge]:
     """The axes along which the cost still falls where the grid ends."""
     own = chosen.setting.parameters()
-    others = [(cell.setting.parameters(), cell.cost) for cell in cells if cell.converged]
+    others = [(result.setting.parameters(), result.cost) for result in results if result.converged]
     edges = []
     for key, value in own.items():
         if isinstance(value, bool) or not isinstance(value, int | float):

@@ -13,18 +13,18 @@ _MOST_STEPS = 3
 
 
 def widened(
-    cells: list[CrossValidationResult], run: Callable[..., list[CrossValidationResult]]
+    results: list[CrossValidationResult], run: Callable[..., list[CrossValidationResult]]
 ) -> list[CrossValidationResult]:
-    """The cells, and those of further settings, which `run` takes as `settings`."""
+    """The results, and those of further settings, which `run` takes as `settings`."""
     for _ in range(_MOST_STEPS):
-        chosen = choose(cells)
+        chosen = choose(results)
         edges = [
             edge
-            for edge in edges_of(chosen, cells)
+            for edge in edges_of(chosen, results)
             if edge.key in _KEYS and min(edge.value, edge.inner) > 0
         ]
-        known, further = {repr(cell.setting.parameters()) for cell in cells}, []
-        line = [cell.setting for cell in cells if _are_alike(cell.setting, chosen.setting)]
+        known, further = {repr(result.setting.parameters()) for result in results}, []
+        line = [result.setting for result in results if _are_alike(result.setting, chosen.setting)]
         for edge in edges:
             beyond = [_beyond(x, edge) for x in line if x.parameters().get(edge.key) == edge.value]
             line += beyond
@@ -32,8 +32,8 @@ def widened(
         if not further:
             break
         log.info("Widening the grid, since %s.", " and ".join(map(str, edges)))
-        cells = cells + run(settings=further)
-    return cells
+        results = results + run(settings=further)
+    return results
 
 
 def _are_alike(one: Setting, other: Setting) -> bool:
