@@ -1,30 +1,36 @@
 """What the tests of `watch`, `serve` and the controllers share. All of it stays on loopback."""
 
 import http.client
+import io
 import json
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
+import threading
+import time
 from contextlib import closing, contextmanager, suppress
 
 import pytest
-from helpers import start, wait_until
+from helpers import spot, start, wait_until
+from PIL import Image
 
 from qcsvm.core.threads import thread_pool
 from qcsvm.deploy.station.adapters.folder.events import FileEvents
+from qcsvm.deploy.station.adapters.folder.file_names import WatchedFolder
 from qcsvm.deploy.station.adapters.folder.known_files import temporary_database
-from qcsvm.deploy.station.adapters.folder.scanner import Timing, WatchedFolder
+from qcsvm.deploy.station.adapters.folder.scanner import Timing
 from qcsvm.deploy.station.adapters.folder.watcher import Watcher
 from qcsvm.deploy.station.adapters.http.bodies import Limits
-from qcsvm.deploy.station.adapters.http.current import CurrentModel
+from qcsvm.deploy.station.adapters.http.intake import Intake
 from qcsvm.deploy.station.adapters.http.server import http_server
-from qcsvm.deploy.station.adapters.http.service import Service
 from qcsvm.deploy.station.archive import PhotoArchive
+from qcsvm.deploy.station.jobs import Frame, Job, judged, sha256_of
 from qcsvm.deploy.station.log.logbook import open_logbook
-from qcsvm.deploy.station.recorder import Recorder
-from qcsvm.model.file import read_model
+from qcsvm.deploy.station.recipes import Recipes
+from qcsvm.deploy.station.station import Rules, Station
 
 HOST = "127.0.0.1"
 QUICK = "--settle", 0, "--interval", 0, "--patience", 0
@@ -54,12 +60,46 @@ def entry(verdict="good", time="2025-03-31T06:00:00.000+00:00", **rest):
     } | rest
 
 
+def encoded(pixels, file_format="PNG", **options):
+    Image.fromarray(pixels).save(content := io.BytesIO(), file_format, **options)
+    return content.getvalue()
+
+
+def shot(seed, is_defective=False):
+    """A frame for the spot model. Each seed gives other noise."""
+    return encoded(spot((7, seed), is_defective))
+
+
+class Clock:
+    """It stands still until the test moves it."""
+
+    now = 1000.0
+
+    def __call__(self):
+        return self.now
+
+
+@contextmanager
+def station_of(model, log, clock=time.monotonic, keep=None, **rules):
+    with open_logbook(log) as logbook:
+        archive = keep and PhotoArchive(keep, 0)
+        yield Station(Recipes(model, lambda x: x), logbook, Rules(**rules), archive, clock)
+
+
+def conclude(station, content, part=None, trigger=None, recipe=None, **rest):
+    """The line of a part of one frame that has come just now."""
+    recipe, now = station.recipe_for(recipe, trigger), station.clock()
+    frame = Frame(judged(recipe, "", content), "", content, sha256_of(content))
+    times = {"since": now, "turn": (now, 0)}
+    return station.conclude(Job(recipe, part, trigger, [frame], **times | rest))
+
+
 class Watch:
     """A watcher that the test moves on step by step."""
 
-    def __init__(self, watcher, log):
-        self.watcher, self._log = watcher, log
-        self._seen = len(entries(log))
+    def __init__(self, watcher, station):
+        self.watcher, self.station, self._log = watcher, station, station.logbook.path
+        self._seen = len(entries(self._log))
 
     def news(self):
         lines = entries(self._log)[self._seen :]
@@ -69,7 +109,7 @@ class Watch:
     def poll(self):
         """What two more looks at the folder bring."""
         enough = self.watcher.scanner.looks + 2
-        while self.watcher.scanner.looks < enough:
+        while self.watcher.scanner.looks < enough or self.watcher._next(is_backlog=False):
             self.watcher.step()
         return self.news()
 
@@ -82,27 +122,21 @@ class Watch:
 
 
 @contextmanager
-def watching(model, folder, log, events=False, **times):
-    stored, timing = (
-        read_model(model),
-        Timing(**{"interval": 0, "settle": 0, "patience": 0} | times),
-    )
+def watching(model, folder, log, events=False, rules=None, patterns=(), **times):
+    timing = Timing(**{"interval": 0, "settle": 0, "patience": 0} | times)
     folder.mkdir(exist_ok=True)
     with (
-        open_logbook(log) as logbook,
+        station_of(model, log, **rules or {}) as station,
         temporary_database() as database,
-        closing(FileEvents(folder)) as heard,
+        closing(FileEvents(folder, station.clock)) as heard,
     ):
-        recorder = Recorder(logbook, [], None)
-        watcher = Watcher(
-            stored, WatchedFolder(folder), timing, recorder, database, heard if events else None
-        )
-        yield Watch(watcher, log)
+        watched = WatchedFolder(folder, None, *patterns)
+        yield Watch(Watcher(station, watched, timing, database, heard if events else None), station)
 
 
 class Client:
-    def __init__(self, port, service=None):
-        self.port, self.service = port, service
+    def __init__(self, port, station=None, intake=None):
+        self.port, self.station, self.intake = port, station, intake
 
     def ask(self, path, body=None, headers=None):
         with closing(http.client.HTTPConnection(HOST, self.port, timeout=60)) as connection:
@@ -115,6 +149,21 @@ class Client:
         status, line = self.ask(f"/inspect{query}", photo)
         assert status == 200, line
         return line
+
+    @contextmanager
+    def unfinished(self, *headers, body=b"", query=""):
+        """A request that has sent its headers. Calling it sends the rest, and gives the answer."""
+        with socket.create_connection((HOST, self.port), timeout=60) as connection:
+            head = [f"POST /inspect{query} HTTP/1.1", f"Host: {HOST}", *headers, "", ""]
+            connection.sendall("\r\n".join(head).encode() + body)
+
+            def answer(rest=b""):
+                connection.sendall(rest)
+                with closing(http.client.HTTPResponse(connection)) as response:
+                    response.begin()
+                    return response.status, json.load(response)
+
+            yield answer
 
     def form(self, *fields):
         """Each field is a name with text, or with the bytes of a file."""
@@ -130,13 +179,24 @@ class Client:
 
 
 @contextmanager
-def serving(model, log, token=None, limits=(1_000_000, 60, 32), keep=None):
-    """`serve` within this process."""
-    with open_logbook(log) as logbook, thread_pool(2) as pool:
-        recorder = Recorder(logbook, [], keep and PhotoArchive(keep, 0))
-        service = Service(CurrentModel(model, lambda stored: None), recorder)
-        with http_server(service, pool, (HOST, 0), token, Limits(*limits)) as url:
-            yield Client(int(url.rpartition(":")[2]), service)
+def serving(model, log, token=None, limits=(1_000_000, 60, 32), port=0, **rules):
+    """`serve` within this process. Its clock stands still, so a busy machine makes nothing late."""
+    has_ended = threading.Event()
+    with station_of(model, log, **{"clock": Clock()} | rules) as station, thread_pool(2) as pool:
+        intake = Intake(station, pool, Limits(*limits))
+        with http_server(station, intake, (HOST, port), token) as server:
+
+            def keep_ticking():
+                while not has_ended.wait(0.02):
+                    server.tick()
+
+            (ticking := threading.Thread(target=keep_ticking)).start()
+            try:
+                wait_until(lambda: station.status == "ok", 30)
+                yield Client(int(server.url.rpartition(":")[2]), station, intake)
+            finally:
+                has_ended.set()
+                ticking.join()
 
 
 @contextmanager
@@ -149,6 +209,7 @@ def running(*words, **options):
                 said += (line := process.stderr.readline())
                 assert line, said
             process.client = ready[1] and Client(int(ready[1]))
+            process.said = said
             yield process
         finally:
             process.kill()
@@ -178,6 +239,9 @@ class Mosquitto:
         assert self._process.poll() is None, "Mosquitto did not start"
         with suppress(OSError), socket.create_connection((HOST, self.port)):
             return True
+
+    def reload(self):
+        self._process.send_signal(signal.SIGHUP)
 
     def stop(self):
         self._process.terminate()

@@ -10,6 +10,7 @@ import pytest
 from helpers import command, rows_of, save, spot, train, wait_until
 from line_helpers import (
     QUICK,
+    Clock,
     Mosquitto,
     Subscriber,
     entries,
@@ -18,6 +19,7 @@ from line_helpers import (
     registers,
     running,
     serving,
+    shot,
     watching,
 )
 
@@ -117,6 +119,7 @@ def test_a_backlog_of_parts_gets_the_rows_of_predict(model, fresh, tmp_path):
     # A repeat shot of a good part, and it shows a defect.
     shutil.copy(fresh / "101_top.png", save(folder / "again/102_top.png", spot(1, False)))
     words = "watch", model, folder, "--log", tmp_path / "log", "--once", *QUICK, "--wait", 0
+    words += ("--allow-repeats",)
     by_part = rows_of(command("predict", model, folder, "--by", "part"))
     assert sorted(map(gist, rows_of(command(*words)))) == sorted(map(gist, by_part))
     assert not rows_of(command(*words))
@@ -145,13 +148,50 @@ def test_a_part_that_lacks_a_view_is_never_good(model, fresh, predicted, tmp_pat
         assert watch.until()[0]["verdict"] == "error"
 
 
-def test_views_under_a_reused_name_are_not_carried_into_the_next_part(model, fresh, tmp_path):
-    with watching(model, tmp_path / "in", tmp_path / "log", wait=1000) as watch:
-        for number, view in ((101, "top"), (100, "top"), (100, "side"), (102, "top")):
-            shutil.copy(fresh / f"{number}_{view}.png", tmp_path / f"in/latest_{view}.png")
-            watch.poll()
-    found = [(line["verdict"], len(line["photos"])) for line in entries(tmp_path / "log")]
-    assert found == [("defective", 1), ("good", 2)]
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_reused_id_never_pairs_the_views_of_two_parts(restarts, model, fresh, tmp_path):
+    folder, log, clock = tmp_path / "in", tmp_path / "log", Clock()
+    # The second part loses its top, which has the defect. The third part's top comes next.
+    turns = [[(100, "top"), (100, "side")], [(101, "side"), (102, "top")]]
+    for frames in turns if restarts else [turns[0] + turns[1]]:
+        with watching(model, folder, log, wait=10, rules={"clock": clock}) as watch:
+            for number, view in frames:
+                clock.now += 100 * (number == 101)
+                shutil.copy(fresh / f"{number}_{view}.png", folder / f"latest_{view}.png")
+                watch.poll()
+    found = [(line["verdict"], line["reason_code"]) for line in entries(log)]
+    assert found == [("good", ""), ("review", "reused_part_id")]
+
+
+@pytest.mark.parametrize(("pause", "verdict"), [(1, "review"), (6, "good")])
+def test_an_id_is_free_again_after_the_wait_for_views(pause, verdict, model, fresh, tmp_path):
+    folder, clock = tmp_path / "in", Clock()
+    with watching(model, folder, tmp_path / "log", wait=10, rules={"clock": clock}) as watch:
+        for carrier, number in (("a", 100), ("b", 102), ("a", 104)):
+            clock.now += pause
+            for view in SIZES:
+                shutil.copy(fresh / f"{number}_{view}.png", folder / f"{carrier}_{view}.png")
+            (line,) = watch.poll()
+    assert line["verdict"] == verdict
+
+
+def test_one_frame_is_not_two_views_but_a_part_may_be_completed(tmp_path):
+    for number, view in product(range(24), ("top", "side")):
+        label = "bad" if number % 2 else "good"
+        save(
+            tmp_path / f"photos/{label}/{number}_{view}.png", spot((number, len(view)), number % 2)
+        )
+    data = {"path": tmp_path / "photos", "part_pattern": "([0-9]+)_", "view_pattern": "_([a-z]+)"}
+    model = train(tmp_path, data, decision={"review_unlike": False}) / "model.qcsvm"
+    with serving(model, tmp_path / "log") as client:
+        lines = [
+            client.form(("part", "1"), ("top", shot(1)), ("side", shot(1))),
+            client.form(("part", "2"), ("top", shot(2))),
+            client.form(("part", "2"), ("top", shot(2)), ("side", shot(3))),
+            client.form(("part", "2"), ("top", shot(4)), ("side", shot(3))),
+        ]
+    codes = "repeated_frame", "missing_view", "", "repeated_frame"
+    assert tuple(line["reason_code"] for line in lines) == codes
 
 
 def test_a_model_from_a_manifest_is_told_how_files_are_named(fresh, tmp_path):
@@ -170,7 +210,7 @@ def test_a_model_from_a_manifest_is_told_how_files_are_named(fresh, tmp_path):
 
 def test_a_form_that_lacks_or_mistakes_a_view_is_never_good(model, fresh, tmp_path):
     (_, top), (_, side) = form_of(fresh, 100)
-    with serving(model, tmp_path / "log") as client:
+    with serving(model, tmp_path / "log", allows_repeats=True) as client:
         assert client.form(("Side", side), ("TOP", top))["verdict"] == "good"
         lines = [
             client.form(("top", top)),

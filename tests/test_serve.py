@@ -1,19 +1,17 @@
-import http.client
 import io
 import json
 import shutil
-import socket
 import threading
 from base64 import b64encode
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from dataclasses import fields
 from pathlib import Path
 
 import jsonschema
 import numpy as np
 import pytest
 from helpers import command, joint_arrays, train, wait_until
-from line_helpers import HOST, QUICK, entries, serving
+from line_helpers import HOST, QUICK, encoded, entries, serving, shot
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -31,7 +29,7 @@ def log(tmp_path):
 
 @pytest.fixture
 def client(spot_model, log):
-    with serving(spot_model, log) as client:
+    with serving(spot_model, log, allows_repeats=True) as client:
         yield client
 
 
@@ -40,29 +38,9 @@ def good(spots):
     return (spots / "good/0.png").read_bytes()
 
 
-def png(pixels):
-    Image.fromarray(pixels).save(content := io.BytesIO(), "PNG")
-    return content.getvalue()
-
-
 def metrics(client):
     families = text_string_to_metric_families(client.ask("/metrics")[1].decode())
     return {(x.name, *x.labels.values()): x.value for each in families for x in each.samples}
-
-
-@contextmanager
-def unfinished(client, *headers, body=b""):
-    """A request that has sent its headers; calling it gives the status and the answer."""
-    with socket.create_connection((HOST, client.port), timeout=60) as connection:
-        head = ["POST /inspect HTTP/1.1", f"Host: {HOST}", *headers, "", ""]
-        connection.sendall("\r\n".join(head).encode() + body)
-
-        def answer():
-            response = http.client.HTTPResponse(connection)
-            response.begin()
-            return response.status, json.load(response)
-
-        yield answer
 
 
 def test_an_answer_is_a_line_of_watch_and_is_in_the_log(client, spot_model, spots, log, tmp_path):
@@ -96,7 +74,7 @@ def test_a_bad_photo_gets_the_verdict_error(client, good, spots, log):
         good[:100],
         path.encode(),
         json.dumps({"path": path}).encode(),
-        png(np.eye(5, dtype="u1")),
+        encoded(np.eye(5, dtype="u1")),
     )
     lines = [client.verdict(body) for body in bodies]
     lines += [client.form(), client.form(("photo", path)), client.form(("a", good), ("b", b"x"))]
@@ -112,6 +90,10 @@ def test_a_bad_photo_gets_the_verdict_error(client, good, spots, log):
         ("/inspect", "multipart/form-data; boundary=x", 400),
         ("/inspect?part=a%0Ab", "image/png", 400),
         (f"/inspect?part={'7' * 201}", "image/png", 400),
+        ("/inspect?model=x", "image/png", 400),
+        ("/inspect?part=1&part=2", "image/png", 400),
+        ("/inspect?trigger=0", "image/png", 400),
+        ("/inspect?trigger=4294967296", "image/png", 400),
         ("/inspekt", "image/png", 404),
         ("/health", "image/png", 405),
     ],
@@ -128,10 +110,10 @@ def test_a_body_that_is_too_large_is_refused_before_it_has_come(client, good):
         (["Content-Length: 1000001", "Expect: 100-continue"], b""),
         (["Transfer-Encoding: chunked"], chunk),
     ):
-        with unfinished(client, *headers, body=body) as answer:
+        with client.unfinished(*headers, body=body) as answer:
             assert answer()[0] == 413
-    with unfinished(
-        client, f"Content-Length: {len(good)}", "Expect: 100-continue", body=good
+    with client.unfinished(
+        f"Content-Length: {len(good)}", "Expect: 100-continue", body=good
     ) as answer:
         assert answer()[1]["verdict"] == "good"
     assert metrics(client)["qcsvm_refusals_total", "413"] == 3
@@ -140,14 +122,14 @@ def test_a_body_that_is_too_large_is_refused_before_it_has_come(client, good):
 def test_a_slow_body_is_refused(spot_model, log, good):
     with (
         serving(spot_model, log, limits=(10_000, 0.05, 1)) as client,
-        unfinished(client, f"Content-Length: {len(good)}", body=good[:50]) as answer,
+        client.unfinished(f"Content-Length: {len(good)}", body=good[:50]) as answer,
     ):
         assert answer()[0] == 408 and metrics(client)["qcsvm_requests_under_way",] == 0
 
 
 def test_a_full_queue_is_refused_and_a_client_that_leaves_frees_its_place(spot_model, log, good):
     with serving(spot_model, log, limits=(10_000, 1000, 1)) as client:
-        with unfinished(client, "Content-Length: 500"):
+        with client.unfinished("Content-Length: 500"):
             wait_until(lambda: metrics(client)["qcsvm_requests_under_way",])
             assert client.ask("/inspect", good)[0] == 503 and client.ask("/health")[0] == 200
         wait_until(lambda: not metrics(client)["qcsvm_requests_under_way",], 30)
@@ -185,8 +167,8 @@ def test_no_verdict_is_given_that_the_log_lacks(spot_model, tmp_path, good):
         log.parent.touch()
         assert client.ask("/inspect", good)[0] == client.ask("/health")[0] == 503
         log.parent.unlink()
-        client.service.beat()
-        assert client.ask("/health")[0] == 200 and [client.verdict(good)] == entries(log)
+        wait_until(lambda: client.ask("/health")[0] == 200, 30)
+        assert [client.verdict(good)] == entries(log)
 
 
 def test_a_new_model_is_taken_up_and_a_broken_one_refused(spot_model, spots, log, good, tmp_path):
@@ -195,7 +177,7 @@ def test_a_new_model_is_taken_up_and_a_broken_one_refused(spot_model, spots, log
     inspectors = [qcsvm.load(each) for each in (spot_model, newer)]
     scores = {each.sha256: each.inspect(spots / "good/0.png").score for each in inspectors}
     has_ended, lines = threading.Event(), []
-    with serving(model, log) as client, client.service.current.following():
+    with serving(model, log, allows_repeats=True) as client, client.station.recipes.following():
 
         def keep_asking():
             while not has_ended.wait(0.005):
@@ -207,7 +189,7 @@ def test_a_new_model_is_taken_up_and_a_broken_one_refused(spot_model, spots, log
                 model.write_bytes(newer.read_bytes()[:-100])
                 wait_until(lambda: client.ask("/health")[1]["model_refused"], 30)
                 assert client.verdict(good)["model_sha256"] == inspectors[0].sha256
-                assert b"cannot be used" in client.ask("/")[1]
+                assert b"stays in use" in client.ask("/")[1]
                 model.write_bytes(newer.read_bytes())
                 wait_until(lambda: lines[-1]["model_sha256"] == inspectors[1].sha256, 30)
             finally:
@@ -224,21 +206,29 @@ def test_the_answers_are_as_openapi_describes_them(client, good):
         ("/inspect", "post", client.ask("/inspect?part=7", good)),
         ("/inspect", "post", client.ask("/inspect", b"no photo")),
         ("/inspect", "post", client.ask("/inspect?part=%00", good)),
+        ("/inspect", "post", client.ask("/inspect?recipe=x&trigger=5", good)),
         ("/health", "get", client.ask("/health")),
     ):
         content = document["paths"][path][method]["responses"][str(status)]["content"]
         schema = content["application/json"]["schema"] | {"components": document["components"]}
         jsonschema.validate(answer, schema)
+    schemas = document["components"]["schemas"]
+    described = schemas["Photo"]["properties"] | schemas["Verdict"]["allOf"][1]["properties"]
+    of_an_inspection = {field.name for field in fields(qcsvm.Inspection)} - {"map"}
+    assert of_an_inspection | client.verdict(shot(1)).keys() <= described.keys()
+    assert client.ask("/health")[1].keys() == schemas["Health"]["properties"].keys()
 
 
 def test_the_page_shows_verdicts_pictures_and_drift(joint_model, log):
     with serving(joint_model, log) as client:
         assert b"No verdict yet" in client.ask("/")[1]
         for pixels in joint_arrays(20, seed=4)[0]:
-            line = client.verdict(png(np.uint8(0.9 * np.squeeze(pixels))), "?part=%3Cb%3E7")
+            line = client.verdict(encoded(np.uint8(0.9 * np.squeeze(pixels))), "?part=%3Cb%3E7")
         page = client.ask("/")[1].decode()
         assert "recent photos are darker" in page and metrics(client)["qcsvm_drift",] == 1
-        assert page.count("&lt;b&gt;7") == 12 and f"pictures/{line['hash']}/0.jpg" in page
+        assert (
+            "&lt;b&gt;7" in page and "<b>7" not in page and f"pictures/{line['hash']}/0.jpg" in page
+        )
         picture = Image.open(io.BytesIO(client.ask(f"/pictures/{line['hash']}/0.jpg")[1]))
         assert picture.width == 4 * picture.height
         assert client.ask(f"/pictures/{line['hash']}/1.jpg")[0] == 404

@@ -152,7 +152,8 @@ def test_a_file_that_is_open_or_must_settle_is_left_alone(spot_model, tmp_path, 
 @pytest.mark.parametrize("is_there_at_the_start", [True, False])
 def test_a_new_photo_goes_before_a_backlog(is_there_at_the_start, spot_model, spots, tmp_path):
     folder = tmp_path / "in"
-    with watching(spot_model, folder, tmp_path / "log", events=True) as watch:
+    rules = {"allows_repeats": True}
+    with watching(spot_model, folder, tmp_path / "log", events=True, rules=rules) as watch:
         if not is_there_at_the_start:
             watch.poll()
         for number in range(800):
@@ -258,9 +259,12 @@ def test_a_share_that_is_gone_for_a_while(how, spot_model, tmp_path):
     with watching(spot_model, share, tmp_path / "log", **how) as watch:
         watch.until()
         save(share.rename(tmp_path / "away") / "b.png", spot(2, False))
-        assert not watch.poll()
+        assert not watch.poll() and watch.station.status == "cannot list"
         (tmp_path / "away").rename(share)
-        assert names(watch.until() + watch.poll()) == ["b.png"]
+        (line,) = watch.until() + watch.poll()
+        assert (line["name"], line["late_cause"]) == ("b.png", "backlog")
+        save(share / "c.png", spot(3, False))
+        assert not watch.until()[0]["late"]
 
 
 def test_frames_that_a_camera_overwrites_can_be_kept(spot_model, tmp_path):
@@ -314,7 +318,7 @@ def test_a_photo_that_the_model_fails_on_does_not_stop_the_line(spot_model, tmp_
             raise MemoryError("no room")
         return inspect_photos(stored, sources, views)
 
-    monkeypatch.setattr("qcsvm.deploy.station.outcome.inspect_photos", inspect)
+    monkeypatch.setattr("qcsvm.deploy.station.jobs.inspect_photos", inspect)
     words = tmp_path / "in", "--log", tmp_path / "log", "--once", *QUICK
     result = command("watch", spot_model, *words, status=1)
     assert verdicts(rows_of(result)) == ["error", "defective"] and "no room" in result.stderr

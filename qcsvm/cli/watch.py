@@ -1,51 +1,63 @@
+import os
 import re
 import sys
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from qcsvm.cli import options
-from qcsvm.cli.controllers import Destinations, destinations, seconds
+from qcsvm.cli.station import PORT, StationOptions, host, models, seconds, station_options
 from qcsvm.cli.verdicts import VerdictPrinter
 
 if TYPE_CHECKING:
     from qcsvm.deploy.station.log.logbook import LogCursor
+    from qcsvm.deploy.station.station import Station
     from qcsvm.model.file import ModelFile
 
+_FIRST_FOLDER = "^([^/]+)/"
 
-class _Printing:
-    """Prints each line of the log. It begins with those that a kill kept from being printed."""
 
-    def __init__(self, printer: VerdictPrinter, cursor: "LogCursor") -> None:
-        self._printer, self._cursor = printer, cursor
-        for line in cursor.unread():
-            self.send(line)
+def _printer_of(station: "Station", cursor: "LogCursor", output_format: str) -> VerdictPrinter:
+    """It prints each line of the log, beginning with those that a kill kept from being printed."""
+    has_views = [bool(recipe.views) for recipe in station.recipes.loaded.values()]
+    more = ["part"] if any(has_views) and not all(has_views) else []
+    more += ["recipe"] if station.recipes.is_folder or output_format == "jsonl" else []
+    more += ["trigger", "late"] if output_format == "jsonl" else []
+    printer = VerdictPrinter(output_format, "part" if all(has_views) else "path", more=more)
 
-    def send(self, line: dict[str, Any]) -> None:
-        self._printer.print(line)
+    def print_line(line: dict[str, Any]) -> None:
+        printer.print(line)
         sys.stdout.flush()
-        self._cursor.move_to(line["number"])
+        cursor.move_to(line["number"])
 
-    def beat(self, is_ready: bool, is_drifting: bool) -> None:
-        pass
+    for line in cursor.unread():
+        print_line(line)
+    station.listeners.append(lambda result: print_line(result.line))
+    return printer
 
 
-def _pattern(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+def _compiled(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     try:
         return text and re.compile(text).pattern
     except re.error as error:
         raise click.BadParameter(f"it is not a regular expression: {error}.") from None
 
 
-def _with_patterns(stored: "ModelFile", **patterns: str | None) -> "ModelFile":
+def _pattern(what: str, meaning: str) -> Callable[..., Any]:
+    return click.option(f"--{what}-pattern", callback=_compiled, metavar="REGEX", help=meaning)
+
+
+def _with_patterns(stored: "ModelFile", has_triggers: bool, **patterns: str | None) -> "ModelFile":
     from qcsvm.core.errors import ConfigError, listed
 
     model = stored.model
     naming = model.naming.model_copy(update={key: x for key, x in patterns.items() if x})
-    if len(model.views) > 1 and not (naming.part_pattern and naming.view_pattern):
+    if len(model.views) > 1 and not ((naming.part_pattern or has_triggers) and naming.view_pattern):
         raise ConfigError(
             f"The model has the views {listed(model.views)}, but does not know how a file's name "
             "gives its part and its view.\nSet --part-pattern and --view-pattern; for names such "
@@ -54,8 +66,17 @@ def _with_patterns(stored: "ModelFile", **patterns: str | None) -> "ModelFile":
     return replace(stored, model=model.model_copy(update={"naming": naming}))
 
 
+def _show(station: "Station", host: str, port: int, stack: ExitStack) -> str:
+    """The address of the status page, which lasts as long as the stack."""
+    from qcsvm.deploy.station.adapters.http.access import token_for
+    from qcsvm.deploy.station.adapters.http.server import http_server
+
+    server = http_server(station, None, (host, port), token_for(host, os.environ))
+    return stack.enter_context(server).url
+
+
 @click.command()
-@options.model
+@models
 @click.argument(
     "folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
 )
@@ -68,54 +89,76 @@ def _with_patterns(stored: "ModelFile", **patterns: str | None) -> "ModelFile":
 )
 @seconds("--patience", 30.0, "The wait for a half-written file.")
 @seconds("--wait", 10.0, "The wait for the other views of a part.")
-@click.option("--part-pattern", callback=_pattern, metavar="REGEX", help="In place of the model's.")
-@click.option("--view-pattern", callback=_pattern, metavar="REGEX", help="In place of the model's.")
+@_pattern("part", "In place of the model's.")
+@_pattern("view", "In place of the model's.")
+@_pattern("recipe", "Finds the recipe in a file's path.  [default: its first folder in DIR]")
+@_pattern("trigger", "Finds the trigger ID in a file's path.")
+@click.option("--port", type=PORT, metavar="N", help="Offer the status page, health and metrics.")
+@host
 @click.option("--once", is_flag=True, help="Stop when every photo has its verdict.")
 @options.include
 @options.formats("csv", "jsonl")
-@destinations
+@station_options
 def watch(
     model: Path,
     folder: Path,
     log: Path,
     part_pattern: str | None,
     view_pattern: str | None,
+    recipe_pattern: str | None,
+    trigger_pattern: str | None,
+    port: int | None,
+    host: str,
     once: bool,
     include: str | None,
     output_format: str,
-    destinations: Destinations,
+    setup: StationOptions,
     **times: Any,
 ) -> None:
     """Inspect photos as they arrive in a folder.
 
     Each photo gets one verdict, logged and printed; where the model has views, each part does.
-    A restart with the same log goes on from there.
+    A restart with the same log goes on from there. If MODEL is a folder, each NAME.qcsvm in it is
+    a recipe, for the photos in DIR/NAME.
     """
     from qcsvm.core.errors import ConfigError, QcsvmError
-    from qcsvm.core.threads import one_blas_thread
     from qcsvm.deploy.station.adapters.folder.events import FileEvents
+    from qcsvm.deploy.station.adapters.folder.file_names import WatchedFolder
     from qcsvm.deploy.station.adapters.folder.known_files import temporary_database
-    from qcsvm.deploy.station.adapters.folder.scanner import Timing, WatchedFolder
+    from qcsvm.deploy.station.adapters.folder.scanner import Timing
     from qcsvm.deploy.station.adapters.folder.watcher import Watcher
-    from qcsvm.deploy.station.log.logbook import PRINTED, LogCursor, open_logbook
-    from qcsvm.deploy.station.outcome import views_to_gather
-    from qcsvm.model.file import read_model
+    from qcsvm.deploy.station.log.logbook import PRINTED, LogCursor
 
-    stored = read_model(model)
-    destinations.check(stored)
-    stored = _with_patterns(stored, part_pattern=part_pattern, view_pattern=view_pattern)
-    if destinations.keep and destinations.keep.resolve().is_relative_to(folder.resolve()):
+    if setup.keep and setup.keep.resolve().is_relative_to(folder.resolve()):
         raise ConfigError(f"The copies would be inspected too. Choose a --keep outside {folder}.")
-    with open_logbook(log) as logbook, one_blas_thread, ExitStack() as stack:
-        printer = VerdictPrinter(output_format, "part" if views_to_gather(stored) else "path")
-        printing = _Printing(printer, stack.enter_context(closing(LogCursor(logbook, PRINTED))))
-        recorder = stack.enter_context(destinations.recorder(logbook, [printing]))
-        database = stack.enter_context(temporary_database())
-        events = None if once else stack.enter_context(closing(FileEvents(folder)))
-        watched, timing = WatchedFolder(folder, include), Timing(**times)
-        watcher = Watcher(stored, watched, timing, recorder, database, events)
-        watcher.scanner.look()
-        click.echo(f"Watching {folder}; the log is {log}.", err=True)
+    if setup.handshake and bool(trigger_pattern) == bool(setup.camera_delay):
+        raise ConfigError(
+            "--handshake must tie each file to its trigger. Set either --trigger-pattern, as "
+            "'([0-9]+)\\.' for 412.png, or --camera-delay if the camera cannot name the trigger."
+        )
+    if model.is_dir() and not setup.handshake:
+        recipe_pattern = recipe_pattern or _FIRST_FOLDER
+    prepare = partial(
+        _with_patterns,
+        has_triggers=bool(trigger_pattern or setup.camera_delay),
+        part_pattern=part_pattern,
+        view_pattern=view_pattern,
+    )
+    with setup.opened(model, log, prepare) as station, ExitStack() as stack:
+        page = "" if port is None else f" The status page is {_show(station, host, port, stack)}."
+        cursor = stack.enter_context(closing(LogCursor(station.logbook, PRINTED)))
+        printer = _printer_of(station, cursor, output_format)
+        watcher = Watcher(
+            station,
+            WatchedFolder(folder, include, recipe_pattern, trigger_pattern),
+            Timing(**times),
+            stack.enter_context(temporary_database()),
+            None if once else stack.enter_context(closing(FileEvents(folder, station.clock))),
+            once,
+        )
+        while not watcher.scanner.looks:
+            watcher.step()
+        click.echo(f"Watching {folder}; the log is {log}.{page}", err=True)
         while not (once and watcher.is_idle):
             watcher.sleep()
             watcher.step()

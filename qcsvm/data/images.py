@@ -182,7 +182,7 @@ def _opened(source: Path | bytes) -> BinaryIO:
 
 
 def _hash_of(samples: Array) -> str:
-    if samples.dtype.kind == "u" and samples.itemsize == 2:
+    if samples.dtype.kind != "f" and samples.itemsize > 1:
         # 257·v is the 8-bit v. One row rules that out for nearly every deep photo.
         is_eight_bit = not ((samples[len(samples) // 2] % 257).any() or (samples % 257).any())
         samples = samples.astype(np.uint8 if is_eight_bit else np.uint16, copy=False)

@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -11,9 +12,10 @@ from PIL import Image
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.files import atomic_file
 from qcsvm.core.progress import log
+from qcsvm.core.verdicts import Verdict
 from qcsvm.data.images import FORMATS
-from qcsvm.data.labels import GOOD
-from qcsvm.deploy.station.outcome import Outcome, Shot
+from qcsvm.deploy.station.jobs import Frame
+from qcsvm.deploy.station.log.lines import LogLine
 
 # The log may share the disk, and must not be crowded out.
 _LEAST_FREE_BYTES = 1_000_000_000
@@ -34,23 +36,27 @@ class PhotoArchive:
         self._folder.mkdir(parents=True, exist_ok=True)
         self._is_failing = False
 
-    def keep(self, outcome: Outcome) -> list[str | None]:
-        """Where each photo now lies. A failure costs the copy, never the verdict."""
+    def keep(self, entry: LogLine, frames: Sequence[Frame]) -> LogLine:
+        """The entry, with where each photo now lies. A failure costs the copy, not the verdict."""
         # By the hash, so that the sample owes nothing to the score or the time.
-        draw = int((outcome.shots[0].sha256 or "0")[:8], 16) / 16**8
-        is_wanted = outcome.inspection.verdict != GOOD or draw < self._share_of_good
-        return [self._copy(shot) if is_wanted else None for shot in outcome.shots]
+        draw = int((frames[0].sha256 or "0")[:8], 16) / 16**8
+        if entry["verdict"] == Verdict.GOOD and draw >= self._share_of_good:
+            return entry
+        copies = {frame.sha256: self._copy(frame) for frame in frames}
+        photos = [x | {"kept": copies[x["image_sha256"]]} for x in entry.get("photos", ())]
+        own = {"kept": copies[entry["image_sha256"]]}
+        return entry | own | ({"photos": photos} if photos else {})
 
-    def _copy(self, shot: Shot) -> str | None:
-        if not shot.content:
+    def _copy(self, frame: Frame) -> str | None:
+        if not frame.content:
             return None
-        path = self._folder / date.today().isoformat() / f"{shot.sha256}.{_suffix(shot.content)}"
+        path = self._folder / date.today().isoformat() / f"{frame.sha256}.{_suffix(frame.content)}"
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             if shutil.disk_usage(path.parent).free < _LEAST_FREE_BYTES:
                 raise QcsvmError(f"Less than 1 GB is free in {self._folder}.")
             with atomic_file(path, durable=False) as file:
-                file.write(shot.content)
+                file.write(frame.content)
         except (QcsvmError, OSError) as error:
             if not self._is_failing:
                 log.warning("No photos are kept for now. %s", error)

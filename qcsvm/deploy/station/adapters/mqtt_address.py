@@ -7,15 +7,19 @@ from urllib.parse import unquote, urlsplit
 from qcsvm.core.errors import ConfigError
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
+_OLD_PROTOCOL = "version=3"
 _PASSWORD = "QCSVM_MQTT_PASSWORD"
 
 
 @dataclass(frozen=True)
 class Broker:
+    """Where verdicts are published, and as whom."""
+
     host: str
     port: int
     topic: str
     uses_tls: bool
+    speaks_mqtt_5: bool
     user: str | None
     password: str | None = field(repr=False)
 
@@ -36,9 +40,10 @@ def broker_at(url: str) -> Broker:
     if parts.password is not None:
         raise ConfigError(f"Others can read a command line. Put the password in {_PASSWORD}.")
     topic = unquote(parts.path).strip("/") or "qcsvm"
-    if not parts.hostname or parts.query:
+    if not parts.hostname or parts.query not in ("", _OLD_PROTOCOL):
         raise ConfigError(advice)
     if {"+", "#"} & set(topic) or topic.startswith("$") or not topic.isprintable():
         raise ConfigError(f"The MQTT topic {topic} may not hold + or #, nor begin with $.")
     user = unquote(parts.username) if parts.username else None
-    return Broker(parts.hostname, port, topic, uses_tls, user, os.environ.get(_PASSWORD))
+    password = os.environ.get(_PASSWORD)
+    return Broker(parts.hostname, port, topic, uses_tls, not parts.query, user, password)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import astuple
@@ -74,6 +75,17 @@ class Logbook:
         for text, line in texts_and_lines(self.path):
             last = last.past(text, line)
         return last
+
+    def last_lines(self, count: int) -> list[LogLine]:
+        """Up to that many, from the file's last two megabytes."""
+        self._file.seek(max(0, self._size - 2 * LONGEST_LINE))
+        texts = self._file.readall().splitlines()[-count:]
+        return [line for text in texts if (line := parsed(bare(text))) and "number" in line]
+
+    def require_room(self) -> None:
+        """Raise an OSError unless the disk can take the longest line."""
+        with tempfile.TemporaryFile(dir=self.path.parent) as trial:
+            trial.write(bytes(LONGEST_LINE))
 
     def follow_rotation(self) -> None:
         """If the file was moved, deleted or emptied, go on with the chain under the log's name."""

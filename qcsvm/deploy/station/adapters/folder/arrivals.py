@@ -6,7 +6,7 @@ import sqlite3
 from typing import NamedTuple
 
 from qcsvm.deploy.station.adapters.folder.events import FileEvent
-from qcsvm.deploy.station.adapters.folder.known_files import Stamp
+from qcsvm.deploy.station.stamps import Stamp
 
 # With more photos than this ready, or one ready for longer, the line has fallen behind.
 _MOST_IN_TURN = 50
@@ -14,17 +14,20 @@ _LONGEST_IN_TURN_SECONDS = 5.0
 
 
 class Arrival(NamedTuple):
-    """Times are of this machine's monotonic clock, because a share's clock may be wrong."""
+    """A file that waits. Times are of the station's clock, because a share's may be wrong."""
 
     name: str
     stamp: Stamp
     sign: FileEvent
-    part: str | None  # only where the model has views
-    is_old: bool  # it was there before the start
+    part: str | None  # its part's key; only where the recipe has views
+    window: int | None  # the trigger in whose window it came
+    is_backlog: bool  # it came before the start, or while the folder was out of reach
+    is_new_frame: bool  # as far as one can tell unread, it was not just touched or moved
     was_written: bool  # here, as events have shown; so it is not an earlier photo that was moved
-    since: float  # of its event, or of the start of the look that found it
-    seen: float  # when this stamp was first seen
-    due: float  # when to read it
+    since: float  # of its first event, or of the start of the look that found it
+    waits_from: float  # when an idle station would have noticed it
+    seen: float = 0.0  # when this stamp was first seen
+    due: float = 0.0  # when to read it
 
     @property
     def turn(self) -> tuple[float, int]:
@@ -32,25 +35,28 @@ class Arrival(NamedTuple):
 
 
 class Arrivals:
+    """The queue, on disk so that a backlog takes no memory."""
+
     def __init__(self, database: sqlite3.Connection) -> None:
         self._run = database.execute
         self._run(
-            "CREATE TABLE waiting (name PRIMARY KEY, part, is_old, since, modified, due, arrival) "
-            "WITHOUT ROWID"
+            "CREATE TABLE waiting (name PRIMARY KEY, part, is_backlog, since, modified, due, "
+            "is_new_frame, arrival) WITHOUT ROWID"
         )
-        self._run("CREATE INDEX turns ON waiting (is_old, since, modified, name, due)")
+        self._run("CREATE INDEX turns ON waiting (is_backlog, since, modified, name, due)")
         self._run("CREATE INDEX dues ON waiting (due)")
         self._run("CREATE INDEX parts ON waiting (part) WHERE part IS NOT NULL")
 
     def put(self, arrival: Arrival) -> None:
         part = None if arrival.part is None else os.fsencode(arrival.part)
-        order = arrival.is_old, arrival.since, float(arrival.stamp.modified_ns)
-        row = os.fsencode(arrival.name), part, *order, arrival.due, json.dumps(arrival)
-        self._run("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+        order = arrival.is_backlog, arrival.since, float(arrival.stamp.modified_ns)
+        rest = arrival.due, arrival.is_new_frame, json.dumps(arrival)
+        row = os.fsencode(arrival.name), part, *order, *rest
+        self._run("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def make_due_together(self, since: float) -> None:
         """Or the finds of one look would be read in the order of the listing."""
-        finds = "is_old IN (0, 1) AND since = ?"
+        finds = "is_backlog IN (0, 1) AND since = ?"
         last = f"SELECT max(due) FROM waiting INDEXED BY turns WHERE {finds}"
         self._run(f"UPDATE waiting SET due = ({last}) WHERE {finds}", (since, since))
 
@@ -71,19 +77,26 @@ class Arrivals:
     def of_part(self, part: str) -> list[Arrival]:
         return self._select("WHERE part = ? ORDER BY since, modified, name", os.fsencode(part))
 
+    def has_frame_from(self, turn: tuple[float, int]) -> bool:
+        """Whether a new frame waits that came at that turn or after it."""
+        clauses = "is_backlog = 0 AND (since, modified) >= (?, ?) AND is_new_frame LIMIT 1"
+        return bool(self._select(f"WHERE {clauses}", turn[0], float(turn[1])))
+
     def first_due(self) -> float | None:
         return self._run("SELECT min(due) FROM waiting").fetchone()[0]
 
-    def next_ready(self, now: float, is_old: bool, keeps_order: bool) -> Arrival | None:
+    def next_ready(self, now: float, is_backlog: bool, keeps_order: bool) -> Arrival | None:
         """The first to have come; but behind, the last, whose part may still be on the line."""
 
         def first(direction: str, skipped: int = 0) -> Arrival | None:
             order = ", ".join(f"{column} {direction}" for column in ("since", "modified", "name"))
-            clauses = f"INDEXED BY turns WHERE is_old = ? AND due <= ? ORDER BY {order} LIMIT ?, 1"
-            return next(iter(self._select(clauses, is_old, now, skipped)), None)
+            clauses = (
+                f"INDEXED BY turns WHERE is_backlog = ? AND due <= ? ORDER BY {order} LIMIT ?, 1"
+            )
+            return next(iter(self._select(clauses, is_backlog, now, skipped)), None)
 
         oldest = first("ASC")
         if oldest is None or keeps_order:
             return oldest
-        has_waited = not is_old and now - oldest.due > _LONGEST_IN_TURN_SECONDS
+        has_waited = not is_backlog and now - oldest.due > _LONGEST_IN_TURN_SECONDS
         return first("DESC") if has_waited or first("ASC", _MOST_IN_TURN) else oldest

@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum, auto
 from pathlib import Path
 from queue import SimpleQueue
@@ -51,9 +51,9 @@ def _observer() -> BaseObserver:
 class FileEvents(events.FileSystemEventHandler):
     """Events only hasten a verdict. A network share sends none, and any system may drop some."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = os.path.join(folder.resolve(), "")
-        self._heard: SimpleQueue[tuple[str, FileEvent]] = SimpleQueue()
+    def __init__(self, folder: Path, clock: Callable[[], float]) -> None:
+        self._folder, self._clock = os.path.join(folder.resolve(), ""), clock
+        self._heard: SimpleQueue[tuple[str, FileEvent, float]] = SimpleQueue()
         self._has_news = threading.Event()
         self._observer: BaseObserver | None = None
         self._watched: tuple[int, int] | None = None
@@ -85,11 +85,12 @@ class FileEvents(events.FileSystemEventHandler):
             (event.dest_path, FileEvent.RENAMED),
         ):
             if sign and (name := os.fsdecode(path)).startswith(self._folder):
-                self._heard.put((name.removeprefix(self._folder).replace(os.sep, "/"), sign))
+                relative = name.removeprefix(self._folder).replace(os.sep, "/")
+                self._heard.put((relative, sign, self._clock()))
         self._has_news.set()
 
-    def take(self) -> Iterator[tuple[str, FileEvent]]:
-        """The names, relative to the folder, of what was heard up to now."""
+    def take(self) -> Iterator[tuple[str, FileEvent, float]]:
+        """The names, relative to the folder, of what was heard up to now, and when."""
         self._has_news.clear()
         return (self._heard.get() for _ in range(self._heard.qsize()))
 

@@ -7,34 +7,12 @@ from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
 
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.files import atomic_file
 from qcsvm.deploy.station.log.lines import photos_of, read_log
 from qcsvm.deploy.station.log.logbook import EARLIER, Logbook
-
-
-class Stamp(NamedTuple):
-    """What tells, without reading a file, that it has changed. The fields are keys of the log."""
-
-    bytes: int
-    modified_ns: int
-    # A program can set the time of modification back, but not this one. Release 1.0 logged neither
-    # this nor the inode.
-    changed_ns: int | None
-    inode: int | None
-
-
-def stamp_of(path: str) -> Stamp | None:
-    """None for a file that is gone. A link that leads nowhere is there, and must get `error`."""
-    for follows_links in (True, False):
-        try:
-            status = os.stat(path, follow_symlinks=follows_links)
-        except OSError:
-            continue
-        return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-    return None
+from qcsvm.deploy.station.stamps import Stamp, stamp_of
 
 
 @contextmanager
@@ -61,6 +39,7 @@ class KnownFiles:
         self._run, self._folder, self._logbook = database.execute, folder, logbook
         self._run("CREATE TABLE latest (name PRIMARY KEY, stamp, sha256) WITHOUT ROWID")
         self._run("CREATE TABLE judged (identity PRIMARY KEY, name, stamp) WITHOUT ROWID")
+        self._run("CREATE TABLE files (file PRIMARY KEY) WITHOUT ROWID")
         self.models: set[str] = set()
         if logbook.note(EARLIER).exists():
             with logbook.note(EARLIER).open("rb") as file:
@@ -78,6 +57,7 @@ class KnownFiles:
     def remember(self, name: str, stamp: Stamp, sha256: str | None) -> None:
         key, text = os.fsencode(name), json.dumps(stamp)
         self._run("REPLACE INTO latest VALUES (?, ?, ?)", (key, text, sha256))
+        self._run("REPLACE INTO files VALUES (?)", (_identity(stamp, None),))
         if sha256:
             self._run("REPLACE INTO judged VALUES (?, ?, ?)", (_identity(stamp, sha256), key, text))
 
@@ -88,6 +68,11 @@ class KnownFiles:
     def has_stamp(self, name: str, stamp: Stamp) -> bool:
         query = "SELECT 1 FROM latest WHERE name = ? AND stamp = ?"
         return bool(self._run(query, (os.fsencode(name), json.dumps(stamp))).fetchone())
+
+    def has_file(self, stamp: Stamp) -> bool:
+        """Whether a file of this inode and time has had its verdict, under any name."""
+        query = "SELECT 1 FROM files WHERE file = ?"
+        return bool(self._run(query, (_identity(stamp, None),)).fetchone())
 
     def has_photo(self, name: str, stamp: Stamp, sha256: str | None, was_written: bool) -> bool:
         """Whether the file was only touched or moved since its verdict."""

@@ -3,180 +3,211 @@
 import os
 import sqlite3
 import time
-from dataclasses import dataclass, field, replace
+from collections import deque
+from dataclasses import replace
 from pathlib import Path
 
 from qcsvm.core.errors import listed
 from qcsvm.core.limits import MAX_PHOTO_BYTES
 from qcsvm.core.progress import log
-from qcsvm.data.catalogue import PhotoRecord
+from qcsvm.core.verdicts import ReasonCode, Verdict
 from qcsvm.deploy.station.adapters.folder.arrivals import Arrival, Arrivals
 from qcsvm.deploy.station.adapters.folder.events import FileEvent, FileEvents
+from qcsvm.deploy.station.adapters.folder.file_names import FrameLabel, WatchedFolder
 from qcsvm.deploy.station.adapters.folder.finished import has_trailer, looks_finished
-from qcsvm.deploy.station.adapters.folder.known_files import KnownFiles, stamp_of
-from qcsvm.deploy.station.adapters.folder.scanner import Scanner, Timing, WatchedFolder
-from qcsvm.deploy.station.outcome import Outcome, Shot, detail_of, sha256_of, views_to_gather
-from qcsvm.deploy.station.recorder import Recorder
-from qcsvm.model.decision import ERROR, REVIEW
-from qcsvm.model.file import ModelFile
-from qcsvm.model.inspector import identified
+from qcsvm.deploy.station.adapters.folder.known_files import KnownFiles
+from qcsvm.deploy.station.adapters.folder.open_parts import OpenPart, UsedIds
+from qcsvm.deploy.station.adapters.folder.scanner import Scanner, Timing
+from qcsvm.deploy.station.jobs import Frame, Job, judged, sha256_of
+from qcsvm.deploy.station.recipes import UnknownRecipe
+from qcsvm.deploy.station.repeated_frames import REMEMBERED_PARTS
+from qcsvm.deploy.station.stamps import stamp_of
+from qcsvm.deploy.station.station import CannotLog, Station, Status
 from qcsvm.model.results import Detail
 
-# A backlog is logged in batches, because each write waits for the disk.
+# A backlog is worked off in batches, because each tick waits for the disk.
 _SECONDS_A_BATCH = 0.02
 _RETRY_SECONDS = 0.25
 _LONGEST_SLEEP_SECONDS = 0.1
 _UNFINISHED = "the file ends as a half-written one does; if all photos do, set --patience 0"
 
 
-@dataclass
-class _Part:
-    """The photos of a part so far."""
-
-    name: str | None
-    deadline: float
-    shots: list[Shot] = field(default_factory=list)
-    arrivals: list[Arrival] = field(default_factory=list)
-
-    def holds(self, name: str) -> bool:
-        return any(shot.name == name for shot in self.shots)
-
-
 class Watcher:
+    """Makes a job of each part whose files are finished. One thread reads, judges and beats."""
+
     def __init__(
         self,
-        stored: ModelFile,
+        station: Station,
         folder: WatchedFolder,
         timing: Timing,
-        recorder: Recorder,
         database: sqlite3.Connection,
         events: FileEvents | None,
+        once: bool = False,
     ) -> None:
-        """Without `events` it works off what is there, from the oldest photo to the newest."""
-        self._stored, self._folder, self._timing = stored, folder, timing
-        self._views = views_to_gather(stored)
-        self._recorder, self._events = recorder, events
-        self._known = KnownFiles(database, folder.path, recorder.logbook)
+        """With `once` it works off what is there, from the oldest photo to the newest."""
+        self._station, self._clock, self._folder = station, station.clock, folder
+        self._timing, self._events, self._once = timing, events, once
+        self._known = KnownFiles(database, folder.path, station.logbook)
         self._arrivals = Arrivals(database)
-        self.scanner = Scanner(folder, timing, self._known, self._arrivals, self._part_of, events)
-        self._open_parts: dict[str, _Part] = {}
-        self._outcomes: list[Outcome] = []
-        self._newest_turn = 0.0, 0
+        self.scanner = Scanner(station, folder, timing, self._known, self._arrivals, events)
+        self._used_ids = UsedIds(timing.wait, station.logbook.last_lines(REMEMBERED_PARTS))
+        self._open_parts: dict[str, OpenPart] = {}
+        # Parts that have all the frames that they will get, until the log has taken them.
+        self._closed_parts: deque[OpenPart] = deque()
         self._rotations, self._notes_too_many = 0, False
-        if self._known.models - {stored.sha256}:
+        in_use = {recipe.stored.sha256 for recipe in station.recipes.loaded.values()}
+        if self._known.models - in_use - {""}:
             log.warning(
                 "The log holds verdicts of another model, and those photos are not inspected "
                 "again. For that, choose another --log."
             )
 
     @property
+    def _unlogged_parts(self) -> list[OpenPart]:
+        return [*self._open_parts.values(), *self._closed_parts]
+
+    @property
     def is_idle(self) -> bool:
-        has_work = self._open_parts or self._arrivals.first_due() is not None
+        has_work = self._unlogged_parts or self._arrivals.first_due() is not None
         return bool(self.scanner.looks) and not has_work
+
+    @property
+    def _can_log(self) -> bool:
+        # With `once` nobody waits for the disk to be cleared, so the next verdict ends the run.
+        return self._once or self._station.status != Status.CANNOT_LOG
 
     def step(self) -> None:
         """Do the next few milliseconds of work, or one photo's if that takes longer."""
         self.scanner.hear()
-        if not self._next(is_old=False):
+        if not self._next(is_backlog=False):
             self.scanner.look()
-        deadline = time.monotonic() + _SECONDS_A_BATCH
-        while arrival := self._next(is_old=False) or self._next(is_old=True):
+        batch_ends = time.monotonic() + _SECONDS_A_BATCH
+        while arrival := self._next(is_backlog=False) or self._next(is_backlog=True):
             self._take(arrival)
-            if time.monotonic() > deadline or (self._events and not arrival.is_old):
+            if time.monotonic() > batch_ends or not (self._once or arrival.is_backlog):
                 break
             self.scanner.hear()
         self._close_parts()
-        outcomes, self._outcomes = self._outcomes, []
-        if outcomes:
-            self._recorder.record(outcomes, syncs=True)
-        self._recorder.beat(is_ready=not self.scanner.unlisted)
+        self._conclude()
+        # Not before the first look is done, or a new frame could be taken for a backlog.
+        if self.scanner.looks:
+            self._station.beat()
+        self._station.tick(self.scanner.listed_until, can_list=not self.scanner.unlisted)
         # Noted at once, and again without the files that are gone once that is clear.
-        rotations, is_idle = self._recorder.logbook.rotations, self.is_idle
-        if rotations != self._rotations or (is_idle and self._notes_too_many):
-            unlogged = {x.name for part in self._open_parts.values() for x in part.arrivals}
+        rotations, is_idle = self._station.logbook.rotations, self.is_idle
+        if self._can_log and (rotations != self._rotations or (is_idle and self._notes_too_many)):
+            unlogged = {x.name for part in self._unlogged_parts for x in part.arrivals}
             self._known.outlast_rotation(unlogged, knows_every_file=is_idle)
             self._rotations, self._notes_too_many = rotations, not is_idle
 
     def sleep(self) -> None:
         """Until there is work, or the heartbeat is due."""
-        now, due = time.monotonic(), self._arrivals.first_due()
+        now, due = self._clock(), self._arrivals.first_due() if self._can_log else None
         moments = [now + _LONGEST_SLEEP_SECONDS, self.scanner.next_look, *([due] if due else [])]
         if (seconds := min(moments) - now) > 0:
             (self._events.wait if self._events else time.sleep)(seconds)
+        self._station.note_absence(now)
 
-    def _next(self, is_old: bool) -> Arrival | None:
-        # The order of the old photos is known only once all have been seen.
-        if is_old and not self.scanner.looks:
+    def _next(self, is_backlog: bool) -> Arrival | None:
+        # The order of a backlog is known only once all of it has been seen.
+        if (is_backlog and not self.scanner.looks) or not self._can_log:
             return None
-        return self._arrivals.next_ready(time.monotonic(), is_old, self._events is None)
-
-    def _record(self, name: str) -> PhotoRecord:
-        return identified(self._stored.model, PhotoRecord(self._folder.path_of(name), name, ""))
-
-    def _part_of(self, name: str) -> str | None:
-        """The part whose other views the photo must wait for."""
-        if not self._views:
-            return None
-        record = self._record(name)
-        return record.part if record.part and record.view in self._views else None
+        return self._arrivals.next_ready(self._clock(), is_backlog, keeps_order=self._once)
 
     def _take(self, arrival: Arrival) -> None:
         if arrival.part is None:
-            if shot := self._shot(arrival):
-                part = self._record(arrival.name).part or None
-                self._close(_Part(part, 0, [shot], [arrival]))
+            label = self._folder.label(self._station, arrival.name, arrival.window)
+            if frame := self._frame(arrival, label):
+                self._closed_parts.append(OpenPart(label, frames=[frame], arrivals=[arrival]))
             return
         # All of a part at once: in a backlog, its views may lie thousands of photos apart.
-        now = time.monotonic()
-        for each in self._arrivals.of_part(arrival.part):
-            if each.due <= now and (shot := self._shot(each)):
-                self._gather(arrival.part, each, shot)
+        key, now = arrival.part, self._clock()
+        for each in self._arrivals.of_part(key):
+            label = self._folder.label(self._station, each.name, each.window)
+            if key in self._open_parts:
+                # One model judges a part, even if its file is replaced between two views.
+                label = replace(label, recipe=self._open_parts[key].label.recipe)
+            if each.due <= now and (frame := self._frame(each, label)):
+                self._gather(key, label, each, frame)
 
-    def _gather(self, name: str, arrival: Arrival, shot: Shot) -> None:
-        if name in self._open_parts and self._open_parts[name].holds(arrival.name):
+    def _gather(self, key: str, label: FrameLabel, arrival: Arrival, frame: Frame) -> None:
+        if key in self._open_parts and self._open_parts[key].holds(arrival.name):
             # The camera has gone on to the next part, under the same name.
-            self._close(self._open_parts.pop(name))
-        part = self._open_parts.setdefault(name, _Part(name, time.monotonic() + self._timing.wait))
-        part.shots.append(shot)
-        part.arrivals.append(arrival)
+            self._close(key)
+        if key not in self._open_parts:
+            doubt = self._used_ids.doubt_about(key, arrival.since)
+            self._open_parts[key] = OpenPart(label, self._clock() + self._timing.wait, doubt)
+        self._open_parts[key].frames.append(frame)
+        self._open_parts[key].arrivals.append(arrival)
 
     def _close_parts(self) -> None:
-        views, now = set(self._views), time.monotonic()
-        for name, part in list(self._open_parts.items()):
-            is_due = now >= part.deadline or views <= {shot.view for shot in part.shots}
+        for key, part in list(self._open_parts.items()):
+            is_due = self._clock() >= part.waits_until or part.has_every_view
             # A photo that has arrived counts, even if it is still being written.
-            if is_due and all(part.holds(each.name) for each in self._arrivals.of_part(name)):
-                self._close(self._open_parts.pop(name))
+            if is_due and all(part.holds(each.name) for each in self._arrivals.of_part(key)):
+                self._close(key)
 
-    def _close(self, part: _Part) -> None:
-        turn = max(arrival.turn for arrival in part.arrivals)
-        is_late = turn < self._newest_turn or all(arrival.is_old for arrival in part.arrivals)
-        self._newest_turn = self._newest_turn if is_late else turn
-        self._outcomes.append(Outcome(self._stored, part.name, part.shots, is_late))
+    def _close(self, key: str) -> None:
+        self._closed_parts.append(part := self._open_parts.pop(key))
+        self._used_ids.add(key, self._clock(), part.has_every_view)
 
-    def _shot(self, arrival: Arrival) -> Shot | None:
+    def _conclude(self) -> None:
+        if self._closed_parts and not self._once:
+            # The next part may have come while this one was judged.
+            self.scanner.hear()
+            if not self.scanner.hears_events:
+                self.scanner.look()
+        while self._closed_parts and self._can_log:
+            try:
+                self._station.conclude(self._job(self._closed_parts[0]), waits_for_disk=True)
+            except CannotLog:
+                if self._once:
+                    raise
+                return
+            self._closed_parts.popleft()
+
+    def _job(self, part: OpenPart) -> Job:
+        def has_successor() -> bool:
+            others = (other for other in self._unlogged_parts if other is not part)
+            return any(x.turn >= part.turn for x in others) or self._arrivals.has_frame_from(
+                part.turn
+            )
+
+        return Job(
+            part.label.recipe,
+            part.label.part,
+            part.label.trigger,
+            part.frames,
+            since=min(arrival.waits_from for arrival in part.arrivals),
+            turn=part.turn,
+            deliveries=len(part.frames),
+            is_backlog=any(arrival.is_backlog for arrival in part.arrivals),
+            doubt=part.doubt,
+            has_successor=has_successor,
+        )
+
+    def _frame(self, arrival: Arrival, label: FrameLabel) -> Frame | None:
         """None for a file that is not finished, or has had its verdict."""
         name, stamp, path = arrival.name, arrival.stamp, self._folder.path_of(arrival.name)
         content, failure = _read(path, stamp.bytes)
         if (after := stamp_of(path)) != stamp:
             self.scanner.start_over(arrival, after)
             return None
-        sha256, view = sha256_of(content), self._record(name).view
+        sha256 = sha256_of(content)
         is_known = self._known.has_photo(name, stamp, sha256, arrival.was_written)
-        detail = None if is_known else self._detail(arrival, view, content, failure)
+        detail = None if is_known else self._detail(arrival, label, content, failure)
         if not (is_known or detail):
-            self._arrivals.put(arrival._replace(due=time.monotonic() + _RETRY_SECONDS))
+            self._arrivals.put(arrival._replace(due=self._clock() + _RETRY_SECONDS))
             return None
         self._arrivals.remove(name)
         self._known.remember(name, stamp, sha256)
-        kept = content if self._recorder.archive else None
-        return Shot(detail, view, kept, sha256, path, name, stamp) if detail else None
+        return Frame(detail, label.view, content, sha256, path, name, stamp) if detail else None
 
     def _detail(
-        self, arrival: Arrival, view: str, content: bytes | None, failure: str
+        self, arrival: Arrival, label: FrameLabel, content: bytes | None, failure: str
     ) -> Detail | None:
         """None while the file may yet be finished."""
-        waited, timing = time.monotonic() - arrival.seen, self._timing
+        waited, timing, recipe = self._clock() - arrival.seen, self._timing, label.recipe
         is_settled = waited >= timing.full_settle
         is_overdue = is_settled and waited >= timing.patience
         if content is None:
@@ -185,15 +216,20 @@ class Watcher:
         is_vouched_for = is_settled or arrival.sign != FileEvent.APPEARED or has_trailer(content)
         if not (is_overdue or (is_whole and is_vouched_for)):
             return None
-        if self._views and arrival.part is None:
-            return Detail.of_failure(
-                f"the name {arrival.name} gives no part, or none of the views {listed(self._views)}"
-            )
-        detail = detail_of(self._stored, view, content)
-        if detail.inspection.verdict == ERROR:
-            return detail if is_overdue else None
+        if recipe.views and label.key is None:
+            views = listed(recipe.views)
+            reason = f"the name {arrival.name} gives no part, or none of the views {views}"
+            return Detail.of_failure(reason, ReasonCode.UNKNOWN_VIEW)
+        detail = judged(recipe, label.view, content)
+        if detail.inspection.verdict == Verdict.ERROR:
+            return detail if is_overdue or isinstance(recipe, UnknownRecipe) else None
         if timing.patience and not is_whole:
-            doubted = replace(detail.inspection, verdict=REVIEW, reason=_UNFINISHED)
+            doubted = replace(
+                detail.inspection,
+                verdict=Verdict.REVIEW,
+                reason=_UNFINISHED,
+                reason_code=ReasonCode.UNREADABLE,
+            )
             return replace(detail, inspection=doubted)
         return detail
 

@@ -1,1 +1,1 @@
-"""Verdicts over HTTP."""
+"""HTTP: photos that arrive as requests, and the status page, health and metrics of any station."""

@@ -7,9 +7,13 @@ from dataclasses import dataclass
 from aiohttp import BodyPartReader, web
 from aiohttp.http import HttpProcessingError
 
+from qcsvm.deploy.station.triggers import LARGEST_TRIGGER, trigger_in
+
 _LONGEST_NAME = 200
 _MOST_FIELDS = 100
 _BYTES_A_READ = 2**18
+# What a request says of its part, in its query or in a text field of its form.
+_LABELS = "part", "recipe", "trigger"
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,11 @@ class Limits:
 
 @dataclass(frozen=True)
 class Submission:
+    """What a request brings."""
+
     part: str | None
+    recipe: str | None
+    trigger: int | None
     photos: list[tuple[str, bytes]]  # each with its view
 
 
@@ -39,6 +47,22 @@ def _name(text: str | None, what: str) -> str | None:
     return text or None
 
 
+def _add_label(labels: dict[str, str], key: str, text: str) -> None:
+    if (name := _name(text, key)) and labels.setdefault(key, name) != name:
+        raise Refusal(400, f"the request names two {key}s")
+
+
+def _labels_in_query(request: web.Request) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for key, text in request.query.items():
+        # Or a mistyped `recipe` would have the part judged by another product's model.
+        if key not in (*_LABELS, "view"):
+            known = ", ".join(_LABELS)
+            raise Refusal(400, f"the query key {key[:40]!r} is unknown; there are {known} and view")
+        _add_label(labels, key, text)
+    return labels
+
+
 def check_size(size: int | None, limits: Limits) -> None:
     if size and size > limits.body_bytes:
         raise Refusal(413, f"the body is above --max-megabytes ({limits.body_bytes / 1e6:g})")
@@ -54,23 +78,19 @@ async def submission_of(request: web.Request, limits: Limits) -> Submission:
             check_size(request.content.total_bytes, limits)
         return b"".join(chunks)
 
-    part, photos = _name(request.query.get("part"), "part"), []
+    labels, photos = _labels_in_query(request), []
     try:
         async with asyncio.timeout(limits.body_seconds):
             if request.content_type != "multipart/form-data":
-                view = _name(request.query.get("view"), "view") or ""
                 body = await whole(request.content.read, request.content.at_eof)
-                return Submission(part, [(view, body)])
+                return _submission(labels, [(labels.get("view", ""), body)])
             fields = 0
             async for field in await request.multipart():
                 if not isinstance(field, BodyPartReader) or (fields := fields + 1) > _MOST_FIELDS:
                     raise ValueError(f"it is nested, or has more than {_MOST_FIELDS} fields")
                 content = await whole(field.read_chunk, field.at_eof)
-                if field.name == "part" and not field.filename:
-                    named = _name(content.decode(), "part")
-                    if part and named and named != part:
-                        raise Refusal(400, "the request names two parts")
-                    part = named or part
+                if field.name in _LABELS and not field.filename:
+                    _add_label(labels, field.name, content.decode())
                 else:
                     photos.append((_name(field.name, "view") or "", content))
     except TimeoutError:
@@ -86,4 +106,11 @@ async def submission_of(request: web.Request, limits: Limits) -> Submission:
         raise Refusal(400, f"the body cannot be read: {' '.join(str(error).split())}") from None
     except ConnectionError:
         raise Refusal(400, "the body was cut short") from None
-    return Submission(part, photos or [("", b"")])
+    return _submission(labels, photos or [("", b"")])
+
+
+def _submission(labels: dict[str, str], photos: list[tuple[str, bytes]]) -> Submission:
+    trigger = trigger_in(labels.get("trigger"))
+    if "trigger" in labels and trigger is None:
+        raise Refusal(400, f"the trigger must be a whole number from 1 to {LARGEST_TRIGGER}")
+    return Submission(labels.get("part"), labels.get("recipe"), trigger, photos)

@@ -7,11 +7,30 @@ paths:
     post:
       operationId: inspect
       summary: Inspect one part. The answer is the line that was written to the log.
+      description: A query key other than these is refused.
       parameters:
         - name: part
           in: query
-          description: The part's ID. It comes back with the verdict.
-          schema: {type: string, maxLength: 200}
+          schema: &part
+            type: string
+            maxLength: 200
+            description: The part's ID. A retry with it gets the same line, and counts once.
+        - name: recipe
+          in: query
+          schema: &recipe
+            type: string
+            maxLength: 200
+            description: A name or a number. A folder of models needs it, or the trigger's.
+        - name: trigger
+          in: query
+          schema: &trigger
+            type: integer
+            minimum: 1
+            maximum: 4294967295
+            description: The ID that the controller has written for this part.
+        - name: view
+          in: query
+          schema: {type: string, description: Of a photo that is not in a form.}
       requestBody:
         required: true
         content:
@@ -21,12 +40,12 @@ paths:
             schema: {$ref: "#/components/schemas/Form"}
       responses:
         "200":
-          description: A verdict. It is `error` if a photo cannot be read or a view is missing.
+          description: A verdict. It is `error` if a photo cannot be read or the recipe is unknown.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Verdict"}
         "400": &refusal
-          description: The form or the part's ID is malformed.
+          description: The form or the query is malformed.
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Refusal"}
@@ -45,7 +64,7 @@ paths:
           content:
             application/json:
               schema: {$ref: "#/components/schemas/Health"}
-        "503": {<<: *health, description: The log cannot be written.}
+        "503": {<<: *health, description: Not ready; `status` says why.}
   /metrics:
     get:
       operationId: metrics
@@ -64,7 +83,9 @@ components:
       type: object
       description: A file for each view, in a field of the view's name.
       properties:
-        part: {type: string, maxLength: 200, description: The part's ID.}
+        part: *part
+        recipe: *recipe
+        trigger: *trigger
     Photo:
       type: object
       required: [score, verdict, reason, view, image_sha256]
@@ -74,6 +95,7 @@ components:
           type: string
           description: "`good`, `defective`, `review` or `error`; for a classifier, a class."
         reason: {type: string}
+        reason_code: {type: string, description: The reason for programs; empty for a good part.}
         view: {type: [string, "null"]}
         x: {type: [number, "null"], description: "The most suspect place, in pixels from the left."}
         y: {type: [number, "null"], description: "The most suspect place, in pixels from the top."}
@@ -83,24 +105,38 @@ components:
         kind: {type: [string, "null"], description: "Of the defect, where the model knows kinds."}
         probability: {type: [number, "null"], description: "Of a defect, where the model has one."}
         image_sha256: {type: string}
+        pixels_hash: {type: [string, "null"], description: Equal for frames of the same pixels.}
         bytes: {type: integer}
+        path: &of_watch {type: "null", description: Only `watch` fills it in.}
+        name: *of_watch
+        modified_ns: *of_watch
+        changed_ns: *of_watch
+        inode: *of_watch
         kept: {type: [string, "null"], description: Where --keep has put a copy.}
     Verdict:
       description: The part's score, verdict and reason, and the rest of its most suspect photo.
       allOf:
         - $ref: "#/components/schemas/Photo"
         - type: object
-          required: [time, part, threshold, model_sha256, drift, number, previous, hash]
+          required: [time, part, recipe, threshold, model_sha256, drift, late, number, hash]
           properties:
             time: {type: string, format: date-time}
             part: {type: [string, "null"]}
-            threshold: {type: number, description: A part is defective from this score upwards.}
-            model_sha256: {type: string}
+            trigger: {type: [integer, "null"]}
+            recipe: {type: [string, "null"]}
+            product: {type: [string, "null"], description: The name that the model holds.}
+            threshold: &threshold
+              type: [number, "null"]
+              description: A part is defective from this score upwards.
+            model_sha256: {type: string, description: Empty for an unknown recipe.}
+            late: {type: boolean}
+            late_cause: {enum: [backlog, deadline, abandoned, overtaken, null]}
             drift: {type: [string, "null"], description: "A warning, given once."}
             photos:
               type: array
               description: Only for a part with views or several photos.
               items: {$ref: "#/components/schemas/Photo"}
+            continues: {const: true, description: On the first line after a rotation.}
             number: {type: integer, description: Of the line in the log.}
             previous: {type: [string, "null"], description: The hash of the line before.}
             hash: {type: string}
@@ -114,13 +150,25 @@ components:
         reason: {type: string}
     Health:
       type: object
-      required: [status, version, model_sha256, threshold, views, model_refused, drift, last_number]
+      required: [status, version, recipes, model_refused, drift, warnings, last_number]
       properties:
-        status: {enum: [ok, cannot log]}
+        status: {enum: [ok, starting, cannot log, cannot list, stalled]}
         version: {type: string}
-        model_sha256: {type: string}
-        threshold: {type: number}
-        views: {type: array, items: {type: string}}
-        model_refused: {type: boolean, description: The model's file was replaced by a broken one.}
-        drift: {type: array, items: {type: string}, description: The warnings that hold now.}
+        model_sha256: {type: [string, "null"], description: Null for a folder of models.}
+        threshold: *threshold
+        views: &texts {type: [array, "null"], items: {type: string}}
+        recipes:
+          type: object
+          additionalProperties:
+            type: object
+            properties:
+              number: {type: [integer, "null"]}
+              product: {type: [string, "null"]}
+              model_sha256: {type: string}
+              threshold: *threshold
+              views: *texts
+              drift: *texts
+        model_refused: {type: boolean, description: A model's file is not in use as it is now.}
+        drift: {<<: *texts, description: The warnings of drift that hold now.}
+        warnings: {<<: *texts, description: Of refused files and of the MQTT broker.}
         last_number: {type: integer, description: Of the last line in the log.}

@@ -1,11 +1,14 @@
 """The routes, and the server that listens for them."""
 
 import asyncio
+import json
 import logging
 import time
-from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.resources import files
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -13,13 +16,15 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from qcsvm.core.errors import QcsvmError
+from qcsvm.core.verdicts import Verdict
 from qcsvm.deploy.station.adapters.event_loop import background_loop
 from qcsvm.deploy.station.adapters.http.access import admit
-from qcsvm.deploy.station.adapters.http.bodies import Limits, Refusal, check_size, submission_of
+from qcsvm.deploy.station.adapters.http.bodies import Refusal
+from qcsvm.deploy.station.adapters.http.intake import Intake
+from qcsvm.deploy.station.adapters.http.monitoring import Metrics, health_of
 from qcsvm.deploy.station.adapters.http.openapi import description
 from qcsvm.deploy.station.adapters.http.page import StatusPage
-from qcsvm.deploy.station.adapters.http.service import Service
-from qcsvm.model.decision import ERROR
+from qcsvm.deploy.station.station import Station, Status
 
 # A connection that is idle for this long is closed, as is one whose headers take as long.
 _IDLE_SECONDS = 75
@@ -29,30 +34,32 @@ _HEADERS_OF_REFUSALS = {
     401: {"WWW-Authenticate": 'Basic realm="qcsvm: any name, and the token as password"'},
     503: {"Retry-After": "1"},
 }
-_PAGE_POLICY = "default-src 'none'; img-src 'self' data:; style-src 'unsafe-inline'"
+_PAGE_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'unsafe-inline'"
+_SECONDS_BETWEEN_PUSHES = 0.15
 
 
 class _Routes:
-    def __init__(self, service: Service, pool: Executor, token: str | None, limits: Limits) -> None:
-        self._service, self._pool, self._token, self._limits = service, pool, token, limits
-        self._page = StatusPage(service)
+    def __init__(self, station: Station, intake: Intake | None, token: str | None) -> None:
+        self._station, self._intake, self._token = station, intake, token
+        self._page, self._metrics = StatusPage(station), Metrics(station)
         # One thread draws for all viewers, so that they cannot crowd out the verdicts.
         self._drawing = ThreadPoolExecutor(1)
-        self._under_way = 0
-        service.metrics.under_way.set_function(lambda: self._under_way)
+        self._metrics.under_way.set_function(lambda: intake.under_way if intake else 0)
 
     def application(self) -> web.Application:
         application = web.Application(middlewares=[self._refusing])
-        application.add_routes(
-            [
-                web.post("/inspect", self._inspect, expect_handler=self._before_the_body),
-                web.get("/health", self._health),
-                web.get("/metrics", self._metrics),
-                web.get("/openapi.json", self._description),
-                web.get("/", self._status),
-                web.get(r"/pictures/{hash:[0-9a-f]{64}}/{place:[0-9]{1,3}}.jpg", self._picture),
-            ]
-        )
+        routes = [
+            web.get("/health", self._health),
+            web.get("/metrics", self._metrics_text),
+            web.get("/", self._status),
+            web.get("/status.js", self._script),
+            web.get("/events", self._events, allow_head=False),
+            web.get(r"/pictures/{hash:[0-9a-f]{64}}/{place:[0-9]{1,3}}.jpg", self._picture),
+        ]
+        if self._intake:
+            routes.append(web.post("/inspect", self._inspect, expect_handler=self._before_the_body))
+            routes.append(web.get("/openapi.json", self._description))
+        application.add_routes(routes)
         return application
 
     @web.middleware
@@ -61,84 +68,108 @@ class _Routes:
             admit(request, self._token)
             return await handler(request)
         except Refusal as refusal:
-            return self._answer_to(refusal)
+            return self._answer_to(request, refusal)
         except web.HTTPClientError as error:
-            advice = "POST a photo to /inspect, or see /openapi.json"
-            answer = self._answer_to(Refusal(error.status, f"{error.reason.lower()}; {advice}"))
+            advice = "POST a photo to /inspect, or see /openapi.json" if self._intake else "see /"
+            refused = Refusal(error.status, f"{error.reason.lower()}; {advice}")
+            answer = self._answer_to(request, refused)
             answer.headers.extend({x: y for x, y in error.headers.items() if x == "Allow"})
             return answer
 
-    def _answer_to(self, refusal: Refusal) -> web.Response:
+    def _answer_to(self, request: web.Request, refusal: Refusal) -> web.Response:
         """With a verdict, for a client that reads nothing else."""
-        self._service.metrics.refusals.labels(refusal.status).inc()
+        self._metrics.refusals.labels(refusal.status).inc()
+        if self._intake and request.method in ("POST", "PUT"):
+            self._page.add_refusal(refusal.reason)
         answer = web.json_response(
-            {"score": None, "verdict": ERROR, "reason": refusal.reason},
+            {"score": None, "verdict": Verdict.ERROR, "reason": refusal.reason},
             status=refusal.status,
             headers=_HEADERS_OF_REFUSALS.get(refusal.status),
         )
         answer.force_close()
         return answer
 
-    def _check_room(self, request: web.Request) -> None:
-        check_size(request.content_length, self._limits)
-        if self._under_way >= self._limits.requests:
-            raise Refusal(503, f"the --queue of {self._limits.requests} requests is full")
-
     async def _before_the_body(self, request: web.Request) -> web.Response | None:
         """A client that asks first is spared sending what would be refused."""
+        assert self._intake
         try:
             admit(request, self._token)
-            self._check_room(request)
+            self._intake.check_room(request)
         except Refusal as refusal:
-            return self._answer_to(refusal)
+            return self._answer_to(request, refusal)
         if request.transport and request.version >= (1, 1):
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         return None
 
     async def _inspect(self, request: web.Request) -> web.Response:
+        assert self._intake
         started = time.perf_counter()
-        self._check_room(request)
-        self._under_way += 1
-        try:
-            submission = await submission_of(request, self._limits)
-            line = await asyncio.wrap_future(self._pool.submit(self._service.inspect, submission))
-        finally:
-            self._under_way -= 1
-        self._service.metrics.seconds.observe(time.perf_counter() - started)
+        line = await self._intake.inspect(request)
+        self._metrics.seconds.observe(time.perf_counter() - started)
         return web.json_response(line)
 
     async def _health(self, _: web.Request) -> web.Response:
-        status = 200 if self._service.is_ready else 503
-        return web.json_response(self._service.health(), status=status)
+        health = health_of(self._station)
+        return web.json_response(health, status=200 if health["status"] == Status.OK else 503)
 
-    async def _metrics(self, _: web.Request) -> web.Response:
+    async def _metrics_text(self, _: web.Request) -> web.Response:
         headers = {"Content-Type": CONTENT_TYPE_LATEST}
-        return web.Response(body=self._service.metrics_text(), headers=headers)
+        return web.Response(body=self._metrics.text(), headers=headers)
 
     async def _description(self, _: web.Request) -> web.Response:
-        views = self._service.current.stored.model.views
-        return web.json_response(description(views, needs_token=self._token is not None))
+        return web.json_response(description(self._station.recipes, self._token is not None))
 
     async def _status(self, _: web.Request) -> web.Response:
         headers = {"Content-Security-Policy": _PAGE_POLICY, "Cache-Control": "no-store"}
         return web.Response(text=self._page.html(), content_type="text/html", headers=headers)
 
+    async def _script(self, _: web.Request) -> web.Response:
+        script = (files(__package__) / "templates/status.js").read_bytes()
+        return web.Response(body=script, content_type="text/javascript")
+
+    async def _events(self, request: web.Request) -> web.StreamResponse:
+        """Server-sent events: the page's board, or null while it is unchanged."""
+        # The last header keeps nginx from holding the events back.
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        stream, sent = web.StreamResponse(headers=headers), None
+        stream.content_type = "text/event-stream"
+        with suppress(ConnectionError):
+            await stream.prepare(request)
+            while True:
+                board = self._page.board()
+                await stream.write(
+                    f"data: {json.dumps(None if board == sent else board)}\n\n".encode()
+                )
+                sent = board
+                await asyncio.sleep(_SECONDS_BETWEEN_PUSHES)
+        return stream
+
     async def _picture(self, request: web.Request) -> web.Response:
-        which = request.match_info["hash"], int(request.match_info["place"])
-        picture = await asyncio.wrap_future(self._drawing.submit(self._page.picture, *which))
-        if picture is None:
+        def draw() -> bytes | None:
+            # On a fast line, the browser gives up on a picture once a newer one is due.
+            which = request.match_info["hash"], int(request.match_info["place"])
+            return self._page.picture(*which) if request.transport else None
+
+        if (picture := await asyncio.wrap_future(self._drawing.submit(draw))) is None:
             return web.Response(status=404)
         headers = {"Cache-Control": "private, max-age=600"}
         return web.Response(body=picture, content_type="image/jpeg", headers=headers)
 
 
+@dataclass(frozen=True)
+class HttpServer:
+    url: str
+    # With an intake, to be called ten times a second.
+    tick: Callable[[], None]
+
+
 @contextmanager
 def http_server(
-    service: Service, pool: Executor, address: tuple[str, int], token: str | None, limits: Limits
-) -> Iterator[str]:
-    """Yields the server's URL."""
+    station: Station, intake: Intake | None, address: tuple[str, int], token: str | None
+) -> Iterator[HttpServer]:
+    """Without an intake it takes no photos, and only shows how the station is doing."""
     runner = web.AppRunner(
-        _Routes(service, pool, token, limits).application(),
+        _Routes(station, intake, token).application(),
         access_log=None,
         auto_decompress=False,
         keepalive_timeout=_IDLE_SECONDS,
@@ -150,6 +181,10 @@ def http_server(
         await runner.setup()
         await web.TCPSite(runner, *address).start()
 
+    def tick() -> None:
+        if intake:
+            station.tick(heard_until=loop.run(intake.tick()))
+
     with background_loop() as loop:
         try:
             loop.run(start())
@@ -159,8 +194,9 @@ def http_server(
                 "Choose another --host or --port."
             ) from error
         host, port = runner.addresses[0][:2]
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         try:
-            yield f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+            yield HttpServer(url, tick)
         finally:
             loop.run(runner.cleanup())
 

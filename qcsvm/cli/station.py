@@ -1,0 +1,142 @@
+"""The options that `watch` and `serve` share, and the station that they describe."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from qcsvm.cli import options
+
+if TYPE_CHECKING:
+    from qcsvm.deploy.station.station import Rules, Station
+    from qcsvm.model.file import ModelFile
+
+_LOOPBACK = "127.0.0.1"
+_DEADLINE_WITH_MODBUS = 10.0
+
+models = click.argument("model", type=options.EXISTING)
+host = click.option("--host", default=_LOOPBACK, help="Any other address needs QCSVM_TOKEN.")
+PORT = click.IntRange(0, 65_535)
+
+
+def seconds(flag: str, default: float | None, meaning: str, least: float = 0) -> Any:
+    kind = options.Number(least, 86_400)
+    return click.option(flag, default=default, help=meaning, type=kind, metavar="SECONDS")
+
+
+def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
+    if text is None:
+        return None
+    host, _colon, port = text.rpartition(":")
+    if not (port.isascii() and port.isdigit() and 0 < int(port) < 2**16):
+        raise click.BadParameter("write a port, or an address and a port, as in 192.168.0.5:502.")
+    return host.strip("[]") or _LOOPBACK, int(port)
+
+
+@dataclass(frozen=True)
+class StationOptions:
+    """One field for each option of `station_options`."""
+
+    deadline: float | None
+    allow_repeats: bool
+    mqtt: str | None
+    modbus: tuple[str, int] | None
+    modbus_hold: float
+    handshake: bool
+    camera_delay: float | None
+    keep: Path | None
+    keep_good: float
+
+    def _rules(self) -> "Rules":
+        from qcsvm.deploy.station.station import Rules
+
+        if self.handshake and not self.modbus:
+            raise click.UsageError("--handshake needs --modbus.")
+        if self.camera_delay and not self.handshake:
+            raise click.UsageError("--camera-delay needs --handshake.")
+        deadline = self.deadline or (_DEADLINE_WITH_MODBUS if self.modbus else math.inf)
+        return Rules(deadline, self.allow_repeats, self.handshake, self.camera_delay)
+
+    @contextmanager
+    def opened(
+        self, model: Path, log: Path, prepare: Callable[["ModelFile"], "ModelFile"] = lambda x: x
+    ) -> Iterator["Station"]:
+        """The station, with the adapters that take its verdicts to a controller."""
+        from qcsvm.core.errors import ConfigError, import_extra
+        from qcsvm.core.threads import one_blas_thread
+        from qcsvm.deploy.station.adapters.mqtt_address import broker_at
+        from qcsvm.deploy.station.archive import PhotoArchive
+        from qcsvm.deploy.station.log.logbook import open_logbook
+        from qcsvm.deploy.station.recipes import Recipes
+        from qcsvm.deploy.station.station import Station
+
+        def checked(stored: "ModelFile") -> "ModelFile":
+            if self.modbus and (task := stored.model.targets.task) != "inspection":
+                raise ConfigError(f"--modbus is for inspection, but the model's task is {task}.")
+            return prepare(stored)
+
+        rules, broker = self._rules(), None if self.mqtt is None else broker_at(self.mqtt)
+        with one_blas_thread, ExitStack() as stack:
+            recipes = Recipes(model, checked)
+            archive = PhotoArchive(self.keep, self.keep_good) if self.keep else None
+            station = Station(recipes, stack.enter_context(open_logbook(log)), rules, archive)
+            if self.modbus:
+                import_extra("pymodbus.simulator", "modbus")
+                from qcsvm.deploy.station.adapters.modbus import modbus_server
+
+                stack.enter_context(modbus_server(station, self.modbus, self.modbus_hold))
+            if broker:
+                import_extra("paho.mqtt.client", "mqtt")
+                from qcsvm.deploy.station.adapters.mqtt import mqtt_publisher
+
+                stack.enter_context(mqtt_publisher(station, broker))
+            stack.enter_context(recipes.following())
+            yield station
+
+
+def station_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options, and pass them as the one argument `setup`."""
+
+    @seconds(
+        "--deadline",
+        None,
+        "A verdict that takes longer is late, and never good.  [default: 10 with --modbus]",
+        least=1e-6,
+    )
+    @click.option(
+        "--allow-repeats", is_flag=True, help="For benchmarks: take a repeated frame for a new one."
+    )
+    @click.option("--mqtt", metavar="URL", help="Publish verdicts, as in mqtt://broker/line-1.")
+    @click.option(
+        "--modbus",
+        metavar="[HOST:]PORT",
+        callback=_address,
+        help="Offer the latest verdict over Modbus TCP; without HOST, to this machine only.",
+    )
+    @seconds("--modbus-hold", 10.0, "How long a verdict stays in its register.", least=0.01)
+    @click.option("--handshake", is_flag=True, help="Let the controller write triggers to Modbus.")
+    @seconds(
+        "--camera-delay",
+        None,
+        "For frames without a trigger ID: the longest time from a trigger to its last frame.",
+        least=0.001,
+    )
+    @click.option("--keep", type=options.FOLDER, help="Keep the photos of parts that do not pass.")
+    @click.option(
+        "--keep-good",
+        default=0.05,
+        type=options.Number(0, 1),
+        metavar="SHARE",
+        help="With --keep, the share of good parts to keep as well.",
+    )
+    @wraps(command)
+    def with_setup(**arguments: Any) -> None:
+        own = {name: arguments.pop(name) for name in StationOptions.__annotations__}
+        command(setup=StationOptions(**own), **arguments)
+
+    return with_setup

@@ -1,0 +1,362 @@
+"""Count the parts that pass on another part's verdict, on a simulated line with faults.
+
+The station is the real one, the controllers follow docs/controllers.md through a real Modbus
+client, and the parts are synthetic. Each frame has its own noise, so the log shows whose frames
+each verdict was given on. With --release it runs an older release, by that release's manual.
+"""
+
+import argparse
+import hashlib
+import io
+import json
+import logging
+import shlex
+import struct
+import subprocess
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from measuring import QCSVM, print_header, print_row
+from PIL import Image
+from pymodbus.client import ModbusTcpClient
+from simulated_stations import HOST, FolderCamera, HttpCamera, ProcessStation, SimulatedTimeStation
+
+from qcsvm.core.threads import one_blas_thread
+from qcsvm.deploy.station.log.lines import photos_of, read_log
+from qcsvm.deploy.station.station import Rules
+
+# All times but this one are in the controller's cycles.
+SECONDS_A_CYCLE = 0.1
+CAMERA_DELAY, DEADLINE, TO_THE_GATE, QUIET = 2, 3, 7, 100
+# The name and the views of each recipe. A good lid has the spot that makes a cup defective.
+RECIPES = {1: ("1-cup", ["top"]), 2: ("2-lid", ["top"]), 3: ("3-box", ["top", "side"])}
+FRAME_FAULTS = "lost", "delayed", "slow", "dropped", "hung up", "doubled", "shot twice"
+LINE_FAULTS = {"restart": 1, "lost share": 2, "stuck": 3, "no link": 3, "frozen": 3, "reset": 1}
+
+
+def photo(rng, recipe, is_defective):
+    pixels = np.linspace(60, 160, 24) + rng.normal(0, 4, (16, 24))
+    pixels[4:8, 6:12] += 70 if is_defective != (recipe == 2) else 0
+    Image.fromarray(pixels.astype(np.uint8)).save(content := io.BytesIO(), "PNG", compress_level=0)
+    return content.getvalue()
+
+
+def write_config(recipe, folder):
+    rng, views = np.random.default_rng(recipe), RECIPES[recipe][1]
+    for part in range(24):
+        (photos := folder / ("bad" if part % 2 else "good")).mkdir(parents=True, exist_ok=True)
+        for view in views:
+            (photos / f"{part}_{view}.png").write_bytes(photo(rng, recipe, bool(part % 2)))
+    naming = {"part_pattern": "(?:^|/)([0-9]+)_[^/]*$", "view_pattern": "_(top|side)"}
+    config = {
+        "data": {"path": str(folder), **(naming if len(views) > 1 else {})},
+        "learners": [{"svm": {"C": 100, "sigma": 0.2}}],
+        "validation": {"folds": 3},
+        "decision": {"review_unlike": False},
+    }
+    folder.with_suffix(".yaml").write_text(json.dumps(config))
+    return folder.with_suffix(".yaml")
+
+
+def trained(work, run, recipes=RECIPES):
+    """The folder of the recipes. `run` takes the words of a qcsvm command."""
+    (models := work / "models").mkdir()
+    for recipe in recipes:
+        run("run", write_config(recipe, work / f"photos-{recipe}"), "--out", work / str(recipe))
+        (work / f"{recipe}/model.qcsvm").rename(models / f"{RECIPES[recipe][0]}.qcsvm")
+    return models
+
+
+@dataclass
+class Part:
+    id: int
+    recipe: int
+    is_defective: bool
+    arrived: int
+    frames: dict | None = None
+
+
+class Controller:
+    """Passes a part if it was told `good` for it before the gate. `told` holds the log's number."""
+
+    free_from = 0
+
+    def __init__(self):
+        self.told = {}
+
+    def fired(self, part, cycle):
+        pass
+
+
+class ByHandshake(Controller):
+    name = "handshake"
+
+    def read(self, registers, cycle):
+        is_valid, _, trigger, _, verdict, _, number = struct.unpack(">HIIHHfI", registers[86:])
+        if is_valid and verdict == 1:
+            self.told[trigger] = number
+
+
+class ByPartId(Controller):
+    name = "latest verdict, with IDs"
+
+    def read(self, registers, cycle):
+        verdict, _, counter = struct.unpack(">HHI", registers[:8])
+        if verdict == 1:
+            self.told.setdefault(int(registers[20:84].rstrip(b"\0")), counter)
+
+
+class ByCounter(Controller):
+    """Release 1.1 asked for neither the spacing nor the pause."""
+
+    def __init__(self, is_spaced):
+        super().__init__()
+        self.name = "latest verdict, " + ("spaced" if is_spaced else "by the counter")
+        self._is_spaced, self._counter, self._part = is_spaced, None, None
+
+    def fired(self, part, cycle):
+        self._part, self._noted, self._fired = part, self._counter, cycle
+        self.free_from = np.inf
+
+    def read(self, registers, cycle):
+        verdict, heartbeat, counter = struct.unpack(">HHI", registers[:8])
+        self._counter = counter if heartbeat else None
+        if self._part is None:
+            return
+        has_moved = None not in (self._noted, self._counter) and counter != self._noted
+        if has_moved or cycle >= self._fired + TO_THE_GATE:
+            if has_moved and verdict == 1:
+                self.told[self._part.id] = counter
+            pause = 0 if has_moved and verdict != 4 else QUIET
+            spaced = self._fired + CAMERA_DELAY + DEADLINE + 1 + pause
+            self._part, self.free_from = None, spaced if self._is_spaced else 0
+
+
+class Line:
+    """The belt, the camera's faults, and the controller's cycle."""
+
+    def __init__(self, station, controllers, names_ids, recipes, fault_rate, seed):
+        self.station, self.controllers, self._names_ids = station, controllers, names_ids
+        self.camera = (HttpCamera if station.door == "serve" else FolderCamera)(station, names_ids)
+        self._has_handshake = isinstance(controllers[0], ByHandshake)
+        self._recipes, self._fault_rate, self._rng = (
+            recipes,
+            fault_rate,
+            np.random.default_rng(seed),
+        )
+        self.cycle, self._agenda, self._trouble = 0, defaultdict(list), set()
+        self.parts, self.owners, self.passes, self.faults = [], {}, [], Counter()
+        self._at_camera, self._acknowledged, self._last_passed = None, 0, {}
+        self._next_part, self._registers = 0, bytes(108)
+
+    def run(self, count):
+        self._start()
+        try:
+            while len(self.parts) < count or self._at_camera or self._agenda:
+                self._cycle(may_begin=len(self.parts) < count)
+        finally:
+            self._stop()
+
+    def _start(self):
+        self.station.start()
+        self._client = ModbusTcpClient(HOST, port=self.station.modbus_port, timeout=60)
+
+    def _stop(self):
+        self.camera.lose_connections()
+        self._client.close()
+        self.station.stop()
+
+    def _after(self, cycles, action, *arguments):
+        self._agenda[self.cycle + cycles].append(lambda: action(*arguments))
+
+    def _some(self, most):
+        return int(self._rng.integers(1, most + 1))
+
+    def _cycle(self, may_begin):
+        is_ready = self._registers[85] if self._has_handshake else self._registers[15] & 1
+        is_free = self.cycle >= max(self._next_part, *(x.free_from for x in self.controllers))
+        # A line that only waits needs few cycles, which saves most of the processor's time.
+        is_waiting = not (self._agenda or self._at_camera or self._names_ids)
+        cycles = 10 if is_waiting and not (is_ready and is_free) else 1
+        self.cycle += cycles
+        self.station.pass_time(cycles * SECONDS_A_CYCLE)
+        # Some lines stop while the station is not ready, and some do not.
+        if may_begin and is_free and not self._at_camera:
+            is_running = self._trouble and self._rng.random() < 0.3
+            if is_ready or is_running:
+                self._new_part()
+        self._exchange()
+        while self._agenda[self.cycle]:
+            self._agenda[self.cycle].pop(0)()
+        del self._agenda[self.cycle]
+        if self.station.is_up and self.station.work(len(self.camera.open_uploads)):
+            self.camera.tidy_up()
+
+    def _new_part(self):
+        recipe = self.parts[-1].recipe if self.parts else 1
+        if self._rng.random() < 0.1:
+            recipe = int(self._rng.choice(self._recipes))
+        self._at_camera = Part(len(self.parts) + 1, recipe, self._rng.random() < 0.3, self.cycle)
+        self.parts.append(self._at_camera)
+        self._after(TO_THE_GATE + 1, self._gate, self._at_camera)
+        self._next_part = self.cycle + self._some(3)
+        for fault, weight in LINE_FAULTS.items():
+            if self._rng.random() < self._fault_rate * weight / 20 and not self._trouble:
+                self._after(self._some(3), self._begin_trouble, fault)
+
+    def _exchange(self):
+        """One request writes the controller's registers, and reads the station's."""
+        part, words = self._at_camera, [0] * 54
+        if self.station.is_up and "no link" not in self._trouble:
+            if self._has_handshake:
+                trigger = (*divmod(part.id, 2**16), part.recipe) if part else (0, 0, 0)
+                values = [*trigger, *divmod(self._acknowledged, 2**16)]
+                words = self._client.readwrite_registers(
+                    read_address=0, read_count=54, write_address=100, values=values
+                ).registers
+            else:
+                words[:42] = self._client.read_holding_registers(0, count=42).registers
+        self._registers = struct.pack(">54H", *words)
+        is_valid, accepted, answered = struct.unpack(">HII", self._registers[86:96])
+        self._acknowledged = answered if is_valid else self._acknowledged
+        for controller in self.controllers:
+            controller.read(self._registers, self.cycle)
+        if part and (accepted == part.id or not self._has_handshake):
+            self._fire(part)
+        if part and (part.frames or self.cycle > part.arrived):
+            self._at_camera = None
+
+    def _shots(self, part):
+        views = RECIPES[part.recipe][1]
+        flawed = views[part.id % len(views)] if part.is_defective else None
+        frames = {view: photo(self._rng, part.recipe, view == flawed) for view in views}
+        self.owners |= {hashlib.sha256(content).hexdigest(): part for content in frames.values()}
+        return frames
+
+    def _fire(self, part):
+        for controller in self.controllers:
+            controller.fired(part, self.cycle)
+        part.frames = self._shots(part)
+        if "frozen" in self._trouble:
+            part.frames = {view: self._last_passed.get(view, x) for view, x in part.frames.items()}
+        for frames in self.camera.deliveries(part.frames):
+            fault = None
+            if self._rng.random() < self._fault_rate * len(FRAME_FAULTS):
+                self.faults[fault := str(self._rng.choice(FRAME_FAULTS))] += 1
+            delay = self._some(30) if fault == "delayed" else self._some(CAMERA_DELAY) - 1
+            if fault != "lost":
+                self._after(delay, self._upload, part, frames, fault)
+            if fault in ("doubled", "shot twice"):
+                again = part.frames if fault == "doubled" else self._shots(part)
+                # Without IDs, the manual demands that a second shot keeps to the camera's delay.
+                delay = self._some(30 if self._names_ids else CAMERA_DELAY) - 1
+                self._after(delay, self._upload, part, {x: again[x] for x in frames}, None)
+
+    def _upload(self, part, frames, fault):
+        upload = self.camera.begin(part.id, frames, is_whole=fault not in ("slow", "dropped"))
+        if fault == "slow":
+            self._after(self._some(20), self.camera.finish, upload)
+        elif fault == "dropped":
+            self._after(cycles := self._some(5), self.camera.drop, upload)
+            self._after(cycles + self._some(10), self._upload, part, frames, None)
+        else:
+            self.camera.finish(upload, hangs_up=fault == "hung up")
+
+    def _begin_trouble(self, fault):
+        if self._trouble:
+            return
+        begin, end = {
+            "restart": (self._stop, self._start),
+            "lost share": (self.camera.lose_share, self.camera.regain_share),
+            "stuck": (self.station.stick, self.station.go_on),
+            "reset": (lambda: [x.told.clear() for x in self.controllers], lambda: None),
+        }.get(fault, (lambda: None, lambda: None))
+        self.faults[fault] += 1
+        self._trouble.add(fault)
+        begin()
+        self._after(cycles := self._some(30), end)
+        self._after(cycles, self._trouble.clear)
+
+    def _gate(self, part):
+        for controller in self.controllers:
+            if number := controller.told.pop(part.id, None):
+                self.passes.append((controller.name, part, number))
+                self._last_passed |= part.frames or {}
+
+    def counts(self):
+        """For each controller: the good parts that it passed, and the parts that it should not."""
+        judged = {
+            line["number"]: (line.get("recipe"), [x["image_sha256"] for x in photos_of(line)])
+            for line in read_log(self.station.log)
+        }
+        counts = {controller.name: Counter() for controller in self.controllers}
+        for name, part, number in self.passes:
+            recipe, hashes = judged[number]
+            is_its_own = all(self.owners.get(each) is part for each in hashes)
+            counts[name]["wrong"] += not is_its_own or recipe not in (RECIPES[part.recipe][0], None)
+            counts[name]["defective" if part.is_defective else "good"] += 1
+        return counts
+
+
+def simulated(models, work, door, names_ids, parts, fault_rate=0.01, seed=0, **changed_rules):
+    camera_delay = None if names_ids else CAMERA_DELAY * SECONDS_A_CYCLE
+    rules = Rules(DEADLINE * SECONDS_A_CYCLE, has_handshake=True, camera_delay=camera_delay)
+    station = SimulatedTimeStation(door, models, work, Rules(**vars(rules) | changed_rules))
+    controllers = [ByHandshake(), ByPartId() if names_ids else ByCounter(is_spaced=True)]
+    line = Line(station, controllers, names_ids, list(RECIPES), fault_rate, seed)
+    with one_blas_thread:
+        line.run(parts)
+    return line
+
+
+def released(command, models, work, door, parts, fault_rate, seed):
+    station = ProcessStation(door, next(models.iterdir()), work, command)
+    line = Line(station, [ByCounter(is_spaced=False), ByPartId()], True, [1], fault_rate, seed)
+    line.run(parts)
+    return line
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", type=int, default=100_000, help="over all the lines")
+    parser.add_argument("--fault-rate", type=float, default=0.01, help="of each kind, a frame")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--release", type=shlex.split, help="as in 'old/bin/python -m qcsvm'")
+    options = parser.parse_args()
+    logging.getLogger("qcsvm").setLevel(logging.ERROR)
+    shares = {True: 0.5} if options.release else {True: 0.4, False: 0.1}
+    faults, wrong = Counter(), 0
+    with tempfile.TemporaryDirectory() as name:
+
+        def run(*words):
+            command = [*(options.release or QCSVM), *map(str, words)]
+            subprocess.run(command, check=True, capture_output=True, cwd=name)
+
+        models = trained(Path(name), run, [1] if options.release else RECIPES)
+        print_header(
+            "Line", "Controller", "Parts", "Good parts passed", "On another's verdict", "Defective"
+        )
+        for names_ids, door in ((x, door) for x in shares for door in ("serve", "watch")):
+            (work := Path(name, f"{door}-{names_ids}")).mkdir()
+            rest = round(options.parts * shares[names_ids]), options.fault_rate, options.seed
+            if options.release:
+                line = released(options.release, models, work, door, *rest)
+            else:
+                line = simulated(models, work, door, names_ids, *rest)
+            faults += line.faults
+            where = f"`{door}`, frames {'with' if names_ids else 'without'} IDs"
+            good = sum(not part.is_defective for part in line.parts)
+            for controller, count in line.counts().items():
+                passed = f"{count['good']:,} of {good:,}", count["wrong"], count["defective"]
+                print_row(where, controller, f"{len(line.parts):,}", *passed)
+                wrong += count["wrong"] + count["defective"]
+    print("\nFaults:", ", ".join(f"{count:,} {fault}" for fault, count in faults.items()) or "none")
+    return 1 if wrong else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
