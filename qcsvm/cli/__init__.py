@@ -13,6 +13,7 @@ from qcsvm.cli import (
     init,
     log,
     predict,
+    regions,
     review,
     run,
     schema,
@@ -33,6 +34,7 @@ from qcsvm.version import __version__
     commands=[
         init.init,
         audit.audit,
+        regions.regions,
         run.run,
         info.info,
         evaluate.evaluate,

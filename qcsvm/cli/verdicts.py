@@ -9,6 +9,7 @@ from qcsvm.core.files import csv_line
 
 _COLUMNS = ("score", "verdict", "reason")
 _DETAILS = ("x", "y", "boxes", "kind", "probability", "defect_share", "reason_code", "product")
+_NESTED = ("sizes", "pose", "regions")
 
 
 class VerdictPrinter:
@@ -18,7 +19,7 @@ class VerdictPrinter:
         self, output_format: str, key: str = "path", details: bool = False, more: Sequence[str] = ()
     ) -> None:
         self._is_csv = output_format == "csv"
-        further = _DETAILS if details or not self._is_csv else ()
+        further = (*_DETAILS, *_NESTED) if details or not self._is_csv else ()
         self._columns = (key, *_COLUMNS, *further, *more)
         self.errors = 0
         if self._is_csv:
@@ -27,7 +28,7 @@ class VerdictPrinter:
     def print(self, row: dict[str, Any]) -> None:
         self.errors += row["verdict"] == "error"
         if self._is_csv:
-            row = row | {"boxes": json.dumps(row["boxes"]) if row.get("boxes") else None}
+            row = row | {x: json.dumps(row[x]) if row.get(x) else None for x in ("boxes", *_NESTED)}
             line = csv_line(map(row.get, self._columns))
         else:
             line = json.dumps({column: row[column] for column in self._columns if column in row})

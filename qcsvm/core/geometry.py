@@ -3,6 +3,7 @@
 Points are (x, y) from the top left corner, so the first pixel's centre is at (0.5, 0.5).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,6 +56,15 @@ class Pose:
         return shift(self.x, self.y) @ turn(self.angle)
 
 
+def median_pose(poses: Sequence[Pose], period: float) -> Pose:
+    """Of a part that looks the same after a turn by the period."""
+    x, y, angles = np.array([(pose.x, pose.y, pose.angle) for pose in poses]).T
+    period = period or 360.0
+    mean = np.angle(np.exp(2j * np.pi * angles / period).sum(), deg=True) * period / 360
+    angle = mean + np.median(wrapped(angles - mean, period))
+    return Pose(float(np.median(x)), float(np.median(y)), float(angle))
+
+
 @dataclass(frozen=True, eq=False)
 class Frame:
     """A picture's size, and the affine map from its points to those of its source."""
@@ -78,8 +88,11 @@ class Frame:
         """The same area, in another number of pixels."""
         return self.then(Frame(scaling(self.size[0] / size[0], self.size[1] / size[1]), size))
 
+    def cropped(self, left: int, top: int, width: int, height: int) -> "Frame":
+        return self.then(Frame(shift(left, top), (width, height)))
+
     def inverse(self, source_size: Size) -> "Frame":
-        return Frame(np.linalg.inv(self.matrix), source_size)
+        return Frame(np.linalg.inv(self.matrix).astype(float), source_size)
 
     def to_source(self, points: Array) -> Matrix:
         return np.asarray(points) @ self.matrix[:2, :2].T + self.matrix[:2, 2]
@@ -88,6 +101,11 @@ class Frame:
     def corners(self) -> Matrix:
         """In the source, clockwise from the picture's top left."""
         return self.to_source(np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * self.size)
+
+    @property
+    def pixel_sides(self) -> Array:
+        """How wide and high one of the picture's pixels is, in those of the source."""
+        return np.linalg.norm(self.matrix[:2, :2], axis=0)
 
     def sample(self, source: Array, beyond: str = "constant", order: str = "linear") -> Array:
         """The source's values at this frame's pixels, with no antialiasing.

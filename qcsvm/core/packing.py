@@ -59,6 +59,8 @@ class Package:
             self.header: dict[str, Any] = json.loads(index.read(MAX_MODEL_JSON_BYTES))
 
     def record(self) -> Stored:
+        parts: dict[str, Stored] = {}
+
         @cache
         def array(name: str) -> Array:
             with self._archive.open(name) as member:
@@ -77,8 +79,11 @@ class Package:
                 return array(value["array"])
             if value["kind"] not in Stored.kinds:
                 raise ValueError(f"it has a part of the unknown kind {value['kind']!r}")
-            fields = {name: decode(item) for name, item in value.items() if name != "kind"}
-            return Stored.kinds[value["kind"]](**fields).migrated()
+            # Equal parts become one object, by which branches know the steps that they share.
+            if (key := json.dumps(value)) not in parts:
+                fields = {name: decode(item) for name, item in value.items() if name != "kind"}
+                parts[key] = Stored.kinds[value["kind"]](**fields).migrated()
+            return parts[key]
 
         record: Stored = decode(self.header["model"])
         return record

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import product
 
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Mask, slices
 from qcsvm.core.budget import Budget
+from qcsvm.core.geometry import Frame, scaling, shift
 from qcsvm.core.progress import Progress
 from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows, stacked
@@ -36,6 +36,13 @@ def resized_mask(mask: Mask, size: tuple[int, int]) -> Mask:
     return at_size(mask[..., None].astype(np.float32), size)[..., 0] > 0
 
 
+def mask_in(frame: Frame, mask: Mask) -> Mask:
+    """A mask of the frame's source, as the frame's picture shows it."""
+    width, height = np.rint(frame.size * frame.pixel_sides).clip(1).astype(int).tolist()
+    unscaled = frame.resized((width, height)).sample(mask.astype(np.uint8), order="nearest")
+    return resized_mask(unscaled > 0, frame.size)
+
+
 @dataclass(frozen=True)
 class Photos:
     """`index` picks the photos. Every other field goes by their numbers in the store."""
@@ -48,6 +55,9 @@ class Photos:
     # What the store has at hand: reduced copies, and all pixels where a step needs them at once.
     read_reduced: Callable[[int], Array] | None = None
     held: Rows | None = None
+    read_frame: Callable[[int], Frame] | None = None  # None for the photos as they were read
+    # Where all pictures are located cut-outs: the pixels that are the part's, and not ignored.
+    outline: Mask | None = None
 
     def __len__(self) -> int:
         return len(self.index)
@@ -77,6 +87,17 @@ class Photos:
     def mask(self, row: int) -> Mask | None:
         return self.read_mask(int(self.index[row]))
 
+    def frame(self, row: int) -> Frame:
+        """Where the picture lies in the photo as it was read."""
+        return self._frame(int(self.index[row]))
+
+    def _frame(self, number: int) -> Frame:
+        return self.read_frame(number) if self.read_frame else Frame.whole(self.size(number))
+
+    def size(self, number: int) -> tuple[int, int]:
+        height, width, _ = self.shapes[number].tolist()
+        return width, height
+
     def pictures(self) -> Array:
         if self.held is not None:
             return self.held.take(self.index).pictures()
@@ -103,27 +124,28 @@ class Photos:
 
     def changed(
         self,
-        change: Callable[[Array], Array],
-        identity: object,
-        change_mask: Callable[[Mask], Mask],
+        read: Callable[[int], Array],
+        frame_of: Callable[[int], Frame],
+        keys: Array,
+        sizes: Sequence[tuple[int, int]],
+        change_mask: Callable[[Frame, Mask], Mask] = mask_in,
     ) -> "Photos":
-        """The same photos after a change. A changed mask also takes on the new size."""
-
-        @cache
-        def shape_after(shape: Shape) -> Shape:
-            return change(np.zeros(shape, np.uint8)).shape
-
-        shapes = self.shapes.copy()
-        shapes[self.index] = [shape_after(tuple(x)) for x in self.shapes[self.index].tolist()]
+        """The same photos after a step, which gives each a frame in its present picture."""
 
         def read_mask(number: int) -> Mask | None:
-            if (mask := self.read_mask(number)) is None:
-                return None
-            height, width, _ = shapes[number].tolist()
-            return resized_mask(change_mask(mask), (width, height))
+            mask = self.read_mask(number)
+            return None if mask is None else change_mask(frame_of(number), mask)
 
-        keys = self.keys ^ np.uint64(int(fingerprint(identity)[:16], 16))
-        return Photos(self.index, lambda number: change(self.read(number)), read_mask, shapes, keys)
+        def read_frame(number: int) -> Frame:
+            return self._frame(number).then(frame_of(number))
+
+        shapes = self.shapes.copy()
+        shapes[self.index, :2] = np.reshape(sizes, (-1, 2))[:, ::-1]
+        return Photos(self.index, read, read_mask, shapes, keys, read_frame=read_frame)
+
+    def keys_after(self, identity: object) -> Array:
+        """For the pictures that a step with this identity makes."""
+        return self.keys ^ np.uint64(int(fingerprint(identity)[:16], 16))
 
     def with_mirrors(self, flips: Sequence[str]) -> "Photos":
         """The photos, and then a set of them for each way of combining the flips."""
@@ -141,10 +163,16 @@ class Photos:
         )
 
     def _mirrored(self, down: int, across: int) -> "Photos":
-        def mirror(planes: Array) -> Array:
-            return np.ascontiguousarray(planes[::down, ::across])
+        def read(number: int) -> Array:
+            return np.ascontiguousarray(self.read(number)[::down, ::across])
 
-        return self.changed(mirror, ("mirror", down, across), mirror)
+        def frame_of(number: int) -> Frame:
+            middle = np.divide(self.size(number), 2)
+            return Frame(
+                shift(*middle) @ scaling(across, down) @ shift(*-middle), self.size(number)
+            )
+
+        return self.changed(read, frame_of, self.keys_after(("mirror", down, across)), self.sizes)
 
     @property
     def usual_size(self) -> tuple[int, int]:

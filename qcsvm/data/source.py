@@ -43,6 +43,8 @@ class DataSource(Record):
     """The names of a manifest's columns, where they are not the usual ones."""
     size: Size | None = None
     """Width and height to resize to. Without it, all photos must have one size."""
+    pixels_per_mm: Positive | None = None
+    """The scale of the photos as they were taken. Sizes are then given in millimetres."""
     colour: bool = False
     """Keep red, green and blue instead of turning photos gray."""
     white_level: Positive | None = None

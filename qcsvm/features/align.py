@@ -7,9 +7,10 @@ import numpy as np
 from pydantic import Field
 
 from qcsvm.core.arrays import Array, Matrix
+from qcsvm.core.geometry import Frame, size_of
 from qcsvm.core.records import StoredMatrix
 from qcsvm.data.photos import Photos
-from qcsvm.features.base import PhotoTransform, Stage, Step
+from qcsvm.features.base import PictureTransform, Stage, Step
 
 _SAMPLE = 200
 _REFINEMENTS = 3
@@ -24,8 +25,9 @@ def _edge_spectra(gray: Array) -> Array:
     )
 
 
-class Alignment(PhotoTransform):
+class Alignment(PictureTransform):
     kind = "align"
+    follows_content = True
     reference: StoredMatrix
     max_shift: Share
 
@@ -52,9 +54,13 @@ class Alignment(PhotoTransform):
         return int(down[row]), int(right[column])
 
     def of_picture(self, picture: Array) -> Array:
-        for axis, shift in enumerate(self.shift(picture)):
+        return self.framed(picture)[0]
+
+    def framed(self, picture: Array) -> tuple[Array, Frame]:
+        (down, right), size = self.shift(picture), size_of(picture)
+        for axis, shift in enumerate((down, right)):
             picture = picture.take(np.arange(picture.shape[axis]) + shift, axis, mode="clip")
-        return picture
+        return picture, Frame.whole(size).cropped(right, down, *size)
 
 
 class Align(Step):

@@ -2,15 +2,17 @@
 
 from pydantic import NonNegativeInt
 
-from qcsvm.core.arrays import Array, Mask, Matrix
+from qcsvm.core.arrays import Array, Matrix
 from qcsvm.core.errors import ConfigError
+from qcsvm.core.geometry import Frame
 from qcsvm.core.records import Count
 from qcsvm.data.photos import Photos
-from qcsvm.features.base import PhotoTransform, Stage, Step
+from qcsvm.features.base import PictureTransform, Stage, Step
 
 
-class Region(PhotoTransform):
+class Region(PictureTransform):
     kind = "crop"
+    selects_area = True
     left: NonNegativeInt
     top: NonNegativeInt
     width: Count
@@ -19,8 +21,8 @@ class Region(PhotoTransform):
     def of_picture(self, picture: Array) -> Array:
         return picture[self.top : self.top + self.height, self.left : self.left + self.width]
 
-    def of_mask(self, mask: Mask) -> Mask:
-        return self.of_picture(mask)
+    def frame_after(self, frame: Frame) -> Frame:
+        return frame.cropped(self.left, self.top, self.width, self.height)
 
 
 class Crop(Step):

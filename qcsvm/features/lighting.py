@@ -7,7 +7,7 @@ import numpy as np
 
 from qcsvm.core.arrays import Array, Matrix
 from qcsvm.data.photos import Photos
-from qcsvm.features.base import PhotoTransform, Stage, Step
+from qcsvm.features.base import PictureTransform, Stage, Step
 
 # The level that a photo's mean is brought to. It leaves room for highlights.
 MEAN_LEVEL = 100.0
@@ -22,7 +22,7 @@ def light_basis(method: Method, height: int, width: int) -> Matrix:
     return np.linalg.qr(np.stack(fields, axis=1))[0]
 
 
-class EvenLight(PhotoTransform):
+class EvenLight(PictureTransform):
     kind = "lighting"
     method: Method
 

@@ -24,6 +24,15 @@ class PatchGrid:
         grid.flat[self.cells] = values
         return grid
 
+    def window(self, left: int, top: int, width: int, height: int) -> "PatchGrid":
+        """A rectangle of cells as a grid. If it has no token, the nearest one stands in."""
+        places = np.stack(np.divmod(self.cells, self.shape[1]), axis=1) - (top, left)
+        inside = places.clip(0, (height - 1, width - 1))
+        distances = np.abs(places - inside).sum(axis=1)
+        kept = np.flatnonzero(distances == 0) if distances.min() == 0 else [distances.argmin()]
+        cells = inside[kept] @ (width, 1)
+        return replace(self, tokens=self.tokens[kept], cells=cells, shape=(height, width))
+
     def covered(self, mask: Mask) -> Array:
         """For each token, how many of its patch's pixels a mask of the whole picture marks."""
         ys, xs = np.nonzero(mask)

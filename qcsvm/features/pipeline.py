@@ -14,12 +14,12 @@ from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows, stacked
 from qcsvm.data.photos import Photos
 from qcsvm.features.base import PhotoTransform, Stage, Step, Transform
-from qcsvm.features.cache import FeatureCache, content_hash
+from qcsvm.features.cache import FeatureCache
 from qcsvm.features.crop import Crop
 from qcsvm.features.patch_cache import PatchCache
 from qcsvm.features.patch_grid import PatchGrids
 from qcsvm.features.pool import Pool
-from qcsvm.features.regions import Ignore
+from qcsvm.features.regions import Cells, Ignore
 from qcsvm.features.tokens import Tokens
 
 _NO_LABELS = np.empty((0, 0))
@@ -44,7 +44,7 @@ class Pipeline:
         for before, later in zip((None, *self.steps), self.steps, strict=False):
             if isinstance(later, Pool) and not isinstance(before, Tokens):
                 raise ConfigError("features: pool works on tokens, so put tokens just before it.")
-            if isinstance(before, Tokens) and not isinstance(later, Pool):
+            if isinstance(before, Tokens) and not isinstance(later, Pool | Cells):
                 raise ConfigError(
                     f"features: {later.name} cannot follow tokens. End the list with tokens for "
                     "nearest_good and local_svm, or put pool between them for other learners."
@@ -52,7 +52,7 @@ class Pipeline:
 
     @property
     def gives_tokens(self) -> bool:
-        return bool(self.steps) and isinstance(self.steps[-1], Tokens)
+        return bool(self.steps) and isinstance(self.steps[-1], Tokens | Cells)
 
     @property
     def name(self) -> str:
@@ -98,15 +98,10 @@ def run_photo_steps(
         transforms.append(transform)
         if step.stage == Stage.DESCRIPTOR:
             return tuple(transforms), _described(step, transform, photos, jobs, budget)
-        photos = transformed(photos, transform)
+        photos = transform.over(photos)
     if last_crop == len(steps):
         photos = photos.with_mirrors(flips)
     return tuple(transforms), photos.load(jobs, budget)
-
-
-def transformed(photos: Photos, transform: PhotoTransform) -> Photos:
-    """No photo is touched until it is asked for."""
-    return photos.changed(transform.of_picture, content_hash(transform), transform.of_mask)
 
 
 def _fitted(step: Step, photos: Photos) -> PhotoTransform:
@@ -126,8 +121,8 @@ def _tokenized(
     grids = PatchCache(extractor).grids(photos, jobs)
     if not later:
         return (extractor,), grids
-    pooler = later[0].fit(grids, _NO_LABELS)
-    return (extractor, pooler), pooler.apply(grids)  # type: ignore[arg-type]
+    last = later[0].fit(grids, _NO_LABELS)
+    return (extractor, last), last.apply(grids)  # type: ignore[arg-type]
 
 
 def _described(

@@ -1,34 +1,40 @@
-"""The steps that say which part of a photo counts: leading crops, and areas to ignore.
+"""The steps that say which part of a photo counts: crops, areas to ignore and cell windows.
 
 The guard, the maps and the export look through them, so that nothing outside alarms or misleads.
 """
 
-from collections.abc import Iterable
-from itertools import takewhile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import pairwise, product, takewhile
+from typing import Any
 
+import numpy as np
 from pydantic import NonNegativeInt
 
 from qcsvm.core.arrays import Array, Mask, Matrix
 from qcsvm.core.errors import ConfigError
+from qcsvm.core.geometry import Frame, size_of
 from qcsvm.core.records import Count
-from qcsvm.data.photos import Photos
-from qcsvm.features.base import PhotoTransform, Stage, Step, Transform
+from qcsvm.data.photos import Photos, mask_in
+from qcsvm.features.base import PictureTransform, Stage, Step, Transform
 from qcsvm.features.crop import Region
-from qcsvm.features.resize import Resizing
+from qcsvm.features.patch_grid import PatchGrids
 
 # Left, top, width and height, in pixels.
 Rectangle = tuple[NonNegativeInt, NonNegativeInt, Count, Count]
 BLANK_LEVEL = 128
 
 
-class Blanking(PhotoTransform):
+class Blanking(PictureTransform):
     kind = "ignore"
+    selects_area = True
     areas: tuple[Rectangle, ...]
 
     def of_picture(self, picture: Array) -> Array:
         return self._filled(picture, BLANK_LEVEL)
 
-    def of_mask(self, mask: Mask) -> Mask:
+    def of_mask(self, frame: Frame, mask: Mask) -> Mask:
         return self._filled(mask, 0)
 
     def _filled(self, planes: Array, level: int) -> Array:
@@ -57,22 +63,80 @@ class Ignore(Step):
         return Blanking(areas=self.areas)
 
 
-def leading_crops(transforms: Iterable[Transform]) -> list[PhotoTransform]:
-    leading = takewhile(lambda transform: isinstance(transform, Region | Blanking), transforms)
-    return [transform for transform in leading if isinstance(transform, PhotoTransform)]
+class CellWindow(Transform):
+    """A region of a patch grid. All regions of a view can thus share one run of the network."""
+
+    kind = "cell_window"
+    region: Region  # in pixels, for the guard
+    grid: tuple[Count, Count]  # columns and rows
+    cells: Rectangle
+
+    def frame_after(self, frame: Frame) -> Frame:
+        return frame.resized(self.grid).cropped(*self.cells)
+
+    def apply(self, rows: Any) -> PatchGrids:
+        """Takes `PatchGrids`."""
+
+        def read_mask(number: int) -> Mask | None:
+            if (mask := rows.read_mask(number)) is None:
+                return None
+            frame = self.frame_after(Frame.whole(size_of(mask)))
+            width, height = np.ceil(frame.size * frame.pixel_sides).astype(int).tolist()
+            return mask_in(frame.resized((width, height)), mask)
+
+        def read(number: int) -> Any:
+            return rows.read(number).window(*self.cells)
+
+        windows: PatchGrids = replace(rows, read=read, read_mask=read_mask)
+        return windows
 
 
-def cropped_area(
-    transforms: Iterable[Transform], size: tuple[int, int]
-) -> tuple[float, float, float, float]:
-    """What all crops leave of a photo of this size: left, top, width and height as shares of it."""
-    left, top, width, height = 0.0, 0.0, 1.0, 1.0
-    for transform in transforms:
-        if isinstance(transform, Resizing):
-            size = transform.size
-        elif isinstance(transform, Region):
-            across, down = width / size[0], height / size[1]
-            left, top = left + across * transform.left, top + down * transform.top
-            size = transform.width, transform.height
-            width, height = across * size[0], down * size[1]
-    return left, top, width, height
+class Cells(Step):
+    """Keep the patches that touch a rectangle. A config asks for it by a view's `regions`."""
+
+    name = "region"
+    stage = Stage.POOL
+    area: Rectangle
+    picture: tuple[Count, Count]  # the size of the picture in which the area is given
+
+    def parameters(self) -> dict[str, Any]:
+        return {}
+
+    def fit(self, rows: PatchGrids, targets: Matrix) -> CellWindow:
+        (left, top, width, height), (down, across) = self.area, rows.one(0).shape
+        corners = np.array([(left, top), (left + width, top + height)]) * (across, down)
+        start, stop = corners[0] // self.picture, -(-corners[1] // self.picture)
+        return CellWindow(
+            region=Region(left=left, top=top, width=width, height=height),
+            grid=(across, down),
+            cells=(*start.tolist(), *(stop - start).tolist()),
+        )
+
+
+def bounding_box(areas: Iterable[Rectangle]) -> Rectangle:
+    left, top, width, height = np.array(list(areas)).T
+    corner, end = (left.min(), top.min()), ((left + width).max(), (top + height).max())
+    return int(corner[0]), int(corner[1]), int(end[0] - corner[0]), int(end[1] - corner[1])
+
+
+def gaps_between(areas: Sequence[Rectangle]) -> list[Rectangle]:
+    """Rectangles that fill the rest of the areas' bounding box."""
+    xs, ys = (sorted({a[k] + end for a in areas for end in (0, a[k + 2])}) for k in (0, 1))
+    return [
+        (left, top, right - left, bottom - top)
+        for (left, right), (top, bottom) in product(pairwise(xs), pairwise(ys))
+        if not any(x <= left < x + w and y <= top < y + h for x, y, w, h in areas)
+    ]
+
+
+def leading_crops(transforms: Sequence[Transform]) -> list[Transform]:
+    """The steps that give the picture of a branch's own region."""
+    leading = takewhile(lambda transform: transform.selects_area, transforms)
+    return [*leading, *(each.region for each in transforms if isinstance(each, CellWindow))]
+
+
+def cropped_area(transforms: Iterable[Transform], size: tuple[int, int]) -> tuple[float, ...]:
+    """What fixed steps leave of a photo of this size: left, top, width and height as shares."""
+    frame = reduce(lambda frame, step: step.frame_after(frame), transforms, Frame.whole(size))
+    start, _, stop, _ = frame.corners / size
+    return *start.tolist(), *(stop - start).tolist()

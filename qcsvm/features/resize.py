@@ -5,19 +5,23 @@ from typing import Annotated
 from pydantic import Field
 
 from qcsvm.core.arrays import Array, Matrix
+from qcsvm.core.geometry import Frame
 from qcsvm.data.images import Size, resized
 from qcsvm.data.photos import Photos
-from qcsvm.features.base import PhotoTransform, Stage, Step
+from qcsvm.features.base import PictureTransform, Stage, Step
 
 Side = Annotated[int, Field(ge=1, le=8192)]
 
 
-class Resizing(PhotoTransform):
+class Resizing(PictureTransform):
     kind = "resize"
     size: Size
 
     def of_picture(self, picture: Array) -> Array:
         return resized(picture, self.size)
+
+    def frame_after(self, frame: Frame) -> Frame:
+        return frame.resized(self.size)
 
 
 class Resize(Step):

@@ -6,16 +6,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qcsvm.core.arrays import Array, Matrix, slices
+from qcsvm.core.geometry import Frame, Pose, size_of
 from qcsvm.core.records import Positive, Stored
 from qcsvm.core.rows import Rows
+from qcsvm.core.verdicts import Reason
 from qcsvm.data.images import Decoding, Size
 from qcsvm.data.tables import Columns
-from qcsvm.features.base import Transform, apply_all
-from qcsvm.features.regions import cropped_area, leading_crops
-from qcsvm.model.defect_map import DefectMap
+from qcsvm.features.base import SharedSteps, Transform, apply_all
+from qcsvm.features.locate.locator import Locator
+from qcsvm.features.regions import leading_crops
+from qcsvm.model.defect_map import DefectMap, FramedMap
 from qcsvm.model.guard.guard import Guard, GuardResult
 from qcsvm.model.kinds import KindClassifier, descriptions
 from qcsvm.model.predictor import Predictor
+from qcsvm.model.small_marks import without_small_marks
 
 _TABLE_ROWS_A_BATCH = 256
 _SIZE_OF_A_TRIAL = 64, 64
@@ -26,8 +30,9 @@ class BranchResult:
     """On the scale that all branches of a model share."""
 
     outputs: Matrix
-    maps: tuple[DefectMap, ...] | None = None  # each with its area in the whole photo
+    maps: Sequence[FramedMap] = ()
     kinds: Sequence[str] | None = None  # empty where none was named
+    findings: Sequence[tuple[Pose, Reason]] = ()  # where the part is located
 
 
 class Branch(Stored):
@@ -44,37 +49,43 @@ class Branch(Stored):
     centre: float = 0.0
     spread: Positive = 1.0
     kind_classifier: KindClassifier | None = None
+    # In pixels of the photo as it is read. Shorter marks are left out of the score.
+    least_mark_length: Positive | None = None
 
     @property
     def name(self) -> str:
         return branch_name(self.view, self.region)
 
-    def judge(self, rows: Rows, named_from: float = np.inf) -> BranchResult:
+    @property
+    def locator(self) -> Locator | None:
+        return next((each for each in self.transforms if isinstance(each, Locator)), None)
+
+    def judge(self, rows: Rows | SharedSteps, named_from: float = np.inf) -> BranchResult:
         """A kind is named only from that score upwards, since most parts have no defect."""
+        steps = SharedSteps.of(rows)
         outputs: list[Matrix] = []
         maps: list[DefectMap] = []
         kinds: list[str] = []
         with np.errstate(all="ignore"):
-            for features in self._batches(rows):
+            for features in self._batches(steps):
                 prediction = self.predictor.predict(features)
-                outputs.append(self.rescaled(prediction.outputs))
+                outputs.append(prediction.outputs)
                 maps += prediction.maps or ()
                 if self.kind_classifier:
+                    is_named = self.rescaled(prediction.outputs[:, 0]) >= named_from
                     described = descriptions(features, prediction.maps)
-                    kinds += self.kind_classifier.kinds_of(
-                        described, outputs[-1][:, 0] >= named_from
-                    )
-        placed = None
-        if maps and rows.picture:
-            placed = tuple(self.placed(each, (rows.picture[1], rows.picture[0])) for each in maps)
-        return BranchResult(np.concatenate(outputs), placed, kinds or None)
+                    kinds += self.kind_classifier.kinds_of(described, is_named)
+            traced = steps.after(self.transforms if steps.rows.picture else ())
+            sizes = [frame.size for frame in steps.after(()).frames]
+            result = self.result_of(np.concatenate(outputs), maps, traced.frames, sizes)
+        return replace(result, kinds=kinds or None, findings=traced.findings)
 
-    def _batches(self, rows: Rows) -> Iterator[Rows]:
+    def _batches(self, steps: SharedSteps) -> Iterator[Rows]:
         """The features, in the batches that the predictor takes."""
-        if rows.picture is None:
+        if (rows := steps.rows).picture is None:
             parts = slices(len(rows), _TABLE_ROWS_A_BATCH)
             return (apply_all(self.transforms, rows.take(part)) for part in parts)
-        features = apply_all(self.transforms, rows)
+        features = steps.after(self.transforms).values
         # BLAS rounds floats by the size of the batch, and a photo must have one score.
         is_exact = isinstance(features, Rows) and features.values.dtype == np.uint8
         return map(features.take, slices(len(rows), len(rows) if is_exact else 1))
@@ -82,17 +93,30 @@ class Branch(Stored):
     def rescaled(self, outputs: Array) -> Array:
         return (outputs - self.centre) / self.spread
 
-    def placed(self, own: DefectMap, size: tuple[int, int]) -> DefectMap:
-        """A predictor's map on the shared scale, and within a photo of this size."""
-        return replace(
-            own, scores=self.rescaled(own.scores), area=cropped_area(self.transforms, size)
-        )
+    def result_of(
+        self,
+        outputs: Matrix,
+        maps: Sequence[DefectMap],
+        frames: Sequence[Frame],
+        sizes: Sequence[Size],
+    ) -> BranchResult:
+        """From a predictor's results. Each map covers a frame, in a photo of that size."""
+        outputs, framed = self.rescaled(outputs), []
+        for row, own in enumerate(maps):
+            scores = kept = self.rescaled(own.scores)
+            if self.least_mark_length:
+                cell = frames[row].resized(size_of(scores)).pixel_sides
+                kept = without_small_marks(scores, cell, self.least_mark_length)
+                outputs[row] -= scores.max() - kept.max()
+            framed.append(FramedMap.of(kept, frames[row], sizes[row]))
+        return BranchResult(outputs, framed)
 
-    def region_of(self, rows: Rows) -> Array:
-        """The pictures within the leading crops."""
-        return apply_all(leading_crops(self.transforms), rows).pictures()
+    def region_of(self, rows: Rows | SharedSteps) -> Array:
+        """The pictures of the located part, within the leading crops."""
+        region: Rows = SharedSteps.of(rows).after(leading_crops(self.transforms)).values
+        return region.pictures()
 
-    def guard_result(self, rows: Rows) -> GuardResult | None:
+    def guard_result(self, rows: Rows | SharedSteps) -> GuardResult | None:
         return self.guard.assess(self.region_of(rows), self.guard_size) if self.guard else None
 
     def blank(self) -> Rows:

@@ -10,6 +10,7 @@ import numpy as np
 
 from qcsvm.core.arrays import Array
 from qcsvm.core.errors import ConfigError, listed
+from qcsvm.core.geometry import Pose, size_of
 from qcsvm.core.rows import Rows
 from qcsvm.core.threads import Cores, ordered_map
 from qcsvm.core.verdicts import ReasonCode, Verdict
@@ -18,7 +19,7 @@ from qcsvm.data.images import Decoding, Photo, PhotoError
 from qcsvm.model.file import ModelFile
 from qcsvm.model.model import Model
 from qcsvm.model.parts import part_inspection
-from qcsvm.model.results import Detail, Inspection
+from qcsvm.model.results import BoxSize, Detail, Inspection
 
 Source = str | os.PathLike[str] | bytes | Array
 _PIXELS_A_BATCH = 640_000
@@ -135,12 +136,18 @@ def inspect_photos(
 
 
 def _placed(stored: ModelFile, detail: Detail, photo: Photo) -> Detail:
+    """With its places in pixels of the photo as it was taken, before any resizing."""
     inspection, size = detail.inspection, photo.source_size
     if inspection.map is not None:
         x, y = inspection.map.peak(size)
         threshold, passes = stored.model.decision.threshold, inspection.verdict == Verdict.GOOD
-        boxes = () if passes else inspection.map.boxes(threshold, size)
-        inspection = replace(inspection, x=x, y=y, boxes=boxes)
+        marks = () if passes else inspection.map.marks(threshold, size)
+        sizes = tuple(BoxSize.of(mark, stored.model.pixels_per_mm) for mark in marks)
+        inspection = replace(inspection, x=x, y=y, boxes=tuple(m.box for m in marks), sizes=sizes)
+    if pose := inspection.pose:
+        across, down = np.divide(size, size_of(photo.pixels)).tolist()
+        rounded = (round(value, 2) for value in (pose.x * across, pose.y * down, pose.angle))
+        inspection = replace(inspection, pose=Pose(*rounded))
     return replace(
         detail, inspection=inspection, note=photo.note, size=size, pixels_hash=photo.pixels_hash
     )

@@ -1,6 +1,6 @@
 """All that prediction needs: branches, and the rule that makes one verdict of their results."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Annotated
@@ -8,20 +8,22 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from qcsvm.core.records import Stored, StoredIntegers
+from qcsvm.core.arrays import Matrix
+from qcsvm.core.records import Positive, Stored, StoredIntegers
 from qcsvm.core.rows import Rows
-from qcsvm.core.verdicts import Reason, Verdict
+from qcsvm.core.verdicts import Reason, ReasonCode, Verdict
 from qcsvm.data.images import Decoding
 from qcsvm.data.labels import Targets
 from qcsvm.data.naming import Naming
 from qcsvm.data.tables import Columns
-from qcsvm.model.branch import Branch, BranchResult
+from qcsvm.features.base import SharedSteps
+from qcsvm.model.branch import Branch, BranchResult, branch_name
 from qcsvm.model.decision import Decision
 from qcsvm.model.defect_map import merged
 from qcsvm.model.guard.guard import GuardResult
 from qcsvm.model.guard.objection import Objection, first_of
 from qcsvm.model.probability import Sigmoid
-from qcsvm.model.results import Detail, Inspection
+from qcsvm.model.results import Detail, Inspection, RegionResult
 
 
 class Model(Stored):
@@ -33,6 +35,7 @@ class Model(Stored):
     review_unlike: bool
     probability: Sigmoid | None = None
     naming: Naming = Field(default_factory=Naming)
+    pixels_per_mm: Positive | None = None
     # The digests of the training photos, by which evaluation knows them again.
     training_digests: StoredIntegers
 
@@ -47,7 +50,8 @@ class Model(Stored):
 
     @property
     def is_guarded(self) -> bool:
-        return self.review_unlike and any(branch.guard for branch in self.branches)
+        """Whether anything but its score can stop a part."""
+        return any(x.locator or (x.guard and self.review_unlike) for x in self.branches)
 
     def branches_of(self, view: str) -> list[Branch]:
         return [branch for branch in self.branches if branch.view == view]
@@ -57,9 +61,9 @@ class Model(Stored):
 
     def judge(self, rows: Rows, view: str = "") -> list[Detail]:
         """The result for each row. Every door to a verdict leads here."""
-        branches = self.branches_of(view)
-        results = [branch.judge(rows, self.decision.pass_below) for branch in branches]
-        guard_results = [branch.guard_result(rows) for branch in branches]
+        branches, steps = self.branches_of(view), SharedSteps(rows)
+        results = [branch.judge(steps, self.decision.pass_below) for branch in branches]
+        guard_results = [branch.guard_result(steps) for branch in branches]
         objections = [
             self._objections_of(branch, guarded, result)
             for branch, guarded, result in zip(branches, guard_results, results, strict=True)
@@ -86,19 +90,22 @@ class Model(Stored):
     def combine(
         self, view: str, results: Sequence[BranchResult], objections: Sequence[Sequence[Objection]]
     ) -> list[Detail]:
-        """The worst region gives the score, and any region's guard may ask for a review."""
-        names = [branch.name for branch in self.branches_of(view)]
+        """The worst region gives the score. The pose, or any region's guard, may stop a part."""
+        branches = self.branches_of(view)
         every = np.stack([result.outputs for result in results])
         # numpy takes a score that is not a number for the largest, so it becomes an error.
         worst = every.max(axis=2).argmax(axis=0)
         outputs = every[worst, np.arange(len(worst))]
-        guarded = [x for x in zip(names, objections, strict=True) if x[1] and self.review_unlike]
+        guarded = [x for x in zip(branches, objections, strict=True) if x[1] and self.review_unlike]
         details = []
         for row, (verdict, reason) in enumerate(self.decision.verdicts(self.targets, outputs)):
             place, score = int(worst[row]), float(outputs[row].max())
-            objection = first_of(own[row].within(name) for name, own in guarded)
+            pose, finding = results[0].findings[row] if results[0].findings else (None, Reason())
+            objection = first_of(own[row].within(branch.name) for branch, own in guarded)
+            objection = _with_finding(objection, finding, branches[0])
+            regions = self._regions(branches, every[:, row]) if verdict != Verdict.ERROR else {}
             if verdict != Verdict.GOOD:
-                reason = Reason(reason.code, ": ".join(filter(None, [names[place], reason.text])))
+                reason = _in_full(reason, verdict, branches[place], regions, finding)
             if verdict == Verdict.ERROR:
                 inspection = Inspection(None, verdict, reason.text, reason.code)
             else:
@@ -106,6 +113,8 @@ class Model(Stored):
                     verdict, reason = Verdict.REVIEW, why
                 # The score of an unusable photo says nothing of its part.
                 is_usable, kinds = not reason.code.is_unusable, results[place].kinds
+                if not is_usable:
+                    regions = {name: replace(x, verdict=verdict) for name, x in regions.items()}
                 maps = [result.maps[row] for result in results if result.maps]
                 probability, share = self._probability(score) if is_usable else (None, None)
                 inspection = Inspection(
@@ -116,6 +125,8 @@ class Model(Stored):
                     kind=(kinds[row] or None) if kinds and reason and is_usable else None,
                     probability=probability,
                     defect_share=share,
+                    pose=None if finding.code == ReasonCode.NO_PART else pose,
+                    regions=regions,
                     map=merged(maps) if maps else None,
                 )
             details.append(
@@ -123,9 +134,52 @@ class Model(Stored):
             )
         return details
 
+    def _regions(self, branches: Sequence[Branch], outputs: Matrix) -> dict[str, RegionResult]:
+        """For one photo, from a row of outputs for each branch."""
+        if not branches[0].region:
+            return {}
+        verdicts = self.decision.verdicts(self.targets, outputs)
+        return {
+            branch.region: RegionResult(float(own.max()), verdict)
+            for branch, own, (verdict, _) in zip(branches, outputs, verdicts, strict=True)
+        }
+
     def _probability(self, score: float) -> tuple[float | None, float | None]:
         """With the share of defects on the line that it assumes."""
         if (sigmoid := self.probability) is None:
             return None, None
         share = sigmoid.line_share or sigmoid.defect_share
         return float(sigmoid.probabilities(np.array([score]))[0]), share
+
+
+def _with_finding(objection: Objection, finding: Reason, branch: Branch) -> Objection:
+    """What locating found comes before the guard, which has seen a poor cut-out."""
+    if not finding or branch.locator is None:
+        return objection
+    # A scene always shows something. Where that is not the part, its score still counts.
+    voids_score = finding.code.is_unusable and not branch.locator.template.is_scene
+    own = Objection(finding, finding if voids_score else Reason())
+    own = own.within(branch_name(branch.view, ""))
+    return Objection(own.if_passing, own.if_failing or objection.if_failing)
+
+
+def _in_full(
+    reason: Reason,
+    verdict: str,
+    worst: Branch,
+    regions: Mapping[str, RegionResult],
+    finding: Reason,
+) -> Reason:
+    """The score's reason, with every region that did not pass, and with what locating found."""
+    ranked = sorted(regions, key=lambda name: -regions[name].score)
+    others = [name for name in ranked if name != worst.region]
+    alike = [branch_name("", name) for name in others if regions[name].verdict == verdict]
+    milder = [
+        branch_name("", x) for x in others if regions[x].verdict not in (verdict, Verdict.GOOD)
+    ]
+    where = ", ".join(filter(None, [worst.name, *alike]))
+    clauses = [": ".join(filter(None, [where, reason.text]))]
+    clauses += [f"for review: {', '.join(milder)}"] if milder else []
+    if finding and verdict == Verdict.REVIEW:
+        return Reason(finding.code, "; ".join([finding.text, *clauses]))
+    return Reason(reason.code, "; ".join(filter(None, [*clauses, finding.text])))

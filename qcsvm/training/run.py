@@ -112,7 +112,8 @@ def plan_run(config: Config, jobs: int, stopwatch: Stopwatch) -> RunPlan:
             audit_data(dataset, grouping, copies, dataset.classes[partition.training]) + of_split
         )
         findings += correction_findings(dataset, partition)
-    branches = list(plan_branches(config, dataset, partition))
+    with stopwatch.stage("features"):
+        branches = list(plan_branches(config, dataset, partition, jobs))
     if dataset.targets.task == "inspection":
         config = config.with_targets(len(branches), any(x.defective_parts for x in branches))
     return RunPlan(config, dataset, partition, branches, findings)
@@ -123,7 +124,9 @@ def _conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> Run
     rule, grouping, naming = config.decision, partition.grouping, Naming.of(config.data)
     branches = on_one_scale(trained)
     model = model_of(dataset, partition.training, branches, naming, Decision(), rule.review_unlike)
-    model = model.model_copy(update={"name": config.name})
+    model = model.model_copy(
+        update={"name": config.name, "pixels_per_mm": config.data.pixels_per_mm}
+    )
     fitted = with_decision(model, trained, dataset, grouping, rule, jobs)
     model = fitted.model
     if rule.defect_share:

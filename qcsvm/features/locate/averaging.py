@@ -1,11 +1,11 @@
 """Making a template: one photo's edges at first, then the mean of all as they match it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
 from qcsvm.core.arrays import Array
-from qcsvm.core.geometry import Frame, Pose, size_of
+from qcsvm.core.geometry import Frame, Pose, median_pose, size_of
 from qcsvm.features.locate.edges import Edges, grown
 from qcsvm.features.locate.matching import centred, plane_of
 from qcsvm.features.locate.survey import NEAR, Survey
@@ -40,26 +40,37 @@ def part_template(sample: list[Array], seed: Survey) -> Template:
     part = seed.edges.seen_in(frame.at(pose), seed.part.astype(np.uint8))
     blank = blank.changed(counts=grown(part, NEAR * max(frame.size)).astype(np.uint8))
     first = Example(Edges.of(seed.picture, blank.scale), pose)
-    return _averaged(blank, first, [Edges.of(picture, blank.scale) for picture in sample])
+    photos = [Edges.of(picture, blank.scale) for picture in sample]
+    return _with_usual(_averaged(blank, first, photos), photos)
 
 
-def scene_template(sample: list[Array]) -> Template:
+def scene_template(sample: list[Array], reference: Array | None) -> Template:
     """Of the middle of the photos. It is sought at any angle only where they need that."""
     size = np.array(size_of(sample[0]))
-    blank, centre = _blank(sample[0], _SCENE_MATCHED * size)[0], Pose(*size / 2, 0)
+    blank, centre = _blank(sample[0], _SCENE_MATCHED * size)[0], Pose(size[0] / 2, size[1] / 2, 0)
     photos = [Edges.of(picture, blank.scale) for picture in sample]
+    first = Example(photos[0] if reference is None else Edges.of(reference, blank.scale), centre)
     upright, turning = (
-        _averaged(blank.changed(is_scene=True, largest_turn=x), Example(photos[0], centre), photos)
+        _averaged(blank.changed(is_scene=True, largest_turn=x), first, photos)
         for x in (_SCENE_TURN, 180)
     )
     template = (
         turning if _low_match(turning, photos) > _low_match(upright, photos) + 0.1 else upright
     )
-    # A scene has no centre or upright of its own, so it gets those of the usual photo.
+    if reference is None:
+        # A scene has no centre or upright of its own, so it gets those of the usual photo.
+        step = np.linalg.inv(Pose(*_with_usual(template, photos).usual_pose).matrix) @ centre.matrix
+        found = examples(template, photos)
+        moved = [replace(each, pose=Pose.of_matrix(each.pose.matrix @ step)) for each in found]
+        template = _mean(template, moved)
+    return _with_usual(template, photos)
+
+
+def _with_usual(template: Template, photos: list[Edges]) -> Template:
     found = examples(template, photos)
-    usual = Pose(*np.median([(x.pose.x, x.pose.y, x.pose.angle) for x in found], axis=0))
-    step = np.linalg.inv(usual.matrix) @ centre.matrix
-    return _mean(template, [replace(x, pose=Pose.of_matrix(x.pose.matrix @ step)) for x in found])
+    match = float(np.median([each.match for each in found]))
+    pose = median_pose([each.pose for each in found], template.period)
+    return template.changed(usual_match=max(match, 0.1), usual_pose=astuple(pose))
 
 
 def _low_match(template: Template, photos: list[Edges]) -> float:

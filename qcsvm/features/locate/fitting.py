@@ -12,7 +12,7 @@ from qcsvm.core.arrays import Array, Mask
 from qcsvm.core.geometry import Frame, shift, size_of
 from qcsvm.core.opencv import cv2
 from qcsvm.features.locate.averaging import Example, examples, part_template, scene_template
-from qcsvm.features.locate.belt import covered
+from qcsvm.features.locate.belt import covered, with_belt
 from qcsvm.features.locate.edges import Edges, disc, grown, touches_border
 from qcsvm.features.locate.limits import PoseLimits, Sighting
 from qcsvm.features.locate.locator import Locator
@@ -24,26 +24,35 @@ TEMPLATE_PHOTOS, OUTLINE_PHOTOS, TRIAL_PHOTOS = 6, 40, 20
 _MARGIN, _WINDOW_STEP = 0.025, 0.03  # shares of the part's size
 
 
-def fit_locator(good: Sequence[Array]) -> Locator:
-    """From pictures of one size, which are read one at a time."""
+def fit_locator(good: Sequence[Array], reference: Array | None = None) -> Locator:
+    """From pictures of one size, which are read one at a time. The first 40 set the limits.
+
+    A reference photo fixes the part's centre and what is upright, whatever the others are.
+    """
     sample = _first(good, TEMPLATE_PHOTOS)
-    alone = [survey for survey in map(Survey.of, sample) if survey.is_alone]
-    is_on_belt = 3 * len(alone) >= len(sample)
-    template = part_template(sample, typical(alone)) if is_on_belt else scene_template(sample)
+    surveys = [Survey.of(picture) for picture in (sample if reference is None else [reference])]
+    alone = [survey for survey in surveys if survey.is_alone]
+    is_on_belt = 3 * len(alone) >= len(surveys)
+    template = (
+        part_template(sample, typical(alone)) if is_on_belt else scene_template(sample, reference)
+    )
     count = min(len(good), OUTLINE_PHOTOS)
     found = examples(template, [Edges.of(good[number], template.scale) for number in range(count)])
     width, height = template.photo_size
     window, outline, fixtures = (-(width // 2), -(height // 2), width, height), None, None
+    seen = [Sighting(each.pose, each.match) for each in found]
     if is_on_belt:
         window, outline = _outline(template, found)
         frame = Frame(shift(*window[:2]), window[2:]).resized(size_of(outline))
         fixtures = _fixtures(found, outline, frame)
-    seen = [Sighting(each.pose, each.match) for each in found]
-    limits = PoseLimits.fit(seen, template.period, template.length)
-    locator = Locator(
+        seen = [
+            with_belt(own, x.edges, outline, frame.at(x.pose), fixtures, template.matcher)
+            for own, x in zip(seen, found, strict=True)
+        ]
+    limits = PoseLimits.fit(seen, template)
+    return Locator(
         template=template, window=window, outline=outline, fixtures=fixtures, limits=limits
     )
-    return locator.with_limits([locator.sight(picture) for picture in good])
 
 
 def _first(pictures: Sequence[Array], count: int) -> list[Array]:
@@ -94,14 +103,16 @@ def _fixtures(found: list[Example], outline: Array, frame: Frame) -> Array:
     return 2 * cv2.dilate(np.median(belts, axis=0).astype(np.float32), disc(2))
 
 
-def is_worth_locating(good: Sequence[Array]) -> bool:
-    """Whether the photos show one part or scene that is found each time, and it moves or has belt
-    round it. Textures, loose objects and parts that fill the photo and lie still gain nothing."""
+def useful_locator(good: Sequence[Array]) -> Locator | None:
+    """One only where a part or scene is found each time, and it moves or has belt round it.
+
+    Textures, loose objects and parts that fill the photo and lie still gain nothing.
+    """
     sample = _first(good, TRIAL_PHOTOS)
     if len(sample) < 3 or len({picture.shape for picture in sample}) > 1:
-        return False
+        return None
     if min(size_of(sample[0])) < 48:
-        return False
+        return None
     locator = fit_locator(sample)
     # The template's own photos match it better than others would.
     unseen = sample[TEMPLATE_PHOTOS:] if len(sample) > TEMPLATE_PHOTOS + 2 else sample
@@ -112,4 +123,5 @@ def is_worth_locating(good: Sequence[Array]) -> bool:
     corners = np.array([locator.frame.at(each.pose).corners for each in seen])
     movement = np.median(np.linalg.norm(corners - np.median(corners, axis=0), axis=2)) / photo.max()
     has_belt = locator.part_mask.sum() < 0.6 * photo.prod()
-    return bool(match >= (0.85 if are_several else 0.6) and (has_belt or movement > 0.01))
+    is_found = match >= (0.85 if are_several else 0.6)
+    return locator if is_found and (has_belt or movement > 0.01) else None

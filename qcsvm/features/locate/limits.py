@@ -1,7 +1,7 @@
 """What locating measures in a photo, and the limits that good photos set on it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from qcsvm.core.arrays import Array
 from qcsvm.core.geometry import Pose, wrapped
 from qcsvm.core.records import NotNegative, Stored
 from qcsvm.core.verdicts import Reason, ReasonCode
+from qcsvm.features.locate.template import Template
 
 # A range of n poses grows at each end by this over √n of itself. For poses that scatter normally,
 # about one new good part in 500 then falls outside the three ranges.
@@ -56,60 +57,55 @@ class PoseLimits(Stored):
     x: Span
     y: Span
     angle: Span
-    period: NotNegative
-    least_match: float
-    good_match: float
     most_cut_off: NotNegative
     most_stray_edges: NotNegative
 
     @classmethod
-    def fit(cls, good: Sequence[Sighting], period: float, length: float) -> "PoseLimits":
-        """For a part of this length in pixels. Photos that show no part set no limit."""
-        usual = float(np.median([each.match for each in good]))
-        found = [each for each in good if each.match >= usual / 2] or good
-        x, y, angle = np.array([(each.pose.x, each.pose.y, each.pose.angle) for each in found]).T
-        slack = max(_SLACK_OF_LENGTH * length, 1.0)
+    def fit(cls, good: Sequence[Sighting], template: Template) -> "PoseLimits":
+        """Photos that show no part set no limit."""
+        found = [each for each in good if each.match >= template.least_match] or good
+        x, y, angle = np.array([astuple(each.pose) for each in found]).T
+        slack = max(_SLACK_OF_LENGTH * template.length, 1.0)
         stray = _ABOVE_GOOD_BELTS * max(each.stray_edges for each in found)
         return cls(
             x=Span.of(x, slack),
             y=Span.of(y, slack),
-            angle=Span.of_angles(angle, period or 360.0),
-            period=period or 360.0,
-            least_match=min(0.4 * usual, 0.7 * min(each.match for each in found)),
-            good_match=0.8 * usual,
+            angle=Span.of_angles(angle, template.period or 360.0),
             most_cut_off=2 * max(each.cut_off for each in found) + _SLACK_CUT_OFF,
             most_stray_edges=max(stray, _FAINTEST_OBJECT),
         )
 
-    @property
-    def usual_pose(self) -> Pose:
-        return Pose(self.x.middle, self.y.middle, self.angle.middle)
+    def allowing(self, shift: float | None, turn: float | None) -> "PoseLimits":
+        """With limits that were typed, in place of those that were learnt."""
+        typed = {"x": shift, "y": shift, "angle": turn}
+        spans = {
+            name: Span(middle=getattr(self, name).middle, reach=reach)
+            for name, reach in typed.items()
+            if reach is not None
+        }
+        return self.model_copy(update=spans)
 
-    @property
-    def takes_any_angle(self) -> bool:
-        return self.angle.reach >= self.period / 2
-
-    def reason(self, seen: Sighting) -> Reason:
+    def reason(self, seen: Sighting, template: Template) -> Reason:
         """Why the part cannot pass as it lies, if it cannot."""
-        if seen.match < self.least_match:
+        if seen.match < template.least_match:
             return Reason(ReasonCode.NO_PART, "no part was found in the photo")
         if seen.cut_off > self.most_cut_off:
             text = f"the part is cut off: about {seen.cut_off:.0%} of it lies outside the photo"
             return Reason(ReasonCode.PART_CUT_OFF, text)
         place = "at x {:.0f}, y {:.0f}".format(*seen.stray_place)
         has_stray_edges = seen.stray_edges > self.most_stray_edges
-        if has_stray_edges and seen.second_match >= self.good_match:
+        if has_stray_edges and seen.second_match >= 0.8 * template.usual_match:
             return Reason(ReasonCode.SEVERAL_PARTS, f"a second part lies in the photo, {place}")
-        if offsets := self._offsets(seen.pose):
+        if offsets := self._offsets(seen.pose, template.period or 360.0):
             return Reason(ReasonCode.OUT_OF_POSITION, f"the part is {' and '.join(offsets)}")
         if has_stray_edges:
             text = f"something lies beside the part or sticks out of it, {place}"
             return Reason(ReasonCode.FOREIGN_OBJECT, text)
         return Reason()
 
-    def _offsets(self, pose: Pose) -> list[str]:
+    def _offsets(self, pose: Pose, period: float) -> list[str]:
         right, down = pose.x - self.x.middle, pose.y - self.y.middle
-        turned = wrapped(pose.angle - self.angle.middle, self.period)
+        turned = wrapped(pose.angle - self.angle.middle, period)
         axes = [
             (right, self.x, "shifted {:.0f} pixels", "to the left", "to the right"),
             (down, self.y, "shifted {:.0f} pixels", "up", "down"),

@@ -1,15 +1,22 @@
 """The fitted locator: from a photo to the upright part."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from qcsvm.core.arrays import Array, Mask
 from qcsvm.core.geometry import Frame, Pose, shift, size_of
-from qcsvm.core.records import Count, Stored, StoredMatrix
+from qcsvm.core.progress import Progress
+from qcsvm.core.records import Count, StoredMatrix
+from qcsvm.core.rows import stacked
+from qcsvm.core.threads import ordered_map
 from qcsvm.core.verdicts import Reason
+from qcsvm.data.photos import Photos
+from qcsvm.data.store import pixel_digest
+from qcsvm.features.base import PictureTransform, Traced
+from qcsvm.features.cache import FeatureCache
 from qcsvm.features.locate.limits import PoseLimits, Sighting
 from qcsvm.features.locate.template import Template
 
@@ -26,8 +33,9 @@ class Located:
         return self.sighting.pose
 
 
-class Locator(Stored):
-    kind = "locator"
+class Locator(PictureTransform):
+    kind = "locate"
+    selects_area = follows_content = True
     template: Template
     # The cut-out's left, top, width and height, in pixels of the photo from the part's centre.
     window: tuple[int, int, Count, Count]
@@ -49,8 +57,7 @@ class Locator(Stored):
         enlarged = Frame.whole(size_of(self.outline)).resized(self.frame.size)
         return enlarged.sample(self.outline.astype(np.uint8), "replicate", "nearest") > 0
 
-    def with_limits(self, good: Sequence[Sighting]) -> "Locator":
-        limits = PoseLimits.fit(good, self.template.period, self.template.length)
+    def with_limits(self, limits: PoseLimits) -> "Locator":
         return self.model_copy(update={"limits": limits})
 
     def sight(self, picture: Array) -> Sighting:
@@ -65,13 +72,65 @@ class Locator(Stored):
         frame = self.frame.resized(size_of(self.outline)).at(match.pose)
         return with_belt(seen, edges, self.outline, frame, self.fixtures, matcher)
 
-    def locate(self, picture: Array) -> Located:
+    def frame_for(self, seen: Sighting) -> Frame:
         """Without a part, the cut-out shows the place where parts usually lie."""
-        seen = self.sight(picture)
-        is_found = seen.match >= self.limits.least_match
-        frame = self.frame.at(seen.pose if is_found else self.limits.usual_pose)
+        is_found = seen.match >= self.template.least_match
+        return self.frame.at(seen.pose if is_found else Pose(*self.template.usual_pose))
+
+    def _cut_out(self, picture: Array, seen: Sighting) -> Array:
         # A mirrored scene still looks like the scene, but a mirrored part would be a second one.
-        beyond = "reflect" if self.outline is None else "replicate"
+        beyond = "reflect" if self.template.is_scene else "replicate"
         # Linear interpolation would blur each photo by another amount.
-        cut_out = frame.sample(picture, beyond, "cubic")
-        return Located(cut_out, frame, seen, self.limits.reason(seen))
+        return self.frame_for(seen).sample(picture, beyond, "cubic")
+
+    def locate(self, picture: Array) -> Located:
+        seen = self.sight(picture)
+        reason = self.limits.reason(seen, self.template)
+        return Located(self._cut_out(picture, seen), self.frame_for(seen), seen, reason)
+
+    def of_picture(self, picture: Array) -> Array:
+        return self.locate(picture).picture
+
+    def framed(self, picture: Array) -> tuple[Array, Frame]:
+        located = self.locate(picture)
+        return located.picture, located.frame
+
+    def frame_after(self, frame: Frame) -> Frame:
+        return frame.then(self.frame.at(Pose(*self.template.usual_pose)))
+
+    def traced(self, before: Traced) -> Traced:
+        found = [self.locate(picture) for picture in before.values.pictures()]
+        return Traced(
+            stacked((each.picture for each in found), len(found)),
+            tuple(frame.then(x.frame) for frame, x in zip(before.frames, found, strict=True)),
+            tuple((each.pose, each.reason) for each in found),
+        )
+
+    def sightings(self, photos: Photos, jobs: int = 1) -> list[tuple[Sighting, int]]:
+        """For photos of a data set, from the cache; each with the digest of its cut-out."""
+        cache = FeatureCache(self.template, self.window, self.outline, self.fixtures)
+
+        def measured(row: int) -> tuple[Any, int]:
+            seen = self.sight(picture := photos.one(row))
+            return astuple(seen), pixel_digest(self._cut_out(picture, seen))
+
+        def cached(row: int) -> tuple[Sighting, int]:
+            key = f"{photos.keys[photos.index[row]]:016x}"
+            (pose, *rest), digest = cache.get(key, lambda: measured(row))
+            return Sighting(Pose(*pose), *rest), digest
+
+        with Progress("Locating", len(photos), "photo") as progress:
+            return list(progress.over(ordered_map(cached, range(len(photos)), jobs)))
+
+    def over(self, photos: Photos) -> Photos:
+        found = dict(zip(photos.index.tolist(), self.sightings(photos), strict=True))
+        # By their pixels, so that cut-outs keep their cached features when only the limits change.
+        keys = photos.keys.copy()
+        keys[list(found)] = np.array([digest for _, digest in found.values()], np.uint64)
+        cut_outs = photos.changed(
+            lambda number: self._cut_out(photos.read(number), found[number][0]),
+            lambda number: self.frame_for(found[number][0]),
+            keys,
+            [self.frame.size] * len(photos),
+        )
+        return replace(cut_outs, outline=self.part_mask)

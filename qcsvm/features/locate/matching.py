@@ -54,7 +54,7 @@ class _Level:
     def refine(self, plane: Array, frame: Frame, pose: Pose, turns: bool) -> Match:
         """The best pose near this one, in a plane that has this frame in the photo."""
         window = frame.inverse(frame.size).then(self.frame.at(pose))
-        counts = self.counts & window.sample(np.ones(plane.shape, np.uint8), order="nearest")
+        counts = self.counts * window.sample(np.ones(plane.shape, np.uint8), order="nearest")
         motion = cv2.MOTION_EUCLIDEAN if turns else cv2.MOTION_TRANSLATION
         seen, start = window.sample(plane, "replicate"), np.eye(2, 3, dtype=np.float32)
         try:
@@ -124,7 +124,8 @@ class Matcher:
         spectrum = cv2.dft(to_small.sample(small - np.median(small)))
         products = (cv2.mulSpectrums(spectrum, each, 0, conjB=True) for each in self._spectra)
         maps = np.array([cv2.idft(x, flags=cv2.DFT_REAL_OUTPUT)[self._sought] for x in products])
-        least, poses = _RIVAL_SHARE * maps.max(), []
+        least = _RIVAL_SHARE * maps.max()
+        poses: list[Pose] = []
         while not poses or (len(poses) < _CANDIDATES and maps.max() > max(least, 0)):
             number, row, column = map(int, np.unravel_index(maps.argmax(), maps.shape))
             x, y = np.add(self._corner, (column, row)) / self._coarse_scale

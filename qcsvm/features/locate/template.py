@@ -22,6 +22,9 @@ class Template(Stored):
     # A scene is sought only near its usual place, since a pattern in it may repeat.
     is_scene: bool = False
     largest_turn: Annotated[float, Field(ge=0, le=180)] = 180.0
+    # Of the photos that it was made from: their correlation with it, and x, y and angle.
+    usual_match: float = 1.0
+    usual_pose: tuple[float, float, float] = (0.0, 0.0, 0.0)
 
     @model_validator(mode="after")
     def _has_pixels_to_match(self) -> "Template":
@@ -36,6 +39,11 @@ class Template(Stored):
     def length(self) -> float:
         """In pixels of the photo."""
         return float(max(self.plane.shape) / self.scale)
+
+    @property
+    def least_match(self) -> float:
+        """Below this there is no part. A broken part matches better than that."""
+        return 0.4 * self.usual_match
 
     @cached_property
     def matcher(self) -> "Matcher":

@@ -3,26 +3,26 @@
 import math
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
+from itertools import compress
 
 from qcsvm.core.arrays import Array
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
-from qcsvm.data.images import Decoding, PhotoError
 from qcsvm.data.labels import Targets, one_spelling, warn_of_near_misses
 from qcsvm.data.layouts import skipped_lines
 from qcsvm.data.layouts.words import class_folders, is_container, split_above, split_named
 from qcsvm.data.source import DataSource
 from qcsvm.features.backbones.files import NoNetworkError
+from qcsvm.features.locate.locator import Locator
 from qcsvm.features.pretrained import WITHOUT_NETWORK
 from qcsvm.features.tokens import PHOTOS_TO_SAMPLE
 from qcsvm.training.autoconfig.draft import MOST_ROWS_FOR_KERNELS, Draft, found_line
+from qcsvm.training.autoconfig.locating import locating_sentences, locators_of, sample_of
 from qcsvm.training.autoconfig.parts import Parts, parts_of, with_views
-from qcsvm.training.autoconfig.pixels import pixel_sizes, shrinking_sentences
-from qcsvm.training.autoconfig.survey import Survey, spread, survey_of
+from qcsvm.training.autoconfig.pixels import PixelSizes, pixel_sizes, shrinking_sentences
+from qcsvm.training.autoconfig.survey import Survey, survey_of
 from qcsvm.training.autoconfig.tokens import TokenProposal, propose_tokens
 from qcsvm.training.autoconfig.validation import (
     LEAST_DEFECTIVE,
@@ -50,10 +50,11 @@ def photo_draft(
     parts, sides = parts_of(catalogue, naming, survey, jobs), [photo.side for photo in photos]
     pixels, split = pixel_sizes(survey, len(photos)), split_for(source, sides, is_good, parts, True)
     _require_enough(split, parts)
+    locators = locators_of(photos, list(compress(photos, is_good)), survey)
     tokens, offline = None, None
     if split.good >= LEAST_GOOD:
         try:
-            pictures = _pictures(photos, survey)
+            pictures = _pictures(photos, survey, locators)
             tokens = propose_tokens(
                 pictures, len(photos), split.good, split.defective, latency, jobs
             )
@@ -73,12 +74,14 @@ def photo_draft(
         "split": split,
         "validation": validation,
         "tokens": tokens,
+        "is_located": bool(locators),
+        "views": _view_keys(pixels, bool(tokens), locators),
         "pixels": pixels,
         "has_pixels": tokens is None or (tokens.keeps_pixel_rivals and has_defects),
         "is_large": len(photos) > MOST_ROWS_FOR_KERNELS,
     }
     sentences = [*_layout_sentences(source, catalogue), *survey.sentences, *parts.sentences]
-    sentences += [*split.sentences, _LIMITS]
+    sentences += [*split.sentences, *locating_sentences(locators), _LIMITS]
     sentences += _token_sentences(tokens) if tokens else shrinking_sentences(survey, pixels)
     if offline:
         sentences.append(f"{offline}\n{WITHOUT_NETWORK} The config has only those.")
@@ -96,16 +99,28 @@ def _require_enough(split: Split, parts: Parts) -> None:
         raise QcsvmError("\n".join([*parts.sentences, seen]))
 
 
-def _pictures(photos: Sequence[PhotoRecord], survey: Survey) -> list[Array]:
-    """Some photos of the largest view."""
-    view = max(survey.sizes, key=lambda name: math.prod(survey.sizes[name]))
-    decoding, pictures = Decoding(colour=survey.has_colour, white_level=survey.white_level), []
-    for photo in spread([photo for photo in photos if photo.view == view], PHOTOS_TO_SAMPLE):
-        with suppress(PhotoError):
-            pictures.append(decoding.read(Path(photo.path)).pixels)
-    if not pictures:
-        raise QcsvmError(f"The photos cannot be read; one is {photo.path}.")
-    return pictures
+def _pictures(
+    photos: Sequence[PhotoRecord], survey: Survey, locators: Mapping[str, Locator]
+) -> list[Array]:
+    """Some of what the network will see in the largest view: photos, or their cut-outs."""
+    sizes = survey.sizes | {view: locator.frame.size for view, locator in locators.items()}
+    view = max(sizes, key=lambda name: math.prod(sizes[name]))
+    own = [photo for photo in photos if photo.view == view]
+    if not (pictures := sample_of(own, survey, PHOTOS_TO_SAMPLE)):
+        raise QcsvmError(f"The photos cannot be read; one is {own[0].path}.")
+    return list(map(locators[view].of_picture, pictures)) if view in locators else pictures
+
+
+def _view_keys(
+    pixels: PixelSizes, has_tokens: bool, locators: Mapping[str, Locator]
+) -> dict[str, str]:
+    keys = defaultdict(list)
+    for view, size in pixels.by_view.items():
+        if not has_tokens and len(pixels.by_view) > 1:
+            keys[view].append(f"size: {list(size)}")
+        if locators and view not in locators:
+            keys[view].append("locate: false")
+    return {view: ", ".join(own) for view, own in keys.items()}
 
 
 def _token_sentences(tokens: TokenProposal) -> Iterator[str]:

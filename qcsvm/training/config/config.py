@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
@@ -26,6 +26,7 @@ from qcsvm.training.config.overrides import apply_override
 from qcsvm.training.config.sections import (
     SECTIONS,
     DecisionRule,
+    Locate,
     Resources,
     Validation,
     View,
@@ -37,7 +38,17 @@ from qcsvm.training.config.yaml_text import Text, error_at, parse_yaml, unknown_
 # In `views`, the name that stands for every view without an entry of its own.
 ANY_VIEW = "all"
 MAX_NAME_LENGTH = 100
-_ORDER = ("name", "data", "views", "features", "learners", "validation", "decision", "resources")
+_ORDER = (
+    "name",
+    "data",
+    "locate",
+    "views",
+    "features",
+    "learners",
+    "validation",
+    "decision",
+    "resources",
+)
 
 
 @dataclass(frozen=True)
@@ -51,11 +62,18 @@ class Config:
     resources: Resources
     views: dict[str, View]
     name: str = ""  # of the product
+    locate: Locate | None = None
 
     def __post_init__(self) -> None:
         sizes = [math.prod(len(entry.choices) for entry in each) for each in self.features or [[]]]
         require_few(sum(sizes) * len(self.all_learners()))
         self._require_partners()
+        mapless = [learner.name for learner in self.all_learners() if not learner.takes_tokens]
+        if self.decision.min_defect_length and mapless:
+            raise ConfigError(
+                f"decision.min_defect_length measures marks on a defect map, which {mapless[0]} "
+                "does not give. Remove the key, or keep only learners that take tokens."
+            )
         if self.data.test and self.validation.holdout:
             raise ConfigError("data.test is the holdout. Remove it, or validation.holdout.")
 
@@ -94,15 +112,24 @@ class Config:
     def view(self, name: str) -> View:
         return self.views.get(name) or self.views.get(ANY_VIEW) or View()
 
+    def locate_of(self, view: str) -> Locate | None:
+        """A view's own keys come before those of the config's `locate`."""
+        own = self.view(view).locate
+        if own is None or own is False:
+            return self.locate if own is None else None
+        return (self.locate or own).model_copy(update=own.model_dump(exclude_none=True))
+
     @property
     def needs(self) -> Needs:
         pipelines = self.pipelines() or [Pipeline(())]
-        has_rectangles = any(view.regions or view.ignore for view in self.views.values())
+        is_cut_out = bool(self.locate) or any(
+            view.regions or view.ignore or view.locate for view in self.views.values()
+        )
         takes_any_size = all(each.steps and each.steps[0].takes_mixed_sizes for each in pipelines)
         return Needs(
             defects=all(learner.needs_defects for learner in self.all_learners()),
-            one_size=has_rectangles or not takes_any_size,
-            all_pixels=not has_rectangles and any(not each.photo_steps for each in pipelines),
+            one_size=is_cut_out or not takes_any_size,
+            all_pixels=not is_cut_out and any(not each.photo_steps for each in pipelines),
         )
 
     def load_dataset(self, jobs: int) -> Dataset:
@@ -120,8 +147,9 @@ class Config:
                 )
         self._require_inspection(dataset)
         is_photos = isinstance(dataset, PhotoDataset)
-        if self.views and not is_photos:
-            raise ConfigError(f"views is for photos, but {self.data.path} is a table.")
+        if (self.views or self.locate) and not is_photos:
+            key = "views" if self.views else "locate"
+            raise ConfigError(f"{key} is for photos, but {self.data.path} is a table.")
         for name in self.views.keys() - {ANY_VIEW, *dataset.view_names}:
             raise unknown_name(
                 name, "a view of the data", filter(None, [*dataset.view_names, ANY_VIEW])
@@ -168,8 +196,11 @@ class Config:
         tree["features"] = pipelines if len(pipelines) > 1 else pipelines[0]
         tree["learners"] = [entry.filled() for entry in self.learners]
         tree["views"] = {str(key): x.model_dump(mode="json") for key, x in self.views.items()}
-        tree["name"] = self.name
-        ordered = {name: tree[name] for name in _ORDER if tree.get(name) not in ("", {})}
+        tree["name"], tree["locate"] = (
+            self.name,
+            self.locate and self.locate.model_dump(mode="json"),
+        )
+        ordered = {name: tree[name] for name in _ORDER if tree.get(name) not in ("", {}, None)}
         return yaml.safe_dump(ordered, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
@@ -209,7 +240,8 @@ def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] 
         located = {"split_file": _from(folder, split_file)}
         sections["validation"] = sections["validation"].model_copy(update=located)
     sections["name"] = _product_name(tree.get("name"), names["name"])
-    sections["views"] = _views(tree.get("views") or {}, names["views"])
+    sections["views"] = _views(tree.get("views") or {}, names["views"], folder)
+    sections["locate"] = _locate(tree.get("locate"), names["locate"], folder) or None
     learners = read_entries(tree["learners"], names["learners"], LEARNERS, folder)
     if not learners:
         raise error_at(names["learners"], "learners is empty. List at least one, such as svm.")
@@ -235,14 +267,26 @@ def _product_name(value: Any, key: str) -> str:
     return name
 
 
-def _views(tree: Any, section: str) -> dict[str, View]:
+def _views(tree: Any, section: str, folder: Path) -> dict[str, View]:
     if not isinstance(tree, dict):
         raise error_at(section, "views takes names with keys, as in views: {top: {size: …}}.")
-    places = {name: Text.at(f"views.{name}", getattr(name, "where", "")) for name in tree}
-    return {
-        name: validated(View, as_mapping(tree[name], place, View), place)
-        for name, place in places.items()
-    }
+    views = {}
+    for name, values in tree.items():
+        place = Text.at(f"views.{name}", getattr(name, "where", ""))
+        keys = dict(as_mapping(values, place, View))
+        locate = _locate(keys.pop("locate", None), Text.at(f"{place}.locate", place.where), folder)
+        views[name] = validated(View, keys, place).model_copy(update={"locate": locate})
+    return views
+
+
+def _locate(values: Any, name: str, folder: Path) -> Locate | Literal[False] | None:
+    if values is None or values in (False, "false"):
+        return None if values is None else False
+    keys = {} if values in (True, "true") else as_mapping(values, name, Locate)
+    locate = validated(Locate, keys, name)
+    return locate.model_copy(
+        update={"reference": locate.reference and _from(folder, locate.reference)}
+    )
 
 
 def _from(folder: Path, path: Path) -> Path:

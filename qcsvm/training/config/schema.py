@@ -9,7 +9,7 @@ from typing import Any
 from qcsvm.core.records import Choice, Record
 from qcsvm.features import STEPS
 from qcsvm.learners import LEARNERS
-from qcsvm.training.config.sections import SECTIONS, View
+from qcsvm.training.config.sections import SECTIONS, Locate, View
 
 Schema = dict[str, Any]
 
@@ -22,6 +22,12 @@ def config_schema() -> Schema:
     for key, item in (("good", label), ("ignore", label), ("flips", data["flips"]["items"])):
         choices = [item, {"type": "array", "items": item}, {"type": "null"}]
         data[key] = {"description": data[key]["description"], "anyOf": choices}
+    locate = _described(Locate) | {"type": ["object", "boolean", "null"]}
+    view = _described(View)
+    view["properties"]["locate"] = locate | {
+        "description": view["properties"]["locate"]["description"]
+    }
+    del view["$defs"]
     pipeline = {"type": "array", "items": {"$ref": "#/$defs/step"}}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -32,7 +38,8 @@ def config_schema() -> Schema:
         "properties": {
             "name": {"description": "The product.", "type": ["string", "number"]},
             **sections,
-            "views": {"type": "object", "additionalProperties": _described(View)},
+            "locate": locate,
+            "views": {"type": "object", "additionalProperties": view},
             "features": {
                 "description": "Steps in order, or a list of such lists to compare.",
                 "anyOf": [pipeline, {"type": "array", "items": pipeline}],

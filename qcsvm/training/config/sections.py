@@ -6,7 +6,7 @@ from pydantic import ByteSize, Field, ValidationError, field_validator, model_va
 
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.memory import PROGRAM_BYTES
-from qcsvm.core.records import NotNegative, Rate, Record, Share
+from qcsvm.core.records import NotNegative, Positive, Rate, Record, Share
 from qcsvm.data.images import Size
 from qcsvm.data.source import DataSource, TypedPath
 from qcsvm.features.regions import Rectangle
@@ -54,6 +54,8 @@ class DecisionRule(Record):
     """The line's true share of defects. With it, each verdict comes with a probability."""
     review_band: NotNegative = 0
     """A score this near to the threshold, on either side, gets the verdict review."""
+    min_defect_length: Positive | None = None
+    """Shorter marks are ignored: in millimetres with data.pixels_per_mm, and else in pixels."""
     review_unlike: bool = True
     """A photo that is unlike the training photos gets the verdict review."""
 
@@ -74,11 +76,24 @@ class DecisionRule(Record):
         return self.model_copy(update={"max_false_reject_rate": reject, "max_review_rate": review})
 
 
+class Locate(Record):
+    """Find the part, and cut it out upright."""
+
+    reference: TypedPath | None = None
+    """The good photo on which the regions were drawn; `qcsvm regions` sets it."""
+    max_shift: NotNegative | None = None
+    """The pixels by which a part may lie off its place; by default as far as good ones do."""
+    max_turn: Annotated[float, Field(ge=0, le=180)] | None = None
+    """The degrees by which a part may be turned; by default as far as good ones are."""
+
+
 class View(Record):
     """One camera or side. Rectangles are [left, top, width, height], in pixels after any size."""
 
     size: Size | None = None
     """Width and height to resize this view's photos to, in place of data.size."""
+    locate: Locate | Literal[False] | None = None
+    """In place of the config's own `locate`; false turns that off for this view."""
     regions: dict[Annotated[str, Field(min_length=1)], Rectangle] = {}  # noqa: RUF012
     """Rectangles by name. Each is inspected by itself, and what lies outside them is not."""
     ignore: tuple[Rectangle, ...] = ()

@@ -12,8 +12,7 @@ from qcsvm.core.progress import log
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.labels import predicted_classes
 from qcsvm.data.naming import Naming
-from qcsvm.features.base import Transform
-from qcsvm.features.pipeline import transformed
+from qcsvm.features.base import Transform, photos_after
 from qcsvm.features.regions import leading_crops
 from qcsvm.learners.base import Fit
 from qcsvm.model.branch import Branch
@@ -43,9 +42,7 @@ def survey_for_guard(
 ) -> GuardFit | None:
     if not isinstance(dataset, PhotoDataset):
         return None
-    region = dataset.photos.take(rows)
-    for crop in leading_crops(transforms):
-        region = transformed(region, crop)
+    region = photos_after(leading_crops(transforms), dataset.photos.take(rows))
     names = [dataset.names[row] for row in rows]
     classes = predicted_classes(folds.targets) if dataset.targets.classes else dataset.classes[rows]
     survey = survey_photos(region, names, classes, folds.groups, bool(dataset.targets.good), jobs)

@@ -1,6 +1,8 @@
 """Training one branch: its grid, the choice of a setting, the refit and the guard."""
 
+import math
 import timeit
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -8,12 +10,14 @@ from typing import Any
 
 from qcsvm.core.arrays import Matrix
 from qcsvm.core.budget import Budget
+from qcsvm.core.geometry import Frame, Pose, Size, size_of
 from qcsvm.core.progress import log
 from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows
 from qcsvm.core.stopwatch import Stopwatch
 from qcsvm.core.threads import thread_pool
-from qcsvm.data.dataset import Dataset
+from qcsvm.core.verdicts import Reason
+from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.evaluation.metrics.criteria import (
     BALANCED_ERROR,
     ERROR,
@@ -21,7 +25,7 @@ from qcsvm.evaluation.metrics.criteria import (
     SQUARED_ERROR,
     false_rejects_at,
 )
-from qcsvm.features.base import apply_all
+from qcsvm.features.base import apply_all, frames_after
 from qcsvm.model.branch import Branch
 from qcsvm.training.config.config import Config
 from qcsvm.training.fitting.assembly import GuardFit, branch_of, survey_for_guard
@@ -46,6 +50,10 @@ class TrainedBranch:
     branch: Branch
     guard: GuardFit | None
     out_of_fold_kinds: list[str] | None
+    # For each row: what its map covers, the size of its photo, and what locating found in it.
+    frames: Sequence[Frame]
+    sizes: Sequence[Size]
+    findings: Sequence[tuple[Pose, Reason]]
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,9 @@ class Trainer:
         criteria, rule = self._criteria(plan)
         with self.stopwatch.stage("features"):
             examples = dataset.examples.take(plan.rows)
-            prepared = prepare_features(plan.pipelines, examples, flips, plan.folds, jobs, budget)
+            prepared = prepare_features(
+                plan.pipelines, examples, flips, plan.folds, jobs, budget, plan.leading
+            )
             search = Search(prepared.all_features, plan.learners, jobs, prepared.budget)
         with self.stopwatch.stage("search"):
             identity = fingerprint(dataset.fingerprint, plan.rows, flips)
@@ -83,7 +93,11 @@ class Trainer:
             kinds = None
             if dataset.targets.task == "inspection":
                 kinds = fit_kinds(features, chosen, [dataset.labels[x] for x in plan.rows], jobs)
-            branch = branch.model_copy(update={"kind_classifier": kinds and kinds.classifier})
+            own = {
+                "kind_classifier": kinds and kinds.classifier,
+                "least_mark_length": self._least_mark_length(plan),
+            }
+            branch = branch.model_copy(update=own)
         unseen = []
         learner = setting.learner
         if self.config.validation.unseen_kinds and chosen.maps and learner.needs_defects:
@@ -116,7 +130,21 @@ class Trainer:
             unseen_kinds=unseen,
             learning_curve=curve,
         )
-        return TrainedBranch(found, branch, guard, kinds.out_of_fold if kinds else None)
+        frames, sizes = [], []
+        if chosen.maps and not isinstance(examples, Rows):
+            frames, sizes = frames_after(features.transforms, examples), examples.sizes
+        findings = plan.located.out_of_fold(plan.folds.numbers) if plan.located else ()
+        named = kinds.out_of_fold if kinds else None
+        return TrainedBranch(found, branch, guard, named, frames, sizes, findings)
+
+    def _least_mark_length(self, plan: BranchPlan) -> float | None:
+        """In pixels after any size."""
+        length, dataset = self.config.decision.min_defect_length, self.dataset
+        if not length or not isinstance(dataset, PhotoDataset):
+            return None
+        photo = dataset.reader_of(plan.view).read(Path(dataset.names[plan.rows[0]]))
+        reduction = math.sqrt(math.prod(size_of(photo.pixels)) / math.prod(photo.source_size))
+        return length * (self.config.data.pixels_per_mm or 1) * reduction
 
     def _cross_validated(
         self, features: Features, cv_result: CrossValidationResult, budget: Budget, folds: Folds

@@ -1,20 +1,21 @@
 """The rule over a model's branches, from their out-of-fold scores: one scale, one decision."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from qcsvm.core.arrays import Mask, Vector
 from qcsvm.core.progress import log
 from qcsvm.core.verdicts import Verdict
-from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.dataset import Dataset
 from qcsvm.data.parts import Grouping
 from qcsvm.evaluation.metrics.assessment import shots_of
 from qcsvm.evaluation.metrics.probability import fit_sigmoid
 from qcsvm.evaluation.metrics.scored import Scored
 from qcsvm.evaluation.metrics.thresholds import PartScores
 from qcsvm.evaluation.scoring import score_examples
-from qcsvm.model.branch import Branch, BranchResult
+from qcsvm.model.branch import Branch
 from qcsvm.model.decision import Decision
 from qcsvm.model.model import Model
 from qcsvm.model.results import Detail
@@ -50,13 +51,9 @@ def out_of_fold(model: Model, trained: Sequence[TrainedBranch], dataset: Dataset
         own = [(x, t) for x, t in zip(model.branches, trained, strict=True) if x.view == view]
         results, objections = [], []
         for branch, each in own:
-            chosen, maps = each.search.chosen, None
-            if chosen.maps and isinstance(dataset, PhotoDataset):
-                maps = tuple(
-                    map(branch.placed, chosen.maps, dataset.photos.take(each.search.rows).sizes)
-                )
-            result = BranchResult(branch.rescaled(chosen.outputs), maps, each.out_of_fold_kinds)
-            results.append(result)
+            chosen = each.search.chosen
+            result = branch.result_of(chosen.outputs, chosen.maps or (), each.frames, each.sizes)
+            results.append(replace(result, kinds=each.out_of_fold_kinds, findings=each.findings))
             objections.append(each.guard.out_of_fold if each.guard else [])
         rows = own[0][1].search.rows.tolist()
         details += zip(rows, model.combine(view, results, objections), strict=True)

@@ -4,6 +4,7 @@ from typing import Any
 
 from qcsvm.core.errors import listed
 from qcsvm.evaluation.metrics.wording import aligned, bound, percent
+from qcsvm.features.locate.locator import Locator
 from qcsvm.model.branch import Branch, branch_name
 from qcsvm.model.file import ModelFile
 
@@ -27,6 +28,7 @@ def facts_of(stored: ModelFile) -> dict[str, Any]:
         "review_unlike": model.review_unlike and first.guard is not None,
         "views": list(model.views),
         "maps": model.has_maps,
+        "pixels_per_mm": model.pixels_per_mm,
         "probability": model.probability and model.probability.model_dump(),
         **about.model_dump(),
         "branches": [
@@ -42,7 +44,31 @@ def _branch_facts(branch: Branch) -> dict[str, Any]:
         "input": {"kind": branch.reader.kind, **branch.reader.model_dump(mode="json")},
         "kinds": list(branch.kind_classifier.names) if branch.kind_classifier else [],
         "backbone": next(filter(None, backbones), None),
+        "locate": branch.locator and _locate_facts(branch.locator),
+        "min_defect_pixels": branch.least_mark_length,
     }
+
+
+def _locate_facts(locator: Locator) -> dict[str, Any]:
+    """In pixels after any size. A range is the least and the most that passes."""
+    spans = {name: getattr(locator.limits, name) for name in ("x", "y", "angle")}
+    return {
+        "cut_out": list(locator.frame.size),
+        "finds": "scene" if locator.template.is_scene else "part",
+        "symmetry": locator.template.period,
+        "pose": {key: [x.middle - x.reach, x.middle + x.reach] for key, x in spans.items()},
+    }
+
+
+def _locate_words(facts: dict[str, Any]) -> str:
+    ranges = {key: "{:.0f} to {:.0f}".format(*ends) for key, ends in facts["pose"].items()}
+    lowest, highest = facts["pose"]["angle"]
+    is_free = highest - lowest >= facts["symmetry"] - 1e-6
+    angle = "any angle" if is_free else f"an angle of {ranges['angle']}°"
+    return (
+        f"the {facts['finds']}, cut out at {facts['cut_out'][0]}×{facts['cut_out'][1]}; it passes "
+        f"at x {ranges['x']}, y {ranges['y']} and {angle}"
+    )
 
 
 def fact_lines(facts: dict[str, Any]) -> list[str]:
@@ -71,6 +97,7 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         ("Good labels", listed(facts["good"])),
         *(row for branch in facts["branches"] for row in _branch_rows(branch)),
         ("Defect maps", facts["maps"] and "yes"),
+        ("Scale", facts["pixels_per_mm"] and f"{facts['pixels_per_mm']:g} pixels a millimetre"),
         ("Probability", share and f"of a defect, where {100 * share:.3g}% of parts have one"),
         ("Threshold", has_limits and is_one_limit and f"{facts['threshold']:.6g}"),
         ("Limits", has_limits and not is_one_limit and limits),
@@ -100,6 +127,8 @@ def _branch_rows(branch: dict[str, Any]) -> list[tuple[str, str]]:
     return [
         ("Branch", branch_name(branch["view"], branch["region"])),
         ("Input", takes),
+        ("Locates", branch["locate"] and _locate_words(branch["locate"])),
+        ("Ignores", (x := branch["min_defect_pixels"]) and f"marks shorter than {x:.3g} pixels"),
         ("Backbone", ", ".join(f"{key} {x}" for key, x in (branch["backbone"] or {}).items() if x)),
         ("Setting", ", ".join(f"{key} {value}" for key, value in branch["setting"].items())),
         ("Kinds", listed(branch["kinds"], 30)),

@@ -146,16 +146,4 @@ class _Side:
         )
 
 
-def region_pictures(result: RunResult, dataset: PhotoDataset) -> Iterator[Shown]:
-    for name in dataset.view_names:
-        view, rows = result.config.view(name), dataset.rows_of(name, result.partition.training)
-        if name or view.regions or view.ignore:
-            picture = dataset.photos.one(rows[dataset.classes[rows].argmin()])
-            captions = [f"The view {name}."] if name else []
-            captions += ["Regions are framed."] if view.regions else []
-            captions += ["Dark areas are ignored."] if view.ignore else []
-            image = maps.with_regions(picture, view.regions, view.ignore)
-            yield Shown(data_uri(image, "JPEG"), " ".join(captions))
-
-
 Galleries = galleries_of

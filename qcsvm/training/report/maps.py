@@ -28,7 +28,7 @@ def shown(picture: Array, longest: int = 720) -> Image.Image:
 def rise(defect_map: DefectMap, threshold: float, size: tuple[int, int]) -> Array:
     """For each pixel of a photo: 0 at the map's usual level, and 1 at the threshold."""
     scores = defect_map.scores
-    usual = min(float(np.median(scores)), threshold - float(np.ptp(scores)) / 10 - 1e-6)
+    usual = min(defect_map.usual, threshold - float(np.ptp(scores)) / 10 - 1e-6)
     return ((defect_map.over_photo(size, usual) - usual) / (threshold - usual)).clip(0)
 
 

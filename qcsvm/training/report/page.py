@@ -12,9 +12,10 @@ from qcsvm.evaluation.metrics import wording
 from qcsvm.evaluation.metrics.assessment import Assessment
 from qcsvm.training.report import charts
 from qcsvm.training.report.fisher_maps import fisher_maps
-from qcsvm.training.report.galleries import Galleries, region_pictures
+from qcsvm.training.report.galleries import Galleries
 from qcsvm.training.report.pictures import Shown, shade
 from qcsvm.training.report.pivot import Pivot, pivots, setting_words
+from qcsvm.training.report.regions import cut_outs, region_pictures, region_rows
 from qcsvm.training.results.run import BranchSearch, RunResult
 from qcsvm.training.results.summary import Summary
 
@@ -62,6 +63,8 @@ def report_page(result: RunResult, summary: Summary) -> str:
             what="photos" if photos else "rows",
             is_wide=width >= 2 * height,
             regions=list(region_pictures(result, photos)) if photos else [],
+            cut_outs=list(cut_outs(result, photos)) if photos else [],
+            region_rows=region_rows(result),
             galleries=list(Galleries(result, photos)) if photos and has_gallery else [],
             score_charts=_score_charts(result),
         )

@@ -15,7 +15,7 @@ from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.photos import Photos
-from qcsvm.features.base import NoFeaturesError, Step, Transform, apply_all
+from qcsvm.features.base import NoFeaturesError, Step, Transform, apply_all, photos_after
 from qcsvm.features.patch_grid import PatchGrids
 from qcsvm.features.pipeline import Pipeline, fit_columns, run_photo_steps
 from qcsvm.learners.base import Fold, Shape
@@ -133,7 +133,11 @@ def prepare_features(
     folds: Folds,
     jobs: int,
     budget: Budget,
+    leading: Sequence[Transform] = (),
 ) -> Prepared:
+    """The `leading` transforms are fitted already, and come before every pipeline."""
+    if isinstance(examples, Photos):
+        examples = photos_after(leading, examples)
     done: dict[tuple[Step, ...], tuple[tuple[Transform, ...], Rows | PatchGrids]] = {}
     held = examples if isinstance(examples, Rows) else examples.held
     prepared, failures = [], []
@@ -145,7 +149,8 @@ def prepare_features(
                 rows = done[steps][1]
                 if isinstance(rows, Rows) and (held is None or rows.values is not held.values):
                     budget = budget.less(rows.nbytes)
-            prepared.append(Features.fit(pipeline, folds, *done[steps], jobs))
+            transforms, rows = done[steps]
+            prepared.append(Features.fit(pipeline, folds, (*leading, *transforms), rows, jobs))
         except NoFeaturesError as error:
             failures.append((pipeline, error))
     if not prepared:

@@ -36,11 +36,16 @@ data:
   group_repeat_shots: true  # shots of one part stay together, and count once
 {% endif %}
   # corrections: corrections.csv  # what `qcsvm review` saves
-{% if not tokens and pixels.by_view | length > 1 %}
+  # pixels_per_mm: 12.5  # gives the sizes of defects in millimetres
+{% if is_located %}
 
-views:  # width, height; a defect should still span a few pixels
-{% for view, size in pixels.by_view.items() %}
-  {{ view | yaml }}: {size: {{ size | list | yaml }}}
+locate: {}  # find the part, and cut it out upright; `qcsvm regions` draws regions on it
+{% endif %}
+{% if views %}
+
+views:{{ "" if tokens else "  # width, height; a defect should still span a few pixels" }}
+{% for view, keys in views.items() %}
+  {{ view | yaml }}: {{ "{%s}" % keys }}
 {% endfor %}
 {% endif %}
 
@@ -55,7 +60,7 @@ features:  # each list is a pipeline; all are compared on the same folds
   # Pixels suit parts that a fixture holds.
 {% set resize = "resize: {width: %d, height: %d}, " % pixels.small if tokens or pixels.is_larger else "" %}
   - [{{ resize }}norm_scale, fisher]
-  - [{{ resize }}align, lighting, norm_scale, fisher]
+  - [{{ resize }}{{ "" if is_located else "align, " }}lighting, norm_scale, fisher]
 {% endif %}
 {% if pixels.suits_patches and not tokens %}
   # Patches find small defects and changes of texture, wherever they are.

@@ -1,0 +1,1 @@
+"""The page on which regions and ignored areas are drawn."""
