@@ -41,7 +41,7 @@ class SimulatedTimeStation:
 
     def __init__(self, door, models, work, rules):
         self.door, self.rules, self.log, self.folder = door, rules, work / "log", work / "in"
-        self.recipes, self.now = Recipes(models, lambda stored: stored), 0.0
+        self.recipes, self.now = Recipes(models, lambda stored: stored, cores=2), 0.0
         self.is_up, self._may_work = False, threading.Event()
 
     def start(self):
@@ -50,8 +50,8 @@ class SimulatedTimeStation:
         self._station = station = Station(self.recipes, logbook, self.rules, None, lambda: self.now)
         self.modbus_port = free_port()
         stack.enter_context(modbus_server(station, (HOST, self.modbus_port), hold=10))
+        self._pool = stack.enter_context(ThreadPoolExecutor(1))
         if self.door == "serve":
-            self._pool = stack.enter_context(ThreadPoolExecutor(1))
             self._intake = Intake(station, self._pool, Limits(10**6, 3600, 32))
             self._server = stack.enter_context(http_server(station, self._intake, (HOST, 0), None))
             self.http_port = int(self._server.url.rpartition(":")[2])
@@ -59,7 +59,7 @@ class SimulatedTimeStation:
             folder = WatchedFolder(self.folder, trigger_pattern=ID_PATTERN)
             timing = Timing(interval=0.05, settle=0, patience=2, wait=2)
             database = stack.enter_context(temporary_database())
-            self._watcher = Watcher(station, folder, timing, database, None)
+            self._watcher = Watcher(station, self._pool, folder, timing, database, None)
         self.is_up = True
         self._may_work.set()
 

@@ -83,7 +83,7 @@ class Clock:
 def station_of(model, log, clock=time.monotonic, keep=None, **rules):
     with open_logbook(log) as logbook:
         archive = keep and PhotoArchive(keep, 0)
-        yield Station(Recipes(model, lambda x: x), logbook, Rules(**rules), archive, clock)
+        yield Station(Recipes(model, lambda x: x, 2), logbook, Rules(**rules), archive, clock)
 
 
 def conclude(station, content, part=None, trigger=None, recipe=None, **rest):
@@ -128,10 +128,12 @@ def watching(model, folder, log, events=False, rules=None, patterns=(), **times)
     with (
         station_of(model, log, **rules or {}) as station,
         temporary_database() as database,
+        thread_pool(2) as pool,
         closing(FileEvents(folder, station.clock)) as heard,
     ):
         watched = WatchedFolder(folder, None, *patterns)
-        yield Watch(Watcher(station, watched, timing, database, heard if events else None), station)
+        watcher = Watcher(station, pool, watched, timing, database, heard if events else None)
+        yield Watch(watcher, station)
 
 
 class Client:
@@ -179,20 +181,20 @@ class Client:
 
 
 @contextmanager
-def serving(model, log, token=None, limits=(1_000_000, 60, 32), port=0, **rules):
+def serving(model, log, token=None, limits=(1_000_000, 60, 32), ticks=True, **rules):
     """`serve` within this process. Its clock stands still, so a busy machine makes nothing late."""
     has_ended = threading.Event()
     with station_of(model, log, **{"clock": Clock()} | rules) as station, thread_pool(2) as pool:
         intake = Intake(station, pool, Limits(*limits))
-        with http_server(station, intake, (HOST, port), token) as server:
+        with http_server(station, intake, (HOST, 0), token) as server:
 
             def keep_ticking():
-                while not has_ended.wait(0.02):
+                while ticks and not has_ended.wait(0.02):
                     server.tick()
 
             (ticking := threading.Thread(target=keep_ticking)).start()
             try:
-                wait_until(lambda: station.status == "ok", 30)
+                pool.submit(station.beat).result()
                 yield Client(int(server.url.rpartition(":")[2]), station, intake)
             finally:
                 has_ended.set()

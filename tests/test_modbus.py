@@ -251,6 +251,29 @@ def test_each_result_names_its_trigger_and_waits_for_its_acknowledgement(line_wi
     assert "5 verdict(s)" in command("log", log).stdout
 
 
+def test_a_frame_that_came_before_its_trigger_is_another_parts(spot_model, log, tmp_path):
+    rules, frame = {"has_handshake": True, "deadline": 5, "clock": Clock()}, shot(1)
+    with (
+        serving(spot_model, log, **rules) as client,
+        connected(client.station) as plc,
+        client.unfinished(f"Content-Length: {len(frame)}", query="?trigger=8") as answer,
+    ):
+        wait_until(lambda: client.intake.under_way, 30)
+        client.station.clock.now += 0.1
+        assert plc.trigger(8) and "before its trigger" in answer(frame)[1]["reason"]
+        assert plc.results() == [(8, 0, REVIEW)]
+    folder, patterns = tmp_path / "in", (None, "([0-9]+)")
+    with (
+        watching(spot_model, folder, log, False, rules, patterns, settle=0.1) as watch,
+        connected(watch.station) as plc,
+    ):
+        watch.poll()
+        (folder / "9.png").write_bytes(shot(2))
+        watch.poll()
+        watch.station.clock.now += 0.2
+        assert plc.trigger(9) and watch.until() and plc.results() == [(9, 0, REVIEW)]
+
+
 def test_a_trigger_is_not_accepted_without_room_or_readiness(line_with):
     with line_with(has_handshake=True, deadline=5) as (station, plc):
         assert [plc.trigger(number) for number in range(1, 34)] == [True] * 32 + [False]

@@ -3,10 +3,13 @@
 import io
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import command, joint_arrays, rows_of, save, spot
+from helpers import command, joint_arrays, rows_of, save, spot, wait_until
 from hypothesis import given
 from hypothesis import strategies as st
 from line_helpers import (
@@ -23,7 +26,10 @@ from line_helpers import (
 from PIL import Image
 
 from qcsvm.core.errors import QcsvmError
+from qcsvm.core.threads import cores_for_this_task
 from qcsvm.data.images import Decoding
+from qcsvm.deploy.station import jobs
+from qcsvm.deploy.station import recipes as recipes_module
 from qcsvm.deploy.station.recipes import Recipes
 from qcsvm.model.file import model_bytes, read_model
 from qcsvm.model.results import Detail
@@ -91,6 +97,75 @@ def test_watch_outlasts_a_log_that_cannot_be_written(spot_model, tmp_path):
             "backlog",
             "ok",
         )
+
+
+@pytest.fixture
+def cores_used(monkeypatch):
+    """The threads that the network would get for each photo. `company` makes photos meet."""
+    used, inspect = SimpleNamespace(counts=[], company=threading.Barrier(1)), jobs.inspect_photos
+
+    def noting(*arguments, **options):
+        used.company.wait(30)
+        used.counts.append(cores_for_this_task())
+        used.company.wait(30)
+        return inspect(*arguments, **options)
+
+    for module in (jobs, recipes_module):
+        monkeypatch.setattr(module, "inspect_photos", noting)
+    return used
+
+
+def test_watch_gives_a_lone_photo_all_cores_and_each_of_a_backlog_one(
+    cores_used, spot_model, log, tmp_path
+):
+    for seed in range(4):
+        save(tmp_path / f"in/{seed}.png", spot(seed, False))
+    with watching(spot_model, tmp_path / "in", log) as watch:
+        cores_used.company = threading.Barrier(2)
+        assert [line["name"] for line in watch.until(4)] == [f"{seed}.png" for seed in range(4)]
+        cores_used.company = threading.Barrier(1)
+        save(tmp_path / "in/new.png", spot(5, False))
+        watch.until()
+    # The probe comes first.
+    assert cores_used.counts == [2, 1, 1, 1, 1, 2]
+
+
+def test_serve_gives_a_lone_photo_all_cores_and_each_of_a_queue_one(cores_used, spot_model, log):
+    with serving(spot_model, log, ticks=False) as client, ThreadPoolExecutor(2) as cameras:
+        client.verdict(shot(0))
+        cores_used.company = threading.Barrier(2)
+        list(cameras.map(client.verdict, [shot(1), shot(2)]))
+    assert cores_used.counts == [2, 2, 1, 1]
+
+
+def test_a_file_that_came_while_watch_was_frozen_on_a_photo_is_a_backlog(
+    spot_model, log, tmp_path, monkeypatch
+):
+    clock, inspect = Clock(), jobs.inspect_photos
+
+    def freezing(*arguments, **options):
+        monkeypatch.undo()
+        save(tmp_path / "in/b.png", spot(2, False))
+        clock.now += 3
+        return inspect(*arguments, **options)
+
+    with watching(spot_model, tmp_path / "in", log, rules={"clock": clock}) as watch:
+        watch.poll()
+        monkeypatch.setattr(jobs, "inspect_photos", freezing)
+        save(tmp_path / "in/a.png", spot(1, False))
+        assert watch.until(2)[1]["late_cause"] == "backlog"
+
+
+def test_a_refusal_stays_above_the_verdict_of_the_part_before(spot_model, log):
+    with (
+        serving(spot_model, log) as client,
+        client.unfinished(f"Content-Length: {len(shot(1))}") as answer,
+    ):
+        wait_until(lambda: client.intake.under_way, 30)
+        client.station.clock.now += 0.1
+        client.ask("/inspect?model=x", shot(2))
+        assert answer(shot(1))[1]["verdict"] == "good"
+        assert b'id="newest" data-verdict="error"' in client.ask("/")[1]
 
 
 def test_a_frozen_camera_passes_one_part(station):
@@ -217,7 +292,7 @@ def refreshed(recipes):
 def test_a_file_for_another_product_or_other_views_is_refused(
     product, view, refusal, is_deleted_first, recipes, spot_model
 ):
-    held, file = Recipes(recipes, lambda x: x), recipes / "1-spot.qcsvm"
+    held, file = Recipes(recipes, lambda x: x, 1), recipes / "1-spot.qcsvm"
     before = held.find("1")
     if is_deleted_first:
         file.unlink()
@@ -230,7 +305,7 @@ def test_a_file_for_another_product_or_other_views_is_refused(
 
 
 def test_a_new_file_becomes_a_recipe_unless_its_number_is_taken(recipes, spot_model):
-    held = Recipes(recipes, lambda x: x)
+    held = Recipes(recipes, lambda x: x, 1)
     for name in ("01-lid", "2-lid"):
         shutil.copy(spot_model, recipes / f"{name}.qcsvm")
     assert list(refreshed(held).refusals) == ["01-lid"] and held.find("2").name == "2-lid"
@@ -247,4 +322,4 @@ def test_a_model_that_fails_on_its_probe_is_not_taken_up(spot_model, monkeypatch
     failure = [Detail.of_failure("the score is not a finite number")]
     monkeypatch.setattr("qcsvm.deploy.station.recipes.inspect_photos", lambda *_: failure)
     with pytest.raises(QcsvmError, match="probe"):
-        Recipes(spot_model, lambda x: x)
+        Recipes(spot_model, lambda x: x, 1)

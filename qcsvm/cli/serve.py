@@ -26,7 +26,6 @@ _SECONDS_A_TICK = 0.05
 @click.option(
     "--queue", default=32, type=options.COUNT, metavar="N", help="The most requests under way."
 )
-@options.jobs
 @station_options
 def serve(
     model: Path,
@@ -36,7 +35,6 @@ def serve(
     max_megabytes: float,
     timeout: float,
     queue: int,
-    jobs: int,
     setup: StationOptions,
 ) -> None:
     """Give verdicts over HTTP.
@@ -52,7 +50,7 @@ def serve(
     from qcsvm.deploy.station.adapters.http.server import http_server
 
     token = token_for(host, os.environ)
-    with setup.opened(model, log) as station, thread_pool(jobs) as pool:
+    with setup.opened(model, log) as station, thread_pool(setup.jobs) as pool:
         intake = Intake(station, pool, Limits(round(1e6 * max_megabytes), timeout, queue))
         with http_server(station, intake, (host, port), token) as server:
             pool.submit(station.beat).result()

@@ -42,6 +42,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
 class StationOptions:
     """One field for each option of `station_options`."""
 
+    jobs: int
     deadline: float | None
     allow_repeats: bool
     mqtt: str | None
@@ -82,7 +83,7 @@ class StationOptions:
 
         rules, broker = self._rules(), None if self.mqtt is None else broker_at(self.mqtt)
         with one_blas_thread, ExitStack() as stack:
-            recipes = Recipes(model, checked)
+            recipes = Recipes(model, checked, self.jobs)
             archive = PhotoArchive(self.keep, self.keep_good) if self.keep else None
             station = Station(recipes, stack.enter_context(open_logbook(log)), rules, archive)
             if self.modbus:
@@ -102,6 +103,7 @@ class StationOptions:
 def station_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options, and pass them as the one argument `setup`."""
 
+    @options.jobs
     @seconds(
         "--deadline",
         None,

@@ -91,7 +91,7 @@ def _show(station: "Station", host: str, port: int, stack: ExitStack) -> str:
 @seconds("--wait", 10.0, "The wait for the other views of a part.")
 @_pattern("part", "In place of the model's.")
 @_pattern("view", "In place of the model's.")
-@_pattern("recipe", "Finds the recipe in a file's path.  [default: its first folder in DIR]")
+@_pattern("recipe", "Finds the recipe in a file's path.  [default: its trigger's, or first folder]")
 @_pattern("trigger", "Finds the trigger ID in a file's path.")
 @click.option("--port", type=PORT, metavar="N", help="Offer the status page, health and metrics.")
 @host
@@ -122,6 +122,7 @@ def watch(
     a recipe, for the photos in DIR/NAME.
     """
     from qcsvm.core.errors import ConfigError, QcsvmError
+    from qcsvm.core.threads import thread_pool
     from qcsvm.deploy.station.adapters.folder.events import FileEvents
     from qcsvm.deploy.station.adapters.folder.file_names import WatchedFolder
     from qcsvm.deploy.station.adapters.folder.known_files import temporary_database
@@ -150,6 +151,7 @@ def watch(
         printer = _printer_of(station, cursor, output_format)
         watcher = Watcher(
             station,
+            stack.enter_context(thread_pool(setup.jobs)),
             WatchedFolder(folder, include, recipe_pattern, trigger_pattern),
             Timing(**times),
             stack.enter_context(temporary_database()),

@@ -1,6 +1,7 @@
 """A job, which is one part with its frames, and the line of the log that gives its verdict."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -77,6 +78,7 @@ class Job:
     frames: Sequence[Frame]
     since: float  # when its first frame began to arrive
     turn: tuple[float, int]  # its place in the order of arrival
+    noticed: float = math.inf  # by when its first frame had surely begun to arrive
     deliveries: int = 1  # the files or requests that brought its frames
     is_backlog: bool = False
     # Why the adapter doubts that the frames are those of one part.

@@ -13,6 +13,7 @@ from PIL import Image
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.progress import log
+from qcsvm.core.threads import Cores
 from qcsvm.core.verdicts import Verdict
 from qcsvm.deploy.station.stamps import Stamp, stamp_of
 from qcsvm.model.file import ModelFile, read_model, refusing_damage
@@ -54,9 +55,9 @@ class UnknownRecipe:
 class Recipes:
     """The one model of a file, or all those in a folder. Threads may share it."""
 
-    def __init__(self, path: Path, prepare: Callable[[ModelFile], ModelFile]) -> None:
+    def __init__(self, path: Path, prepare: Callable[[ModelFile], ModelFile], cores: int) -> None:
         """`prepare` fits a model to the station's options, or refuses it."""
-        self._path, self._prepare, self.is_folder = path, prepare, path.is_dir()
+        self._path, self._prepare, self.cores, self.is_folder = path, prepare, cores, path.is_dir()
         self.loaded: dict[str, Recipe] = {}
         # For each file that is not in use as it is now: why not.
         self.refusals: dict[str, str] = {}
@@ -89,7 +90,10 @@ class Recipes:
 
     def _load(self, file: Path) -> None:
         stored = read_model(file)
-        _judge_probe(stored, file)
+        # Reading has started the network for one core, as a backlog needs it. A lone photo's is
+        # another session, which takes as long to start as several photos.
+        with Cores(self.cores).task(), refusing_damage(file):
+            _judge_probe(stored)
         recipe = Recipe(file.stem, self._prepare(stored))
         if before := self._ever_loaded.get(recipe.name):
             _require_same_product(before, recipe, file)
@@ -147,7 +151,7 @@ class Recipes:
             has_ended.set()
 
 
-def _judge_probe(stored: ModelFile, file: Path) -> None:
+def _judge_probe(stored: ModelFile) -> None:
     """A made-up photo takes a part's whole path, so no part meets a slow or failing first call."""
     for view in stored.model.views or [""]:
         decoding = decoding_of(stored, view)
@@ -156,10 +160,9 @@ def _judge_probe(stored: ModelFile, file: Path) -> None:
         for file_format in ("JPEG", "TIFF", "PNG"):
             image.save(probe := io.BytesIO(), file_format)
             decoding.read(probe.getvalue())
-        with refusing_damage(file):
-            inspection = inspect_photos(stored, [probe.getvalue()], [view])[0].inspection
-            if inspection.verdict == Verdict.ERROR:
-                raise ValueError(f"it fails on a probe photo: {inspection.reason}")
+        inspection = inspect_photos(stored, [probe.getvalue()], [view])[0].inspection
+        if inspection.verdict == Verdict.ERROR:
+            raise ValueError(f"it fails on a probe photo: {inspection.reason}")
 
 
 def _require_same_product(before: Recipe, after: Recipe, file: Path) -> None:
@@ -174,4 +177,4 @@ def _require_same_product(before: Recipe, after: Recipe, file: Path) -> None:
         difference = f"is for {new.targets.task}, not for {old.targets.task}"
     else:
         return
-    raise QcsvmError(f"{file} {difference}. Give it another name, or restart the station.")
+    raise QcsvmError(f"{file} {difference}. If that is meant, rename it or restart the station.")

@@ -129,14 +129,12 @@ class Triggers:
             text = "the frame came outside every trigger's window" if self.camera_delay else ""
         elif trigger is None or trigger.line or self._is_overdue(trigger):
             text = "the frame's trigger was not waiting for one"
-        elif trigger.recipe_number not in (0, job.recipe.number):
+        elif job.noticed < trigger.since or trigger.recipe_number not in (0, job.recipe.number):
             text = "the frame came before its trigger"
+        elif is_backlog:
+            text = "the frame is from a backlog, and may be older than its trigger"
         else:
-            text = (
-                "the frame is from a backlog, and may be older than its trigger"
-                if is_backlog
-                else ""
-            )
+            text = ""
         return Reason(ReasonCode.TRIGGER_IN_DOUBT, text) if text else Reason()
 
     def answer(self, job: Job, line: LogLine) -> None:

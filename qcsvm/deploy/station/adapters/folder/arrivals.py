@@ -26,6 +26,7 @@ class Arrival(NamedTuple):
     was_written: bool  # here, as events have shown; so it is not an earlier photo that was moved
     since: float  # of its first event, or of the start of the look that found it
     waits_from: float  # when an idle station would have noticed it
+    noticed: float  # by when it was surely there
     seen: float = 0.0  # when this stamp was first seen
     due: float = 0.0  # when to read it
 
@@ -85,18 +86,20 @@ class Arrivals:
     def first_due(self) -> float | None:
         return self._run("SELECT min(due) FROM waiting").fetchone()[0]
 
-    def next_ready(self, now: float, is_backlog: bool, keeps_order: bool) -> Arrival | None:
-        """The first to have come; but behind, the last, whose part may still be on the line."""
+    def next_ready(
+        self, count: int, now: float, is_backlog: bool, keeps_order: bool
+    ) -> list[Arrival]:
+        """The first to have come; but behind, the last, whose parts may still be on the line."""
 
-        def first(direction: str, skipped: int = 0) -> Arrival | None:
+        def first(direction: str, skipped: int = 0) -> list[Arrival]:
             order = ", ".join(f"{column} {direction}" for column in ("since", "modified", "name"))
             clauses = (
-                f"INDEXED BY turns WHERE is_backlog = ? AND due <= ? ORDER BY {order} LIMIT ?, 1"
+                f"INDEXED BY turns WHERE is_backlog = ? AND due <= ? ORDER BY {order} LIMIT ?, ?"
             )
-            return next(iter(self._select(clauses, is_backlog, now, skipped)), None)
+            return self._select(clauses, is_backlog, now, skipped, count)
 
         oldest = first("ASC")
-        if oldest is None or keeps_order:
+        if not oldest or keeps_order:
             return oldest
-        has_waited = not is_backlog and now - oldest.due > _LONGEST_IN_TURN_SECONDS
+        has_waited = not is_backlog and now - oldest[0].due > _LONGEST_IN_TURN_SECONDS
         return first("DESC") if has_waited or first("ASC", _MOST_IN_TURN) else oldest

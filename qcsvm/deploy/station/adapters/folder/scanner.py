@@ -159,6 +159,7 @@ class Scanner:
                 was_written=was_written,
                 since=since,
                 waits_from=waits_from,
+                noticed=self._clock() if sign == FileEvent.LISTED else since,
             )
         self._wait(arrival, stamp, self._timing.delay_after(sign))
 

@@ -4,7 +4,10 @@ import os
 import sqlite3
 import time
 from collections import deque
-from dataclasses import replace
+from collections.abc import Iterator
+from concurrent.futures import Executor, wait
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from qcsvm.core.errors import listed
@@ -32,12 +35,27 @@ _LONGEST_SLEEP_SECONDS = 0.1
 _UNFINISHED = "the file ends as a half-written one does; if all photos do, set --patience 0"
 
 
+@dataclass(frozen=True)
+class _File:
+    """An arrival, as it was read."""
+
+    arrival: Arrival
+    label: FrameLabel
+    content: bytes | None
+    sha256: str | None
+    failure: str  # why there is no content
+
+
 class Watcher:
-    """Makes a job of each part whose files are finished. One thread reads, judges and beats."""
+    """Makes a job of each part whose files are finished.
+
+    Its thread beats, and waits while the pool judges. So a photo that sticks stops the heartbeat.
+    """
 
     def __init__(
         self,
         station: Station,
+        pool: Executor,
         folder: WatchedFolder,
         timing: Timing,
         database: sqlite3.Connection,
@@ -46,7 +64,7 @@ class Watcher:
     ) -> None:
         """With `once` it works off what is there, from the oldest photo to the newest."""
         self._station, self._clock, self._folder = station, station.clock, folder
-        self._timing, self._events, self._once = timing, events, once
+        self._pool, self._timing, self._events, self._once = pool, timing, events, once
         self._known = KnownFiles(database, folder.path, station.logbook)
         self._arrivals = Arrivals(database)
         self.scanner = Scanner(station, folder, timing, self._known, self._arrivals, events)
@@ -82,9 +100,9 @@ class Watcher:
         if not self._next(is_backlog=False):
             self.scanner.look()
         batch_ends = time.monotonic() + _SECONDS_A_BATCH
-        while arrival := self._next(is_backlog=False) or self._next(is_backlog=True):
-            self._take(arrival)
-            if time.monotonic() > batch_ends or not (self._once or arrival.is_backlog):
+        while arrivals := self._next(is_backlog=False) or self._next(is_backlog=True):
+            self._take(arrivals)
+            if time.monotonic() > batch_ends or not (self._once or arrivals[0].is_backlog):
                 break
             self.scanner.hear()
         self._close_parts()
@@ -108,27 +126,47 @@ class Watcher:
             (self._events.wait if self._events else time.sleep)(seconds)
         self._station.note_absence(now)
 
-    def _next(self, is_backlog: bool) -> Arrival | None:
+    def _next(self, is_backlog: bool) -> list[Arrival]:
+        """One for each core. A photo that is alone gets them all."""
         # The order of a backlog is known only once all of it has been seen.
         if (is_backlog and not self.scanner.looks) or not self._can_log:
-            return None
-        return self._arrivals.next_ready(self._clock(), is_backlog, keeps_order=self._once)
+            return []
+        count = self._station.recipes.cores
+        return self._arrivals.next_ready(count, self._clock(), is_backlog, keeps_order=self._once)
 
-    def _take(self, arrival: Arrival) -> None:
-        if arrival.part is None:
-            label = self._folder.label(self._station, arrival.name, arrival.window)
-            if frame := self._frame(arrival, label):
+    def _take(self, arrivals: list[Arrival]) -> None:
+        read = (self._read(*each) for each in self._labelled(arrivals))
+        awake, is_busy = self._clock(), True
+        judging = {self._pool.submit(self._detail, file): file for file in read if file}
+        while is_busy:
+            # In short waits, which tell a frozen process from a slow model.
+            is_busy = bool(wait(judging, _LONGEST_SLEEP_SECONDS).not_done)
+            self._station.note_absence(awake)
+            awake = self._clock()
+        for future, file in judging.items():
+            arrival, label, name = file.arrival, file.label, file.arrival.name
+            if (detail := future.result()) is None:
+                self._arrivals.put(arrival._replace(due=self._clock() + _RETRY_SECONDS))
+                continue
+            self._note_done(file)
+            path = self._folder.path_of(name)
+            frame = Frame(detail, label.view, file.content, file.sha256, path, name, arrival.stamp)
+            if arrival.part is None:
                 self._closed_parts.append(OpenPart(label, frames=[frame], arrivals=[arrival]))
-            return
-        # All of a part at once: in a backlog, its views may lie thousands of photos apart.
-        key, now = arrival.part, self._clock()
-        for each in self._arrivals.of_part(key):
-            label = self._folder.label(self._station, each.name, each.window)
-            if key in self._open_parts:
-                # One model judges a part, even if its file is replaced between two views.
-                label = replace(label, recipe=self._open_parts[key].label.recipe)
-            if each.due <= now and (frame := self._frame(each, label)):
-                self._gather(key, label, each, frame)
+            else:
+                self._gather(arrival.part, label, arrival, frame)
+
+    def _labelled(self, arrivals: list[Arrival]) -> Iterator[tuple[Arrival, FrameLabel]]:
+        """With the other views of their parts, which a backlog may hold thousands of photos on."""
+        # One model judges a part, even if its file is replaced between two views.
+        recipes = {key: part.label.recipe for key, part in self._open_parts.items()}
+        whole = (self._arrivals.of_part(x.part) if x.part else [x] for x in arrivals)
+        for arrival in dict.fromkeys(chain.from_iterable(whole)):
+            label = self._folder.label(self._station, arrival.name, arrival.window)
+            if arrival.part:
+                label = replace(label, recipe=recipes.setdefault(arrival.part, label.recipe))
+            if arrival.due <= self._clock():
+                yield arrival, label
 
     def _gather(self, key: str, label: FrameLabel, arrival: Arrival, frame: Frame) -> None:
         if key in self._open_parts and self._open_parts[key].holds(arrival.name):
@@ -180,33 +218,33 @@ class Watcher:
             part.frames,
             since=min(arrival.waits_from for arrival in part.arrivals),
             turn=part.turn,
+            noticed=min(arrival.noticed for arrival in part.arrivals),
             deliveries=len(part.frames),
             is_backlog=any(arrival.is_backlog for arrival in part.arrivals),
             doubt=part.doubt,
             has_successor=has_successor,
         )
 
-    def _frame(self, arrival: Arrival, label: FrameLabel) -> Frame | None:
-        """None for a file that is not finished, or has had its verdict."""
+    def _read(self, arrival: Arrival, label: FrameLabel) -> _File | None:
+        """None for a file that has changed, or has had its verdict."""
         name, stamp, path = arrival.name, arrival.stamp, self._folder.path_of(arrival.name)
-        content, failure = _read(path, stamp.bytes)
+        content, failure = _content_of(path, stamp.bytes)
         if (after := stamp_of(path)) != stamp:
             self.scanner.start_over(arrival, after)
             return None
-        sha256 = sha256_of(content)
-        is_known = self._known.has_photo(name, stamp, sha256, arrival.was_written)
-        detail = None if is_known else self._detail(arrival, label, content, failure)
-        if not (is_known or detail):
-            self._arrivals.put(arrival._replace(due=self._clock() + _RETRY_SECONDS))
+        file = _File(arrival, label, content, sha256_of(content), failure)
+        if self._known.has_photo(name, stamp, file.sha256, arrival.was_written):
+            self._note_done(file)
             return None
-        self._arrivals.remove(name)
-        self._known.remember(name, stamp, sha256)
-        return Frame(detail, label.view, content, sha256, path, name, stamp) if detail else None
+        return file
 
-    def _detail(
-        self, arrival: Arrival, label: FrameLabel, content: bytes | None, failure: str
-    ) -> Detail | None:
-        """None while the file may yet be finished."""
+    def _note_done(self, file: _File) -> None:
+        self._arrivals.remove(file.arrival.name)
+        self._known.remember(file.arrival.name, file.arrival.stamp, file.sha256)
+
+    def _detail(self, file: _File) -> Detail | None:
+        """None while the file may yet be finished. It runs in the pool, so it changes nothing."""
+        arrival, label, content, failure = file.arrival, file.label, file.content, file.failure
         waited, timing, recipe = self._clock() - arrival.seen, self._timing, label.recipe
         is_settled = waited >= timing.full_settle
         is_overdue = is_settled and waited >= timing.patience
@@ -234,7 +272,7 @@ class Watcher:
         return detail
 
 
-def _read(path: str, size: int) -> tuple[bytes | None, str]:
+def _content_of(path: str, size: int) -> tuple[bytes | None, str]:
     """A file's content, or the reason why there is none."""
     if not os.path.isfile(path) or size > MAX_PHOTO_BYTES:
         return None, "it is not a file of a photo's size"

@@ -59,6 +59,7 @@ class Intake:
                 [_frame(recipe, view, content) for view, content in submission.photos],
                 since,
                 turn=(since, place),
+                noticed=since,
                 is_abandoned=lambda: (link := request.transport) is None or link.is_closing(),
                 has_successor=lambda: self.begun > place,
             )

@@ -104,6 +104,7 @@ components:
           description: Around the places that look defective.
         kind: {type: [string, "null"], description: "Of the defect, where the model knows kinds."}
         probability: {type: [number, "null"], description: "Of a defect, where the model has one."}
+        defect_share: {type: [number, "null"], description: That the probability assumes.}
         image_sha256: {type: string}
         pixels_hash: {type: [string, "null"], description: Equal for frames of the same pixels.}
         bytes: {type: integer}

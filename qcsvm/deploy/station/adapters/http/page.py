@@ -1,6 +1,7 @@
 """The operator's page: the newest verdict in large letters, those before it, and any warning."""
 
 import io
+import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,6 +66,7 @@ class StatusPage:
         }
         self._page, self._board = map(environment.get_template, ("status.html", "board.html"))
         self._newest: _Card | None = None
+        self._refused_at = -math.inf
         self._listed: deque[_Card] = deque(maxlen=_MOST_LISTED)
         self._failed: deque[_Card] = deque(maxlen=_MOST_FAILED)
         # On a fast line, a verdict is no longer the newest when the browser asks for its picture.
@@ -74,13 +76,15 @@ class StatusPage:
 
     def _add_result(self, result: Result) -> None:
         card = _Card(result.line, result.job)
-        self._newest = card if result.is_newest else self._newest
+        if result.is_newest and result.job.noticed >= self._refused_at:
+            self._newest = card
         self._listed.appendleft(_Card(result.line))
         if card.line["verdict"] != Verdict.GOOD and card.pictures:
             self._failed.appendleft(card)
 
     def add_refusal(self, reason: str) -> None:
-        """Or the verdict of the part before would stay on top."""
+        """Or the verdict of the part before would stay on top, or get there once it is judged."""
+        self._refused_at = self._station.clock()
         line = {"time": datetime.now(UTC).isoformat(), "verdict": Verdict.ERROR, "late": False}
         self._newest = card = _Card(line | {"reason": f"refused: {reason}"})
         self._listed.appendleft(card)
