@@ -4,6 +4,7 @@ data:
   path: ../data/casting
   good: [ok_front]
   size: [100, 100]
+  published_split: false  # copies of its training photos are among its test photos
 features:
   - norm_scale
   - fisher: {threshold: 0.1}

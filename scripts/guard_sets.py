@@ -10,9 +10,9 @@ from measuring import joints_in
 
 from qcsvm.core.threads import usable_cores
 from qcsvm.data.dataset import Needs, load_dataset
-from qcsvm.data.duplicates.repeats import find_repeats
+from qcsvm.data.duplicates.grouping import find_parts
 from qcsvm.data.layouts import read_catalogue
-from qcsvm.data.parts import join_groups
+from qcsvm.data.naming import Naming
 from qcsvm.data.source import DataSource
 
 NAMES = ["casting", "visa", "tile", "elpv", "joints"]
@@ -54,9 +54,7 @@ def load(name, options):
 
 def parts_of(dataset):
     """A part number for each photo, from the search for repeat shots alone."""
-    names, digests = [x.name for x in dataset.catalogue.photos], dataset.photos.digests.tolist()
-    pairs = find_repeats(dataset.overview, names, digests, usable_cores())
-    return join_groups(len(dataset), [digests], pairs)
+    return find_parts(dataset, Naming(group_repeat_shots=True), usable_cores()).grouping.parts
 
 
 def tile_groups(options):

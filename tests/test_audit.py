@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,8 +18,10 @@ from helpers import (
 )
 from PIL import Image
 
-from qcsvm.core.rows import Rows
-from qcsvm.data.duplicates.copies import Copies, find_copies
+from qcsvm.data.dataset import load_dataset
+from qcsvm.data.joints import defects_in_turn, draw
+from qcsvm.data.source import DataSource
+from qcsvm.evaluation.audit.shortcuts import find_shortcuts
 
 
 def audit(config, *words):
@@ -70,12 +73,13 @@ def test_a_shifted_and_zoomed_copy_is_grouped_on_request(joints, tmp_path):
 
 
 @pytest.mark.parametrize("key", ["group_near_copies", "group_warped_copies"])
-def test_a_run_warns_when_many_warped_copies_are_split(key, joints, tmp_path):
-    parts = shutil.copytree(joints, tmp_path / "parts")
-    for path in sorted((parts / "defective").glob("*.png"))[:80]:
-        moved = np.roll(Image.open(path), (1, 1), (0, 1))
-        save(path.with_name(f"moved-{path.name}"), moved)
-    warnings = summary_of(train(tmp_path, {"path": parts, key: True}))["warnings"]
+def test_a_run_warns_when_many_warped_copies_are_split(key, tmp_path):
+    for number, defect in enumerate(defects_in_turn(60)):
+        pixels, folder = draw((6, number), defect), tmp_path / "parts" / (defect or "good")
+        save(folder / f"{number}.png", pixels)
+        if number < 10:
+            save(folder / f"moved-{number}.png", np.roll(pixels, 20, axis=1))
+    warnings = summary_of(train(tmp_path, {"path": "parts", key: True}))["warnings"]
     assert any("far worse" in each for each in warnings) == (key == "group_near_copies")
 
 
@@ -171,9 +175,47 @@ def test_a_wrong_label_is_found_after_a_run(tmp_path):
     assert "wrong.png" in case[0]
 
 
-@pytest.mark.parametrize("shape", [(16, 24), (48, 64), (64, 96)])
-def test_a_mark_that_tiny_photos_share_makes_no_warped_copies(shape):
-    pixels = np.random.default_rng(0).normal(120, 2, (30, *shape, 1)).astype(np.uint8)
-    height, width = shape
-    pixels[::3, height // 3 : height // 2, width // 3 : width // 2] = 40
-    assert find_copies(Rows.of_pictures(pixels), list(range(30)), 1) == Copies()
+@pytest.mark.parametrize("defects", [1, 2, 3, 4, 5])
+def test_a_few_defects_make_no_shortcut_by_chance(defects, spots):
+    dataset = load_dataset(DataSource(path=spots), 1, 10**9)
+    rng, found = np.random.default_rng(0), 0
+    for _ in range(200):
+        is_bad = rng.permutation(len(dataset)) < defects
+        shuffled = replace(dataset, labels=np.where(is_bad, "bad", "good").tolist())
+        found += len(list(find_shortcuts(shuffled, np.arange(len(dataset)))))
+    assert found <= 1
+
+
+def test_three_defects_in_another_format_are_a_shortcut(tmp_path):
+    write_spots(tmp_path / "parts", [("good", False)], count=40)
+    for number in range(3):
+        save(tmp_path / f"parts/bad/{number}.bmp", spot(number, True))
+    assert audit(write_config(tmp_path, "parts"))["shortcut"]["severity"] == "distrust"
+
+
+def test_the_audit_agrees_with_the_run_and_writes_nothing(tmp_path):
+    write_spots(tmp_path / "parts", count=20)
+    lines = [
+        "path,label",
+        *(f"parts/good/{n}.png,bad" for n in range(8)),
+        "parts/bad/0.png,unusable",
+    ]
+    (tmp_path / "corrections.csv").write_text("\n".join(lines))
+    data = {"path": "parts", "corrections": "corrections.csv"}
+    config = write_config(tmp_path, data, validation={"holdout": 0.4, "split_file": "split.csv"})
+    before = audit(config)
+    assert not (tmp_path / "split.csv").exists()
+    command("run", config, "--out", tmp_path / "run")
+    of_run = {each["check"]: each for each in summary_of(tmp_path / "run")["audit"]}
+    assert before.items() <= of_run.items() and audit(config, "--run", tmp_path / "run") == of_run
+    defects = sum(row["label"] == "bad" for row in rows_of(tmp_path / "run/predictions.csv"))
+    assert "corrections" in before and f"Only {defects} parts" in before["too_few"]["message"]
+
+
+def test_a_published_split_is_kept_unless_the_config_pools_it(tmp_path):
+    write_spots(tmp_path / "parts/train", [("good", False)])
+    write_spots(tmp_path / "parts/test", count=4, seed=1)
+    assert "data.published_split to false" in refusal(tmp_path, "parts")
+    write_spots(tmp_path / "parts/train", [("bad", True)], seed=2)
+    assert summary_of(train(tmp_path, "parts"))["holdout"]["count"] == 8
+    assert not summary_of(train(tmp_path, {"path": "parts", "published_split": False}))["holdout"]

@@ -33,6 +33,7 @@ def audit(
     """Find duplicates and other reasons to distrust a result."""
     from qcsvm.core.errors import QcsvmError
     from qcsvm.evaluation.audit.findings import finding_lines
+    from qcsvm.evaluation.metrics.wording import counted
     from qcsvm.training.auditing import full_audit
     from qcsvm.training.config.config import read_config
 
@@ -46,4 +47,4 @@ def audit(
         if not full and any(finding.files for finding in findings):
             click.echo("--full names every file.", err=True)
     if strict and (count := sum(finding.severity != "note" for finding in findings)):
-        raise QcsvmError(f"The audit has {count:,} warning{'s' * (count > 1)}.")
+        raise QcsvmError(f"The audit has {counted(count, 'warning')}.")

@@ -17,6 +17,7 @@ from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.corrections import corrected
+from qcsvm.data.duplicates.signatures import Signature, StoredSignatures, signatures_of
 from qcsvm.data.images import Decoding
 from qcsvm.data.labels import GOOD, Targets, one_spelling, warn_of_near_misses
 from qcsvm.data.layouts import read_catalogue
@@ -34,7 +35,6 @@ _PHOTO_KEYS = (
         "part_pattern",
         "view_pattern",
         "group_repeat_shots",
-        "group_near_copies",
         "group_warped_copies",
     ),
 )
@@ -173,6 +173,18 @@ class PhotoDataset(Dataset):
     def overview(self) -> Photos:
         return self.photos.overview()
 
+    @cached_property
+    def signatures(self) -> list[Signature]:
+        return signatures_of(self.store)
+
+    def stored_signatures(self, among: Indices) -> tuple[StoredSignatures, ...]:
+        by_view = {view: self.rows_of(view, among) for view in self.view_names}
+        return tuple(
+            StoredSignatures.of(view, [self.signatures[row] for row in rows])
+            for view, rows in by_view.items()
+            if len(rows)
+        )
+
     @property
     def examples(self) -> Photos:
         return self.photos
@@ -223,7 +235,15 @@ def load_dataset(
     def targets_of(records: Sequence[PhotoRecord]) -> Targets:
         labels = one_spelling([record.label for record in records])
         trained = [x for x, record in zip(labels, records, strict=True) if record.side != "test"]
-        return Targets.of(task, trained, good, needs.defects)
+        try:
+            return Targets.of(task, trained, good, needs.defects)
+        except QcsvmError as error:
+            if source.test or set(trained) == set(labels):
+                raise
+            raise type(error)(
+                f"{error}\nThe data's own test photos are held out, and have further labels. To "
+                "train on them too, set data.published_split to false."
+            ) from None
 
     targets_of(catalogue.photos)  # a wrong label should not wait for the decoding
     views = sorted({record.view for record in catalogue.photos})

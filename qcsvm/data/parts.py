@@ -12,6 +12,14 @@ Pairs = Sequence[tuple[int, int]]
 
 
 @dataclass(frozen=True)
+class Copies:
+    """Pairs of photos whose pixels differ, though they show one shot or one surface."""
+
+    near: Pairs = ()  # saved again, resized, mirrored, turned, re-exposed or slightly cropped
+    warped: Pairs = ()  # those, and the shifted, zoomed or stretched ones
+
+
+@dataclass(frozen=True)
 class Grouping:
     """A number for each example. Every part lies within one group."""
 

@@ -38,7 +38,7 @@ class DataSource(Record):
     layout: str | None = None
     """How a folder gives its labels, such as `folders`, `yolo` or `auto`."""
     published_split: bool | None = None
-    """Hold out the data's own test photos: by default those of a manifest, but not of a folder."""
+    """Unless this is false, the photos that the data marks for testing are the holdout."""
     columns: dict[Column, str] | None = None
     """The names of a manifest's columns, where they are not the usual ones."""
     size: Size | None = None
@@ -59,22 +59,18 @@ class DataSource(Record):
     """A regular expression; paths in which it finds the same text show one part."""
     view_pattern: str | None = None
     """A regular expression that finds the camera or side in a path."""
-    group_near_copies: bool = False
-    """Keep near-copies in one fold, as exact copies always are."""
+    group_near_copies: bool = True
+    """Count near-copies as one part, as exact copies always are."""
     group_warped_copies: bool = False
-    """Also keep together the copies that were shifted, zoomed or stretched."""
+    """Also the photos of one surface that are shifted, zoomed or stretched."""
     group_repeat_shots: bool = False
-    """Count photos that share the fine texture of one surface as shots of one part."""
+    """The same, and file names that number the shots fill the gaps."""
     label: str | None = None
     """A sheet's label column: in a table by default label, class, target, y or else the last."""
     ignore: Names = ()
     """Columns of a CSV table to leave out."""
     decimal: Literal[".", ","] | None = None
     """A CSV table's decimal mark, where its numbers leave that open."""
-
-    @property
-    def groups_copies(self) -> bool:
-        return self.group_near_copies or self.group_warped_copies
 
     @field_validator("group_pattern", "part_pattern", "view_pattern")
     @classmethod

@@ -81,6 +81,7 @@ class PhotoStore:
         as_one_type: bool = True,
     ) -> None:
         self._decoding_of, self._budget, self._count = decoding_of, budget, len(catalogue)
+        self.jobs = jobs
         self._held: Array | None = None
         self._reduced = None if budget else _PicturesOnDisk()
         self.facts: list[PhotoFacts] = []

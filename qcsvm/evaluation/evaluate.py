@@ -1,32 +1,42 @@
 """A saved model's figures on labelled data."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 
-from qcsvm.core.errors import listed
-from qcsvm.core.progress import log
 from qcsvm.data.dataset import Dataset, PhotoDataset
-from qcsvm.data.duplicates.grouping import find_parts
+from qcsvm.data.duplicates.grouping import FoundParts
 from qcsvm.data.parts import Grouping
-from qcsvm.evaluation.audit.data_checks import audit_data
+from qcsvm.evaluation.audit.data_checks import HARMLESS_SHARE_OF_COPIES, audit_data
 from qcsvm.evaluation.audit.findings import Finding, distrust_of
 from qcsvm.evaluation.metrics.assessment import Assessment
+from qcsvm.evaluation.metrics.bounds import parts_needed, upper_bound
 from qcsvm.evaluation.metrics.figures import InspectionFigures
 from qcsvm.evaluation.metrics.readiness import Readiness, readiness_of
-from qcsvm.evaluation.metrics.wording import bound, percent
+from qcsvm.evaluation.metrics.wording import bound, counted, percent
 from qcsvm.evaluation.scoring import score_examples
+from qcsvm.evaluation.seen import KNOWS_NO_COPIES, knows_no_copies, parts_for, trained_classes
 from qcsvm.model.file import ModelFile
+
+# With the lamp out nothing escapes either, and that must not pass a gate.
+_USUAL_REVIEW_LIMIT = 0.5
 
 
 @dataclass(frozen=True)
 class Limits:
+    """Shares of parts. With any of them, an evaluation is a gate."""
+
     escape: float | None = None
     false_reject: float | None = None
     review: float | None = None
-    on_bound: bool = False
+    on_bound: bool = True
+
+    @property
+    def is_gate(self) -> bool:
+        return any(limit is not None for limit in (self.escape, self.false_reject, self.review))
 
 
 @dataclass(frozen=True)
@@ -55,19 +65,19 @@ class Evaluation:
 
 def evaluate(stored: ModelFile, dataset: Dataset, limits: Limits, jobs: int) -> Evaluation:
     model = stored.model
-    grouping, copies = find_parts(dataset, model.naming, model.has_maps, jobs)
+    found = parts_for(model, dataset, jobs)
     scored = score_examples(model, dataset, np.arange(len(dataset)), jobs)
-    assessment = Assessment.of(model, dataset, grouping, scored)
-    trained = model.targets.class_numbers(list(stored.about.data.get("training_labels", ())))
-    findings, seen, unreadable = audit_data(dataset, grouping, copies, trained), [], []
-    if isinstance(dataset, PhotoDataset):
-        unreadable = dataset.store.unreadable
-        is_seen = np.isin(dataset.photos.digests, model.training_digests)
-        seen = [dataset.names[row] for row in np.flatnonzero(is_seen).tolist()]
-    if seen:
-        message = f"{len(seen):,} of the {len(dataset):,} photos are training photos"
-        log.warning("%s (%s), so these figures are too good.", message, listed(seen, 3))
-        findings.append(Finding("leak", f"{message}.", [[name] for name in seen], "distrust"))
+    assessment = Assessment.of(model, dataset, found.grouping, scored)
+    findings = [
+        *(
+            Finding("own_run", f"The model's own run: {x}", [], "distrust")
+            for x in stored.about.distrust
+        ),
+        *audit_data(dataset, found, trained_classes(stored)),
+        *_leaks(dataset, found),
+    ]
+    if knows_no_copies(model):
+        findings.append(Finding("format", f"This model {KNOWS_NO_COPIES}"))
     # A limit of 0 checks master parts, and no number of parts could show it.
     readiness = readiness_of(
         assessment.figures,
@@ -80,43 +90,67 @@ def evaluate(stored: ModelFile, dataset: Dataset, limits: Limits, jobs: int) -> 
     now = datetime.now(UTC).isoformat(timespec="seconds")
     return Evaluation(
         dataset,
-        grouping,
+        found.grouping,
         assessment,
         findings,
         readiness,
-        len(seen),
-        unreadable,
+        int(found.near_training.sum()),
+        dataset.store.unreadable if isinstance(dataset, PhotoDataset) else [],
         stored.sha256,
         now,
     )
 
 
-def broken_limits(figures: InspectionFigures, limits: Limits) -> list[str]:
-    """All rates count parts."""
-    broken = []
-    for words, limit, rate, upper in (
-        ("escape rate", limits.escape, figures.part_escape_rate, figures.escape_rate_upper),
-        (
-            "false reject rate",
-            limits.false_reject,
-            figures.part_false_reject_rate,
-            figures.false_reject_rate_upper,
-        ),
+def _leaks(dataset: Dataset, found: FoundParts) -> Iterator[Finding]:
+    is_warped = found.like_training & ~found.near_training
+    for is_seen, what, harmless in (
+        (found.near_training, "training photos, or copies of them", 0.0),
+        # A few parts may share a texture by nature, as solar cells from one ingot do.
+        (is_warped, "repeat shots or warped copies of training photos", HARMLESS_SHARE_OF_COPIES),
     ):
-        if limit is None:
-            continue
-        if rate is None:
-            broken.append(f"The data has no parts by which to check the {words}.")
-        elif (upper if limits.on_bound else rate) > limit:
-            found = f"'s bound is {bound(upper)}" if limits.on_bound else f" is {percent(rate)}"
-            broken.append(f"The {words}{found}, above the limit of {percent(limit)}.")
-    for name, reviewed, count in (
-        ("good", figures.reviewed_good_parts, figures.good_parts),
-        ("defective", figures.reviewed_defective_parts, figures.defective_parts),
-    ):
-        if limits.review is not None and count and reviewed / count > limits.review:
-            broken.append(
-                f"The review rate is {percent(reviewed / count)} for {name} parts, above the limit "
-                f"of {percent(limits.review)}."
+        if seen := [dataset.names[row] for row in np.flatnonzero(is_seen).tolist()]:
+            yield Finding(
+                "leak",
+                f"{len(seen):,} of the {len(dataset):,} photos are {what}, so these figures are "
+                "too good.",
+                [[name] for name in seen],
+                "distrust" if is_seen.mean() > harmless else "warning",
             )
-    return broken
+
+
+def broken_limits(result: Evaluation, limits: Limits) -> list[str]:
+    """Why the evaluation fails its gate; nothing if it passes, or if there is no gate."""
+    figures = result.assessment.figures
+    if not (limits.is_gate and isinstance(figures, InspectionFigures)):
+        return []
+    good, defective = figures.good_parts, figures.defective_parts
+    broken = ["The figures are not to be trusted."] if distrust_of(result.findings) else []
+    for words, limit, misses, count in (
+        ("escape rate", limits.escape, figures.escaped_parts, figures.tested_defective_parts),
+        ("false reject rate", limits.false_reject, figures.rejected_parts, good),
+    ):
+        if limit is not None and not count:
+            broken.append(f"The data has no parts by which to check the {words}.")
+        elif limit is not None:
+            broken += _above(words, misses, count, limit, limits.on_bound)
+    review = _USUAL_REVIEW_LIMIT if limits.review is None else limits.review
+    on_bound = limits.on_bound and limits.review is not None
+    # A defect that its score sends to review is stopped. Only master parts must do better.
+    unjudged = figures.unusable_defective_parts if review else figures.reviewed_defective_parts
+    return [
+        *broken,
+        *_above("good parts' review rate", figures.reviewed_good_parts, good, review, on_bound),
+        *_above("defective parts' review rate", unjudged, defective, review, on_bound=False),
+    ]
+
+
+def _above(words: str, misses: int, count: int, limit: float, on_bound: bool) -> Iterator[str]:
+    """A limit of 0 checks master parts and is exact, since no number of parts could show it."""
+    if count and misses / count > limit:
+        yield f"The {words} is {percent(misses / count)}, above the limit of {percent(limit)}."
+    elif count and on_bound and 0 < limit < (upper := upper_bound(misses, count)):
+        more = counted(parts_needed(misses, limit) - count, "more part")
+        yield (
+            f"The 95% bound of the {words} is {bound(upper)}, above the limit of {percent(limit)}. "
+            f"It takes {more} without a mistake."
+        )

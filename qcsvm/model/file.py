@@ -4,10 +4,12 @@ import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
+from pydantic import model_validator
 
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.packing import Package, pack
@@ -29,6 +31,18 @@ class About(Record):
     readiness: dict[str, Any] | None = None
     # With several branches: the view, region, setting, certificate and frame of each.
     branches: Sequence[dict[str, Any]] = ()
+    # Why the run is not to be trusted. It travels with the model, to whatever tests it later.
+    distrust: Sequence[str] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _distrust_of_older_formats(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Those gave it only as their first reasons, before any on escapes."""
+        readiness = fields.get("readiness") or {}
+        if "distrust" in fields or readiness.get("status") != "not_to_be_trusted":
+            return fields
+        first = takewhile(lambda reason: not reason.startswith("Escapes"), readiness["reasons"])
+        return fields | {"distrust": list(first)}
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from qcsvm.core.arrays import Matrix
 from qcsvm.core.records import Positive, Stored, StoredIntegers
 from qcsvm.core.rows import Rows
 from qcsvm.core.verdicts import Reason, ReasonCode, Verdict
+from qcsvm.data.duplicates.signatures import StoredSignatures
 from qcsvm.data.images import Decoding
 from qcsvm.data.labels import Targets
 from qcsvm.data.naming import Naming
@@ -38,6 +39,8 @@ class Model(Stored):
     pixels_per_mm: Positive | None = None
     # The digests of the training photos, by which evaluation knows them again.
     training_digests: StoredIntegers
+    # And their signatures, by which it knows their copies.
+    training_signatures: tuple[StoredSignatures, ...] = ()
 
     @cached_property
     def views(self) -> tuple[str, ...]:

@@ -1,41 +1,55 @@
-"""The whole audit of a config's data, with what a finished run adds to it."""
+"""The audit of a config's data. `run` and `audit` share it, so they agree."""
 
 import json
 from pathlib import Path
 
-import numpy as np
-
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.progress import log
+from qcsvm.data.dataset import Dataset
 from qcsvm.data.duplicates.grouping import find_parts
 from qcsvm.data.naming import Naming
 from qcsvm.evaluation.audit.data_checks import audit_data, too_few
 from qcsvm.evaluation.audit.findings import Finding
-from qcsvm.evaluation.audit.score_checks import AFTER_A_RUN
+from qcsvm.training.cautions import split_findings
 from qcsvm.training.config.config import Config
 from qcsvm.training.folder import default_folder
+from qcsvm.training.results.partition import Partition
+from qcsvm.training.splitting.corrections import correction_findings
+from qcsvm.training.splitting.partition import with_holdout
+
+# These checks need the scores of a run.
+_AFTER_A_RUN = ("suspect_good", "one_class", "mislabelled")
+# These are reasons to stop and add data, so a run says them before it trains.
+OF_THE_SPLIT = ("too_few", "leak", "holdout_lacks_kind")
+
+
+def audited(config: Config, dataset: Dataset, jobs: int) -> tuple[Partition, list[Finding]]:
+    """The partition has its holdout, but no folds yet. Nothing is written."""
+    found = find_parts(dataset, Naming.of(config.data), jobs)
+    partition = with_holdout(dataset, found.grouping, config.validation)
+    return partition, [
+        *audit_data(dataset, found, dataset.classes[partition.training]),
+        *too_few(dataset, found.grouping, partition.training, config.validation.folds),
+        *split_findings(dataset, partition),
+        *correction_findings(dataset, partition),
+    ]
 
 
 def full_audit(
     config: Config, config_path: Path, run_folder: Path | None, jobs: int
 ) -> list[Finding]:
+    """With what a finished run on the same data adds."""
     if run_folder and not (run_folder / "summary.json").is_file():
         raise ConfigError(f"{run_folder} is not a finished run: it has no summary.json.")
     dataset = config.load_dataset(jobs)
-    grouping, copies = find_parts(
-        dataset, Naming.of(config.data), config.has_tokens, jobs, always_search=True
-    )
-    findings = audit_data(dataset, grouping, copies, dataset.classes[~dataset.is_test])
-    findings += too_few(
-        dataset, grouping, np.flatnonzero(~dataset.is_test), config.validation.folds
-    )
+    _, findings = audited(config, dataset, jobs)
     for folder in [run_folder] if run_folder else [config_path.parent, default_folder(config_path)]:
         if (path := folder / "summary.json").is_file():
             try:
                 summary = json.loads(path.read_bytes())
                 if summary["data"]["fingerprint"] == dataset.fingerprint:
                     later = [Finding(**each) for each in summary["audit"]]
-                    return findings + [each for each in later if each.check in AFTER_A_RUN]
+                    return findings + [each for each in later if each.check in _AFTER_A_RUN]
                 problem = f"The run in {folder} was made on other data."
             except (ValueError, KeyError, TypeError):
                 problem = f"{path} is not the summary of a run."

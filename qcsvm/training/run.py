@@ -14,9 +14,7 @@ from qcsvm.core.files import printable
 from qcsvm.core.progress import log
 from qcsvm.core.stopwatch import Stopwatch
 from qcsvm.data.dataset import Dataset, PhotoDataset
-from qcsvm.data.duplicates.grouping import find_parts
 from qcsvm.data.naming import Naming
-from qcsvm.evaluation.audit.data_checks import audit_data, too_few
 from qcsvm.evaluation.audit.findings import Finding, distrust_of
 from qcsvm.evaluation.audit.score_checks import audit_scores
 from qcsvm.evaluation.metrics.assessment import Assessment
@@ -24,7 +22,8 @@ from qcsvm.evaluation.metrics.readiness import readiness_of
 from qcsvm.evaluation.scoring import score_examples
 from qcsvm.model.decision import Decision
 from qcsvm.model.file import model_bytes
-from qcsvm.training.cautions import search_warnings, split_findings, suspect_findings
+from qcsvm.training.auditing import OF_THE_SPLIT, audited
+from qcsvm.training.cautions import search_warnings, suspect_findings
 from qcsvm.training.config.config import Config
 from qcsvm.training.fitting.assembly import model_of
 from qcsvm.training.fitting.branch import TrainedBranch, Trainer
@@ -44,9 +43,8 @@ from qcsvm.training.results.summary import Summary, about_model
 from qcsvm.training.retraining import since_earlier_run
 from qcsvm.training.search.executors import connect
 from qcsvm.training.splitting.branches import BranchPlan, plan_branches
-from qcsvm.training.splitting.corrections import correction_findings
 from qcsvm.training.splitting.holdout_uses import HoldoutUses
-from qcsvm.training.splitting.partition import partition_of
+from qcsvm.training.splitting.partition import with_folds
 
 
 @dataclass(frozen=True)
@@ -101,17 +99,11 @@ def plan_run(config: Config, jobs: int, stopwatch: Stopwatch) -> RunPlan:
         dataset = config.load_dataset(jobs)
     config = config.fitted_to(dataset)
     with stopwatch.stage("audit"):
-        grouping, copies = find_parts(dataset, Naming.of(config.data), config.has_tokens, jobs)
-        partition = partition_of(dataset, grouping, config.validation, config.needs.defects)
-        scarce = list(too_few(dataset, grouping, partition.training, config.validation.folds))
-        of_split = [*scarce, *split_findings(dataset, partition)]
-        # Said now, since they are reasons to stop and add data.
-        for finding in of_split:
+        partition, findings = audited(config, dataset, jobs)
+        partition = with_folds(dataset, partition, config.validation, config.needs.defects)
+    for finding in findings:
+        if finding.check in OF_THE_SPLIT:
             log.warning("%s", finding.message)
-        findings = (
-            audit_data(dataset, grouping, copies, dataset.classes[partition.training]) + of_split
-        )
-        findings += correction_findings(dataset, partition)
     with stopwatch.stage("features"):
         branches = list(plan_branches(config, dataset, partition, jobs))
     if dataset.targets.task == "inspection":
@@ -160,12 +152,13 @@ def _write(result: RunResult, folder: RunFolder, stopwatch: Stopwatch, jobs: int
     sha256 = hashlib.sha256(model).hexdigest()
     retraining = since_earlier_run(result, folder.path, sha256, jobs)
     summary = Summary.of(result, sha256, retraining, stopwatch.seconds())
+    uses = _holdout_uses(result, folder.path, sha256) if result.holdout else None
     files = {
         "config.yaml": printable(result.config.as_yaml()).encode(),
         "grid.csv": grid_csv(result.searches),
         "predictions.csv": scored_csv(result, result.out_of_fold),
         "model.qcsvm": model,
-        "report.html": printable(report_page(result, summary)).encode(),
+        "report.html": printable(report_page(result, summary, uses and uses.count())).encode(),
         "summary.json": f"{json.dumps(summary.as_json(), indent=2)}\n".encode(),
     }
     if result.holdout:
@@ -173,15 +166,13 @@ def _write(result: RunResult, folder: RunFolder, stopwatch: Stopwatch, jobs: int
     if result.model.has_maps:
         files["maps.npz"] = maps_npz(result)
     folder.write(files)
-    if result.holdout:
-        _record_look(result, folder.path, summary.model_sha256)
+    if uses and (looks := uses.record_run()).count > 1:
+        log.info("%s", looks.words)
     return summary
 
 
-def _record_look(result: RunResult, folder: Path, model_sha256: str) -> None:
+def _holdout_uses(result: RunResult, folder: Path, model_sha256: str) -> HoldoutUses:
     dataset, split_file = result.dataset, result.config.validation.split_file
     keys = dataset.hashes if isinstance(dataset, PhotoDataset) else dataset.names
     held = [keys[row] for row in result.partition.holdout]
-    looks = HoldoutUses(folder, model_sha256, split_file, held).record_run()
-    if looks.count > 1:
-        log.info("%s", looks.words)
+    return HoldoutUses(folder, model_sha256, split_file, held)

@@ -4,9 +4,10 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
+from qcsvm.core.arrays import Indices
 from qcsvm.data.naming import found_in
+from qcsvm.data.parts import Pairs
 
 MOST_SHOTS = 40
 _FEWEST_PARTS = 3
@@ -17,6 +18,8 @@ _COPY_NUMBER = r"(?: ?\(\d+\))?\.\w+$"
 _LIGHTING = r"_(?:regular|overexposed|underexposed|shift_\d+)\.\w+$"
 # So many photos of other parts may be taken between two shots of one.
 _INTERLEAVED = 8
+# Names are believed where the texture bears out this share of the links that they suggest.
+_CONFIRMED, _FEWEST_CONFIRMED = 0.6, 8
 
 
 def part_pattern_for(names: Sequence[str]) -> str | None:
@@ -67,16 +70,27 @@ def _shot_of(file_name: str) -> tuple[str, ...]:
     return (*marks, *re.findall(rf"\(\d+\)|{_LIGHTING}", file_name))
 
 
-@dataclass(frozen=True)
-class Series:
-    """A reading of the names as a running number and a shot number, as in exp2_num_542."""
+def completed_series(names: Sequence[str], parts: Indices) -> Indices:
+    """The parts, joined further where names number shots that the texture left apart."""
+    parts = parts.copy()
+    for shots, links in _possible_series(names):
+        confirmed = sum(parts[first] == parts[second] for first, second in links)
+        if confirmed < max(_CONFIRMED * len(links), _FEWEST_CONFIRMED):
+            continue
+        shots_of = defaultdict(set)
+        for row, shot in shots.items():
+            shots_of[parts[row]].add(shot)
+        for first, second in links:
+            one, other = parts[first], parts[second]
+            if shots_of[one].isdisjoint(shots_of[other]):
+                shots_of[one] |= shots_of[other]
+                parts[parts == other] = one
+    return parts
 
-    shots: dict[int, int]  # by row
-    links: list[tuple[int, int]]  # a row, and the first to follow it with the next shot number
 
-
-def possible_series(names: Sequence[str]) -> Iterator[Series]:
-    """Every such reading. Only the photos can tell whether one is right."""
+def _possible_series(names: Sequence[str]) -> Iterator[tuple[dict[int, int], Pairs]]:
+    """Each reading of the names as a running number and a shot number, as in exp2_num_542: the
+    rows' shot numbers, and the links from a row to the first that follows with the next one."""
     numbers_by_form: dict[str, dict[int, list[int]]] = defaultdict(dict)
     for row, name in enumerate(map(_file_name, names)):
         numbers = [int(digits) for digits in re.findall("[0-9]+", name)]
@@ -88,7 +102,7 @@ def possible_series(names: Sequence[str]) -> Iterator[Series]:
         fields.sort(key=lambda field: len(set(field.values())))
         for shots in fields[:-1]:
             if 1 < len(set(shots.values())) <= MOST_SHOTS:
-                yield Series(shots, list(_links(shots, running=fields[-1])))
+                yield shots, list(_links(shots, running=fields[-1]))
 
 
 def _links(shots: dict[int, int], running: dict[int, int]) -> Iterator[tuple[int, int]]:

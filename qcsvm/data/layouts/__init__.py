@@ -58,13 +58,12 @@ def read_catalogue(source: DataSource, needs_good: bool = True) -> Catalogue | N
     good = source.good or ((GOOD,) if source.task in (None, "inspection") else ())
     request = Request(source, good, needs_good)
     if listing := _listing(source):
-        layout, catalogue = _read_folder(listing, request)
+        _, catalogue = _read_folder(listing, request)
     elif text := manifest_text(source.path):
-        layout, catalogue = "manifest", manifest_catalogue(source.path, text, request)
+        catalogue = manifest_catalogue(source.path, text, request)
     else:
         return None
-    keeps_split = layout == "manifest" if source.published_split is None else source.published_split
-    return catalogue if keeps_split else _pooled(catalogue)
+    return _pooled(catalogue) if source.published_split is False else catalogue
 
 
 def recognise(source: DataSource) -> tuple[DataSource, Catalogue] | None:
@@ -86,8 +85,7 @@ def recognise(source: DataSource) -> tuple[DataSource, Catalogue] | None:
 
 def catalogue_to_evaluate(source: DataSource, side: Side = "") -> Catalogue | None:
     """For `evaluate`: all labelled photos, or one side of the data's own split."""
-    update = {"published_split": True}
-    catalogue = read_catalogue(source.model_copy(update=update), needs_good=False)
+    catalogue = read_catalogue(source, needs_good=False)
     if catalogue is None:
         return None
     sides = Counter(photo.side for photo in catalogue.photos)

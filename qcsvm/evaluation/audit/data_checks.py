@@ -7,8 +7,8 @@ import numpy as np
 
 from qcsvm.core.arrays import Indices
 from qcsvm.data.dataset import Dataset, PhotoDataset
-from qcsvm.data.duplicates.copies import Copies
-from qcsvm.data.parts import Grouping, join_groups
+from qcsvm.data.duplicates.grouping import FoundParts
+from qcsvm.data.parts import Copies, Grouping, join_groups
 from qcsvm.data.splits import members_of
 from qcsvm.evaluation.audit.findings import Finding, Severity
 from qcsvm.evaluation.audit.shortcuts import find_shortcuts
@@ -19,15 +19,13 @@ _FEW_DEFECTS = 30
 HARMLESS_SHARE_OF_COPIES = 0.05
 
 
-def audit_data(
-    dataset: Dataset, grouping: Grouping, copies: Copies, trained_classes: Indices
-) -> list[Finding]:
+def audit_data(dataset: Dataset, found: FoundParts, trained_classes: Indices) -> list[Finding]:
     """`trained_classes` are those that the model learns from; none where that is not known."""
     if not isinstance(dataset, PhotoDataset):
         return []
-    findings = [*_reading(dataset), *_copies(dataset, grouping, copies)]
+    findings = [*_reading(dataset), *_copies(dataset, found.grouping, found.copies)]
     if dataset.targets.classes:
-        findings += _shortcuts(dataset, grouping, set(trained_classes.tolist()) == {0})
+        findings += _shortcuts(dataset, found.grouping, set(trained_classes.tolist()) == {0})
     return findings
 
 
@@ -51,7 +49,7 @@ def _copies(dataset: PhotoDataset, grouping: Grouping, copies: Copies) -> Iterat
     declared = join_groups(count, [dataset.parts, *dataset.groupings])
     exact = join_groups(count, [digests])
     near = join_groups(count, [digests], copies.near)
-    warped = join_groups(count, [digests], copies.near + copies.warped)
+    warped = join_groups(count, [digests], copies.warped)
 
     def spanning(sets: Indices, *keys: Indices) -> list[list[int]]:
         """The sets whose members differ in each of the keys."""
@@ -71,13 +69,16 @@ def _copies(dataset: PhotoDataset, grouping: Grouping, copies: Copies) -> Iterat
         (
             "warped_copies",
             spanning(warped, near, declared),
-            "likely shifted, zoomed or stretched copies",
+            "repeat shots, or shifted, zoomed or stretched copies",
         ),
     ):
         if apart := [rows for rows in sets if len(set(grouping.groups[rows])) > 1]:
             is_leak = sum(map(len, apart)) > HARMLESS_SHARE_OF_COPIES * count
-            harm = "they flatter the figures" + ", and new parts may do far worse" * is_leak
-            then = f"Counted as separate parts, {harm}. Set data.group_{check} to join them."
+            harm = ", and new parts may do far worse" if is_leak else ""
+            then = (
+                f"Counted as separate parts, they flatter the figures{harm}. Train with "
+                f"data.group_{check} set to true to join them."
+            )
             yield finding(check, apart, what, then, "distrust" if is_leak else "warning")
         elif sets:
             yield finding(check, sets, what, "Each set counts as one part.", "note")
@@ -101,7 +102,9 @@ def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> 
         own = rows[dataset.classes[rows] == number]
         parts, groups = (len(np.unique(each[own])) for each in (grouping.parts, grouping.groups))
         if 0 < groups < folds:
-            what = counted(parts, "part") + f" in {counted(groups, 'group')}" * (groups != parts)
+            what = counted(parts, "part")
+            if groups != parts:
+                what += f" in {counted(groups, 'group')}"
             message = (
                 f"Too few parts are {name} for the folds: {what} for {folds} folds, so some folds "
                 "hold none. Add more, or lower validation.folds."
@@ -121,6 +124,7 @@ def _shortcuts(dataset: PhotoDataset, grouping: Grouping, is_good_only: bool) ->
     for view in dataset.view_names:
         rows = dataset.rows_of(view, np.arange(len(dataset)))
         rows = rows[np.sort(np.unique(keys[rows], axis=0, return_index=True)[1])]
+        where = f" in the view {view}" if view else ""
         for shortcut in find_shortcuts(dataset, rows):
             is_usable = shortcut.tells_from_good_alone or not is_good_only
             harm = (
@@ -130,7 +134,7 @@ def _shortcuts(dataset: PhotoDataset, grouping: Grouping, is_good_only: bool) ->
             )
             yield Finding(
                 "shortcut",
-                f"A shortcut{f' in the view {view}' * bool(view)}: {shortcut.what} alone predicts "
+                f"A shortcut{where}: {shortcut.what} alone predicts "
                 f"the label with a balanced accuracy of {shortcut.balanced_accuracy:.0%} (chance "
                 f"is {shortcut.chance:.0%}). {harm}; take all classes' photos in the same way.",
                 [[f"{dataset.names[row]} ({value})"] for row, value in shortcut.examples],

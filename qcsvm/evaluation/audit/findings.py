@@ -27,14 +27,15 @@ def case_words(files: Sequence[str], most: int | None, data: Path) -> str:
     """With paths relative to the data's folder, or to that of its manifest."""
     root = os.path.join(data if data.is_dir() else data.parent, "")
     shown = [file.removeprefix(root) for file in files[:most]]
-    return " = ".join(shown) + f" and {len(files) - len(shown):,} more" * (len(shown) < len(files))
+    words, rest = " = ".join(shown), len(files) - len(shown)
+    return f"{words} and {rest:,} more" if rest else words
 
 
 def finding_lines(findings: Sequence[Finding], data: Path, most: int | None) -> Iterator[str]:
     """Warnings first, each with up to `most` cases. Notes list their files only in full."""
     for finding in sorted(findings, key=lambda finding: finding.severity == "note"):
         is_note = finding.severity == "note"
-        yield f"- {'Note: ' * is_note}{finding.message}"
+        yield f"- Note: {finding.message}" if is_note else f"- {finding.message}"
         if most is None or not is_note:
             shown = finding.files[:most]
             yield from (f"    {case_words(case, most, data)}" for case in shown)

@@ -13,7 +13,6 @@ from qcsvm.evaluation.metrics.tail import outliers
 from qcsvm.evaluation.metrics.wording import counted
 from qcsvm.model.decision import Decision
 
-AFTER_A_RUN = ("one_class", "mislabelled")
 _MOST_SUSPECTS = 20
 
 

@@ -14,6 +14,8 @@ _MOST_SIZES = 20
 _BORDER_SHARE = 0.04
 # A shortcut gets at least this far from chance towards no error at all.
 _LEAST_SKILL = 0.4
+# And shuffled labels do as well in at most this share of the shuffles.
+_LUCK, _SHUFFLES = 0.001, 10_000
 # A value that no more of the good parts have is one at which a model of them may reject.
 _RARE = 0.02
 
@@ -49,14 +51,13 @@ def find_shortcuts(dataset: PhotoDataset, rows: Indices) -> Iterator[Shortcut]:
     classes = np.unique(classes, return_inverse=True)[1]
     members = np.bincount(classes)
     chance = 1 / len(members)
-    noise = np.sqrt((chance * (1 - chance) / members).sum()) / len(members)
     for what, (measured, shown) in properties.items():
         keys = measured if measured.dtype.kind == "U" else _binned(measured)
         values = np.unique(keys, return_inverse=True)[1]
         counts = np.zeros((values.max() + 1, len(members)))
         np.add.at(counts, (values, classes), 1)
-        accuracy = _leave_one_out(counts)
-        if accuracy >= chance + max(_LEAST_SKILL * (1 - chance), 3 * noise):
+        accuracy = float(_leave_one_out(counts))
+        if accuracy >= chance + _LEAST_SKILL * (1 - chance) and not _may_be_luck(counts):
             shares = counts / members
             telling = (shares - shares.mean(axis=1, keepdims=True)).argmax(axis=0)
             places = [int(((classes == n) & (values == v)).argmax()) for n, v in enumerate(telling)]
@@ -86,12 +87,22 @@ def _binned(values: Array) -> Indices:
     return np.searchsorted(edges, values) + np.searchsorted(edges, values, "right")
 
 
-def _leave_one_out(counts: Array) -> float:
-    """The balanced accuracy of guessing each photo's class from the other photos of its value."""
-    members = counts.sum(axis=0)
-    recalls = []
-    for number, own in enumerate(counts.T):
-        rivals = np.delete(counts / members, number, axis=1).max(axis=1, initial=0)
-        wins = (own - 1) / max(members[number] - 1, 1) > rivals
-        recalls.append(own[wins].sum() / members[number])
-    return float(np.mean(recalls))
+def _leave_one_out(counts: Array) -> Array:
+    """The balanced accuracy of guessing each photo's class from the other photos of its value.
+
+    `counts` are by value and class, along the last two axes.
+    """
+    members = counts.sum(axis=-2, keepdims=True)
+    second, first = np.moveaxis(np.sort(counts / members)[..., None, -2:], -1, 0)
+    rivals = np.where(counts / members == first, second, first)
+    wins = (counts - 1) / np.maximum(members - 1, 1) > rivals
+    return (counts * wins / members).sum(axis=-2).mean(axis=-1)
+
+
+def _may_be_luck(counts: Array) -> bool:
+    """A permutation test, since a few defects often share a value by chance."""
+    from scipy.stats import random_table
+
+    tables = random_table(counts.sum(axis=1), counts.sum(axis=0), seed=0)
+    shuffled = tables.rvs(min(_SHUFFLES, 5_000_000 // counts.size))
+    return bool((_leave_one_out(shuffled) >= _leave_one_out(counts) - 1e-9).mean() > _LUCK)

@@ -8,13 +8,14 @@ import numpy as np
 from qcsvm.core.arrays import Indices
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
-from qcsvm.data.duplicates.copies import find_copies
-from qcsvm.data.duplicates.repeats import repeat_findings
+from qcsvm.data.dataset import PhotoDataset
+from qcsvm.data.duplicates.grouping import find_parts
+from qcsvm.data.duplicates.repeat_names import part_pattern_for
 from qcsvm.data.images import Decoding
-from qcsvm.data.naming import Naming
-from qcsvm.data.parts import Pairs, join_groups
+from qcsvm.data.labels import Targets
+from qcsvm.data.naming import Naming, found_in
+from qcsvm.data.parts import grouping_of, join_groups
 from qcsvm.data.store import PhotoStore
-from qcsvm.evaluation.audit.data_checks import HARMLESS_SHARE_OF_COPIES
 from qcsvm.training.autoconfig.survey import Survey, spread
 from qcsvm.training.autoconfig.views import view_patterns
 
@@ -40,51 +41,48 @@ def parts_of(catalogue: Catalogue, naming: Naming, survey: Survey, jobs: int) ->
     """Repeat shots are looked for only where the data does not name its parts or groups."""
     photos, sentences = catalogue.photos, list(_view_sentences(catalogue.photos, naming))
     is_named = any(photo.part or photo.group for photo in photos)
-    update = {"group_near_copies": True, "group_repeat_shots": not is_named}
-    naming = naming.model_copy(update=update)
+    naming = naming.model_copy(
+        update={"group_near_copies": True, "group_repeat_shots": not is_named}
+    )
+    names = [photo.name for photo in photos]
+    if not is_named and (pattern := part_pattern_for(names)):
+        naming = naming.model_copy(update={"part_pattern": pattern})
+        parts = join_groups(len(names), [[found_in(name, pattern) for name in names]])
+        sentences.append(
+            f"By their names, the {len(names):,} photos show {parts.max() + 1:,} parts. "
+            f"{_example(names, parts)}. If that is wrong, remove data.part_pattern."
+        )
+    catalogue = naming.applied_to(catalogue)
     affordable = _MOST_PIXELS // max(width * height for width, height in survey.sizes.values())
     most = min(max(affordable, _LEAST_TO_COMPARE), _MOST_TO_COMPARE)
-    sample = replace(catalogue, photos=tuple(spread(photos, most)))
-    is_whole = len(sample) == len(catalogue)
-    pairs: list[tuple[int, int]] = []
-    if is_whole or not is_named:
-        store = PhotoStore(sample, lambda _: Decoding(white_level=survey.white_level), jobs)
-        names = [photo.name for photo in store.catalogue.photos]
-        if not names:
+    sample = replace(catalogue, photos=tuple(spread(catalogue.photos, most)))
+    keys = [[x.part for x in catalogue.photos], [x.group for x in catalogue.photos]]
+    # Among few photos, the number of folds hangs on how many are copies.
+    if (is_whole := len(sample) == len(catalogue)) or not is_named:
+        decoding = Decoding(white_level=survey.white_level)
+        store = PhotoStore(sample, lambda _: decoding, jobs)
+        if not store.facts:
             raise QcsvmError(f"No photo can be read: {store.unreadable[0]}.")
-        small = store.photos().overview()
-        digests = small.digests.tolist()
-        first = {digest: row for row, digest in enumerate(digests)}
-        found: Pairs = [(row, first[digest]) for row, digest in enumerate(digests)]
-        if not is_named:
-            repeats = repeat_findings([x.name for x in photos], small, names, digests, jobs)
-            naming = naming.model_copy(update={"part_pattern": repeats.part_pattern})
-            found, sentences = [*found, *repeats.pairs], [*sentences, *repeats.sentences]
-        # Among so few photos, the number of folds hangs on how many are copies.
-        copies = find_copies(small, digests, jobs)
-        found = [*found, *copies.near]
-        warped = {row for pair in copies.warped for row in pair}
-        if not is_named and len(warped) > HARMLESS_SHARE_OF_COPIES * len(names):
-            naming = naming.model_copy(update={"group_warped_copies": True})
-            sentences += _warped_sentences(names, found, copies.warped)
-            found = [*found, *copies.warped]
-        row_of = {photo.name: row for row, photo in enumerate(photos)}
-        pairs = [(row_of[names[one]], row_of[names[other]]) for one, other in found]
-    photos = naming.applied_to(catalogue).photos
-    keys = [[photo.part for photo in photos], [photo.group for photo in photos]]
+        dataset = PhotoDataset.of(store, Targets(task="inspection"), {})
+        grouping, read = find_parts(dataset, naming, jobs).grouping, store.catalogue.photos
+        group_of = dict(zip((x.name for x in read), grouping.groups.tolist(), strict=True))
+        keys.append([str(group_of.get(name, "")) for name in names])
+        if (count := grouping.parts.max() + 1) <= grouping_of(dataset).parts.max():
+            undo = "" if is_named else "data.group_repeat_shots and "
+            sentences.append(
+                f"Some photos are copies or repeat shots: {'the' if is_whole else 'a sample of'} "
+                f"{len(read):,} photos show {count:,} parts. "
+                f"{_example([x.name for x in read], grouping.parts)}. A part's photos stay "
+                f"together and count once. If that is wrong, set {undo}"
+                "data.group_near_copies to false."
+            )
     share = 1 if is_named or naming.part_pattern else len(sample) / len(catalogue)
-    return Parts(naming, join_groups(len(photos), keys, pairs), share, tuple(sentences))
+    return Parts(naming, join_groups(len(photos), keys), share, tuple(sentences))
 
 
-def _warped_sentences(names: Sequence[str], known: Pairs, warped: Pairs) -> list[str]:
-    parts = join_groups(len(names), [], known)
-    return [
-        f"Some photos seem to be shifted, zoomed or stretched copies, such as {names[first]} and "
-        f"{names[second]}. They too count as one part. If that is wrong, set "
-        "data.group_warped_copies to false."
-        for first, second in warped
-        if parts[first] != parts[second]
-    ][:1]
+def _example(names: Sequence[str], parts: Indices) -> str:
+    first, second = np.flatnonzero(parts == np.argmax(np.bincount(parts) > 1))[:2]
+    return f"For example, {names[first]} and {names[second]} are one part"
 
 
 def _view_sentences(photos: Sequence[PhotoRecord], naming: Naming) -> list[str]:

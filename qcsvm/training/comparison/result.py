@@ -112,12 +112,23 @@ class Comparison:
 
     @property
     def sentence(self) -> str:
-        return outcome_sentence(self.escapes, self.not_passed)
+        sentence = outcome_sentence(self.escapes, self.not_passed)
+        return sentence if self.is_trusted else f"This result is not to be trusted. {sentence}"
+
+    @property
+    def is_trusted(self) -> bool:
+        """Distrust of the old model is a reason for a new one, and does not count against it."""
+        return not (self.b.stored.about.distrust or self.pairing.distrust)
+
+    @property
+    def distrust(self) -> list[str]:
+        runs = ((name, each.stored.about) for name, each in (("A", self.a), ("B", self.b)))
+        own = [f"The run of {name}: {x}" for name, about in runs for x in about.distrust]
+        return [*own, *self.pairing.distrust]
 
     def meets(self, requirement: str) -> bool:
-        if requirement == "better":
-            return self.outcome == "better"
-        return self.outcome in ("better", "too_few_parts")
+        enough = ("better",) if requirement == "better" else ("better", "too_few_parts")
+        return self.is_trusted and self.outcome in enough
 
     @property
     def product(self) -> str:
@@ -140,7 +151,7 @@ class Comparison:
             yield what, a, "", b, "", "", "", ""
 
     def lines(self) -> Iterator[str]:
-        yield from (self.sentence, "")
+        yield from (self.sentence, *(f"- {reason}" for reason in self.distrust), "")
         for name, each in (("A", self.a), ("B", self.b)):
             model = each.stored.model
             product = f", for {model.name}" if model.name else ""
@@ -175,6 +186,7 @@ class Comparison:
                 | {"paths": [self.pairing.b.examples[row].path for row in x.rows]}
                 for x in self.changed
             ],
+            "distrust": self.distrust,
             "notes": self.notes,
         }
 
@@ -195,7 +207,5 @@ def _cautions(a: Contender, b: Contender, pairing: Pairing, on_holdout: bool) ->
             )
         if each.run and on_holdout:
             yield from each.run.cautions
-            distrusted = (x for x in each.run.findings if x.severity == "distrust")
-            yield from (f"The audit of {name}: {finding.message}" for finding in distrusted)
     if looks:
         yield looks[-1].words

@@ -10,16 +10,18 @@ from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.files import file_sha256
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, Side
 from qcsvm.data.dataset import Dataset, PhotoDataset
-from qcsvm.data.duplicates.grouping import find_parts
+from qcsvm.data.duplicates.grouping import FoundParts
 from qcsvm.data.labels import DEFECTIVE, GOOD, label_key
 from qcsvm.data.parts import join_groups
+from qcsvm.evaluation.audit.data_checks import audit_data
+from qcsvm.evaluation.audit.findings import distrust_of
 from qcsvm.evaluation.labelled import labelled_data, photo_data
 from qcsvm.evaluation.metrics.wording import counted
 from qcsvm.evaluation.scoring import score_examples
+from qcsvm.evaluation.seen import KNOWS_NO_COPIES, knows_no_copies, parts_for, trained_classes
 from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.file import read_model
 from qcsvm.model.inspector import view_for
-from qcsvm.model.model import Model
 from qcsvm.training.comparison.contender import WAY_OUT, Contender, require_alike, require_holdout
 from qcsvm.training.saved_verdicts import Example, Verdicts
 
@@ -41,6 +43,7 @@ class Pairing:
     # By the examples' keys, for those that had to be scored. The runs hold the others.
     maps: tuple[Mapping[str, DefectMap], Mapping[str, DefectMap]]
     notes: list[str]
+    distrust: list[str]  # of the named data
 
 
 @dataclass
@@ -53,13 +56,11 @@ class _Entry:
     rows: dict[int, int] = field(default_factory=dict)  # of the dataset
     trained: set[int] = field(default_factory=set)
 
-    def read(self, dataset: Dataset, candidates: Sequence[Example]) -> None:
+    def read(self, dataset: Dataset, found: FoundParts, candidates: Sequence[Example]) -> None:
         place_of = {example.path: place for place, example in enumerate(candidates)}
         self.dataset = dataset
         self.rows = {place_of[name]: row for row, name in enumerate(dataset.names)}
-        if isinstance(dataset, PhotoDataset):
-            is_seen = np.isin(dataset.photos.digests, self.contender.stored.model.training_digests)
-            self.trained |= {place for place, row in self.rows.items() if is_seen[row]}
+        self.trained |= {place for place, row in self.rows.items() if found.like_training[row]}
 
     def verdicts(
         self, chosen: Mapping[int, Example], jobs: int
@@ -90,9 +91,9 @@ class _Entry:
 def pair_up(a: Contender, b: Contender, data: NamedData | None, jobs: int) -> Pairing:
     """Where the labels of the two differ, B's count."""
     require_alike(a, b)
-    entries, notes = (_Entry(a), _Entry(b)), list[str]()
+    entries, notes, distrust = (_Entry(a), _Entry(b)), list[str](), list[str]()
     if data:
-        candidates = _from_data(entries, data, notes, jobs)
+        candidates, distrust = _from_data(entries, data, notes, jobs)
     else:
         candidates = _from_holdouts(entries, notes, jobs)
     trained = {candidates[place].part for entry in entries for place in entry.trained}
@@ -103,6 +104,9 @@ def pair_up(a: Contender, b: Contender, data: NamedData | None, jobs: int) -> Pa
     } - trained
     if trained:
         notes.append(f"Left out {counted(len(trained), 'part')} that A or B was trained on.")
+    for entry in entries:
+        if entry.dataset and knows_no_copies(entry.contender.stored.model):
+            notes.append(f"{entry.contender.path} {KNOWS_NO_COPIES}")
     if unread:
         notes.append(
             f"Left out {counted(len(unread), 'part')} that A or B could not inspect, because a "
@@ -114,7 +118,7 @@ def pair_up(a: Contender, b: Contender, data: NamedData | None, jobs: int) -> Pa
         where = f"in {data.path}" if data else "of a holdout"
         raise QcsvmError(f"No part {where} is new to both models. {' '.join(notes)}\n{WAY_OUT}")
     (first, first_maps), (second, second_maps) = (x.verdicts(chosen, jobs) for x in entries)
-    return Pairing(first, second, (first_maps, second_maps), notes)
+    return Pairing(first, second, (first_maps, second_maps), notes, distrust)
 
 
 def _plain_label(label: str, is_defective: bool) -> str:
@@ -123,13 +127,18 @@ def _plain_label(label: str, is_defective: bool) -> str:
 
 def _from_data(
     entries: Sequence[_Entry], data: NamedData, notes: list[str], jobs: int
-) -> list[Example]:
+) -> tuple[list[Example], list[str]]:
+    """The candidates, and the reasons to distrust them."""
     models = [entry.contender.stored for entry in entries]
     datasets = [
         labelled_data(x, data.path, data.good, data.include, data.side, jobs) for x in models
     ]
     last = datasets[-1]
-    groupings = [_part_names(x.model, each, jobs) for each, x in zip(datasets, models, strict=True)]
+    found = [parts_for(x.model, each, jobs) for x, each in zip(models, datasets, strict=True)]
+    groupings = [
+        dict(zip(each.names, own.grouping.part_names, strict=True))
+        for each, own in zip(datasets, found, strict=True)
+    ]
     names = list(groupings[1] | groupings[0])
     parts = _joined([[grouping.get(name, "") for name in names] for grouping in groupings[::-1]])
     # Those that only A could read come last. They stay as candidates, so that they are counted.
@@ -140,8 +149,8 @@ def _from_data(
         sha256 = last.hashes[row] if isinstance(last, PhotoDataset) else ""
         own = _plain_label(label, last.classes[row] == 1), parts[row], last.views[row], sha256
         candidates[row] = Example.unjudged(names[row], *own)
-    for entry, dataset in zip(entries, datasets, strict=True):
-        entry.read(dataset, candidates)
+    for entry, dataset, own_parts in zip(entries, datasets, found, strict=True):
+        entry.read(dataset, own_parts, candidates)
         contender = entry.contender
         if isinstance(dataset, PhotoDataset):
             notes += [f"Left out: {problem}." for problem in dataset.store.unreadable[:3]]
@@ -156,12 +165,7 @@ def _from_data(
                 f"{contender.path} was trained on other photos of parts with the same names "
                 f"({listed(same, 3)}). If they are the same pieces, its figures are too good."
             )
-    return candidates
-
-
-def _part_names(model: Model, dataset: Dataset, jobs: int) -> dict[str, str]:
-    grouping, _ = find_parts(dataset, model.naming, model.has_maps, jobs)
-    return dict(zip(dataset.names, grouping.part_names, strict=True))
+    return candidates, distrust_of(audit_data(last, found[-1], trained_classes(models[-1])))
 
 
 def _joined(namings: Sequence[Sequence[str]]) -> list[str]:
@@ -213,9 +217,8 @@ def _from_holdouts(entries: Sequence[_Entry], notes: list[str], jobs: int) -> li
             if place not in entry.known and x.part not in trained and _is_still_there(x)
         )
         if records:
-            entry.read(
-                photo_data(stored, Catalogue(records), stored.model.targets, jobs), candidates
-            )
+            dataset = photo_data(stored, Catalogue(records), stored.model.targets, jobs)
+            entry.read(dataset, parts_for(stored.model, dataset, jobs), candidates)
     return candidates
 
 

@@ -10,6 +10,7 @@ from qcsvm.core.arrays import Indices
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.progress import log
 from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.duplicates.signatures import StoredSignatures
 from qcsvm.data.labels import predicted_classes
 from qcsvm.data.naming import Naming
 from qcsvm.features.base import Transform, photos_after
@@ -93,9 +94,10 @@ def model_of(
     decision: Decision,
     review_unlike: bool = True,
 ) -> Model:
-    digests = np.empty(0, np.uint64)
+    digests, signatures = np.empty(0, np.uint64), tuple[StoredSignatures, ...]()
     if isinstance(dataset, PhotoDataset):
         digests = np.unique(dataset.photos.digests[rows])
+        signatures = dataset.stored_signatures(rows)
     return Model(
         branches=tuple(branches),
         targets=dataset.targets,
@@ -103,4 +105,5 @@ def model_of(
         review_unlike=review_unlike,
         naming=naming,
         training_digests=digests,
+        training_signatures=signatures,
     )

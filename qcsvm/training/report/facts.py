@@ -112,6 +112,7 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         ),
         ("Holdout", facts["holdout"] and _words(facts["holdout"])),
         ("Answer", facts["readiness"] and facts["readiness"]["statement"]),
+        *(("Distrust", reason) for reason in facts["distrust"]),
     ]
     return aligned([row for row in rows if row[1]], left=2)
 

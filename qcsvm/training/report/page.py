@@ -18,6 +18,7 @@ from qcsvm.training.report.pivot import Pivot, pivots, setting_words
 from qcsvm.training.report.regions import cut_outs, region_pictures, region_rows
 from qcsvm.training.results.run import BranchSearch, RunResult
 from qcsvm.training.results.summary import Summary
+from qcsvm.training.splitting.holdout_uses import Consultations
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def templates() -> Environment:
     return environment
 
 
-def report_page(result: RunResult, summary: Summary) -> str:
+def report_page(result: RunResult, summary: Summary, looks: Consultations | None) -> str:
     photos = result.dataset if isinstance(result.dataset, PhotoDataset) else None
     width, height = photos.photos.usual_size if photos else (1, 1)
     has_gallery = photos is not None and bool(photos.targets.classes)
@@ -58,6 +59,7 @@ def report_page(result: RunResult, summary: Summary) -> str:
         .render(
             result=result,
             summary=summary,
+            looks=looks,
             grids=[_grid(result, search) for search in result.searches],
             case_words=case_words,
             what="photos" if photos else "rows",

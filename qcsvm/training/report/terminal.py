@@ -14,7 +14,7 @@ from qcsvm.training.search.selection import CrossValidationResult
 def result_lines(result: RunResult, retraining: Retraining | None) -> Iterator[str]:
     yield from readiness_lines(result.readiness)
     if held := result.holdout:
-        yield f"Holdout ({held.figures.count:,} examples, scored once by the saved model):"
+        yield f"Holdout ({held.figures.count:,} examples, scored by the saved model):"
         yield from (*held.lines(), "")
     folded = result.out_of_fold
     yield "Cross-validation (optimistic, because these examples also made the choice):"

@@ -15,7 +15,7 @@ from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.joints import is_synthetic
 from qcsvm.data.labels import distinct
 from qcsvm.data.parts import Grouping
-from qcsvm.evaluation.audit.findings import Finding
+from qcsvm.evaluation.audit.findings import Finding, distrust_of
 from qcsvm.evaluation.metrics.readiness import Readiness
 from qcsvm.model.file import FORMAT_VERSION, About
 from qcsvm.training.fitting.limits import ExpectedRates
@@ -197,6 +197,7 @@ def about_model(result: RunResult) -> About:
         holdout=result.holdout.as_json() if result.holdout else None,
         readiness=asdict(result.readiness) if result.readiness else None,
         branches=branches,
+        distrust=distrust_of(result.findings),
     )
 
 

@@ -1,6 +1,7 @@
 """Setting the holdout aside, and splitting the rest into folds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -19,11 +20,9 @@ from qcsvm.training.splitting.corrections import Uncorrected, catalogue_of, corr
 _REGRESSION_STRATA = 10
 
 
-def partition_of(
-    dataset: Dataset, grouping: Grouping, validation: Validation, needs_defects: bool = True
-) -> Partition:
+def with_holdout(dataset: Dataset, grouping: Grouping, validation: Validation) -> Partition:
+    """All training rows are still in one fold."""
     groups = grouping.groups
-    classes, kinds = _strata(dataset.targets, dataset.labels)
     path = validation.split_file if validation.holdout else None
     record = SplitRecord.read(path) if path else None
     sides = np.array(dataset.sides)
@@ -55,12 +54,22 @@ def partition_of(
             )
     touches_holdout = np.isin(groups, groups[is_held])
     training = np.flatnonzero(~touches_holdout)
-    folds = _folds(classes[training], kinds[training], groups[training], validation)
-    require_classes_in_folds(dataset, classes[training], folds, needs_defects)
-    if record and path:
-        record.write_with(path, dataset, is_held)
-    dropped = np.flatnonzero(touches_holdout & ~is_held)
+    dropped, folds = np.flatnonzero(touches_holdout & ~is_held), np.zeros_like(training)
     return Partition(training, folds, np.flatnonzero(is_held), dropped, grouping, tuple(lost))
+
+
+def with_folds(
+    dataset: Dataset, partition: Partition, validation: Validation, needs_defects: bool
+) -> Partition:
+    """Once the folds stand, the split file records the holdout."""
+    rows = partition.training
+    classes, kinds = _strata(dataset.targets, dataset.labels)
+    folds = _folds(classes[rows], kinds[rows], partition.grouping.groups[rows], validation)
+    require_classes_in_folds(dataset, classes[rows], folds, needs_defects)
+    if validation.holdout and (path := validation.split_file):
+        is_held = np.isin(np.arange(len(dataset)), partition.holdout)
+        SplitRecord.read(path).write_with(path, dataset, is_held)
+    return replace(partition, folds=folds)
 
 
 def _folds(classes: Indices, kinds: Indices, groups: Indices, validation: Validation) -> Indices:

@@ -29,9 +29,6 @@ data:
   part_pattern: {{ naming.part_pattern | yaml }}  # the brackets find the part in a path
 {% endif %}
   group_near_copies: true  # copies of one shot stay in one fold
-{% if naming.group_warped_copies %}
-  group_warped_copies: true  # also those that were shifted, zoomed or stretched
-{% endif %}
 {% if naming.group_repeat_shots %}
   group_repeat_shots: true  # shots of one part stay together, and count once
 {% endif %}

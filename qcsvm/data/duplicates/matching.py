@@ -1,0 +1,87 @@
+"""How well two photos' textures match, tile by tile, by phase correlation.
+
+A *placement* is a 3×3 affine map from one photo's points to the other's. Points count from the
+centre, in shares of the width and the height.
+"""
+
+import cv2
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import fft
+
+from qcsvm.core.arrays import Array, Matrix, Vector
+from qcsvm.data.duplicates.signatures import Signature
+
+_TILE = 48
+# Unrelated tiles match to about 0.2.
+ABOVE_CHANCE = 0.3
+
+
+def _to_pixels(shape: tuple[int, ...]) -> Matrix:
+    height, width = shape
+    return np.array([[width, 0, (width - 1) / 2], [0, height, (height - 1) / 2], [0, 0, 1]])
+
+
+class Tiles:
+    """One photo's texture, ready to be matched with others."""
+
+    def __init__(self, signature: Signature) -> None:
+        self._shape, self._texture = signature.shape, signature.texture()
+        self.side = side = min(_TILE, *self._shape)
+        starts = (np.linspace(0, n - side, round(n / side)).astype(int) for n in self._shape)
+        self._tops, self._lefts = np.meshgrid(*starts, indexing="ij")
+        fade = np.hanning(side + 2)[1:-1].astype(np.float32)
+        self._fade, self._band = np.outer(fade, fade), max(side // 4, 1)
+        self._from_pixels = np.linalg.inv(_to_pixels(self._shape))
+        self._phases = self._phases_of(self._texture)
+        grid = self._tops.shape[::-1]
+        contrast = cv2.resize(signature.linear_contrast(), grid, interpolation=cv2.INTER_AREA)
+        self.contrast: Vector = contrast.ravel()
+
+    def match(self, other: Signature, placement: Matrix) -> tuple[Vector, Matrix]:
+        """Each tile's match, of which 1 is the same texture; and the placement, made exact."""
+        texture = other.texture()
+        matches, shifts = self._peaks(self._placed(texture, placement))
+        found = matches > ABOVE_CHANCE
+        if found.sum() < max(3, len(found) / 5) or not shifts[found].any():
+            return matches, placement
+        centres = np.column_stack([self._lefts.ravel(), self._tops.ravel()])[found] + self.side / 2
+        moves, _ = cv2.estimateAffine2D(centres, centres + shifts[found], None, cv2.RANSAC, 1.5, 50)
+        # Tiles in one line do not fix a map.
+        if moves is None or not np.isfinite(moves).all():
+            return matches, placement
+        moves = np.vstack([moves, [0, 0, 1]])
+        exact = placement @ self._from_pixels @ moves @ _to_pixels(self._shape)
+        better, _ = self._peaks(self._placed(texture, exact))
+        return (better, exact) if better.mean() > matches.mean() else (matches, placement)
+
+    def shift_to(self, other: Signature) -> Matrix:
+        """The placement that only shifts, by any distance."""
+        (across, down), _ = cv2.phaseCorrelate(
+            self._texture, self._placed(other.texture(), np.eye(3))
+        )
+        return np.array([[1, 0, across / self._shape[1]], [0, 1, down / self._shape[0]], [0, 0, 1]])
+
+    def _placed(self, texture: Array, placement: Matrix) -> Array:
+        pixels = _to_pixels(texture.shape) @ placement @ self._from_pixels
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        return cv2.warpAffine(texture, pixels[:2], self._shape[::-1], flags=flags)
+
+    def _phases_of(self, texture: Array) -> Array:
+        """Of the lower half of each tile's frequencies, which survives resampling."""
+        tiles = sliding_window_view(texture, self._fade.shape)[self._tops.flat, self._lefts.flat]
+        spectra = fft.rfft2((tiles - tiles.mean(axis=(1, 2), keepdims=True)) * self._fade)
+        kept = spectra[:, np.arange(-self._band, self._band), : self._band + 1]
+        return kept / (np.abs(kept) + 1e-3)
+
+    def _peaks(self, texture: Array) -> tuple[Vector, Array]:
+        """Each tile's best match, and the shift across and down that gives it."""
+        band, side = self._band, 4 * self._band
+        cross = np.zeros((len(self._phases), side, side // 2 + 1), np.complex64)
+        cross[:, np.arange(-band, band), : band + 1] = (
+            self._phases_of(texture) * self._phases.conj()
+        )
+        surfaces = fft.irfft2(cross).reshape(len(cross), -1)
+        down, across = np.divmod(surfaces.argmax(axis=1), side)
+        shifts = (np.column_stack([across, down]) + side // 2) % side - side // 2
+        return surfaces.max(axis=1) * side**2 / (2 * band * (2 * band + 1)), shifts
