@@ -129,13 +129,16 @@ class Draw:
 
 
 def draw(arrays, count, seed):
-    """Train on that many good photos of three quarters of the parts."""
+    """Train on that many good photos; without a count, on all photos of 75% of the parts."""
     kinds, parts, thumbnails, appearances, focus, *traits = arrays
     random, rows = np.random.default_rng(seed), np.arange(len(kinds))
-    may_train = (random.random(parts.max() + 1) < TRAINING_SHARE)[parts] & (kinds == "Good")
+    may_train = (random.random(parts.max() + 1) < TRAINING_SHARE)[parts] & np.isin(
+        kinds, KINDS[: 1 if count else 2]
+    )
     training = random.permutation(rows[may_train])[:count]
+    classes = (kinds == "Defective").astype(int)
     measured = thumbnails, appearances, Traits(*traits), focus
-    measurements = Measurements(*measured, 0 * rows, parts, True, training[:MOST_EXEMPLARS])
+    measurements = Measurements(*measured, classes, parts, True, training[:MOST_EXEMPLARS])
     fit, new = measurements.fit(np.isin(rows, training)), rows[~np.isin(parts, parts[training])]
     pairs = zip(fit.objections(new), kinds[new], strict=True)
     codes = [objection.reason(kind != "Defective").code for objection, kind in pairs]

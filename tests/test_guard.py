@@ -120,6 +120,13 @@ def test_a_missing_piece_is_defective_and_is_not_said_to_be_covered():
             assert not re.search("smear|cover|blur", each.if_passing.text)
 
 
+def test_what_resembles_a_known_defect_is_no_other_product_and_no_bad_exposure(good):
+    gross = np.vstack([levels(other_product(good[:3])), good[:3] // 2])
+    assert all(codes(survey_of(good[:40]).guard(), gross, passes=False))
+    guard = survey_of(np.vstack([good[:40], gross]), (np.arange(46) >= 40).astype(int)).guard()
+    assert all(codes(guard, gross)) and not any(codes(guard, gross, passes=False))
+
+
 def test_it_takes_most_regions_to_call_a_failing_photo_unusable(good):
     pictures = np.stack([good[0], 0 * good[0]])[..., None]
     sharp, black = survey_of(good).guard().assess(pictures).objections

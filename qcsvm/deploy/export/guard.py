@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.core.arrays import Vector
+from qcsvm.core.arrays import Indices, Vector
 from qcsvm.data.photos import reduced
 from qcsvm.deploy.export.flow import Flow
 from qcsvm.deploy.export.graph import Tensor, joined
@@ -38,12 +38,12 @@ class _Look:
     photos: Flow
     pictures: Flow
     thumbnails: Tensor
-    mean_squares: Tensor  # of the difference from each usual exemplar
+    mean_squares: Tensor  # of the difference from each exemplar
     brightness: Tensor
     contrast: Tensor
 
-    def measures(self, mean_squares: Tensor) -> Tensor:
-        distance = mean_squares.reduce("Min", 1).op("Sqrt")
+    def measures(self, exemplars: Indices) -> Tensor:
+        distance = self.mean_squares.take(exemplars, 1).reduce("Min", 1).op("Sqrt")
         return joined([distance, self.brightness, self.contrast, roughness(self.pictures)], 1)
 
 
@@ -57,12 +57,12 @@ def objection(guard: Guard, size: tuple[int, int] | None, photos: Flow) -> Objec
     small = thumbnails(pictures, guard.grid)
     squares = distances(small, guard.exemplars) / guard.exemplars.rows.width
     exposure = small.reduce("Mean", 1), small.deviation(1)
-    look = _Look(photos, pictures, small, squares.take(guard.usual, 1), *exposure)
+    look = _Look(photos, pictures, small, squares, *exposure)
     if isinstance(guard, FocusGuard):
         found = _by_cause(guard, look)
         return found if guard.good else Objection(found.if_passing, found.if_passing)
-    if_passing = _is_outside(look.measures(look.mean_squares), guard.good or guard.overall)
-    if_failing = _is_outside(look.measures(squares), guard.overall)
+    if_passing = _is_outside(look.measures(guard.usual), guard.good or guard.overall)
+    if_failing = _is_outside(look.measures(np.arange(len(guard.classes))), guard.overall)
     if isinstance(guard, DetailGuard):
         own = departures(guard.reference, pictures, *exposure)
         if_passing = if_passing.at_least(_is_above(own, guard.good_limits))
@@ -79,9 +79,13 @@ def _by_cause(guard: FocusGuard, look: _Look) -> Objection:
         shortfall(most.steepness, steepness),
         (grain < most.least_grain) * limits.NO_GRAIN,
     ]
-    own, measures = joined(found, 1), look.measures(look.mean_squares)
+    own, measures = joined(found, 1), look.measures(guard.usual)
     is_beyond = _is_outside(measures, envelope).at_least(_is_above(own, most.most_departures))
-    is_alike, distance = _likeness(guard, look) >= most.least_likeness, measures.take([DISTANCE], 1)
+    resembles = _likenesses(guard, look) >= most.least_likeness
+    is_alike, distance = (
+        resembles.take(guard.usual, 1).reduce("Max", 1),
+        measures.take([DISTANCE], 1),
+    )
 
     is_blank = look.contrast < limits.BLANK * envelope.medians[CONTRAST]
     shift = (look.brightness - envelope.medians[BRIGHTNESS]).op("Abs")
@@ -93,21 +97,21 @@ def _by_cause(guard: FocusGuard, look: _Look) -> Objection:
     blur = excesses.take(causes.OF_BLUR, 1).reduce("Max", 1)
     is_blurred = blur / (otherwise * causes.OTHER_CAUSES).at_least(1) > limits.CLEAR_BLUR
 
-    is_other = is_beyond * _has_changed(guard, look)
+    is_other = is_beyond * (1 - resembles.reduce("Max", 1)) * _has_changed(guard, look)
     is_unusable = is_unexposed.at_least(is_alike.choose(is_blurred, is_other))
     return Objection(is_beyond.at_least(is_unusable), is_unusable, takes_most_regions=True)
 
 
-def _likeness(guard: FocusGuard, look: _Look) -> Tensor:
+def _likenesses(guard: FocusGuard, look: _Look) -> Tensor:
     (means, variances), own = guard.moments, look.contrast.square()
     covariances = (own + variances + (look.brightness - means).square() - look.mean_squares) / 2
     scales = ((own + LEAST_VARIANCE) * (variances + LEAST_VARIANCE)).op("Sqrt")
-    return (covariances / scales).reduce("Max", 1)
+    return covariances / scales
 
 
 def _has_changed(guard: FocusGuard, look: _Look) -> Tensor:
-    usual = compact(look.thumbnails, guard.exemplars.rows.values[guard.usual])
-    nearest = (0 - look.mean_squares).is_among_highest(1) @ usual
+    known = compact(look.thumbnails, guard.exemplars.rows.values)
+    nearest = (0 - look.mean_squares).is_among_highest(1) @ known
     is_changed = (look.thumbnails - nearest).op("Abs") > guard.limits.least_change
     return is_changed.reduce("Sum", 1) > limits.CHANGED * guard.exemplars.rows.width
 

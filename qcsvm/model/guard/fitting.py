@@ -9,7 +9,7 @@ import numpy as np
 from qcsvm.core.arrays import Array, Indices, Mask, Matrix, fixed_sample
 from qcsvm.core.rows import Rows
 from qcsvm.model.guard import strays
-from qcsvm.model.guard.appearance import Envelope, Moments, correlations
+from qcsvm.model.guard.appearance import BRIGHTNESS, Envelope, Moments, correlations
 from qcsvm.model.guard.limits import Evidence, Limits, envelope_of, limits_of
 from qcsvm.model.guard.objection import Objection, at_any_score
 from qcsvm.model.guard.reference import Reference
@@ -67,14 +67,14 @@ class Measurements:
     def fit(self, is_training: Mask) -> LimitsFit:
         is_used = is_training & ~self._are_unusable(is_training)
         is_usual = is_used & self.is_good if (is_used & self.is_good).any() else is_used
-        reference, evidence = self._against(is_usual)
+        reference, evidence = self._against(is_usual, is_used)
         if self.has_good and len(far := strays.far_from_all(evidence[is_usual])):
             rows = np.flatnonzero(is_usual)[far]
             is_used[rows] = is_usual[rows] = False
-            reference, evidence = self._against(is_usual)
+            reference, evidence = self._against(is_usual, is_used)
         usual, count = evidence[is_usual], self._worth(is_usual)
         envelope = envelope_of(usual.measures, count)
-        limits = limits_of(usual, envelope, count)
+        limits = limits_of(usual, envelope, count, evidence.measures[is_used, BRIGHTNESS])
         return LimitsFit(is_used, reference, envelope, limits, evidence, self.has_good)
 
     def measures(self, members: Mask) -> Matrix:
@@ -96,16 +96,17 @@ class Measurements:
             is_unusable[is_good] |= strays.are_blurred(sharpness)
         return is_unusable
 
-    def _against(self, members: Mask) -> tuple[Reference, Evidence]:
-        (squares, likenesses), is_member = self._pairs, members[self.exemplars]
+    def _against(self, members: Mask, is_used: Mask) -> tuple[Reference, Evidence]:
+        (squares, likenesses), is_known = self._pairs, is_used[self.exemplars]
         reference, departures = self._departures(members)
-        nearest = self.exemplars[np.where(is_member, squares, np.inf).argmin(axis=1)]
+        nearest = self.exemplars[np.where(is_known, squares, np.inf).argmin(axis=1)]
         return reference, Evidence(
             self.measures(members),
             departures,
             self.focus,
-            likenesses.max(axis=1, initial=-1, where=is_member),
+            likenesses.max(axis=1, initial=-1, where=members[self.exemplars]),
             self.thumbnails,
+            likenesses.max(axis=1, initial=-1, where=is_known),
             self.thumbnails[nearest],
         )
 

@@ -174,20 +174,22 @@ class FocusGuard(TraitGuard):
 
     @cached_property
     def moments(self) -> Moments:
-        return Moments.of(self.exemplars.rows.values[self.usual])
+        return Moments.of(self.exemplars.rows.values)
 
     def _small(self, photo: Array, size: tuple[int, int]) -> Array:
         return shrunk(photo, size)
 
     def _objections(self, look: _Look) -> list[Objection]:
-        small, squares = look.thumbnails, look.mean_squares[:, self.usual]
-        nearest = self.exemplars.rows.values[self.usual[squares.argmin(axis=1)]]
+        small, squares = look.thumbnails, look.mean_squares
+        nearest = self.exemplars.rows.values[squares.argmin(axis=1)]
+        likenesses = correlations(squares, Moments.of(small), self.moments)
         seen = Evidence(
             look.as_good,
             self._departures(look),
             focus_of(look.photos),
-            correlations(squares, Moments.of(small), self.moments).max(axis=1),
+            likenesses[:, self.usual].max(axis=1),
             small,
+            likenesses.max(axis=1),
             nearest,
         )
         objections = self.limits.objections(seen, self.good or self.overall)

@@ -49,7 +49,7 @@ CLEAR_BLUR, _CLEAR_EXPOSURE = 1.2, 1.6
 BLANK = 1 / 4
 # It is washed out where this share of its thumbnail is as light as this.
 WASHED_OUT, WHITE = 0.25, 250
-# Another product correlates with the good photos less than is usual by so much, and has more
+# Another product correlates with the training photos less than is usual by so much, and has more
 # than this share of its cells changed.
 _LOST_LIKENESS, CHANGED = 0.35, 0.5
 # A thumbnail's cell has changed if it differs by so many usual distances, and some gray levels.
@@ -65,7 +65,9 @@ class Evidence(PerPhoto):
     focus: Matrix
     likeness: Vector  # the thumbnail's highest correlation with a good photo's
     thumbnails: Array
-    nearest: Array  # the thumbnail of the nearest good photo
+    # Against all training photos, since what resembles a known defect is no other product.
+    known_likeness: Vector
+    nearest: Array  # the thumbnail of the nearest photo
 
 
 class Limits(Stored):
@@ -93,7 +95,8 @@ class Limits(Stored):
         is_unexposed = is_extreme & (is_blank | found.is_by_exposure)
         is_washed_out = (seen.thumbnails >= WHITE).mean(axis=1) > WASHED_OUT
         shows_nothing = is_unexposed & (is_blank | is_washed_out)
-        is_other = found.is_beyond & ~is_alike & self._has_changed(seen) & ~shows_nothing
+        is_unknown = seen.known_likeness < self.least_likeness
+        is_other = found.is_beyond & is_unknown & self._has_changed(seen) & ~shows_nothing
         reasons = found.reasons()
         for row in np.flatnonzero(is_unexposed):
             reasons[row] = exposure(brightness[row], self.darkest, self.brightest)
@@ -128,7 +131,8 @@ def quantiles_of(measures: Matrix) -> Matrix:
     return np.quantile(measures, _QUANTILES, axis=0)
 
 
-def limits_of(usual: Evidence, envelope: Envelope, count: float) -> Limits:
+def limits_of(usual: Evidence, envelope: Envelope, count: float, levels: Vector) -> Limits:
+    """`levels` is the brightness of all training photos: a known defect is no bad exposure."""
     least, assumed = _STEEPNESS_SPREADS
     steepness = Shortfall.of(usual.focus[:, STEEPNESS], least**2 + assumed**2 / count)
     departures = np.column_stack([usual.departures, steepness.measure(usual.focus[:, STEEPNESS])])
@@ -138,15 +142,17 @@ def limits_of(usual: Evidence, envelope: Envelope, count: float) -> Limits:
     # Of a camera that smooths its photos, the grain says nothing.
     finest, usual_grain = np.quantile(usual.focus[:, GRAIN], [2 * _TAIL, 0.5])
     has_grain = finest > _LEAST_GRAIN and usual_grain > 2 * _LEAST_GRAIN
-    level, lightest = envelope.medians[BRIGHTNESS], usual.measures[:, BRIGHTNESS].max()
+    level, lightest = envelope.medians[BRIGHTNESS], levels.max()
     # Bright photos saturate long before they are brighter by a factor.
     saturated = lightest + max((255 - lightest) / 2, 0.05 * lightest)
     return Limits(
         steepness=steepness,
         most_departures=np.append(most, 1.0),
         least_grain=_LEAST_GRAIN if has_grain else 0.0,
-        darkest=min(envelope.low[BRIGHTNESS], level / _CLEAR_EXPOSURE),
-        brightest=min(max(envelope.high[BRIGHTNESS], level * _CLEAR_EXPOSURE), saturated),
+        darkest=min(envelope.low[BRIGHTNESS], level / _CLEAR_EXPOSURE, levels.min() / _MARGIN),
+        brightest=min(
+            max(envelope.high[BRIGHTNESS], level * _CLEAR_EXPOSURE, lightest * _MARGIN), saturated
+        ),
         least_likeness=np.median(usual.likeness) - _LOST_LIKENESS,
         least_change=_CHANGE_DISTANCES * envelope.medians[DISTANCE] + _CHANGE_LEVELS,
     )
