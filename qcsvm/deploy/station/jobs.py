@@ -17,6 +17,8 @@ from qcsvm.model.inspector import inspect_photos
 from qcsvm.model.parts import part_inspection
 from qcsvm.model.results import Detail, Inspection
 
+_OF_THE_WHOLE_PART = "score", "verdict", "reason", "reason_code", "regions"
+
 
 class LateCause(StrEnum):
     """Why a verdict may not be that of the part which is now in front of the controller."""
@@ -116,7 +118,7 @@ class Job:
             "recipe": self.recipe.name,
             "product": (stored and stored.model.name) or None,
             **worst,
-            **{key: own[key] for key in ("score", "verdict", "reason", "reason_code")},
+            **{key: own[key] for key in _OF_THE_WHOLE_PART if key in own},
             "threshold": stored.model.decision.threshold if stored else None,
             "model_sha256": stored.sha256 if stored else "",
             **({"photos": photos} if self._is_of_several else {}),

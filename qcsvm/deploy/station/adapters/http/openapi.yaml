@@ -102,6 +102,22 @@ components:
         boxes:
           type: [array, "null"]
           description: Around the places that look defective.
+        sizes:
+          type: array
+          description: For each box, the length and the area of what looks defective in it.
+          items:
+            type: object
+            properties: {length: {type: number}, area: {type: number}, unit: {enum: [mm, px]}}
+        pose:
+          type: object
+          description: A located part's centre in pixels, and its turn in degrees, anticlockwise.
+          properties: {x: {type: number}, y: {type: number}, angle: {type: number}}
+        regions:
+          type: object
+          description: By name. A part with several views has all their regions, as `view/region`.
+          additionalProperties:
+            type: object
+            properties: {score: {type: number}, verdict: {type: string}}
         kind: {type: [string, "null"], description: "Of the defect, where the model knows kinds."}
         probability: {type: [number, "null"], description: "Of a defect, where the model has one."}
         defect_share: {type: [number, "null"], description: That the probability assumes.}
