@@ -33,7 +33,7 @@ def main() -> None:
     extras = "[dev,dask,modbus,mqtt]" if job == "test" else ""
     call("pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".{extras}")
     if job == "test":
-        call("pytest", "-q", "--numprocesses", "2", "--dist", "loadfile")
+        call("pytest", "-q", "-rfEs", "--numprocesses", "2", "--dist", "loadfile")
     else:
         for line in DEMO:
             call("qcsvm", *line.split())

@@ -23,7 +23,7 @@ REGRESSION = ["abalone", "bodyfat", "housing_scale", "mpg_scale"]
 
 
 def grid_of(config, table, *overrides):
-    steps = ["features=[standardize]"] * (table.name in UNSCALED)
+    steps = ["features=[standardize]"] if table.name in UNSCALED else []
     grid = measured_run(ROOT / "configs/talk" / config, f"data.path={table}", *steps, *overrides)[1]
     if failed := sum(cell["converged"] != "true" for cell in grid):
         print(f"{table.name}: {failed} of {len(grid)} settings were not certified")
