@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tifffile
 from helpers import command, rows_of, save, spot, summary_of, write_spots, write_table
-from tiny_network import write_plates
+from tiny_network import plate, write_plates
 
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.joints import draw
@@ -258,11 +258,59 @@ def test_a_latency_that_cannot_be_kept_is_refused(tiny_default_network, tmp_path
 
 
 @pytest.mark.parametrize("copies", [0, 8])
-def test_warped_copies_are_grouped_where_there_are_many(copies, tmp_path):
+def test_warped_copies_are_counted_once(copies, tmp_path):
     for number in range(40):
         photo = draw((0, number), None if number % 2 else "void")
         folder = tmp_path / "parts" / ["bad", "good"][number % 2]
         save(folder / f"{number}.png", photo)
         if number < copies:
             save(folder / f"moved-{number}.png", np.roll(photo, (1, 2), (0, 1)))
-    assert read_config(init(tmp_path / "parts")).data.group_warped_copies == bool(copies)
+    message, _ = said(tmp_path / "parts")
+    assert (f"{40 + copies} photos show 40 parts" in message) == bool(copies)
+
+
+def test_what_cut_out_photos_hide_changes_no_score(tiny_default_network, tmp_path):
+    def cut_out(name, seed, hidden):
+        pixels = np.dstack([plate(seed)] * 3 + [np.full((56, 84), 255, np.uint8)])
+        pixels[:, 56:] = hidden, hidden, hidden, 0
+        return save(tmp_path / name, pixels)
+
+    for number in range(6):
+        cut_out(f"parts/good/{number}.png", number, 90)
+    message, config = said(tmp_path / "parts")
+    assert config.data.use_alpha and "transparent pixels count as black" in message
+    command("run", tmp_path / "said.yaml", "--out", tmp_path / "run")
+    new = [cut_out(f"new/{hidden}.png", 99, hidden) for hidden in (0, 90, 255)]
+    rows = rows_of(command("predict", tmp_path / "run/model.qcsvm", *new))
+    assert len({row["score"] for row in rows}) == 1
+
+
+@pytest.mark.parametrize("ground", [12.0, -3.0, 0.5])
+def test_heights_far_from_zero_keep_their_detail(ground, tiny_default_network, tmp_path):
+    def heights(name, *args):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        tifffile.imwrite(tmp_path / name, (ground + plate(*args) / 2000).astype(np.float32))
+        return tmp_path / name
+
+    for number in range(6):
+        heights(f"parts/good/{number}.tif", number)
+    message, config = said(tmp_path / "parts")
+    assert ground < config.data.black_level < ground + 0.07 and "data.white_level" in message
+    command("run", tmp_path / "said.yaml", "--out", tmp_path / "run")
+    dent = heights("dent.tif", 9, (40, 30, 0))
+    (row,) = rows_of(command("predict", tmp_path / "run/model.qcsvm", dent))
+    assert row["verdict"] == "defective"
+
+
+def test_strips_of_any_length_are_judged_at_one_scale(tiny_default_network, tmp_path):
+    def strip(name, seed, length, width=28):
+        pixels = np.random.default_rng(seed).normal(140, 5, (length, width))
+        return save(tmp_path / name, pixels.astype(np.uint8))
+
+    for number in range(8):
+        strip(f"parts/good/{number}.png", number, 280)
+    assert said(tmp_path / "parts")[1].data.any_length
+    command("run", tmp_path / "said.yaml", "--out", tmp_path / "run")
+    new = strip("a.png", 9, 140), strip("b.png", 10, 560), strip("c.png", 11, 280, width=35)
+    rows = rows_of(command("predict", tmp_path / "run/model.qcsvm", *new, status=1))
+    assert [row["verdict"] == "error" for row in rows] == [False, False, True]

@@ -34,7 +34,8 @@ def text_of(content: bytes) -> str:
     """By its byte-order mark; without one as UTF-8, or else as Windows-1252."""
     from bs4.dammit import UnicodeDammit
 
-    return UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
+    # It would warn of an empty file, as of one that it could not decode.
+    return (content and UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup) or ""
 
 
 def require_within(path: Path, limit: TextLimit, size: int | None = None) -> None:

@@ -29,14 +29,8 @@ from qcsvm.data.tables import Columns, Table, plain_label, read_table, require_l
 
 _PHOTO_KEYS = (
     *("size", "flips", "colour", "include", "white_level", "layout", "columns", "published_split"),
-    *(
-        "corrections",
-        "group_pattern",
-        "part_pattern",
-        "view_pattern",
-        "group_repeat_shots",
-        "group_warped_copies",
-    ),
+    *("corrections", "black_level", "use_alpha", "any_length", "group_pattern", "part_pattern"),
+    *("view_pattern", "group_repeat_shots", "group_warped_copies"),
 )
 
 
@@ -248,12 +242,12 @@ def load_dataset(
     targets_of(catalogue.photos)  # a wrong label should not wait for the decoding
     views = sorted({record.view for record in catalogue.photos})
     sizes = {view: size_of_view(view) or source.size for view in views}
-    decodings = {
-        view: Decoding(
-            size=size, resize=size is not None, colour=source.colour, white_level=source.white_level
+    if source.any_length and (needs.one_size or any(sizes.values())):
+        raise ConfigError(
+            "data.any_length needs pipelines that start with tokens, and no size or regions."
         )
-        for view, size in sizes.items()
-    }
+    shared = source.model_dump(include=Decoding.model_fields.keys() - {"size"})
+    decodings = {view: Decoding(size=x, resize=bool(x), **shared) for view, x in sizes.items()}
     budget = Budget(memory) if needs.all_pixels and len(views) == 1 else None
     store = PhotoStore(catalogue, lambda record: decodings[record.view], jobs, budget)
     _report_unreadable(store, len(catalogue), source.skip_unreadable)

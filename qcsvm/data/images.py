@@ -8,17 +8,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, BinaryIO, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from PIL import Image, UnidentifiedImageError
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 from xxhash import xxh3_128_hexdigest
 
 from qcsvm.core.arrays import Array, slices
 from qcsvm.core.limits import MAX_PIXELS
-from qcsvm.core.records import Count, Positive, Stored
+from qcsvm.core.records import Count, Stored
 from qcsvm.data.formats.picture import TOO_LARGE, PhotoError, Picture, upright
 from qcsvm.data.formats.reading import FORMATS, read_picture
 
@@ -47,6 +47,13 @@ def within_pixel_limit(size: tuple[int, int]) -> tuple[int, int]:
 Size = Annotated[tuple[Count, Count], AfterValidator(within_pixel_limit)]
 
 
+def require_levels(black: float, white: float | None) -> None:
+    if white is None and black:
+        raise ValueError("black_level needs a white_level")
+    if white is not None and white <= black:
+        raise ValueError(f"white_level must be above black_level, which is {black:g}")
+
+
 class Decoding(Stored):
     """How photos become pixels."""
 
@@ -54,15 +61,22 @@ class Decoding(Stored):
     size: Size | None = None
     resize: bool = False
     colour: bool = False
-    white_level: Positive | None = None
+    white_level: float | None = None
     black_level: float = 0.0
     use_alpha: bool = False
     any_length: bool = False  # a photo may be longer or shorter than `size` along its long side
 
+    @model_validator(mode="after")
+    def _black_is_below_white(self) -> Self:
+        require_levels(self.black_level, self.white_level)
+        return self
+
     def white_of(self, dtype: DTypeLike) -> float:
         if np.dtype(dtype) == np.uint8:
             return 255.0
-        return self.white_level or (1.0 if np.dtype(dtype).kind == "f" else _WHITE_16_BITS)
+        if self.white_level is not None:
+            return self.white_level
+        return 1.0 if np.dtype(dtype).kind == "f" else _WHITE_16_BITS
 
     def read(self, source: Path | bytes) -> Photo:
         with opened_picture(source, self.white_level is not None, not self.colour) as opened:
@@ -85,7 +99,7 @@ class Decoding(Stored):
         """The size at which a photo is judged. Another camera's photo is refused."""
         if self.size is None or self.resize or self.size == (width, height):
             return self.size or (width, height)
-        advice = "train with data.size to resize photos"
+        advice = "train with data.size to resize photos, or with data.any_length for strips"
         if self.any_length:
             across = min(self.size)
             if (width, height)[self.size.index(across)] == across == min(width, height):
@@ -95,6 +109,14 @@ class Decoding(Stored):
             f"is {width}×{height}, but the training photos are "
             f"{self.size[0]}×{self.size[1]}; {advice}"
         )
+
+    def of_usual_length(self, pictures: Array) -> Array:
+        """The middle of longer strips, and shorter ones mirrored on, at the training size."""
+        for axis, side in zip((2, 1), self.size, strict=True) if self.size else ():
+            length = pictures.shape[axis]
+            places = (np.arange(side) + (length - side) // 2) % (2 * length)
+            pictures = pictures.take(np.minimum(places, 2 * length - 1 - places), axis)
+        return pictures
 
     def _from_picture(self, picture: Picture, file_format: str) -> Photo:
         pixels = picture.on_black() if self.use_alpha else picture.samples

@@ -2,12 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from qcsvm.core.records import Positive, Record
-from qcsvm.data.images import Size
+from qcsvm.data.images import Size, require_levels
 from qcsvm.data.labels import Task
 
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
@@ -47,8 +47,14 @@ class DataSource(Record):
     """The scale of the photos as they were taken. Sizes are then given in millimetres."""
     colour: bool = False
     """Keep red, green and blue instead of turning photos gray."""
-    white_level: Positive | None = None
+    white_level: float | None = None
     """The value of white in photos deeper than 8 bits: by default 65535, or 1 for floats."""
+    black_level: float = 0.0
+    """The value of black in such photos, as for heights that lie far from 0."""
+    use_alpha: bool = False
+    """Take transparent pixels as black, instead of judging the colours that they hide."""
+    any_length: bool = False
+    """Judge strips that are longer or shorter than the training photos, at the same scale."""
     flips: Flips = ()
     """Also train on photos mirrored in these directions."""
     skip_unreadable: bool = False
@@ -71,6 +77,11 @@ class DataSource(Record):
     """Columns of a CSV table to leave out."""
     decimal: Literal[".", ","] | None = None
     """A CSV table's decimal mark, where its numbers leave that open."""
+
+    @model_validator(mode="after")
+    def _black_is_below_white(self) -> Self:
+        require_levels(self.black_level, self.white_level)
+        return self
 
     @field_validator("group_pattern", "part_pattern", "view_pattern")
     @classmethod

@@ -117,7 +117,12 @@ class Branch(Stored):
         return region.pictures()
 
     def guard_result(self, rows: Rows | SharedSteps) -> GuardResult | None:
-        return self.guard.assess(self.region_of(rows), self.guard_size) if self.guard else None
+        if not (self.guard and isinstance(self.reader, Decoding)):
+            return None
+        pictures = self.region_of(rows)
+        if self.reader.any_length and not leading_crops(self.transforms):
+            pictures = self.reader.of_usual_length(pictures)
+        return self.guard.assess(pictures, self.guard_size)
 
     def blank(self) -> Rows:
         """One row of zeros, of a shape that the branch reads."""

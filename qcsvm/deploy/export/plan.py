@@ -91,6 +91,8 @@ def _frame(
     reader, about = stored.model.reader_of(view), stored.about
     if not isinstance(reader, Decoding):
         return None
+    if reader.black_level:
+        raise ConfigError("An export takes a camera's whole numbers, and no data.black_level.")
     facts = next((each for each in about.branches if each["view"] == view), about.data)
     width, height = size or facts["usual_size"]
     if reader.size and (width, height) != reader.size and not reader.resize:

@@ -8,7 +8,7 @@ from PIL import Image
 
 from qcsvm.core.arrays import Array
 from qcsvm.data.catalogue import PhotoRecord
-from qcsvm.data.images import Decoding, PhotoError
+from qcsvm.data.images import PhotoError
 from qcsvm.features.locate.fitting import TRIAL_PHOTOS, useful_locator
 from qcsvm.features.locate.locator import Locator
 from qcsvm.training.autoconfig.survey import Survey, spread
@@ -16,10 +16,10 @@ from qcsvm.training.autoconfig.survey import Survey, spread
 
 def sample_of(photos: Sequence[PhotoRecord], survey: Survey, most: int) -> list[Array]:
     """Without those that cannot be read."""
-    decoding, pictures = Decoding(colour=survey.has_colour, white_level=survey.white_level), []
+    pictures = []
     for photo in spread(photos, most):
         with suppress(PhotoError):
-            pictures.append(decoding.read(Path(photo.path)).pixels)
+            pictures.append(survey.decoding.read(Path(photo.path)).pixels)
     return pictures
 
 

@@ -11,7 +11,6 @@ from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.data.duplicates.grouping import find_parts
 from qcsvm.data.duplicates.repeat_names import part_pattern_for
-from qcsvm.data.images import Decoding
 from qcsvm.data.labels import Targets
 from qcsvm.data.naming import Naming, found_in
 from qcsvm.data.parts import grouping_of, join_groups
@@ -59,7 +58,7 @@ def parts_of(catalogue: Catalogue, naming: Naming, survey: Survey, jobs: int) ->
     keys = [[x.part for x in catalogue.photos], [x.group for x in catalogue.photos]]
     # Among few photos, the number of folds hangs on how many are copies.
     if (is_whole := len(sample) == len(catalogue)) or not is_named:
-        decoding = Decoding(white_level=survey.white_level)
+        decoding = survey.decoding.model_copy(update={"colour": False})
         store = PhotoStore(sample, lambda _: decoding, jobs)
         if not store.facts:
             raise QcsvmError(f"No photo can be read: {store.unreadable[0]}.")

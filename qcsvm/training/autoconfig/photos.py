@@ -67,7 +67,9 @@ def photo_draft(
     validation = validation_for_photos(split.good, split.defective, split.has_holdout)
     if tokens:
         validation = replace(validation, folds=min(validation.folds, tokens.folds))
+    any_length = tokens is not None and survey.are_strips and not locators
     values = {
+        "any_length": any_length,
         "source": source,
         "survey": survey,
         "naming": parts.naming,
@@ -77,12 +79,18 @@ def photo_draft(
         "is_located": bool(locators),
         "views": _view_keys(pixels, bool(tokens), locators),
         "pixels": pixels,
-        "has_pixels": tokens is None or (tokens.keeps_pixel_rivals and has_defects),
+        "has_pixels": tokens is None
+        or (tokens.keeps_pixel_rivals and has_defects and not any_length),
         "is_large": len(photos) > MOST_ROWS_FOR_KERNELS,
     }
     sentences = [*_layout_sentences(source, catalogue), *survey.sentences, *parts.sentences]
     sentences += [*split.sentences, *locating_sentences(locators), _LIMITS]
     sentences += _token_sentences(tokens) if tokens else shrinking_sentences(survey, pixels)
+    if any_length:
+        sentences.append(
+            "The photos are strips, so longer and shorter ones are judged too. If every strip must "
+            "have this length, remove data.any_length."
+        )
     if offline:
         sentences.append(f"{offline}\n{WITHOUT_NETWORK} The config has only those.")
     if latency and not tokens:

@@ -28,7 +28,7 @@ class PixelSizes:
 
 def pixel_sizes(survey: Survey, count: int) -> PixelSizes:
     # The photos, and a pipeline's copies of them, must leave the memory to the search.
-    room = default_budget() // (8 * count * (3 if survey.has_colour else 1))
+    room = default_budget() // (8 * count * (3 if survey.decoding.colour else 1))
     area = min(_PHOTO_AREA, room)
     by_view = {view: size_with_area(*size, area) for view, size in sorted(survey.sizes.items())}
     size = max(by_view.values(), key=lambda each: each[0] * each[1])

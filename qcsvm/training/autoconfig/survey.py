@@ -1,5 +1,6 @@
 """What the photos show of themselves: their size, their colour and their depth."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.formats.picture import PhotoError, Picture, upright
-from qcsvm.data.images import opened_picture
+from qcsvm.data.images import Decoding, opened_picture
 from qcsvm.data.masks import is_flat
 
 Item = TypeVar("Item")
@@ -26,6 +27,9 @@ _MOST_PIXELS = 1_000_000_000
 # Of 255. Gray that was stored in a colour format may be off by rounding.
 _LEAST_TINT = 4
 _CAMERA_BITS = (10, 12, 14, 16, 18, 20, 24)
+# Floats that span less than this share of their white are measurements, such as heights.
+_NARROW_SPAN = 0.25
+_LENGTH_OF_A_STRIP = 8  # in widths
 
 
 def spread(items: Sequence[Item], most: int) -> Sequence[Item]:
@@ -40,15 +44,17 @@ class _Look:
     has_colour: bool
     # The largest sample, where the file leaves open which value is white.
     peak: float | None
+    floor: float  # of floats; 0 and a few outliers stand for no reading
     is_float: bool
+    is_cut_out: bool
     is_lossy: bool
 
 
 @dataclass(frozen=True)
 class Survey:
     sizes: dict[str, Size]  # of the typical photo, by view
-    has_colour: bool
-    white_level: int | None
+    decoding: Decoding
+    are_strips: bool
     sentences: tuple[str, ...]
 
 
@@ -69,15 +75,26 @@ def survey_of(photos: Sequence[PhotoRecord], are_good: Mask, jobs: int) -> Surve
     sentences += _possible_masks(looks)
     rest = sorted(set(photos) - set(sample), key=lambda photo: (photo.label in good, photo.name))
     looks += _further_looks(looks, rest, jobs)
-    white_level = _white_level(looks)
-    if white_level not in (None, 65535):
-        peak = max(look.peak or 0 for look in looks)
-        sentences.append(
-            f"The brightest value seen is {peak:g}, so data.white_level is {white_level}. "
-            "Raise it if the camera can give more."
+    black, white, said = _levels(looks)
+    decoding = Decoding(
+        colour=any(look.has_colour for look in looks),
+        white_level=white,
+        black_level=black,
+        use_alpha=2 * sum(look.is_cut_out for look in looks) > len(looks),
+    )
+    if decoding.use_alpha:
+        said.append(
+            "The photos are cut out, so transparent pixels count as black. To judge what they "
+            "hide, remove data.use_alpha."
+        )
+    elif cut_out := [look.record.name for look in looks if look.is_cut_out]:
+        said.append(
+            f"The transparent pixels of {listed(cut_out, 3)} are judged too. To take them as "
+            "black, set data.use_alpha."
         )
     sizes = {view: _typical_size(own) for view, own in by_view.items()}
-    return Survey(sizes, any(look.has_colour for look in looks), white_level, tuple(sentences))
+    are_strips = all(max(size) >= _LENGTH_OF_A_STRIP * min(size) for size in sizes.values())
+    return Survey(sizes, decoding, are_strips, (*sentences, *said))
 
 
 def _looks(photos: Sequence[PhotoRecord], jobs: int) -> Iterator[_Look]:
@@ -99,14 +116,17 @@ def _measured(record: PhotoRecord, picture: Picture, file_format: str) -> _Look:
     if channels > 1:
         red, green, blue = np.moveaxis(samples, 2, 0)
         tint = max(float((np.maximum(x, green) - np.minimum(x, green)).max()) for x in (red, blue))
-    is_deep = samples.dtype != np.uint8
+    is_deep, is_float = samples.dtype != np.uint8, samples.dtype.kind == "f"
+    readings = samples[np.isfinite(samples) & (samples != 0)] if is_float else ()
     return _Look(
         record,
         (width, height),
         has_channels=channels > 1,
         has_colour=tint > 0 and 255 * tint >= _LEAST_TINT * (peak if is_deep else 255),
         peak=peak if is_deep and picture.white is None and np.isfinite(peak) else None,
-        is_float=samples.dtype.kind == "f",
+        floor=float(np.quantile(readings, 0.001)) if len(readings) else math.inf,
+        is_float=is_float,
+        is_cut_out=picture.is_cut_out,
         is_lossy=file_format in ("JPEG", "MPO"),
     )
 
@@ -122,6 +142,27 @@ def _further_looks(looks: list[_Look], rest: Sequence[PhotoRecord], jobs: int) -
             if look.has_colour and not seeks_peak:
                 break
     return further
+
+
+def _levels(looks: list[_Look]) -> tuple[float, float | None, list[str]]:
+    """Black and white, and what to say of them."""
+    white = _white_level(looks)
+    floor = min(look.floor for look in looks)
+    peak = max((look.peak for look in looks if look.peak is not None), default=0)
+    if 0 < (span := peak - floor) < _NARROW_SPAN * (white or 1) or floor < -span / 4 < 0:
+        # Half the span on either side leaves room for a deeper dent and a higher burr.
+        digits = 1 - math.floor(math.log10(span))
+        black, top = round(floor - span / 2, digits), round(peak + span / 2, digits)
+        said = (
+            f"The values lie between {floor:g} and {peak:g}, so data.black_level is {black:g} and "
+            f"data.white_level is {top:g}. Widen them if a defect can lie further out."
+        )
+        return black, top, [said]
+    said = (
+        f"The brightest value seen is {peak:g}, so data.white_level is {white}. "
+        "Raise it if the camera can give more."
+    )
+    return 0.0, white, [] if white in (None, 65535) else [said]
 
 
 def _white_level(looks: list[_Look]) -> int | None:

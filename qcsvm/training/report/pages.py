@@ -13,6 +13,7 @@ from qcsvm.evaluation.metrics import wording
 from qcsvm.model.model import Model
 
 _PACKAGE = "qcsvm.training.report"
+_AS_TAKEN = {"colour": True, "size": None, "resize": False}
 
 
 def require_page_name(path: Path) -> None:
@@ -50,5 +51,5 @@ def write_page(path: Path, name: str, package: str = _PACKAGE, /, **values: Any)
 def as_taken(photo: Path | bytes, model: Model | None) -> Array:
     """At its own size and in its own colours, whatever the model makes of it."""
     reader = model.reader_of() if model else None
-    white_level = reader.white_level if isinstance(reader, Decoding) else None
-    return Decoding(colour=True, white_level=white_level).read(photo).pixels
+    shown = reader if isinstance(reader, Decoding) else Decoding()
+    return shown.model_copy(update=_AS_TAKEN).read(photo).pixels
