@@ -101,7 +101,7 @@ class _Pool(ThreadPoolExecutor):
 
         self._cores.count_tasks(1)
         future = super().submit(task)
-        future.add_done_callback(lambda done: done.cancelled() and self._cores.count_tasks(-1))
+        future.add_done_callback(lambda x: self._cores.count_tasks(-1 if x.cancelled() else 0))
         return future
 
 

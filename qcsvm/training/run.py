@@ -153,12 +153,13 @@ def _write(result: RunResult, folder: RunFolder, stopwatch: Stopwatch, jobs: int
     retraining = since_earlier_run(result, folder.path, sha256, jobs)
     summary = Summary.of(result, sha256, retraining, stopwatch.seconds())
     uses = _holdout_uses(result, folder.path, sha256) if result.holdout else None
+    so_far = uses.count() if uses else None
     files = {
         "config.yaml": printable(result.config.as_yaml()).encode(),
         "grid.csv": grid_csv(result.searches),
         "predictions.csv": scored_csv(result, result.out_of_fold),
         "model.qcsvm": model,
-        "report.html": printable(report_page(result, summary, uses and uses.count())).encode(),
+        "report.html": printable(report_page(result, summary, so_far)).encode(),
         "summary.json": f"{json.dumps(summary.as_json(), indent=2)}\n".encode(),
     }
     if result.holdout:

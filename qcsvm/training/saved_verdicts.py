@@ -116,7 +116,7 @@ class Verdicts:
         """The examples labelled defective whose parts the final model passes."""
         passes = self.model.decision.passes(self.column("trained_score"))
         rows = np.flatnonzero(self.shots.escaping(passes, self.is_defective))
-        return [self.examples[row].path for row in rows]
+        return [self.examples[row].path for row in rows.tolist()]
 
     def under(self, decision: Decision) -> "Verdicts":
         """The verdicts of the same scores and the same guard, by another rule."""

@@ -36,7 +36,7 @@ class Tiles:
         self._phases = self._phases_of(self._texture)
         grid = self._tops.shape[::-1]
         contrast = cv2.resize(signature.linear_contrast(), grid, interpolation=cv2.INTER_AREA)
-        self.contrast: Vector = contrast.ravel()
+        self.contrast: Array = contrast.ravel()
 
     def match(self, other: Signature, placement: Matrix) -> tuple[Vector, Matrix]:
         """Each tile's match, of which 1 is the same texture; and the placement, made exact."""

@@ -37,7 +37,7 @@ class Signature:
         def area_means(planes: Array, width: int, height: int) -> Array:
             return cv2.resize(planes, (width, height), interpolation=cv2.INTER_AREA)
 
-        gray = picture.astype(np.float32)
+        gray: Array = picture.astype(np.float32)
         gray = cv2.cvtColor(gray, cv2.COLOR_RGB2GRAY) if gray.shape[2] == 3 else gray[..., 0]
         if size[1] > OBLONG * size[0]:
             gray, size = cv2.transpose(gray), size[::-1]

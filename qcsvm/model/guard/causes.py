@@ -44,7 +44,7 @@ class Comparison:
     @property
     def is_beyond(self) -> Mask:
         is_departing = ~(self.departures <= self.most_departures)
-        return np.hstack([self.envelope.is_outside(self.measures), is_departing]).any(axis=1)
+        return np.c_[self.envelope.is_outside(self.measures), is_departing].any(axis=1)
 
     @property
     def is_by_exposure(self) -> Mask:
@@ -68,7 +68,7 @@ class Comparison:
         is_exposure = self.envelope.is_outside(self.measures)[:, BRIGHTNESS] & self.is_by_exposure
         low, high = self.envelope.low[BRIGHTNESS], self.envelope.high[BRIGHTNESS]
         is_blurred, reasons = self.blur > 1, [Reason()] * len(self.measures)
-        for row in np.flatnonzero(self.is_beyond):
+        for row in np.flatnonzero(self.is_beyond).tolist():
             faults = self._faults(row)
             if is_exposure[row]:
                 reasons[row] = exposure(self.measures[row, BRIGHTNESS], low, high)

@@ -126,7 +126,7 @@ class _Publisher:
             took_status, took_verdicts = self._send_status(), self._send_verdicts()
             if not (took_status and took_verdicts):
                 self._pause(ends_at_a_verdict=took_verdicts)
-            elif self._is_connected and self._station.warnings.pop("mqtt", None):
+            elif self._is_connected and self._station.warnings.pop("mqtt", ""):
                 log.info("The MQTT broker %s takes verdicts again.", self._broker)
 
     def _pause(self, ends_at_a_verdict: bool) -> None:
