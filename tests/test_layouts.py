@@ -116,11 +116,13 @@ def test_every_file_that_is_left_out_has_a_reason(tmp_path):
     assert "no_label/0.png" in predicted(tmp_path)
 
 
-def test_a_folders_split_is_pooled_unless_asked_for_and_evaluate_names_it(tmp_path):
+def test_a_folders_split_is_kept_unless_turned_off_and_evaluate_names_it(tmp_path):
     photos(tmp_path, "train/good/0.png", "val/good/0.png", "test/good/0.png", "test/bad/0.png")
     source = DataSource(path=tmp_path)
-    assert set(field(read_catalogue(source), "side").values()) == {""}
-    assert list(field(read(tmp_path), "side").values()) == ["test", "test", "train", "train"]
+    pooled = read_catalogue(DataSource(path=tmp_path, published_split=False))
+    assert set(field(pooled, "side").values()) == {""}
+    sides = field(read_catalogue(source), "side")
+    assert list(sides.values()) == ["test", "test", "train", "train"]
     whole = catalogue_to_evaluate(source)
     assert len(whole) == 4 and "--split test" in whole.notes[0]
     assert [photo.name[:5] for photo in catalogue_to_evaluate(source, "test").photos] == [

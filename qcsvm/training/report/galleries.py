@@ -144,6 +144,3 @@ class _Side:
         return next(
             (x for x in others if parts[x] != parts[row] and not self._dataset.classes[x]), None
         )
-
-
-Galleries = galleries_of

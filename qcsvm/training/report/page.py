@@ -4,15 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.evaluation.audit.findings import case_words
-from qcsvm.evaluation.metrics import wording
 from qcsvm.evaluation.metrics.assessment import Assessment
 from qcsvm.training.report import charts
 from qcsvm.training.report.fisher_maps import fisher_maps
-from qcsvm.training.report.galleries import Galleries
+from qcsvm.training.report.galleries import galleries_of
+from qcsvm.training.report.pages import template
 from qcsvm.training.report.pictures import Shown, shade
 from qcsvm.training.report.pivot import Pivot, pivots, setting_words
 from qcsvm.training.report.regions import cut_outs, region_pictures, region_rows
@@ -32,44 +31,22 @@ class _Grid:
     fisher_maps: list[Shown]
 
 
-def templates() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("qcsvm.training.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "percent": wording.percent,
-        "bound": wording.bound,
-        "count": "{:,}".format,
-    }
-    environment.globals["wording"] = wording
-    return environment
-
-
 def report_page(result: RunResult, summary: Summary, looks: Consultations | None) -> str:
     photos = result.dataset if isinstance(result.dataset, PhotoDataset) else None
     width, height = photos.photos.usual_size if photos else (1, 1)
-    has_gallery = photos is not None and bool(photos.targets.classes)
-    return (
-        templates()
-        .get_template("report.html")
-        .render(
-            result=result,
-            summary=summary,
-            looks=looks,
-            grids=[_grid(result, search) for search in result.searches],
-            case_words=case_words,
-            what="photos" if photos else "rows",
-            is_wide=width >= 2 * height,
-            regions=list(region_pictures(result, photos)) if photos else [],
-            cut_outs=list(cut_outs(result, photos)) if photos else [],
-            region_rows=region_rows(result),
-            galleries=list(Galleries(result, photos)) if photos and has_gallery else [],
-            score_charts=_score_charts(result),
-        )
+    return template("report.html").render(
+        result=result,
+        summary=summary,
+        looks=looks,
+        grids=[_grid(result, search) for search in result.searches],
+        case_words=case_words,
+        what="photos" if photos else "rows",
+        is_wide=width >= 2 * height,
+        regions=list(region_pictures(result, photos)) if photos else [],
+        cut_outs=list(cut_outs(result, photos)) if photos else [],
+        region_rows=region_rows(result),
+        galleries=list(galleries_of(result, photos)) if photos and photos.targets.classes else [],
+        score_charts=_score_charts(result),
     )
 
 
