@@ -16,7 +16,10 @@ _CANDIDATES, _RIVAL_SHARE = 4, 0.7
 _BROAD = np.ones((15, 15), np.uint8)
 _KNEE = 0.3  # of the strongest edges
 _SCENE_SHIFT = 0.2  # of the photo's sides
-_STOPPING = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 12, 1e-4)
+# The share of its match that a scene loses by so far a shift, since a pattern in it may repeat.
+_FAR_SCENE = 0.2
+_MOST_STEPS, _SETTLED = 10, 0.04  # a step that moves no pixel further than this is the last
+_ONE_STEP = (cv2.TERM_CRITERIA_COUNT, 1, 0)
 
 
 @dataclass(frozen=True)
@@ -56,13 +59,20 @@ class _Level:
         window = frame.inverse(frame.size).then(self.frame.at(pose))
         counts = self.counts * window.sample(np.ones(plane.shape, np.uint8), order="nearest")
         motion = cv2.MOTION_EUCLIDEAN if turns else cv2.MOTION_TRANSLATION
-        seen, start = window.sample(plane, "replicate"), np.eye(2, 3, dtype=np.float32)
-        try:
-            correlation, warp = cv2.findTransformECC(
-                self.plane, seen, start, motion, _STOPPING, counts, 1
-            )
-        except cv2.error:  # Its way of saying that the two have nothing in common.
-            return Match(pose, 0.0)
+        seen, warp = window.sample(plane, "replicate"), np.eye(2, 3, dtype=np.float32)
+        corners = np.column_stack([Frame.whole(self.frame.size).corners, np.ones(4)])
+        for _ in range(_MOST_STEPS):
+            try:
+                correlation, proposed = cv2.findTransformECC(
+                    self.plane, seen, warp.copy(), motion, _ONE_STEP, counts, 1
+                )
+            except cv2.error:  # Its way of saying that the two have nothing in common.
+                return Match(pose, 0.0)
+            # ECC divides its step by the correlation, so left alone it overshoots a poor match.
+            change = (proposed - warp) * np.float32(correlation)
+            warp += change
+            if np.abs(corners @ change.T).max() < _SETTLED:
+                break
         step = shift(0.5, 0.5) @ np.vstack([warp, (0, 0, 1)]) @ shift(-0.5, -0.5)
         moved = pose.matrix @ self.frame.matrix @ step @ np.linalg.inv(self.frame.matrix)
         # A few pixels match by chance, so what lies beyond the photo counts against the match.
@@ -76,6 +86,7 @@ class Matcher:
     def __init__(self, template: Template) -> None:
         plane, scale, photo = template.plane.astype(np.float32), template.scale, template.photo_size
         self._period = period = template.period
+        self._photo = photo
         self._fine = _Level(plane, template.counts.astype(np.uint8), centred(size_of(plane), scale))
         self._middle = self._fine.reduced(0.5)
         self._factor = min(_COARSE_TEMPLATE / max(plane.shape), _COARSE_PHOTO / scale / max(photo))
@@ -113,9 +124,15 @@ class Matcher:
             self._middle.refine(half, edges.frame.then(frame), pose, turns)
             for pose in self._candidates(plane, edges.frame) + self._usual
         ]
-        best = max(matches, key=lambda match: match.correlation)
+        best = max(matches, key=self._merit)
         # The coarser correlation is kept: it is the more lenient with parts whose shape varies.
         return replace(best, pose=self._fine.refine(plane, edges.frame, best.pose, turns).pose)
+
+    def _merit(self, match: Match) -> float:
+        if not self._usual:
+            return match.correlation
+        away = np.abs(np.divide((match.pose.x, match.pose.y), self._photo) - 0.5).max()
+        return float(match.correlation * (1 - _FAR_SCENE * away / _SCENE_SHIFT))
 
     def _candidates(self, plane: Array, frame: Frame) -> list[Pose]:
         """The few highest peaks of the correlation, over all places and angles."""
