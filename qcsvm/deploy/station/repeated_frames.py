@@ -60,7 +60,7 @@ class RecentFrames:
                 else:
                     continue
                 frame = f"the frame of the view {view}" if view else "the frame"
-                text = f"{frame} has the same pixels as {source}; the camera may be frozen"
+                text = f"the camera may be frozen: {frame} has the same pixels as {source}"
                 return Reason(ReasonCode.REPEATED_FRAME, text)
         return Reason()
 
