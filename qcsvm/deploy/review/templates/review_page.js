@@ -46,7 +46,7 @@ function factsOf(card) {
     holdout: "in the holdout, where the report counts every changed label",
   };
   const details = [
-    card.reason,
+    !(limits && card.reason.startsWith("the score is between")) && card.reason,
     card.label && `labelled ${card.label}`,
     sides[card.side],
     card.part && `part ${card.part}`,
