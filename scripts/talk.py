@@ -1,4 +1,4 @@
-"""Redo the talk's experiments, and print the tables of docs/talk.md."""
+"""Redo the talk's experiments, and print their tables."""
 
 import argparse
 import tempfile

@@ -2,7 +2,9 @@
 
 import base64
 import os
+import re
 import shutil
+import zlib
 from contextlib import contextmanager
 
 import pytest
@@ -83,6 +85,9 @@ def scrolls_sideways(driver):
     )
 
 
-def printed(driver):
-    """The page as a PDF file's content."""
-    return base64.b64decode(driver.print_page())
+def printed_pages(driver):
+    """Firefox keeps a PDF file's page objects in compressed streams."""
+    content = base64.b64decode(driver.print_page())
+    streams = re.findall(rb"/ObjStm.*?stream\r?\n(.*?)endstream", content, re.S)
+    objects = content + b"".join(zlib.decompressobj().decompress(each) for each in streams)
+    return len(re.findall(rb"/Type ?/Page\b", objects))

@@ -6,13 +6,15 @@ import runpy
 import shlex
 import shutil
 
-import click
 import pytest
-from helpers import ROOT, command, rows_of, summary_of, train
+from helpers import ROOT, command, rows_of, summary_of
+from tiny_network import write_plates
 
 import qcsvm
 from qcsvm import estimators
 from qcsvm.cli import cli
+from qcsvm.core.verdicts import ReasonCode
+from qcsvm.data.layouts import LAYOUTS
 from qcsvm.features import STEPS
 from qcsvm.learners import LEARNERS
 from qcsvm.losses import LOSSES
@@ -30,15 +32,23 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", text_of(page), re.S)
 
 
-def test_the_readmes_commands_work(tmp_path, monkeypatch):
+def calls_in(page):
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("qcsvm ")]
+
+
+def test_the_walk_leads_from_photos_to_a_signed_sheet(tiny_default_network, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    command("synth", "photos", "--count", 60)
-    command("synth", "todays-parts", "--count", 6, "--seed", 1)
-    lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
-    calls = [shlex.split(line, comments=True) for line in lines if line.startswith("qcsvm ")]
-    results = [command(*words[1:]) for words in calls]
-    assert [words[1] for words in calls] == ["init", "run", "predict"]
-    assert len(rows_of(results[-1])) == 6
+    write_plates(tmp_path / "photos", good=12, bad=0)
+    for seed, folder in enumerate(("todays-parts", "incoming", "new-parts"), 1):
+        write_plates(tmp_path / folder, good=3, bad=2, seed=seed)
+    (tmp_path / "corrections.csv").write_text("path,label\nincoming/good/0.png,good\n")
+    assert calls_in("README.md")[:2] == calls_in("docs/first-model.md")[:2]
+    for words in calls_in("docs/first-model.md") + calls_in("docs/sign-off.md"):
+        command(*words, *(["--once", "--port", 0] if words[0] == "watch" else []))
+    assert len(text_of(tmp_path / "line-1.jsonl").splitlines()) == 5
+    assert len(rows_of(command(*calls_in("README.md")[2]))) == 5
+    assert "3 good and 2 defective" in text_of(tmp_path / "sign-off.html")
 
 
 def test_the_readmes_demo_works(tmp_path, monkeypatch):
@@ -66,13 +76,10 @@ def test_links_lead_somewhere_and_configs_are_valid(page):
         assert parse_config(whole, page.name, ROOT).all_learners()
 
 
-def options_of(group):
-    """Each command that is no group, with its options."""
-    for name, each in group.commands.items():
-        if isinstance(each, click.Group):
-            yield from options_of(each)
-        else:
-            yield name, {max(x.opts, key=len) for x in each.params if isinstance(x, click.Option)}
+def options_of(each):
+    """With those of a group's commands."""
+    own = {name for x in each.params for name in (*x.opts, *x.secondary_opts)}
+    return own.union(*map(options_of, getattr(each, "commands", {}).values()))
 
 
 def table_rows(page):
@@ -83,11 +90,13 @@ def table_rows(page):
             yield re.findall(r"[\w-]+", first), line
 
 
-@pytest.mark.parametrize(("name", "offered"), list(options_of(cli)))
-def test_a_commands_row_lists_its_options_and_no_others(name, offered):
-    rows = [line for first, line in table_rows("commands") if first[0] == name]
-    listed = {option for line in rows for option in re.findall(r"`(--[\w-]+)`", line)}
-    assert rows and listed - {"--out"} == offered - {"--out"}
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_options_that_are_shown_exist(page):
+    for name, *words in calls_in(page):
+        assert {x for x in words if re.match("--?[a-z]", x)} <= options_of(cli.commands[name])
+    scripts = "".join(map(text_of, ROOT.glob("scripts/*.py")))
+    for option in set(re.findall(r"`(--[\w-]+)", text_of(page))) - {"--help"}:
+        assert option in options_of(cli) or f'"{option}"' in scripts
 
 
 @pytest.mark.parametrize("section", SECTIONS)
@@ -104,6 +113,9 @@ def names_and_keys(kinds):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
+        ("commands", list(cli.commands)),
+        ("data", list(LAYOUTS)),
+        ("verdicts", list(filter(None, ReasonCode))),
         ("features", names_and_keys(STEPS)),
         ("learners", [*names_and_keys(LEARNERS), *LOSSES]),
         ("python", [*qcsvm.__all__, *estimators.__all__]),
@@ -114,15 +126,14 @@ def test_all_that_is_offered_is_documented(page, names):
     assert sorted(set(names) - set(re.findall(r"[\w-]+", code))) == []
 
 
-def test_the_python_pages_examples_work(joints, joint_model, tmp_path, monkeypatch):
+def test_the_python_pages_examples_work(joints, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    shutil.copy(joint_model, "model.qcsvm")
     shutil.copy(next((joints / "good").iterdir()), "part.png")
     (tmp_path / "experiment.yaml").write_text(json.dumps({"data": {"path": str(joints)}}))
     names = {}
     for block in blocks("docs/python.md", "python"):
         exec(block, names)
-    assert names["result"].verdict == "good" and names["search"].best_score_ > 0.9
+    assert names["result"].verdict == "good" and names["summary"]["chosen"]["C"] in (1, 10)
 
 
 def test_the_reader_on_the_formats_page_gives_the_products_score(spot_model, spots):
@@ -133,13 +144,9 @@ def test_the_reader_on_the_formats_page_gives_the_products_score(spot_model, spo
         assert names["score"](spot_model, photo) == pytest.approx(expected, abs=1e-9)
 
 
-def test_the_extending_pages_loss_and_learner_work(spots, tmp_path, monkeypatch):
-
-    names = {}
-    for block in blocks("docs/extending.md", "python"):
-        exec(block, names)
-    monkeypatch.setitem(LOSSES, "smooth_hinge", names["SmoothHinge"]())
-    monkeypatch.setitem(LEARNERS, "centroid", names["Centroid"])
-    learners = [{"svm": {"loss": "smooth_hinge", "C": 100, "sigma": 0.2}}, "centroid"]
-    grid = rows_of(train(tmp_path, spots, learners) / "grid.csv")
-    assert [(row["error_percent"], row["converged"]) for row in grid] == [("0", "true")] * 2
+def test_the_extending_page_names_every_package_and_only_files_that_exist():
+    text, source = text_of("docs/extending.md"), ROOT / "qcsvm"
+    packages = {word for first, _ in table_rows("extending") for word in first}
+    assert packages == {path.parent.name for path in source.glob("*/__init__.py")}
+    for name in re.findall(r"`([\w/]+/|[\w/]+\.py)`", text):
+        assert (source / name).exists() or (ROOT / name).exists(), name

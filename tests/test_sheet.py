@@ -1,11 +1,10 @@
 """The sign-off sheet, and the attribute agreement study."""
 
-import re
 import shutil
 
 import numpy as np
 import pytest
-from browser import printed, visit
+from browser import printed_pages, visit
 from helpers import ROOT, command, save, spot, summary_of, train, write_spots
 from sklearn.metrics import cohen_kappa_score
 
@@ -62,7 +61,7 @@ def test_a_runs_sheet_holds_what_is_signed(run, tmp_path):
 def test_it_prints_on_one_page(driver, run, tmp_path):
     command("sign-off", run, "-o", tmp_path / "s.html")
     visit(driver, tmp_path / "s.html")
-    assert len(re.findall(rb"/Type ?/Page\b", printed(driver))) == 1
+    assert printed_pages(driver) == 1
 
 
 def test_a_model_under_another_rule_is_signed_with_its_own_hash(run, spot_model, tmp_path):
