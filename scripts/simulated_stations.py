@@ -6,6 +6,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from qcsvm.deploy.station.adapters.folder.file_names import WatchedFolder
 from qcsvm.deploy.station.adapters.folder.known_files import temporary_database
@@ -36,12 +37,18 @@ def wait_until(is_true):
         time.sleep(0.0002)
 
 
+def without_guard(stored):
+    """It would take half of the time, and has no say in whose verdict a part gets."""
+    branches = tuple(x.model_copy(update={"guard": None}) for x in stored.model.branches)
+    return replace(stored, model=stored.model.model_copy(update={"branches": branches}))
+
+
 class SimulatedTimeStation:
     """The real station and adapters in this process, on a clock that the simulation moves."""
 
     def __init__(self, door, models, work, rules):
         self.door, self.rules, self.log, self.folder = door, rules, work / "log", work / "in"
-        self.recipes, self.now = Recipes(models, lambda stored: stored, cores=2), 0.0
+        self.recipes, self.now = Recipes(models, without_guard, cores=2), 0.0
         self.is_up, self._may_work = False, threading.Event()
 
     def start(self):

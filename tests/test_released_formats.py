@@ -39,7 +39,8 @@ def test_a_stored_run_can_be_audited_and_run_again(folder, tmp_path):
     run = shutil.copytree(folder / "run", tmp_path / "run")
     config = run / "config.yaml", "--set", f"data.path={folder / 'parts'}"
     assert json.loads(command("audit", *config, "--run", run, "--format", "json").stdout)
-    command("run", *config, "--out", run)
+    # Those releases gave a probability unasked, for the data's own share of defects.
+    command("run", *config, "--set", "decision.defect_share=0.5", "--out", run)
     before, after = summary_of(folder / "run"), summary_of(run)
     assert before.keys() <= after.keys()
     assert before["chosen"] == after["chosen"]

@@ -89,8 +89,7 @@ def test_a_folds_held_out_photos_do_not_change_what_it_fits(few, tmp_path):
         save(Path(row["path"]), 255 - draw((9, number), None))
     after = rows_of(train(tmp_path, "parts") / "predictions.csv")
     unchanged = [row for row in after if row["score"] in {old["score"] for old in before}]
-    # The probability is fitted to the scores of all folds.
-    assert [row | {"probability": kept["probability"]} for row in unchanged] == [kept]
+    assert unchanged == [kept]
 
 
 def test_nothing_that_is_fitted_or_chosen_sees_the_holdout(tmp_path):

@@ -34,6 +34,8 @@ def test_from_good_parts_alone_to_a_second_signed_model(
     # Fewer folds and a smaller bank than `init` proposes, only to save time.
     config = Path("experiment.yaml")
     text = re.sub(r"folds: \d+", "folds: 3", config.read_text(encoding="utf-8"))
+    # So few photos get no holdout unasked.
+    text = text.replace("holdout: 0 ", "holdout: 0.2 ")
     config.write_text(re.sub(r"(nearest_good|local_svm): \{", r"\g<0>bank: 500, ", text))
     walk("audit", "run", "sign-off", "evaluate")
     first = Path("runs/first")
@@ -51,8 +53,9 @@ def test_from_good_parts_alone_to_a_second_signed_model(
     config.write_text(config.read_text(encoding="utf-8").replace("# corrections", "corrections"))
     seen.clear()
     walk("run")
-    # The review left the new photos' tokens in the cache. A run also times one photo, twice.
-    assert len({picture.tobytes() for picture in seen}) <= 1
+    # The review left the new photos' tokens in the cache. A run also times one photo, twice, and
+    # opens the earlier model, which tries a black one.
+    assert len({picture.tobytes() for picture in seen if picture.any()}) <= 1
     second = Path("runs/second")
     assert summary_of(second)["chosen"]["learner"] == "local_svm"
     assert summary_of(second)["data"]["training_labels"]["speck"] == 8

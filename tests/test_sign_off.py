@@ -93,7 +93,7 @@ def test_strange_photos_go_to_review_and_ordinary_ones_seldom(features, joints, 
     }
     for name, pixels in strange.items():
         inspection = inspector.inspect(pixels.astype(np.uint8))
-        assert inspection.verdict == "review" and "unlike" in inspection.reason, name
+        assert inspection.verdict == "review" and inspection.reason_code.is_unusable, name
     ordinary = [inspector.inspect(each).verdict for each in joint_arrays(600, seed=3)[0]]
     assert ordinary.count("review") <= 6
 

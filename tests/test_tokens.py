@@ -21,7 +21,7 @@ def photos_of(pictures):
     return Photos(np.arange(len(pictures)), pictures.__getitem__, lambda _: None, shapes, digests)
 
 
-def tokenizer_of(network, size=70, foreground=1):
+def extractor_of(network, size=70, foreground=1):
     return Tokens(model=str(network), size=size, foreground=foreground).fit(None, None)
 
 
@@ -45,7 +45,7 @@ def test_tiles_of_one_shape_give_each_patch_one_token_with_context(rows, columns
 
 @pytest.mark.parametrize("place", [(3, 3), (206, 150), (410, 290), (213, 20)])
 def test_a_speck_changes_the_token_of_its_place_in_any_tile(place, tiny_network):
-    extractor, size = tokenizer_of(tiny_network, size=351), (420, 294)
+    extractor, size = extractor_of(tiny_network, size=351), (420, 294)
     clean, marked = (extractor.grid_of(plate(0, x, size)[..., None]) for x in (None, (*place, 0)))
     assert clean.shape == (42, 60) and len(tiling.tiles_of(*clean.shape, 1)) > 1
     changed = np.abs(clean.tokens - marked.tokens).sum(axis=1).argmax()
@@ -85,14 +85,14 @@ def test_the_resolution_suits_the_photos(photo, size, least):
 
 
 def test_a_mask_marks_the_tokens_of_its_patches(tiny_network):
-    grid, mask = tokenizer_of(tiny_network).grid_of(plate(0)[..., None]), np.zeros((56, 84), bool)
+    grid, mask = extractor_of(tiny_network).grid_of(plate(0)[..., None]), np.zeros((56, 84), bool)
     mask[14:21, 26:30] = True
     assert grid.shape == (8, 12)
     assert {x: n for x, n in enumerate(grid.covered(mask)) if n} == {27: 14, 28: 14}
 
 
 def test_a_machine_that_computes_otherwise_is_refused(tiny_network):
-    fields = dict(tokenizer_of(tiny_network))
+    fields = dict(extractor_of(tiny_network))
     with pytest.raises(QcsvmError, match="does not compute"):
         PatchExtractor(**fields | {"probe": fields["probe"] + 0.01}).grid_of(plate(0)[..., None])
 
@@ -107,7 +107,7 @@ def computed(monkeypatch, tmp_path):
 
 
 def test_the_cache_goes_by_content_and_mends_itself(tiny_network, computed, tmp_path):
-    extractor, pictures = tokenizer_of(tiny_network), [plate(n)[..., None] for n in range(4)]
+    extractor, pictures = extractor_of(tiny_network), [plate(n)[..., None] for n in range(4)]
     first = PatchCache(extractor).grids(photos_of(pictures[:3]), 1).one(0)
     again = PatchCache(extractor).grids(photos_of(pictures[::-1]), 2)
     PatchCache(extractor).grid_of(pictures[1])
@@ -115,7 +115,7 @@ def test_the_cache_goes_by_content_and_mends_itself(tiny_network, computed, tmp_
     for path in (tmp_path / "cache").glob("*/*/*"):
         path.write_bytes(path.read_bytes()[:-300])
     assert np.array_equal(again.one(3).tokens, first.tokens) and len(computed) == 5
-    PatchCache(tokenizer_of(tiny_network, size=56)).grid_of(pictures[0])
+    PatchCache(extractor_of(tiny_network, size=56)).grid_of(pictures[0])
     assert len(computed) == 6
 
 
@@ -124,7 +124,7 @@ def test_a_run_keeps_its_tokens_and_then_restores_the_limit(
 ):
     monkeypatch.setenv("QCSVM_CACHE_GB", "0.00003")
     pictures = [plate(n)[..., None] for n in range(8)]
-    grids = PatchCache(tokenizer_of(tiny_network)).grids(photos_of(pictures), 1)
+    grids = PatchCache(extractor_of(tiny_network)).grids(photos_of(pictures), 1)
     assert [grids.one(row).shape for row in range(8)] == [(8, 12)] * 8 and len(computed) == 8
     del grids
     assert 0 < sum(path.stat().st_size for path in (tmp_path / "cache").glob("*/*/*")) <= 30_000
@@ -132,5 +132,5 @@ def test_a_run_keeps_its_tokens_and_then_restores_the_limit(
 
 def test_without_a_cache_folder_each_photo_is_still_run_once(tiny_network, computed, tmp_path):
     (tmp_path / "cache").write_text("a file in the way")
-    grids = PatchCache(tokenizer_of(tiny_network)).grids(photos_of([plate(0)[..., None]]), 1)
+    grids = PatchCache(extractor_of(tiny_network)).grids(photos_of([plate(0)[..., None]]), 1)
     assert grids.one(0).shape == (8, 12) and len(computed) == 1

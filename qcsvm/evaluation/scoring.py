@@ -10,7 +10,7 @@ from qcsvm.core.rows import Rows
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.dataset import Dataset
 from qcsvm.evaluation.metrics.scored import Scored
-from qcsvm.features.patch_cache import with_patch_cache
+from qcsvm.features.pipeline import with_caches
 from qcsvm.model.inspector import photos_a_batch, view_for
 from qcsvm.model.model import Model
 from qcsvm.model.results import Detail
@@ -20,7 +20,7 @@ _ROWS_A_BATCH = 10_000
 
 def with_cached_tokens(model: Model) -> Model:
     branches = tuple(
-        branch.model_copy(update={"transforms": with_patch_cache(branch.transforms)})
+        branch.model_copy(update={"transforms": with_caches(branch.transforms)})
         for branch in model.branches
     )
     return model.model_copy(update={"branches": branches})

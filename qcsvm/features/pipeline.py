@@ -1,6 +1,6 @@
 """Steps in order: those without labels run once, the rest in every fold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -13,10 +13,10 @@ from qcsvm.core.errors import ConfigError
 from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows, stacked
 from qcsvm.data.photos import Photos
-from qcsvm.features.base import PhotoTransform, Stage, Step, Transform
+from qcsvm.features.base import PhotoTransform, PictureTransform, Stage, Step, Transform
 from qcsvm.features.cache import FeatureCache
 from qcsvm.features.crop import Crop
-from qcsvm.features.patch_cache import PatchCache
+from qcsvm.features.patch_cache import PatchCache, with_patch_cache
 from qcsvm.features.patch_grid import PatchGrids
 from qcsvm.features.pool import Pool
 from qcsvm.features.regions import Cells, Ignore
@@ -92,7 +92,7 @@ def run_photo_steps(
         if place == last_crop:
             photos = photos.with_mirrors(flips)
         if isinstance(step, Tokens):
-            own, rows = _tokenized(step, steps[place + 1 :], photos, jobs)
+            own, rows = _patch_grids(step, steps[place + 1 :], photos, jobs)
             return (*transforms, *own), rows
         transform = _fitted(step, photos)
         transforms.append(transform)
@@ -114,7 +114,7 @@ def _fitted(step: Step, photos: Photos) -> PhotoTransform:
     return transform
 
 
-def _tokenized(
+def _patch_grids(
     step: Tokens, later: Sequence[Step], photos: Photos, jobs: int
 ) -> tuple[tuple[Transform, ...], Rows | PatchGrids]:
     extractor = step.fit(photos, _NO_LABELS)
@@ -125,14 +125,34 @@ def _tokenized(
     return (extractor, last), last.apply(grids)  # type: ignore[arg-type]
 
 
+class _CachedDescriptor(PhotoTransform):
+    """It has no kind, and is never stored."""
+
+    cached: Callable[[Array], Array]
+
+    @classmethod
+    def of(cls, transform: PhotoTransform) -> "_CachedDescriptor":
+        cache = FeatureCache(transform)
+        return cls(cached=lambda x: cache.get(fingerprint(x)[:32], lambda: transform.of_picture(x)))
+
+    def of_picture(self, picture: Array) -> Array:
+        return self.cached(picture)
+
+
+def with_caches(transforms: Sequence[Transform]) -> tuple[Transform, ...]:
+    """The same steps, for photos of a data set, which later runs will meet again."""
+    return tuple(
+        _CachedDescriptor.of(each)
+        if isinstance(each, PhotoTransform) and not isinstance(each, PictureTransform)
+        else each
+        for each in with_patch_cache(transforms)
+    )
+
+
 def _described(
     step: Step, transform: PhotoTransform, photos: Photos, jobs: int, budget: Budget
 ) -> Rows:
-    cache = FeatureCache(transform)
-
-    def work(picture: Array) -> Array:
-        return cache.get(fingerprint(picture)[:32], lambda: transform.of_picture(picture))
-
+    work = _CachedDescriptor.of(transform).of_picture
     budget.require(
         len(photos) * work(photos.one(0)).nbytes,
         f"The {step.name} step",

@@ -90,9 +90,9 @@ class Neighbours:
         self._patterns = _unit(self._shadings - self._shadings.mean(axis=2, keepdims=True))
 
     def by_shading(self, rows: Indices) -> Iterator[Ranking]:
-        likeness = self._patterns[0, rows] @ self._patterns.mT
-        ranked = _ranked(likeness.max(axis=0), rows)
-        placed = np.take_along_axis(likeness, ranked[None], axis=2).argmax(axis=0)
+        similarity = self._patterns[0, rows] @ self._patterns.mT
+        ranked = _ranked(similarity.max(axis=0), rows)
+        placed = np.take_along_axis(similarity, ranked[None], axis=2).argmax(axis=0)
         differences = self._shadings[placed, ranked] - self._shadings[0, rows, None]
         near, far = differences[:, :MOST_CANDIDATES], differences[:, ranked.shape[1] // 2 :]
         # Compression adds noise in all directions, but another shot differs as other parts do.
@@ -116,9 +116,9 @@ class Neighbours:
         return _unit(spectra - spectra.mean(axis=0))
 
 
-def _ranked(likeness: Matrix, rows: Indices) -> Indices:
-    likeness[np.arange(len(rows)), rows] = -np.inf
-    most = min(_MOST_NEIGHBOURS, likeness.shape[1] - 1)
-    best = np.argpartition(-likeness, most - 1, axis=1)[:, :most]
-    order = np.argsort(-np.take_along_axis(likeness, best, axis=1), axis=1, kind="stable")
+def _ranked(similarity: Matrix, rows: Indices) -> Indices:
+    similarity[np.arange(len(rows)), rows] = -np.inf
+    most = min(_MOST_NEIGHBOURS, similarity.shape[1] - 1)
+    best = np.argpartition(-similarity, most - 1, axis=1)[:, :most]
+    order = np.argsort(-np.take_along_axis(similarity, best, axis=1), axis=1, kind="stable")
     return np.take_along_axis(best, order, axis=1)
