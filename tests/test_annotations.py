@@ -6,7 +6,7 @@ import zipfile
 import numpy as np
 import openpyxl
 import pytest
-from helpers import save, spot
+from helpers import command, save, spot, write_config, write_spots
 from PIL import Image, ImageOps
 from test_layouts import SIZE, SPOT, field, marked, masks, photos, read
 from test_layouts_of_tools import YOLO_BOX, coco, labels, write
@@ -116,6 +116,14 @@ def test_a_class_that_is_never_marked_is_named(tmp_path):
         photos(tmp_path / kind, *(f"images/{number}.png" for number in range(3)))
         write(tmp_path / kind, files)
         assert any(f"name {kind}, but never mark it" in x for x in read(tmp_path / kind).notes)
+
+
+def test_a_mark_on_a_photo_in_the_good_folder_gets_a_warning(tmp_path):
+    parts = write_spots(tmp_path / "parts", count=4)
+    write(parts, {"good/1.xml": voc("1.png"), "bad/2.xml": voc("2.png")})
+    found = command("audit", write_config(tmp_path, parts), "--format", "json").stdout
+    (finding,) = (x for x in json.loads(found) if x["check"] == "layout")
+    assert finding["severity"] == "warning" and "mark good/1.png, but" in finding["message"]
 
 
 REGION = {"x": 25, "y": 25, "width": 25, "height": 25, "rectanglelabels": ["dent"]}

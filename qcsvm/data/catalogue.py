@@ -7,6 +7,7 @@ from typing import Literal
 from qcsvm.data.masks import MaskSource
 
 Side = Literal["", "train", "test"]
+WARNING = "Warning: "  # opens a note that the user must act on
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
-from qcsvm.data.catalogue import Catalogue, PhotoRecord
+from qcsvm.data.catalogue import WARNING, Catalogue, PhotoRecord
 from qcsvm.data.formats.reading import header_of
 from qcsvm.data.labels import DEFECTIVE, label_key
 from qcsvm.data.layouts.class_folders import read_class_folders
@@ -143,7 +143,8 @@ def marked_catalogue(
 
     if listing.has_good_folder(request):
         catalogue = read_class_folders(listing, request)
-        return replace(catalogue, photos=tuple(map(marked, catalogue.photos)))
+        notes = [*catalogue.notes, *_marked_as_good(catalogue, marks, request)]
+        return replace(catalogue, photos=tuple(map(marked, catalogue.photos)), notes=tuple(notes))
     for path in listing.documents_like(".json", ".xml").values():
         if not os.path.getsize(path):
             raise QcsvmError(f"{path} is empty, so marks may be lost. Export again, or remove it.")
@@ -158,7 +159,7 @@ def marked_catalogue(
 
     photos = [marked(listing.record(name, label(name))) for name in listing.photos]
     notes = ["The labels come from the annotations: a photo with none is good."]
-    notes += never_marked(classes, (mark.kind for own in marks.values() for mark in own), request)
+    notes += _never_marked(classes, (mark.kind for own in marks.values() for mark in own), request)
     if bare := sum(x.name not in marks and x.label == request.good_label for x in photos):
         notes.append(
             f"{bare:,} photos are not mentioned in the annotations, and count as good. "
@@ -167,15 +168,27 @@ def marked_catalogue(
     return listing.catalogue(photos, notes=notes, splits=splits)
 
 
-def never_marked(classes: Iterable[str], marked: Iterable[str], request: Request) -> list[str]:
+def _marked_as_good(
+    folders: Catalogue, marks: dict[str, list[Mark]], request: Request
+) -> list[str]:
+    good = (photo.name for photo in folders.photos if request.is_good(photo.label))
+    if not (marked := [name for name in good if _defects(marks.get(name, ()), request)]):
+        return []
+    return [
+        f"{WARNING}The annotations mark {listed(marked, 3)}, but the folder says good, and that "
+        "counts. Move out each photo that shows a defect."
+    ]
+
+
+def _never_marked(classes: Iterable[str], marked: Iterable[str], request: Request) -> list[str]:
     """A warning, where an export may have lost the marks of a class."""
     used = set(map(label_key, set(marked))) | {"", "background", "_background_", "__background__"}
     named = _defects(map(Mark, dict.fromkeys(classes)), request)
     if not (unused := [mark.kind for mark in named if label_key(mark.kind) not in used]):
         return []
     return [
-        f"Warning: the annotations name {listed(unused)}, but never mark it. A photo that shows it "
-        "counts as good, so check that the export is whole."
+        f"{WARNING}The annotations name {listed(unused)}, but never mark it. A photo that shows "
+        "it counts as good, so check that the export is whole."
     ]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from qcsvm.core.arrays import Indices
+from qcsvm.data.catalogue import WARNING
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.duplicates.grouping import FoundParts
 from qcsvm.data.parts import Copies, Grouping, join_groups
@@ -30,7 +31,9 @@ def audit_data(dataset: Dataset, found: FoundParts, trained_classes: Indices) ->
 
 
 def _reading(dataset: PhotoDataset) -> Iterator[Finding]:
-    yield from (Finding("layout", note, severity="note") for note in dataset.catalogue.notes)
+    for note in dataset.catalogue.notes:
+        severity: Severity = "warning" if note.startswith(WARNING) else "note"
+        yield Finding("layout", note.removeprefix(WARNING), severity=severity)
     by_reason = defaultdict(list)
     for file in dataset.catalogue.skipped:
         by_reason[file.reason].append([file.name])
