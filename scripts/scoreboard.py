@@ -85,7 +85,7 @@ class Scoreboard:
         self.qcsvm = [options.python, *QCSVM[1:]]
         self.is_quick, self.is_moved, self.jobs = options.quick, options.moved, options.jobs
         self.init_options = ["--latency", options.latency] if options.latency else []
-        self.suffix = "-quick" * self.is_quick + "-moved" * self.is_moved
+        self.suffix = ("-quick" if self.is_quick else "") + ("-moved" if self.is_moved else "")
         self.suffix += f"-{options.latency}ms" if options.latency else ""
         self.work.mkdir(parents=True, exist_ok=True)
 

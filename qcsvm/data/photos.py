@@ -59,6 +59,13 @@ class Photos:
     # Where all pictures are located cut-outs: the pixels that are the part's, and not ignored.
     outline: Mask | None = None
 
+    @classmethod
+    def of(cls, pictures: Sequence[Array]) -> "Photos":
+        """Pictures that are in memory, and have no masks."""
+        shapes = np.array([picture.shape for picture in pictures])
+        keys = np.array([int(fingerprint(picture)[:16], 16) for picture in pictures], np.uint64)
+        return cls(np.arange(len(pictures)), pictures.__getitem__, lambda _: None, shapes, keys)
+
     def __len__(self) -> int:
         return len(self.index)
 

@@ -1,78 +1,84 @@
 """From a picture to its grid of tokens. It holds the network, so a model needs no download."""
 
-from functools import cached_property
+import math
 
 import numpy as np
 
-from qcsvm.core.arrays import Array, Indices
-from qcsvm.core.records import Count, Positive, StoredVector
+from qcsvm.core.arrays import Array, Indices, Mask
+from qcsvm.core.geometry import Size, size_of
+from qcsvm.core.records import Count, Positive, StoredMatrix
 from qcsvm.core.rows import Rows
-from qcsvm.data.images import resized
+from qcsvm.data.photos import at_size, resized_mask
 from qcsvm.features.backbones.backbone import StoredBackbone, of_length_one
-from qcsvm.features.backbones.files import Colour
-from qcsvm.features.backbones.transformer import SharedTransformer, WithCaches
 from qcsvm.features.base import Transform
 from qcsvm.features.patch_grid import PatchGrid, PatchGrids
-from qcsvm.features.tiling import cells_to_run, contrasts, grid_shape, share_run, tiles_of
+from qcsvm.features.tiling import Tile, cells_to_run, contrasts, grid_shape, share_run, tiles_of
 
 
-class PatchExtractor(Transform, WithCaches):
-    kind = "tokens"
-    source: str
-    revision: str | None
-    sha256: str  # of the files that the network was read from
-    network: SharedTransformer
-    mean: Colour
-    deviation: Colour
+class PatchExtractor(Transform):
+    kind = "patch_extractor"
+    backbone: StoredBackbone  # the summary describes all of its layers
     size: Count
     foreground: Positive
-    # The layers that the summary describes, and those of them whose mean is a place's token.
-    layers: tuple[Count, ...]
-    place_layers: tuple[Count, ...]
-    # What the backbone's `probed` gave on the machine that trained the model.
-    probe: StoredVector
+    # A token is a vector for each of these groups: the sum of the group's layers, at length 1.
+    token_layers: tuple[tuple[Count, ...], ...]
+    # Over the grid: 1 for the cells of a located part. No other cell is run.
+    outline: StoredMatrix | None = None
+    # Of the training pictures, where all had one. A strip of another length keeps their scale.
+    picture_size: tuple[Count, Count] | None = None
 
     def apply(self, rows: Rows) -> PatchGrids:
         return PatchGrids.of([self.grid_of(picture) for picture in rows.pictures()])
 
-    @cached_property
-    def backbone(self) -> StoredBackbone:
-        shared = StoredBackbone.model_fields.keys() - {"arithmetic"}
-        return StoredBackbone(arithmetic="float32", **{key: getattr(self, key) for key in shared})
+    def shape_for(self, picture: Size) -> tuple[int, int]:
+        """The grid's rows and columns."""
+        size, trained = float(self.size), self.picture_size
+        if trained and min(picture) == min(trained):
+            size *= math.sqrt(max(picture) / max(trained))
+        return grid_shape(*picture, size, self.backbone.stride)
+
+    def part_cells(self, shape: tuple[int, int]) -> Mask:
+        if self.outline is None:
+            return np.ones(shape, bool)
+        return resized_mask(self.outline > 0, shape[::-1])
+
+    def tiles(self, shape: tuple[int, int]) -> list[Tile]:
+        """Those that hold some of the part."""
+        is_part = self.part_cells(shape).ravel()
+        tiles = tiles_of(*shape, share_run(self.foreground) * is_part.mean())
+        return [tile for tile in tiles if is_part[tile.cells[tile.is_own]].any()]
 
     def grid_of(self, picture: Array) -> PatchGrid:
-        patch = self.network.patch
-        rows, columns = grid_shape(picture.shape[1], picture.shape[0], self.size, patch)
-        if picture.shape[:2] != (rows * patch, columns * patch):
-            picture = resized(picture, (columns * patch, rows * patch))
-        cells = np.arange(rows * columns)
+        patch, (rows, columns) = self.backbone.stride, self.shape_for(size_of(picture))
+        picture = at_size(picture, (columns * patch, rows * patch))
+        cells = np.flatnonzero(self.part_cells((rows, columns)))
         if self.foreground < 1:
             cells = cells_to_run(contrasts(picture, patch), self.foreground)
         classes, tokens = self._tiled(picture, cells)
-        places = tokens[[self.layers.index(layer) for layer in self.place_layers]].sum(axis=0)
+        by_number = dict(zip(self.backbone.layers, tokens, strict=True))
+        groups = [of_length_one(sum(map(by_number.__getitem__, x))) for x in self.token_layers]
+        joined = np.concatenate(groups, axis=1) * np.float32(len(groups) ** -0.5)
         statistics = [
             classes,
             *(each(tokens, axis=1) for each in (np.mean, np.max, np.min, np.std)),
         ]
+        summary = np.stack(statistics, axis=1)
         return PatchGrid(
-            of_length_one(places).astype(np.float16),
-            cells,
-            (rows, columns),
-            np.stack(statistics, axis=1).astype(np.float16),
+            joined.astype(np.float16), cells, (rows, columns), summary.astype(np.float16)
         )
 
     def _tiled(self, picture: Array, cells: Indices) -> tuple[Array, Array]:
         """For each layer, the tiles' mean class token and the cells' tokens."""
-        patch = self.network.patch
+        backbone, patch = self.backbone, self.backbone.stride
         rows, columns = picture.shape[0] // patch, picture.shape[1] // patch
-        tokens = np.empty((len(self.layers), len(cells), self.network.width), np.float32)
+        tokens = np.empty((len(backbone.layers), len(cells), backbone.channels), np.float32)
         classes = []
-        for tile in tiles_of(rows, columns, share_run(self.foreground)):
+        for tile in self.tiles((rows, columns)):
             is_run = np.isin(tile.cells, cells)
             run, is_own = tile.cells[is_run], tile.is_own[is_run]
             top, left = np.multiply(divmod(tile.cells[0, 0], columns), patch)
             height, width = np.multiply(tile.cells.shape, patch)
-            maps = self.backbone.feature_maps(
+            maps = backbone.feature_maps(
                 picture[top : top + height, left : left + width], np.flatnonzero(is_run)
             )
             found = of_length_one(np.stack(maps.patches))

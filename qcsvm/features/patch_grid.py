@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -9,14 +10,32 @@ import numpy as np
 from qcsvm.core.arrays import Array, Indices, Mask
 
 
+def by_layer(tokens: Array, channels: int, layer: int) -> Array:
+    """One layer of some tokens, in float32 and at length 1."""
+    own = tokens[:, layer * channels : (layer + 1) * channels].astype(np.float32)
+    own *= np.float32((tokens.shape[1] / channels) ** 0.5)
+    return own
+
+
 @dataclass(frozen=True, eq=False)
 class PatchGrid:
-    tokens: Array  # (count, width) in float16, each of length 1
+    tokens: Array  # (count, width) in float16: its layers side by side, together of length 1
     cells: Indices  # where in the flattened grid each token's patch lies
     shape: tuple[int, int]  # the grid's rows and columns; background patches have no token
     # (layers, statistics, width) in float16: the class token, and over the places the mean,
     # maximum, minimum and deviation.
     summary: Array
+
+    @cached_property
+    def matrix(self) -> Array:
+        """The tokens in float32."""
+        return self.tokens.astype(np.float32)
+
+    @cached_property
+    def layers(self) -> list[Array]:
+        """The earliest first."""
+        width, channels = self.tokens.shape[1], self.summary.shape[-1]
+        return [by_layer(self.matrix, channels, layer) for layer in range(width // channels)]
 
     def spread(self, values: Array, fill: float) -> Array:
         """From a value for each token to a grid."""

@@ -14,7 +14,7 @@ _OVERLAP = 4
 BLOCK = 4
 
 
-def grid_shape(width: int, height: int, size: int, patch: int) -> tuple[int, int]:
+def grid_shape(width: int, height: int, size: float, patch: int) -> tuple[int, int]:
     """The rows and columns of patches that hold about size × size pixels, in the photo's shape."""
     factor = size / (width * height) ** 0.5 / patch
     return max(1, round(height * factor)), max(1, round(width * factor))

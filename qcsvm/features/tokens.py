@@ -7,47 +7,61 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from qcsvm.core.arrays import Array, Matrix
-from qcsvm.core.errors import ConfigError
+from qcsvm.core.arrays import Array, Mask, Matrix
+from qcsvm.core.records import Count
 from qcsvm.data.images import resized
-from qcsvm.data.photos import Photos
+from qcsvm.data.photos import Photos, at_size
 from qcsvm.features.backbones.backbone import spaced_layers
-from qcsvm.features.backbones.dinov2 import is_dinov2, read_dinov2
-from qcsvm.features.backbones.files import pixel_statistics, weights_hash
+from qcsvm.features.backbones.loading import depth_of, stored_backbone
 from qcsvm.features.base import Stage
 from qcsvm.features.patch_extractor import PatchExtractor
 from qcsvm.features.pretrained import PretrainedStep
 from qcsvm.features.tiling import contrasts, grid_shape, with_neighbours
 
-SIZE_STEP = 28
-LARGEST_SIZE = 4200
+SIZE_STEP = 14
+LEAST_SIZE, LARGEST_SIZE = 2 * SIZE_STEP, 4200
 # A speck of 5 pixels still spans more than 2.
 _LEAST_SCALE = 0.45
-_LEAST_SIZE, _SMALL_SIZE, _USUAL_SIZE, _LARGEST_AUTO_SIZE = 224, 336, 448, 1400
-_LAYERS = 4
+# The side of a square with as many pixels as the network sees of the part.
+_SMALL_SIZE, _USUAL_SIZE, _LARGE_SIZE, _LARGEST_AUTO_SIZE = 224, 308, 448, 1400
+# As shares of the network's depth: an early layer sees texture and colour, and a deep one shape.
+_DEPTHS = (1 / 3, 5 / 6)
+_SUMMARY_LAYERS = 4
 PHOTOS_TO_SAMPLE = 16
 # Against the contrast that is usual on the photo's rim; and at least 12 levels in 2 × 2 pixels.
 _STANDING_OUT, _LEAST_CONTRAST = 2.5, 48
 # Below this there is no part in front of a background, and above it little is to be saved.
 _LEAST_FOREGROUND, _MOST_FOREGROUND = 0.1, 0.6
 _FOREGROUND_STEP = 0.04
+# A cell is the part's with this share of its pixels.
+_LEAST_OF_A_CELL = 0.1
 
 
-def suited_size(sizes: Sequence[tuple[int, int]], wanted: float = math.inf) -> int:
+def suited_size(
+    sizes: Sequence[tuple[int, int]], part_share: float = 1.0, wanted: float = math.inf
+) -> int:
     """Small photos are enlarged, up to twice, and large ones keep nearly half of their side.
 
     A smaller size that is `wanted` is given, as far as small defects still show at it.
     """
     side = float(np.median(np.sqrt(np.prod(sizes, axis=1))))
-    least = max(min(2 * side, _LEAST_SIZE), min(_LEAST_SCALE * side, _LARGEST_AUTO_SIZE))
-    size = max(min(2 * side, _SMALL_SIZE), min(side, _USUAL_SIZE))
+    least = max(min(2 * side, _SMALL_SIZE), min(_LEAST_SCALE * side, _LARGEST_AUTO_SIZE))
+    size = min(2 * side, _USUAL_SIZE / math.sqrt(part_share))
     steps = math.floor(wanted / SIZE_STEP) if wanted < size else round(size / SIZE_STEP)
-    return SIZE_STEP * max(2, steps, round(least / SIZE_STEP))
+    return max(LEAST_SIZE, SIZE_STEP * max(steps, round(least / SIZE_STEP)))
+
+
+def outline_cells(outline: Mask, size: int, patch: int) -> Mask:
+    """From the part's pixels to its cells."""
+    rows, columns = grid_shape(outline.shape[1], outline.shape[0], size, patch)
+    pixels = at_size(outline[..., None].astype(np.float32), (columns * patch, rows * patch))
+    shares = pixels.reshape(rows, patch, columns, patch).mean(axis=(1, 3))
+    return shares >= min(_LEAST_OF_A_CELL, shares.max())
 
 
 def suited_foreground(pictures: Sequence[Array], size: int, patch: int) -> float:
     """The share that the part takes, where large photos show it before a plain background."""
-    if size <= _USUAL_SIZE:
+    if size <= _LARGE_SIZE:
         return 1.0
     shares = []
     for picture in pictures:
@@ -71,43 +85,44 @@ def _is_solid(stands_out: Array) -> bool:
 
 
 class Tokens(PretrainedStep):
-    """Describe each place of a photo by DINOv2, for `nearest_good` and `local_svm`."""
+    """Describe each patch of a photo by DINOv2, for `nearest_good` and `local_svm`."""
 
     name = "tokens"
     stage = Stage.DESCRIPTOR
     takes_mixed_sizes = True
-    size: Annotated[int, Field(ge=SIZE_STEP, le=LARGEST_SIZE)] | Literal["auto"] = "auto"
+    size: Annotated[int, Field(ge=LEAST_SIZE, le=LARGEST_SIZE)] | Literal["auto"] = "auto"
     """The network sees about size × size pixels, in the photo's own shape."""
     foreground: Annotated[float, Field(ge=0.01, le=1)] | Literal["auto"] = "auto"
     """The share of the photo that is looked at in full; the rest is background, and is sampled."""
+    depth: Count | Literal["auto"] = "auto"
+    """The last layer that is run. Fewer layers are faster; `auto` is 10 of 12."""
 
     def fit(self, rows: Photos, targets: Matrix) -> PatchExtractor:
         folder, revision = self.files()
-        if not is_dinov2(folder):
-            raise ConfigError(
-                f"tokens.model is {self.model}, but the step runs only DINOv2 of the small, base "
-                "or large size, without registers. The embedding step takes other networks."
-            )
-        network = read_dinov2(folder).in_eight_bits()
-        size = suited_size(rows.sizes) if self.size == "auto" else self.size
-        foreground = self.foreground
-        if foreground == "auto":
+        early, deep = (max(round(share * depth_of(folder)), 1) for share in _DEPTHS)
+        deep = deep if self.depth == "auto" else self.depth
+        layers = sorted({min(early, deep), deep})
+        summarised = sorted({*layers, *spaced_layers(deep, _SUMMARY_LAYERS)[1:]})
+        backbone = stored_backbone(self.model, folder, revision, summarised)
+        outline = rows.outline if self.foreground == "auto" else None
+        if outline is not None and (outline.all() or not outline.any()):
+            outline = None
+        size, foreground = self.size, self.foreground
+        if size == "auto":
+            size = suited_size(rows.sizes, 1.0 if outline is None else float(outline.mean()))
+        if foreground == "auto" and rows.outline is not None:
+            foreground = 1.0
+        elif foreground == "auto":
             # By content, so that a few more photos mostly leave the sample, and the cache, as is.
             sample = np.argsort(rows.digests)[:PHOTOS_TO_SAMPLE]
-            foreground = suited_foreground([rows.one(row) for row in sample], size, network.patch)
-        mean, deviation = pixel_statistics(folder)
-        layers = spaced_layers(len(network.blocks), _LAYERS)
-        unprobed = PatchExtractor(
-            source=self.model,
-            revision=revision,
-            sha256=weights_hash(folder),
-            network=network,
-            mean=mean,
-            deviation=deviation,
+            foreground = suited_foreground([rows.one(row) for row in sample], size, backbone.stride)
+        if outline is not None:
+            outline = outline_cells(outline, size, backbone.stride).astype(np.uint8)
+        return PatchExtractor(
+            backbone=backbone,
             size=size,
             foreground=foreground,
-            layers=layers,
-            place_layers=(layers[(len(layers) - 1) // 2], layers[-1]),
-            probe=np.zeros(0),
+            token_layers=tuple((layer,) for layer in layers),
+            outline=outline,
+            picture_size=rows.picture and rows.sizes[0],
         )
-        return unprobed.changed(probe=unprobed.backbone.probed("float32"))

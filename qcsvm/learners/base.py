@@ -13,7 +13,7 @@ from qcsvm.core.kernels.matrices import Matrices
 from qcsvm.core.records import Choice, Count, Positive
 from qcsvm.data.labels import Task
 from qcsvm.features.pipeline import Pipeline
-from qcsvm.learners.patch.examples import PlaceFold
+from qcsvm.learners.patch.examples import PatchFold
 from qcsvm.learners.solvers.base import StoppingCriteria
 from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.predictor import Predictor
@@ -28,12 +28,12 @@ class Fold:
     targets: Matrix  # of the training rows alone
     weights: Vector | float = 1.0  # of each training row, in the svm's loss
     # Where the pipeline ends in `tokens`. The matrices then have no columns.
-    places: PlaceFold | None = None
+    patches: PatchFold | None = None
 
     @property
     def held_out(self) -> Any:
         """The held-out examples, as a predictor takes them."""
-        return self.places.test if self.places else self.matrices.test
+        return self.patches.test if self.patches else self.matrices.test
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,7 @@ class Learner(Choice):
     path_keys: ClassVar[frozenset[str]] = frozenset()
     uses_distances: ClassVar[bool] = False
     needs_defects: ClassVar[bool] = True
+    uses_defects: ClassVar[bool] = True
     takes_tokens: ClassVar[bool] = False
     # Completes "Raise resources.memory, …".
     memory_advice: ClassVar[str] = (

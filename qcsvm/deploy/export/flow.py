@@ -17,6 +17,13 @@ class Grid:
     # For each position: whether it has a token, and which.
     has_token: Tensor
     numbers: Tensor
+    layer_count: int
+    channels: int
+
+    def layer(self, number: int) -> Tensor:
+        """One layer of the tokens, at length 1."""
+        start = number * self.channels
+        return self.tokens[:, start : start + self.channels] * self.layer_count**0.5
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from qcsvm.deploy.export.flow import Flow
 from qcsvm.deploy.export.graph import Graph, Tensor
 from qcsvm.deploy.export.guard import Objection, objection
 from qcsvm.deploy.export.pictures import decoded
-from qcsvm.deploy.export.places import described_defect
 from qcsvm.deploy.export.plan import Plan
 from qcsvm.deploy.export.predictors import predicted
+from qcsvm.deploy.export.scorers import described_defect
 from qcsvm.deploy.export.steps import transformed
 from qcsvm.deploy.export.verdicts import (
     NONE,

@@ -6,10 +6,10 @@ from qcsvm.core.arrays import Matrix, dense
 from qcsvm.core.kernels.formulas import Gaussian, Polynomial
 from qcsvm.deploy.export.flow import Flow, refusal
 from qcsvm.deploy.export.graph import Tensor
-from qcsvm.deploy.export.places import scored_places
+from qcsvm.deploy.export.scorers import scored_patches
 from qcsvm.model.expansion import KernelExpansion, Linear
 from qcsvm.model.neighbours import Neighbours
-from qcsvm.model.places import PlaceScorer
+from qcsvm.model.patch_predictor import PatchPredictor
 from qcsvm.model.predictor import Examples, Predictor
 
 # Up to this many numbers, distances are sums of squared differences, in which nothing cancels.
@@ -23,8 +23,8 @@ _LEAST_DISTANCE = 1e-30
 
 def predicted(predictor: Predictor, flow: Flow, learner: str) -> Flow:
     """Its tensor has a row for each example, and a column for each column of the targets."""
-    if isinstance(predictor, PlaceScorer):
-        return scored_places(predictor, flow)
+    if isinstance(predictor, PatchPredictor):
+        return scored_patches(predictor, flow)
     if isinstance(predictor, Neighbours):
         return _neighbours(predictor, flow)
     if isinstance(predictor, Linear):

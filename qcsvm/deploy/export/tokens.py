@@ -16,7 +16,6 @@ from qcsvm.features.backbones.transformer import Transformer
 from qcsvm.features.embedding import Embedder
 from qcsvm.features.patch_extractor import PatchExtractor
 from qcsvm.features.pool import STATISTICS, Pooler
-from qcsvm.features.tiling import grid_shape, share_run, tiles_of
 
 
 def embedding(step: Embedder, flow: Flow) -> Flow:
@@ -41,42 +40,49 @@ def _pooled(flow: Flow, summary: Tensor, pooling: str) -> Flow:
 
 
 def tokens(step: PatchExtractor, flow: Flow) -> Flow:
-    graph, network, patch = flow.tensor.graph, step.network, step.network.patch
-    rows, columns = grid_shape(flow.shape[1], flow.shape[0], step.size, patch)
+    graph, backbone, patch = flow.tensor.graph, step.backbone, step.backbone.stride
+    network, (rows, columns) = backbone.network, step.shape_for((flow.shape[1], flow.shape[0]))
     flow = resize(flow, (columns * patch, rows * patch))
+    is_part = step.part_cells((rows, columns)).ravel()
     is_run = are_run(flow, patch, step.foreground) if step.foreground < 1 else None
-    patches, tiles = (
-        _patches(step, flow, patch),
-        tiles_of(rows, columns, share_run(step.foreground)),
-    )
+    patches, tiles = _patches(backbone, flow, patch), step.tiles((rows, columns))
     positions = graph.numbers(network.positions_for(*tiles[0].cells.shape))
     classes, found = [], []
     for tile in tiles:
         cells, is_own = tile.cells.ravel(), tile.is_own.ravel()
-        run = _those_run(is_run, cells)
-        own = _ones(graph.numbers(is_own).take(run, 0)) if is_run else np.flatnonzero(is_own)
+        run = _those_run(is_run, is_part, cells)
+        if isinstance(run, Tensor):
+            own: Tensor | Array = _ones(graph.numbers(is_own).take(run, 0))
+        else:
+            own = np.flatnonzero(is_own[run])
         given = patches.take(cells, 0).take(run, 0), positions.reshape(len(cells), -1).take(run, 0)
-        states = _of_length_one(
-            _states(network, step.layers, *given) * network.gain + network.shift
+        states = of_length_one(
+            _states(network, backbone.layers, *given) * network.gain + network.shift
         )
         classes.append(states[:, :1])
         found.append(states[:, len(network.leading) :].take(own, 1))
     by_layer = joined(found, 1)
     summary = _in_float16(_summary(joined(classes, 1).reduce("Mean", 1), by_layer))
-    chosen = by_layer.take([step.layers.index(layer) for layer in step.place_layers], 0)
-    places = _in_float16(_of_length_one(chosen.reduce("Sum", 0, keep=False)))
+    groups = [
+        by_layer.take(list(map(backbone.layers.index, group)), 0).reduce("Sum", 0, keep=False)
+        for group in step.token_layers
+    ]
+    vectors = joined(list(map(of_length_one, groups)), 1) * len(groups) ** -0.5
 
     # The tokens come tile by tile, in this order of the cells.
     order = np.concatenate([tile.cells[tile.is_own] for tile in tiles])
-    has_token = is_run or graph.numbers(np.ones(len(order)))
+    order = np.concatenate([order, np.setdiff1d(np.arange(rows * columns), order)])
+    has_token = is_run or graph.numbers(is_part)
     numbers = (has_token.take(order, 0).op("CumSum", np.int64(0)) - 1).at_least(0)
     grid = Grid(
-        tokens=places,
+        tokens=_in_float16(vectors),
         summary=summary,
         shape=(rows, columns),
-        cells=graph.constant(order).take(_those_run(is_run, order), 0),
+        cells=graph.constant(order).take(_those_run(is_run, is_part, order), 0),
         has_token=has_token,
         numbers=numbers.take(np.argsort(order), 0).cast(np.int64),
+        layer_count=len(groups),
+        channels=backbone.channels,
     )
     return replace(_pooled(flow, summary, "all"), grid=grid)
 
@@ -85,12 +91,12 @@ def _ones(flags: Tensor) -> Tensor:
     return flags.op("NonZero").reshape(-1)
 
 
-def _those_run(is_run: Tensor | None, cells: Array) -> Tensor | Array:
+def _those_run(is_run: Tensor | None, is_part: Array, cells: Array) -> Tensor | Array:
     """Positions among these cells. With no background, all shapes are known beforehand."""
-    return _ones(is_run.take(cells, 0)) if is_run else np.arange(len(cells))
+    return _ones(is_run.take(cells, 0)) if is_run else np.flatnonzero(is_part[cells])
 
 
-def _patches(step: Embedder | PatchExtractor, flow: Flow, side: int) -> Tensor:
+def _patches(step: Embedder | StoredBackbone, flow: Flow, side: int) -> Tensor:
     """The network's input: a row for each patch."""
     factor, offset = 1 / np.multiply(step.deviation, 255), np.divide(step.mean, step.deviation)
     levels = flow.tensor.transpose(0, 2, 3, 1) * factor - offset
@@ -114,7 +120,7 @@ def _summary(classes: Tensor, places: Tensor) -> Tensor:
     return joined([classes, *extremes, places.deviation(1)], 1)
 
 
-def _of_length_one(vectors: Tensor) -> Tensor:
+def of_length_one(vectors: Tensor) -> Tensor:
     return vectors / vectors.square().reduce("Sum", -1).op("Sqrt")
 
 

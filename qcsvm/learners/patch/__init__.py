@@ -1,1 +1,1 @@
-"""Learning on places: the bank of good tokens, the SVM on tokens, and how their scores join."""
+"""Fitting the scorers on patches, their calibrators, and the blends that join them."""

@@ -1,58 +1,75 @@
-"""Joining a photo's novelty, local score and pooled score into one, which is 0 at the boundary."""
+"""One scale for all scorers, and the blends that join them."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import expit
 
 from qcsvm.core.arrays import Mask, Matrix, Vector
-from qcsvm.model.places import Blend
+from qcsvm.model.patch_predictor import Blend, highest_of
+from qcsvm.model.scorers.base import LEAST_DISTANCE, Calibrator
 
-# What each score weighs, in deviations of the good photos, until defects show otherwise.
-_USUAL_WEIGHTS = np.array([0.7, 0.7, 0.2])
+# Scores are clipped this many robust deviations from their median, so an outlier moves little.
+_CLIPPED_AT = 2.5
+# A few photos may agree by chance, so a usual spread counts as much as so many of them.
+_USUAL_SPREAD, _WORTH_IN_PHOTOS = 0.1, 2
+# The blend for wrong pieces starts so many deviations behind that for the surface. It has the
+# longer tail on good parts, and the faults that only it can see are gross.
+HANDICAPS = (0.0, 0.5)
 _PRIOR_PRECISION = 4.0
-# The alarm sounds this many deviations above the good photos' mean novelty, and beyond nearly all.
-_ALARM_DEVIATIONS, _ALARM_QUANTILE, _ALARM_SLOPE = 4.0, 0.995, 3.0
-# Each score's deviation counts as at least this, since a few photos may agree by chance.
-_LEAST_DEVIATIONS = np.array([0.005, 0.05, 0.05])
 
 
-def novelty_alone(good_scores: Vector) -> Blend:
-    """0 for a typical good photo, and 1 for one twice as far from the bank.
+def calibrator_of(good: Vector, is_logarithmic: bool = False) -> Calibrator:
+    """From the raw scores of good photos that the scorer was not trained on."""
+    levels = np.log(np.maximum(good, LEAST_DISTANCE)) if is_logarithmic else good
+    median = np.median(levels)
+    reach = _CLIPPED_AT * 1.48 * np.median(np.abs(levels - median))
+    clipped = levels.clip(median - reach, median + reach)
+    squares = len(clipped) * clipped.var() + _WORTH_IN_PHOTOS * _USUAL_SPREAD**2
+    spread = (squares / (len(clipped) - 1 + _WORTH_IN_PHOTOS)) ** 0.5
+    return Calibrator(centre=clipped.mean(), spread=spread, is_logarithmic=is_logarithmic)
 
-    A deviation would make a scale that is too noisy to carry a threshold from fold to fold.
+
+def blends_of(weights: Sequence[Vector], handicaps: Sequence[float], good: Matrix) -> list[Blend]:
+    """Each sum is put in deviations of the good photos, and so is the highest of them.
+
+    `good` holds those photos' deviations, with a column for each scorer.
     """
-    return Blend(weights=(1 / max(float(good_scores.mean()), 1e-3), 0, 0), bias=-1)
+    sums = [Blend(weights=tuple(own), bias=0) for own in weights]
+    blends = [
+        _rescaled(blend, calibrator_of(blend.of(good)), handicap)
+        for blend, handicap in zip(sums, handicaps, strict=True)
+    ]
+    scale = calibrator_of(highest_of(blends, good))
+    return [_rescaled(blend, scale) for blend in blends]
 
 
-def fit_blend(
-    scores: Matrix, is_defective: Mask, odds: float, is_used: tuple[bool, bool, bool]
-) -> Blend:
-    """Logistic regression on scores that were not trained on, with no negative weight.
+def _rescaled(blend: Blend, scale: Calibrator, handicap: float = 0.0) -> Blend:
+    weights = tuple(weight / scale.spread for weight in blend.weights)
+    return Blend(weights=weights, bias=scale.deviations(blend.bias) - handicap)
 
-    The result is the logarithm of the odds of a defect, where those are `odds` beforehand.
+
+def fitted_weights(deviations: Matrix, is_defective: Mask, usual: Vector, odds: float) -> Vector:
+    """By logistic regression, drawn towards the usual weights, and at least a quarter of those.
+
+    `odds` is what all defective photos weigh against all good ones.
     """
     # Its import would add a tenth of a second to every run on pixels.
     from scipy.optimize import minimize
 
-    good = scores[~is_defective]
-    centre, deviation = good.mean(axis=0), np.maximum(good.std(axis=0), _LEAST_DEVIATIONS)
-    signs, usual = np.where(is_defective, 1.0, -1.0), _USUAL_WEIGHTS * is_used
-    design = np.column_stack([(scores - centre) / deviation, np.ones(len(scores))]) * signs[:, None]
-    count = is_defective.sum()
-    weights = np.where(is_defective, odds * len(good) / count, 1.0)
+    signs, count, good = np.where(is_defective, 1.0, -1.0), is_defective.sum(), sum(~is_defective)
+    design = np.column_stack([deviations, np.ones(len(signs))]) * signs[:, None]
+    weights = np.where(is_defective, odds * good / count, 1.0)
     # The rarer class decides how much the photos can tell.
-    weights *= min(count, len(good)) / min(weights[is_defective].sum(), len(good))
-    prior, precision = np.append(usual, -3.0), np.append(np.full(3, _PRIOR_PRECISION), 0.01)
+    weights *= min(count, good) / min(weights[is_defective].sum(), good)
+    prior = np.append(usual, -3.0)
+    precision = np.append(np.full(len(usual), _PRIOR_PRECISION), 0.01)
 
     def objective(x: Vector) -> tuple[float, Vector]:
         margins, shrinkage = design @ x, precision * (x - prior)
         value = weights @ np.logaddexp(0, -margins) + shrinkage @ (x - prior) / 2
         return value, shrinkage - (weights * expit(-margins)) @ design
 
-    bounds = [*((each / 4, None if each else 0) for each in usual), (None, None)]
-    found = minimize(objective, prior, jac=True, bounds=bounds, tol=1e-12).x
-    slopes, alarm = found[:3] / deviation, None
-    if is_used[0] and is_used[1]:
-        level = centre[0] + _ALARM_DEVIATIONS * deviation[0]
-        level = max(level, np.quantile(good[:, 0], _ALARM_QUANTILE))
-        alarm = _ALARM_SLOPE / deviation[0], -_ALARM_SLOPE / deviation[0] * level
-    return Blend(weights=tuple(slopes), bias=found[3] - slopes @ centre, alarm=alarm)
+    bounds = [*((each / 4, None) for each in usual), (None, None)]
+    found: Vector = minimize(objective, prior, jac=True, bounds=bounds, tol=1e-12).x
+    return found[:-1]

@@ -1,24 +1,24 @@
-"""The training photos of a fit on places."""
+"""The training photos of a fit on patches."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from qcsvm.core.arrays import Array, Indices, Mask
+from qcsvm.core.arrays import Indices, Mask
 from qcsvm.features.patch_grid import PatchGrids
 
 INNER_FOLDS = 3
+# From so many defective parts, a fit without a third of them is much like the fit on all.
+_MANY_DEFECTS = 12
+IN_EVERY_FIT = -1
 
 
 @dataclass(frozen=True)
-class PlaceExamples:
+class PatchExamples:
     grids: PatchGrids
     is_defective: Mask
     groups: Indices  # photos of a group are alike, so none is scored with the help of another
-
-    def tokens(self, row: int) -> Array:
-        return self.grids.one(row).tokens.astype(np.float32)
 
     @cached_property
     def good(self) -> Indices:
@@ -29,19 +29,36 @@ class PlaceExamples:
         return np.flatnonzero(self.is_defective)
 
     @cached_property
+    def defective_parts(self) -> int:
+        return len(np.unique(self.groups[self.defective]))
+
+    @property
+    def has_many_defects(self) -> bool:
+        return self.defective_parts >= _MANY_DEFECTS
+
+    @cached_property
     def inner_folds(self) -> Indices:
-        """Each photo's. Groups go to them in turn, those with a defect first."""
+        """Each photo's. Groups go to them in turn, those with a defect first.
+
+        A few defects stay in every fit, or the good photos' scores would be those of another SVM.
+        """
         numbers = np.unique(self.groups, return_inverse=True)[1]
         has_defect = np.bincount(numbers, self.is_defective) > 0
         shuffled = np.random.default_rng(0).permutation(len(has_defect))
-        return np.argsort(np.lexsort((shuffled, ~has_defect)))[numbers] % INNER_FOLDS
+        folds = np.argsort(np.lexsort((shuffled, ~has_defect)))[numbers] % INNER_FOLDS
+        return folds if self.has_many_defects else np.where(self.is_defective, IN_EVERY_FIT, folds)
 
     def sample(self, rows: Indices, count: int) -> Indices:
         """Up to so many of the rows. It goes by content, so that folds mostly draw the same."""
         return np.sort(rows[np.argsort(self.grids.digests[self.grids.index[rows]])[:count]])
 
+    def is_own(self, row: int, others: Indices) -> Mask:
+        """The rows to do without, to score a training photo as if it were new. Some are left."""
+        choices = self.groups[others] == self.groups[row], others == row, others < 0
+        return next(is_own for is_own in choices if not is_own.all())
+
 
 @dataclass(frozen=True)
-class PlaceFold:
-    train: PlaceExamples
+class PatchFold:
+    train: PatchExamples
     test: PatchGrids

@@ -14,9 +14,17 @@ from qcsvm.learners.patch.examples import INNER_FOLDS
 from qcsvm.learners.solvers.base import StoppingCriteria
 from qcsvm.learners.solvers.path import solve_path
 from qcsvm.losses.base import Loss
+from qcsvm.model.scorers.base import Scorer
 
 # Enough for a fit that only ranks tokens, or sets a scale.
 _ROUGH_TOLERANCE = 1e-2
+
+
+@dataclass(frozen=True)
+class FittedSvm:
+    scorer: Scorer
+    gap: float
+    scores: Vector  # of the photos that were asked for, each by a fit without its inner fold
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, slices
-from qcsvm.model.places import Bank
+from qcsvm.model.scorers.memory_bank import MemoryBank
 
 _GUESSING_WIDTH = 31
 _BEYOND_ALL = 100
@@ -17,7 +17,7 @@ class NoveltySearch:
     tokens whose bound could reach the highest are then compared in full, so the result is exact.
     """
 
-    def __init__(self, bank: Bank) -> None:
+    def __init__(self, bank: MemoryBank) -> None:
         self._bank = bank
         centred = bank.matrix - bank.matrix.mean(axis=0)
         axes = np.linalg.eigh(centred.T @ centred)[1][:, -_GUESSING_WIDTH:]

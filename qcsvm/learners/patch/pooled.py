@@ -4,18 +4,16 @@ It is linear in each number's departure from its mean, and in the size of that d
 about as accurate as a Gaussian kernel, whose support vectors would take 10 MB and more.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from qcsvm.core.arrays import Indices, Matrix, Vector
 from qcsvm.core.kernels.formulas import Polynomial
-from qcsvm.learners.patch.bank import GoodTokens
-from qcsvm.learners.patch.examples import PlaceExamples
-from qcsvm.learners.patch.fitting import SvmProblem
+from qcsvm.learners.patch.examples import PatchExamples
+from qcsvm.learners.patch.fitting import FittedSvm, SvmProblem
+from qcsvm.learners.patch.good import GoodPatches
 from qcsvm.learners.solvers.base import StoppingCriteria
 from qcsvm.losses import LOSSES
-from qcsvm.model.places import PooledSvm
+from qcsvm.model.scorers.svms import PooledSvm
 
 MOST_PHOTOS = 3000
 _COST = 2.0
@@ -23,14 +21,7 @@ _COST = 2.0
 _CONSTANT = 0.3
 
 
-@dataclass(frozen=True)
-class PooledFit:
-    svm: PooledSvm  # the constant term is left to the blend
-    gap: float
-    scores: Vector  # of the photos that were asked for, each by a fit without its inner fold
-
-
-def fit_pooled(good: GoodTokens, scored: Indices, stopping: StoppingCriteria) -> PooledFit:
+def fit_pooled(good: GoodPatches, scored: Indices, stopping: StoppingCriteria) -> FittedSvm:
     examples = good.examples
     others = np.setdiff1d(np.union1d(good.trusted, examples.defective), scored)
     rows = np.concatenate([scored, examples.sample(others, MOST_PHOTOS - len(scored))])
@@ -45,10 +36,10 @@ def fit_pooled(good: GoodTokens, scored: Indices, stopping: StoppingCriteria) ->
     signed, absolute = (coefficients @ values).reshape(2, -1)
     constant = _CONSTANT**2 * coefficients.sum() - absolute @ mean_size
     svm = PooledSvm(centre=centre, signed=signed * factor, absolute=absolute * factor)
-    return PooledFit(svm, gap, scores[: len(scored)] - constant)
+    return FittedSvm(svm, gap, scores[: len(scored)] - constant)
 
 
-def _design(examples: PlaceExamples, rows: Indices) -> tuple[Matrix, Vector, Vector, Vector]:
+def _design(examples: PatchExamples, rows: Indices) -> tuple[Matrix, Vector, Vector, Vector]:
     """Departures beside their sizes; and the centre, the factor and the mean size that it took."""
     values = np.empty((len(rows), 2, examples.grids.one(rows[0]).summary.size))
     departures, sizes = values[:, 0], values[:, 1]

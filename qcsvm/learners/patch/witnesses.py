@@ -10,9 +10,11 @@ import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Mask, Vector, fixed_sample
 from qcsvm.core.kernels.formulas import Gaussian
-from qcsvm.learners.patch.bank import GoodTokens
-from qcsvm.learners.patch.fitting import SvmProblem
-from qcsvm.model.places import TokenSvm, mean_of_highest
+from qcsvm.features.patch_grid import PatchGrid
+from qcsvm.learners.patch.fitting import FittedSvm, SvmProblem
+from qcsvm.learners.patch.good import GoodPatches
+from qcsvm.model.scorers.base import LEAST_DISTANCE, mean_of_highest
+from qcsvm.model.scorers.svms import TokenSvm
 
 MOST_WITNESSES = 12
 _MOST_PHOTOS_A_CLASS = 300
@@ -54,41 +56,28 @@ class Candidates:
 
 
 @dataclass(frozen=True)
-class LocalFit:
-    svm: TokenSvm
-    gap: float
-    # The photos that it learnt from, each scored by a fit without its inner fold.
-    scores: Vector
-
-
-@dataclass(frozen=True)
 class Start:
     """What does not depend on the SVM's setting."""
 
-    good: GoodTokens
-    rows: Indices
-    novelty: Vector  # of each of these photos
+    good: GoodPatches
+    rows: Indices  # the defective photos first
     witnesses: list[Candidates]  # of the defective ones: their most novel tokens
     marks: dict[int, Mask]
 
     @classmethod
-    def of(cls, good: GoodTokens, top: int, uses_masks: bool) -> "Start":
+    def of(cls, good: GoodPatches, uses_masks: bool) -> "Start":
         examples = good.examples
         defective = examples.sample(examples.defective, _MOST_PHOTOS_A_CLASS)
         trusted = examples.sample(good.trusted, max(len(defective), _LEAST_GOOD_PHOTOS))
-        novelty, witnesses, marks = [], [], {}
+        witnesses, marks = [], {}
         for row in defective.tolist():
             grid, mask = examples.grids.one(row), examples.grids.mask(row) if uses_masks else None
             covered = np.zeros(len(grid.tokens)) if mask is None else grid.covered(mask)
             marks[row] = covered >= _MARKED_SHARE * covered.max()
-            tokens = grid.tokens.astype(np.float32)
-            values = good.novelty(row, tokens, max(top, MOST_WITNESSES))
-            novelty.append(mean_of_highest(values, top))
-            if not marks[row].all():
-                values[marks[row]] = good.novelty(row, tokens[marks[row]], MOST_WITNESSES)
+            values = np.zeros(len(grid.tokens))
+            values[marks[row]] = _novelty(good, row, grid, marks[row])
             witnesses.append(Candidates(row, grid.tokens, values, marks[row]).shortened())
-        scores = np.concatenate([novelty, good.scores(trusted, top)])
-        return cls(good, np.concatenate([defective, trusted]), scores, witnesses, marks)
+        return cls(good, np.concatenate([defective, trusted]), witnesses, marks)
 
     def candidates(self, row: int, svm: TokenSvm) -> Candidates:
         tokens = self.good.examples.grids.one(row).tokens
@@ -96,13 +85,21 @@ class Start:
         return Candidates(row, tokens, np.empty(0), marks).rescored(svm).shortened()
 
 
+def _novelty(good: GoodPatches, row: int, grid: PatchGrid, among: Mask) -> Array:
+    """The product over the layers, whose distances have different scales."""
+    layers = [layer[among] for layer in grid.layers]
+    novelties = [bank.novelty(row, layers, MOST_WITNESSES) for bank in good.banks]
+    return np.maximum(novelties, LEAST_DISTANCE).prod(axis=0)
+
+
 def fit_on_witnesses(
     start: Start, problem: SvmProblem, count: int, rounds: int, top: int
-) -> LocalFit:
+) -> FittedSvm:
     """With `count` witnesses for each defective photo, in so many rounds."""
-    good, examples = start.good, start.good.examples
-    drawn = fixed_sample(len(good.tokens), _NEGATIVES_FROM_BANK)
-    negatives, owners = good.tokens[drawn], good.owners[drawn]
+    banks, examples = start.good.banks, start.good.examples
+    owners = np.concatenate([bank.owners for bank in banks])
+    drawn = fixed_sample(len(owners), _NEGATIVES_FROM_BANK)
+    negatives, owners = np.concatenate([bank.tokens for bank in banks])[drawn], owners[drawn]
     positives = start.witnesses
     photos: list[Candidates] = []
     for rounds_left in reversed(range(rounds)):
@@ -127,7 +124,7 @@ def fit_on_witnesses(
         inner = _expansion(problem, tokens, coefficients)
         for place in np.flatnonzero(folds[start.rows] == fold):
             scores[place] = mean_of_highest(photos[place].rescored(inner).values, top)
-    return LocalFit(svm, gap, scores)
+    return FittedSvm(svm.model_copy(update={"top": top}), gap, scores)
 
 
 def _hardest(photos: list[Candidates], count: int) -> tuple[Array, Indices]:

@@ -2,19 +2,20 @@
 
 import math
 import shlex
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 
-from qcsvm.core.arrays import Array
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.labels import Targets, one_spelling, warn_of_near_misses
 from qcsvm.data.layouts import skipped_lines
 from qcsvm.data.layouts.words import class_folders, is_container, split_above, split_named
+from qcsvm.data.photos import Photos
 from qcsvm.data.source import DataSource
-from qcsvm.features.backbones.files import NoNetworkError
+from qcsvm.features.backbones.files import DEFAULT_NETWORK, NoNetworkError, locate
 from qcsvm.features.locate.locator import Locator
 from qcsvm.features.pretrained import WITHOUT_NETWORK
 from qcsvm.features.tokens import PHOTOS_TO_SAMPLE
@@ -23,7 +24,7 @@ from qcsvm.training.autoconfig.locating import locating_sentences, locators_of, 
 from qcsvm.training.autoconfig.parts import Parts, parts_of, with_views
 from qcsvm.training.autoconfig.pixels import PixelSizes, pixel_sizes, shrinking_sentences
 from qcsvm.training.autoconfig.survey import Survey, survey_of
-from qcsvm.training.autoconfig.tokens import TokenProposal, propose_tokens
+from qcsvm.training.autoconfig.tokens import Sample, TokenProposal, propose_tokens
 from qcsvm.training.autoconfig.validation import (
     LEAST_DEFECTIVE,
     LEAST_GOOD,
@@ -54,10 +55,9 @@ def photo_draft(
     tokens, offline = None, None
     if split.good >= LEAST_GOOD:
         try:
-            pictures = _pictures(photos, survey, locators)
-            tokens = propose_tokens(
-                pictures, len(photos), split.good, split.defective, latency, jobs
-            )
+            locate(DEFAULT_NETWORK)
+            sample = _sample(photos, survey, locators)
+            tokens = propose_tokens(sample, len(photos), split.good, split.defective, latency, jobs)
         except NoNetworkError as error:
             offline, split = error, split_for(source, sides, is_good, parts, False)
     if offline and split.defective < LEAST_DEFECTIVE:
@@ -107,16 +107,19 @@ def _require_enough(split: Split, parts: Parts) -> None:
         raise QcsvmError("\n".join([*parts.sentences, seen]))
 
 
-def _pictures(
+def _sample(
     photos: Sequence[PhotoRecord], survey: Survey, locators: Mapping[str, Locator]
-) -> list[Array]:
+) -> Sample:
     """Some of what the network will see in the largest view: photos, or their cut-outs."""
     sizes = survey.sizes | {view: locator.frame.size for view, locator in locators.items()}
     view = max(sizes, key=lambda name: math.prod(sizes[name]))
     own = [photo for photo in photos if photo.view == view]
+    start, locator = time.thread_time(), locators.get(view)
     if not (pictures := sample_of(own, survey, PHOTOS_TO_SAMPLE)):
         raise QcsvmError(f"The photos cannot be read; one is {own[0].path}.")
-    return list(map(locators[view].of_picture, pictures)) if view in locators else pictures
+    seen = Photos.of(list(map(locator.of_picture, pictures)) if locator else pictures)
+    seconds = (time.thread_time() - start) / len(pictures)
+    return Sample(replace(seen, outline=locator.part_mask if locator else None), seconds)
 
 
 def _view_keys(

@@ -1,139 +1,131 @@
-"""What `init` chooses for learning on places: the resolution, the learner, and what they cost."""
+"""What `init` chooses for learning on patches: the resolution, the depth, and what they cost."""
 
 import math
 import time
-from collections.abc import Sequence
+import timeit
+from bisect import bisect_right
 from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.core.arrays import Array
 from qcsvm.core.errors import ConfigError
-from qcsvm.features.backbones.dinov2 import read_dinov2
-from qcsvm.features.backbones.files import DEFAULT_NETWORK, locate
-from qcsvm.features.backbones.sessions import hidden_states
-from qcsvm.features.backbones.transformer import Transformer
-from qcsvm.features.tiling import grid_shape, share_run, tiles_of
-from qcsvm.features.tokens import SIZE_STEP, suited_foreground, suited_size
+from qcsvm.core.threads import one_blas_thread
+from qcsvm.data.photos import Photos
+from qcsvm.features.patch_extractor import PatchExtractor
+from qcsvm.features.tokens import LEAST_SIZE, SIZE_STEP, Tokens, suited_size
+from qcsvm.learners.nearest_good import NearestGood
+from qcsvm.model.scorers.memory_bank import MemoryBank
 
+# Scores are in deviations of each fit's own good parts, so more folds would show no more.
 _FOLDS = 5
 # With more photos than this many tokens allow, the resolution falls as far as it safely can.
 _TOKENS_IN_ALL = 800_000
 _PIXEL_RIVALS_AREA, _PIXEL_RIVALS_DEFECTS = 128 * 128, 30
-_LOPSIDED = 3
-# From so many good parts, a fold that lacks a fifth of them scores much as the final model does.
-_GOOD_FOR_FEWER_FOLDS = 150
-_TRIAL_PATCHES = 256
-# Measured against the network's time for a patch: scoring it, and a million pixels' decoding.
-_SCORING_SHARE, _PATCHES_A_MEGAPIXEL = 0.1, 40
-# A fit takes about as long as the network takes for so many photos, and a share of the rest.
-_PHOTOS_A_FIT = {"nearest_good": (8, 0.0), "local_svm": (20, 0.03)}
-# Room for a busy machine.
+# A fit takes about as long as judging so many photos, and with defects a share of all.
+_PHOTOS_A_FIT, _SHARE_A_FIT = 16, 0.06
+# Room for the guard and the smaller scorers, and for a busy machine.
 _LATENCY_SHARE = 0.8
+# Rather than fall below this share of its resolution, the network stops at the early layer.
+_LEAST_SHARE_OF_SIZE = 0.8
+# About the smallest spot of good contrast that shows, in patches across.
+_SMALLEST_SPOT = 0.4
 
 
 @dataclass(frozen=True)
 class TokenProposal:
-    # Items of a YAML list, without the dash.
-    features: tuple[str, ...]
-    learners: tuple[str, ...]
+    keys: str  # of the step, as YAML
     folds: int
     seconds_a_photo: float
     seconds_to_run: float
     keeps_pixel_rivals: bool
-    # Empty, unless the latency took resolution that small defects need.
-    caution: str = ""
+    caution: str  # empty, unless the latency cost something
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some of what the network will see: photos, or the cut-outs of located parts."""
+
+    photos: Photos
+    seconds: float  # to read one, and to locate its part
+
+    @property
+    def largest(self) -> int:
+        return int(np.prod(self.photos.sizes, axis=1).argmax())
+
+    def seconds_with(self, step: Tokens) -> float:
+        """For a photo, on one core. Other programs do not lower the resolution by being busy."""
+        extractor, picture = self.extractor(step), self.photos.one(self.largest)
+        shape = NearestGood().bank, extractor.backbone.channels
+        bank = MemoryBank(layer=0, tokens=np.ones(shape, np.float16), top=1)
+
+        def judge() -> object:
+            return list(map(bank.novelty, extractor.grid_of(picture).layers))
+
+        with one_blas_thread:
+            return self.seconds + min(
+                timeit.repeat(judge, timer=time.thread_time, repeat=2, number=1)
+            )
+
+    def extractor(self, step: Tokens) -> PatchExtractor:
+        return step.fit(self.photos, np.empty((0, 0)))
 
 
 def propose_tokens(
-    pictures: Sequence[Array],
+    sample: Sample,
     photos: int,
     good_parts: int,
     defective_parts: int,
     latency: float | None,
     jobs: int,
 ) -> TokenProposal:
-    """From a sample of the pictures; `latency` is in seconds. Offline it raises NoNetworkError."""
-    network = read_dinov2(locate(DEFAULT_NETWORK)[0])
-    sizes = [(picture.shape[1], picture.shape[0]) for picture in pictures]
-    suited = suited_size(sizes, wanted=network.patch * math.sqrt(_TOKENS_IN_ALL / photos))
-    foreground = suited_foreground(pictures, suited, network.patch)
-    clock = _Clock.of(network, max(sizes, key=math.prod), foreground)
-    size = clock.largest_within(latency, suited) if latency else suited
-    caution = ""
-    if size < suited_size(sizes, wanted=0):
-        caution = (
-            f"To keep to the latency, the network sees about {size}×{size} pixels in place of "
-            f"{suited}×{suited}, so it may miss the smallest defects. Cropping to the part helps."
-        )
-
-    name = "local_svm" if defective_parts >= 2 else "nearest_good"
-    folds = min(good_parts, 2 * _FOLDS) if good_parts < _GOOD_FOR_FEWER_FOLDS else _FOLDS
-    fixed, share = _PHOTOS_A_FIT[name]
-    fits = math.ceil(folds / jobs) + 1
-    seconds = clock.seconds(size)
-    is_small = math.prod(max(sizes, key=math.prod)) <= _PIXEL_RIVALS_AREA
+    """`latency` is in seconds."""
+    outline, sizes = sample.photos.outline, sample.photos.sizes
+    wanted = SIZE_STEP * math.sqrt(_TOKENS_IN_ALL / photos)
+    suited = Tokens(size=suited_size(sizes, 1.0 if outline is None else outline.mean(), wanted))
+    if outline is None:
+        suited = suited.model_copy(update={"foreground": sample.extractor(suited).foreground})
+    step = _within(latency, sample, suited) if latency else suited
+    folds, seconds = min(good_parts, _FOLDS), sample.seconds_with(step)
+    a_fit = _PHOTOS_A_FIT + (_SHARE_A_FIT * min(photos, 1500) if defective_parts else 0)
+    is_small = math.prod(sizes[sample.largest]) <= _PIXEL_RIVALS_AREA
+    keys = step.model_dump(exclude_defaults=True).items()
     return TokenProposal(
-        features=(
-            f"[tokens: {{size: {size}, foreground: {foreground:g}}}]  # a larger size finds "
-            "smaller defects, and is slower",
-        ),
-        learners=_learners(name, is_lopsided=good_parts > _LOPSIDED * defective_parts),
+        keys=", ".join(f"{key}: {value:g}" for key, value in keys),
         folds=folds,
         seconds_a_photo=seconds,
-        seconds_to_run=seconds * (photos / jobs + fits * (fixed + share * min(photos, 1500))),
+        seconds_to_run=seconds * (photos / jobs + (math.ceil(folds / jobs) + 2) * a_fit),
         keeps_pixel_rivals=is_small and min(good_parts, defective_parts) >= _PIXEL_RIVALS_DEFECTS,
-        caution=caution,
+        caution=_caution(sample, step, suited),
     )
 
 
-def _learners(name: str, is_lopsided: bool) -> tuple[str, ...]:
-    svm = f"local_svm: {{{'class_weight: balanced' * is_lopsided}}}"
-    if name == "local_svm":
-        return (f"{svm}  # learns the known defects, and rejects what is unlike good parts",)
-    return "nearest_good: {}  # needs good parts only", f"{svm}  # joins in once there are defects"
+def _within(latency: float, sample: Sample, suited: Tokens) -> Tokens:
+    """The best that keeps to the latency. Small defects need resolution more than depth."""
+    extractor = sample.extractor(suited)
+    sizes, early = range(LEAST_SIZE, extractor.size + 1, SIZE_STEP), extractor.token_layers[0][0]
+    steps = [suited.model_copy(update={"size": size, "depth": early}) for size in sizes]
+    steps += [
+        suited.model_copy(update={"size": size})
+        for size in sizes
+        if size >= _LEAST_SHARE_OF_SIZE * extractor.size
+    ]
+    if count := bisect_right(steps, _LATENCY_SHARE * latency, key=sample.seconds_with):
+        return steps[count - 1]
+    least = math.ceil(1000 * sample.seconds_with(steps[0]) / _LATENCY_SHARE)
+    raise ConfigError(
+        f"The network cannot keep to {1000 * latency:g} ms a photo on this machine: at its "
+        f"lowest resolution it needs {least} ms. Allow more, or use the pixel pipelines."
+    )
 
 
-@dataclass(frozen=True)
-class _Clock:
-    """How long a photo takes on one core of this machine."""
-
-    network: Transformer
-    photo_size: tuple[int, int]
-    foreground: float
-    seconds_a_patch: float
-
-    @classmethod
-    def of(cls, network: Transformer, photo_size: tuple[int, int], foreground: float) -> "_Clock":
-        patches = np.ones((_TRIAL_PATCHES, len(network.embed.weights)), np.float32)
-        positions = np.ones((_TRIAL_PATCHES, network.width), np.float32)
-        trials = []
-        for _ in range(3):
-            # The thread's own time, so that other programs do not lower the resolution.
-            start = time.thread_time()
-            hidden_states(network, (len(network.blocks),), "float32", patches, positions)
-            trials.append(time.thread_time() - start)
-        seconds = min(trials) / _work(_TRIAL_PATCHES, network.width)
-        return cls(network, photo_size, foreground, seconds)
-
-    def seconds(self, size: int) -> float:
-        share = share_run(self.foreground)
-        tiles = tiles_of(*grid_shape(*self.photo_size, size, self.network.patch), share)
-        work = len(tiles) * _work(share * tiles[0].cells.size, self.network.width)
-        decoding = _PATCHES_A_MEGAPIXEL * math.prod(self.photo_size) / 1e6
-        return self.seconds_a_patch * (work * (1 + _SCORING_SHARE) + decoding)
-
-    def largest_within(self, latency: float, most: int) -> int:
-        for size in range(most, SIZE_STEP, -SIZE_STEP):
-            if self.seconds(size) <= _LATENCY_SHARE * latency:
-                return size
-        least = math.ceil(1000 * self.seconds(2 * SIZE_STEP) / _LATENCY_SHARE)
-        raise ConfigError(
-            f"The network cannot keep to {1000 * latency:g} ms a photo on this machine: at its "
-            f"lowest resolution it needs {least} ms. Allow more, or use the pixel pipelines."
+def _caution(sample: Sample, step: Tokens, suited: Tokens) -> str:
+    side, losses = math.sqrt(math.prod(sample.photos.sizes[sample.largest])), []
+    if step.depth != suited.depth:
+        losses.append(f"stops at layer {step.depth}, which sees texture better than shape")
+    if step.size != suited.size:
+        now, best = (_SMALLEST_SPOT * SIZE_STEP * side / int(x.size) for x in (step, suited))
+        losses.append(
+            f"sees about {step.size}×{step.size} pixels in place of {suited.size}×{suited.size}. "
+            f"That gives up spots under about {now:.0f} pixels across, in place of {best:.0f}"
         )
-
-
-def _work(patches: float, width: int) -> float:
-    """In patches without attention, whose products number 2n against the layers' 12 × width."""
-    return patches * (1 + patches / (5 * width))
+    return f"To keep to the latency, the network {', and '.join(losses)}." if losses else ""

@@ -100,7 +100,7 @@ class Trainer:
             branch = branch.model_copy(update=own)
         unseen = []
         learner = setting.learner
-        if self.config.validation.unseen_kinds and chosen.maps and learner.needs_defects:
+        if self.config.validation.unseen_kinds and chosen.maps and learner.uses_defects:
             with self.stopwatch.stage("search"):
                 workers = search.runner.allowances[setting.features].workers
                 labels = [dataset.labels[row] for row in plan.rows]

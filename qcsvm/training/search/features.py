@@ -19,7 +19,7 @@ from qcsvm.features.base import NoFeaturesError, Step, Transform, apply_all, pho
 from qcsvm.features.patch_grid import PatchGrids
 from qcsvm.features.pipeline import Pipeline, fit_columns, run_photo_steps
 from qcsvm.learners.base import Fold, Shape
-from qcsvm.learners.patch.examples import PlaceExamples, PlaceFold
+from qcsvm.learners.patch.examples import PatchExamples, PatchFold
 from qcsvm.training.search.folds import REFIT, Folds
 
 
@@ -82,12 +82,12 @@ class Features:
     def fold(self, fold: int, shared: SharedDistances | None, capacity: int | None) -> Fold:
         train = self.folds.train(fold)
         matrices = Matrices(self.of_fold(fold), len(train), shared, capacity)
-        targets, places = self.folds.targets_of(train), None
+        targets, patches = self.folds.targets_of(train), None
         if self.grids is not None:
             groups = np.tile(self.folds.groups, self.folds.copies)[train]
-            examples = PlaceExamples(self.grids.take(train), targets[:, 0] > 0, groups)
-            places = PlaceFold(examples, self.grids.take(self.folds.test(fold)))
-        return Fold(matrices, targets, places=places)
+            examples = PatchExamples(self.grids.take(train), targets[:, 0] > 0, groups)
+            patches = PatchFold(examples, self.grids.take(self.folds.test(fold)))
+        return Fold(matrices, targets, patches=patches)
 
     def widest_row(self) -> Rows:
         first = self.rows.take(slice(1))
@@ -111,7 +111,7 @@ class Features:
         fitted = [np.frombuffer(pack(each, {}), np.uint8) for each in self.photo_transforms]
         folds = self.folds
         if self.grids is not None:
-            # Only learners on places read the groups and the masks.
+            # Only learners on patches read the groups and the masks.
             masks = map(self.grids.mask, np.flatnonzero(folds.targets[:, 0] > 0).tolist())
             fitted += [folds.groups, np.array([fingerprint(mask) for mask in masks])]
         return fingerprint(

@@ -50,7 +50,7 @@ def grid_settings(all_features: Sequence[Features], learners: Sequence[Learner])
         probe = cache(partial(features.fold, REFIT, None, _PROBE_CAPACITY))
         suited = [learner for learner in learners if learner.suits(features.pipeline)]
         # Where the first setting is kept, it should be one that learns from the defects too.
-        for learner in sorted(suited, key=lambda learner: not learner.needs_defects):
+        for learner in sorted(suited, key=lambda learner: not learner.uses_defects):
             for resolved in learner.resolved(probe):
                 setting = Setting(place, features.pipeline, resolved)
                 settings.setdefault(repr(setting.parameters()), setting)

@@ -57,10 +57,8 @@ views:{{ "" if tokens else "  # width, height; a defect should still span a few 
 
 features:  # each list is a pipeline; all are compared on the same folds
 {% if tokens %}
-  # A pretrained network describes each place of a photo, so small defects are found and shown.
-{% for pipeline in tokens.features %}
-  - {{ pipeline }}
-{% endfor %}
+  # A pretrained network describes each patch of a photo, so small defects are found and shown.
+  - [tokens: {{ "{%s}" % tokens.keys }}]  # a larger size finds smaller defects, and is slower
 {% endif %}
 {% if has_pixels %}
   # Pixels suit parts that a fixture holds.
@@ -77,9 +75,9 @@ features:  # each list is a pipeline; all are compared on the same folds
 {% endif %}
 
 learners:  # a list in place of a value is an axis of the grid
-{% for learner in (tokens.learners if tokens else ()) %}
-  - {{ learner }}
-{% endfor %}
+{% if tokens %}
+  - local_svm: {}  # rejects what is unlike the good parts, and learns from each defect that you add
+{% endif %}
 {% if has_pixels %}
   - svm:
       loss: squared_hinge
