@@ -1,5 +1,7 @@
 """Tiles, the background, the resolution and the cache of the `tokens` step."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -8,21 +10,15 @@ from tiny_network import PATCH, plate
 
 from qcsvm import QcsvmError
 from qcsvm.data.photos import Photos
-from qcsvm.data.store import pixel_digest
 from qcsvm.features import tiling
 from qcsvm.features.patch_cache import PatchCache
 from qcsvm.features.patch_extractor import PatchExtractor
 from qcsvm.features.tokens import Tokens, suited_foreground, suited_size
 
 
-def photos_of(pictures):
-    shapes = np.array([picture.shape for picture in pictures])
-    digests = np.array(list(map(pixel_digest, pictures)), np.uint64)
-    return Photos(np.arange(len(pictures)), pictures.__getitem__, lambda _: None, shapes, digests)
-
-
-def extractor_of(network, size=70, foreground=1):
-    return Tokens(model=str(network), size=size, foreground=foreground).fit(None, None)
+def extractor_of(network, size=70, foreground=1, photos=None):
+    step = Tokens(model=str(network), size=size, foreground=foreground)
+    return step.fit(photos or Photos.of([plate(0)[..., None]]), None)
 
 
 def disc_on_a_belt(seed=0):
@@ -75,9 +71,9 @@ def test_a_surface_that_fills_the_photo_has_no_background_even_with_print_on_it(
     ("photo", "size", "least"),
     [
         ((200, 50), 196, 196),
-        ((300, 300), 336, 224),
-        ((640, 480), 448, 252),
-        ((1600, 1250), 644, 644),
+        ((300, 300), 308, 224),
+        ((640, 480), 308, 252),
+        ((1600, 1250), 630, 630),
     ],
 )
 def test_the_resolution_suits_the_photos(photo, size, least):
@@ -92,9 +88,27 @@ def test_a_mask_marks_the_tokens_of_its_patches(tiny_network):
 
 
 def test_a_machine_that_computes_otherwise_is_refused(tiny_network):
-    fields = dict(extractor_of(tiny_network))
+    extractor = extractor_of(tiny_network)
+    backbone = extractor.backbone.changed(probe=extractor.backbone.probe[::-1])
     with pytest.raises(QcsvmError, match="does not compute"):
-        PatchExtractor(**fields | {"probe": fields["probe"] + 0.01}).grid_of(plate(0)[..., None])
+        extractor.model_copy(update={"backbone": backbone}).grid_of(plate(0)[..., None])
+
+
+def test_the_belt_round_a_located_part_is_not_run(tiny_network):
+    picture, outline = plate(0, size=(420, 294))[..., None], np.zeros((294, 420), bool)
+    outline[:70, 14:84] = True
+    photos = replace(Photos.of([picture]), outline=outline)
+    extractor = extractor_of(tiny_network, 351, "auto", photos)
+    grid, changed = extractor.grid_of(picture), picture.copy()
+    changed[100:] = 0
+    assert grid.cells.tolist() == [60 * y + x for y in range(10) for x in range(2, 12)]
+    assert np.array_equal(extractor.grid_of(changed).tokens, grid.tokens)
+
+
+def test_a_strip_of_another_length_keeps_its_scale(tiny_network):
+    strips = [plate(0, size=(28, length))[..., None] for length in (280, 140, 560)]
+    extractor = extractor_of(tiny_network, 89, photos=Photos.of(strips[:1]))
+    assert [extractor.grid_of(x).shape for x in strips] == [(40, 4), (20, 4), (80, 4)]
 
 
 @pytest.fixture
@@ -108,8 +122,8 @@ def computed(monkeypatch, tmp_path):
 
 def test_the_cache_goes_by_content_and_mends_itself(tiny_network, computed, tmp_path):
     extractor, pictures = extractor_of(tiny_network), [plate(n)[..., None] for n in range(4)]
-    first = PatchCache(extractor).grids(photos_of(pictures[:3]), 1).one(0)
-    again = PatchCache(extractor).grids(photos_of(pictures[::-1]), 2)
+    first = PatchCache(extractor).grids(Photos.of(pictures[:3]), 1).one(0)
+    again = PatchCache(extractor).grids(Photos.of(pictures[::-1]), 2)
     PatchCache(extractor).grid_of(pictures[1])
     assert len(computed) == 4
     for path in (tmp_path / "cache").glob("*/*/*"):
@@ -124,7 +138,7 @@ def test_a_run_keeps_its_tokens_and_then_restores_the_limit(
 ):
     monkeypatch.setenv("QCSVM_CACHE_GB", "0.00003")
     pictures = [plate(n)[..., None] for n in range(8)]
-    grids = PatchCache(extractor_of(tiny_network)).grids(photos_of(pictures), 1)
+    grids = PatchCache(extractor_of(tiny_network)).grids(Photos.of(pictures), 1)
     assert [grids.one(row).shape for row in range(8)] == [(8, 12)] * 8 and len(computed) == 8
     del grids
     assert 0 < sum(path.stat().st_size for path in (tmp_path / "cache").glob("*/*/*")) <= 30_000
@@ -132,5 +146,5 @@ def test_a_run_keeps_its_tokens_and_then_restores_the_limit(
 
 def test_without_a_cache_folder_each_photo_is_still_run_once(tiny_network, computed, tmp_path):
     (tmp_path / "cache").write_text("a file in the way")
-    grids = PatchCache(extractor_of(tiny_network)).grids(photos_of([plate(0)[..., None]]), 1)
+    grids = PatchCache(extractor_of(tiny_network)).grids(Photos.of([plate(0)[..., None]]), 1)
     assert grids.one(0).shape == (8, 12) and len(computed) == 1

@@ -10,7 +10,6 @@ from qcsvm.core.arrays import Array, Indices, slices
 from qcsvm.features.patch_grid import by_layer
 from qcsvm.learners.patch.coreset import farthest_points
 from qcsvm.learners.patch.examples import PatchExamples
-from qcsvm.learners.patch.most_novel import NoveltySearch
 from qcsvm.model.scorers.memory_bank import MemoryBank
 
 CANDIDATES_A_TOKEN = 15
@@ -80,11 +79,7 @@ class TrainingBank:
         tokens, owners = self.tokens[kept], self.owners[kept]
         return TrainingBank(self.examples, self.layer, self.channels, tokens, owners)
 
-    @cached_property
-    def _search(self) -> NoveltySearch:
-        return NoveltySearch(self.stored)
-
     def novelty(self, row: int, layers: list[Array], count: int) -> Array:
         """Of some tokens of a training photo, as if it were new; exact for the highest `count`."""
         left_out = np.flatnonzero(self.examples.is_own(row, self.owners))
-        return self._search.novelty(layers[self.layer], count, left_out)
+        return self.stored.novelty(layers[self.layer], count, left_out)

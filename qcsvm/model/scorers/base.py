@@ -12,7 +12,6 @@ from qcsvm.features.patch_grid import PatchGrid
 
 # Tokens are stored in float16, so smaller distances are rounding.
 LEAST_DISTANCE = 1e-3
-TOKENS_A_BLOCK = 1024
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,9 @@ import numpy as np
 from qcsvm.core.arrays import Array, slices
 from qcsvm.core.records import Count, Positive, StoredMatrix, StoredVector
 from qcsvm.features.patch_grid import PatchGrid
-from qcsvm.model.scorers.base import TOKENS_A_BLOCK, Scorer, ScorerResult
+from qcsvm.model.scorers.base import Scorer, ScorerResult
+
+_TOKENS_A_BLOCK = 1024
 
 
 class TokenSvm(Scorer):
@@ -25,7 +27,7 @@ class TokenSvm(Scorer):
 
     def values(self, tokens: Array) -> Array:
         values = np.empty(len(tokens), np.float32)
-        for block in slices(len(tokens), TOKENS_A_BLOCK):
+        for block in slices(len(tokens), _TOKENS_A_BLOCK):
             kernels = tokens[block] @ self._matrix.T
             kernels -= 1
             kernels *= np.float32(self.sigma**-2)

@@ -13,8 +13,6 @@ from qcsvm.core.threads import one_blas_thread
 from qcsvm.data.photos import Photos
 from qcsvm.features.patch_extractor import PatchExtractor
 from qcsvm.features.tokens import LEAST_SIZE, SIZE_STEP, Tokens, suited_size
-from qcsvm.learners.nearest_good import NearestGood
-from qcsvm.model.scorers.memory_bank import MemoryBank
 
 # Scores are in deviations of each fit's own good parts, so more folds would show no more.
 _FOLDS = 5
@@ -23,8 +21,8 @@ _TOKENS_IN_ALL = 800_000
 _PIXEL_RIVALS_AREA, _PIXEL_RIVALS_DEFECTS = 128 * 128, 30
 # A fit takes about as long as judging so many photos, and with defects a share of all.
 _PHOTOS_A_FIT, _SHARE_A_FIT = 16, 0.06
-# Room for the guard and the smaller scorers, and for a busy machine.
-_LATENCY_SHARE = 0.8
+# What scoring adds to the time of the network; and room for the guard and a busy machine.
+_SCORING_SHARE, _LATENCY_SHARE = 0.2, 0.8
 # Rather than fall below this share of its resolution, the network stops at the early layer.
 _LEAST_SHARE_OF_SIZE = 0.8
 # About the smallest spot of good contrast that shows, in patches across.
@@ -55,16 +53,9 @@ class Sample:
     def seconds_with(self, step: Tokens) -> float:
         """For a photo, on one core. Other programs do not lower the resolution by being busy."""
         extractor, picture = self.extractor(step), self.photos.one(self.largest)
-        shape = NearestGood().bank, extractor.backbone.channels
-        bank = MemoryBank(layer=0, tokens=np.ones(shape, np.float16), top=1)
-
-        def judge() -> object:
-            return list(map(bank.novelty, extractor.grid_of(picture).layers))
-
         with one_blas_thread:
-            return self.seconds + min(
-                timeit.repeat(judge, timer=time.thread_time, repeat=2, number=1)
-            )
+            timer = timeit.Timer(lambda: extractor.grid_of(picture), timer=time.thread_time)
+            return self.seconds + (1 + _SCORING_SHARE) * min(timer.repeat(2, 1))
 
     def extractor(self, step: Tokens) -> PatchExtractor:
         return step.fit(self.photos, np.empty((0, 0)))
