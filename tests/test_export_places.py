@@ -17,6 +17,7 @@ from qcsvm.deploy.export.pictures import Frame, decoded
 from qcsvm.deploy.export.tiling import are_run
 from qcsvm.features.tiling import cells_to_run, contrasts
 
+EXACT = {"arithmetic": "float32"}
 SPECKS = [None, (20, 30, 0), None, (70, 10, 255), (40, 40, 0)]
 
 
@@ -54,7 +55,7 @@ def test_the_score_the_map_and_the_kind(
     if learner == "local_svm":
         # Its score is steep, and in a narrow token one step of float16 would move it by 0.005.
         tiny_network = save_tiny_network(tmp_path / "network", width=128)
-    features = [{"tokens": {"model": str(tiny_network), **options}}]
+    features = [{"tokens": {"model": str(tiny_network), **EXACT, **options}}]
     data = {"path": plates, "size": list(size)}
     model = train(tmp_path, data, [learner], features=features) / "model.qcsvm"
     for own, found, metadata in compared(model, precision):
@@ -63,8 +64,23 @@ def test_the_score_the_map_and_the_kind(
         assert [*json.loads(metadata["kinds"]), None][found["kind"][0]] == own.kind
 
 
+def test_the_export_of_an_int8_model_passes_nothing_that_the_model_stops(
+    plates, tiny_network, tmp_path
+):
+    features = [{"tokens": {"model": str(tiny_network), "size": 70}}]
+    model = train(tmp_path, plates, ["nearest_good"], features=features) / "model.qcsvm"
+    export, inspector = Exported(model, "float32", "--check", plates), qcsvm.load(model)
+    assert "int8" in export.said.stderr and float(export.metadata["margin"]) >= 0.2
+    pairs = set()
+    for number in range(20):
+        pixels = plate((5, number), (40, 30, 12 * number) if number % 2 else None)
+        code = export(pixels=pixels[None])["verdict_code"][0]
+        pairs.add((inspector.inspect(pixels).verdict == "good", code == 1))
+    assert {(True, True), (False, False)} <= pairs and (False, True) not in pairs
+
+
 def test_each_region_has_a_map_that_knows_its_place(plates, tiny_network, tmp_path):
-    features = [{"tokens": {"model": str(tiny_network), "size": 42}}]
+    features = [{"tokens": {"model": str(tiny_network), "size": 42, **EXACT}}]
     views = {"all": {"regions": {"left": [0, 0, 42, 56], "right": [42, 0, 42, 56]}}}
     run = train(tmp_path, plates, ["nearest_good"], features=features, views=views)
     for own, found, metadata in compared(run / "model.qcsvm"):
@@ -75,7 +91,8 @@ def test_each_region_has_a_map_that_knows_its_place(plates, tiny_network, tmp_pa
 
 @pytest.mark.parametrize("step", ["tokens", "embedding"])
 def test_a_pooled_network(step, plates, tiny_network, tmp_path):
-    features = [{step: {"model": str(tiny_network), "size": 56}}, "pool", "standardize"]
+    keys = {"model": str(tiny_network), "size": 56} | (EXACT if step == "tokens" else {})
+    features = [{step: keys}, "pool", "standardize"]
     features = features if step == "tokens" else features[::2]
     model = train(tmp_path, plates, ["svm"], features=features) / "model.qcsvm"
     assert len(list(compared(model))) == len(SPECKS)

@@ -109,7 +109,7 @@ def assembly(seed, body, label, cell=6):
 
 def test_a_missing_moved_or_wrongly_paired_piece_is_found_from_good_parts_alone():
     good = [assembly(n, n % 3, n % 3) for n in range(45)]
-    wrong = [assembly(91, 0, None), assembly(92, 0, 0, cell=9), assembly(93, 0, 1)]
+    wrong = [assembly(91, 0, None), assembly(92, 0, 0, cell=4), assembly(93, 0, 1)]
     fit = fitted(NearestGood(), good, [], [*wrong, *(assembly(95 + n, n, n) for n in range(3))])
     assert fit.outputs[:3].min() > 6 and fit.outputs[3:].max() < 3
     # Every patch of them is a good one, so the bank alone is blind.

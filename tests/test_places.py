@@ -44,14 +44,14 @@ def both(tmp_path_factory, plates, tiny_network):
 
 def test_with_few_defects_the_combination_is_kept_and_finds_new_specks(both, tmp_path):
     summary = summary_of(both)
-    assert summary["chosen"]["learner"] == "local_svm" and summary["threshold"] == 0
+    assert summary["chosen"]["learner"] == "local_svm"
     assert summary["certificate"]["gap"] < 1e-6 and "witnesses" in summary["certificate"]["covers"]
     places = write_plates(tmp_path, good=6, bad=6, seed=1)
-    assert max(line["score"] for line in inspected(both / "model.qcsvm", tmp_path / "good")) < 0
+    assert {x["verdict"] for x in inspected(both / "model.qcsvm", tmp_path / "good")} == {"good"}
     for line, (x, y) in zip(
         inspected(both / "model.qcsvm", tmp_path / "bad"), places.values(), strict=True
     ):
-        assert line["score"] > 0 and np.hypot(line["x"] - x, line["y"] - y) < 8
+        assert line["verdict"] == "defective" and np.hypot(line["x"] - x, line["y"] - y) < 8
 
 
 def test_a_photo_has_one_score_in_any_batch_and_with_or_without_the_cache(both):
@@ -179,5 +179,5 @@ def test_a_rival_on_pixels_must_do_better_to_be_chosen(spots, tiny_network, tmp_
     learners = [{"svm": {"C": 100, "sigma": 0.2}}, {"local_svm": {"bank": 100}}]
     features = [["norm_scale"], tokens(tiny_network, size=42)]
     run = train(tmp_path, spots, learners, features=features)
-    assert [row["error_percent"] for row in rows_of(run / "grid.csv")] == ["0", "0"]
+    assert [row["misranked_percent"] for row in rows_of(run / "grid.csv")] == ["0", "0"]
     assert summary_of(run)["chosen"]["learner"] == "local_svm"

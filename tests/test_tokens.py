@@ -124,12 +124,12 @@ def test_the_cache_goes_by_content_and_mends_itself(tiny_network, computed, tmp_
     extractor, pictures = extractor_of(tiny_network), [plate(n)[..., None] for n in range(4)]
     first = PatchCache(extractor).grids(Photos.of(pictures[:3]), 1).one(0)
     again = PatchCache(extractor).grids(Photos.of(pictures[::-1]), 2)
-    PatchCache(extractor).grid_of(pictures[1])
     assert len(computed) == 4
     for path in (tmp_path / "cache").glob("*/*/*"):
         path.write_bytes(path.read_bytes()[:-300])
     assert np.array_equal(again.one(3).tokens, first.tokens) and len(computed) == 5
-    PatchCache(extractor_of(tiny_network, size=56)).grid_of(pictures[0])
+    for _ in range(2):
+        PatchCache(extractor_of(tiny_network, size=56)).grid_of(pictures[0])
     assert len(computed) == 6
 
 

@@ -89,6 +89,12 @@ def _description(plan: "Plan", result: "Export", out: Path, probes: Path) -> Ite
         yield f"The output verdict_code: {', '.join(codes)}."
         if result.margin:
             yield f"For rounding, a score within {result.margin:g} of a limit gets review."
+    if result.int8_difference is not None:
+        yield (
+            "The model runs its network in int8 and the export in float32, which moved scores by "
+            f"up to {result.int8_difference:.2g}. For an export with the model's own scores, train "
+            "with tokens: {arithmetic: float32}."
+        )
     if result.more_reviews:
         yield f"{result.more_reviews:,} of the inputs were too close to call, and got review."
     if plan.precision.__name__ == "float64":

@@ -13,6 +13,7 @@ from qcsvm.data.images import resized
 from qcsvm.data.photos import Photos, at_size
 from qcsvm.features.backbones.backbone import spaced_layers
 from qcsvm.features.backbones.loading import depth_of, stored_backbone
+from qcsvm.features.backbones.sessions import Arithmetic
 from qcsvm.features.base import Stage
 from qcsvm.features.patch_extractor import PatchExtractor
 from qcsvm.features.pretrained import PretrainedStep
@@ -96,6 +97,8 @@ class Tokens(PretrainedStep):
     """The share of the photo that is looked at in full; the rest is background, and is sampled."""
     depth: Count | Literal["auto"] = "auto"
     """The last layer that is run. Fewer layers are faster; `auto` is 10 of 12."""
+    arithmetic: Arithmetic = "int8"
+    """`float32` takes two to four times as long, and gives the same scores as its export."""
 
     def fit(self, rows: Photos, targets: Matrix) -> PatchExtractor:
         folder, revision = self.files()
@@ -104,6 +107,7 @@ class Tokens(PretrainedStep):
         layers = sorted({min(early, deep), deep})
         summarised = sorted({*layers, *spaced_layers(deep, _SUMMARY_LAYERS)[1:]})
         backbone = stored_backbone(self.model, folder, revision, summarised)
+        backbone = backbone.changed(arithmetic=self.arithmetic)
         outline = rows.outline if self.foreground == "auto" else None
         if outline is not None and (outline.all() or not outline.any()):
             outline = None

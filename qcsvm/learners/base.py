@@ -67,6 +67,8 @@ class Learner(Choice):
     needs_defects: ClassVar[bool] = True
     uses_defects: ClassVar[bool] = True
     takes_tokens: ClassVar[bool] = False
+    # The score from which a grid counts errors. Only where it is 0 do the classes part there.
+    boundary: ClassVar[float] = 0.0
     # Completes "Raise resources.memory, …".
     memory_advice: ClassVar[str] = (
         "use fewer rows or a smaller data.size, or use an svm with an approximate kernel, such as "
@@ -81,11 +83,6 @@ class Learner(Choice):
     @abstractmethod
     def memory(self, shape: Shape, capacity: int) -> int:
         """The bytes that a path needs, where a Gram matrix may hold `capacity` rows."""
-
-    @property
-    def has_boundary(self) -> bool:
-        """Whether the classes part at a score of 0. A patch learner scores in deviations."""
-        return not self.takes_tokens
 
     def suits(self, pipeline: Pipeline) -> bool:
         return self.takes_tokens == pipeline.gives_tokens

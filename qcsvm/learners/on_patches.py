@@ -20,6 +20,7 @@ class PatchLearner(Learner):
     tasks: ClassVar[tuple[Task, ...]] = ("inspection",)
     takes_tokens = True
     needs_defects = False
+    boundary = 2.0
     memory_advice = "or give it a smaller bank"
     bank: Annotated[Count, Field(ge=10, le=50_000)] = 4000
     """How many good tokens each layer's memory bank keeps."""

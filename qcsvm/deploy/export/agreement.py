@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnxruntime
@@ -11,6 +11,7 @@ from qcsvm.core.arrays import Array
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.rows import Rows
 from qcsvm.core.verdicts import Verdict
+from qcsvm.deploy.export.int8 import LEAST_INT8_MARGIN, in_float32
 from qcsvm.deploy.export.onnx_model import CLOSE_CALL, VERDICT, onnx_bytes
 from qcsvm.deploy.export.plan import Plan
 from qcsvm.deploy.export.trials import Trial
@@ -43,6 +44,7 @@ class Export:
     flipped: list[str]
     more_reviews: int  # that rounding asks for, where the model itself decides
     probes: list[Probe]
+    int8_difference: float | None  # the largest, where the model itself runs in int8
 
 
 def checked_export(plan: Plan, trials: Iterable[Trial]) -> Export:
@@ -51,19 +53,26 @@ def checked_export(plan: Plan, trials: Iterable[Trial]) -> Export:
         draft = onnx_bytes(plan, 0.0, tells_close_calls=True)
     run, names, is_rounded = _runner(plan, draft), plan.verdicts, plan.arithmetic == np.float32
     count, scores, disputed, probes, seen = 0, [], [], [], Counter[str]()
+    twin = in_float32(plan.stored)
     for trial in trials:
-        own, found = own_result(plan, trial), run(trial)
+        original, found = own_result(plan, trial), run(trial)
+        own = own_result(replace(plan, stored=twin), trial) if twin else original
         count += 1
-        if names[found[VERDICT]] != own.verdict:
-            disputed.append((trial, own.verdict, bool(found[CLOSE_CALL])))
+        if names[found[VERDICT]] != original.verdict:
+            disputed.append((trial, original.verdict, bool(found[CLOSE_CALL])))
         if own.score is not None and not found[CLOSE_CALL]:
-            scores.append((own.score, float(found["score"])))
+            scores.append((own.score, float(found["score"]), original.score))
             seen[own.verdict] += 1
             if seen[own.verdict] <= _PROBES_A_VERDICT:
                 probes.append(Probe(trial, own.score, own.verdict))
     del run, draft
-    difference, error = _errors(plan, np.reshape(scores, (-1, 2)))
+    table = np.array(scores, float).reshape(-1, 3)
+    difference, error = _errors(plan, table[:, :2])
+    int8_difference, int8_error = _errors(plan, table[:, ::2])
     margin = float(f"{max(_SAFETY * error, _LEAST_MARGIN):.1e}") if is_rounded else 0.0
+    if twin:
+        least = LEAST_INT8_MARGIN if plan.stored.model.has_maps else 0
+        margin = float(f"{max(margin + int8_error, least):.1e}")
     content = onnx_bytes(plan, margin)
     run, flipped, more_reviews = _runner(plan, content), [], 0
     for trial, verdict, is_close_call in disputed:
@@ -73,7 +82,8 @@ def checked_export(plan: Plan, trials: Iterable[Trial]) -> Export:
         elif given != verdict:
             flipped.append(f"{trial.name}: {verdict} became {given}")
     probes = [each for each in probes if names[run(each.trial)[VERDICT]] == each.verdict]
-    return Export(content, margin, count, difference, error, flipped, more_reviews, probes)
+    found_out = count, difference, error, flipped, more_reviews, probes
+    return Export(content, margin, *found_out, int8_difference if twin else None)
 
 
 def _errors(plan: Plan, scores: Array) -> tuple[float, float]:

@@ -163,7 +163,7 @@ class Config:
 
     def with_targets(self, branch_count: int, has_defects: bool) -> "Config":
         """Only targets can place limits on a score whose zero is no boundary."""
-        has_boundary = branch_count == 1 and all(x.has_boundary for x in self.all_learners())
+        has_boundary = branch_count == 1 and not any(x.boundary for x in self.all_learners())
         rule = self.decision
         goes_by_escapes = rule.max_escape_rate and not rule.max_false_reject_rate
         needs_targets = not (has_defects and (has_boundary or goes_by_escapes))

@@ -67,8 +67,8 @@ class BranchSearch:
         return bool((targets == targets[0]).all())
 
     def value(self, cv_result: CrossValidationResult, criterion: Criterion) -> float:
-        folds = self.features.folds
-        return float(criterion.costs(cv_result.outputs, folds.targets, folds.parts).mean())
+        folds, outputs = self.features.folds, cv_result.outputs - cv_result.setting.learner.boundary
+        return float(criterion.costs(outputs, folds.targets, folds.parts).mean())
 
     def seconds(self, cv_result: CrossValidationResult) -> float | None:
         """From an example in memory to its score."""

@@ -83,6 +83,7 @@ class Search:
             for position in changed:
                 ready = [fold for fold in folds if (position, fold) in done]
                 outputs = np.concatenate([done[position, fold].outputs for fold in ready])
+                outputs -= settings[position].learner.boundary
                 rows = np.concatenate([self.folds.test(fold) for fold in ready])
                 cost = criterion.costs(
                     outputs, self.folds.targets[rows], self.folds.parts[rows]

@@ -39,7 +39,7 @@ class CrossValidationResult:
             outputs[folds.test(fold)] = outcome.outputs
         maps = [each for outcome in outcomes for each in outcome.maps]
         order = np.argsort(np.argsort(folds.numbers, kind="stable"))
-        costs = criterion.costs(outputs, folds.targets, folds.parts)
+        costs = criterion.costs(outputs - setting.learner.boundary, folds.targets, folds.parts)
         by_fold = np.bincount(folds.numbers, costs) / np.bincount(folds.numbers)
         return cls(
             setting,
