@@ -26,7 +26,7 @@ def trained(request, tmp_path_factory, tiny_network):
     keys = {key: axis[0] for key, axis in learner.default_axes.items()}
     if learner.takes_tokens:
         write_plates(folder / "photos", good=12, bad=6)
-        features = [{"tokens": {"model": str(tiny_network), "size": 70}}]
+        features = [{"tokens": {"model": str(tiny_network), "size": 70, "arithmetic": "float32"}}]
         photos = [plate((5, 0)), plate((5, 1), (20, 30, 0)), plate((5, 2), (70, 10, 0))]
     else:
         write_spots(folder / "photos")

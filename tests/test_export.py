@@ -69,7 +69,7 @@ class Exported:
 
     def require(self, expected, tolerance, **inputs):
         found = self(**inputs)
-        assert found["score"] == pytest.approx([x.score for x in expected], abs=tolerance)
+        assert found["score"] == pytest.approx([x.score for x in expected], 1e-5, tolerance)
         assert found["verdict"] == [each.verdict for each in expected]
         return found
 

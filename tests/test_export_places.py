@@ -59,7 +59,8 @@ def test_the_score_the_map_and_the_kind(
     data = {"path": plates, "size": list(size)}
     model = train(tmp_path, data, [learner], features=features) / "model.qcsvm"
     for own, found, metadata in compared(model, precision):
-        assert found["map"][0] == pytest.approx(own.map.scores, abs=5e-3, rel=1e-3)
+        # In deviations. One step of float16 in a token moves its own patch by about so much.
+        assert found["map"][0] == pytest.approx(own.map.scores, abs=2e-2, rel=1e-3)
         assert json.loads(metadata["maps"]) == {"map": [0, 0, 1, 1]}
         assert [*json.loads(metadata["kinds"]), None][found["kind"][0]] == own.kind
 

@@ -101,15 +101,15 @@ def test_new_good_parts_score_in_deviations_whatever_was_taught(defects):
     assert (scores[60:] > 4).all()
 
 
-def assembly(seed, body, label, cell=6):
+def assembly(seed, body, label, cell=0):
     """A body of one of the variants, with a piece that belongs to one of them."""
-    piece = [] if label is None else [(cell, 3 * AXES[5 + label])]
+    piece = [] if label is None else [(cell + n, 3 * AXES[5 + label]) for n in (0, 1, 5, 6)]
     return grid_of(seed, [*((n, 2 * AXES[1 + body]) for n in range(15, 25)), *piece])
 
 
 def test_a_missing_moved_or_wrongly_paired_piece_is_found_from_good_parts_alone():
     good = [assembly(n, n % 3, n % 3) for n in range(45)]
-    wrong = [assembly(91, 0, None), assembly(92, 0, 0, cell=4), assembly(93, 0, 1)]
+    wrong = [assembly(91, 0, None), assembly(92, 0, 0, cell=3), assembly(93, 0, 1)]
     fit = fitted(NearestGood(), good, [], [*wrong, *(assembly(95 + n, n, n) for n in range(3))])
     assert fit.outputs[:3].min() > 6 and fit.outputs[3:].max() < 3
     # Every patch of them is a good one, so the bank alone is blind.

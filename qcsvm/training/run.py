@@ -34,10 +34,12 @@ from qcsvm.training.fitting.decision import (
     with_probability,
 )
 from qcsvm.training.folder import RunFolder
+from qcsvm.training.planting.trial import planted_defects
 from qcsvm.training.report.map_file import maps_npz
 from qcsvm.training.report.sheets import grid_csv, scored_csv
 from qcsvm.training.results.known_defects import passing_defects_warning
 from qcsvm.training.results.partition import Partition
+from qcsvm.training.results.planted_defects import PlantedDefect
 from qcsvm.training.results.run import RunResult
 from qcsvm.training.results.summary import Summary, about_model
 from qcsvm.training.retraining import since_earlier_run
@@ -141,7 +143,12 @@ def _conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> Run
         cautions.append(readiness.statement)
     if fitted.passing_defects:
         cautions.append(passing_defects_warning([dataset.names[x] for x in fitted.passing_defects]))
-    outcome = folded, held, findings, readiness, cautions, fitted
+    planted: list[PlantedDefect] = []
+    if config.validation.planted_defects and isinstance(dataset, PhotoDataset):
+        for branch, each in zip(model.branches, trained, strict=True):
+            if each.search.has_one_class and branch.predictor.has_maps:
+                planted += planted_defects(model, branch, each, dataset, jobs)
+    outcome = folded, held, findings, readiness, cautions, fitted, planted
     return RunResult(config, dataset, partition, searches, model, *outcome)
 
 

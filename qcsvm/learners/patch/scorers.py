@@ -16,7 +16,7 @@ from qcsvm.model.scorers.base import Calibrator, Scorer
 # Each fit, with what its scorers weigh together in two blends: that for a flawed surface, and
 # that for a part whose pieces are wrong.
 SCORERS: dict[Callable[[GoodPatches, int], list[FittedScorer]], tuple[float, float]] = {
-    memory_banks: (2.0, 0.0),
+    memory_banks: (2.0, 0.2),
     placed: (0.3, 1.0),
     composition: (0.0, 0.5),
 }

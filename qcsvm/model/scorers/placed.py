@@ -16,7 +16,7 @@ LEAST_EXPONENT = -30.0
 
 
 class Places(Stored):
-    """Fixed points of the picture. Each pools the patches round it, so small shifts are harmless."""
+    """Points of the picture. Each pools the patches round it, so a small shift does no harm."""
 
     kind = "places"
     # Both are in shares of the picture's height and width, so a grid may have any shape.

@@ -37,6 +37,8 @@ class Validation(Record):
     """Where the best `C`, `sigma` or `lambda` is the first or last one tried, try further ones."""
     unseen_kinds: bool = True
     """With `local_svm`, leave out each kind of defect in turn, to see if a new kind is caught."""
+    planted_defects: bool = True
+    """With no defects to learn from, draw synthetic ones, to find the smallest that is stopped."""
     learning_curve: bool = False
     """Also train on fewer parts, to tell whether good or defective ones are worth collecting."""
 

@@ -8,10 +8,14 @@ import numpy as np
 from PIL import Image
 
 from qcsvm.core.arrays import Array, Matrix
+from qcsvm.core.geometry import size_of
 from qcsvm.core.rows import Rows
 from qcsvm.data.images import Decoding, PhotoError
 from qcsvm.data.labels import GOOD
+from qcsvm.data.photos import at_size
 from qcsvm.data.store import pixel_digest
+from qcsvm.features.base import SharedSteps
+from qcsvm.features.regions import leading_crops
 from qcsvm.model.branch import Branch
 from qcsvm.model.defect_map import DefectMap
 from qcsvm.model.model import Model
@@ -35,8 +39,7 @@ def explanation_png(model: Model, pixels: Array, view: str, name: str, jobs: int
     assert guard_result is not None
     distances = guard_result.distances[0]
     if defect_map := detail.inspection.map:
-        good = _nearest_good(model, branch, distances)
-        rows, side = _map_panels(model, branch, pixels, defect_map, good), _MAP_SIDE
+        rows, side = _map_panels(model, branch, photo, defect_map, distances), _MAP_SIDE
     else:
         heat, side = occlusion_heat(branch, photo, jobs), _PANEL_SIDE
         similar = _similar_photos(model, branch, distances)
@@ -69,8 +72,8 @@ def _similar_photos(model: Model, branch: Branch, distances: Array) -> dict[str,
     return {name: found[name] for name in names}
 
 
-def _nearest_good(model: Model, branch: Branch, distances: Array) -> tuple[int, Image.Image]:
-    """The photo itself where it is still in its place, and else one of the model's previews."""
+def _nearest_good(model: Model, branch: Branch, distances: Array) -> tuple[int, Array]:
+    """Its region: from the photo where that is still in its place, and else from a preview."""
     assert branch.guard is not None and isinstance(branch.reader, Decoding)
     exemplar = int(branch.guard.most_similar(distances, 0, 1)[0])
     path = Path(branch.guard.names[exemplar])
@@ -78,24 +81,27 @@ def _nearest_good(model: Model, branch: Branch, distances: Array) -> tuple[int, 
         if path.is_file():
             pixels = branch.reader.read(path).pixels
             if np.uint64(pixel_digest(pixels)) in model.training_digests:
-                return exemplar, maps.shown(pixels, _MAP_SIDE)
-    return branch.guard.nearest_good(distances)
+                return exemplar, branch.region_of(Rows.of_pictures(pixels[None]))[0]
+    exemplar, preview = branch.guard.nearest_good(distances)
+    return exemplar, np.atleast_3d(np.asarray(preview))
 
 
 def _map_panels(
-    model: Model,
-    branch: Branch,
-    pixels: Array,
-    defect_map: DefectMap,
-    good: tuple[int, Image.Image],
+    model: Model, branch: Branch, photo: Rows, defect_map: DefectMap, distances: Array
 ) -> list[list[Panel]]:
+    """The close-ups show the located part upright, so that they show one place of both parts."""
+    [pixels], region = photo.pictures(), SharedSteps(photo).after(leading_crops(branch.transforms))
+    [own], peak = region.values.pictures(), np.add(defect_map.peak(size_of(pixels)), 0.5)
+    x, y = region.frames[0].inverse(size_of(pixels)).to_source(peak).tolist()
+    exemplar, good = _nearest_good(model, branch, distances)
     heat = maps.overlay(pixels, defect_map, model.decision.threshold, _MAP_SIDE)
     legend = "defect map: yellow nears the threshold, and red is beyond it"
+    same_place = maps.around(at_size(good, size_of(own)), x, y)
     return [
         [(maps.shown(pixels, _MAP_SIDE), "photo"), (heat, legend)],
         [
-            (good[1], _caption(branch, GOOD, good[0])),
-            (maps.close_up(pixels, defect_map), "the most suspect place"),
+            (maps.around(own, x, y), "the most suspect place"),
+            (same_place, f"the same place of a {_caption(branch, GOOD, exemplar)}"),
         ],
     ]
 

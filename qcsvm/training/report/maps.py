@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from qcsvm.core.arrays import Array
+from qcsvm.core.geometry import size_of
 from qcsvm.data.images import as_image
 from qcsvm.model.defect_map import DefectMap
 
@@ -64,10 +65,13 @@ def overlay(
 
 def close_up(picture: Array, defect_map: DefectMap, side: int = 360) -> Image.Image:
     """The photo's own pixels around the map's peak."""
+    return around(picture, *defect_map.peak(size_of(picture)), side)
+
+
+def around(picture: Array, x: float, y: float, side: int = 360) -> Image.Image:
     height, width, _ = picture.shape
     span = min(max(round(_CLOSE_UP_SHARE * (height * width) ** 0.5), 48), height, width)
-    x, y = defect_map.peak((width, height))
-    left, top = np.clip(x - span // 2, 0, width - span), np.clip(y - span // 2, 0, height - span)
+    left, top = (np.array([x, y]) - span // 2).clip(0, (width - span, height - span)).astype(int)
     return shown(picture[top : top + span, left : left + span], side)
 
 

@@ -15,6 +15,7 @@ from qcsvm.training.report.pages import template
 from qcsvm.training.report.pictures import Shown, shade
 from qcsvm.training.report.pivot import Pivot, pivots, setting_words
 from qcsvm.training.report.regions import cut_outs, region_pictures, region_rows
+from qcsvm.training.results.planted_defects import PLANTED_CAUTION
 from qcsvm.training.results.run import BranchSearch, RunResult
 from qcsvm.training.results.summary import Summary
 from qcsvm.training.splitting.holdout_uses import Consultations
@@ -38,6 +39,7 @@ def report_page(result: RunResult, summary: Summary, looks: Consultations | None
         result=result,
         summary=summary,
         looks=looks,
+        planted_caution=PLANTED_CAUTION,
         grids=[_grid(result, search) for search in result.searches],
         case_words=case_words,
         what="photos" if photos else "rows",

@@ -7,6 +7,7 @@ from qcsvm.evaluation.metrics.readiness import readiness_lines
 from qcsvm.evaluation.metrics.wording import aligned
 from qcsvm.training.report.pivot import pivots, setting_words
 from qcsvm.training.results.known_defects import Retraining
+from qcsvm.training.results.planted_defects import planted_lines
 from qcsvm.training.results.run import BranchSearch, RunResult
 from qcsvm.training.search.selection import CrossValidationResult
 
@@ -23,6 +24,7 @@ def result_lines(result: RunResult, retraining: Retraining | None) -> Iterator[s
         yield from result.rule_lines()
     if retraining:
         yield from retraining.lines()
+    yield from planted_lines(result.planted_defects)
     for search in result.searches:
         if search.name:
             yield from ("", f"For the {search.name}:")
@@ -32,6 +34,8 @@ def result_lines(result: RunResult, retraining: Retraining | None) -> Iterator[s
         gap = "" if certificate.gap is None else f", duality gap {certificate.gap:.1e}"
         yield from ("", f"Chosen: {setting_words(search.chosen, search.cv_results)}")
         yield f"Refitted on {len(search.rows):,} examples: {certificate.nonzeros:,} non-zeros{gap}."
+        if seconds := search.seconds(search.chosen) if search.chosen.maps else None:
+            yield f"A photo took {1000 * seconds:,.0f} ms on one core, once it was read."
         if search.learning_curve:
             yield search.learning_curve.sentence
     if result.findings:
@@ -59,8 +63,9 @@ def _grid_lines(search: BranchSearch) -> Iterator[str]:
         len(search.cv_results),
         sum(cv_result.converged for cv_result in search.cv_results),
     )
+    marks = "* chosen; ! not certified" if certified < count else "* chosen"
     yield ""
     yield (
-        f"* chosen{'; ! not certified' * (certified < count)}. {certified:,} of {count:,} settings "
-        f"are certified on every fold ({count * folds:,} fits)."
+        f"{marks}. {certified:,} of {count:,} settings are certified on every fold "
+        f"({count * folds:,} fits)."
     )

@@ -16,6 +16,7 @@ from qcsvm.training.config.config import Config
 from qcsvm.training.results.decision import FittedDecision
 from qcsvm.training.results.learning_curve import LearningCurve
 from qcsvm.training.results.partition import Partition
+from qcsvm.training.results.planted_defects import PlantedDefect
 from qcsvm.training.search.features import Features
 from qcsvm.training.search.selection import Criterion, CrossValidationResult, Rule
 from qcsvm.training.search.unseen_kinds import KindScores
@@ -89,6 +90,7 @@ class RunResult:
     readiness: Readiness | None
     warnings: list[str]
     decision: FittedDecision
+    planted_defects: list[PlantedDefect]
 
     def rule_lines(self) -> Iterator[str]:
         """The limits in words, and what they should cost."""

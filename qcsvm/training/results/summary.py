@@ -21,6 +21,7 @@ from qcsvm.model.file import FORMAT_VERSION, About
 from qcsvm.training.fitting.limits import ExpectedRates
 from qcsvm.training.results.known_defects import Retraining
 from qcsvm.training.results.learning_curve import LearningCurve
+from qcsvm.training.results.planted_defects import PlantedDefect
 from qcsvm.training.results.run import BranchSearch, Certificate, RunResult
 from qcsvm.training.results.unseen_kinds import UnseenKind, unseen_kinds_of
 from qcsvm.version import __version__
@@ -134,6 +135,7 @@ class Summary:
     learning_curve: LearningCurve | None
     branches: list[BranchFacts]
     unseen_kinds: list[UnseenKind]
+    planted_defects: list[PlantedDefect]
     data: DataFacts
     audit: list[Finding]
     warnings: list[str]
@@ -175,6 +177,7 @@ class Summary:
             learning_curve=first.learning_curve,
             branches=[BranchFacts.of(search, result.dataset) for search in result.searches],
             unseen_kinds=unseen_kinds_of(result),
+            planted_defects=result.planted_defects,
             data=_data_facts(result),
             audit=result.findings,
             warnings=result.warnings,
