@@ -49,7 +49,7 @@ def peer(name: str, words: list[object], python: str = sys.executable) -> tuple[
 
 def show(name: str, results: list[tuple[Measured, float]], unit: float) -> None:
     seconds = [result.seconds for result, _ in results]
-    spread = f" ({min(seconds):.1f} to {max(seconds):.1f})" * (len(seconds) > 1)
+    spread = f" ({min(seconds):.1f} to {max(seconds):.1f})" if len(seconds) > 1 else ""
     median, peak = statistics.median(seconds), max(result.gigabytes for result, _ in results)
     print_row(
         name,

@@ -64,6 +64,7 @@ def test_every_list_of_verdicts_gives_the_same_photos(spot_model, line, tmp_path
         sections = ["Sent to review", *["Rejected"] * 6, *["Nearest to a limit"] * 6]
         assert [card["section"] for card in cards] == sections
         assert all("good" in card["similar"]["name"] for card in cards)
+        assert cards[0]["limits"] == ([0, 0] if args or form.startswith("log") else None)
     assert "1 file that cannot be read" in (tmp_path / "page.html").read_text(encoding="utf-8")
     assert len({card["section"] for card in reviewed(source, tmp_path, "--most", 4)}) == 3
 

@@ -304,7 +304,8 @@ def _load_tables(source: DataSource) -> TableDataset:
     if source.test:
         tables.append((source.test, read_table(source.test, table.columns)))
     task = source.task or ("inspection" if source.good else "classification")
-    good = [plain_label(label) for label in source.good or [GOOD] * (task == "inspection")]
+    usual = [GOOD] if task == "inspection" else []
+    good = [plain_label(label) for label in source.good or usual]
 
     def targets_of(labels: list[str]) -> Targets:
         warn_of_near_misses(good, labels)

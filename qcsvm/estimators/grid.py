@@ -65,7 +65,7 @@ class SVMGridSearch(Classifier):
         if self.folds < 2 or not all(axes) or (self.jobs is not None and self.jobs < 1):
             raise ValueError("A grid takes two folds or more, one job or more, and no empty axis.")
         learners = [Svm(**dict(zip(_AXES, cell, strict=True))) for cell in product(*axes)]
-        steps: list[Step] = [NormScale()] * bool(self.norm_scale)
+        steps: list[Step] = [NormScale()] if self.norm_scale else []
         if self.fisher_threshold is not None:
             steps.append(Fisher(threshold=self.fisher_threshold))
         classes, jobs = predicted_classes(targets), self.jobs or usable_cores()

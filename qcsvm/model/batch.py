@@ -83,7 +83,7 @@ def _judge_photos(
         log_note_once(record.path, detail, notes)
         yield record, detail
     for reason, count in skipped.items():
-        log.info("Left out %s file%s (%s).", f"{count:,}", "s" * (count > 1), reason)
+        log.info("Left out %s file%s (%s).", f"{count:,}", "s" if count > 1 else "", reason)
     yield from failures
 
 

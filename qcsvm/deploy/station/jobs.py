@@ -17,6 +17,7 @@ from qcsvm.model.inspector import inspect_photos
 from qcsvm.model.parts import part_inspection
 from qcsvm.model.results import Detail, Inspection
 
+_LIMITS = ("pass_below", "fail_from", "threshold")
 _OF_THE_WHOLE_PART = "score", "verdict", "reason", "reason_code", "regions"
 
 
@@ -119,7 +120,7 @@ class Job:
             "product": (stored and stored.model.name) or None,
             **worst,
             **{key: own[key] for key in _OF_THE_WHOLE_PART if key in own},
-            "threshold": stored.model.decision.threshold if stored else None,
+            **{key: stored and getattr(stored.model.decision, key) for key in _LIMITS},
             "model_sha256": stored.sha256 if stored else "",
             **({"photos": photos} if self._is_of_several else {}),
         }

@@ -72,7 +72,7 @@ class _Reader(yaml.SafeLoader):
         self._tally()
         if depth > MAX_CONFIG_DEPTH:
             raise RecursionError
-        line = f", line {node.start_mark.line + 1}" * self._has_lines
+        line = f", line {node.start_mark.line + 1}" if self._has_lines else ""
         place = Text.at("", self._source + line)
         if not node.tag.startswith("tag:yaml.org,2002:") or "python" in node.tag:
             raise error_at(place, f"the tag {node.tag} has no meaning here. Put text in quotes.")

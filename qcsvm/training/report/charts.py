@@ -102,7 +102,7 @@ def cost_against(
     top = 1.4 * max(bests, np.quantile(costs, 0.75), chosen.cost) or 1
     plot = Plot(
         Axis.logarithmic(across, measures.min(), measures.max()),
-        Axis.linear(criterion.words + " (%)" * criterion.is_percent, 0, top),
+        Axis.linear(f"{criterion.words} (%)" if criterion.is_percent else criterion.words, 0, top),
     )
     for (name, own), colour, marker in zip(points.items(), cycle(_COLOURS), cycle(MARKERS)):
         x, y = np.transpose(own)

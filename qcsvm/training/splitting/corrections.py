@@ -50,7 +50,8 @@ class Uncorrected:
             rows.insert(place, -1)
             labels.insert(place, photo.label)
             numbers.insert(place, group)
-            dropped += [photo] * (group in new_groups)
+            if group in new_groups:
+                dropped.append(photo)
         kept = np.isin(numbers, list(new_groups))
         spelt = np.array(one_spelling(labels))[kept].tolist()
         return cls(np.array(rows)[kept], spelt, np.array(numbers)[kept], dropped)

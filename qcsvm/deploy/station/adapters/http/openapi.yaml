@@ -142,6 +142,8 @@ components:
             trigger: {type: [integer, "null"]}
             recipe: {type: [string, "null"]}
             product: {type: [string, "null"], description: The name that the model holds.}
+            pass_below: {type: [number, "null"], description: A part is good only below this score.}
+            fail_from: {type: [number, "null"], description: The threshold plus any review band.}
             threshold: &threshold
               type: [number, "null"]
               description: A part is defective from this score upwards.
