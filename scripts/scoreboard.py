@@ -17,6 +17,7 @@ from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
 import numpy as np
+import yaml
 from elpv_manifest import write_manifest
 from measuring import QCSVM, measured, print_header, print_row
 from PIL import Image
@@ -89,14 +90,16 @@ class Scoreboard:
         self.suffix += f"-{options.latency}ms" if options.latency else ""
         self.work.mkdir(parents=True, exist_ok=True)
 
-    def train(self, source: Path, folder: Path, *init_options: object) -> dict:
-        """The run's summary."""
+    def train(self, source: Path, folder: Path, *init_options: object) -> None:
+        """Unless the run is there already."""
         config, out = folder / "experiment.yaml", folder / "run"
-        if not (out / "summary.json").exists():
-            config.unlink(missing_ok=True)
-            measured(*self.qcsvm, "init", source, "-o", config, *init_options, *self.init_options)
-            measured(*self.qcsvm, "run", config, "--out", out, "--jobs", self.jobs)
-        return json.loads((out / "summary.json").read_bytes())
+        if (out / "summary.json").exists():
+            return
+        config.unlink(missing_ok=True)
+        init = "init", source, "-o", config, *init_options, *self.init_options
+        run = "run", config, "--out", out, "--jobs", self.jobs
+        for words in (init, run):
+            measured(*self.qcsvm, *words)
 
     def _lay_out(self, photos: list[Path], folder: Path, random: np.random.Generator) -> None:
         for path in photos:
@@ -170,25 +173,28 @@ class Scoreboard:
             "casting": (self.data / "casting",),
             "elpv": (self.work / "elpv.csv", "--good", "p0", "--good", "p33"),
         }
-        print_header("Set, out of fold", "Escapes", "Good not passed", "AUC", "Best accuracy")
+        print_header("Set, out of fold", "Escapes", "Good not passed", "AUC", "Accuracy")
         for name in (name for name in names if name in sources):
             if name == "elpv":
                 write_manifest(self.work / "elpv.csv")
             (folder := self.work / name).mkdir(exist_ok=True)
-            good = self.train(sources[name][0], folder, *sources[name][1:])["data"]["good"]
+            self.train(sources[name][0], folder, *sources[name][1:])
+            good = yaml.safe_load((folder / "experiment.yaml").read_bytes())["data"]["good"]
             print_row(name, *map(percent, out_of_fold(folder / "run/predictions.csv", good)))
 
 
 def out_of_fold(predictions: Path, good: list[str]) -> tuple[float, ...]:
-    """By photo. The best accuracy is that of the best limit, so the targets have no say in it."""
+    """By photo. For the accuracy, each half is judged by the limit that is best on the other."""
     with open(predictions, encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
     is_defective = np.array([row["label"] not in good for row in rows])
     passes = np.array([row["verdict"] == "good" for row in rows])
     scores = np.array([float(row["score"]) for row in rows])
-    accuracy = max(np.mean((scores >= limit) == is_defective) for limit in scores)
+    is_right = (scores >= scores[:, None]) == is_defective
+    halves = np.random.default_rng(0).permutation(len(rows)) % 2 == np.arange(2)[:, None]
+    right = sum(is_right[is_right[:, ~half].sum(axis=1).argmax(), half].sum() for half in halves)
     auc = roc_auc_score(is_defective, scores)
-    return passes[is_defective].mean(), 1 - passes[~is_defective].mean(), auc, accuracy
+    return passes[is_defective].mean(), 1 - passes[~is_defective].mean(), auc, right / len(rows)
 
 
 def mean(figures: list[Figures]) -> Figures:

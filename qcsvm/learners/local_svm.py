@@ -25,8 +25,10 @@ from qcsvm.model.scorers.base import Calibrator
 _VECTORS_A_SUMMARY = 20
 # What the surface's blend and the two SVMs weigh, until many defects show otherwise.
 _USUAL_WEIGHTS = (0.7, 0.7, 0.2)
-# In deviations, for each e-fold of defective parts: how far the blends without an SVM fall behind.
-_TRUST_IN_DEFECTS = 0.4
+# The blends without an SVM fall so many deviations behind for each e-fold beyond so many defects.
+_TRUST_IN_DEFECTS, _DEFECTS_TO_TRUST = 0.6, 5
+# The SVM on tokens counts alone from so far behind. It stops a taught defect that looks usual.
+_HANDICAP_OF_THE_SVM = 3.0
 
 
 class LocalSvm(PatchLearner, Iterative):
@@ -110,10 +112,11 @@ class LocalSvm(PatchLearner, Iterative):
             if self.class_weight != "balanced":
                 odds = self.class_weight * len(examples.defective) / len(good.good.trusted)
             weights = fitted_weights(deviations, is_defective, weights, odds)
-        lag = _TRUST_IN_DEFECTS * math.log(examples.defective_parts)
+        lag = _TRUST_IN_DEFECTS * math.log(max(examples.defective_parts / _DEFECTS_TO_TRUST, 1))
         untaught = np.pad(good.weights, ((0, 0), (0, svms)))
-        handicaps = [0.0, *(lag + each for each in HANDICAPS)]
-        return blends_of([weights, *untaught], handicaps, deviations[~is_defective])
+        alone = np.eye(len(weights))[len(good.scorers)]
+        handicaps = [0.0, _HANDICAP_OF_THE_SVM, *(lag + each for each in HANDICAPS)]
+        return blends_of([weights, alone, *untaught], handicaps, deviations[~is_defective])
 
 
 def _deviations(svms: Sequence[FittedSvm], calibrators: Sequence[Calibrator]) -> Matrix:

@@ -14,8 +14,8 @@ _LEAST_DEGREES = 8
 # A good part is an outlier this many steps (from the median to the upper quartile) above the
 # median. That leaves one in 2,000 of an exponential tail.
 _OUTLIER_STEPS = 10
-_MOST_OUTLIERS = 0.1
-_LEAST_PARTS_FOR_OUTLIERS = 20
+_MOST_OUTLIERS = 0.2
+_LEAST_PARTS_FOR_OUTLIERS = 15
 # Above the rounding by which a score may differ when it is computed again.
 CLEARANCE = 1e-6
 
