@@ -2,22 +2,11 @@
 
 import re
 from dataclasses import replace
-from typing import Annotated
-
-from pydantic import AfterValidator
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.records import Stored
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
-from qcsvm.data.source import DataSource
-
-
-def _compiled(pattern: str) -> str:
-    re.compile(pattern)
-    return pattern
-
-
-Pattern = Annotated[str, AfterValidator(_compiled)]
+from qcsvm.data.source import DataSource, Pattern
 
 
 def found_in(name: str, pattern: str | None) -> str:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from qcsvm.core.records import Positive, Record
 from qcsvm.data.images import Size, require_levels
@@ -18,6 +18,16 @@ TypedPath = Annotated[
     Path,
     BeforeValidator(lambda value: value.replace("\\", "/") if isinstance(value, str) else value),
 ]
+
+
+def _compiled(pattern: str) -> str:
+    try:
+        return re.compile(pattern).pattern
+    except re.error as error:
+        raise ValueError(f"is not a regular expression: {error}") from None
+
+
+Pattern = Annotated[str, AfterValidator(_compiled)]
 
 
 class DataSource(Record):
@@ -59,11 +69,11 @@ class DataSource(Record):
     """Also train on photos mirrored in these directions."""
     skip_unreadable: bool = False
     """Leave out photos that cannot be read, instead of stopping."""
-    group_pattern: str | None = None
+    group_pattern: Pattern | None = None
     """A regular expression; paths in which it finds the same text stay in one fold."""
-    part_pattern: str | None = None
+    part_pattern: Pattern | None = None
     """A regular expression; paths in which it finds the same text show one part."""
-    view_pattern: str | None = None
+    view_pattern: Pattern | None = None
     """A regular expression that finds the camera or side in a path."""
     group_near_copies: bool = True
     """Count near-copies as one part, as exact copies always are."""
@@ -82,12 +92,3 @@ class DataSource(Record):
     def _black_is_below_white(self) -> Self:
         require_levels(self.black_level, self.white_level)
         return self
-
-    @field_validator("group_pattern", "part_pattern", "view_pattern")
-    @classmethod
-    def _is_a_pattern(cls, pattern: str | None) -> str | None:
-        try:
-            re.compile(pattern or "")
-        except re.error as error:
-            raise ValueError(f"is not a regular expression: {error}") from None
-        return pattern
