@@ -13,7 +13,7 @@ from measuring import joints_in
 import qcsvm
 from qcsvm.core.files import write_atomically
 from qcsvm.deploy.export.agreement import Probe, checked_export, own_result
-from qcsvm.deploy.export.plan import Plan, frames_for
+from qcsvm.deploy.export.plan import Plan
 from qcsvm.deploy.export.probes import write_probes
 from qcsvm.deploy.export.trials import own_trials, trials_from
 from qcsvm.model.file import read_model
@@ -40,7 +40,7 @@ def trained(name, photos, folder):
 
 def export(stored, precision, fresh, out):
     """The margin comes from the model's own trials, as it does without --check."""
-    plan = Plan(stored, frames_for(stored, None, None, None, None), precision)
+    plan = Plan.of(stored, precision)
     result = checked_export(plan, own_trials(plan))
     results = [(trial, own_result(plan, trial)) for trial in trials_from(fresh, plan)]
     decision = stored.model.decision

@@ -90,7 +90,7 @@ def test_the_papers_joints_are_all_different_but_for_a_copy_put_among_them():
 
 def test_a_shot_added_later_joins_its_part_and_moves_no_other():
     pictures = [surface(seed) for seed in range(30)]
-    later = shot(pictures[7], np.random.default_rng(0), 0.15)
+    later = shot(np.roll(pictures[7], (16, -14), (0, 1)), np.random.default_rng(0), 0.01)
     assert parts_found([*pictures, later]) == [*range(30), 7]
     assert parts_found([*pictures, later], "near") == list(range(31))
 

@@ -23,7 +23,7 @@ from qcsvm.deploy.export import agreement, measures, trials
 from qcsvm.deploy.export.graph import Graph, joined
 from qcsvm.deploy.export.onnx_model import onnx_bytes
 from qcsvm.deploy.export.pictures import Frame, decoded
-from qcsvm.deploy.export.plan import Plan, frames_for
+from qcsvm.deploy.export.plan import Plan
 from qcsvm.features import STEPS
 from qcsvm.model.decision import Decision
 from qcsvm.model.file import read_model
@@ -124,7 +124,7 @@ def test_both_limits_are_exported(spot_model, tmp_path):
     low, high = (scores[n] / 2 + scores[n + 1] / 2 for n in (4, 20))
     limits = {"decision": Decision(pass_below=low, fail_from=high), "review_unlike": False}
     stored = replace(stored, model=stored.model.model_copy(update=limits))
-    plan = Plan(stored, frames_for(stored, None, None, None, None), np.float32)
+    plan = Plan.of(stored, np.float32)
     session = session_of(onnx_bytes(plan, 0.0))
     (codes,) = session.run(["verdict_code"], {"pixels": pixels})
     assert np.bincount(codes).tolist() == [0, 5, 9, 16]
@@ -150,7 +150,7 @@ def test_each_step_agrees_with_its_export_or_is_refused_by_name(name, tiny_netwo
     sections = {"features": steps, "validation": {"folds": 2}}
     model = train(tmp_path, "parts", ["ridge"], **sections) / "model.qcsvm"
     stored = read_model(model)
-    plan = Plan(stored, frames_for(stored, None, None, None, None), np.float32)
+    plan = Plan.of(stored, np.float32)
     try:
         session = session_of(onnx_bytes(plan, 0.0))
     except QcsvmError as refusal:
@@ -382,7 +382,16 @@ def test_regions_an_ignored_area_the_kind_and_the_probability(tmp_path):
         folder = {None: "good", 0: "first", 1: "second"}[weld]
         save(tmp_path / "parts" / folder / f"{number}.png", two_welds(number, weld))
     view = {"regions": {"all": [0, 0, 48, 16], "left": [0, 0, 24, 16]}, "ignore": [[16, 12, 8, 4]]}
-    model = train(tmp_path, "parts", [{"svm": {"C": 100}}], views={"all": view}) / "model.qcsvm"
+    model = (
+        train(
+            tmp_path,
+            "parts",
+            [{"svm": {"C": 100}}],
+            views={"all": view},
+            decision={"defect_share": 0.1},
+        )
+        / "model.qcsvm"
+    )
     pixels = np.stack([two_welds(n, [None, 0, 1][n % 3]) for n in range(200, 215)])
     pixels[0] = 0
     expected = list(map(qcsvm.load(model).inspect, pixels))

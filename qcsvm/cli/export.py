@@ -10,6 +10,14 @@ if TYPE_CHECKING:
     from qcsvm.deploy.export.agreement import Export
     from qcsvm.deploy.export.plan import Plan
 
+_TO_LOCATE = (
+    "The file does not locate the part: your program must. Find the pattern from {} in the frame "
+    "with any pattern matcher, warp the area that it covers upright, and give that as the input. "
+    "Pass no part that is not found, or whose pose lies outside the ranges in locate.json. "
+    "docs/locate.md has the steps. For a part that a fixture holds, remove `locate` from the "
+    "config and run it again: that export takes whole frames."
+)
+
 
 @click.command()
 @options.model
@@ -54,7 +62,8 @@ def export(
     from qcsvm.core.errors import ConfigError
     from qcsvm.core.files import write_atomically
     from qcsvm.deploy.export.agreement import checked_export, require_agreement
-    from qcsvm.deploy.export.plan import Plan, frames_for
+    from qcsvm.deploy.export.cut_out import write_recipe
+    from qcsvm.deploy.export.plan import Plan
     from qcsvm.deploy.export.probes import write_probes
     from qcsvm.deploy.export.trials import all_trials
     from qcsvm.model.file import read_model, refusing_damage
@@ -63,7 +72,7 @@ def export(
         raise ConfigError(f"{out} is the model itself. Choose another --out.")
     stored = read_model(model, to_predict=False)
     with refusing_damage(model):
-        plan = Plan(stored, frames_for(stored, view, size, channels, bits), getattr(np, precision))
+        plan = Plan.of(stored, getattr(np, precision), view, size, channels, bits)
     result = checked_export(plan, all_trials(plan, check))
     click.echo(
         f"Compared on {result.count:,} inputs: the largest score difference is "
@@ -71,8 +80,10 @@ def export(
     )
     require_agreement(plan, result, out)
     probes = write_probes(plan, result.probes, out)
+    locators = {plan.input_name(view): x.locator for view, x in plan.located.items() if x.locator}
+    duty = [_TO_LOCATE.format(write_recipe(locators, out))] if locators else []
     write_atomically(out, result.content)
-    click.echo("\n".join(_description(plan, result, out, probes)), err=True)
+    click.echo("\n".join([*_description(plan, result, out, probes), *duty]), err=True)
 
 
 def _description(plan: "Plan", result: "Export", out: Path, probes: Path) -> Iterator[str]:

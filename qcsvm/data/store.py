@@ -162,6 +162,15 @@ class PhotoStore:
             raise QcsvmError(f"{record.path} changed while it was in use. Start again.")
         return np.asarray(photo.pixels, self._dtype)
 
+    def unresized(self, number: int) -> Array:
+        record = self.catalogue.photos[number]
+        return (
+            self._decoding_of(record)
+            .model_copy(update={"size": None})
+            .read(Path(record.path))
+            .pixels
+        )
+
     def _read_reduced(self, number: int) -> Array:
         assert self._reduced is not None
         return np.asarray(self._reduced.read(number), self._dtype)

@@ -14,6 +14,7 @@ from pydantic import model_validator
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.packing import Package, pack
 from qcsvm.core.records import Record
+from qcsvm.features.base import SharedSteps
 from qcsvm.model.model import Model
 from qcsvm.version import __version__
 
@@ -100,11 +101,10 @@ def read_model(path: Path, to_predict: bool = True) -> ModelFile:
     if to_predict:
         # A trial shows that the parts fit one another, before any real photo depends on it.
         with refusing_damage(path):
+            blanks = {x.view: SharedSteps(x.blank()) for x in stored.model.branches}
             for branch in stored.model.branches:
-                if (
-                    branch.judge(branch.blank(), -np.inf).outputs.shape[1]
-                    != stored.model.targets.width
-                ):
+                outputs = branch.judge(blanks[branch.view], -np.inf).outputs
+                if outputs.shape[1] != stored.model.targets.width:
                     raise ValueError("its outputs do not match its classes")
-                branch.guard_result(branch.blank())
+                branch.guard_result(blanks[branch.view])
     return stored

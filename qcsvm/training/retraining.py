@@ -1,4 +1,4 @@
-"""Comparing a new model with that of an earlier run, on the defects that are known."""
+"""What a run takes from an earlier one: its locators, and its verdicts on the known defects."""
 
 import json
 from contextlib import suppress
@@ -11,8 +11,10 @@ from qcsvm.core.progress import log
 from qcsvm.core.verdicts import Verdict
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.evaluation.scoring import with_cached_tokens
+from qcsvm.features.locate.locator import Locator
 from qcsvm.model.file import read_model
 from qcsvm.model.inspector import inspect_stream
+from qcsvm.training.config.config import Config
 from qcsvm.training.results.known_defects import ChangedVerdict, Retraining
 from qcsvm.training.results.run import RunResult
 
@@ -32,6 +34,16 @@ def _earlier_run(folder: Path, data: Path) -> Path | None:
             if (facts["path"], facts["task"]) == (printable(str(data)), "inspection"):
                 return path.parent
     return None
+
+
+def earlier_locators(config: Config, folder: Path) -> dict[str, Locator]:
+    """By view. A model that cannot be read has none."""
+    is_located = config.locate or any(view.locate for view in config.views.values())
+    with suppress(QcsvmError):
+        if is_located and (run := _earlier_run(folder, config.data.path)):
+            branches = read_model(run / "model.qcsvm", to_predict=False).model.branches
+            return {branch.view: branch.locator for branch in branches if branch.locator}
+    return {}
 
 
 def since_earlier_run(

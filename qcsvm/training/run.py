@@ -42,7 +42,7 @@ from qcsvm.training.results.partition import Partition
 from qcsvm.training.results.planted_defects import PlantedDefect
 from qcsvm.training.results.run import RunResult
 from qcsvm.training.results.summary import Summary, about_model
-from qcsvm.training.retraining import since_earlier_run
+from qcsvm.training.retraining import earlier_locators, since_earlier_run
 from qcsvm.training.search.executors import connect
 from qcsvm.training.splitting.branches import BranchPlan, plan_branches
 from qcsvm.training.splitting.holdout_uses import HoldoutUses
@@ -81,7 +81,7 @@ def run_experiment(
         # Whether a fit converged is for its certificate to say.
         warnings.filterwarnings("ignore", module="sklearn")
         client = stack.enter_context(connect(scheduler)) if scheduler else None
-        plan = plan_run(config, jobs, stopwatch)
+        plan = plan_run(config, out, jobs, stopwatch)
         stack.enter_context(folder.locked())
         trainer = Trainer(plan.config, plan.dataset, jobs, folder.journal, client, stopwatch)
         budget, trained = Budget(config.memory).less(plan.dataset.held_bytes), []
@@ -96,7 +96,7 @@ def run_experiment(
     return FinishedRun(result, summary)
 
 
-def plan_run(config: Config, jobs: int, stopwatch: Stopwatch) -> RunPlan:
+def plan_run(config: Config, out: Path, jobs: int, stopwatch: Stopwatch) -> RunPlan:
     with stopwatch.stage("read"):
         dataset = config.load_dataset(jobs)
     config = config.fitted_to(dataset)
@@ -107,7 +107,8 @@ def plan_run(config: Config, jobs: int, stopwatch: Stopwatch) -> RunPlan:
         if finding.check in OF_THE_SPLIT:
             log.warning("%s", finding.message)
     with stopwatch.stage("features"):
-        branches = list(plan_branches(config, dataset, partition, jobs))
+        earlier = earlier_locators(config, out)
+        branches = list(plan_branches(config, dataset, partition, jobs, earlier))
     if dataset.targets.task == "inspection":
         config = config.with_targets(len(branches), any(x.defective_parts for x in branches))
     return RunPlan(config, dataset, partition, branches, findings)

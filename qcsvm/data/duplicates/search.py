@@ -28,7 +28,7 @@ _FURTHER = np.array([0.5, 0.7, 0.9])
 # A tile that matches other parts this well shows the fixture, or a print that all parts bear.
 _SHARED_BY_ALL = 0.5
 # Strengths. Different parts reach 0.2, but solar cells that were cut from one ingot 0.5.
-_SURE, _CLEAR, _LIKELY = 0.55, 0.4, 0.27
+_SAME_TEXTURE, _SURE, _CLEAR, _LIKELY = 0.8, 0.55, 0.4, 0.27
 # Where this share of the photos has a clear match, copies are the rule, and a likely one counts.
 _WIDESPREAD = 0.2
 # A smaller tile matches by chance, so it must match better.
@@ -78,12 +78,13 @@ def find_copies(
 
 def _believed(matches: list[_Match], is_widespread: bool, count: int) -> Copies:
     believed: list[_Match] = []
-    for least in (_SURE, _CLEAR, _LIKELY) if is_widespread else (_SURE,):
-        own = [match for match in matches if match.strength >= least]
-        parts = join_groups(count, [], [match.pair for match in own])
+    # Matches that are only just sure would leave a chain in pieces, so weaker ones show it.
+    levels = [(_SAME_TEXTURE, _SAME_TEXTURE), (_SURE, _CLEAR), (_CLEAR, _CLEAR), (_LIKELY, _LIKELY)]
+    for least, linking in levels if is_widespread else levels[:2]:
+        parts = join_groups(count, [], [x.pair for x in matches if x.strength >= linking])
         # So long a chain follows a pose or a print through many parts.
         is_chain = np.bincount(parts) > MOST_SHOTS
-        believed += [match for match in own if not is_chain[parts[match.pair[0]]]]
+        believed += [x for x in matches if x.strength >= least and not is_chain[parts[x.pair[0]]]]
     near = {match.pair for match in believed if match.is_in_place}
     return Copies(sorted(near), sorted({match.pair for match in believed}))
 
@@ -117,7 +118,8 @@ class _Photo:
             own, its = (
                 np.quantile(self.signatures[n].linear_contrast(), [0.1, 0.5]) for n in match.pair
             )
-            is_smoothed = np.abs(np.log(own / its)).max() > _SMOOTHED
+            is_large = self._tiles.side >= _SMALLEST_TILE
+            is_smoothed = is_large and np.abs(np.log(own / its)).max() > _SMOOTHED
             if match.strength >= _LIKELY or (
                 is_smoothed and self.ranking.differences[rank] < _SAME_SHADING
             ):
@@ -131,6 +133,8 @@ class _Photo:
         strength = min(self._strength(tiles, self._tiles.contrast**power) for power in powers)
         moved = np.abs(placement - placement.round())[:2] @ [0.5, 0.5, 1]
         in_place = moved <= _IN_PLACE + np.divide(_PIXELS_CROPPED, self.signatures[other].size)
+        if in_place.all() and _differ_in_one_place(tiles, self._tiles.contrast):
+            strength = 0.0
         return _Match((min(self.row, other), max(self.row, other)), strength, bool(in_place.all()))
 
     def _strength(self, tiles: Vector, weights: Vector) -> float:
@@ -140,7 +144,8 @@ class _Photo:
         if not (is_own := self._usual < _SHARED_BY_ALL).any():
             return 0.0
         beyond = (tiles - self._usual)[is_own] / (1 - self._usual[is_own])
-        return _lower_quartile(beyond, weights[is_own]) * min(self._tiles.side / _SMALLEST_TILE, 1)
+        trust = min(self._tiles.side / _SMALLEST_TILE, 1) ** 1.5
+        return _lower_quartile(beyond, weights[is_own]) * trust
 
     def _placement(self, rank: int) -> Matrix:
         return self.neighbours.placement(self.others[rank], self.ranking.placements[rank])
@@ -155,6 +160,12 @@ class _Photo:
         ranks = (_FURTHER * len(self.others)).astype(int)
         others = ((self.signatures[self.others[n]], self._placement(n)) for n in ranks)
         return np.median([self._tiles.match(*other)[0] for other in others], axis=0)
+
+
+def _differ_in_one_place(tiles: Vector, contrast: Vector) -> bool:
+    """As two small parts do on one patterned background."""
+    is_telling = contrast >= np.average(contrast, weights=contrast) / 2
+    return bool(np.median(tiles) > _SURE and tiles[is_telling].min() < ABOVE_CHANCE)
 
 
 def _while_matching(matches: Iterable[_Match], misses: int, enough: int) -> list[_Match]:

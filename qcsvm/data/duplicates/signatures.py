@@ -18,6 +18,8 @@ SHADING_SIDE, _CONTRAST_SIDE = 24, 8
 # A photo that is this much higher than wide is laid on its side, so its quarter turns lie alike.
 OBLONG = 1.1
 _CONTRAST_STEPS = 20
+# Beyond this, data.size has taken the detail of one direction, as from an oblong's quarter turn.
+_MOST_STRETCH = 3
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,12 @@ class Signature:
 
 def signatures_of(store: PhotoStore) -> list[Signature]:
     photos = store.photos()
-    read = photos.read_reduced or (lambda row: reduced(photos.read(row)))
+
+    def read(row: int) -> Array:
+        stretches = np.divide(photos.size(row), store.facts[row].source_size)
+        if stretches.max() > _MOST_STRETCH * stretches.min():
+            return reduced(store.unresized(row))
+        return photos.read_reduced(row) if photos.read_reduced else reduced(photos.read(row))
 
     def batch(part: slice) -> list[Signature]:
         rows = range(part.start, part.stop)

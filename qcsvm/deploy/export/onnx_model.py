@@ -30,6 +30,7 @@ from qcsvm.deploy.export.verdicts import (
     probability_of,
     worse_region,
 )
+from qcsvm.features.base import Transform
 from qcsvm.features.regions import cropped_area, leading_crops
 from qcsvm.model.branch import Branch
 
@@ -48,6 +49,7 @@ class _Translation:
         # A network takes the patches of one photo.
         self._count: int | str = 1 if plan.has_network else "count"
         self._good = plan.verdicts.index(GOOD) if GOOD in plan.verdicts else NONE
+        self._flows: dict[tuple[object, ...], Flow] = {}
         self._close_calls: list[Tensor] = []
         self._maps: dict[str, tuple[Tensor, tuple[int, int]]] = {}
         self._areas: dict[str, tuple[float, ...]] = {}
@@ -116,13 +118,21 @@ class _Translation:
         pixels = self._graph.input(name, frame.dtype, [self._count, *frame.shape])
         return decoded(pixels, frame, reader)
 
+    def _after(self, steps: Sequence[Transform], photo: Flow) -> Flow:
+        """Regions share their common steps, and with them the run of the network."""
+        if steps and (key := (photo.tensor.name, *map(id, steps))) not in self._flows:
+            self._flows[key] = transformed(self._after(steps[:-1], photo), steps[-1])
+        return self._flows[key] if steps else photo
+
     def _branch(
         self, branch: Branch, photo: Flow
     ) -> tuple[Finding, Tensor, Tensor, Objection | None]:
         """Also whether its outputs are finite or a close call, and what its guard says."""
-        model, crops = self._model, leading_crops(branch.transforms)
-        region = reduce(transformed, crops, photo)
-        features = reduce(transformed, branch.transforms[len(crops) :], region)
+        model = self._model
+        region, features = (
+            self._after(steps, photo)
+            for steps in (leading_crops(branch.transforms), branch.transforms)
+        )
         found = predicted(branch.predictor, features, self._learner(branch))
         outputs = (found.tensor - branch.centre) / branch.spread
         if found.map and features.grid:

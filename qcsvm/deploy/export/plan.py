@@ -9,6 +9,8 @@ from qcsvm.core.errors import ConfigError, listed
 from qcsvm.core.limits import MAX_PIXELS
 from qcsvm.core.verdicts import Verdict
 from qcsvm.data.images import Decoding
+from qcsvm.deploy.export.cut_out import after_locating
+from qcsvm.deploy.export.flow import refusal
 from qcsvm.deploy.export.pictures import Frame
 from qcsvm.features.embedding import Embedder
 from qcsvm.features.patch_extractor import PatchExtractor
@@ -23,6 +25,29 @@ class Plan:
     # By view, which is "" where the model has none. A model of tables has no frame.
     frames: Mapping[str, Frame | None]
     precision: type  # of `features`, `score` and the maps
+    # By view, a branch of the model as it was trained, where the caller must locate the part.
+    located: Mapping[str, Branch]
+
+    @classmethod
+    def of(
+        cls,
+        stored: ModelFile,
+        precision: type,
+        view: str | None = None,
+        size: tuple[int, int] | None = None,
+        channels: int | None = None,
+        bits: int | None = None,
+    ) -> "Plan":
+        upright = after_locating(stored)
+        views = _views(stored, view)
+        located = {x.view: x for x in stored.model.branches if x.locator and x.view in views}
+        if size and located:
+            raise ConfigError("--size is not for a model that locates: it takes the part cut out.")
+        if any(branch.least_mark_length for branch in stored.model.branches):
+            raise refusal("decision.min_defect_length")
+        sizes = {name: x.locator.frame.size for name, x in located.items() if x.locator}
+        frames = {x: _frame(upright, x, sizes.get(x, size), channels, bits) for x in views}
+        return cls(upright, frames, precision, located)
 
     @property
     def branches(self) -> list[Branch]:
@@ -50,22 +75,15 @@ class Plan:
         return list(dict.fromkeys(name for each in classifiers for name in each.names))
 
     def input_name(self, view: str) -> str:
-        if len(self.frames) > 1:
-            return f"pixels_{view}"
-        return "pixels" if self.frames[view] else "features"
+        name = "cut_out" if view in self.located else "pixels" if self.frames[view] else "features"
+        return f"{name}_{view}" if len(self.frames) > 1 else name
 
     def map_name(self, branch: Branch) -> str:
         view = branch.view if len(self.frames) > 1 else ""
         return "_".join(filter(None, ["map", view, branch.region]))
 
 
-def frames_for(
-    stored: ModelFile,
-    view: str | None,
-    size: tuple[int, int] | None,
-    channels: int | None,
-    bits: int | None,
-) -> dict[str, Frame | None]:
+def _views(stored: ModelFile, view: str | None) -> tuple[str, ...]:
     model = stored.model
     views = model.views or ("",)
     if view is not None:
@@ -78,7 +96,7 @@ def frames_for(
             f"The model's task is {model.targets.task}, so its views give no verdict for a part. "
             f"Export one at a time with --view: {listed(views)}."
         )
-    return {each: _frame(stored, each, size, channels, bits) for each in views}
+    return views
 
 
 def _frame(

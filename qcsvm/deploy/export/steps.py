@@ -21,7 +21,7 @@ from qcsvm.features.norm_scale import Scaling
 from qcsvm.features.patch_extractor import PatchExtractor
 from qcsvm.features.patches import CONTRAST_FLOOR, PatchCoder
 from qcsvm.features.pool import Pooler
-from qcsvm.features.regions import BLANK_LEVEL, Blanking
+from qcsvm.features.regions import BLANK_LEVEL, Blanking, CellWindow
 from qcsvm.features.resize import Resizing
 from qcsvm.features.standardize import Standardization
 
@@ -78,6 +78,31 @@ def _standardization(step: Standardization, flow: Flow) -> Flow:
     return Flow(values, close_calls=flow.close_calls)
 
 
+def _window(step: CellWindow, flow: Flow) -> Flow:
+    """As `PatchGrid.window` does."""
+    grid, (left, top, width, height) = flow.grid, step.cells
+    assert grid is not None
+    graph, places = grid.tokens.graph, np.indices(grid.shape).reshape(2, -1).T - (top, left)
+    inside = places.clip(0, (height - 1, width - 1))
+    # By their distance from the window, and then in their order.
+    ranks = np.abs(places - inside).sum(axis=1) * len(places) + np.arange(len(places))
+    own = graph.numbers(ranks).take(grid.cells, 0)
+    is_kept = (own < len(places)).at_least(own.equals(own.reduce("Min", 0)))
+    kept = is_kept.op("NonZero").reshape(-1)
+    cells = graph.constant(inside @ (width, 1)).take(grid.cells.take(kept, 0), 0)
+    is_at = cells.cast().reshape(-1, 1).equals(np.arange(width * height))
+    numbers = (is_at.reduce("Sum", 1).op("CumSum", np.int64(0)) - 1) * is_at
+    window = replace(
+        grid,
+        tokens=grid.tokens.take(kept, 0),
+        shape=(height, width),
+        cells=cells,
+        has_token=is_at.reduce("Sum", 0, keep=False),
+        numbers=numbers.reduce("Sum", 0, keep=False).cast(np.int64),
+    )
+    return replace(flow, grid=window)
+
+
 _STEPS: dict[type[Transform], Callable[[Any, Flow], Flow]] = {
     Region: _crop,
     Blanking: _ignore,
@@ -87,6 +112,7 @@ _STEPS: dict[type[Transform], Callable[[Any, Flow], Flow]] = {
     PatchCoder: _patches,
     Embedder: embedding,
     PatchExtractor: tokens,
+    CellWindow: _window,
     Pooler: pool,
     Scaling: lambda step, flow: replace(flow, scale=flow.scale / step.norm),
     Selection: _selection,

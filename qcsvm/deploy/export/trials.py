@@ -10,7 +10,7 @@ import numpy as np
 from qcsvm.core.arrays import Array, Matrix, dense
 from qcsvm.core.errors import QcsvmError
 from qcsvm.data.catalogue import PhotoRecord
-from qcsvm.data.images import Decoding, PhotoError, resized
+from qcsvm.data.images import LUMA, Decoding, PhotoError, resized
 from qcsvm.data.layouts.folders import photos_below
 from qcsvm.data.tables import read_table
 from qcsvm.deploy.export.plan import Plan
@@ -123,7 +123,13 @@ def _read(plan: Plan, view: str, photo: str) -> Array:
     takes = {"size": frame.size, "colour": frame.channels > 1}
     camera = reader.model_copy(update=takes | {"resize": reader.resize or not reader.size})
     try:
-        return _as_frame(plan, view, camera.read(Path(photo)).pixels)
+        if (branch := plan.located.get(view)) is None or branch.locator is None:
+            return _as_frame(plan, view, camera.read(Path(photo)).pixels)
+        assert isinstance(branch.reader, Decoding)
+        cut_out = branch.locator.of_picture(branch.reader.read(Path(photo)).pixels)
+        if cut_out.shape[2] > frame.channels:
+            cut_out = cut_out @ LUMA[:, None]
+        return _as_frame(plan, view, np.broadcast_to(cut_out, (*frame.size[::-1], frame.channels)))
     except PhotoError as error:
         raise QcsvmError(f"{photo} {error}.") from None
 

@@ -1,9 +1,9 @@
 """Learning a locator from good photos alone.
 
-The photos come in an order that depends on their content only. The template is made from the first
-few, so adding photos seldom changes the cut-outs, or the features that were cached for them.
+The photos come in an order that depends on their content only, and the first few make the template.
 """
 
+import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,17 +11,20 @@ import numpy as np
 from qcsvm.core.arrays import Array, Mask
 from qcsvm.core.geometry import Frame, shift, size_of
 from qcsvm.core.opencv import cv2
+from qcsvm.data.images import as_image
 from qcsvm.features.locate.averaging import Example, examples, part_template, scene_template
 from qcsvm.features.locate.belt import covered, with_belt
 from qcsvm.features.locate.edges import Edges, disc, grown, touches_border
 from qcsvm.features.locate.limits import PoseLimits, Sighting
 from qcsvm.features.locate.locator import Locator
 from qcsvm.features.locate.matching import centred
-from qcsvm.features.locate.survey import Survey, typical
+from qcsvm.features.locate.survey import Survey, alone_on_a_belt, typical
 from qcsvm.features.locate.template import Template
 
 TEMPLATE_PHOTOS, OUTLINE_PHOTOS, TRIAL_PHOTOS = 6, 40, 20
 _MARGIN, _WINDOW_STEP = 0.025, 0.03  # shares of the part's size
+# Where parts vary in shape and photos are few, the next one reaches further than any so far.
+_FOR_VARIED_PARTS = 4.0
 
 
 def fit_locator(good: Sequence[Array], reference: Array | None = None) -> Locator:
@@ -30,9 +33,10 @@ def fit_locator(good: Sequence[Array], reference: Array | None = None) -> Locato
     A reference photo fixes the part's centre and what is upright, whatever the others are.
     """
     sample = _first(good, TEMPLATE_PHOTOS)
-    surveys = [Survey.of(picture) for picture in (sample if reference is None else [reference])]
-    alone = [survey for survey in surveys if survey.is_alone]
-    is_on_belt = 3 * len(alone) >= len(surveys)
+    alone = alone_on_a_belt([Survey.of(picture) for picture in sample])
+    if reference is not None and alone and (survey := Survey.of(reference)).part.any():
+        alone = [survey]
+    is_on_belt = bool(alone)
     template = (
         part_template(sample, typical(alone)) if is_on_belt else scene_template(sample, reference)
     )
@@ -50,9 +54,12 @@ def fit_locator(good: Sequence[Array], reference: Array | None = None) -> Locato
             for own, x in zip(seen, found, strict=True)
         ]
     limits = PoseLimits.fit(seen, template)
-    return Locator(
+    locator = Locator(
         template=template, window=window, outline=outline, fixtures=fixtures, limits=limits
     )
+    best = max(map(locator.locate, sample), key=lambda each: each.sighting.match)
+    as_image(best.picture).save(file := io.BytesIO(), "JPEG", quality=90)
+    return locator.model_copy(update={"pattern": np.frombuffer(file.getvalue(), np.uint8)})
 
 
 def _first(pictures: Sequence[Array], count: int) -> list[Array]:
@@ -67,7 +74,8 @@ def _outline(template: Template, found: list[Example]) -> tuple[tuple[int, int, 
     core = own.inverse(canvas.size).then(canvas).sample(template.counts) > 0
     parts, sure = np.stack([_silhouette(x, canvas.at(x.pose), core) for x in found], axis=1)
     marked = sure.any(axis=0) | (parts.mean(axis=0) >= 0.3)
-    marked = grown(marked if marked.any() else core, _MARGIN * breadth).astype(np.uint8)
+    margin = _MARGIN + _FOR_VARIED_PARTS * (1 - template.usual_match) / max(len(found), 10)
+    marked = grown(marked if marked.any() else core, margin * breadth).astype(np.uint8)
     contours, _ = cv2.findContours(marked, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
     marked = cv2.drawContours(marked, contours, -1, 1, cv2.FILLED)
     left, top, width, height = cv2.boundingRect(marked)

@@ -75,6 +75,12 @@ class PoseLimits(Stored):
             most_stray_edges=max(stray, _FAINTEST_OBJECT),
         )
 
+    @property
+    def ranges(self) -> dict[str, list[float]]:
+        """The least and the most that pass, of x, y and the angle."""
+        spans = {"x": self.x, "y": self.y, "angle": self.angle}
+        return {name: [x.middle - x.reach, x.middle + x.reach] for name, x in spans.items()}
+
     def allowing(self, shift: float | None, turn: float | None) -> "PoseLimits":
         """With limits that were typed, in place of those that were learnt."""
         typed = {"x": shift, "y": shift, "angle": turn}

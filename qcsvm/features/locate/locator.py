@@ -9,7 +9,7 @@ import numpy as np
 from qcsvm.core.arrays import Array, Mask
 from qcsvm.core.geometry import Frame, Pose, shift, size_of
 from qcsvm.core.progress import Progress
-from qcsvm.core.records import Count, StoredMatrix
+from qcsvm.core.records import Count, StoredIntegers, StoredMatrix
 from qcsvm.core.rows import stacked
 from qcsvm.core.threads import ordered_map
 from qcsvm.core.verdicts import Reason
@@ -19,6 +19,8 @@ from qcsvm.features.base import PictureTransform, Traced
 from qcsvm.features.cache import FeatureCache
 from qcsvm.features.locate.limits import PoseLimits, Sighting
 from qcsvm.features.locate.template import Template
+
+_LARGE_AREA = 500 * 500
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,26 @@ class Locator(PictureTransform):
     outline: StoredMatrix | None  # over the window, reduced: 1 where a good part may reach
     fixtures: StoredMatrix | None  # over the photo, reduced: the edges that do not move
     limits: PoseLimits
+    # A typical cut-out as a JPEG file, for the caller of an export to match.
+    pattern: StoredIntegers = np.empty(0, np.uint8)
+    # The digests of the good photos and of the reference that it was made from.
+    sources: StoredIntegers = np.empty(0, np.uint64)
+    reference: str = ""
 
     @property
     def frame(self) -> Frame:
         """Of the cut-out, round the upright part's centre."""
         return Frame(shift(*self.window[:2]), self.window[2:])
+
+    @property
+    def interpolation(self) -> str:
+        """Linear blurs each photo by another amount, which only a large cut-out can afford."""
+        return "linear" if self.window[2] * self.window[3] > _LARGE_AREA else "cubic"
+
+    @property
+    def border(self) -> str:
+        """A mirrored scene is still the scene, but a mirrored part would be a second one."""
+        return "reflect" if self.template.is_scene else "replicate"
 
     @cached_property
     def part_mask(self) -> Mask:
@@ -78,10 +95,7 @@ class Locator(PictureTransform):
         return self.frame.at(seen.pose if is_found else Pose(*self.template.usual_pose))
 
     def _cut_out(self, picture: Array, seen: Sighting) -> Array:
-        # A mirrored scene still looks like the scene, but a mirrored part would be a second one.
-        beyond = "reflect" if self.template.is_scene else "replicate"
-        # Linear interpolation would blur each photo by another amount.
-        return self.frame_for(seen).sample(picture, beyond, "cubic")
+        return self.frame_for(seen).sample(picture, self.border, self.interpolation)
 
     def locate(self, picture: Array) -> Located:
         seen = self.sight(picture)

@@ -1,6 +1,7 @@
 """What one photo shows before there is a template: a part on a belt, several, or a scene."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from qcsvm.features.locate.edges import Edges, grown, touches_border
 
 NEAR = 0.06  # of the part's length
 _LONGER_SIDE = 224
+_DUST = 0.02  # of the part's area
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Survey:
     part: Mask  # the largest object that is clear of the photo's border, with what lies near it
     is_alone: bool = False
     is_one_of_several: bool = False
+    others: Mask | None = None  # what else is clear of the border, if that is more than dust
 
     @classmethod
     def of(cls, picture: Array) -> "Survey":
@@ -32,7 +35,15 @@ class Survey:
         near = grown(clear[0], NEAR * max(cv2.boundingRect(clear[0].astype(np.uint8))[2:]))
         part = np.logical_or.reduce([each for each in clear if (each & near).any()])
         is_alone = not has_rival and part.sum() > 0.5 * total and part.mean() > 0.002
-        return cls(picture, edges, part, is_alone, has_rival and sum(areas) > 0.5 * total)
+        others = np.logical_or.reduce(clear) & ~part
+        return cls(
+            picture,
+            edges,
+            part,
+            is_alone,
+            has_rival and sum(areas) > 0.5 * total,
+            others if others.sum() > _DUST * part.sum() else None,
+        )
 
     def tightest_box(self) -> tuple[Pose, Array]:
         """Its pose and its sides. It is turned as little as can be, and only to save room."""
@@ -48,6 +59,26 @@ class Survey:
         angle, box = angles[areas.argmin()], boxes[areas.argmin()]
         x, y = turn(angle)[:2, :2] @ box.mean(axis=0)
         return Pose(x, y, angle), box[1] - box[0]
+
+
+def alone_on_a_belt(surveys: list[Survey]) -> list[Survey]:
+    """None where that is rare, or where smaller things may be pieces of the product.
+
+    They are the belt's only if they stay in place while the part moves.
+    """
+    alone = [survey for survey in surveys if survey.is_alone]
+    others = [survey.others for survey in alone if survey.others is not None]
+    if 3 * len(alone) < len(surveys):
+        return []
+    if 3 * len(others) <= 2 * len(alone):
+        return alone
+    are_fixed = _overlap(others) > 0.6 and _overlap([survey.part for survey in alone]) < 0.9
+    return alone if are_fixed else []
+
+
+def _overlap(masks: list[Mask]) -> float:
+    """The share of a mask that the next one covers too, in the mean."""
+    return float(np.mean([(x & y).sum() / x.sum() for x, y in pairwise([*masks, masks[0]])]))
 
 
 def typical(surveys: list[Survey]) -> Survey:

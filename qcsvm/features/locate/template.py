@@ -43,7 +43,7 @@ class Template(Stored):
     @property
     def least_match(self) -> float:
         """Below this there is no part. A broken part matches better than that."""
-        return 0.4 * self.usual_match
+        return 0.35 * self.usual_match
 
     @cached_property
     def matcher(self) -> "Matcher":

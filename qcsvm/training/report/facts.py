@@ -51,12 +51,11 @@ def _branch_facts(branch: Branch) -> dict[str, Any]:
 
 def _locate_facts(locator: Locator) -> dict[str, Any]:
     """In pixels after any size. A range is the least and the most that passes."""
-    spans = {name: getattr(locator.limits, name) for name in ("x", "y", "angle")}
     return {
         "cut_out": list(locator.frame.size),
         "finds": "scene" if locator.template.is_scene else "part",
         "symmetry": locator.template.period,
-        "pose": {key: [x.middle - x.reach, x.middle + x.reach] for key, x in spans.items()},
+        "pose": locator.limits.ranges,
     }
 
 

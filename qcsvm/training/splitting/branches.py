@@ -1,6 +1,6 @@
 """What each branch of a model is trained on: a view's photos, or a region of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from qcsvm.core.arrays import Indices, Matrix
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.features.base import Step, Transform
 from qcsvm.features.crop import Crop
+from qcsvm.features.locate.locator import Locator
 from qcsvm.features.pipeline import Pipeline
 from qcsvm.features.regions import Cells, Ignore, Rectangle, bounding_box, gaps_between
 from qcsvm.learners.base import Learner
@@ -41,8 +42,13 @@ class BranchPlan:
 
 
 def plan_branches(
-    config: Config, dataset: Dataset, partition: Partition, jobs: int
+    config: Config,
+    dataset: Dataset,
+    partition: Partition,
+    jobs: int,
+    earlier: Mapping[str, Locator],
 ) -> Iterator[BranchPlan]:
+    """`earlier` has the locators of an earlier run, by view."""
     fold_of = np.full(len(dataset), -1)
     fold_of[partition.training] = partition.folds
     for view in dataset.view_names:
@@ -50,7 +56,7 @@ def plan_branches(
         numbers = np.unique(fold_of[rows], return_inverse=True)[1]
         located = None
         if isinstance(dataset, PhotoDataset) and (settings := config.locate_of(view)):
-            located = LocatedView.fit(dataset, view, rows, settings, jobs)
+            located = LocatedView.fit(dataset, view, rows, settings, jobs, earlier.get(view))
             rectangles = located.on_cut_out(rectangles)
         for region in rectangles.regions or [""]:
             name, steps = branch_name(view, region), _own_steps(rectangles, region)

@@ -24,6 +24,7 @@ from qcsvm.training.config.sections import Locate, View
 
 _LEAST_SIDE = 32
 _POOR_MATCH = 0.5
+_ENOUGH_TO_KEEP = 0.8  # of the photos that a new locator would be made from
 # In degrees. Beyond these, a rectangle on a photo is none on the upright part.
 _MOST_TILT, _MOST_SCATTER = 10, 20
 
@@ -52,11 +53,15 @@ class LocatedView:
 
     @classmethod
     def fit(
-        cls, dataset: PhotoDataset, view: str, rows: Indices, settings: Locate, jobs: int
+        cls,
+        dataset: PhotoDataset,
+        view: str,
+        rows: Indices,
+        settings: Locate,
+        jobs: int,
+        earlier: Locator | None = None,
     ) -> "LocatedView":
         """From the good photos among the rows; where no class is good, from all."""
-        from qcsvm.features.locate.fitting import OUTLINE_PHOTOS, fit_locator
-
         photos, is_good = dataset.photos.take(rows), np.ones(len(rows), bool)
         if dataset.targets.good:
             is_good = dataset.classes[rows] == 0
@@ -69,8 +74,7 @@ class LocatedView:
             )
         good = Pictures(photos.take(np.flatnonzero(is_good)))
         reference = _reference(dataset, view, settings)
-        key = fingerprint(good.photos.digests[:OUTLINE_PHOTOS], size, reference)
-        locator = FeatureCache(Locator.kind).get(key, lambda: fit_locator(good, reference))
+        locator = _locator(good, reference, earlier)
         sightings = [seen for seen, _ in locator.sightings(photos, jobs)]
         if np.median(np.array([seen.match for seen in sightings])[is_good]) < _POOR_MATCH:
             log.warning(
@@ -148,6 +152,28 @@ class LocatedView:
         corners = to_cut_out.cropped(*area).corners.round().clip(0, self.frame.size)
         start, sides = corners.min(axis=0).astype(int), np.ptp(corners, axis=0).astype(int)
         return (*start.tolist(), *sides.tolist()) if sides.all() else None
+
+
+def _locator(good: Pictures, reference: Array | None, earlier: Locator | None) -> Locator:
+    """An earlier one stays while its photos are all still good ones, and are enough.
+
+    A new one would move every cut-out a little, and the network would run on all of them again.
+    """
+    from qcsvm.features.locate.fitting import OUTLINE_PHOTOS, fit_locator
+
+    sources = good.photos.digests[:OUTLINE_PHOTOS]
+    own = "" if reference is None else fingerprint(reference)
+    if (
+        earlier
+        and earlier.reference == own
+        and len(earlier.sources) >= _ENOUGH_TO_KEEP * len(sources)
+        and np.isin(earlier.sources, good.photos.digests).all()
+    ):
+        log.info("The part is located as in the earlier run.")
+        return earlier
+    key = fingerprint(sources, own)
+    fitted = FeatureCache(Locator.kind).get(key, lambda: fit_locator(good, reference))
+    return fitted.model_copy(update={"sources": sources, "reference": own})
 
 
 def _reference(dataset: PhotoDataset, view: str, settings: Locate) -> Array | None:

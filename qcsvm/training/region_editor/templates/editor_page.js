@@ -50,7 +50,7 @@ function rowOf(area, number) {
     ariaLabel: "The region's name",
     maxLength: 100,
     oninput: () => { area.name = name.value; refresh(); },
-    onkeydown: (event) => event.key === "Enter" && byId("shapes").children[number].focus(),
+    onkeydown: (event) => { if (event.key === "Enter") byId("shapes").children[number].focus(); },
   });
   const button = element("button", {onclick: () => remove(number)}, "Delete");
   const row = element("li", {}, name, element("span", {className: "faint"}), button);
