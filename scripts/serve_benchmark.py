@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import time
@@ -20,7 +21,7 @@ from threadpoolctl import threadpool_limits
 import qcsvm
 from qcsvm.deploy.station.log.lines import read_log
 
-CLIENTS = 16
+CLIENTS, RECIPES, BACKLOG = 16, 10, 60
 # However slow the machine is, no row of the table takes longer.
 SECONDS_A_ROW = 12
 
@@ -29,9 +30,9 @@ SECONDS_A_ROW = 12
 def running(*words):
     """The process, and the line in which it says that it is ready."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*QCSVM, *map(str, words)], **pipes) as process:
+    with subprocess.Popen([*QCSVM, *map(str, words), "--allow-repeats"], **pipes) as process:
         try:
-            yield process, process.stderr.readline()
+            yield process, next(line for line in process.stderr if "the log is" in line)
         finally:
             process.kill()
 
@@ -45,9 +46,23 @@ def connection_to(said):
     return closing(http.client.HTTPConnection("127.0.0.1", int(re.search(r":(\d+);", said)[1]), 30))
 
 
-def ask(connection, content, part):
-    connection.request("POST", f"/inspect?part={part}", content)
+def ask(connection, content, part, recipe=""):
+    connection.request("POST", f"/inspect?part={part}&recipe={recipe}", content)
     return json.load(connection.getresponse())
+
+
+def seconds_of(action, *arguments):
+    start = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - start
+
+
+def megabytes_of(process):
+    return psutil.Process(process.pid).memory_info().rss / 1e6
+
+
+def serving(model, log, *more):
+    return running("serve", model, "--port", 0, "--log", log, *more)
 
 
 def milliseconds(seconds):
@@ -59,21 +74,52 @@ def added_by_serve(said, inspector, photos):
     direct, served = [], []
     with connection_to(said) as connection:
         for photo in within(SECONDS_A_ROW, (photos * 1000)[:1000]):
-            content, start = photo.read_bytes(), time.perf_counter()
-            inspector.inspect(photo)
-            middle = time.perf_counter()
-            ask(connection, content, "alone")
-            direct.append(middle - start)
-            served.append(time.perf_counter() - middle)
+            direct.append(seconds_of(inspector.inspect, photo))
+            served.append(seconds_of(ask, connection, photo.read_bytes(), "alone"))
     print_row("`Inspector.inspect`", *milliseconds(direct))
     print_row("`serve`, from request to answer", *milliseconds(served))
     print_row("The difference, photo by photo", *milliseconds(np.subtract(served, direct)))
 
 
+def by_cores(model, photos, work):
+    """A server with one core and one with all take each photo in turn. Then comes a backlog."""
+    with (
+        serving(model, work / "one", "--jobs", 1) as (_, one),
+        serving(model, work / "all") as (process, every),
+        connection_to(one) as to_one,
+        connection_to(every) as to_every,
+    ):
+        contents = (photo.read_bytes() for photo in within(SECONDS_A_ROW, photos * 100))
+        times = [[seconds_of(ask, to, x, "alone") for to in (to_one, to_every)] for x in contents]
+        for cores, seconds in zip(("one core", "all cores"), np.transpose(times), strict=True):
+            print_row(f"`serve`, a lone photo on {cores}", *milliseconds(seconds))
+        print_row("The memory of `serve`", f"{megabytes_of(process):.0f} MB", "")
+    linked(photos, folder := work / "backlog", BACKLOG)
+    for cores, more in (("one core", ["--jobs", 1]), ("all cores", [])):
+        with running("watch", model, folder, "--log", work / cores, "--once", *more) as (watch, _):
+            times = [time.perf_counter() for line in watch.stdout if line.startswith(str(folder))]
+        mean = (times[-1] - times[0]) / (len(times) - 1)
+        print_row(f"`watch`, a photo of a backlog on {cores}", milliseconds([mean])[0], "")
+
+
+def by_recipes(model, photos, work):
+    """Each photo goes twice to a recipe, of which the first time is a change."""
+    (folder := work / "recipes").mkdir()
+    for number in range(1, RECIPES + 1):
+        shutil.copy(model, folder / f"{number}.qcsvm")
+    with serving(folder, work / "ten") as (process, said), connection_to(said) as connection:
+        times = [
+            [seconds_of(ask, connection, x.read_bytes(), "", turn % RECIPES + 1) for _ in range(2)]
+            for turn, x in within(SECONDS_A_ROW, enumerate(photos * 100))
+        ]
+        print_row("What a change of recipe adds", *milliseconds(np.subtract(*np.transpose(times))))
+        print_row(f"The memory with {RECIPES} recipes", f"{megabytes_of(process):.0f} MB", "")
+
+
 def under_load(process, said, inspector, photos, log, count):
     contents = [photo.read_bytes() for photo in photos]
     scores = [inspector.inspect(photo).score for photo in photos]
-    server, megabytes = psutil.Process(process.pid), []
+    megabytes = []
 
     def client(first):
         answers = {}
@@ -82,7 +128,7 @@ def under_load(process, said, inspector, photos, log, count):
                 line = ask(connection, contents[number % len(photos)], number)
                 answers[str(number)] = line.get("part"), line["score"], line.get("hash")
                 if not first:
-                    megabytes.append(server.memory_info().rss / 1e6)
+                    megabytes.append(megabytes_of(process))
         return answers
 
     start = time.perf_counter()
@@ -101,11 +147,15 @@ def under_load(process, said, inspector, photos, log, count):
     )
 
 
+def linked(photos, folder, count):
+    folder.mkdir()
+    for number in range(count):
+        os.symlink(photos[number % len(photos)], folder / f"old-{number}{photos[0].suffix}")
+
+
 def watch_delays(model, photos, folder, backlog):
     """From the close of a file until its verdict is printed."""
-    folder.mkdir()
-    for number in range(backlog):
-        os.symlink(photos[number % len(photos)], folder / f"old-{number}{photos[0].suffix}")
+    linked(photos, folder, backlog)
     delays = []
     with running("watch", model, folder, "--log", f"{folder}.jsonl") as (process, _):
         # With a backlog, wait until the work on it has begun.
@@ -130,7 +180,7 @@ def joint_model(work):
 
 
 if __name__ == "__main__":
-    parts = ["serve", "watch", "load"]
+    parts = ["serve", "cores", "recipes", "watch", "load"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--requests", type=int, default=20_000, help="of the part `load`")
@@ -141,15 +191,17 @@ if __name__ == "__main__":
         model, source = arguments.own or joint_model(work)
         found = sorted(path for path in source.resolve().rglob("*.*") if path.is_file())
         photos, inspector, log = found[:: len(found) // 200 + 1], qcsvm.load(model), work / "log"
-        serving = "serve", model, "--port", 0, "--log", log
-        if {"serve", "watch"} & {*arguments.parts}:
+        if arguments.parts != ["load"]:
             print_header("", "Median", "95 in 100")
         if "serve" in arguments.parts:
-            with running(*serving) as (_, said):
+            with serving(model, log) as (_, said):
                 added_by_serve(said, inspector, photos)
+        for part, measure in (("cores", by_cores), ("recipes", by_recipes)):
+            if part in arguments.parts:
+                measure(model, photos, work)
         if "watch" in arguments.parts:
             for backlog in (0, 20_000):
                 watch_delays(model, photos, work / f"in-{backlog}", backlog)
         if "load" in arguments.parts:
-            with running(*serving) as (process, said):
+            with serving(model, log) as (process, said):
                 print(f"\n{under_load(process, said, inspector, photos, log, arguments.requests)}")

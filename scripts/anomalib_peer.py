@@ -1,0 +1,57 @@
+"""Train one of anomalib's models on good photos, and score others. It prints JSON.
+
+scripts/speed_and_accuracy.py starts it in an environment of its own (`pip install anomalib`).
+The models are at anomalib's defaults; `patchcore-1` cuts the memory bank to 1% in place of 10%.
+"""
+
+import argparse
+import json
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+from anomalib import __version__
+from anomalib.data.utils import read_image
+from anomalib.models import Padim, Patchcore
+
+PEERS = {
+    "patchcore": Patchcore,
+    "patchcore-1": partial(Patchcore, coreset_sampling_ratio=0.01),
+    "padim": Padim,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=PEERS)
+    parser.add_argument("training", type=Path, help="a folder of good photos")
+    parser.add_argument("tested", type=Path, help="a folder with good/ and defective/")
+    options = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    peer = PEERS[options.peer]()
+
+    def run(path: Path):
+        return peer.model(peer.pre_processor.transform(read_image(path, as_tensor=True))[None])
+
+    start = time.process_time()
+    peer.model.train().feature_extractor.eval()
+    for path in sorted(options.training.iterdir()):
+        run(path)
+    peer.fit()
+    peer.model.eval()
+    training_seconds = time.process_time() - start
+
+    paths = {name: sorted((options.tested / name).iterdir()) for name in ("good", "defective")}
+    run(paths["good"][0])
+    start = time.process_time()
+    scores = {name: [run(path).pred_score.item() for path in own] for name, own in paths.items()}
+    seconds = (time.process_time() - start) / sum(map(len, paths.values()))
+    about = f"anomalib {__version__}, {peer.model.backbone}"
+    print(json.dumps({"about": about, "training": training_seconds, "seconds": seconds, **scores}))
+
+
+if __name__ == "__main__":
+    with torch.no_grad():
+        main()
