@@ -16,6 +16,7 @@ from measuring import ROOT
 from qcsvm.model.file import FORMAT_VERSION
 
 sys.path.insert(0, str(ROOT / "tests"))
+import boards
 from helpers import command, rows_of, save, spot, train, write_spots, write_table
 from test_embedding import save_backbone
 
@@ -24,6 +25,7 @@ SVM = [{"svm": {"C": 100}}]
 CROP = {"crop": {"left": 1, "top": 1, "width": 22, "height": 14}}
 PIXELS = [CROP, {"resize": {"width": 16, "height": 12}}, "align", "lighting", "norm_scale"]
 TOP_VIEW = {"regions": {"left": [0, 0, 14, 16], "all": [0, 0, 24, 16]}, "ignore": [[20, 12, 4, 4]]}
+BOARD = {"regions": {"left": [75, 70, 50, 60], "right": [115, 70, 50, 60]}}
 # By name: what the model predicts on, and its config. Together they hold every kind of part.
 MODELS = {
     "pixels": ("probes", PHOTOS, SVM, {"features": PIXELS, "decision": {"review_band": 0.3}}),
@@ -56,6 +58,23 @@ MODELS = {
         {"path": "kinds.csv"},
         [{"local_svm": {"bank": 40}}],
         {"features": [{"tokens": {"model": "backbone", "size": 42}}]},
+    ),
+    "places-many-defects": (
+        "probes",
+        {"path": "many"},
+        [{"local_svm": {"bank": 40}}],
+        {"features": [{"tokens": {"model": "backbone", "size": 42}}]},
+    ),
+    "places-located": (
+        "board-probes",
+        {"path": "boards", "pixels_per_mm": 4},
+        [{"nearest_good": {"bank": 40}}],
+        {
+            "name": "board",
+            "locate": {},
+            "views": {"all": BOARD},
+            "features": [{"tokens": {"model": "backbone", "size": 56}}],
+        },
     ),
     "views": (
         "views.csv",
@@ -108,6 +127,12 @@ def write_manifests(work):
 
 def write_inputs(work):
     write_spots(work / "parts", count=10)
+    write_spots(work / "many", count=14)
+    boards.write_boards(work / "boards", count=12, shift=10, turn=8)
+    on_belt = [(3, 2, 2)], [(-4, 1, -3)], [(55, 30, 60)], []
+    for number, poses in enumerate(on_belt):
+        marks = [((18, 0), 7)] if number == 1 else []
+        save(work / f"board-probes/{number}.png", boards.photo(number, *poses, marks=marks))
     write_manifests(work)
     for number in range(4):
         save(work / f"probes/{number}.png", spot(100 + number, number % 2))
@@ -131,7 +156,7 @@ def main():
     if out.exists():
         sys.exit(f"{out} exists, and a released fixture is never written again.")
     write_inputs(work)
-    shutil.copytree(work, out)
+    shutil.copytree(work, out, ignore=shutil.ignore_patterns("many", "boards"))
     expected = {}
 
     def record(model, probes):
@@ -142,7 +167,7 @@ def main():
     for name, (probes, data, learners, sections) in MODELS.items():
         run = train(work, data or {"path": probes}, learners, **sections)
         shutil.copy(run / "model.qcsvm", out / f"{name}.qcsvm")
-        record(f"{name}.qcsvm", probes if probes == "probes" else f"new-{probes}")
+        record(f"{name}.qcsvm", probes if probes.endswith("probes") else f"new-{probes}")
         shutil.rmtree(run)
     validation = {"holdout": 0.2, "split_file": "split.csv"}
     run = train(work, PHOTOS, validation=validation, decision={"max_escape_rate": 0.4})

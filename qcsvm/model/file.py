@@ -18,7 +18,7 @@ from qcsvm.features.base import SharedSteps
 from qcsvm.model.model import Model
 from qcsvm.version import __version__
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class About(Record):
