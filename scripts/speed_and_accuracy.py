@@ -85,7 +85,8 @@ def draw_plot(own: dict[str, Figures], peers: dict[str, Figures], path: Path) ->
     escapes = panel(own, peers, "escapes", "escapes, % (lower is better)")
     path.write_text(
         '<svg xmlns="http://www.w3.org/2000/svg" width="700pt" height="240pt">'
-        f'<rect width="100%" height="100%" fill="white"/>{auc}<svg x="352pt">{escapes}</svg></svg>\n',
+        '<rect width="100%" height="100%" fill="white"/>'
+        f'{auc}<svg x="352pt">{escapes}</svg></svg>\n',
         "utf-8",
     )
 
