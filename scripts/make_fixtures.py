@@ -25,6 +25,7 @@ SVM = [{"svm": {"C": 100}}]
 CROP = {"crop": {"left": 1, "top": 1, "width": 22, "height": 14}}
 PIXELS = [CROP, {"resize": {"width": 16, "height": 12}}, "align", "lighting", "norm_scale"]
 TOP_VIEW = {"regions": {"left": [0, 0, 14, 16], "all": [0, 0, 24, 16]}, "ignore": [[20, 12, 4, 4]]}
+TOKENS = {"model": "backbone", "size": 42, "arithmetic": "float32"}
 BOARD = {"regions": {"left": [75, 70, 50, 60], "right": [115, 70, 50, 60]}}
 # By name: what the model predicts on, and its config. Together they hold every kind of part.
 MODELS = {
@@ -45,25 +46,31 @@ MODELS = {
         "probes",
         PHOTOS,
         [{"local_svm": {"bank": 40}}],
-        {"features": [{"tokens": {"model": "backbone", "size": 42, "foreground": 0.5}}]},
+        {"features": [{"tokens": TOKENS | {"foreground": 0.5}}]},
     ),
     "places-good-only": (
         "probes",
         PHOTOS | {"include": "good/*"},
         [{"nearest_good": {"bank": 40}}],
-        {"features": [{"tokens": {"model": "backbone", "size": 42}}]},
+        {"features": [{"tokens": TOKENS}]},
+    ),
+    "int8-places": (
+        "probes",
+        PHOTOS | {"include": "good/*"},
+        [{"nearest_good": {"bank": 40}}],
+        {"features": [{"tokens": TOKENS | {"arithmetic": "int8"}}]},
     ),
     "places-kinds": (
         "probes",
         {"path": "kinds.csv"},
         [{"local_svm": {"bank": 40}}],
-        {"features": [{"tokens": {"model": "backbone", "size": 42}}]},
+        {"features": [{"tokens": TOKENS}]},
     ),
     "places-many-defects": (
         "probes",
         {"path": "many"},
         [{"local_svm": {"bank": 40}}],
-        {"features": [{"tokens": {"model": "backbone", "size": 42}}]},
+        {"features": [{"tokens": TOKENS}]},
     ),
     "places-located": (
         "board-probes",
@@ -73,7 +80,7 @@ MODELS = {
             "name": "board",
             "locate": {},
             "views": {"all": BOARD},
-            "features": [{"tokens": {"model": "backbone", "size": 56}}],
+            "features": [{"tokens": TOKENS | {"size": 56}}],
         },
     ),
     "views": (
@@ -86,7 +93,7 @@ MODELS = {
         "probes",
         PHOTOS,
         SVM,
-        {"features": [{"tokens": {"model": "backbone", "size": 28}}, "pool", "standardize"]},
+        {"features": [{"tokens": TOKENS | {"size": 28}}, "pool", "standardize"]},
     ),
     "polynomial": ("classes.csv", None, [{"standard_svm": {"kernel": "polynomial", "C": 1}}], {}),
     "linear": ("sparse.libsvm", None, [{"lasso": {"lambda": 0.5}}], {}),

@@ -60,8 +60,13 @@ def test_a_stopped_run_goes_on_and_gives_the_same_table(name, whole, tmp_path):
     words = "run", whole / "config.yaml", "--out", tmp_path
     process = start(*words, "--jobs", 1, stderr=subprocess.PIPE)
     wait_until(lambda: journalled(tmp_path))
-    assert "Another run" in command(*words, status=1).stderr
-    process.send_signal(getattr(signal, name))
+    # Or a fast machine would finish while the second run starts.
+    process.send_signal(signal.SIGSTOP)
+    try:
+        assert "Another run" in command(*words, status=1).stderr
+    finally:
+        process.send_signal(getattr(signal, name))
+        process.send_signal(signal.SIGCONT)
     assert b"Traceback" not in process.communicate()[1] and process.returncode
     command(*words)
     assert 0 < summary_of(tmp_path)["fits"]["from_journal"] < FITS

@@ -1,12 +1,14 @@
-"""The default pipeline with the real network, on synthetic joints."""
+"""The default pipeline with the real network, on synthetic parts."""
 
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import command, rows_of
+from boards import photos, write_boards
+from helpers import command, rows_of, train
 from huggingface_hub import snapshot_download
 
+import qcsvm
 from qcsvm.features.backbones import files
 from qcsvm.model.file import read_model
 
@@ -32,3 +34,14 @@ def test_good_photos_alone_give_a_model_that_stops_defects(tmp_path, monkeypatch
     rows = rows_of(command("predict", "run/model.qcsvm", "today"))
     passed = Counter(Path(row["path"]).parent.name for row in rows if row["verdict"] == "good")
     assert len(rows) == 40 and passed["good"] >= 15 and passed["defective"] <= 5
+
+
+def test_regions_do_not_multiply_the_good_parts_stopped(tmp_path):
+    data = {"path": write_boards(tmp_path / "boards", 40, shift=10, turn=8), "colour": True}
+    regions = {f"third-{n}": [75 + 30 * n, 70, 30, 60] for n in range(3)}
+    keys = {"features": [{"tokens": {"size": 168}}], "views": {"all": {"regions": regions}}}
+    run = train(tmp_path, data, ["nearest_good"], locate={}, **keys)
+    inspector = qcsvm.load(run / "model.qcsvm")
+    verdicts = Counter(inspector.inspect(pixels).verdict for pixels in photos(5, 150, 10, 8))
+    # The targets are 2% and 6%, which limits for each region would make 6% and 17%.
+    assert verdicts["defective"] <= 6 and verdicts["good"] >= 132

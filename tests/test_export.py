@@ -67,9 +67,9 @@ class Exported:
         verdicts = json.loads(self.metadata["verdicts"])
         return found | {"verdict": [verdicts[number] for number in found["verdict_code"]]}
 
-    def require(self, expected, tolerance, **inputs):
+    def require(self, expected, tolerance, share=1e-5, **inputs):
         found = self(**inputs)
-        assert found["score"] == pytest.approx([x.score for x in expected], 1e-5, tolerance)
+        assert found["score"] == pytest.approx([x.score for x in expected], share, tolerance)
         assert found["verdict"] == [each.verdict for each in expected]
         return found
 
@@ -136,13 +136,14 @@ def test_both_limits_are_exported(spot_model, tmp_path):
 def test_each_step_agrees_with_its_export_or_is_refused_by_name(name, tiny_network, tmp_path):
     """A new step needs a line here only if it has no defaults, or wants a step beside it."""
     network = {"model": str(tiny_network), "size": 56}
+    tokens = {"tokens": network | {"arithmetic": "float32"}}
     steps = {
         "crop": [CROP],
         "resize": [{"resize": {"width": 30, "height": 9}}],
         "patches": [{"patches": {"atoms": 8}}],
         "embedding": [{"embedding": network}],
-        "tokens": [{"tokens": network}, "pool"],
-        "pool": [{"tokens": network}, {"pool": {"pooling": "mean"}}],
+        "tokens": [tokens, "pool"],
+        "pool": [tokens, {"pool": {"pooling": "mean"}}],
     }.get(name, [name])
     for number in range(16):
         pixels = plate(number, (20 + number, 30, 0) if number % 2 else None)

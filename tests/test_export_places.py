@@ -36,7 +36,8 @@ def compared(model, precision="float32"):
     for number, speck in enumerate(SPECKS):
         pixels = plate((5, number), speck)
         own = inspector.inspect(pixels)
-        yield own, export.require([own], 1e-3, pixels=pixels[None]), export.metadata
+        # Tokens are rounded to float16, and a score of a hundred deviations shows that.
+        yield own, export.require([own], 1e-3, 1e-4, pixels=pixels[None]), export.metadata
     assert RUNTIMES["main"]([str(export.path)]) == 0
 
 
@@ -60,7 +61,9 @@ def test_the_score_the_map_and_the_kind(
     model = train(tmp_path, data, [learner], features=features) / "model.qcsvm"
     for own, found, metadata in compared(model, precision):
         # In deviations. One step of float16 in a token moves its own patch by about so much.
-        assert found["map"][0] == pytest.approx(own.map.scores, abs=2e-2, rel=1e-3)
+        # In wide tokens, the model only bounds the novelty of its least novel patches.
+        share = 3e-2 if learner == "local_svm" else 1e-3
+        assert found["map"][0] == pytest.approx(own.map.scores, abs=2e-2, rel=share)
         assert json.loads(metadata["maps"]) == {"map": [0, 0, 1, 1]}
         assert [*json.loads(metadata["kinds"]), None][found["kind"][0]] == own.kind
 
@@ -86,8 +89,11 @@ def test_each_region_has_a_map_that_knows_its_place(plates, tiny_network, tmp_pa
     run = train(tmp_path, plates, ["nearest_good"], features=features, views=views)
     for own, found, metadata in compared(run / "model.qcsvm"):
         areas = json.loads(metadata["maps"])
-        assert areas == {"map_left": [0, 0, 0.5, 1], "map_right": [0.5, 0, 0.5, 1]}
-        assert max(found[name].max() for name in areas) == pytest.approx(own.score, abs=1e-3)
+        # Of the 7 columns of patches, the middle one touches both regions.
+        assert areas.keys() == {"map_left", "map_right"}
+        assert areas["map_left"] == pytest.approx([0, 0, 4 / 7, 1])
+        assert areas["map_right"] == pytest.approx([3 / 7, 0, 4 / 7, 1])
+        assert max(found[name].max() for name in areas) == pytest.approx(own.score, 1e-4, 1e-3)
 
 
 @pytest.mark.parametrize("step", ["tokens", "embedding"])

@@ -30,7 +30,9 @@ def test_a_stored_model_gives_its_scores(folder, name, expected, monkeypatch):
     tolerance = 1e-4 if name.startswith(("patches", "embedding")) else 1e-7
     # Tokens are also rounded to float16.
     tolerance = 2e-2 if name.startswith(("places", "pooled")) else tolerance
-    assert [float(row["score"]) for row in rows] == pytest.approx(scores, abs=tolerance)
+    # In int8, a last digit that differs can round a value to the next step.
+    share, tolerance = (0.05, 0.3) if name.startswith("int8") else (0, tolerance)
+    assert [float(row["score"]) for row in rows] == pytest.approx(scores, share, tolerance)
     assert "SHA-256" in command("info", folder / name).stdout
 
 

@@ -33,7 +33,9 @@ def workbook_texts(path: Path) -> dict[str, str]:
                 _require_few_cells(path, *(sheet.end or (0, 0)))
                 rows = [list(map(_as_typed, row)) for row in sheet.to_python(skip_empty_area=False)]
                 # A part or a lot is often written once, in a cell merged down its rows.
-                for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+                # calamine does not know those of an OpenDocument sheet.
+                merged = None if path.suffix.lower() == ".ods" else sheet.merged_cell_ranges
+                for (top, left), (bottom, _) in merged or ():
                     for row in rows[top + 1 : bottom + 1]:
                         row[left : left + 1] = rows[top][left : left + 1]
                 text = io.StringIO()

@@ -13,6 +13,8 @@ from qcsvm.features.locate.matching import Matcher
 
 _SPECK = (5, 5)  # dust is smaller than this, in pixels of the edges
 _OF_A_SECOND_PART = 0.3  # the least share of the first part's edges that it shows
+_POOR_MATCH = 0.6
+_NOISE = 3.5  # its strongest edges are at most so many times its usual ones
 
 
 def covered(edges: Edges, outline: Array, frame: Frame) -> Mask:
@@ -32,6 +34,9 @@ def with_belt(
     stray = np.where(part, 0, np.maximum(edges.strength - fixtures, 0)).astype(np.float32)
     _, strongest, _, place = cv2.minMaxLoc(cv2.blur(stray, _SPECK))
     own = edges.strength[part]
+    # Edges are matched at any contrast, so the noise of an empty belt can pass for a poor match.
+    if seen.match < _POOR_MATCH and np.quantile(own, 0.99) < _NOISE * np.median(edges.strength):
+        return replace(seen, match=0.0)
     has_room = stray.sum() > _OF_A_SECOND_PART * own.sum()
     x, y = edges.frame.to_source(np.add(place, 0.5)).tolist()
     return replace(

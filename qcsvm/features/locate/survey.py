@@ -72,7 +72,9 @@ def alone_on_a_belt(surveys: list[Survey]) -> list[Survey]:
         return []
     if 3 * len(others) <= 2 * len(alone):
         return alone
-    are_fixed = _overlap(others) > 0.6 and _overlap([survey.part for survey in alone]) < 0.9
+    # A small thing that moves with the part leaves its place sooner than the part does.
+    of_part = _overlap([survey.part for survey in alone])
+    are_fixed = of_part < 0.9 and _overlap(others) > max(of_part, 0.6)
     return alone if are_fixed else []
 
 

@@ -27,6 +27,9 @@ def calibrator_of(good: Vector, is_logarithmic: bool = False) -> Calibrator:
     clipped = levels.clip(median - reach, median + reach)
     squares = len(clipped) * clipped.var() + _WORTH_IN_PHOTOS * _USUAL_SPREAD**2
     spread = (squares / (len(clipped) - 1 + _WORTH_IN_PHOTOS)) ** 0.5
+    if is_logarithmic:
+        # Distances near their floor agree only because they were raised to it.
+        spread = np.hypot(spread, LEAST_DISTANCE / np.exp(median))
     return Calibrator(centre=clipped.mean(), spread=spread, is_logarithmic=is_logarithmic)
 
 
