@@ -110,14 +110,6 @@ class Decoding(Stored):
             f"{self.size[0]}×{self.size[1]}; {advice}"
         )
 
-    def of_usual_length(self, pictures: Array) -> Array:
-        """The middle of longer strips, and shorter ones mirrored on, at the training size."""
-        for axis, side in zip((2, 1), self.size, strict=True) if self.size else ():
-            length = pictures.shape[axis]
-            places = (np.arange(side) + (length - side) // 2) % (2 * length)
-            pictures = pictures.take(np.minimum(places, 2 * length - 1 - places), axis)
-        return pictures
-
     def _from_picture(self, picture: Picture, file_format: str) -> Photo:
         pixels = picture.on_black() if self.use_alpha else picture.samples
         note = _HIDDEN_PIXELS if not self.use_alpha and picture.is_cut_out else picture.note

@@ -1,7 +1,5 @@
 """From a picture to its grid of tokens. It holds the network, so a model needs no download."""
 
-import math
-
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Mask
@@ -24,18 +22,13 @@ class PatchExtractor(Transform):
     token_layers: tuple[tuple[Count, ...], ...]
     # Over the grid: 1 for the cells of a located part. No other cell is run.
     outline: StoredMatrix | None = None
-    # Of the training pictures, where all had one. A strip of another length keeps their scale.
-    picture_size: tuple[Count, Count] | None = None
 
     def apply(self, rows: Rows) -> PatchGrids:
         return PatchGrids.of([self.grid_of(picture) for picture in rows.pictures()])
 
     def shape_for(self, picture: Size) -> tuple[int, int]:
         """The grid's rows and columns."""
-        size, trained = float(self.size), self.picture_size
-        if trained and min(picture) == min(trained):
-            size *= math.sqrt(max(picture) / max(trained))
-        return grid_shape(*picture, size, self.backbone.stride)
+        return grid_shape(*picture, self.size, self.backbone.stride)
 
     def part_cells(self, shape: tuple[int, int]) -> Mask:
         if self.outline is None:

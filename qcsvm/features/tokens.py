@@ -128,5 +128,4 @@ class Tokens(PretrainedStep):
             foreground=foreground,
             token_layers=tuple((layer,) for layer in layers),
             outline=outline,
-            picture_size=rows.picture and rows.sizes[0],
         )

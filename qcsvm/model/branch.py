@@ -20,6 +20,7 @@ from qcsvm.model.guard.guard import Guard, GuardResult
 from qcsvm.model.kinds import KindClassifier, descriptions
 from qcsvm.model.predictor import Predictor
 from qcsvm.model.small_marks import without_small_marks
+from qcsvm.model.strips import StripWindows
 
 _TABLE_ROWS_A_BATCH = 256
 _SIZE_OF_A_TRIAL = 64, 64
@@ -63,6 +64,8 @@ class Branch(Stored):
     def judge(self, rows: Rows | SharedSteps, named_from: float = np.inf) -> BranchResult:
         """A kind is named only from that score upwards, since most parts have no defect."""
         steps = SharedSteps.of(rows)
+        if windows := self._windows_for(steps.rows):
+            return self._judge_strips(steps.rows, windows, named_from)
         outputs: list[Matrix] = []
         maps: list[DefectMap] = []
         kinds: list[str] = []
@@ -79,6 +82,28 @@ class Branch(Stored):
             sizes = [frame.size for frame in steps.after(()).frames]
             result = self.result_of(np.concatenate(outputs), maps, traced.frames, sizes)
         return replace(result, kinds=kinds or None, findings=traced.findings)
+
+    def _windows_for(self, rows: Rows) -> StripWindows | None:
+        """None but for strips of another length than in training."""
+        reader = self.reader
+        if not (
+            isinstance(reader, Decoding) and reader.any_length and reader.size and rows.picture
+        ):
+            return None
+        size = rows.picture[1], rows.picture[0]
+        is_whole = size != reader.size and not leading_crops(self.transforms)
+        return StripWindows(size, reader.size) if is_whole else None
+
+    def _judge_strips(self, rows: Rows, windows: StripWindows, named_from: float) -> BranchResult:
+        """The worst window of each decides."""
+        pictures = map(windows.pictures, rows.pictures())
+        results = [self.judge(Rows.of_pictures(each), named_from) for each in pictures]
+        worst = [(each, int(each.outputs.max(axis=1).argmax())) for each in results]
+        return BranchResult(
+            np.array([each.outputs[row] for each, row in worst]),
+            [windows.joined(each.maps) for each in results if each.maps],
+            [each.kinds[row] for each, row in worst if each.kinds] or None,
+        )
 
     def _batches(self, steps: SharedSteps) -> Iterator[Rows]:
         """The features, in the batches that the predictor takes."""
@@ -120,8 +145,8 @@ class Branch(Stored):
         if not (self.guard and isinstance(self.reader, Decoding)):
             return None
         pictures = self.region_of(rows)
-        if self.reader.any_length and not leading_crops(self.transforms):
-            pictures = self.reader.of_usual_length(pictures)
+        if windows := self._windows_for(SharedSteps.of(rows).rows):
+            pictures = np.stack([x[len(x) // 2] for x in map(windows.pictures, pictures)])
         return self.guard.assess(pictures, self.guard_size)
 
     def blank(self) -> Rows:

@@ -124,7 +124,10 @@ def _read(plan: Plan, view: str, photo: str) -> Array:
     camera = reader.model_copy(update=takes | {"resize": reader.resize or not reader.size})
     try:
         if (branch := plan.located.get(view)) is None or branch.locator is None:
-            return _as_frame(plan, view, camera.read(Path(photo)).pixels)
+            pixels = camera.read(Path(photo)).pixels
+            if pixels.shape[1::-1] != frame.size:
+                raise PhotoError("is a strip of another length; an export takes only the usual one")
+            return _as_frame(plan, view, pixels)
         assert isinstance(branch.reader, Decoding)
         cut_out = branch.locator.of_picture(branch.reader.read(Path(photo)).pixels)
         if cut_out.shape[2] > frame.channels:
