@@ -25,7 +25,7 @@ from sklearn.metrics import roc_auc_score
 
 SETS = ("fryum", "transistor", "screw", "juice_bottle")
 # Good photos, defective ones, and draws.
-ROWS = ((60, 0, 3), (60, 1, 1), (60, 5, 1), (20, 0, 1), (20, 1, 1), (20, 5, 1))
+ROWS = ((60, 0, 3), (60, 1, 1), (60, 5, 1), (20, 0, 3), (20, 1, 1), (20, 5, 1))
 QUICK_ROWS = ((60, 0, 1), (60, 5, 1), (20, 0, 1))
 LARGE = ("fryum-450", "tile", "casting", "elpv")
 DEFECTS_SET_ASIDE = 5

@@ -12,6 +12,7 @@ Box = tuple[int, int, int, int]  # left, top, right and bottom, in pixels
 _MOST_MARKS = 20
 _FINER, _MOST_CELLS_ALONG = 3, 512
 _ROUNDING = 1e-9
+_NEIGHBOURS = np.ones((3, 3), bool)
 
 
 @dataclass(frozen=True)
@@ -51,24 +52,29 @@ class DefectMap:
     def marks(self, threshold: float, size: Size) -> tuple[Mark, ...]:
         """Each area that reaches the threshold, the worst first; at least that of the peak.
 
-        A mark keeps to the places above half of its area's own rise, because a network sees a gross
-        defect from afar.
+        A mark spans the places above half of its peak's rise. At the threshold, a faint defect
+        would be a dot, and a gross one, which a network sees from afar, would fill the photo.
         """
         from scipy import ndimage
 
-        scores, level = self.scores, min(threshold, self.scores.max())
-        usual, is_seen = min(self.usual, level), True if self.seen is None else self.seen
-        areas, count = ndimage.label((scores >= level) & is_seen, np.ones((3, 3)))
+        scores = self.scores if self.seen is None else np.where(self.seen, self.scores, -np.inf)
+        level = min(threshold, scores.max())
+        usual, marked = min(self.usual, level), np.zeros(scores.shape, bool)
+        areas, count = ndimage.label(scores >= level, _NEIGHBOURS)
         peaks = np.array(ndimage.maximum(scores, areas, np.arange(1, count + 1)))
-        sides = np.multiply(self.area[2:], size) / size_of(scores)
-        marked = (
-            (areas == n + 1) & (scores >= min((usual + peaks[n]) / 2, peaks[n]))
-            for n in np.argsort(-peaks, kind="stable")[:_MOST_MARKS]
-        )
-        return tuple(
-            Mark(self._box(x, size), length_of(x, sides), float(x.sum() * sides.prod()))
-            for x in marked
-        )
+        sides, marks = np.multiply(self.area[2:], size) / size_of(scores), []
+        for number in np.argsort(-peaks, kind="stable")[:_MOST_MARKS]:
+            high = scores >= min((usual + peaks[number]) / 2, peaks[number])
+            core = high & (areas == number + 1)
+            if (core & marked).any():
+                continue
+            cells = ndimage.binary_propagation(core, _NEIGHBOURS, high)
+            # A faint mark beside a worse one must not take that in.
+            cells = core if (cells & marked).any() else cells
+            marked |= cells
+            area = float(cells.sum() * sides.prod())
+            marks.append(Mark(self._box(cells, size), length_of(cells, sides), area))
+        return tuple(marks)
 
     def boxes(self, threshold: float, size: Size) -> tuple[Box, ...]:
         return tuple(mark.box for mark in self.marks(threshold, size))
