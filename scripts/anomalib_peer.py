@@ -1,13 +1,12 @@
 """Train one of anomalib's models on good photos, and score others. It prints JSON.
 
 scripts/speed_and_accuracy.py starts it in an environment of its own (`pip install anomalib`).
-The models are at anomalib's defaults; `patchcore-1` cuts the memory bank to 1% in place of 10%.
+The models are at anomalib's defaults.
 """
 
 import argparse
 import json
 import time
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -15,11 +14,7 @@ from anomalib import __version__
 from anomalib.data.utils import read_image
 from anomalib.models import Padim, Patchcore
 
-PEERS = {
-    "patchcore": Patchcore,
-    "patchcore-1": partial(Patchcore, coreset_sampling_ratio=0.01),
-    "padim": Padim,
-}
+PEERS = {"patchcore": Patchcore, "padim": Padim}
 
 
 def main() -> None:

@@ -2,7 +2,8 @@
 
 The station is the real one, the controllers follow docs/controllers.md through a real Modbus
 client, and the parts are synthetic. Each frame has its own noise, so the log shows whose frames
-each verdict was given on. With --release it runs an older release, by that release's manual.
+each verdict was given on. Good parts that the model itself failed are not counted.
+With --release it runs an older release, by that release's manual.
 """
 
 import argparse
@@ -251,6 +252,12 @@ class Line:
             counts[name]["defective" if part.is_defective else "good"] += 1
         return counts
 
+    def false_rejects(self):
+        """The good parts that the model itself failed, through no fault of the station."""
+        photos = (x for line in read_log(self.station.log) for x in photos_of(line))
+        failed = (self.owners.get(x["image_sha256"]) for x in photos if x["verdict"] == "defective")
+        return len({part.id for part in failed if part and not part.is_defective})
+
 
 def simulated(models, work, door, names_ids, parts, fault_rate=0.01, seed=0, **changed_rules):
     camera_delay = None if names_ids else CAMERA_DELAY * SECONDS_A_CYCLE
@@ -299,7 +306,7 @@ def main():
                 line = simulated(models, work, door, names_ids, *rest)
             faults += line.faults
             where = f"`{door}`, frames {'with' if names_ids else 'without'} IDs"
-            good = sum(not part.is_defective for part in line.parts)
+            good = sum(not part.is_defective for part in line.parts) - line.false_rejects()
             for controller, count in line.counts().items():
                 passed = f"{count['good']:,} of {good:,}", count["wrong"], count["defective"]
                 print_row(where, controller, f"{len(line.parts):,}", *passed)

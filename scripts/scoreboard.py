@@ -13,6 +13,7 @@ import argparse
 import csv
 import json
 import shutil
+import tempfile
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path
 
@@ -46,6 +47,7 @@ class Figures:
     false_rejects: float
     auc: float
     seconds: float  # of processor time, for one photo
+    training: float  # the same for `init` and `run`, with an empty cache
 
 
 def published(data: Path, name: str) -> Photos:
@@ -90,16 +92,16 @@ class Scoreboard:
         self.suffix += f"-{options.latency}ms" if options.latency else ""
         self.work.mkdir(parents=True, exist_ok=True)
 
-    def train(self, source: Path, folder: Path, *init_options: object) -> None:
-        """Unless the run is there already."""
+    def train(self, source: Path, folder: Path, *init_options: object) -> float:
+        """The processor time that it takes."""
         config, out = folder / "experiment.yaml", folder / "run"
-        if (out / "summary.json").exists():
-            return
         config.unlink(missing_ok=True)
+        shutil.rmtree(out, ignore_errors=True)
         init = "init", source, "-o", config, *init_options, *self.init_options
         run = "run", config, "--out", out, "--jobs", self.jobs
-        for words in (init, run):
-            measured(*self.qcsvm, *words)
+        with tempfile.TemporaryDirectory() as cache:
+            command = "env", f"QCSVM_CACHE={cache}", *self.qcsvm
+            return sum(measured(*command, *words).processor_seconds for words in (init, run))
 
     def _lay_out(self, photos: list[Path], folder: Path, random: np.random.Generator) -> None:
         for path in photos:
@@ -123,12 +125,11 @@ class Scoreboard:
         self._lay_out(unknown, folder / "new/defective", random)
         self._lay_out(training, folder / "photos/good", random)
         self._lay_out(known[:defects], folder / "photos/defective", random)
-        self.train(folder / "photos", folder)
-        figures = self._tested(folder)
+        figures = self._tested(folder, self.train(folder / "photos", folder))
         kept.write_text(json.dumps(asdict(figures)), "utf-8")
         return figures
 
-    def _tested(self, folder: Path) -> Figures:
+    def _tested(self, folder: Path, training: float) -> Figures:
         predict = [*self.qcsvm, "predict", folder / "run/model.qcsvm", "--jobs", self.jobs]
         one = measured(*predict, next((folder / "new/good").iterdir()))
         every = measured(*predict, folder / "new", "--format", "jsonl")
@@ -142,12 +143,12 @@ class Scoreboard:
             false_rejects=float(np.mean(verdicts[~is_defective] == "defective")),
             auc=float(roc_auc_score(is_defective, [line["score"] for line in lines])),
             seconds=(every.processor_seconds - one.processor_seconds) / (len(lines) - 1),
+            training=training,
         )
 
     def print_few_photos(self, names: list[str], rows: list[tuple[int, int, int]]) -> None:
-        print_header(
-            "Set", "Good", "Defects", "Escapes", "Good not passed", "False rejects", "AUC", "ms"
-        )
+        rates = "Escapes", "Good not passed", "False rejects", "AUC"
+        print_header("Set", "Good", "Defects", *rates, "ms", "Training, s")
         means = []
         for good, defects, draws in rows:
             of_sets = []
@@ -178,7 +179,8 @@ class Scoreboard:
             if name == "elpv":
                 write_manifest(self.work / "elpv.csv")
             (folder := self.work / name).mkdir(exist_ok=True)
-            self.train(sources[name][0], folder, *sources[name][1:])
+            if not (folder / "run/summary.json").exists():
+                self.train(sources[name][0], folder, *sources[name][1:])
             good = yaml.safe_load((folder / "experiment.yaml").read_bytes())["data"]["good"]
             print_row(name, *map(percent, out_of_fold(folder / "run/predictions.csv", good)))
 
@@ -206,8 +208,8 @@ def percent(share: float) -> str:
 
 
 def print_figures(name: str, good: int, defects: int, figures: Figures) -> None:
-    *shares, seconds = astuple(figures)
-    print_row(name, good, defects, *map(percent, shares), f"{1000 * seconds:.0f}")
+    *shares, seconds, training = astuple(figures)
+    print_row(name, good, defects, *map(percent, shares), f"{1000 * seconds:.0f}", round(training))
 
 
 def main() -> None:

@@ -23,8 +23,8 @@ from sklearn.metrics import roc_auc_score
 from qcsvm.training.report.plot import MARKERS, Axis, Plot
 
 GOOD_PHOTOS = 60
-PEERS = {"patchcore": "PatchCore", "patchcore-1": "PatchCore, 1% bank", "padim": "PaDiM"}
-OWN_COLOUR, PEER_COLOURS = "#0072b2", ("#d55e00", "#e69f00", "#555555")
+PEERS = {"patchcore": "PatchCore", "padim": "PaDiM"}
+OWN_COLOUR, PEER_COLOURS = "#0072b2", ("#d55e00", "#555555")
 
 Draw = tuple[str, int]  # a set's name, and the number of its draw
 
@@ -56,7 +56,7 @@ def peer_figures(result: dict, share_stopped: float) -> Figures:
     stopped = float(np.mean(good > highest_passed))
     auc = roc_auc_score([0] * len(good) + [1] * len(defective), [*good, *defective])
     escapes = float(np.mean(defective <= highest_passed))
-    return Figures(escapes, stopped, stopped, float(auc), result["seconds"])
+    return Figures(escapes, stopped, stopped, float(auc), result["seconds"], result["training"])
 
 
 def panel(own: dict[str, Figures], peers: dict[str, Figures], figure: str, title: str) -> str:
@@ -93,7 +93,8 @@ def draw_plot(own: dict[str, Figures], peers: dict[str, Figures], path: Path) ->
 
 def print_figures(contender: str, name: str, figures: Figures) -> None:
     shares = figures.auc, figures.escapes, figures.good_not_passed
-    print_row(contender, name, *map(percent, shares), f"{1000 * figures.seconds:.0f}")
+    times = round(1000 * figures.seconds), round(figures.training)
+    print_row(contender, name, *map(percent, shares), *times)
 
 
 def main() -> None:
@@ -102,7 +103,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--peer-python", required=True, help="of an environment with anomalib")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--caps", nargs="*", type=int, default=[60, 100, 150], help="in ms")
+    parser.add_argument("--caps", nargs="*", type=int, default=[70, 120], help="in ms")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--draws", type=int, default=1, help="the scoreboard has 3")
     parser.add_argument("--quick", action="store_true", help="every second test photo")
@@ -117,7 +118,7 @@ def main() -> None:
         print_figures(f"**{contender}**", "**mean**", mean(figures))
         return mean(figures)
 
-    print_header("Contender", "Set", "AUC", "Escapes", "Good not passed", "ms")
+    print_header("Contender", "Set", "AUC", "Escapes", "Good not passed", "ms", "Training, s")
     uncapped = own_figures(options, None, draws)
     own, peers, notes = {"qcsvm": reported("qcsvm", uncapped)}, {}, []
     for cap in options.caps:
@@ -131,8 +132,7 @@ def main() -> None:
         pairs = zip(results, uncapped, strict=True)
         figures = [peer_figures(result, ours.good_not_passed) for result, ours in pairs]
         peers[PEERS[peer]] = reported(PEERS[peer], figures)
-        training = np.mean([result["training"] for result in results])
-        notes.append(f"{PEERS[peer]}: {results[0]['about']}; training takes {training:.0f} s.")
+        notes.append(f"{PEERS[peer]}: {results[0]['about']}.")
     print("", *notes, sep="\n")
     draw_plot(own, peers, options.plot)
 
