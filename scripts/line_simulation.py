@@ -2,7 +2,7 @@
 
 The station is the real one, the controllers follow docs/controllers.md through a real Modbus
 client, and the parts are synthetic. Each frame has its own noise, so the log shows whose frames
-each verdict was given on. Good parts that the model itself failed are not counted.
+each verdict was given on. Good parts that the model itself stops are not counted.
 With --release it runs an older release, by that release's manual.
 """
 
@@ -252,11 +252,12 @@ class Line:
             counts[name]["defective" if part.is_defective else "good"] += 1
         return counts
 
-    def false_rejects(self):
-        """The good parts that the model itself failed, through no fault of the station."""
+    def stopped_by_the_model(self):
+        """The good parts whose own score did not pass, through no fault of the station."""
         photos = (x for line in read_log(self.station.log) for x in photos_of(line))
-        failed = (self.owners.get(x["image_sha256"]) for x in photos if x["verdict"] == "defective")
-        return len({part.id for part in failed if part and not part.is_defective})
+        high = (x for x in photos if x.get("reason_code") in ("high_score", "uncertain"))
+        parts = (self.owners.get(each["image_sha256"]) for each in high)
+        return len({part.id for part in parts if part and not part.is_defective})
 
 
 def simulated(models, work, door, names_ids, parts, fault_rate=0.01, seed=0, **changed_rules):
@@ -306,7 +307,7 @@ def main():
                 line = simulated(models, work, door, names_ids, *rest)
             faults += line.faults
             where = f"`{door}`, frames {'with' if names_ids else 'without'} IDs"
-            good = sum(not part.is_defective for part in line.parts) - line.false_rejects()
+            good = sum(not part.is_defective for part in line.parts) - line.stopped_by_the_model()
             for controller, count in line.counts().items():
                 passed = f"{count['good']:,} of {good:,}", count["wrong"], count["defective"]
                 print_row(where, controller, f"{len(line.parts):,}", *passed)
