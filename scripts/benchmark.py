@@ -9,6 +9,7 @@ import json
 import os
 import statistics
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from elpv_manifest import write_manifest
@@ -44,7 +45,7 @@ def ours(config: str, data: Path, *overrides: str) -> tuple[Measured, float]:
 def peer(name: str, words: list[object], python: str = sys.executable) -> tuple[Measured, float]:
     result = measured(python, ROOT / "scripts/peers.py", name, *words)
     said = json.loads(result.output)
-    return Measured(result.seconds + said["skipped"], result.gigabytes, ""), said["error"]
+    return replace(result, seconds=result.seconds + said["skipped"]), said["error"]
 
 
 def show(name: str, results: list[tuple[Measured, float]], unit: float) -> None:
