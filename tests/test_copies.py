@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage
 
+from qcsvm.data.duplicates.neighbours import Neighbours
 from qcsvm.data.duplicates.search import find_copies
 from qcsvm.data.duplicates.signatures import Signature, StoredSignatures
 from qcsvm.data.joints import defects_in_turn, draw
@@ -199,3 +200,15 @@ def test_a_model_of_an_older_format_says_that_it_knows_only_exact_copies():
     old = ROOT / "tests/fixtures/v2"
     said = command("evaluate", old / "pixels.qcsvm", old / "parts").stderr
     assert "are training photos" in said and "knows only the exact copies" in said
+
+
+def test_the_quick_look_at_many_photos_drops_none_that_the_full_ranking_would_match(monkeypatch):
+    pictures = [Image.fromarray(each) for each in joint_pictures(60)]
+    pictures += [as_jpeg(each, 75) for each in pictures[:5]] + [pictures[5].rotate(180)]
+    signatures = [signature(np.asarray(each)) for each in pictures]
+    neighbours, rows = Neighbours(signatures, fully=False), np.arange(len(pictures))
+    ranked = {x.row for x in neighbours.by_shading(rows) if np.isfinite(x.differences).any()}
+    assert len(ranked) == 12 and ranked <= set(neighbours.with_like_shading(rows)) < set(rows)
+    monkeypatch.setattr("qcsvm.data.duplicates.search._MOST_TO_SEARCH_FULLY", 10)
+    assert parts_found(pictures, "near") == [*range(60), *range(6)]
+    assert parts_found(pictures[:60], "near") == list(range(60))

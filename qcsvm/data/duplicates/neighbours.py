@@ -19,7 +19,7 @@ _MIRRORS = [np.diag([across, down, 1.0]) for across in (1, -1) for down in (1, -
 _TURNS = [mirror[[1, 0, 2]] for mirror in _MIRRORS]
 # Pixels cut off before and after, on both axes. In a small photo they change the shading much.
 _CROPS = ((4, 4), (2, 2), (7, 7), (-4, -4), (4, 0), (0, 4))
-_FREQUENCIES = 24
+_FREQUENCIES, _AXES = 24, 16
 
 
 @dataclass(frozen=True)
@@ -88,6 +88,18 @@ class Neighbours:
         self._shadings = shadings.reshape(len(shadings), len(signatures), -1)
         # Mean 0 and norm 1 take out the exposure.
         self._patterns = _unit(self._shadings - self._shadings.mean(axis=2, keepdims=True))
+
+    def with_like_shading(self, rows: Indices) -> Indices:
+        """Those that may be another photo saved again. Along fewer axes no distance grows."""
+        from scipy.spatial import KDTree
+
+        centred = self._shadings[0] - self._shadings[0].mean(axis=0)
+        points = self._shadings @ np.linalg.eigh(centred.T @ centred)[1][:, -_AXES:]
+        distances, found = KDTree(points.reshape(-1, _AXES)).query(
+            points[0, rows], len(points) + 1, distance_upper_bound=1.01 * _MOST_LEVELS * _SIDE
+        )
+        is_other = found % len(self.signatures) != rows[:, None]
+        return rows[(np.isfinite(distances) & is_other).any(axis=1)]
 
     def by_shading(self, rows: Indices) -> Iterator[Ranking]:
         similarity = self._patterns[0, rows] @ self._patterns.mT

@@ -69,10 +69,11 @@ def find_copies(
             batches = ordered_map(batch, slices(len(rows), 64), jobs)
             return list(progress.over(own for some in batches for own in some))
 
-    found = search(np.arange(count), _MISSES)
+    rows = np.arange(count) if fully else neighbours.with_like_shading(np.arange(count))
+    found = search(rows, _MISSES)
     clear = sum(any(match.strength >= _CLEAR for match in own) for own in found)
     if is_widespread := clear >= _WIDESPREAD * count:
-        found += search(np.flatnonzero([len(own) < _MISSES for own in found]), MOST_CANDIDATES)
+        found += search(rows[[len(own) < _MISSES for own in found]], MOST_CANDIDATES)
     return _believed([match for own in found for match in own], is_widespread, len(signatures))
 
 

@@ -34,6 +34,20 @@ class LimitsFit:
         return objections if self.has_good else at_any_score(objections)
 
 
+class _Distances:
+    """From each photo (row) to each exemplar."""
+
+    def __init__(self, values: Array) -> None:
+        self._values, self._nearest = values, values.argmin(axis=1)
+
+    def nearest(self, is_allowed: Mask) -> tuple[Indices, Array]:
+        """Each photo's nearest of these exemplars, and its distance. Most keep the same one."""
+        nearest, barred = self._nearest.copy(), np.where(is_allowed, 0, np.inf).astype(np.float32)
+        others = np.flatnonzero(~is_allowed[nearest])
+        nearest[others] = (self._values[others] + barred).argmin(axis=1)
+        return nearest, self._values[np.arange(len(nearest)), nearest] + barred[nearest]
+
+
 @dataclass(frozen=True)
 class Measurements:
     """A row for each photo."""
@@ -52,8 +66,8 @@ class Measurements:
         return (self.classes == 0) & self.has_good
 
     @cached_property
-    def _pairs(self) -> tuple[Array, Array]:
-        """Mean squared differences and correlations, from each photo (row) to each exemplar.
+    def _pairs(self) -> tuple[_Distances, _Distances]:
+        """Mean squared differences, and correlations with their sign turned.
 
         A photo is measured as a new one would be, so no exemplar of its own group is near it.
         """
@@ -62,7 +76,7 @@ class Measurements:
         likenesses = correlations(squares, Moments.of(small), Moments.of(own)).astype(np.float32)
         is_own = self.groups[:, None] == self.groups[self.exemplars]
         squares[is_own], likenesses[is_own] = np.inf, -1
-        return squares.astype(np.float32), likenesses
+        return _Distances(squares.astype(np.float32)), _Distances(-likenesses)
 
     def fit(self, is_training: Mask) -> LimitsFit:
         is_used = is_training & ~self._are_unusable(is_training)
@@ -79,7 +93,7 @@ class Measurements:
 
     def measures(self, members: Mask) -> Matrix:
         """Of every photo, with only these as exemplars."""
-        nearest = self._pairs[0].min(axis=1, initial=np.inf, where=members[self.exemplars])
+        nearest = self._pairs[0].nearest(members[self.exemplars])[1]
         nearest = np.sqrt(np.where(np.isfinite(nearest), nearest, 0))
         return np.column_stack([nearest, self.appearances])
 
@@ -97,16 +111,16 @@ class Measurements:
         return is_unusable
 
     def _against(self, members: Mask, is_used: Mask) -> tuple[Reference, Evidence]:
-        (squares, likenesses), is_known = self._pairs, is_used[self.exemplars]
+        (squares, unlikenesses), is_known = self._pairs, is_used[self.exemplars]
         reference, departures = self._departures(members)
-        nearest = self.exemplars[np.where(is_known, squares, np.inf).argmin(axis=1)]
+        nearest = self.exemplars[squares.nearest(is_known)[0]]
         return reference, Evidence(
             self.measures(members),
             departures,
             self.focus,
-            likenesses.max(axis=1, initial=-1, where=members[self.exemplars]),
+            np.maximum(-unlikenesses.nearest(members[self.exemplars])[1], -1),
             self.thumbnails,
-            likenesses.max(axis=1, initial=-1, where=is_known),
+            np.maximum(-unlikenesses.nearest(is_known)[1], -1),
             self.thumbnails[nearest],
         )
 
