@@ -86,8 +86,9 @@ class GraphBuilder:
             weights = (groups * layer.scales[:, None]).reshape(layer.weights.shape)
             return self.node("Gemm", values, weights, layer.bias)
         # Runtimes work out the weights once, at loading, so the graph stays as small as the file.
-        whole = self.node("Cast", groups, to=TensorProto.FLOAT)
-        scaled = self.node("Mul", whole, layer.scales[:, None])
+        # Without the two changes of sign, OpenVINO would see int8 and round the values too.
+        whole = self.node("Neg", self.node("Cast", groups, to=TensorProto.FLOAT))
+        scaled = self.node("Mul", whole, -layer.scales[:, None])
         return self.node("Gemm", values, self._reshaped(scaled, *layer.weights.shape), layer.bias)
 
     def _normed(self, values: str) -> str:
