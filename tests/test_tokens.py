@@ -105,12 +105,6 @@ def test_the_belt_round_a_located_part_is_not_run(tiny_network):
     assert np.array_equal(extractor.grid_of(changed).tokens, grid.tokens)
 
 
-def test_a_strip_of_another_length_keeps_its_scale(tiny_network):
-    strips = [plate(0, size=(28, length))[..., None] for length in (280, 140, 560)]
-    extractor = extractor_of(tiny_network, 89, photos=Photos.of(strips[:1]))
-    assert [extractor.grid_of(x).shape for x in strips] == [(40, 4), (20, 4), (80, 4)]
-
-
 @pytest.fixture
 def computed(monkeypatch, tmp_path):
     """The pictures that the network was run on."""

@@ -23,18 +23,18 @@ def workbook_texts(path: Path) -> dict[str, str]:
     """Each visible sheet as CSV, by its name. A row keeps its number."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
-    texts = {}
+    # calamine does not know the merged cells of an OpenDocument sheet.
+    texts, knows_merged = {}, path.suffix.lower() != ".ods"
     try:
         with CalamineWorkbook.from_filelike(_with_errors_as_text(path)) as book:
             for about in book.sheets_metadata:
                 if about.visible != SheetVisibleEnum.Visible:
                     continue
-                sheet = book.get_sheet_by_name(about.name)
+                sheet = book.get_sheet_by_name(about.name, load_merged_cells=knows_merged)
                 _require_few_cells(path, *(sheet.end or (0, 0)))
                 rows = [list(map(_as_typed, row)) for row in sheet.to_python(skip_empty_area=False)]
                 # A part or a lot is often written once, in a cell merged down its rows.
-                # calamine does not know those of an OpenDocument sheet.
-                merged = None if path.suffix.lower() == ".ods" else sheet.merged_cell_ranges
+                merged = sheet.merged_cell_ranges if knows_merged else None
                 for (top, left), (bottom, _) in merged or ():
                     for row in rows[top + 1 : bottom + 1]:
                         row[left : left + 1] = rows[top][left : left + 1]
