@@ -3,6 +3,7 @@
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Mask
+from qcsvm.core.float16 import narrowed
 from qcsvm.core.geometry import Size, size_of
 from qcsvm.core.records import Count, Positive, StoredMatrix
 from qcsvm.core.rows import Rows
@@ -49,32 +50,36 @@ class PatchExtractor(Transform):
             cells = cells_to_run(contrasts(picture, patch), self.foreground)
         classes, tokens = self._tiled(picture, cells)
         by_number = dict(zip(self.backbone.layers, tokens, strict=True))
-        groups = [of_length_one(sum(map(by_number.__getitem__, x))) for x in self.token_layers]
-        joined = np.concatenate(groups, axis=1) * np.float32(len(groups) ** -0.5)
-        statistics = [
-            classes,
-            *(each(tokens, axis=1) for each in (np.mean, np.max, np.min, np.std)),
+        groups = [
+            of_length_one(sum(map(by_number.__getitem__, x))) if len(x) > 1 else by_number[x[0]]
+            for x in self.token_layers
         ]
-        summary = np.stack(statistics, axis=1)
-        return PatchGrid(
-            joined.astype(np.float16), cells, (rows, columns), summary.astype(np.float16)
-        )
+        joined = np.hstack([narrowed(each, len(groups) ** -0.5) for each in groups])
+        summary = np.array(list(map(_statistics, classes, tokens)), np.float16)
+        return PatchGrid(joined, cells, (rows, columns), summary)
 
-    def _tiled(self, picture: Array, cells: Indices) -> tuple[Array, Array]:
+    def _tiled(self, picture: Array, cells: Indices) -> tuple[Array, list[Array]]:
         """For each layer, the tiles' mean class token and the cells' tokens."""
         backbone, patch = self.backbone, self.backbone.stride
         rows, columns = picture.shape[0] // patch, picture.shape[1] // patch
-        tokens = np.empty((len(backbone.layers), len(cells), backbone.channels), np.float32)
-        classes = []
+        classes, found, places = [], [], []
         for tile in self.tiles((rows, columns)):
             is_run = np.isin(tile.cells, cells)
-            run, is_own = tile.cells[is_run], tile.is_own[is_run]
             top, left = np.multiply(divmod(tile.cells[0, 0], columns), patch)
             height, width = np.multiply(tile.cells.shape, patch)
             maps = backbone.feature_maps(
                 picture[top : top + height, left : left + width], np.flatnonzero(is_run)
             )
-            found = of_length_one(np.stack(maps.patches))
-            tokens[:, np.searchsorted(cells, run[is_own])] = found[:, is_own]
             classes.append(of_length_one(np.stack(maps.classes)))
-        return np.mean(classes, axis=0), tokens
+            found.append(maps.patches)
+            places.append(np.where(tile.is_own, tile.cells, -1)[is_run])
+        order = np.argsort(np.concatenate(places))[-len(cells) :]
+        layers = found[0] if len(found) == 1 else (np.vstack(x)[order] for x in zip(*found, strict=True))
+        return np.mean(classes, axis=0), list(map(of_length_one, layers))
+
+
+def _statistics(class_token: Array, tokens: Array) -> list[Array]:
+    mean = tokens.mean(axis=0)
+    departures = tokens - mean
+    deviation = np.sqrt(np.einsum("ij,ij->j", departures, departures) / len(tokens))
+    return [class_token, mean, tokens.max(axis=0), tokens.min(axis=0), deviation]

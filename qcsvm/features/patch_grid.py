@@ -8,13 +8,13 @@ from typing import Self
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Mask
+from qcsvm.core.float16 import widened
 
 
 def by_layer(tokens: Array, channels: int, layer: int) -> Array:
     """One layer of some tokens, in float32 and at length 1."""
-    own = tokens[:, layer * channels : (layer + 1) * channels].astype(np.float32)
-    own *= np.float32((tokens.shape[1] / channels) ** 0.5)
-    return own
+    own = tokens[:, layer * channels : (layer + 1) * channels]
+    return widened(own, (tokens.shape[1] / channels) ** 0.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +29,13 @@ class PatchGrid:
     @cached_property
     def matrix(self) -> Array:
         """The tokens in float32."""
-        return self.tokens.astype(np.float32)
+        return widened(self.tokens)
 
     @cached_property
     def layers(self) -> list[Array]:
         """The earliest first."""
         width, channels = self.tokens.shape[1], self.summary.shape[-1]
-        return [by_layer(self.matrix, channels, layer) for layer in range(width // channels)]
+        return [by_layer(self.tokens, channels, layer) for layer in range(width // channels)]
 
     def spread(self, values: Array, fill: float) -> Array:
         """From a value for each token to a grid."""

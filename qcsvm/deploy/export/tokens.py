@@ -56,9 +56,7 @@ def tokens(step: PatchExtractor, flow: Flow) -> Flow:
         else:
             own = np.flatnonzero(is_own[run])
         given = patches.take(cells, 0).take(run, 0), positions.reshape(len(cells), -1).take(run, 0)
-        states = of_length_one(
-            _states(network, backbone.layers, *given) * network.gain + network.shift
-        )
+        states = of_length_one(_states(network, backbone.layers, *given))
         classes.append(states[:, :1])
         found.append(states[:, len(network.leading) :].take(own, 1))
     by_layer = joined(found, 1)
@@ -107,12 +105,10 @@ def _patches(step: Embedder | StoredBackbone, flow: Flow, side: int) -> Tensor:
 def _states(
     network: Transformer, layers: Sequence[int], patches: Tensor, positions: Tensor
 ) -> Tensor:
-    """(layers, leading + patches, width), with each token at mean 0 and variance 1."""
+    """(layers, leading + patches, width)."""
     inputs = {"patches": patches, "positions": positions.reshape(-1, network.width)}
     outputs = patches.graph.inline(network_graph(network, layers), inputs)
-    states = joined([each.reshape(1, -1, network.width) for each in outputs], 0)
-    states -= states.reduce("Mean", 2)
-    return states / (states.square().reduce("Mean", 2) + 1e-5).op("Sqrt")
+    return joined([each.reshape(1, -1, network.width) for each in outputs], 0)
 
 
 def _summary(classes: Tensor, places: Tensor) -> Tensor:

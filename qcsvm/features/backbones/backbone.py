@@ -73,12 +73,9 @@ class StoredBackbone(WithCaches):
         rows, columns = patches.shape[:2]
         places = np.divmod(np.arange(rows * columns) if cells is None else cells, columns)
         given = self._normalised(patches[places]), self._positions_for(rows, columns)[places]
-        states = np.stack(hidden_states(self.network, self.layers, arithmetic, *given))
-        states -= states.mean(axis=2, keepdims=True)
-        states /= np.sqrt(np.square(states).mean(axis=2, keepdims=True) + np.float32(1e-5))
-        states *= self.network.gain
-        states += self.network.shift
-        return FeatureMaps(tuple(states[:, 0]), tuple(states[:, len(self.network.leading) :]))
+        states = hidden_states(self.network, self.layers, arithmetic, *given)
+        first = len(self.network.leading)
+        return FeatureMaps(tuple(x[0] for x in states), tuple(x[first:] for x in states))
 
     def _normalised(self, patches: Array) -> Array:
         """From (count, side, side, 1 or 3) levels to a row for each patch."""
@@ -135,7 +132,7 @@ def as_patches(picture: Array, side: int) -> Array:
 
 
 def of_length_one(vectors: Array) -> Array:
-    return vectors / np.sqrt(np.square(vectors).sum(axis=-1, keepdims=True))
+    return vectors * np.einsum("...i,...i", vectors, vectors)[..., None] ** -0.5
 
 
 def spaced_layers(depth: int, count: int) -> tuple[int, ...]:

@@ -7,17 +7,17 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from qcsvm.core.arrays import Array
+from qcsvm.core.onnx_runtime import IR_VERSION, OPSET
 from qcsvm.features.backbones.transformer import Block, Dense, Transformer
 
-OPSET = 17
-_IR_VERSION = 8
+_FINAL_EPSILON = 1e-5
 
 
 def network_graph(network: Transformer, layers: Sequence[int]) -> Any:
     """An ONNX model for any number of patches, in any order.
 
     Its inputs are `patches` (count, patch · patch · 3) and their `positions` (count, width). Its
-    outputs are the states after the layers, which count from 1: (leading + count, width) each.
+    outputs are the normed states after the layers, which count from 1: (leading + count, width).
     """
     return GraphBuilder(network).model(layers)
 
@@ -42,10 +42,7 @@ class GraphBuilder:
         states = [self.node("Concat", network.leading, patches, axis=0)]
         for block in network.blocks[: max(layers)]:
             states.append(self.block(states[-1], block))
-        chosen = [states[layer] for layer in layers]
-        if network.rotation is not None:
-            rotation = self._constant(network.rotation)
-            chosen = [self.node("MatMul", state, rotation) for state in chosen]
+        chosen = [self._final(states[layer]) for layer in layers]
 
         def matrix(name: str, rows: str, columns: int) -> Any:
             return helper.make_tensor_value_info(name, TensorProto.FLOAT, [rows, columns])
@@ -63,7 +60,7 @@ class GraphBuilder:
         return helper.make_model(
             helper.make_graph(self.nodes, "network", inputs, outputs, constants),
             opset_imports=[helper.make_opsetid(*domain) for domain in self.domains],
-            ir_version=_IR_VERSION,
+            ir_version=IR_VERSION,
         )
 
     def node(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
@@ -91,10 +88,17 @@ class GraphBuilder:
         scaled = self.node("Mul", whole, -layer.scales[:, None])
         return self.node("Gemm", values, self._reshaped(scaled, *layer.weights.shape), layer.bias)
 
-    def _normed(self, values: str) -> str:
+    def _normed(self, values: str, epsilon: float | None = None) -> str:
         ones = np.ones(self._network.width, np.float32)
-        epsilon = self._network.epsilon
+        epsilon = epsilon or self._network.epsilon
         return self.node("LayerNormalization", values, ones, 0 * ones, axis=-1, epsilon=epsilon)
+
+    def _final(self, state: str) -> str:
+        """A rotation keeps lengths and means, so it may follow the norm and take in its gain."""
+        network, normed = self._network, self._normed(state, _FINAL_EPSILON)
+        if network.rotation is None:
+            return self.node("Add", self.node("Mul", normed, network.gain), network.shift)
+        return self.node("Gemm", normed, network.rotation * network.gain, network.shift)
 
     def _attention(self, values: str, layer: Dense) -> str:
         heads, width = self._network.heads, self._network.width

@@ -3,10 +3,10 @@
 import numpy as np
 
 from qcsvm.core.arrays import Array
-from qcsvm.features.backbones.graph import OPSET, GraphBuilder
+from qcsvm.core.onnx_runtime import FUSED, OPSET
+from qcsvm.features.backbones.graph import GraphBuilder
 from qcsvm.features.backbones.transformer import Block, Dense
 
-_FUSED = "com.microsoft"
 # Normed states in rotated axes are near to Gaussian, so a fixed range of ±4 deviations holds them.
 _NORMED_STEP, _NORMED_ZERO = 4 / 128, 128
 # GELU never falls below this, so most of the levels go to its positive side.
@@ -14,12 +14,12 @@ _GELU_FLOOR, _GELU_ZERO = -0.17, 32
 
 
 class Int8GraphBuilder(GraphBuilder):
-    domains = (("", OPSET), (_FUSED, 1))
+    domains = (("", OPSET), (FUSED, 1))
 
     def block(self, state: str, block: Block) -> str:
         state = self.node("Add", state, self._attended(state, block))
         expanded = self._product(self._normed_levels(state), block.expand)
-        hidden = self.node("FastGelu", expanded, domain=_FUSED)
+        hidden = self.node("FastGelu", expanded, domain=FUSED)
         return self.node("Add", state, self._contracted(hidden, block.contract))
 
     def _normed_levels(self, state: str) -> str:
@@ -29,7 +29,7 @@ class Int8GraphBuilder(GraphBuilder):
         step, zero = _grid(_NORMED_STEP, _NORMED_ZERO)
         weights, scales = layer.weights[:, outputs], layer.scales[0, outputs]
         inputs = levels, weights, step, scales, zero, "", layer.bias[outputs]
-        return self.node("MatMulIntegerToFloat", *inputs, domain=_FUSED)
+        return self.node("MatMulIntegerToFloat", *inputs, domain=FUSED)
 
     def _attended(self, state: str, block: Block) -> str:
         heads, width = self._network.heads, self._network.width
@@ -38,10 +38,10 @@ class Int8GraphBuilder(GraphBuilder):
             self._product(levels, block.attend, slice(start, start + width))
             for start in range(0, 3 * width, width)
         )
-        mixed = self.node("MultiHeadAttention", *parts, num_heads=heads, scale=1.0, domain=_FUSED)
+        mixed = self.node("MultiHeadAttention", *parts, num_heads=heads, scale=1.0, domain=FUSED)
         layer = block.mix
         inputs = self._reshaped(mixed, -1, width), layer.weights, layer.scales[0], "", layer.bias
-        return self.node("DynamicQuantizeMatMul", *inputs, domain=_FUSED)
+        return self.node("DynamicQuantizeMatMul", *inputs, domain=FUSED)
 
     def _contracted(self, hidden: str, layer: Dense) -> str:
         """Each token is rounded by a step of its own: a few are five times the size of the rest."""
@@ -53,7 +53,7 @@ class Int8GraphBuilder(GraphBuilder):
         zeros = self.node("Expand", zero, self.node("Shape", flat))
         levels = self.node("QuantizeLinear", hidden, flat, zeros, axis=0)
         inputs = levels, layer.weights, one, layer.scales[0], zero
-        product = self.node("MatMulIntegerToFloat", *inputs, domain=_FUSED)
+        product = self.node("MatMulIntegerToFloat", *inputs, domain=FUSED)
         return self.node("Add", self.node("Mul", product, steps), layer.bias)
 
 

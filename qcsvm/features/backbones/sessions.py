@@ -5,6 +5,7 @@ import weakref
 from typing import Any, Literal
 
 from qcsvm.core.arrays import Array
+from qcsvm.core.onnx_runtime import new_session
 from qcsvm.core.threads import cores_for_this_task
 from qcsvm.features.backbones.transformer import Transformer
 
@@ -21,7 +22,7 @@ def hidden_states(
     patches: Array,
     positions: Array,
 ) -> list[Array]:
-    """For each layer, (leading + patches, width).
+    """For each layer, (leading + patches, width) after the final norm.
 
     It takes one photo, so no batch changes the result. Nor do the threads: they share out whole
     sums, and never parts of one.
@@ -39,21 +40,9 @@ def hidden_states(
 def _new_session(
     network: Transformer, layers: tuple[int, ...], arithmetic: Arithmetic, threads: int
 ) -> Any:
-    import onnxruntime
-
     from qcsvm.features.backbones.graph import GraphBuilder
     from qcsvm.features.backbones.int8_graph import Int8GraphBuilder
 
-    # The variable that `qcsvm` sets does not reach the telemetry of some builds for Windows.
-    onnxruntime.disable_telemetry_events()
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4
-    # Or idle threads would keep their cores busy after a run.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
     kind = Int8GraphBuilder if arithmetic == "int8" else GraphBuilder
     builder = kind(network, holds_weights=False)
-    graph = builder.model(layers).SerializeToString()
-    weights = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, builder.weights.values()))
-    options.add_external_initializers(list(builder.weights), weights)
-    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    return new_session(builder.model(layers), threads, builder.weights)

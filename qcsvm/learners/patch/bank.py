@@ -7,6 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, slices
+from qcsvm.core.float16 import narrowed
+from qcsvm.core.onnx_runtime import product
+from qcsvm.core.rounded_points import RoundedPoints
+from qcsvm.features.backbones.backbone import of_length_one
 from qcsvm.features.patch_grid import by_layer
 from qcsvm.learners.patch.coreset import farthest_points
 from qcsvm.learners.patch.examples import PatchExamples
@@ -41,8 +45,8 @@ class Candidates:
 
     def times(self, layer: int, matrix: Array) -> Array:
         """In float32, without a copy of all tokens in that type."""
-        parts = slices(len(self.tokens), 2048)
-        return np.concatenate([self.layer(layer, part) @ matrix for part in parts])
+        parts, matrix = slices(len(self.tokens), 512), np.ascontiguousarray(matrix)
+        return np.concatenate([product(self.layer(layer, part), matrix) for part in parts])
 
     def banks(self, size: int) -> list["TrainingBank"]:
         """One for each layer. The choice is made in fewer dimensions, where it is far cheaper."""
@@ -51,7 +55,7 @@ class Candidates:
         banks = []
         for layer in range(self.tokens.shape[1] // self.channels):
             points = self.times(layer, axes)
-            chosen = farthest_points(points / np.linalg.norm(points, axis=1, keepdims=True), size)
+            chosen = farthest_points(RoundedPoints.of(of_length_one(points)), size)
             tokens, owners = self.tokens[chosen], self.owners[chosen]
             banks.append(TrainingBank(self.examples, layer, self.channels, tokens, owners))
         return banks
@@ -69,7 +73,7 @@ class TrainingBank:
 
     @cached_property
     def stored(self) -> MemoryBank:
-        own = by_layer(self.tokens, self.channels, self.layer).astype(np.float16)
+        own = narrowed(by_layer(self.tokens, self.channels, self.layer))
         return MemoryBank(layer=self.layer, tokens=own, top=1)
 
     def without(self, rows: Indices) -> "TrainingBank":

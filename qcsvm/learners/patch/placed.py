@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from qcsvm.core.float16 import narrowed
 from qcsvm.features.patch_grid import PatchGrid
 from qcsvm.learners.patch.good import FittedScorer, GoodPatches
 from qcsvm.model.scorers.placed import PlacedScorer, Places
@@ -20,7 +21,7 @@ def placed(good: GoodPatches, top: int) -> list[FittedScorer]:
     rows = examples.sample(good.trusted, _MOST_PHOTOS)
     places, pooled, means = _places_over(examples.grids.one(rows[0])), [], []
     for grid in map(examples.grids.one, rows):
-        pooled.append(places.pooled(grid).astype(np.float16).ravel())
+        pooled.append(narrowed(places.pooled(grid)).ravel())
         means.append(grid.layers[0].mean(axis=0))
     scorer = PlacedScorer(
         places=places,

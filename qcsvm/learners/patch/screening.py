@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
-from qcsvm.core.arrays import Indices, fixed_sample
+from qcsvm.core.arrays import Indices, fixed_sample, slices
+from qcsvm.core.rounded_points import RoundedPoints
 from qcsvm.learners.patch.bank import Candidates, TrainingBank
 from qcsvm.model.scorers.base import LEAST_DISTANCE, mean_of_highest
 
-_COMMON_TOKENS = 2000
+_COMMON_TOKENS, _TOKENS_IN_CACHE = 2000, 128
 _DOUBTFUL_SHARE, _LIKE_SHARE = 0.2, 0.4
 _LEAST_PARTS, _PHOTOS_TO_COMPARE, _PATCHES_TO_COMPARE = 10, 24, 5
 # In robust deviations of the logarithm of good photos' novelty, which are at least the second.
@@ -44,12 +45,17 @@ def _owners_of_the_rarest(bank: TrainingBank, candidates: Candidates) -> Indices
     owners, matrix = candidates.owners, bank.stored.matrix
     groups, count = bank.examples.groups, len(np.unique(owners))
     common = fixed_sample(len(owners), _COMMON_TOKENS)
-    distances = 1 - matrix @ candidates.layer(bank.layer, common).T
-    distances[groups[bank.owners][:, None] == groups[owners[common]]] = 2
     # The sample may hold some after all: as many as if each doubtful photo had one such token.
     strays = _DOUBTFUL_SHARE * len(common) / len(bank.examples.grids.one(owners[0]).tokens)
     rank = min(1 + int(strays), len(common) - 1)
-    rarity = np.partition(distances, rank)[:, rank]
+    sample = candidates.layer(bank.layer, common)
+    rounded, rarity = RoundedPoints.of(sample), np.empty(len(matrix), np.float32)
+    for part in slices(len(matrix), _TOKENS_IN_CACHE):
+        nearness = rounded.nearness(rounded.levels_of(matrix[part]))
+        nearness[groups[bank.owners[part], None] == groups[owners[common]]] = -np.inf
+        for _ in range(rank):
+            nearness[np.arange(len(nearness)), nearness.argmax(axis=1)] = -np.inf
+        rarity[part] = 1 - np.einsum("ij,ij->i", matrix[part], sample[nearness.argmax(axis=1)])
     most = min(math.ceil(_DOUBTFUL_SHARE * count), max(30, count // 16))
     order = np.argsort(-rarity, kind="stable")
     rarest = order[_firsts(bank.owners[order])[:most]]

@@ -1,8 +1,11 @@
 """What a part is made of: how much of each kind of patch it shows, wherever those lie."""
 
+from functools import cached_property
+
 import numpy as np
 
 from qcsvm.core.arrays import Array
+from qcsvm.core.onnx_runtime import product
 from qcsvm.core.records import Positive, Stored, StoredMatrix, StoredVector
 from qcsvm.features.patch_grid import PatchGrid
 from qcsvm.model.scorers.base import Scorer, ScorerResult
@@ -18,9 +21,13 @@ class PatchKinds(Stored):
     centres: StoredMatrix  # of length 1, in the grid's earliest layer
     patches: Positive  # counts are scaled to a picture of so many
 
+    @cached_property
+    def _columns(self) -> Array:
+        return self.centres.T.astype(np.float32, order="C")
+
     def amounts(self, grid: PatchGrid) -> Array:
-        weights = np.exp((grid.layers[0] @ self.centres.T - 1) / SOFTNESS)
-        shares = (weights / weights.sum(axis=1, keepdims=True)).mean(axis=0)
+        weights = np.exp((product(grid.layers[0], self._columns) - 1) / SOFTNESS)
+        shares = 1 / weights.sum(axis=1) @ weights / len(weights)
         return np.sqrt(shares * self.patches + COUNT_OFFSET)
 
 

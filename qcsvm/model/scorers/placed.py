@@ -6,6 +6,8 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices
+from qcsvm.core.float16 import widened
+from qcsvm.core.onnx_runtime import product
 from qcsvm.core.records import Count, Positive, Stored, StoredMatrix
 from qcsvm.features.backbones.backbone import of_length_one
 from qcsvm.features.patch_grid import PatchGrid
@@ -25,25 +27,39 @@ class Places(Stored):
 
     def exponents(self, shape: tuple[int, int]) -> Array:
         """(places, cells): the logarithm of each cell's Gaussian weight."""
-        return self._exponents(shape)
-
-    @cached_property
-    def _exponents(self) -> Callable[[tuple[int, int]], Array]:
-        centres, sigma = self.centres, self.sigma
-
-        @lru_cache(maxsize=2)
-        def computed(shape: tuple[int, int]) -> Array:
-            cells = (np.indices(shape).reshape(2, -1).T + 0.5) / shape
-            offsets = (centres[:, None] - cells) / sigma
-            return (-0.5 * np.square(offsets).sum(axis=2)).astype(np.float32)
-
-        return computed
+        return _exponents(self.centres, self.sigma, shape, np.arange(shape[0] * shape[1]))
 
     def pooled(self, grid: PatchGrid) -> Array:
         """A vector of length 1 for each place, from the grid's earliest layer."""
-        exponents = self.exponents(grid.shape)[:, grid.cells]
-        exponents -= exponents.max(axis=1, keepdims=True)
-        return of_length_one(np.exp(exponents.clip(LEAST_EXPONENT)) @ grid.layers[0])
+        weights, _ = self._layout(grid.shape, tuple(grid.cells.tolist()))
+        return of_length_one(product(weights, grid.layers[0]))
+
+    def nearest(self, grid: PatchGrid) -> Indices:
+        """The place of each token."""
+        return self._layout(grid.shape, tuple(grid.cells.tolist()))[1]
+
+    @cached_property
+    def _layout(self) -> Callable[[tuple[int, int], tuple[int, ...]], tuple[Array, Indices]]:
+        """The cells' weights, and their nearest places. Most photos have the same cells."""
+        centres, sigma = self.centres, self.sigma
+
+        @lru_cache(maxsize=2)
+        def computed(shape: tuple[int, int], cells: tuple[int, ...]) -> tuple[Array, Indices]:
+            exponents = _exponents(centres, sigma, shape, np.array(cells))
+            relative = exponents - exponents.max(axis=1, keepdims=True)
+            return np.exp(relative.clip(LEAST_EXPONENT)), exponents.argmax(axis=0)
+
+        return computed
+
+
+def _exponents(
+    centres: Array, sigma: tuple[float, float], shape: tuple[int, int], cells: Indices
+) -> Array:
+    down, across = (
+        (centres[:, axis, None] - (own + 0.5) / shape[axis]) / sigma[axis]
+        for axis, own in enumerate(np.divmod(cells, shape[1]))
+    )
+    return (-0.5 * (down**2 + across**2)).astype(np.float32)
 
 
 class PlacedScorer(Scorer):
@@ -61,8 +77,7 @@ class PlacedScorer(Scorer):
         distances = np.square(self.means - grid.layers[0].mean(axis=0)).sum(axis=1)
         distances[left_out] = np.inf
         nearest = np.argsort(distances, kind="stable")[: self.neighbours]
-        similar = self.photos[nearest[np.isfinite(distances[nearest])]].astype(np.float32)
+        similar = widened(self.photos[nearest[np.isfinite(distances[nearest])]])
         cosines = np.einsum("npc,pc->np", similar.reshape(-1, *pooled.shape), pooled)
         of_places = 1 - cosines.max(axis=0)
-        own_places = self.places.exponents(grid.shape).argmax(axis=0)[grid.cells]
-        return ScorerResult(float(of_places.max()), of_places[own_places])
+        return ScorerResult(float(of_places.max()), of_places[self.places.nearest(grid)])
