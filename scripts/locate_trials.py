@@ -38,7 +38,7 @@ def guard_of(pictures):
     shapes = np.tile(pictures[0].shape, (len(rows), 1))
     photos = Photos(rows, pictures.__getitem__, lambda _: None, shapes, rows)
     survey = survey_photos(photos, list(map(str, rows)), 0 * rows, rows, True, 1)
-    return survey.guard(), survey.size
+    return survey.guard, survey.size
 
 
 def draw(good, defective, count, seed, found):

@@ -47,7 +47,7 @@ def test_float32_makes_pillows_very_pixels(sides, channels, is_colour, bits):
 def test_the_guard_measures_the_same_departures(size, channels, real):
     frame, graph, rng = Frame(size, channels, 8), Graph(real), np.random.default_rng(0)
     pictures = levels(rng.random((9, *size[::-1], channels)) * np.c_[:270:30][..., None, None])
-    reference, exposure = survey_of(pictures[3:]).guard().reference, rng.uniform(0, 99, (2, 9))
+    reference, exposure = survey_of(pictures[3:]).guard.reference, rng.uniform(0, 99, (2, 9))
     pixels = graph.input("x", np.uint8, [9, *frame.shape])
     flow = decoded(pixels, frame, Decoding(colour=channels > 1))
     found = measures.departures(reference, flow, *map(graph.numbers, exposure[..., None]))

@@ -89,7 +89,7 @@ def fresh():
 
 @pytest.mark.parametrize("count", [4, 20, 100])
 def test_spoiled_photos_never_pass_and_ordinary_ones_do(good, fresh, count):
-    guard = survey_of(good[:count]).guard()
+    guard = survey_of(good[:count]).guard
     assert np.count_nonzero(codes(guard, fresh)) <= 3
     for name, (spoil, code) in SPOILINGS.items():
         found = codes(guard, spoil(fresh[:10]))
@@ -98,7 +98,7 @@ def test_spoiled_photos_never_pass_and_ordinary_ones_do(good, fresh, count):
 
 
 def test_only_a_photo_that_cannot_be_judged_outweighs_a_failing_score(good, fresh):
-    guard = survey_of(good).guard()
+    guard = survey_of(good).guard
     for name, (spoil, code) in SPOILINGS.items():
         # A cover cannot be told from a missing piece, which is a defect.
         expected = ReasonCode.NONE if code == ReasonCode.UNLIKE_TRAINING else code
@@ -113,7 +113,7 @@ def test_a_missing_piece_is_defective_and_is_not_said_to_be_covered():
         return pictures
 
     corners = [(10, 10), (10, 70), (70, 10), (70, 70)]
-    guard = survey_of(levels(boards(0, corners))).guard()
+    guard = survey_of(levels(boards(0, corners))).guard
     for left in (3, 1, 0):
         for each in guard.assess(levels(boards(1, corners[:left]))[..., None]).objections:
             assert each.if_passing.code == ReasonCode.UNLIKE_TRAINING and not each.if_failing
@@ -122,14 +122,14 @@ def test_a_missing_piece_is_defective_and_is_not_said_to_be_covered():
 
 def test_what_resembles_a_known_defect_is_no_other_product_and_no_bad_exposure(good):
     gross = np.vstack([levels(other_product(good[:3])), good[:3] // 2])
-    assert all(codes(survey_of(good[:40]).guard(), gross, passes=False))
-    guard = survey_of(np.vstack([good[:40], gross]), (np.arange(46) >= 40).astype(int)).guard()
+    assert all(codes(survey_of(good[:40]).guard, gross, passes=False))
+    guard = survey_of(np.vstack([good[:40], gross]), (np.arange(46) >= 40).astype(int)).guard
     assert all(codes(guard, gross)) and not any(codes(guard, gross, passes=False))
 
 
 def test_it_takes_most_regions_to_call_a_failing_photo_unusable(good):
     pictures = np.stack([good[0], 0 * good[0]])[..., None]
-    sharp, black = survey_of(good).guard().assess(pictures).objections
+    sharp, black = survey_of(good).guard.assess(pictures).objections
     assert first_of([sharp, black]).if_passing and not first_of([sharp, black]).if_failing
     assert first_of([sharp, black, black]).if_failing == black.if_failing
 
@@ -142,7 +142,7 @@ def test_smoothing_is_noticed_where_some_good_photos_are_as_soft():
         soft = np.array(list(map(ndimage.gaussian_filter, scenes, sigmas)))
         return levels(soft + rng.normal(0, 0.7, soft.shape))
 
-    guard = survey_of(cells(rng.uniform(0.5, 4, 60))).guard()
+    guard = survey_of(cells(rng.uniform(0.5, 4, 60))).guard
     assert not any(codes(guard, cells(rng.uniform(0.5, 3, 40))))
     assert all(codes(guard, blurred(cells([1] * 20), 2)))
 
@@ -153,7 +153,7 @@ def test_blur_that_shrinking_would_hide_is_noticed_in_a_large_photo():
     noise = rng.normal(0, 2, scene.shape)
     sharp, soft = (blurred(scene, sigma) for sigma in (0.6, 1.6))
     survey = survey_of(np.vstack([levels(np.roll(sharp + noise, n, (1, 2))) for n in range(12)]))
-    found = survey.guard().assess(levels(np.vstack([sharp, soft]) - noise)[..., None], survey.size)
+    found = survey.guard.assess(levels(np.vstack([sharp, soft]) - noise)[..., None], survey.size)
     assert not found.objections[0].if_passing
     assert "soft edges" in found.objections[1].if_passing.text
 
@@ -198,7 +198,7 @@ def test_the_grain_is_the_variance_of_the_noise_whatever_the_scene():
 
 
 def test_a_defect_that_training_never_saw_is_not_taken_for_an_unusable_photo(good):
-    guard, defective = survey_of(good).guard(), joints(2, 120, DEFECTS)
+    guard, defective = survey_of(good).guard, joints(2, 120, DEFECTS)
     assert np.count_nonzero(codes(guard, defective, passes=False)) <= 1
     for unusable in (0 * defective[:5], blurred(defective[:5], 3)):
         assert all(codes(guard, unusable, passes=False))
@@ -209,7 +209,7 @@ def test_a_strong_mark_on_a_plain_part_is_a_defect_and_no_unusable_photo(noise):
     pictures = np.random.default_rng(0).normal(130, noise, (50, 64, 96))
     pictures[40:45, 20:30, 30:42] -= 100
     pictures[45:, 10:30, 30:50] += 100
-    guard = survey_of(levels(pictures[:40])).guard()
+    guard = survey_of(levels(pictures[:40])).guard
     assert all(codes(guard, pictures[40:]))
     assert not any(codes(guard, pictures[40:], passes=False))
 
@@ -223,7 +223,7 @@ def test_another_product_does_not_pass_a_model_of_tiny_varied_photos():
         exposures = rng.uniform(0.5, 1.5, (count, 1, 1))
         return levels(exposures * (110 + 25 * fields) + rng.normal(0, 2, fields.shape))
 
-    guard = survey_of(product(200, (6, 1))).guard()
+    guard = survey_of(product(200, (6, 1))).guard
     assert np.count_nonzero(codes(guard, product(300, (6, 1)))) <= 3
     assert all(codes(guard, product(50, (2, 2))))
 
@@ -238,7 +238,7 @@ def test_five_bad_frames_among_the_good_photos_are_named_and_teach_nothing(good,
     }[name]
     survey = survey_of(np.concatenate([good, levels(frames[:5])]))
     assert survey.strays.tolist() == [100, 101, 102, 103, 104]
-    assert all(codes(survey.guard(), frames[5:]))
+    assert all(codes(survey.guard, frames[5:]))
     assert all(x.if_passing for x in survey.out_of_fold(np.arange(105) % 5)[100:])
 
 
@@ -246,7 +246,7 @@ def test_black_frames_labelled_defective_stay_unusable(good):
     pictures = np.concatenate([good[:40], 0 * good[:5]])
     survey = survey_of(pictures, (np.arange(45) >= 40).astype(int))
     assert not len(survey.strays)
-    assert all(codes(survey.guard(), pictures[40:], passes=False))
+    assert all(codes(survey.guard, pictures[40:], passes=False))
 
 
 @pytest.mark.parametrize("has_good", [True, False])
@@ -257,7 +257,7 @@ def test_out_of_fold_reasons_are_those_of_a_guard_fitted_without_the_fold(good, 
     folds = groups % 2
     found = survey_of(pictures, classes, groups, has_good).out_of_fold(folds)
     own, others = np.flatnonzero(folds == 0), folds != 0
-    guard = survey_of(pictures[others], classes[others], groups[others], has_good).guard()
+    guard = survey_of(pictures[others], classes[others], groups[others], has_good).guard
     expected = guard.assess(pictures[own][..., None]).objections
     assert [found[row] for row in own] == expected and found[0].if_passing and found[56].if_failing
 
@@ -270,7 +270,7 @@ def test_out_of_fold_reasons_are_those_of_a_guard_fitted_without_the_fold(good, 
 )
 def test_any_batch_gives_the_same_departures(shape, dtype, white):
     pictures = (np.random.default_rng(0).random(shape) * white).astype(dtype)
-    reference = survey_of(pictures, jobs=2).guard().reference
+    reference = survey_of(pictures, jobs=2).guard.reference
 
     def departures(batch):
         return reference.departures(traits_of(batch, *np.ones((2, len(batch)))))
@@ -303,7 +303,7 @@ def test_mahalanobis_matches_scipy():
 
 def test_the_nearest_good_photo_is_large_enough_to_judge():
     pictures = levels(blurred(np.random.default_rng(0).normal(120, 300, (6, 240, 320)), 8))
-    guard = survey_of(pictures, np.array([0, 0, 0, 0, 1, 1])).guard()
+    guard = survey_of(pictures, np.array([0, 0, 0, 0, 1, 1])).guard
     distances = guard.assess(pictures[2:3, ..., None]).distances[0]
     exemplar, picture = guard.nearest_good(distances)
     assert guard.names[exemplar] == "2.png"

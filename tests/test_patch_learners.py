@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 from sklearn.svm import LinearSVC
 
 from qcsvm.core.kernels.matrices import Matrices
+from qcsvm.core.rounded_points import RoundedPoints
 from qcsvm.core.rows import Rows
 from qcsvm.features.patch_grid import PatchGrid, PatchGrids
 from qcsvm.learners.base import Fold
@@ -60,14 +61,28 @@ GOOD = [grid_of(seed) for seed in range(20)]
 
 @given(st.integers(0, 99), st.sampled_from([5, 60, 900]), st.integers(1, 50))
 def test_the_bank_is_the_plain_greedy_choice(seed, size, count):
-    points, expected = unit(np.random.default_rng(seed).normal(size=(size, 6))), [0]
-    while len(expected) < min(count, size):
-        expected.append(cdist(points, points[expected]).min(axis=1).argmax())
-    assert sorted(farthest_points(points, count)) == sorted(expected)
+    points = RoundedPoints.of(unit(np.random.default_rng(seed).normal(size=(size, 6))))
+    levels, chosen = points.columns.T.astype(float), farthest_points(points, count)
+    assert len(set(chosen)) == min(count, size)
+    for done in range(1, count if size > count else 0):
+        distances = cdist(levels, levels[chosen[:done]]).min(axis=1)
+        assert distances[chosen[done]] == distances.max()
+
+
+@given(st.integers(0, 99), st.sampled_from([1, 7, 384]), st.sampled_from([0.1, 1, 9]))
+def test_rounded_points_give_exact_whole_distances(seed, width, spread):
+    random = np.random.default_rng(seed)
+    # The largest levels side by side, which would overflow a sum in 16 bits.
+    points = RoundedPoints.of(random.choice([-1.0, 1.0], (50, width)))
+    levels = points.levels_of(spread * random.choice([-1.0, 1.0], (20, width)))
+    squares = cdist(levels.astype(float), points.columns.T.astype(float), "sqeuclidean")
+    expected = (np.square(levels, dtype=float).sum(axis=1, keepdims=True) - squares) / 2
+    expected[:, [3, 4]] = -np.inf
+    assert np.array_equal(points.nearness(levels, np.array([3, 4])), expected)
 
 
 def test_copies_of_one_token_still_make_a_bank():
-    assert len(set(farthest_points(np.ones((500, 1)), 450))) == 450
+    assert len(set(farthest_points(RoundedPoints.of(np.ones((500, 1))), 450))) == 450
 
 
 def test_a_bank_is_calibrated_on_photos_whose_own_part_is_left_out():

@@ -1,5 +1,6 @@
 """Messages, exit statuses and signals."""
 
+import gc
 import io
 import logging
 import os
@@ -17,6 +18,7 @@ import click
 from qcsvm.core.errors import QcsvmError
 
 _SECONDS_TO_TIDY_UP = 1.0
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Stopped(BaseException):
@@ -86,6 +88,8 @@ def _quieten_decoders() -> None:
 
 
 def run_as_process(command: click.Command) -> None:
+    # At Python's default of 700, a tenth of a run goes into searching the libraries' objects.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _quieten_decoders()
     # Or pydantic would open the metadata of every installed package.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")

@@ -33,7 +33,7 @@ def new_session(model: Any, threads: int = 1, weights: Mapping[str, Array] | Non
 
 
 def product(left: Array, right: Array) -> Array:
-    """In float32. BLAS first copies both matrices, which for a narrow one takes most of the time."""
+    """In float32. BLAS would first copy `left`, which takes longer than a narrow product."""
     return _float_product().run(None, {"left": left, "right": right})[0]
 
 

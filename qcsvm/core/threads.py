@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -52,6 +52,25 @@ class _OneBlasThread:
 
 
 one_blas_thread = _OneBlasThread()
+
+
+class Once:
+    """Values that the first thread to ask computes, while any others wait."""
+
+    def __init__(self) -> None:
+        self._values: dict[object, Any] = {}
+        self._locks: dict[object, threading.Lock] = {}
+
+    def get(self, key: object, compute: Callable[[], Result]) -> Result:
+        if key not in self._values:
+            with self._locks.setdefault(key, threading.Lock()):
+                if key not in self._values:
+                    self._values[key] = compute()
+        return self._values[key]
+
+
+def once(compute: Callable[[], Result]) -> Callable[[], Result]:
+    return partial(Once().get, None, compute)
 
 
 class Cores:

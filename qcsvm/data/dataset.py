@@ -164,10 +164,6 @@ class PhotoDataset(Dataset):
         return self.store.photos()
 
     @cached_property
-    def overview(self) -> Photos:
-        return self.photos.overview()
-
-    @cached_property
     def signatures(self) -> list[Signature]:
         return signatures_of(self.store)
 

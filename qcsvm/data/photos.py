@@ -27,6 +27,15 @@ def reduced(picture: Array) -> Array:
     return at_size(picture, size)
 
 
+def cache_key(digest: int, shape: Sequence[int]) -> str:
+    return f"{digest:016x}-{'x'.join(map(str, shape))}"
+
+
+def is_reduced(shape: Sequence[int]) -> bool:
+    """Whether `reduced` leaves such a picture as it is."""
+    return shape[0] * shape[1] <= _OVERVIEW_AREA
+
+
 def at_size(picture: Array, size: tuple[int, int]) -> Array:
     return picture if picture.shape[1::-1] == size else resized(picture, size)
 
@@ -87,6 +96,11 @@ class Photos:
     def digests(self) -> Array:
         """A number for each photo, which only photos of the same pixels share."""
         return self.keys[self.index]
+
+    def key(self, row: int) -> str:
+        """Under which the cache keeps what was computed from a photo."""
+        number = self.index[row]
+        return cache_key(int(self.keys[number]), self.shapes[number].tolist())
 
     def one(self, row: int) -> Array:
         return self.read(int(self.index[row]))

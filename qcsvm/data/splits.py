@@ -29,9 +29,11 @@ class _Subset:
 
         The group counts half, as in Sainte-Laguë's method, which favours no size of share.
         """
-        half = len(classes) ** 2 / 2
-        in_classes = sum(self._classes[each] for each in classes) + half
-        in_kinds = sum(self._kinds[each] for each in kinds) + half
+        in_classes = in_kinds = len(classes) ** 2 / 2
+        for each in classes:
+            in_classes += self._classes[each]
+        for each in kinds:
+            in_kinds += self._kinds[each]
         return in_classes / self._share, in_kinds / self._share, self._size / self._share
 
     def add(self, classes: list[int], kinds: list[int]) -> None:

@@ -1,25 +1,25 @@
 """Reading every photo of a catalogue once, and handing its pixels out again on demand."""
 
 import hashlib
-import tempfile
-import threading
-import weakref
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from qcsvm.core.arrays import Array, Mask, slices
 from qcsvm.core.budget import Budget
+from qcsvm.core.cache import FeatureCache, content_hash
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.progress import Progress
 from qcsvm.core.rows import Rows
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.images import Decoding, Photo, PhotoError
-from qcsvm.data.photos import Photos, reduced, require_room, resized_mask
+from qcsvm.data.photos import Photos, is_reduced, reduced, require_room, resized_mask
 
 _PHOTOS_A_TASK = 16
 
@@ -42,34 +42,33 @@ class PhotoFacts:
     is_deep: bool
     brightest: float  # taken as white in an 8-bit photo
 
+    @classmethod
+    def of(cls, photo: Photo, sha256: str) -> Self:
+        pixels, is_deep = photo.pixels, photo.pixels.dtype != np.uint8
+        return cls(
+            sha256=sha256,
+            digest=pixel_digest(pixels),
+            shape=pixels.shape,
+            source_size=photo.source_size,
+            format=photo.format,
+            note=photo.note,
+            is_deep=is_deep,
+            brightest=float(pixels.max()) if is_deep else 255.0,
+        )
 
-class _PicturesOnDisk:
-    """Small pictures in a temporary file. Unlike a memory map, it never counts as our memory."""
 
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._lock = threading.Lock()
-        self._places: list[tuple[int, tuple[int, ...], np.dtype]] = []
-
-    def append(self, picture: Array) -> None:
-        self._places.append((self._file.tell(), picture.shape, picture.dtype))
-        self._file.write(picture.tobytes())
-
-    def read(self, number: int) -> Array:
-        start, shape, dtype = self._places[number]
-        picture = np.empty(shape, dtype)
-        with self._lock:
-            self._file.seek(start)
-            self._file.readinto(picture.data.cast("B"))
-        return picture
+def _content_of(record: PhotoRecord) -> bytes:
+    try:
+        return Path(record.path).read_bytes()
+    except (OSError, ValueError) as error:
+        raise PhotoError(f"cannot be read: {getattr(error, 'strerror', error)}") from error
 
 
 class PhotoStore:
     """Making one reads the photos. `catalogue` then lists those that could be read.
 
-    With a `budget`, photos of one size stay in memory. Otherwise only a reduced copy of each is
-    kept, on disk, and a large photo is decoded again whenever it is asked for.
+    With a `budget`, photos of one size stay in memory. Otherwise the cache keeps a reduced copy
+    of each for this run and later ones, and a large photo is decoded whenever it is asked for.
     """
 
     def __init__(
@@ -80,10 +79,10 @@ class PhotoStore:
         budget: Budget | None = None,
         as_one_type: bool = True,
     ) -> None:
-        self._decoding_of, self._budget, self._count = decoding_of, budget, len(catalogue)
+        self._decoding_of, self._count = decoding_of, len(catalogue)
         self.jobs = jobs
         self._held: Array | None = None
-        self._reduced = None if budget else _PicturesOnDisk()
+        self._cache = None if budget else FeatureCache("photos")
         self.facts: list[PhotoFacts] = []
         self.unreadable: list[str] = []
         records, kept = catalogue.photos, []
@@ -96,8 +95,11 @@ class PhotoStore:
                 if isinstance(outcome, PhotoError):
                     self.unreadable.append(f"{record.path} {outcome}")
                 else:
-                    self._keep(*outcome)
-                    kept.append(replace(record, sha256=outcome[0].sha256))
+                    facts, pixels = outcome
+                    if budget:
+                        self._hold(pixels, budget)
+                    self.facts.append(facts)
+                    kept.append(replace(record, sha256=facts.sha256))
         self.catalogue = replace(catalogue, photos=tuple(kept))
         # Among deeper photos, an 8-bit one must not be rounded where they are not.
         self.is_deep = any(each.is_deep for each in self.facts)
@@ -105,62 +107,53 @@ class PhotoStore:
         if len({each.shape for each in self.facts}) > 1:
             self._held = None
 
-    def _decode(self, record: PhotoRecord) -> tuple[str, Photo]:
-        try:
-            content = Path(record.path).read_bytes()
-        except (OSError, ValueError) as error:
-            raise PhotoError(f"cannot be read: {getattr(error, 'strerror', error)}") from error
-        return hashlib.sha256(content).hexdigest(), self._decoding_of(record).read(content)
-
     def _attempt(self, record: PhotoRecord) -> tuple[PhotoFacts, Array] | PhotoError:
         try:
-            sha256, photo = self._decode(record)
+            content = _content_of(record)
+            sha256, decoding = hashlib.sha256(content).hexdigest(), self._decoding_of(record)
+            if self._cache is None:
+                photo = decoding.read(content)
+                return PhotoFacts.of(photo, sha256), photo.pixels
+            return self._cached(record, sha256, lambda: decoding.read(content))
         except PhotoError as error:
             return error
-        pixels, is_deep = photo.pixels, photo.pixels.dtype != np.uint8
-        facts = PhotoFacts(
-            sha256=sha256,
-            digest=pixel_digest(pixels),
-            shape=pixels.shape,
-            source_size=photo.source_size,
-            format=photo.format,
-            note=photo.note,
-            is_deep=is_deep,
-            brightest=float(pixels.max()) if is_deep else 255.0,
-        )
-        return facts, pixels if self._budget else reduced(pixels)
 
-    def _keep(self, facts: PhotoFacts, pixels: Array) -> None:
-        if self._reduced:
-            self._reduced.append(pixels)
-        else:
-            assert self._budget is not None
-            if self._held is None:
-                require_room(self._count, pixels, self._budget)
-                self._held = np.zeros((self._count, *pixels.shape), pixels.dtype)
-            elif not np.can_cast(pixels.dtype, self._held.dtype):
-                require_room(self._count, pixels, self._budget)
-                self._held = self._held.astype(pixels.dtype)
-            if pixels.shape == self._held.shape[1:]:
-                self._held[len(self.facts)] = pixels
-        self.facts.append(facts)
+    def _cached(
+        self, record: PhotoRecord, sha256: str, decoded: Callable[[], Photo]
+    ) -> tuple[PhotoFacts, Array]:
+        """With the reduced picture."""
+
+        def computed() -> tuple[tuple[Any, ...], Array]:
+            photo = decoded()
+            return astuple(PhotoFacts.of(photo, sha256)), reduced(photo.pixels)
+
+        assert self._cache is not None
+        facts, small = self._cache.get(content_hash((sha256, self._decoding_of(record))), computed)
+        return PhotoFacts(*facts), small
+
+    def _hold(self, pixels: Array, budget: Budget) -> None:
+        if self._held is None:
+            require_room(self._count, pixels, budget)
+            self._held = np.zeros((self._count, *pixels.shape), pixels.dtype)
+        elif not np.can_cast(pixels.dtype, self._held.dtype):
+            require_room(self._count, pixels, budget)
+            self._held = self._held.astype(pixels.dtype)
+        if pixels.shape == self._held.shape[1:]:
+            self._held[len(self.facts)] = pixels
 
     def _read(self, number: int) -> Array:
         if self._held is not None:
             return self._held[number]
-        if (
-            self._reduced
-            and (small := self._read_reduced(number)).shape == self.facts[number].shape
-        ):
-            return small
+        if self._cache and is_reduced(self.facts[number].shape):
+            return self._read_reduced(number)
+        return np.asarray(self._decoded_again(number).pixels, self._dtype)
+
+    def _decoded_again(self, number: int) -> Photo:
         record = self.catalogue.photos[number]
-        try:
-            sha256, photo = self._decode(record)
-        except PhotoError:
-            sha256 = ""
-        if sha256 != record.sha256:
-            raise QcsvmError(f"{record.path} changed while it was in use. Start again.")
-        return np.asarray(photo.pixels, self._dtype)
+        with suppress(PhotoError):
+            if hashlib.sha256(content := _content_of(record)).hexdigest() == record.sha256:
+                return self._decoding_of(record).read(content)
+        raise QcsvmError(f"{record.path} changed while it was in use. Start again.")
 
     def unresized(self, number: int) -> Array:
         record = self.catalogue.photos[number]
@@ -172,8 +165,9 @@ class PhotoStore:
         )
 
     def _read_reduced(self, number: int) -> Array:
-        assert self._reduced is not None
-        return np.asarray(self._reduced.read(number), self._dtype)
+        record = self.catalogue.photos[number]
+        _, small = self._cached(record, record.sha256, lambda: self._decoded_again(number))
+        return np.asarray(small, self._dtype)
 
     def _read_mask(self, number: int) -> Mask | None:
         source, facts = self.catalogue.photos[number].mask, self.facts[number]
@@ -190,7 +184,7 @@ class PhotoStore:
             self._read_mask,
             np.array([each.shape for each in self.facts]),
             np.array([each.digest for each in self.facts], np.uint64),
-            self._read_reduced if self._reduced else None,
+            self._read_reduced if self._cache else None,
             None if self._held is None else Rows.of_pictures(self._held[:count]),
         )
 

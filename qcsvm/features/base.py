@@ -8,13 +8,13 @@ from functools import cache
 from typing import Any, ClassVar
 
 from qcsvm.core.arrays import Array, Mask, Matrix
+from qcsvm.core.cache import content_hash
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.geometry import Frame, Pose, size_of
 from qcsvm.core.records import Choice, Stored
 from qcsvm.core.rows import Rows, stacked
 from qcsvm.core.verdicts import Reason
 from qcsvm.data.photos import Photos, mask_in
-from qcsvm.features.cache import content_hash
 
 
 class Stage(IntEnum):

@@ -7,13 +7,13 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from qcsvm.core.arrays import Array
+from qcsvm.core.cache import FeatureCache
 from qcsvm.core.progress import Progress, log
 from qcsvm.core.rows import Rows
 from qcsvm.core.threads import ordered_map
-from qcsvm.data.photos import Photos
+from qcsvm.data.photos import Photos, cache_key
 from qcsvm.data.store import pixel_digest
 from qcsvm.features.base import Transform
-from qcsvm.features.cache import FeatureCache
 from qcsvm.features.patch_grid import PatchGrid, PatchGrids
 
 _FIELDS = tuple(field.name for field in fields(PatchGrid))
@@ -31,8 +31,7 @@ class PatchCache:
         self._extractor, self._cache = extractor, FeatureCache(extractor, _FIELDS)
 
     def grids(self, photos: Photos, jobs: int) -> PatchGrids:
-        digests = photos.digests
-        keys = list(map(_key, digests.tolist(), photos.shapes[photos.index].tolist()))
+        keys = list(map(photos.key, range(len(photos))))
 
         def read(row: int) -> PatchGrid:
             return self._grid(keys[row], lambda: photos.one(row))
@@ -46,10 +45,10 @@ class PatchCache:
         with Progress("Tokens", len(missing), "photo") as progress:
             for _ in ordered_map(read, missing, jobs):
                 progress.advance()
-        return PatchGrids(np.arange(len(photos)), read, photos.mask, digests)
+        return PatchGrids(np.arange(len(photos)), read, photos.mask, photos.digests)
 
     def grid_of(self, picture: Array) -> PatchGrid:
-        return self._grid(_key(pixel_digest(picture), picture.shape), lambda: picture)
+        return self._grid(cache_key(pixel_digest(picture), picture.shape), lambda: picture)
 
     def _grid(self, key: str, picture: Callable[[], Array]) -> PatchGrid:
         def computed() -> tuple[Any, ...]:
@@ -57,10 +56,6 @@ class PatchCache:
             return tuple(getattr(grid, name) for name in _FIELDS)
 
         return PatchGrid(*self._cache.get(key, computed))
-
-
-def _key(digest: int, shape: Sequence[int]) -> str:
-    return f"{digest:016x}-{'x'.join(map(str, shape))}"
 
 
 class _CachedExtractor(Transform):

@@ -50,10 +50,7 @@ class PatchExtractor(Transform):
             cells = cells_to_run(contrasts(picture, patch), self.foreground)
         classes, tokens = self._tiled(picture, cells)
         by_number = dict(zip(self.backbone.layers, tokens, strict=True))
-        groups = [
-            of_length_one(sum(map(by_number.__getitem__, x))) if len(x) > 1 else by_number[x[0]]
-            for x in self.token_layers
-        ]
+        groups = [_sum_of([by_number[layer] for layer in group]) for group in self.token_layers]
         joined = np.hstack([narrowed(each, len(groups) ** -0.5) for each in groups])
         summary = np.array(list(map(_statistics, classes, tokens)), np.float16)
         return PatchGrid(joined, cells, (rows, columns), summary)
@@ -73,9 +70,15 @@ class PatchExtractor(Transform):
             classes.append(of_length_one(np.stack(maps.classes)))
             found.append(maps.patches)
             places.append(np.where(tile.is_own, tile.cells, -1)[is_run])
-        order = np.argsort(np.concatenate(places))[-len(cells) :]
-        layers = found[0] if len(found) == 1 else (np.vstack(x)[order] for x in zip(*found, strict=True))
+        layers = found[0]
+        if len(found) > 1:
+            order = np.argsort(np.concatenate(places))[-len(cells) :]
+            layers = tuple(np.vstack(each)[order] for each in zip(*found, strict=True))
         return np.mean(classes, axis=0), list(map(of_length_one, layers))
+
+
+def _sum_of(layers: list[Array]) -> Array:
+    return layers[0] if len(layers) == 1 else of_length_one(np.sum(layers, axis=0))
 
 
 def _statistics(class_token: Array, tokens: Array) -> list[Array]:

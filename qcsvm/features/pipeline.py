@@ -9,12 +9,12 @@ import numpy as np
 
 from qcsvm.core.arrays import Array, Matrix
 from qcsvm.core.budget import Budget
+from qcsvm.core.cache import FeatureCache
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows, stacked
 from qcsvm.data.photos import Photos
 from qcsvm.features.base import PhotoTransform, PictureTransform, Stage, Step, Transform
-from qcsvm.features.cache import FeatureCache
 from qcsvm.features.crop import Crop
 from qcsvm.features.patch_cache import PatchCache, with_patch_cache
 from qcsvm.features.patch_grid import PatchGrids

@@ -2,10 +2,9 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,24 +15,9 @@ from qcsvm.core.kernels.formulas import Kernel
 from qcsvm.core.kernels.gram import ExactGram
 from qcsvm.core.recycling import Recycler
 from qcsvm.core.rows import Rows
+from qcsvm.core.threads import Once
 
-Value = TypeVar("Value")
 _ROWS_IN_CACHE = 64
-
-
-class Once:
-    """Values that the first thread to ask computes, while any others wait."""
-
-    def __init__(self) -> None:
-        self._values: dict[object, Any] = {}
-        self._locks: dict[object, threading.Lock] = {}
-
-    def get(self, key: object, compute: Callable[[], Value]) -> Value:
-        if key not in self._values:
-            with self._locks.setdefault(key, threading.Lock()):
-                if key not in self._values:
-                    self._values[key] = compute()
-        return self._values[key]
 
 
 class SharedDistances:

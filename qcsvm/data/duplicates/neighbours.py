@@ -19,7 +19,9 @@ _MIRRORS = [np.diag([across, down, 1.0]) for across in (1, -1) for down in (1, -
 _TURNS = [mirror[[1, 0, 2]] for mirror in _MIRRORS]
 # Pixels cut off before and after, on both axes. In a small photo they change the shading much.
 _CROPS = ((4, 4), (2, 2), (7, 7), (-4, -4), (4, 0), (0, 4))
-_FREQUENCIES, _AXES = 24, 16
+_FREQUENCIES = 24
+# The principal axes along which shadings are first compared, and room for rounding there.
+_AXES, _SLACK = 16, 1.01
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,7 @@ class Neighbours:
         centred = self._shadings[0] - self._shadings[0].mean(axis=0)
         points = self._shadings @ np.linalg.eigh(centred.T @ centred)[1][:, -_AXES:]
         distances, found = KDTree(points.reshape(-1, _AXES)).query(
-            points[0, rows], len(points) + 1, distance_upper_bound=1.01 * _MOST_LEVELS * _SIDE
+            points[0, rows], len(points) + 1, distance_upper_bound=_SLACK * _MOST_LEVELS * _SIDE
         )
         is_other = found % len(self.signatures) != rows[:, None]
         return rows[(np.isfinite(distances) & is_other).any(axis=1)]

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain, groupby, islice
+from operator import truediv
 from typing import Self
 
 import numpy as np
@@ -18,6 +20,7 @@ SHADING_SIDE, _CONTRAST_SIDE = 24, 8
 # A photo that is this much higher than wide is laid on its side, so its quarter turns lie alike.
 OBLONG = 1.1
 _CONTRAST_STEPS = 20
+_MOST_CHANNELS = 4  # that OpenCV resizes at once
 # Beyond this, data.size has taken the detail of one direction, as from an oblong's quarter turn.
 _MOST_STRETCH = 3
 
@@ -34,28 +37,38 @@ class Signature:
 
     @classmethod
     def of(cls, picture: Array, size: tuple[int, int]) -> "Signature":
-        import cv2
+        return cls.of_several([picture], size)[0]
+
+    @classmethod
+    def of_several(cls, pictures: Sequence[Array], size: tuple[int, int]) -> list["Signature"]:
+        """Up to four of one shape. They are the channels of one picture, which saves calls."""
+        from qcsvm.core.opencv import cv2
 
         def area_means(planes: Array, width: int, height: int) -> Array:
             return cv2.resize(planes, (width, height), interpolation=cv2.INTER_AREA)
 
-        gray: Array = picture.astype(np.float32)
-        gray = cv2.cvtColor(gray, cv2.COLOR_RGB2GRAY) if gray.shape[2] == 3 else gray[..., 0]
+        planes = [picture.astype(np.float32) for picture in pictures]
+        gray: Array = cv2.merge(
+            [cv2.cvtColor(x, cv2.COLOR_RGB2GRAY) if x.shape[2] == 3 else x for x in planes]
+        )
         if size[1] > OBLONG * size[0]:
             gray, size = cv2.transpose(gray), size[::-1]
+        area = gray.shape[0] * gray.shape[1]
         # In the file's proportions, which data.size may have changed.
-        scale = (min(gray.size, _TEXTURE_AREA) / (size[0] * size[1])) ** 0.5
+        scale = (min(area, _TEXTURE_AREA) / (size[0] * size[1])) ** 0.5
         width, height = (max(round(scale * side), 1) for side in size)
         # Smoothed before it shrinks, or a weave gives a moiré that any shift changes.
-        smooth = cv2.GaussianBlur(gray, (0, 0), 0.8 * (gray.size / (width * height)) ** 0.5)
+        smooth = cv2.GaussianBlur(gray, (0, 0), 0.8 * (area / (width * height)) ** 0.5)
         smooth = area_means(smooth, width, height)
         # Straight edges and stripes, which tell no part from another, have no such contrast.
         corners = area_means(np.abs(cv2.Sobel(smooth, -1, 1, 1)), _CONTRAST_SIDE, _CONTRAST_SIDE)
         cell = [side // SHADING_SIDE | 1 for side in (width, height)]
         shading = area_means(cv2.blur(smooth, cell), SHADING_SIDE, SHADING_SIDE)
         levels = shading, _CONTRAST_STEPS * np.log1p(100 * corners)
-        bits = np.packbits(smooth > cv2.blur(smooth, (7, 7)))
-        return cls(size, (height, width), bits, *map(cv2.convertScaleAbs, levels))
+        is_brighter = np.atleast_3d(smooth > cv2.blur(smooth, (7, 7)))
+        bits = np.packbits(np.moveaxis(is_brighter, 2, 0).reshape(len(pictures), -1), axis=1)
+        fields = zip(bits, *(cv2.split(cv2.convertScaleAbs(each)) for each in levels), strict=True)
+        return [cls(size, (height, width), *own) for own in fields]
 
     def texture(self) -> Array:
         bits = np.unpackbits(self.bits, count=self.shape[0] * self.shape[1])
@@ -69,18 +82,21 @@ def signatures_of(store: PhotoStore) -> list[Signature]:
     photos = store.photos()
 
     def read(row: int) -> Array:
-        stretches = np.divide(photos.size(row), store.facts[row].source_size)
-        if stretches.max() > _MOST_STRETCH * stretches.min():
+        stretches = list(map(truediv, photos.size(row), store.facts[row].source_size))
+        if max(stretches) > _MOST_STRETCH * min(stretches):
             return reduced(store.unresized(row))
         return photos.read_reduced(row) if photos.read_reduced else reduced(photos.read(row))
 
     def batch(part: slice) -> list[Signature]:
+        facts, signatures = store.facts, []
         rows = range(part.start, part.stop)
-        return [Signature.of(read(row), store.facts[row].source_size) for row in rows]
+        for (_, size), alike in groupby(rows, lambda x: (facts[x].shape, facts[x].source_size)):
+            pictures = map(read, alike)
+            while some := list(islice(pictures, _MOST_CHANNELS)):
+                signatures += Signature.of_several(some, size)
+        return signatures
 
-    return [
-        each for some in ordered_map(batch, slices(len(photos), 64), store.jobs) for each in some
-    ]
+    return list(chain(*ordered_map(batch, slices(len(photos), 64), store.jobs)))
 
 
 class StoredSignatures(Stored):

@@ -1,6 +1,7 @@
 """Choosing the reader for a file by its content."""
 
 from dataclasses import replace
+from struct import Struct
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -17,14 +18,21 @@ from qcsvm.data.formats.picture import (
 
 FORMATS = ("PNG", "JPEG", "BMP", "PPM", "GIF", "TIFF", "WEBP")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PNG_START = b"\x89PNG\r\n\x1a\n"
+_PNG_HEAD = Struct(">16xIIx?")  # the width, the height, and whether it is more than plain gray
+_PNG_METADATA = (b"acTL", b"eXIf", b"exif", b".xmp")  # signs of an animation or an orientation
 _DEPTH_LOST = "is 16-bit colour, read at 8 bits; set data.white_level to keep its depth"
 
 
 def read_picture(file: BinaryIO, has_white_level: bool, wants_gray: bool) -> tuple[Picture, str]:
     """A file's picture and its format. Deep colour keeps its depth only with a white level."""
-    is_tiff = file.read(4) in _TIFF_STARTS
+    head = file.read(_PNG_HEAD.size)
     file.seek(0)
-    if is_tiff:
+    if head.startswith(_PNG_START) and len(head) == _PNG_HEAD.size:
+        width, height, is_colour = _PNG_HEAD.unpack(head)
+        require_within_limit(width, height)
+        picture, file_format = _png(file), "PNG"
+    elif head.startswith(_TIFF_STARTS):
         from qcsvm.data.formats.tiff import read_tiff
 
         picture, file_format = read_tiff(file, has_white_level), "TIFF"
@@ -58,23 +66,23 @@ def _decoded(image: Any, file: BinaryIO, wants_gray: bool) -> Picture:
         return read_jpeg(image, file, wants_gray)
     if getattr(image, "is_animated", False):
         raise PhotoError(SEVERAL_PAGES)
-    if image.format == "PNG":
-        return _png(image, file)
     if image.format == "PPM" and image.tile[0].codec_name != "raw":
         return _netpbm_with_its_own_white(image, file)
     image.load()
     return Picture.of_image(image, *orientation_of(image))
 
 
-def _png(image: Image.Image, file: BinaryIO) -> Picture:
+def _png(file: BinaryIO) -> Picture:
     """By libpng. Pillow drops the low byte of deep colour, and passes a file that lacks rows."""
     from imagecodecs import png_decode
 
-    file.seek(0)
-    content = file.read()
-    # Pillow decodes the whole picture to learn that no EXIF data follows it.
-    has_exif = any(mark in content for mark in (b"eXIf", b"exif", b".xmp"))
-    orientation, note = orientation_of(image) if has_exif else (1, "")
+    content, orientation, note = file.read(), 1, ""
+    # Pillow takes half as long to open a small file as libpng does to decode it.
+    if any(mark in content for mark in _PNG_METADATA):
+        image = Image.open(file, formats=["PNG"])
+        if getattr(image, "is_animated", False):
+            raise PhotoError(SEVERAL_PAGES)
+        orientation, note = orientation_of(image)
     return Picture.of_samples(png_decode(content), orientation, note)
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from qcsvm.core.cache import FeatureCache
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.features.backbones.backbone import Backbone, StoredBackbone, spaced_layers
 from qcsvm.features.backbones.dinov2 import is_dinov2, read_dinov2
@@ -23,7 +24,6 @@ from qcsvm.features.backbones.files import (
 )
 from qcsvm.features.backbones.pytorch import PyTorchBackbone
 from qcsvm.features.backbones.quantisation import for_int8
-from qcsvm.features.cache import FeatureCache
 
 _loading = threading.Lock()
 

@@ -8,9 +8,9 @@ import numpy as np
 from pydantic import AfterValidator
 
 from qcsvm.core.arrays import Array
+from qcsvm.core.cache import fields_hash
 from qcsvm.core.records import Count, Positive, Stored, StoredMatrix, StoredVector
 from qcsvm.core.threads import one_blas_thread
-from qcsvm.features.cache import fields_hash
 
 # So many inputs share a scale. With one scale for all, a few large weights coarsen the rest.
 _GROUP = 32

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from qcsvm.core.arrays import Array, Mask
+from qcsvm.core.cache import FeatureCache
 from qcsvm.core.geometry import Frame, Pose, shift, size_of
 from qcsvm.core.progress import Progress
 from qcsvm.core.records import Count, StoredIntegers, StoredMatrix
@@ -16,7 +17,6 @@ from qcsvm.core.verdicts import Reason
 from qcsvm.data.photos import Photos
 from qcsvm.data.store import pixel_digest
 from qcsvm.features.base import PictureTransform, Traced
-from qcsvm.features.cache import FeatureCache
 from qcsvm.features.locate.limits import PoseLimits, Sighting
 from qcsvm.features.locate.template import Template
 
@@ -129,8 +129,7 @@ class Locator(PictureTransform):
             return astuple(seen), pixel_digest(self._cut_out(picture, seen))
 
         def cached(row: int) -> tuple[Sighting, int]:
-            key = f"{photos.keys[photos.index[row]]:016x}"
-            (pose, *rest), digest = cache.get(key, lambda: measured(row))
+            (pose, *rest), digest = cache.get(photos.key(row), lambda: measured(row))
             return Sighting(Pose(*pose), *rest), digest
 
         with Progress("Locating", len(photos), "photo") as progress:

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from qcsvm.core.arrays import Array, Indices, Mask, Matrix, fixed_sample
+from qcsvm.core.arrays import Array, Indices, Mask, Matrix, fixed_sample, slices
 from qcsvm.core.rows import Rows
 from qcsvm.model.guard import strays
 from qcsvm.model.guard.appearance import BRIGHTNESS, Envelope, Moments, correlations
@@ -18,6 +18,7 @@ from qcsvm.model.predictor import Examples
 
 _MOST_IN_A_REFERENCE = 1000
 _INNER_FOLDS = 5
+_PHOTOS_IN_CACHE = 64
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,14 @@ class Measurements:
         A photo is measured as a new one would be, so no exemplar of its own group is near it.
         """
         small, own = self.thumbnails, self.thumbnails[self.exemplars]
-        squares = Examples.of(Rows(own)).distances_from(Rows(small)) / small.shape[1]
-        likenesses = correlations(squares, Moments.of(small), Moments.of(own)).astype(np.float32)
+        examples, moments = Examples.of(Rows(own)), Moments.of(own)
+        squares, likenesses = np.empty((2, len(small), len(own)), np.float32)
+        for part in slices(len(small), _PHOTOS_IN_CACHE):
+            squares[part] = exact = examples.distances_from(Rows(small[part])) / small.shape[1]
+            likenesses[part] = correlations(exact, Moments.of(small[part]), moments)
         is_own = self.groups[:, None] == self.groups[self.exemplars]
         squares[is_own], likenesses[is_own] = np.inf, -1
-        return _Distances(squares.astype(np.float32)), _Distances(-likenesses)
+        return _Distances(squares), _Distances(np.negative(likenesses, out=likenesses))
 
     def fit(self, is_training: Mask) -> LimitsFit:
         is_used = is_training & ~self._are_unusable(is_training)
@@ -111,18 +115,20 @@ class Measurements:
         return is_unusable
 
     def _against(self, members: Mask, is_used: Mask) -> tuple[Reference, Evidence]:
-        (squares, unlikenesses), is_known = self._pairs, is_used[self.exemplars]
         reference, departures = self._departures(members)
-        nearest = self.exemplars[squares.nearest(is_known)[0]]
+        nearest = self.exemplars[self._pairs[0].nearest(is_used[self.exemplars])[0]]
         return reference, Evidence(
             self.measures(members),
             departures,
             self.focus,
-            np.maximum(-unlikenesses.nearest(members[self.exemplars])[1], -1),
+            self._best_likeness(members),
             self.thumbnails,
-            np.maximum(-unlikenesses.nearest(is_known)[1], -1),
+            self._best_likeness(is_used),
             self.thumbnails[nearest],
         )
+
+    def _best_likeness(self, members: Mask) -> Array:
+        return np.maximum(-self._pairs[1].nearest(members[self.exemplars])[1], -1)
 
     def _departures(self, members: Mask) -> tuple[Reference, Matrix]:
         """The members' own come from references that never saw their group.

@@ -32,7 +32,7 @@ from qcsvm.model.guard.focus import focus_of
 from qcsvm.model.guard.limits import Evidence, Limits
 from qcsvm.model.guard.objection import Objection, at_any_score
 from qcsvm.model.guard.reference import Reference
-from qcsvm.model.guard.traits import traits_of
+from qcsvm.model.guard.traits import Traits, traits_of
 from qcsvm.model.predictor import Examples
 
 
@@ -97,10 +97,7 @@ class Guard(Stored):
         small = thumbnails(pictures, self.grid)
         distances, looks = self.exemplars.distances_from(Rows(small)), appearance(pictures, small)
         squares = distances / small.shape[1]
-        as_good, as_any = (
-            np.column_stack([np.sqrt(each.min(axis=1)), looks])
-            for each in (squares[:, self.usual], squares)
-        )
+        as_good, as_any = (_with_distance(x, looks) for x in (squares[:, self.usual], squares))
         objections = self._objections(_Look(photos, pictures, small, squares, as_good, as_any))
         good = self.good or self.overall
         return GuardResult(distances, objections, (as_good, good), (as_any, self.overall))
@@ -142,9 +139,6 @@ class TraitGuard(Guard):
     large_previews: StoredIntegers
     large_preview_ends: StoredIntegers
 
-    def _departures(self, look: _Look) -> Matrix:
-        return self.reference.departures(traits_of(look.pictures, *look.as_any.T[1:3]))
-
     def nearest_good(self, distances: Array) -> tuple[int, Image.Image]:
         if not len(self.large_exemplars):
             return super().nearest_good(distances)
@@ -162,7 +156,8 @@ class DetailGuard(TraitGuard):
     overall_limits: StoredVector
 
     def _objections(self, look: _Look) -> list[Objection]:
-        return self._beyond(look, self._departures(look), self.good_limits, self.overall_limits)
+        departures = self.reference.departures(_traits(look))
+        return self._beyond(look, departures, self.good_limits, self.overall_limits)
 
 
 class FocusGuard(TraitGuard):
@@ -180,13 +175,25 @@ class FocusGuard(TraitGuard):
         return shrunk(photo, size)
 
     def _objections(self, look: _Look) -> list[Objection]:
-        small, squares = look.thumbnails, look.mean_squares
+        measured = look.as_good[:, 1:], _traits(look), focus_of(look.photos)
+        return self._held_against(look.mean_squares, look.thumbnails, *measured)
+
+    def objections_to(
+        self, small: Array, appearances: Matrix, traits: Traits, focus: Matrix
+    ) -> list[Objection]:
+        """To photos that have been measured already."""
+        squares = self.exemplars.distances_from(Rows(small)) / small.shape[1]
+        return self._held_against(squares, small, appearances, traits, focus)
+
+    def _held_against(
+        self, squares: Matrix, small: Array, appearances: Matrix, traits: Traits, focus: Matrix
+    ) -> list[Objection]:
         nearest = self.exemplars.rows.values[squares.argmin(axis=1)]
         likenesses = correlations(squares, Moments.of(small), self.moments)
         seen = Evidence(
-            look.as_good,
-            self._departures(look),
-            focus_of(look.photos),
+            _with_distance(squares[:, self.usual], appearances),
+            self.reference.departures(traits),
+            focus,
             likenesses[:, self.usual].max(axis=1),
             small,
             likenesses.max(axis=1),
@@ -194,6 +201,14 @@ class FocusGuard(TraitGuard):
         )
         objections = self.limits.objections(seen, self.good or self.overall)
         return objections if self.good else at_any_score(objections)
+
+
+def _with_distance(mean_squares: Matrix, appearances: Matrix) -> Matrix:
+    return np.column_stack([np.sqrt(mean_squares.min(axis=1)), appearances])
+
+
+def _traits(look: _Look) -> Traits:
+    return traits_of(look.pictures, *look.as_any.T[1:3])
 
 
 def _picture_at(files: Array, ends: Array, place: int) -> Image.Image:

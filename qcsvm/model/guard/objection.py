@@ -24,8 +24,11 @@ class Objection:
         return self.if_passing if passes else self.if_failing
 
     def within(self, region: str) -> "Objection":
+        if not region:
+            return self
+
         def named(reason: Reason) -> Reason:
-            return Reason(reason.code, f"{region}: {reason.text}") if region and reason else reason
+            return Reason(reason.code, f"{region}: {reason.text}") if reason else reason
 
         return replace(self, if_passing=named(self.if_passing), if_failing=named(self.if_failing))
 
@@ -38,6 +41,8 @@ def at_any_score(objections: Iterable[Objection]) -> list[Objection]:
 def first_of(objections: Iterable[Objection]) -> Objection:
     """One objection for a photo, with the first reasons that its regions give."""
     regions = list(objections)
+    if len(regions) == 1:
+        return regions[0]
     if_passing = [each.if_passing for each in regions if each.if_passing]
     if_failing = [each.if_failing for each in regions if each.if_failing]
     if all(each.takes_most_regions for each in regions) and 2 * len(if_failing) <= len(regions):

@@ -5,10 +5,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
-from qcsvm.core.arrays import Array, Indices, Mask, Matrix, slices
+from qcsvm.core.arrays import Array, Indices, Mask, slices
+from qcsvm.core.cache import FeatureCache
 from qcsvm.core.files import printable
 from qcsvm.core.rows import Rows
 from qcsvm.core.threads import ordered_map
@@ -23,9 +26,11 @@ from qcsvm.model.guard.objection import Objection
 from qcsvm.model.guard.traits import Traits, traits_of
 from qcsvm.model.predictor import Examples
 
-_CELLS, _LEVELS_A_BATCH = 400, 1_000_000
+_CELLS = 400
+_LEVELS_A_BATCH, _PHOTOS_A_BATCH = 1_000_000, 256
 MOST_EXEMPLARS, _MOST_LARGE_PREVIEWS = 1000, 100
 _PREVIEW_AREA, _LARGE_PREVIEW_AREA = 112 * 112, 320 * 320
+_NO_FILE = np.empty(0, np.uint8)
 
 
 @dataclass(frozen=True)
@@ -35,8 +40,8 @@ class GuardSurvey:
     grid: tuple[int, int]
     size: tuple[int, int]  # at which the photos were seen
     # JPEG files, by row.
-    previews: dict[int, bytes]
-    large_previews: dict[int, bytes]
+    previews: dict[int, Array]
+    large_previews: dict[int, Array]
     _fits: dict[bytes, LimitsFit] = field(default_factory=dict)
 
     @cached_property
@@ -44,6 +49,7 @@ class GuardSurvey:
         """The rows labelled good that are unusable, or far from all other good photos."""
         return np.flatnonzero(self.measurements.is_good & ~self._whole_fit.is_used)
 
+    @cached_property
     def guard(self) -> FocusGuard:
         measured, fit = self.measurements, self._whole_fit
         rows = measured.exemplars[fit.is_used[measured.exemplars]]
@@ -68,6 +74,15 @@ class GuardSurvey:
             large_previews=large_previews,
             large_preview_ends=large_ends,
         )
+
+    def as_trained(self, rows: Indices) -> list[Objection]:
+        """The objections of the guard itself."""
+        measured, objections = self.measurements, []
+        for some in (rows[part] for part in slices(len(rows), _PHOTOS_A_BATCH)):
+            small, looks = measured.thumbnails[some], measured.appearances[some]
+            traits, focus = measured.traits[some], measured.focus[some]
+            objections += self.guard.objections_to(small, looks, traits, focus)
+        return objections
 
     def out_of_fold(self, folds: Indices, jobs: int = 1) -> list[Objection]:
         """The objection to each photo, from a guard that never saw its fold."""
@@ -97,33 +112,46 @@ def survey_photos(
     groups: Indices,
     has_good: bool,
     jobs: int,
+    is_cached: bool = False,
 ) -> GuardSurvey:
+    """The cache pays where a photo must be decoded again to be looked at."""
     side = block_side(*photos.usual_size)
     width, height = size = photos.usual_size[0] // side, photos.usual_size[1] // side
     across, down = size_with_area(width, height, _CELLS)
     exemplars = _balanced_order(classes)[:MOST_EXEMPLARS]
     is_large = has_good and height * width > _PREVIEW_AREA
     large = exemplars[classes[exemplars] == 0][: _MOST_LARGE_PREVIEWS if is_large else 0]
-    previews, large_previews = (dict.fromkeys(rows.tolist(), b"") for rows in (exemplars, large))
+    shown = {_PREVIEW_AREA: set(exemplars.tolist()), _LARGE_PREVIEW_AREA: set(large.tolist())}
+    cache = FeatureCache("guard", size) if is_cached else None
 
-    def look(part: slice) -> tuple[Array, Matrix, Traits, Matrix]:
+    def look(part: slice) -> tuple[Any, ...]:
         whole = photos.take(part).pictures()
         pictures = np.stack([shrunk(each, size) for each in whole])
-        for row, picture in enumerate(pictures, part.start):
-            for files, area in (previews, _PREVIEW_AREA), (large_previews, _LARGE_PREVIEW_AREA):
-                if row in files:
-                    files[row] = _preview(picture, area)
+        # A later run may show other photos.
+        files = [
+            tuple(
+                _preview(picture, area) if cache or row in rows else _NO_FILE
+                for row, picture in enumerate(pictures, part.start)
+            )
+            for area, rows in shown.items()
+        ]
         small = thumbnails(pictures, (down, across))
         looks = appearance(pictures, small)
-        return small, looks, traits_of(pictures, looks[:, 0], looks[:, 1]), focus_of(whole)
+        traits = traits_of(pictures, looks[:, 0], looks[:, 1])
+        return *files, small, looks, focus_of(whole), *vars(traits).values()
 
-    step = _LEVELS_A_BATCH // math.prod(shape) if (shape := photos.picture) else 1
-    found = ordered_map(look, slices(len(photos), step), jobs)
-    smalls, looks, traits, focus = zip(*found, strict=True)
-    measured = np.concatenate(smalls), np.concatenate(looks), Traits.joined(traits)
-    measurements = Measurements(
-        *measured, np.concatenate(focus), classes, groups, has_good, exemplars
+    def at_hand(part: slice) -> tuple[Any, ...]:
+        return cache.get(photos.key(part.start), lambda: look(part)) if cache else look(part)
+
+    step = _LEVELS_A_BATCH // math.prod(shape) if (shape := photos.picture) and not cache else 1
+    columns = list(zip(*ordered_map(at_hand, slices(len(photos), step), jobs), strict=True))
+    previews, large_previews = (
+        {row: file for row, file in enumerate(chain(*column)) if row in rows}
+        for column, rows in zip(columns, shown.values(), strict=False)
     )
+    small, looks, focus, *traits = map(np.concatenate, columns[len(shown) :])
+    measured = small, looks, Traits(*traits), focus
+    measurements = Measurements(*measured, classes, groups, has_good, exemplars)
     return GuardSurvey(measurements, names, (down, across), size, previews, large_previews)
 
 
@@ -137,13 +165,13 @@ def _balanced_order(classes: Indices) -> Indices:
     return shuffled[np.argsort(turn, kind="stable")]
 
 
-def _preview(picture: Array, area: int) -> bytes:
+def _preview(picture: Array, area: int) -> Array:
     content = io.BytesIO()
     size = size_with_area(picture.shape[1], picture.shape[0], area)
     as_image(at_size(picture, size)).save(content, "JPEG", quality=75)
-    return content.getvalue()
+    return np.frombuffer(content.getvalue(), np.uint8)
 
 
-def _end_to_end(files: list[bytes]) -> tuple[Array, Array]:
+def _end_to_end(files: list[Array]) -> tuple[Array, Array]:
     ends = np.cumsum([len(file) for file in files], dtype=np.int64)
-    return np.frombuffer(b"".join(files), np.uint8), ends
+    return np.concatenate([_NO_FILE, *files]), ends

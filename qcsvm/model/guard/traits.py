@@ -4,8 +4,7 @@ Blur takes fine detail and leaves the coarse; shake does so in one direction; a 
 does so in one place. Logarithms of ratios make these the same at any exposure.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Self
 
@@ -34,10 +33,6 @@ class PerPhoto:
 
     def __getitem__(self, rows: Indices | Mask) -> Self:
         return type(self)(*(values[rows] for values in vars(self).values()))
-
-    @classmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
-        return cls(*(np.concatenate([getattr(x, f.name) for x in parts]) for f in fields(cls)))
 
 
 @dataclass(frozen=True)

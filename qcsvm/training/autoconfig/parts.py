@@ -58,8 +58,8 @@ def parts_of(catalogue: Catalogue, naming: Naming, survey: Survey, jobs: int) ->
     keys = [[x.part for x in catalogue.photos], [x.group for x in catalogue.photos]]
     # Among few photos, the number of folds hangs on how many are copies.
     if (is_whole := len(sample) == len(catalogue)) or not is_named:
-        decoding = survey.decoding.model_copy(update={"colour": False})
-        store = PhotoStore(sample, lambda _: decoding, jobs)
+        # As the run will read them, which then finds them in the cache.
+        store = PhotoStore(sample, lambda _: survey.decoding, jobs)
         if not store.facts:
             raise QcsvmError(f"No photo can be read: {store.unreadable[0]}.")
         dataset = PhotoDataset.of(store, Targets(task="inspection"), {})

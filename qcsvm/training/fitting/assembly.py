@@ -1,14 +1,15 @@
 """Putting a model together from what a run or a chain fitted."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 
 from qcsvm.core.arrays import Indices
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.progress import log
+from qcsvm.core.threads import once
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.duplicates.signatures import StoredSignatures
 from qcsvm.data.labels import predicted_classes
@@ -18,7 +19,6 @@ from qcsvm.features.regions import leading_crops
 from qcsvm.learners.base import Fit
 from qcsvm.model.branch import Branch
 from qcsvm.model.decision import Decision
-from qcsvm.model.guard.guard import Guard
 from qcsvm.model.guard.objection import Objection
 from qcsvm.model.guard.survey import GuardSurvey, survey_photos
 from qcsvm.model.model import Model
@@ -28,14 +28,8 @@ from qcsvm.training.search.folds import Folds
 @dataclass(frozen=True)
 class GuardFit:
     survey: GuardSurvey
-    guard: Guard
     size: tuple[int, int] | None  # None where it sees the region as it is
-    folds: Indices
-    jobs: int
-
-    @cached_property
-    def out_of_fold(self) -> list[Objection]:
-        return self.survey.out_of_fold(self.folds, self.jobs)
+    out_of_fold: Callable[[], list[Objection]]
 
 
 def survey_for_guard(
@@ -46,7 +40,8 @@ def survey_for_guard(
     region = photos_after(leading_crops(transforms), dataset.photos.take(rows))
     names = [dataset.names[row] for row in rows]
     classes = predicted_classes(folds.targets) if dataset.targets.classes else dataset.classes[rows]
-    survey = survey_photos(region, names, classes, folds.groups, bool(dataset.targets.good), jobs)
+    has_good, is_cached = bool(dataset.targets.good), dataset.photos.held is None
+    survey = survey_photos(region, names, classes, folds.groups, has_good, jobs, is_cached)
     if len(survey.strays):
         log.warning(
             "Labelled good, but blank, blurred or far from all other good photos: %s. Photos "
@@ -55,7 +50,7 @@ def survey_for_guard(
         )
     is_fixed = dataset.reader_of(dataset.views[rows[0]]).size and region.usual_size == survey.size
     size = None if is_fixed else survey.size
-    return GuardFit(survey, survey.guard(), size, folds.numbers, jobs)
+    return GuardFit(survey, size, once(partial(survey.out_of_fold, folds.numbers, jobs)))
 
 
 def require_certified(fit: Fit) -> Fit:
@@ -81,7 +76,7 @@ def branch_of(
         reader=dataset.reader_of(view),
         transforms=tuple(transforms),
         predictor=require_certified(fit).predictor(),
-        guard=guard.guard if guard else None,
+        guard=guard.survey.guard if guard else None,
         guard_size=guard.size if guard else None,
     )
 

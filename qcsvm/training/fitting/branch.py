@@ -2,21 +2,20 @@
 
 import math
 import timeit
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from qcsvm.core.arrays import Matrix
+from qcsvm.core.arrays import Indices, Matrix
 from qcsvm.core.budget import Budget
-from qcsvm.core.geometry import Frame, Pose, Size, size_of
+from qcsvm.core.geometry import Frame, Size, size_of
 from qcsvm.core.progress import log
 from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows
 from qcsvm.core.stopwatch import Stopwatch
-from qcsvm.core.threads import thread_pool
-from qcsvm.core.verdicts import Reason
+from qcsvm.core.threads import once, thread_pool
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.evaluation.metrics.criteria import (
     BALANCED_ERROR,
@@ -26,7 +25,8 @@ from qcsvm.evaluation.metrics.criteria import (
     false_rejects_at,
 )
 from qcsvm.features.base import apply_all, frames_after
-from qcsvm.model.branch import Branch
+from qcsvm.model.branch import Branch, BranchResult
+from qcsvm.model.guard.objection import Objection
 from qcsvm.training.config.config import Config
 from qcsvm.training.fitting.assembly import GuardFit, branch_of, survey_for_guard
 from qcsvm.training.fitting.kinds import fit_kinds
@@ -39,6 +39,7 @@ from qcsvm.training.search.selection import Criterion, CrossValidationResult, Ru
 from qcsvm.training.search.unseen_kinds import leave_kinds_out
 from qcsvm.training.search.widening import widened
 from qcsvm.training.splitting.branches import BranchPlan
+from qcsvm.training.splitting.locating import LocatedView
 
 # Among fewer defective parts, the best AUC is mostly luck.
 DEFECTS_TO_CHOOSE_BY = 15
@@ -50,10 +51,27 @@ class TrainedBranch:
     branch: Branch
     guard: GuardFit | None
     out_of_fold_kinds: list[str] | None
-    # For each row: what its map covers, the size of its photo, and what locating found in it.
+    located: LocatedView | None
+    # For each row: what its map covers, and the size of its photo.
     frames: Sequence[Frame]
     sizes: Sequence[Size]
-    findings: Sequence[tuple[Pose, Reason]]
+
+    def out_of_fold(self, branch: Branch) -> tuple[BranchResult, list[Objection]]:
+        """From fits and guards that never saw the example, on the scale of the model's branch."""
+        chosen, numbers = self.search.chosen, self.search.features.folds.numbers
+        result = branch.result_of(chosen.outputs, chosen.maps or (), self.frames, self.sizes)
+        findings = self.located.out_of_fold(numbers) if self.located else ()
+        result = replace(result, kinds=self.out_of_fold_kinds, findings=findings)
+        return result, self.guard.out_of_fold() if self.guard else []
+
+    def as_trained(self, branch: Branch, rows: Indices) -> tuple[BranchResult, list[Objection]]:
+        """What the model's branch makes of some of its own rows, from their features at hand."""
+        prediction = branch.predictor.predict(self.search.features.as_refitted(rows))
+        frames, sizes = ([x[row] for row in rows if x] for x in (self.frames, self.sizes))
+        result = branch.result_of(prediction.outputs, prediction.maps or (), frames, sizes)
+        findings = self.located.as_trained(rows) if self.located else ()
+        objections = self.guard.survey.as_trained(rows) if self.guard else []
+        return replace(result, findings=findings), objections
 
 
 @dataclass(frozen=True)
@@ -77,7 +95,8 @@ class Trainer:
         with self.stopwatch.stage("search"):
             identity = fingerprint(dataset.fingerprint, plan.rows, flips)
             run = partial(search.run, criteria[-1], self.journal, identity, self.client)
-            cv_results = run()
+            guards = [once(partial(self._guard, plan, x)) for x in prepared.all_features]
+            cv_results = run(ahead=list(_needed_whatever_is_chosen(search, guards)))
             if self.config.validation.widen_grid and rule == "best":
                 cv_results = widened(cv_results, run)
         with self.stopwatch.stage("refit"):
@@ -85,8 +104,7 @@ class Trainer:
             setting, features = chosen.setting, prepared.all_features[chosen.setting.features]
             with thread_pool(min(jobs, 2)) as pool:
                 refit = pool.submit(search.runner.refit, setting.features, setting.learner)
-                surveyed = plan.rows, plan.folds, features.transforms
-                survey = pool.submit(survey_for_guard, dataset, *surveyed, jobs)
+                survey = pool.submit(guards[setting.features])
                 fit, guard = refit.result(), survey.result()
             branch = branch_of(dataset, features.transforms, fit, guard, plan.view, plan.region)
             seconds = [self._seconds_an_example(plan, each) for each in prepared.all_features]
@@ -133,9 +151,11 @@ class Trainer:
         frames, sizes = [], []
         if chosen.maps and not isinstance(examples, Rows):
             frames, sizes = frames_after(features.transforms, examples), examples.sizes
-        findings = plan.located.out_of_fold(plan.folds.numbers) if plan.located else ()
         named = kinds.out_of_fold if kinds else None
-        return TrainedBranch(found, branch, guard, named, frames, sizes, findings)
+        return TrainedBranch(found, branch, guard, named, plan.located, frames, sizes)
+
+    def _guard(self, plan: BranchPlan, features: Features) -> GuardFit | None:
+        return survey_for_guard(self.dataset, plan.rows, plan.folds, features.transforms, self.jobs)
 
     def _least_mark_length(self, plan: BranchPlan) -> float | None:
         """In pixels after any size."""
@@ -170,3 +190,12 @@ class Trainer:
         return min(
             timeit.repeat(lambda: apply_all(features.transforms, example), repeat=2, number=1)
         )
+
+
+def _needed_whatever_is_chosen(
+    search: Search, guards: Sequence[Callable[[], GuardFit | None]]
+) -> Iterator[Callable[[], object]]:
+    if len(guards) == 1:
+        yield lambda: (guard := guards[0]()) and guard.out_of_fold()
+    if len(search.settings) == 1:
+        yield partial(search.runner.refit, search.settings[0].features, search.settings[0].learner)

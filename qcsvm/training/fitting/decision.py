@@ -1,12 +1,14 @@
 """The rule over a model's branches, from their out-of-fold scores: one scale, one decision."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from functools import partial
+from itertools import chain
 
 import numpy as np
 
-from qcsvm.core.arrays import Mask, Vector
+from qcsvm.core.arrays import Indices, Mask, Vector, slices
 from qcsvm.core.progress import log
+from qcsvm.core.threads import ordered_map
 from qcsvm.core.verdicts import Verdict
 from qcsvm.data.dataset import Dataset
 from qcsvm.data.parts import Grouping
@@ -14,7 +16,6 @@ from qcsvm.evaluation.metrics.assessment import shots_of
 from qcsvm.evaluation.metrics.probability import fit_sigmoid
 from qcsvm.evaluation.metrics.scored import Scored
 from qcsvm.evaluation.metrics.thresholds import PartScores
-from qcsvm.evaluation.scoring import score_examples
 from qcsvm.model.branch import Branch
 from qcsvm.model.decision import Decision
 from qcsvm.model.model import Model
@@ -24,6 +25,7 @@ from qcsvm.training.fitting.branch import TrainedBranch
 from qcsvm.training.fitting.limits import ExpectedRates, fit_decision
 from qcsvm.training.results.decision import FittedDecision
 
+_ROWS_A_TASK, _GRIDS_A_TASK = 256, 4
 _PARTS_FOR_A_PROBABILITY = 5
 _BELOW_ONE_DEVIATION = 0.8413  # of a normal distribution
 
@@ -48,16 +50,37 @@ def out_of_fold(model: Model, trained: Sequence[TrainedBranch], dataset: Dataset
     """The verdicts that the line would give, from fits and guards that never saw the example."""
     details: list[tuple[int, Detail]] = []
     for view in dataset.view_names:
-        own = [(x, t) for x, t in zip(model.branches, trained, strict=True) if x.view == view]
-        results, objections = [], []
-        for branch, each in own:
-            chosen = each.search.chosen
-            result = branch.result_of(chosen.outputs, chosen.maps or (), each.frames, each.sizes)
-            results.append(replace(result, kinds=each.out_of_fold_kinds, findings=each.findings))
-            objections.append(each.guard.out_of_fold if each.guard else [])
+        own = _of_view(model, trained, view)
+        results, objections = zip(*(each.out_of_fold(branch) for branch, each in own), strict=True)
         rows = own[0][1].search.rows.tolist()
         details += zip(rows, model.combine(view, results, objections), strict=True)
     return Scored.of(details)
+
+
+def _as_trained(
+    model: Model, trained: Sequence[TrainedBranch], dataset: Dataset, rows: Indices, jobs: int
+) -> Scored:
+    """The model's own verdicts on some of its training rows. No photo is read again for them."""
+
+    def judged(view: str, places: Indices) -> list[tuple[int, Detail]]:
+        own = _of_view(model, trained, view)
+        results, objections = zip(*(each.as_trained(x, places) for x, each in own), strict=True)
+        own_rows = own[0][1].search.rows[places].tolist()
+        return list(zip(own_rows, model.combine(view, results, objections), strict=True))
+
+    details: list[tuple[int, Detail]] = []
+    step = _GRIDS_A_TASK if model.has_maps else _ROWS_A_TASK
+    for view in dataset.view_names:
+        places = np.flatnonzero(np.isin(_of_view(model, trained, view)[0][1].search.rows, rows))
+        batches = [places[part] for part in slices(len(places), step)]
+        details += chain(*ordered_map(partial(judged, view), batches, jobs))
+    return Scored.of(details)
+
+
+def _of_view(
+    model: Model, trained: Sequence[TrainedBranch], view: str
+) -> list[tuple[Branch, TrainedBranch]]:
+    return [pair for pair in zip(model.branches, trained, strict=True) if pair[0].view == view]
 
 
 def with_decision(
@@ -74,9 +97,8 @@ def with_decision(
     folded = out_of_fold(model, trained, dataset)
     shots = shots_of(model.views, dataset, grouping, folded.rows)
     is_defective = dataset.classes[folded.rows] == 1
-    final = score_examples(
-        model, dataset, folded.rows[shots.of_defective_parts(is_defective)], jobs
-    )
+    known = folded.rows[shots.of_defective_parts(is_defective)]
+    final = _as_trained(model, trained, dataset, known, jobs)
     own = _trained_scores(folded, final)
     objections = _objections(folded) if model.is_guarded else None
     parts = PartScores.of(shots, folded.scores, is_defective, objections, own)
@@ -94,8 +116,8 @@ def with_decision(
 
 def _verdicts(model: Model, scored: Scored) -> Iterator[str]:
     """Of results that were had before the model had its limits."""
-    for detail in scored.details:
-        [(verdict, _)] = model.decision.verdicts(model.targets, detail.outputs[None])
+    by_score = model.decision.verdicts(model.targets, scored.outputs) if scored.details else []
+    for detail, (verdict, _) in zip(scored.details, by_score, strict=True):
         yield Verdict.REVIEW if detail.objection.reason(verdict == Verdict.GOOD) else verdict
 
 

@@ -59,8 +59,9 @@ def planted_defects(
     rows = rows[np.argsort(dataset.photos.digests[search.rows[rows]])[:PHOTOS_A_SIZE]].tolist()
     if features.grids is None or len(rows) < PHOTOS_A_SIZE:
         return
-    with one_blas_thread:
-        predictor = next(learner.path([learner], features.fold(fold, None, None))).predictor()
+    if fold or not (predictor := search.chosen.first_predictor):
+        with one_blas_thread:
+            predictor = next(learner.path([learner], features.fold(fold, None, None))).predictor()
     own = {"predictor": predictor, "transforms": with_caches(branch.transforms)}
     unseen, grids = branch.model_copy(update=own), list(map(features.grids.one, rows))
     cells = [trained.frames[row].resized(x.shape[::-1]) for row, x in zip(rows, grids, strict=True)]

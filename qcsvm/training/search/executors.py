@@ -1,8 +1,8 @@
 """Where tasks run: on this machine's threads, or on a Dask cluster."""
 
 import uuid
-from collections.abc import Iterator, Sequence
-from concurrent.futures import as_completed
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import as_completed, wait
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -20,12 +20,18 @@ Finished = Iterator[tuple[Task, list[Outcome]]]
 _CONNECT_SECONDS = 10
 
 
-def run_on_threads(runner: TaskRunner, tasks: Sequence[Task]) -> Finished:
+def run_on_threads(
+    runner: TaskRunner, tasks: Sequence[Task], ahead: Iterable[Callable[[], object]] = ()
+) -> Finished:
+    """`ahead` is later work that keeps its result. On its own it would leave cores idle."""
+    ahead = iter(ahead)
     for features, some in groupby(tasks, key=lambda task: task.features):
         with thread_pool(runner.allowances[features].workers) as pool:
+            started = list(map(pool.submit, ahead))
             running = {pool.submit(runner.run, task): task for task in some}
             for future in as_completed(running):
                 yield running.pop(future), future.result()
+            wait(started)
 
 
 def connect(address: str) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qcsvm.core.arrays import is_sparse
+from qcsvm.core.arrays import Indices, is_sparse
 from qcsvm.core.budget import Budget
 from qcsvm.core.kernels.matrices import Matrices, SharedDistances
 from qcsvm.core.packing import pack
@@ -78,6 +78,10 @@ class Features:
         """The fold's training rows, and then its held-out rows."""
         order = np.concatenate([self.folds.train(fold), self.folds.test(fold)])
         return apply_all(self.column_transforms[fold], self.rows.take(order))
+
+    def as_refitted(self, rows: Indices) -> Any:
+        """What the saved model's predictor is given for these rows."""
+        return apply_all(self.column_transforms[REFIT], self.examples.take(rows))
 
     def fold(self, fold: int, shared: SharedDistances | None, capacity: int | None) -> Fold:
         train = self.folds.train(fold)

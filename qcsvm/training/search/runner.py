@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from qcsvm.core.arrays import Matrix
-from qcsvm.core.kernels.matrices import Once, SharedDistances
-from qcsvm.core.threads import one_blas_thread
+from qcsvm.core.kernels.matrices import SharedDistances
+from qcsvm.core.threads import Once, one_blas_thread
 from qcsvm.learners.base import Fit, Fold, Learner
 from qcsvm.model.defect_map import DefectMap
+from qcsvm.model.predictor import Predictor
 from qcsvm.training.search.budget import Allowance
 from qcsvm.training.search.features import Features
 from qcsvm.training.search.folds import REFIT
@@ -34,6 +35,8 @@ class Outcome:
     converged: bool
     seconds_a_row: float | None  # measured in the first fold only
     maps: tuple[DefectMap, ...] = ()
+    # Of the first fold, where it knows only good photos. Defects are planted for it.
+    predictor: Predictor | None = None
 
 
 class _PipelineMatrices:
@@ -60,7 +63,7 @@ class TaskRunner:
         self, all_features: Sequence[Features], allowances: Sequence[Allowance], jobs: int
     ) -> None:
         self.all_features, self.allowances, self._jobs = all_features, allowances, jobs
-        self._lock, self._timings = threading.Lock(), Once()
+        self._lock, self._timings, self._refits = threading.Lock(), Once(), Once()
         self._current: tuple[int, _PipelineMatrices] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -76,6 +79,7 @@ class TaskRunner:
 
     def run(self, task: Task) -> list[Outcome]:
         fold = self._fold(task.features, task.fold)
+        is_kept = task.fold == 0 and fold.patches and not len(fold.patches.train.defective)
         return [
             Outcome(
                 fit.outputs,
@@ -85,6 +89,7 @@ class TaskRunner:
                 fit.converged and bool(np.isfinite(fit.outputs).all()),
                 self._seconds(task, fit, fold) if task.fold == 0 and fit.converged else None,
                 fit.maps,
+                fit.predictor() if is_kept else None,
             )
             for fit in task.learners[0].path(task.learners, fold)
         ]
@@ -98,8 +103,11 @@ class TaskRunner:
         return fit.size * self._timings.get(key, lambda: _seconds_a_row(fit, fold) / fit.size)
 
     def refit(self, features: int, learner: Learner) -> Fit:
-        with one_blas_thread:
+        def fitted() -> Fit:
             return next(learner.path([learner], self._fold(features, REFIT)))
+
+        with one_blas_thread:
+            return self._refits.get((features, repr(learner)), fitted)
 
 
 def _seconds_a_row(fit: Fit, fold: Fold) -> float:

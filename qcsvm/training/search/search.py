@@ -1,6 +1,6 @@
 """Cross-validating a grid."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -62,6 +62,7 @@ class Search:
         data_identity: str = "",
         client: Any = None,
         settings: Sequence[Setting] = (),
+        ahead: Sequence[Callable[[], object]] = (),
     ) -> list[CrossValidationResult]:
         """A result for each of the settings; by default, for those of the grid."""
         settings = settings or self.settings
@@ -80,6 +81,8 @@ class Search:
         standings: dict[int, tuple[int, float]] = {}
 
         def best_so_far(changed: Sequence[int]) -> str:
+            if np.ptp(self.folds.targets) == 0:
+                return ""
             for position in changed:
                 ready = [fold for fold in folds if (position, fold) in done]
                 outputs = np.concatenate([done[position, fold].outputs for fold in ready])
@@ -101,9 +104,12 @@ class Search:
             missing = [pair for pair in pairs if pair not in done]
             workers = [allowance.workers for allowance in self.runner.allowances]
             tasks = plan_tasks(settings, missing, workers)
-            execute = partial(run_on_cluster, client) if client and tasks else run_on_threads
+            if client and tasks:
+                finished = run_on_cluster(client, self.runner, tasks)
+            else:
+                finished = run_on_threads(self.runner, tasks, ahead)
             with Progress("Fitting", len(missing), "fit") as progress:
-                for task, outcomes in execute(self.runner, tasks):
+                for task, outcomes in finished:
                     results = list(zip(task.positions, outcomes, strict=True))
                     # A fit depends on the warm start before it, so a task is kept whole or not.
                     if all(outcome.converged for outcome in outcomes):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Mask
+from qcsvm.core.cache import FeatureCache
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.geometry import Frame, Pose, median_pose, size_of, wrapped
 from qcsvm.core.progress import log
@@ -16,7 +17,6 @@ from qcsvm.core.verdicts import Reason
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.data.images import PhotoError
 from qcsvm.data.photos import Photos
-from qcsvm.features.cache import FeatureCache
 from qcsvm.features.locate.limits import PoseLimits, Sighting
 from qcsvm.features.locate.locator import Locator
 from qcsvm.features.regions import Rectangle
@@ -104,6 +104,11 @@ class LocatedView:
             (seen.pose, limits[fold].reason(seen, self.fitted.template))
             for seen, fold in zip(self.sightings, folds.tolist(), strict=True)
         )
+
+    def as_trained(self, rows: Indices) -> tuple[tuple[Pose, Reason], ...]:
+        """The same by the locator's own limits."""
+        seen = (self.sightings[row] for row in rows)
+        return tuple((x.pose, self.locator.limits.reason(x, self.fitted.template)) for x in seen)
 
     @cached_property
     def frame(self) -> Frame:
