@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tiny_network import PATCH, plate
 
 from qcsvm import QcsvmError
+from qcsvm.core.float16 import narrowed, widened
 from qcsvm.data.photos import Photos
 from qcsvm.features import tiling
 from qcsvm.features.patch_cache import PatchCache
@@ -142,3 +143,12 @@ def test_without_a_cache_folder_each_photo_is_still_run_once(tiny_network, compu
     (tmp_path / "cache").write_text("a file in the way")
     grids = PatchCache(extractor_of(tiny_network)).grids(Photos.of([plate(0)[..., None]]), 1)
     assert grids.one(0).shape == (8, 12) and len(computed) == 1
+
+
+@given(st.integers(0, 99), st.integers(1, 40), st.integers(2, 70), st.sampled_from([1, 2**0.5]))
+def test_float16_is_converted_as_numpy_does(seed, rows, columns, factor):
+    random = np.random.default_rng(seed)
+    values = random.normal(size=(rows, 99)) * 10.0 ** random.integers(-8, 1, 99)
+    wide, narrow = (values.astype(kind)[:, :columns] for kind in (np.float32, np.float16))
+    assert np.array_equal(widened(narrow, factor), narrow.astype(np.float32) * np.float32(factor))
+    assert np.array_equal(narrowed(wide, factor), (wide * np.float32(factor)).astype(np.float16))
