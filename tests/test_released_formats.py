@@ -67,6 +67,6 @@ def test_every_kind_of_part_has_a_fixture_and_a_place_in_the_docs():
     paths = (ROOT / "tests/fixtures").rglob("*.qcsvm")
     indexes = [zipfile.Path(path, "model.json").read_text() for path in paths if path.is_file()]
     stored = set(re.findall(r'"kind": "(\w+)"', "".join(indexes)))
-    assert stored == Stored.kinds.keys() - {"cached_features"}
+    assert stored == Stored.kinds.keys()
     page = (ROOT / "docs/formats.md").read_text(encoding="utf-8")
     assert [kind for kind in stored if f"`{kind}`" not in page] == []

@@ -1,32 +1,54 @@
 """The cache: costly results on disk, keyed by the content of what they were computed from."""
 
 import contextlib
+import json
+import math
 import os
 import tempfile
+import threading
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
 from platformdirs import user_cache_path
+from xxhash import xxh3_64_digest
 
+from qcsvm.core.arrays import Array
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.files import atomic_file
-from qcsvm.core.packing import Package, pack
+from qcsvm.core.packing import decoded, encoded
 from qcsvm.core.progress import log
 from qcsvm.core.records import Stored, fingerprint
 from qcsvm.version import __version__
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "QCSVM_CACHE", "QCSVM_CACHE_GB"
 _USUAL_GIGABYTES = 5
-_open_caches: "weakref.WeakSet[FeatureCache]" = weakref.WeakSet()
+_ALIGNMENT = 16
 
 Value = TypeVar("Value")
 
 
-class _Entry(Stored):
-    kind = "cached_features"
-    value: Any
+class _Root:
+    """The folder of all caches. It is cut down to its limit once none of them is in use."""
+
+    def __init__(self, path: Path, limit: float) -> None:
+        self.path, self._lock = path, threading.Lock()
+        self._spare: tempfile.TemporaryDirectory[str] | None = None
+        self.has_grown = threading.Event()
+        weakref.finalize(self, _trim, path, limit, self.has_grown)
+
+    def use_spare(self, error: QcsvmError) -> None:
+        with self._lock:
+            if self._spare is None:
+                advice = f"Set {FOLDER_VARIABLE}."
+                log.warning("Features are kept for this run only: %s %s", error, advice)
+                self._spare = tempfile.TemporaryDirectory(prefix="qcsvm-")
+                self.path = Path(self._spare.name)
+
+
+_roots: weakref.WeakValueDictionary[tuple[Path, float], _Root] = weakref.WeakValueDictionary()
 
 
 class FeatureCache:
@@ -37,48 +59,73 @@ class FeatureCache:
 
     def __init__(self, *identity: object) -> None:
         """`identity` is all that the results depend on, apart from their keys."""
-        self._root, self._limit = _cache_root(), _cache_limit()
-        self._folder = self._root / content_hash((__version__, *identity))[:32]
-        self._spare: tempfile.TemporaryDirectory[str] | None = None
-        self._trim_at_end: object = None
-        self.reserved: frozenset[Path] = frozenset()
+        settings = _cache_root(), _cache_limit()
+        self._root = _roots.setdefault(settings, _Root(*settings))
+        self._name = content_hash((__version__, *identity))[:32]
 
     def get(self, key: str, compute: Callable[[], Value]) -> Value:
-        with contextlib.suppress(Exception), (self._folder / key).open("rb") as file:
-            _mark_as_used(self._folder / key)
-            entry = Package(file).record()
-            assert isinstance(entry, _Entry)
-            return entry.value
-        value = compute()
-        self._write(key, pack(_Entry(value=value), {}))
+        if (value := self.find(key)) is None:
+            self.put(key, value := compute())
         return value
 
-    def reserve(self, keys: Iterable[str]) -> set[str]:
-        """Keep these entries, even past the limit, while this object lives. Gives those at hand."""
-        paths = {self._folder / key for key in keys}
-        self.reserved |= paths
-        _open_caches.add(self)
-        self._restore_limit_at_end()
-        return {path.name for path in paths if _mark_as_used(path)}
+    def has(self, key: str) -> bool:
+        """Asking counts as a use."""
+        with contextlib.suppress(OSError):
+            os.utime(self._path(key))
+        return os.path.isfile(self._path(key))
 
-    def _restore_limit_at_end(self) -> None:
-        if self._trim_at_end is None:
-            self._trim_at_end = weakref.finalize(self, _trim, self._root, self._limit)
+    def find(self, key: str) -> Any:
+        """None where there is no sound entry."""
+        with contextlib.suppress(Exception):
+            return _value_of(np.fromfile(self._path(key), np.uint8)) if self.has(key) else None
+        return None
 
-    def _write(self, key: str, content: bytes) -> None:
-        self._restore_limit_at_end()
+    def put(self, key: str, value: object) -> None:
+        content = _bytes_of(value)
+        self._root.has_grown.set()
         try:
-            with atomic_file(self._folder / key, durable=False) as file:
-                file.write(content)
+            self._write(key, content)
         except QcsvmError as error:
-            if self._spare is None:
-                log.warning(
-                    "Features are kept for this run only: %s Set %s.", error, FOLDER_VARIABLE
-                )
-                self._spare = tempfile.TemporaryDirectory(prefix="qcsvm-")
-            self._folder = Path(self._spare.name)
-            with atomic_file(self._folder / key, durable=False) as file:
-                file.write(content)
+            self._root.use_spare(error)
+            self._write(key, content)
+
+    def _path(self, key: str) -> Path:
+        return self._root.path.joinpath(self._name, key)
+
+    def _write(self, key: str, content: bytearray) -> None:
+        with atomic_file(self._path(key), durable=False) as file:
+            file.write(content)
+
+
+def _bytes_of(value: object) -> bytearray:
+    """The arrays, then JSON that says where they lie, its start, and a checksum.
+
+    A model file's zip would take several times as long to read.
+    """
+    content = bytearray()
+
+    def appended(values: Array) -> str:
+        content.extend(bytes(-len(content) % _ALIGNMENT))
+        place = json.dumps([values.shape, values.dtype.str, len(content)])
+        content.extend(values.tobytes())
+        return place
+
+    index = json.dumps(encoded(value, appended)).encode()
+    content += index + len(content).to_bytes(8)
+    content += xxh3_64_digest(content)
+    return content
+
+
+def _value_of(content: Array) -> Any:
+    if xxh3_64_digest(content[:-8].data) != content[-8:].tobytes():
+        return None
+
+    def array(place: str) -> Array:
+        shape, dtype, start = json.loads(place)
+        return np.frombuffer(content, dtype, math.prod(shape), start).reshape(shape)
+
+    index = content[int.from_bytes(content[-16:-8].tobytes()) : -16]
+    return decoded(json.loads(index.tobytes()), array, {})
 
 
 def content_hash(value: object) -> str:
@@ -108,23 +155,15 @@ def _cache_limit() -> float:
     raise ConfigError(f"{LIMIT_VARIABLE} is {text!r}, but should be a number such as 20 or 0.5.")
 
 
-def _trim(root: Path, limit: float) -> None:
+def _trim(root: Path, limit: float, has_grown: threading.Event) -> None:
     """Delete the entries that were unused for longest, down to the limit."""
-    reserved = {path for cache in _open_caches for path in cache.reserved}
     entries = []
-    for path in root.glob("*/*"):
+    for path in root.glob("*/*") if has_grown.is_set() else ():
         with contextlib.suppress(OSError):
             status = path.stat()
-            entries.append((path in reserved, status.st_mtime, status.st_size, path))
-    for is_reserved, _, size, path in sorted(entries, reverse=True):
+            entries.append((status.st_mtime, status.st_size, path))
+    for _, size, path in sorted(entries, reverse=True):
         limit -= size
-        if limit < 0 and not is_reserved:
+        if limit < 0:
             with contextlib.suppress(OSError):
                 path.unlink()
-
-
-def _mark_as_used(path: Path) -> bool:
-    """Whether the entry is there."""
-    with contextlib.suppress(OSError):
-        os.utime(path)
-    return os.path.isfile(path)

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from collections.abc import Callable
 from functools import cache
 from typing import Any, BinaryIO
 
@@ -15,6 +16,32 @@ from qcsvm.core.records import Stored, fingerprint
 _INDEX = "model.json"
 
 
+def encoded(value: object, name_of: Callable[[Array], str]) -> object:
+    """Records, tuples and plain values as JSON, with a name in place of each array."""
+    if isinstance(value, Stored):
+        fields = {key: encoded(getattr(value, key), name_of) for key in type(value).model_fields}
+        return {"kind": value.kind, **fields}
+    if isinstance(value, np.ndarray):
+        return {"array": name_of(value)}
+    return [encoded(item, name_of) for item in value] if isinstance(value, tuple) else value
+
+
+def decoded(value: Any, array_of: Callable[[str], Array], parts: dict[str, Stored]) -> Any:
+    """Equal `parts` become one object, by which branches know the steps that they share."""
+    if isinstance(value, list):
+        return tuple(decoded(item, array_of, parts) for item in value)
+    if not isinstance(value, dict):
+        return value
+    if "array" in value:
+        return array_of(value["array"])
+    if value["kind"] not in Stored.kinds:
+        raise ValueError(f"it has a part of the unknown kind {value['kind']!r}")
+    if (key := json.dumps(value)) not in parts:
+        fields = {name: decoded(x, array_of, parts) for name, x in value.items() if name != "kind"}
+        parts[key] = Stored.kinds[value["kind"]](**fields).migrated()
+    return parts[key]
+
+
 def pack(record: Stored, header: dict[str, Any]) -> bytes:
     """The same record always gives the same bytes."""
     content = io.BytesIO()
@@ -22,22 +49,14 @@ def pack(record: Stored, header: dict[str, Any]) -> bytes:
     names: dict[str, str] = {}
     with zipfile.ZipFile(content, "w") as archive:
 
-        def encode(value: object) -> object:
-            if isinstance(value, Stored):
-                fields = {name: encode(getattr(value, name)) for name in type(value).model_fields}
-                return {"kind": value.kind, **fields}
-            if isinstance(value, np.ndarray):
-                if (key := fingerprint(value)) in names:
-                    return {"array": names[key]}
-                name = names[key] = f"{len(names)}.npy"
-                with archive.open(
-                    zipfile.ZipInfo(name), "w", force_zip64=value.nbytes > 2e9
-                ) as file:
-                    np.save(file, np.ascontiguousarray(value), allow_pickle=False)
-                return {"array": name}
-            return [encode(item) for item in value] if isinstance(value, tuple) else value
+        def written(values: Array) -> str:
+            if (key := fingerprint(values)) not in names:
+                member = zipfile.ZipInfo(names.setdefault(key, f"{len(names)}.npy"))
+                with archive.open(member, "w", force_zip64=values.nbytes > 2e9) as file:
+                    np.save(file, np.ascontiguousarray(values), allow_pickle=False)
+            return names[key]
 
-        index = json.dumps({**header, "model": encode(record)}, indent=1, allow_nan=False)
+        index = json.dumps({**header, "model": encoded(record, written)}, indent=1, allow_nan=False)
         archive.writestr(zipfile.ZipInfo(_INDEX), index)
     return content.getvalue()
 
@@ -59,8 +78,6 @@ class Package:
             self.header: dict[str, Any] = json.loads(index.read(MAX_MODEL_JSON_BYTES))
 
     def record(self) -> Stored:
-        parts: dict[str, Stored] = {}
-
         @cache
         def array(name: str) -> Array:
             with self._archive.open(name) as member:
@@ -70,20 +87,5 @@ class Package:
                     raise ValueError(f"{name} is longer than its header says")
             return values
 
-        def decode(value: Any) -> Any:
-            if isinstance(value, list):
-                return tuple(map(decode, value))
-            if not isinstance(value, dict):
-                return value
-            if "array" in value:
-                return array(value["array"])
-            if value["kind"] not in Stored.kinds:
-                raise ValueError(f"it has a part of the unknown kind {value['kind']!r}")
-            # Equal parts become one object, by which branches know the steps that they share.
-            if (key := json.dumps(value)) not in parts:
-                fields = {name: decode(item) for name, item in value.items() if name != "kind"}
-                parts[key] = Stored.kinds[value["kind"]](**fields).migrated()
-            return parts[key]
-
-        record: Stored = decode(self.header["model"])
+        record: Stored = decoded(self.header["model"], array, {})
         return record

@@ -37,7 +37,7 @@ class PatchCache:
             return self._grid(keys[row], lambda: photos.one(row))
 
         rows = {key: row for row, key in enumerate(keys)}
-        at_hand = self._cache.reserve(rows)
+        at_hand = set(filter(self._cache.has, rows))
         if at_hand:
             found = f"{len(at_hand):,} of {len(rows):,}"
             log.info("The tokens of %s photos are in the cache.", found)

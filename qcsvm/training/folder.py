@@ -34,6 +34,7 @@ class RunFolder:
         self.path = path
         self._state = path / ".qcsvm"
         self.journal = self._state / "journal.sqlite"
+        self.folds = self._state / "folds.json"
         # The hashes of what runs wrote here.
         self._record = self._state / "written.json"
 

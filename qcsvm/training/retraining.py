@@ -1,4 +1,4 @@
-"""What a run takes from an earlier one: its locators, and its verdicts on the known defects."""
+"""What a run takes from an earlier one: its locators, its folds, and its verdicts on defects."""
 
 import json
 from contextlib import suppress
@@ -6,17 +6,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from qcsvm.core.errors import QcsvmError
-from qcsvm.core.files import printable
+from qcsvm.core.files import printable, write_atomically
 from qcsvm.core.progress import log
 from qcsvm.core.verdicts import Verdict
-from qcsvm.data.dataset import PhotoDataset
+from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.evaluation.scoring import with_cached_tokens
 from qcsvm.features.locate.locator import Locator
 from qcsvm.model.file import read_model
 from qcsvm.model.inspector import inspect_stream
 from qcsvm.training.config.config import Config
+from qcsvm.training.folder import RunFolder
 from qcsvm.training.results.known_defects import ChangedVerdict, Retraining
+from qcsvm.training.results.partition import Partition
 from qcsvm.training.results.run import RunResult
+from qcsvm.training.splitting.kept_folds import FoldRecord, may_keep_folds, with_earlier_folds
 
 # For a defect, the later the better.
 _VERDICTS = Verdict.GOOD, Verdict.REVIEW, Verdict.DEFECTIVE
@@ -44,6 +47,23 @@ def earlier_locators(config: Config, folder: Path) -> dict[str, Locator]:
             branches = read_model(run / "model.qcsvm", to_predict=False).model.branches
             return {branch.view: branch.locator for branch in branches if branch.locator}
     return {}
+
+
+def with_kept_folds(
+    partition: Partition, dataset: Dataset, config: Config, folder: Path
+) -> Partition:
+    if may_keep_folds(config) and (run := _earlier_run(folder, config.data.path)):
+        return with_earlier_folds(partition, dataset, config, RunFolder(run).folds)
+    return partition
+
+
+def record_folds(result: RunResult, folder: RunFolder) -> None:
+    if may_keep_folds(result.config):
+        partition = result.partition
+        if any(search.features.folds.is_newer is None for search in result.searches):
+            partition = replace(partition, newer=partition.newer[:0])
+        record = FoldRecord.of(result.config, result.dataset, partition)
+        write_atomically(folder.folds, record.model_dump_json().encode())
 
 
 def since_earlier_run(

@@ -42,7 +42,12 @@ from qcsvm.training.results.partition import Partition
 from qcsvm.training.results.planted_defects import PlantedDefect
 from qcsvm.training.results.run import RunResult
 from qcsvm.training.results.summary import Summary, about_model
-from qcsvm.training.retraining import earlier_locators, since_earlier_run
+from qcsvm.training.retraining import (
+    earlier_locators,
+    record_folds,
+    since_earlier_run,
+    with_kept_folds,
+)
 from qcsvm.training.search.executors import connect
 from qcsvm.training.splitting.branches import BranchPlan, plan_branches
 from qcsvm.training.splitting.holdout_uses import HoldoutUses
@@ -103,6 +108,7 @@ def plan_run(config: Config, out: Path, jobs: int, stopwatch: Stopwatch) -> RunP
     with stopwatch.stage("audit"):
         partition, findings = audited(config, dataset, jobs)
         partition = with_folds(dataset, partition, config.validation, config.needs.defects)
+        partition = with_kept_folds(partition, dataset, config, out)
     for finding in findings:
         if finding.check in OF_THE_SPLIT:
             log.warning("%s", finding.message)
@@ -175,6 +181,7 @@ def _write(result: RunResult, folder: RunFolder, stopwatch: Stopwatch, jobs: int
     if result.model.has_maps:
         files["maps.npz"] = maps_npz(result)
     folder.write(files)
+    record_folds(result, folder)
     if uses and (looks := uses.record_run()).count > 1:
         log.info("%s", looks.words)
     return summary

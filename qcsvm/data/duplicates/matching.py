@@ -4,12 +4,16 @@ A *placement* is a 3×3 affine map from one photo's points to the other's. Point
 centre, in shares of the width and the height.
 """
 
-import cv2
+from functools import cached_property
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from qcsvm.core.arrays import Array, Matrix, Vector
+from qcsvm.core.cache import FeatureCache
+from qcsvm.core.opencv import cv2
+from qcsvm.core.records import fingerprint
 from qcsvm.data.duplicates.signatures import Signature
 
 _TILE = 48
@@ -26,20 +30,31 @@ class Tiles:
     """One photo's texture, ready to be matched with others."""
 
     def __init__(self, signature: Signature) -> None:
-        self._shape, self._texture = signature.shape, signature.texture()
+        self._signature, self._shape = signature, signature.shape
         self.side = side = min(_TILE, *self._shape)
         starts = (np.linspace(0, n - side, round(n / side)).astype(int) for n in self._shape)
         self._tops, self._lefts = np.meshgrid(*starts, indexing="ij")
         fade = np.hanning(side + 2)[1:-1].astype(np.float32)
         self._fade, self._band = np.outer(fade, fade), max(side // 4, 1)
         self._from_pixels = np.linalg.inv(_to_pixels(self._shape))
-        self._phases = self._phases_of(self._texture)
         grid = self._tops.shape[::-1]
         contrast = cv2.resize(signature.linear_contrast(), grid, interpolation=cv2.INTER_AREA)
         self.contrast: Array = contrast.ravel()
 
-    def match(self, other: Signature, placement: Matrix) -> tuple[Vector, Matrix]:
-        """Each tile's match, of which 1 is the same texture; and the placement, made exact."""
+    @cached_property
+    def _texture(self) -> Array:
+        return self._signature.texture()
+
+    @cached_property
+    def _phases(self) -> Array:
+        return self._phases_of(self._texture)
+
+    def match(self, other: Signature, placement: Matrix | None) -> tuple[Vector, Matrix]:
+        """Each tile's match, of which 1 is the same texture; and the placement, made exact.
+
+        Without a placement, the best shift is sought.
+        """
+        placement = self._shift_to(other) if placement is None else placement
         texture = other.texture()
         matches, shifts = self._peaks(self._placed(texture, placement))
         found = matches > ABOVE_CHANCE
@@ -55,7 +70,7 @@ class Tiles:
         better, _ = self._peaks(self._placed(texture, exact))
         return (better, exact) if better.mean() > matches.mean() else (matches, placement)
 
-    def shift_to(self, other: Signature) -> Matrix:
+    def _shift_to(self, other: Signature) -> Matrix:
         """The placement that only shifts, by any distance."""
         (across, down), _ = cv2.phaseCorrelate(
             self._texture, self._placed(other.texture(), np.eye(3))
@@ -85,3 +100,24 @@ class Tiles:
         down, across = np.divmod(surfaces.argmax(axis=1), side)
         shifts = (np.column_stack([across, down]) + side // 2) % side - side // 2
         return surfaces.max(axis=1) * side**2 / (2 * band * (2 * band + 1)), shifts
+
+
+class RememberedTiles(Tiles):
+    """Its matches stay in the cache, since a later search tries mostly the same pairs."""
+
+    def __init__(self, signature: Signature, cache: FeatureCache) -> None:
+        super().__init__(signature)
+        self._cache, self._key = cache, fingerprint(signature.bits, signature.shape)
+        keys, *results = cache.find(self._key) or ((), (), ())
+        self._known = dict(zip(keys, zip(*results, strict=True), strict=True))
+        self._count = len(self._known)
+
+    def match(self, other: Signature, placement: Matrix | None) -> tuple[Vector, Matrix]:
+        if (key := fingerprint(other.bits, other.shape, placement)) not in self._known:
+            self._known[key] = super().match(other, placement)
+        return self._known[key]
+
+    def remember(self) -> None:
+        if len(self._known) > self._count:
+            results = map(np.array, zip(*self._known.values(), strict=True))
+            self._cache.put(self._key, (tuple(self._known), *results))

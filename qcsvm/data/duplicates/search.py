@@ -11,9 +11,10 @@ from functools import cached_property
 import numpy as np
 
 from qcsvm.core.arrays import Indices, Matrix, Vector, slices
+from qcsvm.core.cache import FeatureCache
 from qcsvm.core.progress import Progress
 from qcsvm.core.threads import ordered_map
-from qcsvm.data.duplicates.matching import ABOVE_CHANCE, Tiles
+from qcsvm.data.duplicates.matching import ABOVE_CHANCE, RememberedTiles
 from qcsvm.data.duplicates.neighbours import MOST_CANDIDATES, Neighbours, Ranking
 from qcsvm.data.duplicates.repeat_names import MOST_SHOTS
 from qcsvm.data.duplicates.signatures import Signature
@@ -56,17 +57,18 @@ def find_copies(
     if len(signatures) < 3:
         return Copies()
     fully = fully or count <= _MOST_TO_SEARCH_FULLY
-    neighbours = Neighbours(signatures, fully)
+    neighbours, cache = Neighbours(signatures, fully), FeatureCache("matches")
     # A photo's own copies must not hide the training photo that they all come from.
     enough = _ENOUGH_MATCHES if count == len(signatures) else MOST_CANDIDATES
 
     def search(rows: Indices, misses: int) -> list[list[_Match]]:
         def batch(part: slice) -> list[list[_Match]]:
             rankings = neighbours.by_shading(rows[part])
-            return [_Photo(neighbours, each).matches(fully, misses, enough) for each in rankings]
+            photos = (_Photo(neighbours, each, cache) for each in rankings)
+            return [photo.matches(fully, misses, enough) for photo in photos]
 
         with Progress("Looking for copies", len(rows), "photo") as progress:
-            batches = ordered_map(batch, slices(len(rows), 64), jobs)
+            batches = ordered_map(batch, slices(len(rows), 32), jobs)
             return list(progress.over(own for some in batches for own in some))
 
     rows = np.arange(count) if fully else neighbours.with_like_shading(np.arange(count))
@@ -93,8 +95,8 @@ def _believed(matches: list[_Match], is_widespread: bool, count: int) -> Copies:
 class _Photo:
     """One photo against its neighbours."""
 
-    def __init__(self, neighbours: Neighbours, ranking: Ranking) -> None:
-        self.neighbours, self.signatures = neighbours, neighbours.signatures
+    def __init__(self, neighbours: Neighbours, ranking: Ranking, cache: FeatureCache) -> None:
+        self.neighbours, self.signatures, self._cache = neighbours, neighbours.signatures, cache
         self.row, self.others, self.ranking = ranking.row, ranking.others, ranking
 
     def matches(self, fully: bool, misses: int, enough: int) -> list[_Match]:
@@ -104,12 +106,10 @@ class _Photo:
         found = _while_matching(nearest, misses, enough)
         known = {row for match in found for row in match.pair}
         others = self.neighbours.by_spectrum(self.row) if fully else []
-        shifted = (
-            self._match(other, self._tiles.shift_to(self.signatures[other]))
-            for other in others
-            if other not in known
-        )
-        return found + _while_matching(shifted, misses // 2, enough)
+        shifted = (self._match(other, None) for other in others if other not in known)
+        found += _while_matching(shifted, misses // 2, enough)
+        self._tiles.remember()
+        return found
 
     def _by_shading(self, rank: int) -> _Match:
         """Saving again may wipe out the grain of a background, but leaves the shading as it was."""
@@ -127,7 +127,9 @@ class _Photo:
                 return _Match(match.pair, 1.0, True)
         return self._match(other, self._placement(rank))
 
-    def _match(self, other: int, placement: Matrix, powers: tuple[int, ...] = (1, 3)) -> _Match:
+    def _match(
+        self, other: int, placement: Matrix | None, powers: tuple[int, ...] = (1, 3)
+    ) -> _Match:
         """The tiles count by their contrast, since much may be bare background; and then by its
         cube, since a small part must match too where its background does."""
         tiles, placement = self._tiles.match(self.signatures[other], placement)
@@ -152,8 +154,8 @@ class _Photo:
         return self.neighbours.placement(self.others[rank], self.ranking.placements[rank])
 
     @cached_property
-    def _tiles(self) -> Tiles:
-        return Tiles(self.signatures[self.row])
+    def _tiles(self) -> RememberedTiles:
+        return RememberedTiles(self.signatures[self.row], self._cache)
 
     @cached_property
     def _usual(self) -> Vector:

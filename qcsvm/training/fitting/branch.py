@@ -39,6 +39,7 @@ from qcsvm.training.search.selection import Criterion, CrossValidationResult, Ru
 from qcsvm.training.search.unseen_kinds import leave_kinds_out
 from qcsvm.training.search.widening import widened
 from qcsvm.training.splitting.branches import BranchPlan
+from qcsvm.training.splitting.kept_folds import newer_photos_differ
 from qcsvm.training.splitting.locating import LocatedView
 
 # Among fewer defective parts, the best AUC is mostly luck.
@@ -99,8 +100,12 @@ class Trainer:
             cv_results = run(ahead=list(_needed_whatever_is_chosen(search, guards)))
             if self.config.validation.widen_grid and rule == "best":
                 cv_results = widened(cv_results, run)
+        chosen, is_newer = choose(cv_results, rule), plan.folds.is_newer
+        is_good = plan.folds.targets[:, 0] < 0
+        if is_newer is not None and newer_photos_differ(chosen.outputs[:, 0], is_good, is_newer):
+            log.info("Some newer photos are unlike the earlier ones, so the folds learn them too.")
+            return self.train(replace(plan, folds=replace(plan.folds, is_newer=None)), budget)
         with self.stopwatch.stage("refit"):
-            chosen = choose(cv_results, rule)
             setting, features = chosen.setting, prepared.all_features[chosen.setting.features]
             with thread_pool(min(jobs, 2)) as pool:
                 refit = pool.submit(search.runner.refit, setting.features, setting.learner)

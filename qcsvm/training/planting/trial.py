@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from qcsvm.core.arrays import Array
 from qcsvm.core.geometry import Frame, size_of
 from qcsvm.core.progress import Progress
 from qcsvm.core.rows import Rows
-from qcsvm.core.threads import one_blas_thread, ordered_map
+from qcsvm.core.threads import ordered_map
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.features.patch_grid import PatchGrid
 from qcsvm.features.pipeline import with_caches
@@ -20,6 +21,7 @@ from qcsvm.model.model import Model
 from qcsvm.training.fitting.branch import TrainedBranch
 from qcsvm.training.planting.drawing import Flaw, planted
 from qcsvm.training.results.planted_defects import PHOTOS_A_SIZE, PlantedDefect
+from qcsvm.training.search.kept_fits import kept_fit
 
 # Each flaw, with its smallest length in patches. Every further size is larger by the factor.
 _FLAWS = {
@@ -54,14 +56,14 @@ def planted_defects(
     search, limit = trained.search, model.decision.pass_below
     features, learner, folds = search.features, search.chosen.setting.learner, search.features.folds
     passes = branch.rescaled(search.chosen.outputs[:, 0]) < limit
+    # With the photos of the earlier run, the cache has the tokens of their flaws.
+    passes &= True if folds.is_newer is None else ~folds.is_newer
     fold = int(np.bincount(folds.numbers, passes).clip(max=PHOTOS_A_SIZE).argmax())
     rows = folds.test(fold)[passes[folds.test(fold)]]
     rows = rows[np.argsort(dataset.photos.digests[search.rows[rows]])[:PHOTOS_A_SIZE]].tolist()
     if features.grids is None or len(rows) < PHOTOS_A_SIZE:
         return
-    if fold or not (predictor := search.chosen.first_predictor):
-        with one_blas_thread:
-            predictor = next(learner.path([learner], features.fold(fold, None, None))).predictor()
+    predictor = kept_fit(features, fold, learner).predictor()
     own = {"predictor": predictor, "transforms": with_caches(branch.transforms)}
     unseen, grids = branch.model_copy(update=own), list(map(features.grids.one, rows))
     cells = [trained.frames[row].resized(x.shape[::-1]) for row, x in zip(rows, grids, strict=True)]
@@ -71,13 +73,15 @@ def planted_defects(
     enlargement = math.sqrt(math.prod(source_size) / math.prod(size_of(sites[0].photo)))
 
     def tried(flaw: Flaw) -> PlantedDefect:
-        def is_caught(length: float) -> bool:
-            judged = (unseen.judge(site.with_flaw(flaw, length)) for site in sites)
-            return all(result.outputs[0, 0] >= limit for result in judged)
+        def is_caught(site: _Site, length: float) -> bool:
+            return bool(unseen.judge(site.with_flaw(flaw, length)).outputs[0, 0] >= limit)
 
         least = max(_FLAWS[flaw] * float(cells[0].pixel_sides.mean()), 1.0)
         lengths = [least * _FACTOR**step for step in range(_SIZES)]
-        first = bisect_left(lengths, True, key=is_caught)
+        first = bisect_left(lengths, True, key=partial(is_caught, sites[0]))
+        for site in sites[1:]:
+            while first < _SIZES and not is_caught(site, lengths[first]):
+                first += 1
         length = enlargement * lengths[min(first, _SIZES - 1)]
         in_mm = model.pixels_per_mm and float(f"{length / model.pixels_per_mm:.2g}")
         return PlantedDefect(

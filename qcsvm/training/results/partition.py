@@ -1,6 +1,8 @@
 """Which examples a run trained on, and which it held out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from qcsvm.core.arrays import Indices
 from qcsvm.data.parts import Grouping
@@ -16,3 +18,5 @@ class Partition:
     grouping: Grouping  # of all rows
     # The paths of photos that the holdout would hold, had corrections not dropped them.
     unusable_in_holdout: tuple[str, ...] = ()
+    # Training rows that the fits of kept folds score, but never learnt from.
+    newer: Indices = field(default_factory=lambda: np.empty(0, np.intp))

@@ -63,6 +63,11 @@ class BranchSearch:
         return branch_name(self.view, self.region)
 
     @property
+    def newer_rows(self) -> Indices:
+        is_newer = self.features.folds.is_newer
+        return self.rows[:0] if is_newer is None else self.rows[is_newer]
+
+    @property
     def has_one_class(self) -> bool:
         targets = self.features.folds.targets
         return bool((targets == targets[0]).all())

@@ -94,6 +94,8 @@ class Fits:
     total: int
     worst_gap: float | None
     from_journal: int
+    # Training photos that folds kept from an earlier run scored, and did not learn from.
+    newer_photos: int
 
     @classmethod
     def of(cls, searches: list[BranchSearch]) -> "Fits":
@@ -107,6 +109,7 @@ class Fits:
                 default=None,
             ),
             sum(search.fits_from_journal for search in searches),
+            len({row for search in searches for row in search.newer_rows.tolist()}),
         )
 
 

@@ -9,13 +9,20 @@ import numpy as np
 
 from qcsvm.core.arrays import Indices, is_sparse
 from qcsvm.core.budget import Budget
+from qcsvm.core.cache import content_hash
 from qcsvm.core.kernels.matrices import Matrices, SharedDistances
-from qcsvm.core.packing import pack
 from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.photos import Photos
-from qcsvm.features.base import NoFeaturesError, Step, Transform, apply_all, photos_after
+from qcsvm.features.base import (
+    NoFeaturesError,
+    PictureTransform,
+    Step,
+    Transform,
+    apply_all,
+    photos_after,
+)
 from qcsvm.features.patch_grid import PatchGrids
 from qcsvm.features.pipeline import Pipeline, fit_columns, run_photo_steps
 from qcsvm.learners.base import Fold, Shape
@@ -88,9 +95,7 @@ class Features:
         matrices = Matrices(self.of_fold(fold), len(train), shared, capacity)
         targets, patches = self.folds.targets_of(train), None
         if self.grids is not None:
-            groups = np.tile(self.folds.groups, self.folds.copies)[train]
-            examples = PatchExamples(self.grids.take(train), targets[:, 0] > 0, groups)
-            patches = PatchFold(examples, self.grids.take(self.folds.test(fold)))
+            patches = PatchFold(self._patch_examples(train), self.grids.take(self.folds.test(fold)))
         return Fold(matrices, targets, patches=patches)
 
     def widest_row(self) -> Rows:
@@ -110,14 +115,31 @@ class Features:
         """That one setting leaves."""
         return 0 if self.grids is None else 4 * len(self.rows) * math.prod(self.grids.one(0).shape)
 
+    def trained_on(self, fold: int) -> str:
+        """A hash of all that a fold's fit on patches is given."""
+        examples = self._patch_examples(self.folds.train(fold))
+        grids, masks = examples.grids, map(examples.grids.mask, examples.defective.tolist())
+        # The digests stand for the steps that make pictures.
+        steps = tuple(x for x in self.photo_transforms if not isinstance(x, PictureTransform))
+        photos = grids.digests[grids.index], examples.is_defective, examples.groups
+        return fingerprint(content_hash(steps), *photos, *map(fingerprint, masks))
+
+    def _patch_examples(self, train: Indices) -> PatchExamples:
+        assert self.grids is not None
+        groups = np.tile(self.folds.groups, self.folds.copies)[train]
+        is_defective = self.folds.targets_of(train)[:, 0] > 0
+        numbers = np.unique(groups, return_inverse=True)[1]
+        return PatchExamples(self.grids.take(train), is_defective, numbers)
+
     def identity(self) -> str:
         """A hash of all that stands between the data and a learner."""
-        fitted = [np.frombuffer(pack(each, {}), np.uint8) for each in self.photo_transforms]
+        fitted: list[object] = [content_hash(self.photo_transforms)]
         folds = self.folds
         if self.grids is not None:
             # Only learners on patches read the groups and the masks.
             masks = map(self.grids.mask, np.flatnonzero(folds.targets[:, 0] > 0).tolist())
             fitted += [folds.groups, np.array([fingerprint(mask) for mask in masks])]
+            fitted.append(folds.is_newer)
         return fingerprint(
             *fitted, self.pipeline.column_steps, folds.numbers, folds.targets, folds.preprocess_all
         )

@@ -23,6 +23,8 @@ class Folds:
     preprocess_all: bool = False
     # For a learning curve: the examples that may be trained on.
     is_used: Mask | None = None
+    # In folds that are kept from an earlier run: the examples that only the refit trains on.
+    is_newer: Mask | None = None
 
     @classmethod
     def ungrouped(cls, numbers: Indices, targets: Matrix) -> "Folds":
@@ -34,6 +36,8 @@ class Folds:
 
     def train(self, fold: int) -> Indices:
         is_trained = (self.numbers != fold) & (True if self.is_used is None else self.is_used)
+        if fold != REFIT and self.is_newer is not None:
+            is_trained &= ~self.is_newer
         return np.flatnonzero(np.tile(is_trained, self.copies))
 
     def test(self, fold: int) -> Indices:

@@ -3,7 +3,7 @@
 import math
 import threading
 import timeit
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -15,10 +15,10 @@ from qcsvm.core.kernels.matrices import SharedDistances
 from qcsvm.core.threads import Once, one_blas_thread
 from qcsvm.learners.base import Fit, Fold, Learner
 from qcsvm.model.defect_map import DefectMap
-from qcsvm.model.predictor import Predictor
 from qcsvm.training.search.budget import Allowance
 from qcsvm.training.search.features import Features
 from qcsvm.training.search.folds import REFIT
+from qcsvm.training.search.kept_fits import kept_fit
 from qcsvm.training.search.plan import Task
 
 _SIMILAR_SIZES = 1.5
@@ -35,8 +35,6 @@ class Outcome:
     converged: bool
     seconds_a_row: float | None  # measured in the first fold only
     maps: tuple[DefectMap, ...] = ()
-    # Of the first fold, where it knows only good photos. Defects are planted for it.
-    predictor: Predictor | None = None
 
 
 class _PipelineMatrices:
@@ -60,10 +58,15 @@ class TaskRunner:
     """All that tasks need. A cluster's worker gets it once, without the matrices."""
 
     def __init__(
-        self, all_features: Sequence[Features], allowances: Sequence[Allowance], jobs: int
+        self,
+        all_features: Sequence[Features],
+        allowances: Sequence[Allowance],
+        jobs: int,
+        keeps_fits: bool = False,
     ) -> None:
         self.all_features, self.allowances, self._jobs = all_features, allowances, jobs
         self._lock, self._timings, self._refits = threading.Lock(), Once(), Once()
+        self._keeps_fits = keeps_fits
         self._current: tuple[int, _PipelineMatrices] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -79,7 +82,6 @@ class TaskRunner:
 
     def run(self, task: Task) -> list[Outcome]:
         fold = self._fold(task.features, task.fold)
-        is_kept = task.fold == 0 and fold.patches and not len(fold.patches.train.defective)
         return [
             Outcome(
                 fit.outputs,
@@ -89,10 +91,15 @@ class TaskRunner:
                 fit.converged and bool(np.isfinite(fit.outputs).all()),
                 self._seconds(task, fit, fold) if task.fold == 0 and fit.converged else None,
                 fit.maps,
-                fit.predictor() if is_kept else None,
             )
-            for fit in task.learners[0].path(task.learners, fold)
+            for fit in self._fits(task.features, task.fold, task.learners)
         ]
+
+    def _fits(self, place: int, fold: int, learners: Sequence[Learner]) -> Iterator[Fit]:
+        features = self.all_features[place]
+        if self._keeps_fits and features.grids is not None:
+            return (kept_fit(features, fold, learner) for learner in learners)
+        return learners[0].path(learners, self._fold(place, fold))
 
     def _seconds(self, task: Task, fit: Fit, fold: Fold) -> float:
         """Of alike predictors, one of about each size is built and timed."""
@@ -103,11 +110,9 @@ class TaskRunner:
         return fit.size * self._timings.get(key, lambda: _seconds_a_row(fit, fold) / fit.size)
 
     def refit(self, features: int, learner: Learner) -> Fit:
-        def fitted() -> Fit:
-            return next(learner.path([learner], self._fold(features, REFIT)))
-
         with one_blas_thread:
-            return self._refits.get((features, repr(learner)), fitted)
+            key = features, repr(learner)
+            return self._refits.get(key, lambda: next(self._fits(features, REFIT, [learner])))
 
 
 def _seconds_a_row(fit: Fit, fold: Fold) -> float:

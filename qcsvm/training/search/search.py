@@ -52,7 +52,7 @@ class Search:
                 "An exact svm may have up to %s support vectors; for more, set nystrom.",
                 f"{min(limits):,}",
             )
-        self.runner = TaskRunner(all_features, allowances, jobs)
+        self.runner = TaskRunner(all_features, allowances, jobs, len(self.settings) == 1)
         self.reused = 0
 
     def run(

@@ -10,7 +10,6 @@ from qcsvm.core.arrays import Matrix
 from qcsvm.core.errors import QcsvmError
 from qcsvm.evaluation.metrics.criteria import Criterion
 from qcsvm.model.defect_map import DefectMap
-from qcsvm.model.predictor import Predictor
 from qcsvm.training.search.folds import Folds
 from qcsvm.training.search.plan import Setting
 from qcsvm.training.search.runner import Outcome
@@ -30,7 +29,6 @@ class CrossValidationResult:
     converged: bool
     seconds_a_row: float | None
     maps: tuple[DefectMap, ...] = ()  # like the outputs, where the learner gives maps
-    first_predictor: Predictor | None = None
 
     @classmethod
     def of(
@@ -54,7 +52,6 @@ class CrossValidationResult:
             converged=all(outcome.converged for outcome in outcomes),
             seconds_a_row=outcomes[0].seconds_a_row,
             maps=tuple(maps[place] for place in order) if maps else (),
-            first_predictor=outcomes[0].predictor,
         )
 
 

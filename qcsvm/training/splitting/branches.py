@@ -76,6 +76,7 @@ def plan_branches(
                 partition.grouping.groups[rows],
                 copies=2 ** len(set(config.data.flips)),
                 preprocess_all=config.validation.preprocessing == "all_data",
+                is_newer=np.isin(rows, partition.newer) if len(partition.newer) else None,
             )
             suited = [x for x in config.pipelines() if any(y.suits(x) for y in learners)]
             pipelines = [_within(x, rectangles, region, bool(config.data.flips)) for x in suited]
