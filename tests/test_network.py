@@ -68,6 +68,9 @@ def test_only_the_blocks_that_run_are_stored_and_their_plain_graph_is_standard(t
     graph = network_graph(network, [1])
     onnx.checker.check_model(graph, full_check=True)
     assert {node.domain for node in graph.graph.node} == {""}
+    # OpenVINO takes a cast and a product for a quantised layer, and would round its input too.
+    casts = {node.output[0] for node in graph.graph.node if node.op_type == "Cast"}
+    assert {node.op_type for node in graph.graph.node if casts & set(node.input)} == {"Neg"}
 
 
 def test_weights_that_are_missing_or_cut_short_are_refused(tmp_path):

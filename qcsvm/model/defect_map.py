@@ -64,7 +64,7 @@ class DefectMap:
         peaks = np.array(ndimage.maximum(scores, areas, np.arange(1, count + 1)))
         sides, marks = np.multiply(self.area[2:], size) / size_of(scores), []
         for number in np.argsort(-peaks, kind="stable")[:_MOST_MARKS]:
-            high = scores >= min((usual + peaks[number]) / 2, peaks[number])
+            high = above_half_the_rise(scores, usual, peaks[number])
             core = high & (areas == number + 1)
             if (core & marked).any():
                 continue
@@ -99,6 +99,11 @@ class DefectMap:
                 (right - left, bottom - top), Image.Resampling.BILINEAR
             )
         return whole
+
+
+def above_half_the_rise(scores: Array, usual: float, peak: float) -> Mask:
+    """The places that a peak's mark may span."""
+    return scores >= min((usual + peak) / 2, peak)
 
 
 def length_of(cells: Mask, sides: Array) -> float:

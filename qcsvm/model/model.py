@@ -11,6 +11,7 @@ from pydantic import Field
 from qcsvm.core.arrays import Matrix
 from qcsvm.core.records import Positive, Stored, StoredIntegers
 from qcsvm.core.rows import Rows
+from qcsvm.core.threads import cores_for_this_task, thread_pool
 from qcsvm.core.verdicts import Reason, ReasonCode, Verdict
 from qcsvm.data.duplicates.signatures import StoredSignatures
 from qcsvm.data.images import Decoding
@@ -18,6 +19,7 @@ from qcsvm.data.labels import Targets
 from qcsvm.data.naming import Naming
 from qcsvm.data.tables import Columns
 from qcsvm.features.base import SharedSteps
+from qcsvm.features.regions import leading_crops
 from qcsvm.model.branch import Branch, BranchResult, branch_name
 from qcsvm.model.decision import Decision
 from qcsvm.model.defect_map import merged
@@ -65,8 +67,7 @@ class Model(Stored):
     def judge(self, rows: Rows, view: str = "") -> list[Detail]:
         """The result for each row. Every door to a verdict leads here."""
         branches, steps = self.branches_of(view), SharedSteps(rows)
-        results = [branch.judge(steps, self.decision.pass_below) for branch in branches]
-        guard_results = [branch.guard_result(steps) for branch in branches]
+        results, guard_results = self._results_of(branches, steps)
         objections = [
             self._objections_of(branch, guarded, result)
             for branch, guarded, result in zip(branches, guard_results, results, strict=True)
@@ -79,6 +80,24 @@ class Model(Stored):
                 measured = tuple((name, *each.measured(row, passes)) for name, each in guarded)
                 details[row] = replace(detail, guard_results=measured)
         return details
+
+    def _results_of(
+        self, branches: Sequence[Branch], steps: SharedSteps
+    ) -> tuple[list[BranchResult], list[GuardResult | None]]:
+        def judged() -> list[BranchResult]:
+            return [branch.judge(steps, self.decision.pass_below) for branch in branches]
+
+        def guarded() -> list[GuardResult | None]:
+            return [branch.guard_result(steps) for branch in branches]
+
+        if not self.has_maps or cores_for_this_task() == 1:
+            return judged(), guarded()
+        # Both need the located part. The guards then use the core that resizing leaves idle.
+        for branch in branches:
+            steps.after(leading_crops(branch.transforms))
+        with thread_pool(1) as pool:
+            guards = pool.submit(guarded)
+            return judged(), guards.result()
 
     def _objections_of(
         self, branch: Branch, guarded: GuardResult | None, result: BranchResult

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qcsvm.core.arrays import Array
-from qcsvm.model.defect_map import length_of
+from qcsvm.model.defect_map import above_half_the_rise, length_of
 
 # More marks than this are a rash, or a fault of the whole surface.
 MOST_IGNORED = 3
@@ -23,7 +23,7 @@ def without_small_marks(scores: Array, cell_sides: Array, least_length: float) -
         others = np.where(is_peak & ~is_ignored, scores, usual)
         if (height := others.max()) <= usual or ignored == MOST_IGNORED:
             break
-        areas, _ = ndimage.label(scores >= (usual + height) / 2, np.ones((3, 3)))
+        areas, _ = ndimage.label(above_half_the_rise(scores, usual, height), np.ones((3, 3)))
         mark = areas == areas.flat[others.argmax()]
         if length_of(mark, cell_sides) >= least_length:
             break

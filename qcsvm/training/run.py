@@ -13,6 +13,7 @@ from qcsvm.core.errors import ConfigError
 from qcsvm.core.files import printable
 from qcsvm.core.progress import log
 from qcsvm.core.stopwatch import Stopwatch
+from qcsvm.core.threads import one_blas_thread
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.naming import Naming
 from qcsvm.evaluation.audit.findings import Finding, distrust_of
@@ -95,7 +96,9 @@ def run_experiment(
             budget = budget.less(trained[-1].search.features.rows.nbytes)
         with stopwatch.stage("refit"):
             result = _conclude(plan, trained, jobs)
-        summary = _write(result, folder, stopwatch, jobs)
+        # Idle threads of BLAS would keep the other cores busy.
+        with one_blas_thread:
+            summary = _write(result, folder, stopwatch, jobs)
     for warning in result.further_warnings:
         log.warning("%s", warning)
     return FinishedRun(result, summary)

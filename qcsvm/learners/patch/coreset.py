@@ -6,7 +6,7 @@ from qcsvm.core.arrays import Indices, slices
 from qcsvm.core.rounded_points import RoundedPoints
 
 _SHORTLIST = 384
-_POINTS_IN_CACHE = 1024
+_POINTS_IN_CACHE = 4096
 
 
 def farthest_points(points: RoundedPoints, count: int) -> Indices:

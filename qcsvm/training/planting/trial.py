@@ -4,7 +4,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -60,7 +59,9 @@ def planted_defects(
     passes &= True if folds.is_newer is None else ~folds.is_newer
     fold = int(np.bincount(folds.numbers, passes).clip(max=PHOTOS_A_SIZE).argmax())
     rows = folds.test(fold)[passes[folds.test(fold)]]
-    rows = rows[np.argsort(dataset.photos.digests[search.rows[rows]])[:PHOTOS_A_SIZE]].tolist()
+    rows = rows[np.argsort(dataset.photos.digests[search.rows[rows]])[:PHOTOS_A_SIZE]]
+    # A flaw most likely passes in the photo that scores lowest, which saves trying the others.
+    rows = rows[np.argsort(search.chosen.outputs[rows, 0])].tolist()
     if features.grids is None or len(rows) < PHOTOS_A_SIZE:
         return
     predictor = kept_fit(features, fold, learner).predictor()
@@ -73,15 +74,13 @@ def planted_defects(
     enlargement = math.sqrt(math.prod(source_size) / math.prod(size_of(sites[0].photo)))
 
     def tried(flaw: Flaw) -> PlantedDefect:
-        def is_caught(site: _Site, length: float) -> bool:
-            return bool(unseen.judge(site.with_flaw(flaw, length)).outputs[0, 0] >= limit)
+        def is_caught(length: float) -> bool:
+            judged = (unseen.judge(site.with_flaw(flaw, length)) for site in sites)
+            return all(result.outputs[0, 0] >= limit for result in judged)
 
         least = max(_FLAWS[flaw] * float(cells[0].pixel_sides.mean()), 1.0)
         lengths = [least * _FACTOR**step for step in range(_SIZES)]
-        first = bisect_left(lengths, True, key=partial(is_caught, sites[0]))
-        for site in sites[1:]:
-            while first < _SIZES and not is_caught(site, lengths[first]):
-                first += 1
+        first = bisect_left(lengths, True, key=is_caught)
         length = enlargement * lengths[min(first, _SIZES - 1)]
         in_mm = model.pixels_per_mm and float(f"{length / model.pixels_per_mm:.2g}")
         return PlantedDefect(
