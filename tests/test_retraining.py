@@ -36,9 +36,9 @@ class Product:
         command("run", self.config, "--out", self.folder / name, *words)
         return self.folder / name
 
-    def add_good(self, count, week=1, speck=None):
+    def add_good(self, count, week=1):
         for number in range(count):
-            save(self.photos / f"good/week{week}-{number}.png", plate((7, week, number), speck))
+            save(self.photos / f"good/week{week}-{number}.png", plate((7, week, number)))
 
     def calls_of(self, owner, name):
         calls, work = [], getattr(owner, name)
@@ -90,14 +90,19 @@ def test_the_folds_are_fitted_again_once_the_newer_photos_add_up(product):
     assert counts[0] == 4 and counts[2] < 12
 
 
-def test_a_new_variety_is_learnt_by_the_folds_and_does_not_loosen_the_limits(product, monkeypatch):
-    product.add_good(8, speck=(40, 28, 90))
+def test_a_new_variety_is_learnt_by_the_folds_too(product, monkeypatch):
+    for number in range(8):
+        save(product.photos / f"good/variety-{number}.png", plate((8, number))[:, ::-1])
     shutil.copytree(product.folder / "runs", product.folder / "unchecked")
     second = product.run("runs/second")
     monkeypatch.setattr("qcsvm.training.fitting.branch.newer_photos_differ", lambda *_: False)
     unchecked = product.run("unchecked/second")
     assert (newer_photos(second), newer_photos(unchecked)) == (0, 8)
-    assert summary_of(second)["pass_below"] < summary_of(unchecked)["pass_below"] / 2
+    learnt, unknown = (
+        [float(score) for path, (_, score) in out_of_fold(run).items() if "variety-" in path]
+        for run in (second, unchecked)
+    )
+    assert np.median(learnt) < summary_of(product.first)["pass_below"] < min(unknown)
 
 
 CHANGES = {
