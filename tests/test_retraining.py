@@ -147,3 +147,13 @@ def test_known_defects_have_the_scores_that_predict_gives_them(product, joint_ru
         assert len(known) > 2
         expected = {row["path"]: pytest.approx(float(row["score"]), abs=1e-9) for row in given}
         assert {row["path"]: float(row["trained_score"]) for row in known} == expected
+
+
+def test_the_photos_of_a_new_view_are_learnt_by_its_folds(product):
+    for number in range(FIRST):
+        (product.photos / f"good/{number}.png").rename(product.photos / f"good/{number}-top.png")
+    for number in range(9):
+        save(product.photos / f"good/{number}-side.png", plate((3, number)).T)
+    patterns = r"data.view_pattern='(top|side)'", r"data.part_pattern='(\d+)-'"
+    second = product.run("runs/second", "--set", patterns[0], "--set", patterns[1])
+    assert newer_photos(second) == 0 and len(out_of_fold(second)) == FIRST + 9

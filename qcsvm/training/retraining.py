@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.files import printable, write_atomically
 from qcsvm.core.progress import log
@@ -59,9 +61,8 @@ def with_kept_folds(
 
 def record_folds(result: RunResult, folder: RunFolder) -> None:
     if may_keep_folds(result.config):
-        partition = result.partition
-        if any(search.features.folds.is_newer is None for search in result.searches):
-            partition = replace(partition, newer=partition.newer[:0])
+        newer = np.concatenate([search.newer_rows for search in result.searches])
+        partition = replace(result.partition, newer=newer)
         record = FoldRecord.of(result.config, result.dataset, partition)
         write_atomically(folder.folds, record.model_dump_json().encode())
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from scipy import fft, ndimage
 
 from qcsvm.core.arrays import Array, Indices, Matrix, Vector
 from qcsvm.data.duplicates.signatures import OBLONG, SHADING_SIDE, Signature
@@ -61,6 +60,8 @@ def _unit(vectors: Array) -> Array:
 
 def _spectrum(signature: Signature) -> Vector:
     """The magnitudes of the texture's low frequencies, which no shift changes."""
+    from scipy import fft, ndimage
+
     size = [max(side, 2 * _FREQUENCIES) for side in signature.shape]
     low = fft.rfft2(signature.texture(), size)[
         np.arange(-_FREQUENCIES, _FREQUENCIES), :_FREQUENCIES

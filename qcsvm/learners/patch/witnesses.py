@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Mask, Vector, fixed_sample
+from qcsvm.core.float16 import widened
 from qcsvm.core.kernels.formulas import Gaussian
 from qcsvm.features.patch_grid import PatchGrid
 from qcsvm.learners.patch.fitting import FittedSvm, SvmProblem
@@ -48,7 +49,7 @@ class Candidates:
         return order[self.may_witness[order]][:count]
 
     def rescored(self, svm: TokenSvm) -> "Candidates":
-        return replace(self, values=svm.values(self.tokens.astype(np.float32)))
+        return replace(self, values=svm.values(widened(self.tokens)))
 
     def shortened(self) -> "Candidates":
         kept = np.union1d(np.argsort(-self.values)[:_SHORTLIST], self.highest(MOST_WITNESSES))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.core.arrays import Indices, Matrix
+from qcsvm.core.arrays import Indices, Mask, Matrix
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.features.base import Step, Transform
 from qcsvm.features.crop import Crop
@@ -76,11 +76,20 @@ def plan_branches(
                 partition.grouping.groups[rows],
                 copies=2 ** len(set(config.data.flips)),
                 preprocess_all=config.validation.preprocessing == "all_data",
-                is_newer=np.isin(rows, partition.newer) if len(partition.newer) else None,
+                is_newer=_newer_among(rows, partition, numbers, targets),
             )
             suited = [x for x in config.pipelines() if any(y.suits(x) for y in learners)]
             pipelines = [_within(x, rectangles, region, bool(config.data.flips)) for x in suited]
             yield BranchPlan(view, region, rows, folds, pipelines, learners, located)
+
+
+def _newer_among(
+    rows: Indices, partition: Partition, numbers: Indices, targets: Matrix
+) -> Mask | None:
+    """None where there are none, or where a fold would be left without good photos to learn."""
+    is_newer = np.isin(rows, partition.newer)
+    is_enough = len(np.unique(numbers[~is_newer & (targets[:, 0] < 0)])) > 1
+    return is_newer if is_newer.any() and is_enough else None
 
 
 def _crop(area: Rectangle) -> Crop:

@@ -6,6 +6,7 @@ learns from all.
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import Self
 
@@ -67,8 +68,7 @@ def with_earlier_folds(
     rows = partition.training
     hashes, classes = [dataset.hashes[row] for row in rows], dataset.classes[rows]
     is_newer = np.array([each not in record.learnt for each in hashes])
-    learnt = {(each, int(own)) for each, own in zip(hashes, classes, strict=True)}
-    learnt = {pair for pair in learnt if pair[0] in record.learnt}
+    learnt = set(compress(zip(hashes, classes.tolist(), strict=True), ~is_newer))
     if learnt != record.learnt.items() or classes[is_newer].any() or is_newer.mean() > _MOST_NEWER:
         return partition
     groups = partition.grouping.groups[rows]
