@@ -22,6 +22,8 @@ from qcsvm.training.search.kept_fits import kept_fit
 from qcsvm.training.search.plan import Task
 
 _SIMILAR_SIZES = 1.5
+# From so many numbers a prediction waits for memory, and its time grows in step with them.
+_LARGE = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class TaskRunner:
         alike = task.learners[0].timing_key()
         if alike is None or not fit.size:
             return _seconds_a_row(fit, fold)
-        key = task.features, alike, round(math.log(fit.size, _SIMILAR_SIZES))
+        key = task.features, alike, round(math.log(min(fit.size, _LARGE), _SIMILAR_SIZES))
         return fit.size * self._timings.get(key, lambda: _seconds_a_row(fit, fold) / fit.size)
 
     def refit(self, features: int, learner: Learner) -> Fit:
