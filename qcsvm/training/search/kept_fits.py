@@ -25,7 +25,9 @@ def kept_fit(features: Features, fold: int, learner: Learner) -> Fit:
     cache = FeatureCache("fit", learner.name, learner.parameters())
     with one_blas_thread:
         predictor, facts, met, outputs, maps = cache.get(features.trained_on(fold), fitted)
-    results = dict(zip(met.tolist(), zip(outputs, map(DefectMap, maps), strict=True), strict=True))
+    # Copies, since a view would keep the whole entry in memory.
+    kept = zip(outputs.copy(), (DefectMap(scores.copy()) for scores in maps), strict=True)
+    results = dict(zip(met.tolist(), kept, strict=True))
     if len(new := np.flatnonzero(~np.isin(digests, met))):
         prediction = predictor.predict(test.take(new))
         scored = zip(prediction.outputs, prediction.maps, strict=True)
