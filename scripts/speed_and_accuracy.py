@@ -103,7 +103,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--peer-python", required=True, help="of an environment with anomalib")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--caps", nargs="*", type=int, default=[70, 120], help="in ms")
+    parser.add_argument("--caps", nargs="*", type=int, default=[60, 90], help="in ms")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--draws", type=int, default=1, help="the scoreboard has 3")
     parser.add_argument("--quick", action="store_true", help="every second test photo")
