@@ -24,7 +24,7 @@ QUALITIES = (95, 90, 85, 75, 65, 50)
 
 def signature(picture):
     pixels = np.atleast_3d(np.clip(picture, 0, 255).astype(np.uint8))
-    return Signature.of(pixels, pixels.shape[1::-1])
+    return Signature.of_several([pixels], pixels.shape[1::-1])[0]
 
 
 def parts_found(pictures, kind="warped", jobs=1):

@@ -36,10 +36,6 @@ class Signature:
     contrast: Array  # of the texture, on a logarithmic scale
 
     @classmethod
-    def of(cls, picture: Array, size: tuple[int, int]) -> "Signature":
-        return cls.of_several([picture], size)[0]
-
-    @classmethod
     def of_several(cls, pictures: Sequence[Array], size: tuple[int, int]) -> list["Signature"]:
         """Up to four of one shape. They are the channels of one picture, which saves calls."""
         from qcsvm.core.opencv import cv2

@@ -175,7 +175,7 @@ class FocusGuard(TraitGuard):
         return shrunk(photo, size)
 
     def _objections(self, look: _Look) -> list[Objection]:
-        measured = look.as_good[:, 1:], _traits(look), focus_of(look.photos)
+        measured = look.as_good, _traits(look), focus_of(look.photos)
         return self._held_against(look.mean_squares, look.thumbnails, *measured)
 
     def objections_to(
@@ -183,15 +183,16 @@ class FocusGuard(TraitGuard):
     ) -> list[Objection]:
         """To photos that have been measured already."""
         squares = self.exemplars.distances_from(Rows(small)) / small.shape[1]
-        return self._held_against(squares, small, appearances, traits, focus)
+        as_good = _with_distance(squares[:, self.usual], appearances)
+        return self._held_against(squares, small, as_good, traits, focus)
 
     def _held_against(
-        self, squares: Matrix, small: Array, appearances: Matrix, traits: Traits, focus: Matrix
+        self, squares: Matrix, small: Array, as_good: Matrix, traits: Traits, focus: Matrix
     ) -> list[Objection]:
         nearest = self.exemplars.rows.values[squares.argmin(axis=1)]
         likenesses = correlations(squares, Moments.of(small), self.moments)
         seen = Evidence(
-            _with_distance(squares[:, self.usual], appearances),
+            as_good,
             self.reference.departures(traits),
             focus,
             likenesses[:, self.usual].max(axis=1),

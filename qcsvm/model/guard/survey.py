@@ -26,8 +26,7 @@ from qcsvm.model.guard.objection import Objection
 from qcsvm.model.guard.traits import Traits, traits_of
 from qcsvm.model.predictor import Examples
 
-_CELLS = 400
-_LEVELS_A_BATCH, _PHOTOS_A_BATCH = 1_000_000, 256
+_CELLS, _LEVELS_A_BATCH = 400, 1_000_000
 MOST_EXEMPLARS, _MOST_LARGE_PREVIEWS = 1000, 100
 _PREVIEW_AREA, _LARGE_PREVIEW_AREA = 112 * 112, 320 * 320
 _NO_FILE = np.empty(0, np.uint8)
@@ -77,12 +76,9 @@ class GuardSurvey:
 
     def as_trained(self, rows: Indices) -> list[Objection]:
         """The objections of the guard itself."""
-        measured, objections = self.measurements, []
-        for some in (rows[part] for part in slices(len(rows), _PHOTOS_A_BATCH)):
-            small, looks = measured.thumbnails[some], measured.appearances[some]
-            traits, focus = measured.traits[some], measured.focus[some]
-            objections += self.guard.objections_to(small, looks, traits, focus)
-        return objections
+        measured = self.measurements
+        small, looks = measured.thumbnails[rows], measured.appearances[rows]
+        return self.guard.objections_to(small, looks, measured.traits[rows], measured.focus[rows])
 
     def out_of_fold(self, folds: Indices, jobs: int = 1) -> list[Objection]:
         """The objection to each photo, from a guard that never saw its fold."""

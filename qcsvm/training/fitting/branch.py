@@ -4,18 +4,19 @@ import math
 import timeit
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from qcsvm.core.arrays import Indices, Matrix
 from qcsvm.core.budget import Budget
-from qcsvm.core.geometry import Frame, Size, size_of
+from qcsvm.core.geometry import Frame, Pose, Size, size_of
 from qcsvm.core.progress import log
 from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows
 from qcsvm.core.stopwatch import Stopwatch
 from qcsvm.core.threads import once, thread_pool
+from qcsvm.core.verdicts import Reason
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.evaluation.metrics.criteria import (
     BALANCED_ERROR,
@@ -57,12 +58,15 @@ class TrainedBranch:
     frames: Sequence[Frame]
     sizes: Sequence[Size]
 
+    @cached_property
+    def _out_of_fold_findings(self) -> Sequence[tuple[Pose, Reason]]:
+        return self.located.out_of_fold(self.search.features.folds.numbers) if self.located else ()
+
     def out_of_fold(self, branch: Branch) -> tuple[BranchResult, list[Objection]]:
         """From fits and guards that never saw the example, on the scale of the model's branch."""
-        chosen, numbers = self.search.chosen, self.search.features.folds.numbers
+        chosen = self.search.chosen
         result = branch.result_of(chosen.outputs, chosen.maps or (), self.frames, self.sizes)
-        findings = self.located.out_of_fold(numbers) if self.located else ()
-        result = replace(result, kinds=self.out_of_fold_kinds, findings=findings)
+        result = replace(result, kinds=self.out_of_fold_kinds, findings=self._out_of_fold_findings)
         return result, self.guard.out_of_fold() if self.guard else []
 
     def as_trained(self, branch: Branch, rows: Indices) -> tuple[BranchResult, list[Objection]]:
