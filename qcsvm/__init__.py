@@ -12,8 +12,8 @@ from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.version import __version__
 
 if TYPE_CHECKING:
+    from qcsvm.model.inspection import Inspection
     from qcsvm.model.inspector import Inspector
-    from qcsvm.model.results import Inspection
 
 __all__ = ["ConfigError", "Inspection", "Inspector", "QcsvmError", "__version__", "load", "run"]
 
@@ -40,15 +40,17 @@ def run(
     overrides: Mapping[str, Any] | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
+    from_run: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Do what `qcsvm run` does, and return the content of summary.json.
 
-    `overrides` holds what `--set` would, as in {"learners.svm.C": [1, 10]}.
+    `overrides` holds what `--set` would, as in {"learners.svm.C": [1, 10]}, and `from_run`
+    names the run that `--from` would.
     """
-    from qcsvm.training.config.config import read_config
-    from qcsvm.training.config.overrides import as_assignment
-    from qcsvm.training.folder import default_folder
-    from qcsvm.training.run import run_experiment
+    from qcsvm.experiment.config.config import read_config
+    from qcsvm.experiment.config.overrides import as_assignment
+    from qcsvm.experiment.run import run_experiment
+    from qcsvm.results.folder import default_folder
 
     if not isinstance(config, str | os.PathLike):
         raise ConfigError("config is the path of a YAML file; change its keys with overrides.")
@@ -56,7 +58,8 @@ def run(
     assignments = [as_assignment(key, value) for key, value in (overrides or {}).items()]
     checked = read_config(Path(config), assignments)
     folder = default_folder(Path(config)) if out is None else Path(out)
-    return run_experiment(checked, folder, jobs, scheduler).summary.as_json()
+    earlier = None if from_run is None else Path(from_run)
+    return run_experiment(checked, folder, jobs, scheduler, earlier).summary.as_json()
 
 
 def _checked_jobs(jobs: int | None) -> int:

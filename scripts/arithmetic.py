@@ -17,10 +17,9 @@ from measuring import measured, print_header, print_row
 from PIL import Image
 
 import qcsvm
-from qcsvm.features.backbones import backbone
-from qcsvm.features.backbones.dinov2 import read_dinov2
-from qcsvm.features.backbones.files import DEFAULT_NETWORK, locate
-from qcsvm.features.backbones.loading import stored_backbone
+from qcsvm.vision.backbones import backbone
+from qcsvm.vision.backbones.files import DEFAULT_NETWORK, locate
+from qcsvm.vision.backbones.loading import read_dinov2, stored_backbone
 
 LAYERS, SIDE = (4, 8, 12), 336
 
@@ -31,7 +30,7 @@ def print_cosines(photos: list[str]) -> None:
     published = small.changed(network=read_dinov2(folder), arithmetic="float32", probe=np.zeros(0))
     pictures = [np.asarray(Image.open(path).convert("RGB").resize((SIDE, SIDE))) for path in photos]
     found, expected = (
-        backbone.of_length_one(np.hstack([each.feature_maps(x).patches for x in pictures]))
+        backbone.l2_normalize(np.hstack([each.feature_maps(x).patches for x in pictures]))
         for each in (small, published)
     )
     print_header("Layer", "Mean cosine with the published float32", "1st percentile", "Worst")

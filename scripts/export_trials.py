@@ -12,10 +12,9 @@ from measuring import joints_in
 
 import qcsvm
 from qcsvm.core.files import write_atomically
-from qcsvm.deploy.export.agreement import Probe, checked_export, own_result
-from qcsvm.deploy.export.plan import Plan
-from qcsvm.deploy.export.probes import write_probes
-from qcsvm.deploy.export.trials import own_trials, trials_from
+from qcsvm.export.agreement import Probe, checked_export, own_result, write_probes
+from qcsvm.export.plan import Plan
+from qcsvm.export.trials import own_trials, trials_from
 from qcsvm.model.file import read_model
 
 SMALL = {"resize": {"width": 128, "height": 32}}

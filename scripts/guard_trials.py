@@ -22,10 +22,10 @@ from qcsvm.core.arrays import fixed_sample
 from qcsvm.core.verdicts import ReasonCode
 from qcsvm.data.images import Decoding
 from qcsvm.data.photos import Photos
-from qcsvm.model.guard.fitting import Measurements
-from qcsvm.model.guard.focus import focus_of
-from qcsvm.model.guard.survey import MOST_EXEMPLARS, survey_photos
-from qcsvm.model.guard.traits import Traits
+from qcsvm.vision.guard.appearance import focus_of
+from qcsvm.vision.guard.fitting import Measurements
+from qcsvm.vision.guard.survey import MOST_EXEMPLARS, survey_photos
+from qcsvm.vision.guard.traits import Traits
 
 NAMES = [*SETS, "tile", "casting", "elpv"]
 MOST_DEFECTIVE, SPOILED, OF_EACH_OTHER, TRAINING_SHARE = 120, 32, 5, 0.75

@@ -35,8 +35,8 @@ from simulated_controllers import (
 from simulated_stations import HOST, FolderCamera, HttpCamera, ProcessStation, SimulatedTimeStation
 
 from qcsvm.core.threads import one_blas_thread
-from qcsvm.deploy.station.log.lines import photos_of, read_log
-from qcsvm.deploy.station.station import Rules
+from qcsvm.results.log_lines import photos_of, read_log
+from qcsvm.station.station import Rules
 
 SECONDS_A_CYCLE = 0.1
 # The name and the views of each recipe. A good lid has the spot that makes a cup defective.

@@ -13,9 +13,9 @@ from scipy.ndimage import gaussian_filter
 
 import qcsvm
 from qcsvm.data.images import Decoding
-from qcsvm.deploy.station.drift import DriftMonitor
 from qcsvm.model.file import read_model
 from qcsvm.model.inspector import inspect_photos
+from qcsvm.station.drift import DriftMonitor
 
 CHANGES = {
     "10% darker": lambda pixels: 0.9 * pixels,

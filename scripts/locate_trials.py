@@ -18,8 +18,8 @@ from qcsvm.core.geometry import Frame, Pose, shift, size_of
 from qcsvm.core.opencv import cv2
 from qcsvm.data.images import Decoding
 from qcsvm.data.photos import Photos
-from qcsvm.features.locate.fitting import fit_locator
-from qcsvm.model.guard.survey import survey_photos
+from qcsvm.vision.guard.survey import survey_photos
+from qcsvm.vision.locate.fitting import fit_locator
 
 MOST_GOOD, MOST_DEFECTIVE, BLURRED, MOVED = 150, 40, 10, 10
 

@@ -8,7 +8,7 @@ from guard_sets import load, parser_for, parts_of
 from PIL import Image
 from sklearn.svm import SVC
 
-from qcsvm.data.splits import stratified_split
+from qcsvm.data.parts import stratified_split
 
 
 def kernel_of(paths):

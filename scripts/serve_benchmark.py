@@ -19,7 +19,7 @@ from measuring import QCSVM, ROOT, joints_in, print_header, print_row
 from threadpoolctl import threadpool_limits
 
 import qcsvm
-from qcsvm.deploy.station.log.lines import read_log
+from qcsvm.results.log_lines import read_log
 
 CLIENTS, RECIPES, BACKLOG = 16, 10, 60
 # However slow the machine is, no row of the table takes longer.

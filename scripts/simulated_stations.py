@@ -8,17 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from qcsvm.deploy.station.adapters.folder.file_names import WatchedFolder
-from qcsvm.deploy.station.adapters.folder.known_files import temporary_database
-from qcsvm.deploy.station.adapters.folder.scanner import Timing
-from qcsvm.deploy.station.adapters.folder.watcher import Watcher
-from qcsvm.deploy.station.adapters.http.bodies import Limits
-from qcsvm.deploy.station.adapters.http.intake import Intake
-from qcsvm.deploy.station.adapters.http.server import http_server
-from qcsvm.deploy.station.adapters.modbus import modbus_server
-from qcsvm.deploy.station.log.logbook import open_logbook
-from qcsvm.deploy.station.recipes import Recipes
-from qcsvm.deploy.station.station import Station
+from qcsvm.station.folder.file_names import WatchedFolder
+from qcsvm.station.folder.known_files import temporary_database
+from qcsvm.station.folder.scanner import Timing
+from qcsvm.station.folder.watcher import Watcher
+from qcsvm.station.http.bodies import Limits
+from qcsvm.station.http.intake import Intake
+from qcsvm.station.http.server import http_server
+from qcsvm.station.logbook import open_logbook
+from qcsvm.station.modbus import modbus_server
+from qcsvm.station.recipes import Recipes
+from qcsvm.station.station import Station
 
 HOST = "127.0.0.1"
 ID_PATTERN = "^([0-9]+)_"

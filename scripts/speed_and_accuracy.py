@@ -20,7 +20,7 @@ from measuring import QCSVM, ROOT, measured, print_header, print_row
 from scoreboard import DEFECTS_SET_ASIDE, SETS, Figures, Scoreboard, mean, percent
 from sklearn.metrics import roc_auc_score
 
-from qcsvm.training.report.plot import MARKERS, Axis, Plot
+from qcsvm.pages.plot import MARKERS, Axis, Plot
 
 GOOD_PHOTOS = 60
 PEERS = {"patchcore": "PatchCore", "padim": "PaDiM"}

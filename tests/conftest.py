@@ -2,13 +2,13 @@ import os
 from contextlib import ExitStack
 from functools import cache
 
-import browser
 import pytest
-from helpers import command, train, write_spots
 from hypothesis import settings
-from tiny_network import save_tiny_network
+from support import browser
+from support.common import command, train, write_spots
+from support.tiny_network import save_tiny_network
 
-from qcsvm.features.backbones import files
+from qcsvm.vision.backbones import files
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

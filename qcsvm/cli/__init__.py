@@ -1,28 +1,9 @@
-"""The commands, one to a file. Each imports what it needs only when it runs."""
+"""The command line. Each command imports what it needs only when it runs."""
 
 import click
 
-from qcsvm.cli import (
-    audit,
-    chain,
-    compare,
-    evaluate,
-    explain,
-    export,
-    info,
-    init,
-    log,
-    predict,
-    regions,
-    review,
-    run,
-    schema,
-    serve,
-    sign_off,
-    synth,
-    threshold,
-    watch,
-)
+from qcsvm.cli import assessing, chain, export, inspecting, log, training, watch
+from qcsvm.cli import station as serve
 from qcsvm.cli.process import Commands, run_as_process
 from qcsvm.version import __version__
 
@@ -32,25 +13,25 @@ from qcsvm.version import __version__
     cls=Commands,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
     commands=[
-        init.init,
-        audit.audit,
-        regions.regions,
-        run.run,
-        info.info,
-        evaluate.evaluate,
-        predict.predict,
-        explain.explain,
+        training.init,
+        training.audit,
+        training.regions,
+        training.run,
+        inspecting.info,
+        assessing.evaluate,
+        inspecting.predict,
+        inspecting.explain,
         watch.watch,
-        serve.serve,
+        station.serve,
         log.check_log,
-        review.review,
-        compare.compare,
-        threshold.threshold,
-        sign_off.sign_off,
+        assessing.review,
+        assessing.compare,
+        assessing.threshold,
+        assessing.sign_off,
         export.export,
         chain.chain,
-        synth.synth,
-        schema.schema,
+        training.synth,
+        training.schema,
     ],
 )
 @click.version_option(__version__, message="qcsvm %(version)s")

@@ -56,7 +56,7 @@ def chain() -> None:
 
 @chain.result_callback()
 def _run_stages(stages: list[Stage]) -> None:
-    from qcsvm.training.chain import run_chain
+    from qcsvm.experiment.chain import run_chain
 
     for line in run_chain(stages):
         click.echo(line)

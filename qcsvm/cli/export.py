@@ -7,8 +7,8 @@ import click
 from qcsvm.cli import options
 
 if TYPE_CHECKING:
-    from qcsvm.deploy.export.agreement import Export
-    from qcsvm.deploy.export.plan import Plan
+    from qcsvm.export.agreement import Export
+    from qcsvm.export.plan import Plan
 
 _TO_LOCATE = (
     "The file does not locate the part: your program must. Find the pattern from {} in the frame "
@@ -61,11 +61,9 @@ def export(
 
     from qcsvm.core.errors import ConfigError
     from qcsvm.core.files import write_atomically
-    from qcsvm.deploy.export.agreement import checked_export, require_agreement
-    from qcsvm.deploy.export.cut_out import write_recipe
-    from qcsvm.deploy.export.plan import Plan
-    from qcsvm.deploy.export.probes import write_probes
-    from qcsvm.deploy.export.trials import all_trials
+    from qcsvm.export.agreement import checked_export, require_agreement, write_probes
+    from qcsvm.export.plan import Plan, write_recipe
+    from qcsvm.export.trials import all_trials
     from qcsvm.model.file import read_model, refusing_damage
 
     if out.exists() and out.samefile(model):
@@ -87,7 +85,7 @@ def export(
 
 
 def _description(plan: "Plan", result: "Export", out: Path, probes: Path) -> Iterator[str]:
-    from qcsvm.data.labels import GOOD
+    from qcsvm.core.labels import GOOD
 
     inputs = [
         (f"{plan.input_name(view)} " if len(plan.frames) > 1 else "")

@@ -47,8 +47,7 @@ def check_log(
     A line that was changed, added or removed makes the exit status 1.
     """
     from qcsvm.core.errors import ConfigError, QcsvmError
-    from qcsvm.deploy.station.log.checking import ChainCheck
-    from qcsvm.deploy.station.log.shift import shift_lines, shift_of
+    from qcsvm.station.log_report import ChainCheck, shift_lines, shift_of
 
     if since and until and since >= until:
         raise ConfigError("--since must be earlier than --until.")

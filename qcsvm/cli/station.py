@@ -1,6 +1,8 @@
 """The options that `watch` and `serve` share, and the station that they describe."""
 
 import math
+import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,11 +15,14 @@ import click
 from qcsvm.cli import options
 
 if TYPE_CHECKING:
-    from qcsvm.deploy.station.station import Rules, Station
     from qcsvm.model.file import ModelFile
+    from qcsvm.station.station import Rules, Station
 
 _LOOPBACK = "127.0.0.1"
 _DEADLINE_WITH_MODBUS = 10.0
+
+_SECONDS_A_TICK = 0.05
+
 
 models = click.argument("model", type=options.EXISTING)
 host = click.option("--host", default=_LOOPBACK, help="Any other address needs QCSVM_TOKEN.")
@@ -54,7 +59,7 @@ class StationOptions:
     keep_good: float
 
     def _rules(self) -> "Rules":
-        from qcsvm.deploy.station.station import Rules
+        from qcsvm.station.station import Rules
 
         if self.handshake and not self.modbus:
             raise click.UsageError("--handshake needs --modbus.")
@@ -70,11 +75,11 @@ class StationOptions:
         """The station, with the adapters that take its verdicts to a controller."""
         from qcsvm.core.errors import ConfigError, import_extra
         from qcsvm.core.threads import one_blas_thread
-        from qcsvm.deploy.station.adapters.mqtt_address import broker_at
-        from qcsvm.deploy.station.archive import PhotoArchive
-        from qcsvm.deploy.station.log.logbook import open_logbook
-        from qcsvm.deploy.station.recipes import Recipes
-        from qcsvm.deploy.station.station import Station
+        from qcsvm.station.archive import PhotoArchive
+        from qcsvm.station.logbook import open_logbook
+        from qcsvm.station.mqtt_address import broker_at
+        from qcsvm.station.recipes import Recipes
+        from qcsvm.station.station import Station
 
         def checked(stored: "ModelFile") -> "ModelFile":
             if self.modbus and (task := stored.model.targets.task) != "inspection":
@@ -88,12 +93,12 @@ class StationOptions:
             station = Station(recipes, stack.enter_context(open_logbook(log)), rules, archive)
             if self.modbus:
                 import_extra("pymodbus.simulator", "modbus")
-                from qcsvm.deploy.station.adapters.modbus import modbus_server
+                from qcsvm.station.modbus import modbus_server
 
                 stack.enter_context(modbus_server(station, self.modbus, self.modbus_hold))
             if broker:
                 import_extra("paho.mqtt.client", "mqtt")
-                from qcsvm.deploy.station.adapters.mqtt import mqtt_publisher
+                from qcsvm.station.mqtt import mqtt_publisher
 
                 stack.enter_context(mqtt_publisher(station, broker))
             stack.enter_context(recipes.following())
@@ -142,3 +147,53 @@ def station_options(command: Callable[..., None]) -> Callable[..., None]:
         command(setup=StationOptions(**own), **arguments)
 
     return with_setup
+
+
+@click.command()
+@models
+@host
+@click.option("--port", default=8000, type=PORT, metavar="N", help="0 takes a free one.")
+@click.option("--log", type=options.FILE, default="serve.jsonl", help="The append-only log.")
+@click.option(
+    "--max-megabytes",
+    default=64.0,
+    type=options.Number(0.001, 1000),
+    metavar="SIZE",
+    help="The largest body of a request.",
+)
+@seconds("--timeout", 10.0, "How long a body may take to arrive.", least=0.01)
+@click.option(
+    "--queue", default=32, type=options.COUNT, metavar="N", help="The most requests under way."
+)
+@station_options
+def serve(
+    model: Path,
+    host: str,
+    port: int,
+    log: Path,
+    max_megabytes: float,
+    timeout: float,
+    queue: int,
+    setup: StationOptions,
+) -> None:
+    """Give verdicts over HTTP.
+
+    POST a photo's bytes to /inspect, or a form with a file for each view. Each verdict is logged
+    before it is answered. To change the model, replace its file. If MODEL is a folder, each
+    NAME.qcsvm in it is a recipe: POST to /inspect?recipe=NAME.
+    """
+    from qcsvm.core.threads import thread_pool
+    from qcsvm.station.http.access import token_for
+    from qcsvm.station.http.bodies import Limits
+    from qcsvm.station.http.intake import Intake
+    from qcsvm.station.http.server import http_server
+
+    token = token_for(host, os.environ)
+    with setup.opened(model, log) as station, thread_pool(setup.jobs) as pool:
+        intake = Intake(station, pool, Limits(round(1e6 * max_megabytes), timeout, queue))
+        with http_server(station, intake, (host, port), token) as server:
+            pool.submit(station.beat).result()
+            click.echo(f"Serving {model} on {server.url}; the log is {log}.", err=True)
+            while True:
+                server.tick()
+                time.sleep(_SECONDS_A_TICK)

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from qcsvm.cli import options
+from qcsvm.cli.inspecting import VerdictPrinter
 from qcsvm.cli.station import PORT, StationOptions, host, models, seconds, station_options
-from qcsvm.cli.verdicts import VerdictPrinter
 
 if TYPE_CHECKING:
-    from qcsvm.deploy.station.log.logbook import LogCursor
-    from qcsvm.deploy.station.station import Station
     from qcsvm.model.file import ModelFile
+    from qcsvm.station.logbook import LogCursor
+    from qcsvm.station.station import Station
 
 _FIRST_FOLDER = "^([^/]+)/"
 
@@ -68,8 +68,8 @@ def _with_patterns(stored: "ModelFile", has_triggers: bool, **patterns: str | No
 
 def _show(station: "Station", host: str, port: int, stack: ExitStack) -> str:
     """The address of the status page, which lasts as long as the stack."""
-    from qcsvm.deploy.station.adapters.http.access import token_for
-    from qcsvm.deploy.station.adapters.http.server import http_server
+    from qcsvm.station.http.access import token_for
+    from qcsvm.station.http.server import http_server
 
     server = http_server(station, None, (host, port), token_for(host, os.environ))
     return stack.enter_context(server).url
@@ -123,12 +123,12 @@ def watch(
     """
     from qcsvm.core.errors import ConfigError, QcsvmError
     from qcsvm.core.threads import thread_pool
-    from qcsvm.deploy.station.adapters.folder.events import FileEvents
-    from qcsvm.deploy.station.adapters.folder.file_names import WatchedFolder
-    from qcsvm.deploy.station.adapters.folder.known_files import temporary_database
-    from qcsvm.deploy.station.adapters.folder.scanner import Timing
-    from qcsvm.deploy.station.adapters.folder.watcher import Watcher
-    from qcsvm.deploy.station.log.logbook import PRINTED, LogCursor
+    from qcsvm.station.folder.events import FileEvents
+    from qcsvm.station.folder.file_names import WatchedFolder
+    from qcsvm.station.folder.known_files import temporary_database
+    from qcsvm.station.folder.scanner import Timing
+    from qcsvm.station.folder.watcher import Watcher
+    from qcsvm.station.logbook import PRINTED, LogCursor
 
     if setup.keep and setup.keep.resolve().is_relative_to(folder.resolve()):
         raise ConfigError(f"The copies would be inspected too. Choose a --keep outside {folder}.")

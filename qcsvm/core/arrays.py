@@ -34,6 +34,22 @@ def parts_of(values: DenseOrSparse) -> list[Array]:
     return [values.data, values.indices, values.indptr] if is_sparse(values) else [values]
 
 
-def fixed_sample(size: int, count: int) -> Indices:
-    """Up to `count` of `size` positions, in order, and the same on every run."""
-    return np.sort(np.random.default_rng(0).permutation(size)[:count])
+def fixed_sample(size: int, count: int, seed: int = 0) -> Indices:
+    """Draw up to `count` of the positions below `size`, in rising order. The seed decides which."""
+    return np.sort(np.random.default_rng(seed).permutation(size)[:count])
+
+
+def to_float32(matrix: Array, factor: float = 1.0) -> Array:
+    """In float32, times the factor."""
+    from qcsvm.core.opencv import cv2
+
+    # OpenCV would round the factor to the matrix's own type.
+    wide: Array = cv2.multiply(matrix, 1, dtype=cv2.CV_32F)
+    return wide if factor == 1 else np.multiply(wide, np.float32(factor), out=wide)
+
+
+def to_float16(matrix: Array, factor: float = 1.0) -> Array:
+    """From float32: times the factor, in float16."""
+    from qcsvm.core.opencv import cv2
+
+    return cv2.multiply(matrix, factor, dtype=cv2.CV_16F)

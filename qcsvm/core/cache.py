@@ -16,16 +16,18 @@ from platformdirs import user_cache_path
 from xxhash import xxh3_64_digest
 
 from qcsvm.core.arrays import Array
+from qcsvm.core.environment import processor, source_hash, versions
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.files import atomic_file
 from qcsvm.core.packing import decoded, encoded
 from qcsvm.core.progress import log
 from qcsvm.core.records import Stored, fingerprint
-from qcsvm.version import __version__
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "QCSVM_CACHE", "QCSVM_CACHE_GB"
 _USUAL_GIGABYTES = 5
 _ALIGNMENT = 16
+# These packages import no others, so a change to a learner or a page keeps the shared cache valid.
+_PACKAGES_FOR_PHOTOS = "core", "data", "vision"
 
 Value = TypeVar("Value")
 
@@ -42,8 +44,8 @@ class _Root:
     def use_spare(self, error: QcsvmError) -> None:
         with self._lock:
             if self._spare is None:
-                advice = f"Set {FOLDER_VARIABLE}."
-                log.warning("Features are kept for this run only: %s %s", error, advice)
+                advice = f"Set {FOLDER_VARIABLE}." if self.path == _cache_root() else ""
+                log.warning("Finished work is kept for this run only: %s %s", error, advice)
                 self._spare = tempfile.TemporaryDirectory(prefix="qcsvm-")
                 self.path = Path(self._spare.name)
 
@@ -51,17 +53,24 @@ class _Root:
 _roots: weakref.WeakValueDictionary[tuple[Path, float], _Root] = weakref.WeakValueDictionary()
 
 
-class FeatureCache:
+class Cache:
     """The results of one computation. A missing or damaged entry is computed again.
 
-    A result is an array, a stored record, a plain number or text, or tuples of those.
+    A result is an array, a stored record, a plain number or text, or tuples of those. It is found
+    again only by the same code, with the same libraries, on the same kind of processor. So a
+    cache saves time, and never changes a result.
     """
 
-    def __init__(self, *identity: object) -> None:
-        """`identity` is all that the results depend on, apart from their keys."""
-        settings = _cache_root(), _cache_limit()
+    def __init__(self, *identity: object, folder: Path | None = None) -> None:
+        """`identity` is all that the results depend on, apart from their keys.
+
+        The shared cache holds what is read or measured from photos. A cache in a `folder` of its
+        own may hold anything, and has no limit on its size.
+        """
+        settings = (folder, math.inf) if folder else (_cache_root(), _cache_limit())
         self._root = _roots.setdefault(settings, _Root(*settings))
-        self._name = content_hash((__version__, *identity))[:32]
+        code = source_hash() if folder else source_hash(*_PACKAGES_FOR_PHOTOS)
+        self._name = content_hash((code, versions(), processor(), *identity))[:32]
 
     def get(self, key: str, compute: Callable[[], Value]) -> Value:
         if (value := self.find(key)) is None:

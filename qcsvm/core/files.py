@@ -3,23 +3,26 @@
 import csv
 import hashlib
 import io
+import os
 import re
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from os import fsync
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from qcsvm.core.errors import QcsvmError
-from qcsvm.core.limits import SHEET, TextLimit
 from qcsvm.core.progress import log
+from qcsvm.core.size_limits import SHEET, TextLimit
 
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 _ENCODINGS = ("utf-8", "cp1252", "latin-1")
 _HEAD_LINES = 40  # titles and a header are no rows
 _SLOW_BYTES = 20_000_000
+
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
 def read_text(path: Path, limit: TextLimit = SHEET) -> str:
@@ -122,3 +125,25 @@ def csv_line(cells: Iterable[object]) -> str:
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
     return "".join(f"{csv_line(row)}\n" for part in ([header], rows) for row in part).encode()
+
+
+class Stamp(NamedTuple):
+    """A file's size, times and inode. The fields are keys of the log."""
+
+    bytes: int
+    modified_ns: int
+    # A program can set the time of modification back, but not this one. Release 1.0 logged neither
+    # this nor the inode.
+    changed_ns: int | None
+    inode: int | None
+
+
+def stamp_of(path: str | os.PathLike[str]) -> Stamp | None:
+    """None for a file that is gone. A link that leads nowhere is there, and must get `error`."""
+    for follows_links in (True, False):
+        try:
+            status = os.stat(path, follow_symlinks=follows_links)
+        except OSError:
+            continue
+        return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
+    return None

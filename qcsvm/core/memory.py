@@ -1,15 +1,27 @@
 """How much memory this process may use."""
 
 import contextlib
+import math
 import sys
+import threading
+import weakref
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import psutil
+from numpy.typing import DTypeLike
+
+from qcsvm.core.arrays import Array
+from qcsvm.core.errors import QcsvmError
 
 DEFAULT_SHARE = 0.7
 # The interpreter, the libraries and the compiled code.
 PROGRAM_BYTES = 350_000_000
+
+# Folds differ by a few rows, and each should fit into another's memory.
+_SLACK = 1.02
 
 
 def default_budget() -> int:
@@ -42,3 +54,48 @@ def cgroup_limits(membership: str, root: Path) -> Iterator[int]:
 
 def gigabytes(count: float) -> str:
     return f"{count / 1e9:,.2f} GB"
+
+
+@dataclass(frozen=True)
+class Budget:
+    total: int
+    taken: int = PROGRAM_BYTES
+
+    @property
+    def free(self) -> int:
+        return self.total - self.taken
+
+    def less(self, held: int) -> "Budget":
+        return replace(self, taken=self.taken + held)
+
+    def require(self, needed: int, what: str, advice: str) -> None:
+        if needed > self.free:
+            raise QcsvmError(
+                f"{what} needs about {gigabytes(self.taken + needed)}, but the memory budget is "
+                f"{gigabytes(self.total)}.\n{advice}"
+            )
+
+
+def _suits(memory: Array, size: int) -> bool:
+    return size <= len(memory) <= size * _SLACK**2
+
+
+class Recycler:
+    def __init__(self) -> None:
+        self._spare: list[Array] = []
+        self._lock = threading.Lock()
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike, owner: object) -> Array:
+        """An array that goes back when its owner goes. No view of it may outlive the owner."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        with self._lock:
+            fitting = (k for k, each in enumerate(self._spare) if _suits(each, size))
+            place = next(fitting, None)
+            if place is None:
+                # Memory of a size that is no longer asked for must not pile up.
+                self._spare.clear()
+                memory = np.empty(int(size * _SLACK), np.uint8)
+            else:
+                memory = self._spare.pop(place)
+        weakref.finalize(owner, self._spare.append, memory)
+        return memory[:size].view(dtype).reshape(shape)

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from qcsvm.core.arrays import Array
-from qcsvm.core.limits import MAX_MODEL_BYTES, MAX_MODEL_JSON_BYTES
 from qcsvm.core.records import Stored, fingerprint
+from qcsvm.core.size_limits import MAX_MODEL_BYTES, MAX_MODEL_JSON_BYTES
 
 _INDEX = "model.json"
 

@@ -3,15 +3,18 @@
 import logging
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import TracebackType
 from typing import TypeVar
 
-Item = TypeVar("Item")
-log = logging.getLogger("qcsvm")
-
 _FIRST_LINE_SECONDS = 10.0
 _LONGEST_SILENCE_SECONDS = 600.0
+
+
+Item = TypeVar("Item")
+log = logging.getLogger("qcsvm")
 
 
 class Progress:
@@ -54,3 +57,19 @@ class Progress:
     ) -> None:
         if self._bar is not None:
             self._bar.close()
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self._start = time.perf_counter()
+        self._seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._seconds[name] += time.perf_counter() - start
+
+    def seconds(self) -> dict[str, float]:
+        so_far = self._seconds | {"total": time.perf_counter() - self._start}
+        return {name: round(seconds, 3) for name, seconds in so_far.items()}

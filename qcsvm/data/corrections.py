@@ -12,10 +12,10 @@ from unicodedata import normalize
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.files import as_typed, file_sha256, read_text, write_atomically
+from qcsvm.core.labels import GOOD, is_missing, label_key
 from qcsvm.core.progress import log
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
-from qcsvm.data.labels import GOOD, is_missing, label_key
 from qcsvm.data.layouts.folders import photos_below
 from qcsvm.data.layouts.words import hints_at_defect, names_no_defect
 from qcsvm.data.sheets import find_header

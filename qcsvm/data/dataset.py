@@ -10,18 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from qcsvm.core.arrays import Indices, Mask, is_sparse, parts_of
-from qcsvm.core.budget import Budget
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.labels import GOOD, Targets, one_spelling, warn_of_near_misses
+from qcsvm.core.memory import Budget
 from qcsvm.core.progress import log
 from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows
-from qcsvm.data.catalogue import Catalogue, PhotoRecord
+from qcsvm.data.catalogue import Catalogue, Naming, PhotoRecord
 from qcsvm.data.corrections import corrected
 from qcsvm.data.duplicates.signatures import Signature, StoredSignatures, signatures_of
 from qcsvm.data.images import Decoding
-from qcsvm.data.labels import GOOD, Targets, one_spelling, warn_of_near_misses
 from qcsvm.data.layouts import read_catalogue
-from qcsvm.data.naming import Naming
 from qcsvm.data.photos import Photos
 from qcsvm.data.source import DataSource
 from qcsvm.data.store import PhotoStore

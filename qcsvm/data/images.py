@@ -17,8 +17,8 @@ from pydantic import AfterValidator, model_validator
 from xxhash import xxh3_128_hexdigest
 
 from qcsvm.core.arrays import Array, slices
-from qcsvm.core.limits import MAX_PIXELS
 from qcsvm.core.records import Count, Stored
+from qcsvm.core.size_limits import MAX_PIXELS
 from qcsvm.data.formats.picture import TOO_LARGE, PhotoError, Picture, upright
 from qcsvm.data.formats.reading import FORMATS, read_picture
 
@@ -135,7 +135,7 @@ class Decoding(Stored):
     def _deep_pixels(self, samples: Array, white: float, width: int) -> tuple[Array, bool]:
         """Levels from 0 to 255, by a factor that the content cannot change; and if any is above.
 
-        Each strip is narrowed to `width` at once, so a large photo is never whole in floats.
+        Each strip is to_float16 to `width` at once, so a large photo is never whole in floats.
         """
         strips = [samples[rows] for rows in slices(len(samples), STRIP_PIXELS // samples.shape[1])]
         # 257·v and v/255 must take the very path of the 8-bit v, rounding in a resize included.

@@ -10,6 +10,12 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from qcsvm.core.arrays import Array
+from qcsvm.core.errors import ConfigError, listed
+from qcsvm.core.files import atomic_file
+from qcsvm.core.labels import DEFECTIVE, GOOD
+from qcsvm.core.progress import Progress
+from qcsvm.core.threads import ordered_map
+from qcsvm.data.layouts.folders import photos_below
 
 WIDTH, HEIGHT = 200, 50
 DEFECTS = ("starved", "cold", "burnt", "void", "crack", "misplaced")
@@ -17,6 +23,7 @@ DEFECTS = ("starved", "cold", "burnt", "void", "crack", "misplaced")
 _GOOD_SHARE = 2416 / 4740
 _SENSOR_NOISE = 6.0
 _SOURCE = "A synthetic joint, drawn by qcsvm synth"
+
 _Y, _X = np.mgrid[:HEIGHT, :WIDTH].astype(np.float32)
 
 
@@ -104,3 +111,27 @@ def draw(seed: tuple[int, int], defect: str | None) -> Array:
     light = rng.normal(1 + 0.02 * wander, 0.03) + rng.normal(0, 0.03) * (_X / WIDTH - 0.5)
     noise = _SENSOR_NOISE * rng.standard_normal(picture.shape, dtype=np.float32)
     return np.clip(np.rint(picture * light + noise), 0, 255).astype(np.uint8)
+
+
+def write_joints(folder: Path, count: int, seed: int, by_kind: bool, jobs: int) -> None:
+    planned = {}
+    for number, defect in enumerate(defects_in_turn(count)):
+        label = (defect if by_kind else DEFECTIVE) if defect else GOOD
+        planned[f"{label}/{number:05}{f'-{defect}' if defect else ''}.png"] = number, defect
+    present = photos_below(folder) if folder.exists() else ()
+    if others := [
+        name for name, path in present if name not in planned or not is_synthetic(Path(path))
+    ]:
+        raise ConfigError(
+            f"{folder} already holds other photos ({listed(others, 3)}), which would mix with the "
+            "new ones. Choose an empty folder."
+        )
+
+    def write(name: str) -> None:
+        number, defect = planned[name]
+        with atomic_file(folder / name, durable=False) as file:
+            file.write(png_bytes(draw((seed, number), defect)))
+
+    with Progress("Drawing", count, "photo") as progress:
+        for _ in ordered_map(write, planned, jobs):
+            progress.advance()

@@ -8,8 +8,8 @@ from itertools import product
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Mask, slices
-from qcsvm.core.budget import Budget
 from qcsvm.core.geometry import Frame, scaling, shift
+from qcsvm.core.memory import Budget
 from qcsvm.core.progress import Progress
 from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows, stacked

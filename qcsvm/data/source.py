@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from qcsvm.core.labels import Task
 from qcsvm.core.records import Positive, Record
 from qcsvm.data.images import Size, require_levels
-from qcsvm.data.labels import Task
 
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[tuple[str, ...], _ONE_OR_MORE]

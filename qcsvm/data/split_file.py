@@ -9,11 +9,11 @@ import numpy as np
 from qcsvm.core.arrays import Indices, Mask
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.files import csv_bytes, read_text, write_atomically
+from qcsvm.core.labels import label_key
 from qcsvm.core.records import fingerprint
 from qcsvm.data.dataset import Dataset
-from qcsvm.data.labels import label_key
+from qcsvm.data.parts import members_of
 from qcsvm.data.sheets import find_header
-from qcsvm.data.splits import members_of
 
 _HEADER = ("sha256", "split", "part")
 _SIDES = {"train": "train", "test": "test", "holdout": "test"}

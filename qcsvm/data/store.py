@@ -11,9 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from qcsvm.core.arrays import Array, Mask, slices
-from qcsvm.core.budget import Budget
-from qcsvm.core.cache import FeatureCache, content_hash
+from qcsvm.core.cache import Cache, content_hash
 from qcsvm.core.errors import QcsvmError, listed
+from qcsvm.core.memory import Budget
 from qcsvm.core.progress import Progress
 from qcsvm.core.rows import Rows
 from qcsvm.core.threads import ordered_map
@@ -82,7 +82,7 @@ class PhotoStore:
         self._decoding_of, self._count = decoding_of, len(catalogue)
         self.jobs = jobs
         self._held: Array | None = None
-        self._cache = None if budget else FeatureCache("photos")
+        self._cache = None if budget else Cache("photos")
         self.facts: list[PhotoFacts] = []
         self.unreadable: list[str] = []
         records, kept = catalogue.photos, []

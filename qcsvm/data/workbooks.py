@@ -9,7 +9,7 @@ from pathlib import Path
 
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.files import require_within
-from qcsvm.core.limits import MAX_WORKBOOK_CELLS, WORKBOOK
+from qcsvm.core.size_limits import MAX_WORKBOOK_CELLS, WORKBOOK
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 _FILLED_CELL = re.compile(rb'c r="([A-Z]+)(\d+)"[^>/]*>')

@@ -10,11 +10,12 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qcsvm.core.arrays import Array, Matrix, Vector, is_sparse, slices
-from qcsvm.core.kernels.matrices import Matrices
+from qcsvm.core.labels import predicted_classes, signs_of
+from qcsvm.core.learner import Fit
 from qcsvm.core.rows import Rows
-from qcsvm.data.labels import predicted_classes, signs_of
-from qcsvm.features.base import Transform, apply_all
-from qcsvm.learners.base import Fit, Fold, Learner
+from qcsvm.core.steps import Transform, apply_all
+from qcsvm.svm.kernels.matrices import Matrices
+from qcsvm.svm.vector_learner import Fold, VectorLearner
 
 # 8-bit pixels stay as they are, which makes their distances exact and twice as fast.
 _CHECKS = {"accept_sparse": "csr", "dtype": [np.float64, np.uint8], "order": "C"}
@@ -51,7 +52,7 @@ class Predicting(Estimator):
     _transforms: tuple[Transform, ...] = ()
 
     def _fit(
-        self, learner: Learner, rows: Rows, targets: Matrix, weights: Vector | float = 1.0
+        self, learner: VectorLearner, rows: Rows, targets: Matrix, weights: Vector | float = 1.0
     ) -> Fit:
         fold = Fold(Matrices(rows, len(rows)), targets, weights)
         return self._keep(next(learner.path([learner], fold)))

@@ -6,22 +6,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from qcsvm.core.budget import Budget
-from qcsvm.core.memory import default_budget
+from qcsvm.core.folds import Folds
+from qcsvm.core.labels import predicted_classes
+from qcsvm.core.memory import Budget, default_budget
+from qcsvm.core.steps import ColumnStep
 from qcsvm.core.threads import usable_cores
-from qcsvm.data.labels import predicted_classes
-from qcsvm.data.splits import stratified_split
+from qcsvm.data.parts import stratified_split
 from qcsvm.estimators.base import Classifier, class_targets
-from qcsvm.evaluation.metrics.criteria import ERROR
-from qcsvm.features.base import Step
-from qcsvm.features.fisher import Fisher
-from qcsvm.features.norm_scale import NormScale
-from qcsvm.features.pipeline import Pipeline
-from qcsvm.learners.svm import Svm
-from qcsvm.training.search.features import Features
-from qcsvm.training.search.folds import REFIT, Folds
-from qcsvm.training.search.search import Search
-from qcsvm.training.search.selection import choose
+from qcsvm.experiment.search.features import Features
+from qcsvm.experiment.search.search import Search
+from qcsvm.results.criteria import ERROR
+from qcsvm.results.grid import choose
+from qcsvm.svm.learner import Svm
+from qcsvm.svm.preprocessing import Fisher, NormScale
+from qcsvm.svm.protocol import VectorTrainer
+from qcsvm.vision.pipeline import Pipeline
 
 _AXES = ("loss", "C", "sigma")
 
@@ -65,19 +64,19 @@ class SVMGridSearch(Classifier):
         if self.folds < 2 or not all(axes) or (self.jobs is not None and self.jobs < 1):
             raise ValueError("A grid takes two folds or more, one job or more, and no empty axis.")
         learners = [Svm(**dict(zip(_AXES, cell, strict=True))) for cell in product(*axes)]
-        steps: list[Step] = [NormScale()] if self.norm_scale else []
+        steps: list[ColumnStep] = [NormScale()] if self.norm_scale else []
         if self.fisher_threshold is not None:
             steps.append(Fisher(threshold=self.fisher_threshold))
         classes, jobs = predicted_classes(targets), self.jobs or usable_cores()
         numbers = stratified_split(
             classes, classes, np.arange(len(rows)), [1] * self.folds, self.seed
         )
-        folds = Folds.ungrouped(np.unique(numbers, return_inverse=True)[1], targets)
-        features = Features.fit(Pipeline(tuple(steps)), folds, (), rows, jobs)
+        folds = Folds.ungrouped(np.unique(numbers, return_inverse=True)[1], targets, self.seed)
+        features = Features(Pipeline(tuple(steps)), VectorTrainer.of(rows, folds, steps, jobs))
         search = Search([features], learners, jobs, Budget(default_budget()).less(rows.nbytes))
         cells = search.run(ERROR)
         best = choose(cells)
-        self._transforms = features.column_transforms[REFIT]
+        self._transforms = features.transforms
         self.gap_ = self._keep(search.runner.refit(0, best.setting.learner)).gap
         self.best_params_ = best.setting.learner.model_dump(include=set(_AXES))
         self.best_score_ = 1 - best.cost / 100

@@ -6,12 +6,11 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils.class_weight import compute_sample_weight
 
+from qcsvm.baselines.sparse_coding import Sparrow, Src
 from qcsvm.core.arrays import Array
 from qcsvm.estimators.base import Classifier, Predicting, class_targets
-from qcsvm.learners.kernel import median_distance
-from qcsvm.learners.sparrow import Sparrow
-from qcsvm.learners.src import Src
-from qcsvm.learners.svm import Svm
+from qcsvm.svm.kernel_learner import median_distance
+from qcsvm.svm.learner import Svm
 
 
 class SVMClassifier(Classifier):

@@ -9,8 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from qcsvm.core.arrays import DenseOrSparse, Mask
 from qcsvm.estimators.base import Estimator, class_targets
-from qcsvm.features.fisher import Fisher, fisher_scores
-from qcsvm.features.norm_scale import root_mean_squared_norm
+from qcsvm.svm.preprocessing import Fisher, fisher_scores, root_mean_squared_norm
 
 
 class NormScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):

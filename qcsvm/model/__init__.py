@@ -1,6 +1,15 @@
-"""Predictors, the decision rule, the review guard and the model file."""
+"""The model file, the rule that turns scores into verdicts, and the inspector that applies it."""
 
-# Importing a kind of stored part is what lets a model file name it.
-from qcsvm.model import coded, expansion, neighbours, scorers, version_1, version_2
-
-__all__ = ["coded", "expansion", "neighbours", "scorers", "version_1", "version_2"]
+# A model file names each of its parts by a `kind`. Importing a part's class registers its kind.
+import qcsvm.anomaly.composition
+import qcsvm.anomaly.placed
+import qcsvm.baselines.predictors
+import qcsvm.baselines.standardize
+import qcsvm.model.earlier_formats
+import qcsvm.svm.predictor
+import qcsvm.svm.preprocessing
+import qcsvm.vision.adjustments
+import qcsvm.vision.align
+import qcsvm.vision.embedding
+import qcsvm.vision.patches
+import qcsvm.vision.tokens  # noqa: F401

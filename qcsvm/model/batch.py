@@ -12,9 +12,8 @@ from qcsvm.core.rows import Rows
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.tables import Columns, read_table
 from qcsvm.model.file import ModelFile
-from qcsvm.model.inspector import identified, inspect_stream
-from qcsvm.model.parts import part_inspection
-from qcsvm.model.results import Detail, Inspection
+from qcsvm.model.inspection import Detail, Inspection
+from qcsvm.model.inspector import identified, inspect_stream, part_inspection
 
 Judged = Iterator[tuple[PhotoRecord, Detail]]
 _ROWS_A_BATCH = 4096

@@ -6,24 +6,26 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qcsvm.core.arrays import Array, Matrix, slices
+from qcsvm.core.defect_map import DefectMap, FramedMap, above_half_the_rise, length_of
 from qcsvm.core.geometry import Frame, Pose, size_of
+from qcsvm.core.learner import Predictor
 from qcsvm.core.records import Positive, Stored
 from qcsvm.core.rows import Rows
+from qcsvm.core.steps import SharedSteps, Transform, apply_all
 from qcsvm.core.verdicts import Reason
 from qcsvm.data.images import Decoding, Size
 from qcsvm.data.tables import Columns
-from qcsvm.features.base import SharedSteps, Transform, apply_all
-from qcsvm.features.locate.locator import Locator
-from qcsvm.features.regions import leading_crops
-from qcsvm.model.defect_map import DefectMap, FramedMap
-from qcsvm.model.guard.guard import Guard, GuardResult
 from qcsvm.model.kinds import KindClassifier, descriptions
-from qcsvm.model.predictor import Predictor
-from qcsvm.model.small_marks import without_small_marks
 from qcsvm.model.strips import StripWindows
+from qcsvm.vision.guard.guard import Guard, GuardResult
+from qcsvm.vision.locate.locator import Locator
+from qcsvm.vision.regions import leading_crops
 
 _TABLE_ROWS_A_BATCH = 256
 _SIZE_OF_A_TRIAL = 64, 64
+
+# More marks than this are a rash, or a fault of the whole surface.
+MOST_IGNORED = 3
 
 
 @dataclass(frozen=True)
@@ -161,3 +163,25 @@ class Branch(Stored):
 def branch_name(view: str, region: str) -> str:
     """As a message names it; empty where a model has neither views nor regions."""
     return ", ".join(f"{what} {x}" for what, x in (("view", view), ("region", region)) if x)
+
+
+def without_small_marks(scores: Array, cell_sides: Array, least_length: float) -> Array:
+    """The map, cut off at the highest peak that counts.
+
+    A mark is the area round a peak that stays above half of the peak's rise over the map's usual
+    level. A fault of the whole part raises that level, so it is never cut off.
+    """
+    from scipy import ndimage
+
+    usual, is_ignored = np.median(scores), np.zeros(scores.shape, bool)
+    is_peak = scores == ndimage.maximum_filter(scores, 3)
+    for ignored in range(MOST_IGNORED + 1):
+        others = np.where(is_peak & ~is_ignored, scores, usual)
+        if (height := others.max()) <= usual or ignored == MOST_IGNORED:
+            break
+        areas, _ = ndimage.label(above_half_the_rise(scores, usual, height), np.ones((3, 3)))
+        mark = areas == areas.flat[others.argmax()]
+        if length_of(mark, cell_sides) >= least_length:
+            break
+        is_ignored |= mark
+    return np.minimum(scores, height)

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import model_validator
 
 from qcsvm.core.arrays import Mask, Matrix, Vector
-from qcsvm.core.records import NotNegative, Rate, Share, Stored
+from qcsvm.core.labels import Targets, predicted_classes
+from qcsvm.core.records import NotNegative, Positive, Rate, Share, Stored
 from qcsvm.core.verdicts import Reason, ReasonCode, Verdict
-from qcsvm.data.labels import Targets, predicted_classes
 
 REVIEW, ERROR = Verdict.REVIEW, Verdict.ERROR
 
@@ -111,19 +111,27 @@ class Decision(Stored):
         return ~self.passes(scores) & (scores < self.fail_from), words
 
 
-class ThresholdDecision(Stored):
-    """A decision as format versions 1 and 2 stored it."""
+class Sigmoid(Stored):
+    """Platt's: the log-odds of a defect are `slope` × score + `intercept`."""
 
-    kind = "decision"
-    threshold: float = 0.0
-    review_band: NotNegative = 0.0
-    max_escape_rate: Rate | None = None
-    max_false_reject_rate: Rate | None = None
+    kind = "sigmoid"
+    slope: Positive
+    intercept: float
+    # The share of defects among the parts for which that holds.
+    defect_share: Rate
+    # The line's own share, where it is known.
+    line_share: Rate | None = None
 
-    def migrated(self) -> Decision:
-        return Decision(
-            pass_below=self.threshold,
-            fail_from=self.threshold,
-            max_escape_rate=self.max_escape_rate,
-            max_false_reject_rate=self.max_false_reject_rate,
-        ).with_band(self.review_band)
+    def probabilities(self, scores: Vector, on_the_line: bool = True) -> Vector:
+        return np.exp(-np.logaddexp(0, -self.log_odds(scores, on_the_line)))
+
+    def log_odds(self, scores: Vector, on_the_line: bool = True) -> Vector:
+        """By Bayes' rule, another share of defects moves all log-odds alike."""
+        odds = self.slope * scores + self.intercept
+        if on_the_line and self.line_share:
+            odds += _log_odds(self.line_share) - _log_odds(self.defect_share)
+        return odds
+
+
+def _log_odds(share: float) -> float:
+    return float(np.log(share / (1 - share)))

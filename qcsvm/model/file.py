@@ -14,7 +14,7 @@ from pydantic import model_validator
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.packing import Package, pack
 from qcsvm.core.records import Record
-from qcsvm.features.base import SharedSteps
+from qcsvm.core.steps import SharedSteps
 from qcsvm.model.model import Model
 from qcsvm.version import __version__
 

@@ -7,11 +7,11 @@ import numpy as np
 from pydantic import Field
 
 from qcsvm.core.arrays import Array, Mask
+from qcsvm.core.defect_map import DefectMap
+from qcsvm.core.labels import predicted_classes
+from qcsvm.core.learner import Predictor
 from qcsvm.core.records import Stored
 from qcsvm.core.rows import Rows
-from qcsvm.data.labels import predicted_classes
-from qcsvm.model.defect_map import DefectMap
-from qcsvm.model.predictor import Predictor
 
 # How many of the most suspect places each part of a description averages.
 PLACES = (2, 8, 32)

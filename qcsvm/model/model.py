@@ -9,24 +9,22 @@ import numpy as np
 from pydantic import Field
 
 from qcsvm.core.arrays import Matrix
+from qcsvm.core.defect_map import merged
+from qcsvm.core.labels import Targets
 from qcsvm.core.records import Positive, Stored, StoredIntegers
 from qcsvm.core.rows import Rows
+from qcsvm.core.steps import SharedSteps
 from qcsvm.core.threads import cores_for_this_task, thread_pool
-from qcsvm.core.verdicts import Reason, ReasonCode, Verdict
+from qcsvm.core.verdicts import Objection, Reason, ReasonCode, Verdict, first_of
+from qcsvm.data.catalogue import Naming
 from qcsvm.data.duplicates.signatures import StoredSignatures
 from qcsvm.data.images import Decoding
-from qcsvm.data.labels import Targets
-from qcsvm.data.naming import Naming
 from qcsvm.data.tables import Columns
-from qcsvm.features.base import SharedSteps
-from qcsvm.features.regions import leading_crops
 from qcsvm.model.branch import Branch, BranchResult, branch_name
-from qcsvm.model.decision import Decision
-from qcsvm.model.defect_map import merged
-from qcsvm.model.guard.guard import GuardResult
-from qcsvm.model.guard.objection import Objection, first_of
-from qcsvm.model.probability import Sigmoid
-from qcsvm.model.results import Detail, Inspection, RegionResult
+from qcsvm.model.decision import Decision, Sigmoid
+from qcsvm.model.inspection import Detail, Inspection, RegionResult
+from qcsvm.vision.guard.guard import GuardResult
+from qcsvm.vision.regions import leading_crops
 
 
 class Model(Stored):

@@ -6,12 +6,12 @@ import numpy as np
 from scipy.ndimage import gaussian_filter
 
 from qcsvm.core.arrays import Array, Matrix
+from qcsvm.core.labels import predicted_classes
 from qcsvm.core.rows import Rows
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.images import resized
-from qcsvm.data.labels import predicted_classes
-from qcsvm.features.regions import leading_crops
 from qcsvm.model.branch import Branch
+from qcsvm.vision.regions import leading_crops
 
 _PLACES = 256
 _REFERENCES = 5

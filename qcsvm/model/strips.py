@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from qcsvm.core.arrays import Array
+from qcsvm.core.defect_map import FramedMap, merged
 from qcsvm.core.geometry import Frame, Size, scaling, shift, size_of
-from qcsvm.model.defect_map import FramedMap, merged
 
 
 @dataclass(frozen=True)

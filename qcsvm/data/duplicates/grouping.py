@@ -7,12 +7,11 @@ from itertools import combinations
 import numpy as np
 
 from qcsvm.core.arrays import Indices, Mask
+from qcsvm.data.catalogue import Naming
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.duplicates.repeat_names import completed_series
 from qcsvm.data.duplicates.signatures import StoredSignatures
-from qcsvm.data.naming import Naming
-from qcsvm.data.parts import Copies, Grouping, Pairs, grouping_of, join_groups
-from qcsvm.data.splits import members_of
+from qcsvm.data.parts import Copies, Grouping, Pairs, grouping_of, join_groups, members_of
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
 from qcsvm.core.arrays import Array, Matrix, Vector
-from qcsvm.core.cache import FeatureCache
+from qcsvm.core.cache import Cache
 from qcsvm.core.opencv import cv2
 from qcsvm.core.records import fingerprint
 from qcsvm.data.duplicates.signatures import Signature
@@ -105,7 +105,7 @@ class Tiles:
 class RememberedTiles(Tiles):
     """Its matches stay in the cache, since a later search tries mostly the same pairs."""
 
-    def __init__(self, signature: Signature, cache: FeatureCache) -> None:
+    def __init__(self, signature: Signature, cache: Cache) -> None:
         super().__init__(signature)
         self._cache, self._key = cache, fingerprint(signature.bits, signature.shape)
         keys, *results = cache.find(self._key) or ((), (), ())

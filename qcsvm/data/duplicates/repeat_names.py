@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from qcsvm.core.arrays import Indices
-from qcsvm.data.naming import found_in
+from qcsvm.data.catalogue import found_in
 from qcsvm.data.parts import Pairs
 
 MOST_SHOTS = 40

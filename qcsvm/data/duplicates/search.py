@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from qcsvm.core.arrays import Indices, Matrix, Vector, slices
-from qcsvm.core.cache import FeatureCache
+from qcsvm.core.cache import Cache
 from qcsvm.core.progress import Progress
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.duplicates.matching import ABOVE_CHANCE, RememberedTiles
@@ -57,7 +57,7 @@ def find_copies(
     if len(signatures) < 3:
         return Copies()
     fully = fully or count <= _MOST_TO_SEARCH_FULLY
-    neighbours, cache = Neighbours(signatures, fully), FeatureCache("matches")
+    neighbours, cache = Neighbours(signatures, fully), Cache("matches")
     # A photo's own copies must not hide the training photo that they all come from.
     enough = _ENOUGH_MATCHES if count == len(signatures) else MOST_CANDIDATES
 
@@ -95,7 +95,7 @@ def _believed(matches: list[_Match], is_widespread: bool, count: int) -> Copies:
 class _Photo:
     """One photo against its neighbours."""
 
-    def __init__(self, neighbours: Neighbours, ranking: Ranking, cache: FeatureCache) -> None:
+    def __init__(self, neighbours: Neighbours, ranking: Ranking, cache: Cache) -> None:
         self.neighbours, self.signatures, self._cache = neighbours, neighbours.signatures, cache
         self.row, self.others, self.ranking = ranking.row, ranking.others, ranking
 

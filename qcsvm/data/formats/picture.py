@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 
 from qcsvm.core.arrays import Array
 from qcsvm.core.errors import QcsvmError
-from qcsvm.core.limits import MAX_PIXELS
+from qcsvm.core.size_limits import MAX_PIXELS
 
 SEVERAL_PAGES = "holds several pages or frames; save each as a file of its own"
 TOO_LARGE = f"has more than the limit of {MAX_PIXELS:,} pixels"

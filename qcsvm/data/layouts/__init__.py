@@ -7,22 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from qcsvm.core.errors import ConfigError, listed
+from qcsvm.core.labels import GOOD
 from qcsvm.data.catalogue import Catalogue, Side, SkippedFile
-from qcsvm.data.labels import GOOD
-from qcsvm.data.layouts.by_masks import read_by_masks
-from qcsvm.data.layouts.class_folders import read_class_folders
-from qcsvm.data.layouts.coco import read_coco
-from qcsvm.data.layouts.cvat import read_cvat
-from qcsvm.data.layouts.file_names import read_file_names
+from qcsvm.data.layouts.annotation_files import read_coco, read_cvat
+from qcsvm.data.layouts.class_folders import read_class_folders, read_file_names
 from qcsvm.data.layouts.folders import photos_below
-from qcsvm.data.layouts.good_only import read_good_only
-from qcsvm.data.layouts.inner_manifest import read_inner_manifest
+from qcsvm.data.layouts.inner_manifest import read_good_only, read_inner_manifest
 from qcsvm.data.layouts.label_studio import read_label_studio
 from qcsvm.data.layouts.listing import Listing, Request, list_folder
 from qcsvm.data.layouts.manifest import manifest_catalogue, manifest_text
-from qcsvm.data.layouts.real_iad import read_real_iad
+from qcsvm.data.layouts.published_sets import read_by_masks, read_real_iad, read_visa
 from qcsvm.data.layouts.sidecars import read_labelme, read_voc
-from qcsvm.data.layouts.visa import read_visa
 from qcsvm.data.layouts.words import good_labels, require_good_labels
 from qcsvm.data.layouts.yolo import read_yolo
 from qcsvm.data.source import DataSource

@@ -7,14 +7,21 @@ from pathlib import Path
 from unicodedata import normalize
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
-from qcsvm.data.labels import label_key, one_spelling
-from qcsvm.data.layouts import roboflow
+from qcsvm.core.labels import DEFECTIVE, label_key, one_spelling
 from qcsvm.data.layouts.finder import path_in
 from qcsvm.data.layouts.folders import is_picture
 from qcsvm.data.layouts.label_studio import holds_marks
 from qcsvm.data.layouts.listing import Request
-from qcsvm.data.layouts.words import means_good
+from qcsvm.data.layouts.marks import Mark, label_of
+from qcsvm.data.layouts.words import hints_at_defect, means_good, means_unlabelled
 from qcsvm.data.sheets import Line, Sheet, find_header, sheet_of
+from qcsvm.data.tables import plain_label
+
+_ROLES = ("path", "label", "group", "part", "view", "split", "mask", "annotation_id")
+
+ROBOFLOW_FILE = "_classes.csv"
+_FLAGS = {"0": False, "1": True, "false": False, "true": True}
+
 
 _USUAL = {
     "path": re.compile(
@@ -26,7 +33,6 @@ _USUAL = {
     ),
     "mask": re.compile(r"mask(file)?(name|path)?"),
 }
-_ROLES = ("path", "label", "group", "part", "view", "split", "mask", "annotation_id")
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -
     sheet, header = _header(path, text)
     names, lines = header[1], list(sheet.below(header))
     # There, every other column is a class, whatever it is called.
-    is_roboflow = path.name.lower() == roboflow.FILE_NAME and label_key(names[0]) == "filename"
+    is_roboflow = path.name.lower() == ROBOFLOW_FILE and label_key(names[0]) == "filename"
     places = {"path": 0} if is_roboflow else _named_places(sheet, header, named)
     if "label" not in named and (regions := _regions_beside_choice(names, lines)) is not None:
         places |= {"label": names.index("choice"), "mask": regions}
@@ -62,7 +68,7 @@ def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -
             places[role] = found[0]
             notes.append(f"The column '{names[found[0]]}' gives each photo's {role}.")
         elif role == "label" and not found:
-            flagged = roboflow.labels_from_flags(sheet, free, lines, request)
+            flagged = labels_from_flags(sheet, free, lines, request)
             notes.append("The labels are the names of the columns that hold a 1.")
         if not (role in places or flagged or role == "mask"):
             raise _unclear(path, role, [names[place] for place in found or free], bool(found))
@@ -174,3 +180,41 @@ def _unclear(path: Path, role: str, seen: list[str], several: bool) -> ConfigErr
         f"{f' ({listed(filter(None, seen), 30)})' if any(seen) else ''}.\n"
         f"Call it '{role}', or set data.columns.{role} to its name{by_good}."
     )
+
+
+def labels_from_flags(
+    sheet: Sheet, names: dict[int, str], lines: list[Line], request: Request
+) -> list[str] | None:
+    """`names` are the free columns, by their place. None where they are not such flags."""
+    flags = {
+        place: name
+        for place, name in names.items()
+        if name and 2 * sum(_flag(cells[place]) is not None for _, cells in lines) >= len(lines)
+    }
+    good = [name for name in flags.values() if request.is_good(name) or means_good(name)]
+    if sheet.path.name.lower() != ROBOFLOW_FILE:
+        # Elsewhere such a column may as well tell the shift, so a photo must have exactly one 1.
+        counts = {sum(bool(_flag(cells[place])) for place in flags) for _, cells in lines}
+        is_single = len(flags) == 1 and (good or any(map(hints_at_defect, flags.values())))
+        if not (is_single or (good and counts == {1})):
+            return None
+    if not flags:
+        return None
+
+    def label(number: int, cells: list[str]) -> str:
+        if odd := [place for place in flags if _flag(cells[place]) is None]:
+            raise sheet.error(
+                number, f"the column '{flags[odd[0]]}' holds {cells[odd[0]]!r}. Write 0 or 1."
+            )
+        kinds = [name for place, name in flags.items() if _flag(cells[place])]
+        if kinds and all(map(means_unlabelled, kinds)):
+            return kinds[0]
+        if good and not kinds:
+            return DEFECTIVE if len(flags) == 1 else "unlabelled"
+        return label_of([Mark(kind) for kind in kinds], request)
+
+    return [label(*line) for line in lines]
+
+
+def _flag(cell: str) -> bool | None:
+    return _FLAGS.get(plain_label(label_key(cell).replace(",", ".")))

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.files import read_text, require_within
-from qcsvm.core.limits import ANNOTATIONS, MAX_MARKUP_DEPTH
+from qcsvm.core.size_limits import ANNOTATIONS, MAX_MARKUP_DEPTH
 
 _TOO_DEEP = f"it nests deeper than the limit of {MAX_MARKUP_DEPTH} levels"
 

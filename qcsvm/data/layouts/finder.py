@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from urllib.parse import unquote
 
-from qcsvm.data.labels import label_key
+from qcsvm.core.labels import label_key
 from qcsvm.data.layouts.folders import is_picture, photos_below
 
 # Label Studio gives an address on its server, and puts a prefix before the name of an upload.

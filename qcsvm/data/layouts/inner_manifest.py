@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from qcsvm.core.errors import ConfigError, listed
+from qcsvm.core.labels import distinct
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
-from qcsvm.data.labels import distinct
-from qcsvm.data.layouts import roboflow
+from qcsvm.data.layouts.columns import ROBOFLOW_FILE
 from qcsvm.data.layouts.folders import matches
 from qcsvm.data.layouts.listing import Listing, Request
 from qcsvm.data.layouts.manifest import manifest_catalogue, manifest_text
@@ -16,6 +16,7 @@ from qcsvm.data.layouts.words import (
     hints_at_defect,
     is_container,
     means_good,
+    split_above,
     split_in_name,
 )
 from qcsvm.data.workbooks import WORKBOOK_SUFFIXES
@@ -82,12 +83,43 @@ def sheets_in(listing: Listing) -> dict[str, str]:
 
 
 def _is_in_place(name: str) -> bool:
-    is_near = all(map(is_container, class_folders(name))) or name.lower().endswith(
-        roboflow.FILE_NAME
-    )
+    is_near = all(map(is_container, class_folders(name))) or name.lower().endswith(ROBOFLOW_FILE)
     return is_near and not name.endswith(_OUR_OWN)
 
 
 def _is_our_output(text: str) -> bool:
     """A model's verdicts are no labels."""
     return "score,verdict" in text.partition("\n")[0]
+
+
+def read_good_only(listing: Listing, request: Request) -> Catalogue | None:
+    """Only `init`, which says what it assumed, may take photos as good that nothing calls so."""
+    own_name = listing.folder.resolve().name
+    if request.source.layout != "good_only":
+        is_flat = all(map(is_container, listing.folder_names))
+        is_called_good = request.is_good(own_name) or means_good(own_name)
+        if not is_flat or not (is_called_good or request.may_assume):
+            return None
+        doubts = [name for name in listing.photos if _may_be_defective(name)]
+        doubts += listing.documents_like(".json", ".xml")
+        doubts += [name for name, path in sheets_in(listing).items() if _is_unread(path)]
+        if not is_called_good and (doubts or hints_at_defect(own_name)):
+            raise ConfigError(
+                f"No folder in {listing.folder} gives a label, and these suggest that not all "
+                f"parts are good: {listed(doubts or [own_name], 3)}.\nSort the photos into folders "
+                "such as good/ and bad/, or write a manifest with their file names in full (a.png, "
+                f"not a). If all are good, run: qcsvm init {listing.folder} --layout good_only"
+            )
+    note = f"No folder gives a label, so all photos in {listing.folder} count as good parts."
+    return listing.catalogue(
+        [listing.record(name, request.good_label) for name in listing.photos], notes=[note]
+    )
+
+
+def _is_unread(sheet: str) -> bool:
+    """It names no photo's file, and yet may hold labels."""
+    return manifest_text(Path(sheet)) is None
+
+
+def _may_be_defective(name: str) -> bool:
+    return hints_at_defect(name.rpartition(".")[0]) or split_above(name) == "test"

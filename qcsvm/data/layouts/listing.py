@@ -1,27 +1,41 @@
 """What a folder holds, sorted into photos, masks and documents. Every layout starts from this."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from qcsvm.core.errors import QcsvmError
+from qcsvm.core.files import read_text
+from qcsvm.core.labels import GOOD, label_key
 from qcsvm.core.progress import Progress
+from qcsvm.core.size_limits import SMALL_TEXT
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
-from qcsvm.data.labels import GOOD, label_key
 from qcsvm.data.layouts.folders import files_below, is_picture, matches
-from qcsvm.data.layouts.label_map import with_backgrounds
 from qcsvm.data.layouts.pairing import MaskSpotter, paired
-from qcsvm.data.layouts.words import class_folders, means_unlabelled, split_above, with_sides
-from qcsvm.data.masks import MaskFiles
+from qcsvm.data.layouts.words import (
+    class_folders,
+    means_good,
+    means_unlabelled,
+    split_above,
+    with_sides,
+)
+from qcsvm.data.masks import Colour, MaskFiles
 from qcsvm.data.source import DataSource
 from qcsvm.data.workbooks import WORKBOOK_SUFFIXES
+
+_CLUTTER = ("thumbs.db", "desktop.ini")
+
+_FILES = ("labelmap.txt", "label_colors.txt")
+_BACKGROUND = ("background", "_background_", "void", "unlabeled", "unlabelled")
+_BLACK = 0, 0, 0
+
 
 _DOCUMENTS = (
     *(".csv", ".tsv", *WORKBOOK_SUFFIXES, ".json", ".xml", ".yaml", ".yml"),
     *(".txt", ".names", ".labels", ".md"),
 )
-_CLUTTER = ("thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
@@ -134,3 +148,36 @@ def list_folder(folder: Path, include: str | None) -> Listing:
         only_masks = ", only masks. If they are photos, name them with --include" if masks else ""
         raise QcsvmError(f"{folder} holds no photos{advice}{only_masks}.")
     return listing
+
+
+_NAME_FIRST = re.compile(r"(?P<name>[^#:]+):\s*(?P<colour>\d+\s*,\s*\d+\s*,\s*\d+)")
+_COLOUR_FIRST = re.compile(r"\s*(?P<colour>\d+\s+\d+\s+\d+)\s+(?P<name>.+)")
+
+
+def with_backgrounds(
+    masks: dict[str, MaskFiles], documents: dict[str, str]
+) -> dict[str, MaskFiles]:
+    """Each photo's masks, with the colours that the nearest label map above it calls no defect."""
+    maps = {name: path for name, path in documents.items() if Path(name).name.lower() in _FILES}
+    for name in sorted(maps, key=len):
+        if not (background := _background(Path(maps[name]))):
+            continue
+        for photo, files in masks.items():
+            if len(maps) == 1 or photo.startswith(name.rpartition("/")[0]):
+                # The masks of single objects repeat those of the classes, in other colours.
+                paths = tuple(x for x in files.paths if "SegmentationObject" not in x)
+                masks[photo] = (
+                    replace(files, paths=paths, background=background) if paths else files
+                )
+    return masks
+
+
+def _background(path: Path) -> tuple[Colour, ...]:
+    """Black is among them, unless it is the colour of a defect. None where it is the only one."""
+    is_sound: dict[Colour, bool] = {_BLACK: True}
+    for line in read_text(path, SMALL_TEXT).splitlines():
+        if found := _NAME_FIRST.match(line) or _COLOUR_FIRST.match(line):
+            colour = tuple(map(int, re.findall(r"\d+", found["colour"])))
+            is_sound[colour] = label_key(found["name"]) in _BACKGROUND or means_good(found["name"])
+    background = tuple(colour for colour in is_sound if is_sound[colour])
+    return () if background == (_BLACK,) else background

@@ -9,9 +9,9 @@ from unicodedata import normalize
 
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.files import read_text, text_of
+from qcsvm.core.labels import is_missing, label_key
 from qcsvm.core.progress import Progress
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
-from qcsvm.data.labels import is_missing, label_key
 from qcsvm.data.layouts.columns import Rows, manifest_rows
 from qcsvm.data.layouts.documents import reading
 from qcsvm.data.layouts.finder import PhotoFinder, is_address

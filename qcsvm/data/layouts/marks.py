@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.labels import DEFECTIVE, label_key
 from qcsvm.data.catalogue import WARNING, Catalogue, PhotoRecord
 from qcsvm.data.formats.reading import header_of
-from qcsvm.data.labels import DEFECTIVE, label_key
 from qcsvm.data.layouts.class_folders import read_class_folders
 from qcsvm.data.layouts.finder import PhotoFinder
 from qcsvm.data.layouts.listing import Listing, Request

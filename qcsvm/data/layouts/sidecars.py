@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from qcsvm.core.errors import QcsvmError, listed
+from qcsvm.core.labels import label_key
 from qcsvm.data.catalogue import Catalogue
-from qcsvm.data.labels import label_key
 from qcsvm.data.layouts.documents import parsed_json, parsed_xml, reading, text_with
 from qcsvm.data.layouts.finder import PhotoFinder, stem_key
 from qcsvm.data.layouts.listing import Listing, Request

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import lru_cache
 
 from qcsvm.core.errors import ConfigError, listed
+from qcsvm.core.labels import distinct, label_key
 from qcsvm.data.catalogue import PhotoRecord, Side
-from qcsvm.data.labels import distinct, label_key
 
 _GOOD = re.compile(
     r"good|ok|okay|pass(ed)?|normal|nominal|accept(ed|able)?|intact|flawless|healthy|conforming"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.files import read_text, text_of
-from qcsvm.core.limits import SMALL_TEXT
+from qcsvm.core.size_limits import SMALL_TEXT
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.layouts.documents import parsed_yaml, reading, text_with
 from qcsvm.data.layouts.finder import PhotoFinder, stem_key

@@ -1,0 +1,1 @@
+"""Anomaly detection on the patches of photos, which needs only good parts."""

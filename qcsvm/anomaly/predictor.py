@@ -1,0 +1,87 @@
+"""The predictor that joins a list of scorers into one score and one map."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from qcsvm.anomaly.scorer import Calibrator, Scorer, ScorerResult
+from qcsvm.core.arrays import Array, Matrix
+from qcsvm.core.defect_map import DefectMap
+from qcsvm.core.learner import Prediction, Predictor
+from qcsvm.core.records import Stored
+from qcsvm.core.threads import cores_for_this_task, one_blas_thread, ordered_map
+from qcsvm.vision.patch_grid import PatchGrid
+
+# Along the rows and then the columns of a map. A defect shows in a few patches, and noise in one.
+BLUR = (0.1, 0.8, 0.1)
+
+
+class Blend(Stored):
+    """A weighted sum of the scorers' deviations."""
+
+    kind = "weighted_sum"
+    weights: tuple[float, ...]
+    bias: float
+
+    def of(self, deviations: Array) -> Array:
+        """The last axis is that of the scorers."""
+        return deviations @ np.array(self.weights) + self.bias
+
+
+class PatchPredictor(Predictor):
+    """The highest of its blends decides, so that no kind of fault is averaged away.
+
+    It takes `PatchGrids`.
+    """
+
+    kind = "patch_predictor"
+    has_maps = True
+    scorers: Annotated[tuple[Scorer, ...], Field(min_length=1)]
+    calibrators: tuple[Calibrator, ...]
+    blends: Annotated[tuple[Blend, ...], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _has_one_of_each_for_every_scorer(self) -> Self:
+        if {len(self.calibrators), *(len(x.weights) for x in self.blends)} != {len(self.scorers)}:
+            raise ValueError("its scorers, calibrators and weights differ in number")
+        return self
+
+    def outputs(self, rows: Any) -> Matrix:
+        return self.predict(rows).outputs
+
+    def predict(self, rows: Any) -> Prediction:
+        with one_blas_thread:
+            grids = map(rows.one, range(len(rows)))
+            return prediction_of([self.joined(grid, self._results(grid)) for grid in grids])
+
+    def _results(self, grid: PatchGrid) -> list[ScorerResult]:
+        if (cores := cores_for_this_task()) == 1:
+            return [scorer.result(grid) for scorer in self.scorers]
+        return list(ordered_map(lambda scorer: scorer.result(grid), self.scorers, cores))
+
+    def joined(self, grid: PatchGrid, results: Sequence[ScorerResult]) -> tuple[float, DefectMap]:
+        score = float(self._blended([each.score for each in results]))
+        patches = self._blended([each.patches for each in results])
+        scores = _blurred(_blurred(grid.spread(patches, patches.min())).T).T
+        # The peak is the photo's score, so a map reaches the threshold exactly when its photo does.
+        return score, DefectMap((scores - scores.max()) + np.float32(score))
+
+    def _blended(self, raw: Sequence[Any]) -> Array:
+        deviations = np.stack(list(map(Calibrator.deviations, self.calibrators, raw)), axis=-1)
+        return highest_of(self.blends, deviations)
+
+
+def highest_of(blends: Sequence[Blend], deviations: Array) -> Array:
+    return np.max([blend.of(deviations) for blend in blends], axis=0)
+
+
+def prediction_of(joined: Sequence[tuple[float, DefectMap]]) -> Prediction:
+    scores = np.array([score for score, _ in joined]).reshape(-1, 1)
+    return Prediction(scores, tuple(own for _, own in joined))
+
+
+def _blurred(grid: Array) -> Array:
+    padded = np.pad(grid, ((1, 1), (0, 0)), "edge")
+    return BLUR[0] * padded[:-2] + BLUR[1] * grid + BLUR[2] * padded[2:]

@@ -1,0 +1,77 @@
+"""What SRC and SPARROW share: one sparse code for each held-out row."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Annotated, Any, Self
+
+from pydantic import Field
+
+from qcsvm.baselines.predictors import Coded, Epsilon, LocalRegression, Order, SparseRepresentation
+from qcsvm.baselines.solvers.pursuit import Dictionary
+from qcsvm.core.arrays import Matrix
+from qcsvm.core.examples import Examples
+from qcsvm.core.learner import CLASSES_ONLY, Fit
+from qcsvm.core.records import NotNegative
+from qcsvm.svm.vector_learner import Fold, Shape, VectorLearner
+
+
+class CodeLearner(VectorLearner):
+    epsilon: Epsilon = 0.05
+    """The residual that a code may leave, over the row's norm. 0 is plain basis pursuit."""
+    tolerance: Annotated[float, Field(ge=1e-12, lt=1)] = 1e-6
+    """The relative duality gap that certifies a code."""
+
+    @abstractmethod
+    def predictor(self, examples: Examples, targets: Matrix) -> Coded: ...
+
+    def memory(self, shape: Shape, capacity: int) -> int:
+        return 24 * shape.train**2 + 3 * shape.dense_bytes
+
+    def certificate(self) -> str:
+        return "The duality gap is that of the worst sparse code among the held-out rows."
+
+    @classmethod
+    def path(cls, settings: Sequence[Self], fold: Fold) -> Iterator[Fit]:
+        train, test = fold.matrices.train, fold.matrices.test
+        examples = Examples.of(train)
+        dictionary = fold.matrices.once.get("dictionary", lambda: Dictionary(train.evaluated()))
+        codes = list(dictionary.codes(test.evaluated(), settings[0].epsilon))
+        gap = max((code.gap for code in codes), default=None)
+        for setting in settings:
+            predictor = partial(setting.predictor, examples, fold.targets)
+            outputs = predictor().from_codes(test, codes, dictionary)
+            converged = (gap or 0) <= setting.tolerance
+            yield Fit(outputs, len(train), len(train) * train.width, gap, converged, predictor)
+
+
+class Src(CodeLearner):
+    """Write a row as a sparse sum of training rows; the class that explains it best wins."""
+
+    name = "src"
+    tasks = CLASSES_ONLY
+
+    def predictor(self, examples: Examples, targets: Matrix) -> SparseRepresentation:
+        return SparseRepresentation(examples=examples, targets=targets, epsilon=self.epsilon)
+
+
+class Sparrow(CodeLearner):
+    """Local regression over the training rows that a sparse code picks."""
+
+    name = "sparrow"
+    tasks = ("regression",)
+    path_keys = frozenset({"order", "lambda"})
+    order: Order = "constant"
+    """Of the local polynomial."""
+    ridge: NotNegative = Field(0.0, alias="lambda")
+    """The ridge penalty on the polynomial's slopes and curvatures."""
+
+    def parameters(self) -> dict[str, Any]:
+        values = super().parameters()
+        if self.order == "constant":
+            del values["lambda"]
+        return values
+
+    def predictor(self, examples: Examples, targets: Matrix) -> LocalRegression:
+        options = self.model_dump(include={"epsilon", "order", "ridge"})
+        return LocalRegression(examples=examples, targets=targets, **options)

@@ -1,0 +1,236 @@
+import json
+from pathlib import Path
+from typing import Literal
+
+import click
+
+from qcsvm.cli import options
+
+_SHARE = options.Number(0, 1)
+
+
+@click.command()
+@options.model
+@click.argument("data", type=options.EXISTING)
+@click.option("--max-escape-rate", type=_SHARE, metavar="SHARE", help="Fail above this rate.")
+@click.option("--max-false-reject-rate", type=_SHARE, metavar="SHARE", help="Fail above this rate.")
+@click.option(
+    "--max-review-rate",
+    type=_SHARE,
+    metavar="SHARE",
+    help="Fail if more good parts go to review.  [default: 0.5, if another limit is set]",
+)
+@click.option(
+    "--on-bound/--on-rate",
+    default=True,
+    help="Hold the 95% bounds to the limits, or only the rates seen.  [default: on-bound]",
+)
+@click.option("--split", type=click.Choice(["train", "test"]), help="Only this side of the data.")
+@click.option("--sheet", type=options.FILE, help="Also write a sign-off sheet, as HTML.")
+@options.good
+@options.include
+@options.formats("text", "json")
+@options.jobs
+def evaluate(
+    model: Path,
+    data: Path,
+    max_escape_rate: float | None,
+    max_false_reject_rate: float | None,
+    max_review_rate: float | None,
+    on_bound: bool,
+    split: Literal["train", "test"] | None,
+    sheet: Path | None,
+    good: tuple[str, ...],
+    include: str | None,
+    output_format: str,
+    jobs: int,
+) -> None:
+    """Measure error rates, with bounds, on labelled data.
+
+    DATA is laid out as for training. Rates count parts. The exit status is 1 if a photo is
+    unreadable; and with any limit, also if one is broken or the result is not to be trusted. A
+    limit holds the 95% bound, but a limit of 0, for master parts, is exact.
+    """
+    from qcsvm.core.errors import ConfigError, QcsvmError
+    from qcsvm.model.file import read_model
+    from qcsvm.results import evaluation
+    from qcsvm.results.audit.findings import finding_lines
+    from qcsvm.results.labelled_data import labelled_data
+    from qcsvm.results.readiness import readiness_lines
+
+    stored = read_model(model)
+    limits = evaluation.Limits(max_escape_rate, max_false_reject_rate, max_review_rate, on_bound)
+    if limits.is_gate and (task := stored.model.targets.task) != "inspection":
+        raise ConfigError(f"The limits are for inspection, but the model's task is {task}.")
+    if sheet:
+        from qcsvm.pages.sheet import require_sheet, sheet_of_evaluation
+
+        require_sheet(stored, model, sheet)
+    dataset = labelled_data(stored, data, good, include, split or "", jobs)
+    result = evaluation.evaluate(stored, dataset, limits, jobs)
+    if output_format == "text":
+        click.echo("\n".join([*readiness_lines(result.readiness), *result.assessment.lines()]))
+    else:
+        click.echo(json.dumps(result.as_json(), indent=2))
+    for line in finding_lines(result.findings, data, 2):
+        click.echo(line, err=True)
+    broken = evaluation.broken_limits(result, limits)
+    if sheet:
+        sheet_of_evaluation(model, stored, data, result, broken).write(sheet)
+    if failures := result.unreadable + broken:
+        raise QcsvmError("\n".join(failures))
+
+
+@click.command()
+@click.argument("run_a", type=options.EXISTING)
+@click.argument("run_b", type=options.EXISTING)
+@click.argument("data", type=options.EXISTING, required=False)
+@click.option("-o", "--out", type=options.FILE, help="Write a page of the parts that changed.")
+@click.option(
+    "--require",
+    type=click.Choice(["better", "not-worse"]),
+    help="Make the exit status 1 unless RUN_B is this.",
+)
+@click.option("--split", type=click.Choice(["train", "test"]), help="Only this side of DATA.")
+@options.good
+@options.include
+@options.formats("text", "json")
+@options.jobs
+def compare(
+    run_a: Path,
+    run_b: Path,
+    data: Path | None,
+    out: Path | None,
+    require: str | None,
+    split: Literal["train", "test"] | None,
+    good: tuple[str, ...],
+    include: str | None,
+    output_format: str,
+    jobs: int,
+) -> None:
+    """Say whether a new model is better than an old one.
+
+    RUN_A is the old run folder or model file, and RUN_B the new one. They are tried on the parts
+    of the labelled DATA, or else of their holdouts, that neither was trained on.
+    """
+    from qcsvm.core.errors import ConfigError, QcsvmError
+    from qcsvm.experiment.compare import NamedData, pair_up
+    from qcsvm.pages.rendering import require_page_name
+    from qcsvm.results.comparison import Comparison, Contender
+
+    if not data and (split or good or include):
+        raise ConfigError("--split, --good and --include are for DATA. Name it, or leave them out.")
+    if out:
+        require_page_name(out)
+    named = NamedData(data, good, include, split or "") if data else None
+    a, b = Contender.at(run_a), Contender.at(run_b)
+    result = Comparison.of(a, b, pair_up(a, b, named, jobs), on_holdout=named is None)
+    is_text = output_format == "text"
+    click.echo("\n".join(result.lines()) if is_text else json.dumps(result.as_json(), indent=2))
+    if out:
+        from qcsvm.pages.comparison import write_comparison
+
+        write_comparison(result, out, jobs)
+        click.echo(f"\nSee {out}.", err=True)
+    if require and not result.meets(require):
+        raise QcsvmError(f"--require {require} is not met. {result.sentence}")
+
+
+_RATE = options.Number(1e-9, 1, max_open=True)
+_SCORE = options.Number(-1e300, 1e300)
+
+
+@click.command()
+@options.run_folder
+@click.option(
+    "--max-false-reject-rate", type=_RATE, metavar="SHARE", help="Of good parts called defective."
+)
+@click.option(
+    "--max-review-rate",
+    type=options.Number(0, 1, max_open=True),
+    metavar="SHARE",
+    help="Of good parts that go to review besides.",
+)
+@click.option("--max-escape-rate", type=_RATE, metavar="SHARE", help="Of defects that pass.")
+@click.option("--pass-below", type=_SCORE, metavar="SCORE", help="A limit, in place of rates.")
+@click.option("--fail-from", type=_SCORE, metavar="SCORE", help="The other limit.")
+@click.option(
+    "--review-band",
+    type=options.Number(0),
+    metavar="WIDTH",
+    help="Also send scores this near to the threshold to review.",
+)
+@click.option("-o", "--out", type=options.FILE, help="Write the model with the new limits here.")
+@options.formats("text", "json")
+def threshold(run: Path, out: Path | None, output_format: str, **asked: float | None) -> None:
+    """Give a run's model other limits, with no refit.
+
+    Without a rate, a limit or a band, it only prints the trade from strict to lenient, and leaves
+    the holdout unseen.
+    """
+    from qcsvm.core.errors import ConfigError
+    from qcsvm.core.progress import log
+    from qcsvm.experiment.threshold import NewRule, Request
+    from qcsvm.results.saved_run import SavedRun
+
+    request = Request(**asked)
+    is_new = request != Request()
+    if out and not is_new:
+        raise ConfigError("-o needs a rate, --pass-below, --fail-from or --review-band.")
+    saved = SavedRun(run, "threshold")
+    result = NewRule.of(saved, request.decision(saved) if is_new else None, out)
+    is_text = output_format == "text"
+    click.echo("\n".join(result.lines()) if is_text else json.dumps(result.as_json(), indent=2))
+    for caution in saved.cautions:
+        log.warning("%s", caution)
+    if is_new:
+        log.info("\n%s", f"The model is {out}." if out else "To write this model, add -o MODEL.")
+
+
+@click.command("sign-off")
+@options.run_folder
+@click.option("-o", "--out", type=options.FILE, default="sign-off.html", help="The page to write.")
+@click.option(
+    "--model",
+    type=options.EXISTING_FILE,
+    help="The model that `threshold` made from this run.  [default: the run's own]",
+)
+def sign_off(run: Path, out: Path, model: Path | None) -> None:
+    """Write a run's sign-off sheet: one page to print and sign.
+
+    For a test on new parts, `evaluate --sheet` writes the same sheet.
+    """
+    from qcsvm.pages.rendering import require_page_name
+    from qcsvm.pages.sheet import sheet_of_run
+    from qcsvm.results.readiness import readiness_lines
+    from qcsvm.results.saved_run import SavedRun
+
+    require_page_name(out)
+    sheet = sheet_of_run(SavedRun(run, "sign-off"), model)
+    sheet.write(out)
+    click.echo("\n".join(filter(None, [*readiness_lines(sheet.readiness), sheet.looks])))
+    click.echo(f"\nPrint {out}.", err=True)
+
+
+@click.command()
+@click.argument("source", type=options.EXISTING)
+@click.option("-o", "--out", type=options.FILE, default="review.html", help="The page to write.")
+@click.option(
+    "--model",
+    type=options.EXISTING,
+    help="The model that gave a file's verdicts, for its maps and its good parts.",
+)
+@click.option("--most", type=options.COUNT, default=200, metavar="N", help="Photos on the page.")
+@options.jobs
+def review(source: Path, out: Path, model: Path | None, most: int, jobs: int) -> None:
+    """Write a page for labelling the doubtful photos.
+
+    SOURCE is a run folder, a log of `watch` or `serve`, or a file with the output of `predict`.
+    The page needs no network. It saves corrections.csv, for data.corrections in the config.
+    """
+    from qcsvm.pages.rendering import require_page_name
+    from qcsvm.pages.review.page import write_review
+
+    require_page_name(out)
+    written = write_review(source, out, model, most, jobs)
+    click.echo("\n".join([*written.notes, f"Open {out}. It shows {written.words}."]), err=True)

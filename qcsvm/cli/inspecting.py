@@ -1,0 +1,139 @@
+"""Printing a line for each verdict."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from qcsvm.cli import options
+from qcsvm.core.files import csv_line
+
+_COLUMNS = ("score", "verdict", "reason")
+_DETAILS = ("x", "y", "boxes", "kind", "probability", "defect_share", "reason_code", "product")
+_NESTED = ("sizes", "pose", "regions")
+
+
+class VerdictPrinter:
+    """JSON holds the details that a row has; CSV holds them on request, in fixed columns."""
+
+    def __init__(
+        self, output_format: str, key: str = "path", details: bool = False, more: Sequence[str] = ()
+    ) -> None:
+        self._is_csv = output_format == "csv"
+        further = (*_DETAILS, *_NESTED) if details or not self._is_csv else ()
+        self._columns = (key, *_COLUMNS, *further, *more)
+        self.errors = 0
+        if self._is_csv:
+            print(csv_line(self._columns), flush=True)
+
+    def print(self, row: dict[str, Any]) -> None:
+        self.errors += row["verdict"] == "error"
+        if self._is_csv:
+            row = row | {x: json.dumps(row[x]) if row.get(x) else None for x in ("boxes", *_NESTED)}
+            line = csv_line(map(row.get, self._columns))
+        else:
+            line = json.dumps({column: row[column] for column in self._columns if column in row})
+        sys.stdout.write(f"{line}\n")
+
+
+@click.command()
+@options.model
+@click.argument(
+    "paths", metavar="PATH...", nargs=-1, required=True, type=click.Path(readable=False)
+)
+@options.formats("csv", "jsonl")
+@click.option(
+    "--by",
+    type=click.Choice(["photo", "part"]),
+    default="photo",
+    help="A row for each photo, or for each part with all its views and shots.",
+)
+@click.option("--details", is_flag=True, help="In CSV too: reason code, place, kind and more.")
+@click.option("--maps", type=options.FOLDER, metavar="DIR", help="Write each defect map here.")
+@options.include
+@options.jobs
+def predict(
+    model: Path,
+    paths: tuple[str, ...],
+    output_format: str,
+    by: str,
+    details: bool,
+    maps: Path | None,
+    include: str | None,
+    jobs: int,
+) -> None:
+    """Give a score and a verdict to each photo or part.
+
+    A PATH is a photo, a folder of photos or a manifest; for a model of tables, a table. What cannot
+    be read gets the verdict `error`, and makes the exit status 1.
+    """
+    from qcsvm.core.errors import QcsvmError
+    from qcsvm.model.batch import by_part, judge_paths
+    from qcsvm.model.file import read_model
+    from qcsvm.model.inspector import require_parts
+
+    stored = read_model(model)
+    results = judge_paths(stored, paths, include, jobs)
+    if maps:
+        from qcsvm.pages.photo_files import require_maps, with_maps_written
+
+        require_maps(stored)
+        results = with_maps_written(stored, results, maps)
+    if by == "part":
+        require_parts(stored)
+        key, rows = "part", by_part(stored, results)
+    else:
+        key, rows = "path", ((record.path, detail.inspection) for record, detail in results)
+        if len(stored.model.views) > 1:
+            click.echo(
+                "These verdicts are for single views. To pass parts, add --by part.", err=True
+            )
+    printer = VerdictPrinter(output_format, key, details)
+    product = {"product": stored.model.name} if stored.model.name else {}
+    for name, inspection in rows:
+        printer.print({key: name, **inspection.fields(), **product})
+    if printer.errors:
+        raise QcsvmError(f"{printer.errors:,} input(s) got the verdict error; see their reasons.")
+
+
+@click.command()
+@options.model
+@click.argument("images", metavar="IMAGE...", nargs=-1, required=True, type=options.FILE)
+@click.option("-o", "--out", type=options.FOLDER, default="explained", help="The pictures' folder.")
+@click.option("--view", default="", metavar="NAME", help="Of the photos, unless their names say.")
+@options.jobs
+def explain(model: Path, images: tuple[Path, ...], out: Path, view: str, jobs: int) -> None:
+    """Draw where a photo's score comes from.
+
+    Each picture holds the photo, a map of what is suspect, and similar training photos.
+    """
+    from qcsvm.core.errors import QcsvmError
+    from qcsvm.model.file import read_model
+    from qcsvm.model.inspector import decoding_of
+    from qcsvm.pages.photo_files import explain_photos
+
+    stored = read_model(model)
+    decoding_of(stored)
+    printer = VerdictPrinter("csv")
+    for image, inspection in explain_photos(stored, images, view, out, jobs):
+        printer.print({"path": str(image), **inspection.fields()})
+    if printer.errors:
+        raise QcsvmError(f"{printer.errors:,} photo(s) could not be read.")
+
+
+@click.command()
+@options.model
+@options.formats("text", "json")
+def info(model: Path, output_format: str) -> None:
+    """Say what a model is, and what it was trained on."""
+    from qcsvm.model.file import read_model, refusing_damage
+    from qcsvm.pages.model_info import fact_lines, facts_of
+
+    stored = read_model(model, to_predict=False)
+    with refusing_damage(model):
+        facts = facts_of(stored)
+        text = "\n".join(fact_lines(facts))
+    click.echo(text if output_format == "text" else json.dumps(facts, indent=2))

@@ -1,0 +1,173 @@
+import json
+from pathlib import Path
+
+import click
+
+from qcsvm.cli import options
+
+_CASES_SHOWN = 3
+
+
+@click.command()
+@click.argument("data", type=options.EXISTING)
+@click.option(
+    "-o", "--out", type=options.FILE, default="experiment.yaml", help="The config to write."
+)
+@options.good
+@options.include
+@click.option("--layout", metavar="NAME", help="How the folder gives its labels, if it is unclear.")
+@click.option(
+    "--latency",
+    type=options.Number(min=0, min_open=True),
+    metavar="MS",
+    help="The most milliseconds that one photo may take on this machine.",
+)
+def init(
+    data: Path,
+    out: Path,
+    good: tuple[str, ...],
+    include: str | None,
+    layout: str | None,
+    latency: float | None,
+) -> None:
+    """Look at the data, and write a config that suits it.
+
+    DATA is a folder of photos, a manifest (path,label,...), or a table. The folder may have a
+    folder for each label, hold good parts only, or be as a public set or a labelling tool has it.
+    """
+    from qcsvm.core.errors import ConfigError
+    from qcsvm.core.files import printable, write_atomically
+    from qcsvm.core.threads import usable_cores
+    from qcsvm.data.source import DataSource
+    from qcsvm.experiment.init.proposal import proposed_config
+
+    source = DataSource(path=data, good=good or None, include=include, layout=layout)
+    text, sentences = proposed_config(source, out, latency and latency / 1000, usable_cores())
+    content = printable(text).encode()
+    if out.exists() and out.read_bytes() != content:
+        raise ConfigError(f"{out} exists. Remove it, or choose another --out.")
+    write_atomically(out, content)
+    click.echo("\n".join([*sentences, f"Wrote {out}. Next: qcsvm run {out}"]), err=True)
+
+
+@click.command()
+@options.config
+@click.option(
+    "--run",
+    "run_folder",
+    type=options.FOLDER,
+    help="A finished run, whose scores show likely wrong labels.  [default: the config's own]",
+)
+@options.overrides
+@click.option("--full", is_flag=True, help="Name every file, not only a few.")
+@click.option("--strict", is_flag=True, help="Fail if there is any warning.")
+@options.formats("text", "json")
+@options.jobs
+def audit(
+    config: Path,
+    run_folder: Path | None,
+    overrides: tuple[str, ...],
+    full: bool,
+    strict: bool,
+    output_format: str,
+    jobs: int,
+) -> None:
+    """Find duplicates and other reasons to distrust a result."""
+    from qcsvm.core.errors import QcsvmError
+    from qcsvm.experiment.audit import full_audit
+    from qcsvm.experiment.config.config import read_config
+    from qcsvm.results.audit.findings import finding_lines
+    from qcsvm.results.wording import counted
+
+    checked = read_config(config, overrides)
+    findings = full_audit(checked, config, run_folder, jobs)
+    if output_format == "json":
+        click.echo(json.dumps([vars(finding) for finding in findings], indent=2))
+    else:
+        lines = finding_lines(findings, checked.data.path, None if full else _CASES_SHOWN)
+        click.echo("\n".join(lines) or "The audit found nothing.")
+        if not full and any(finding.files for finding in findings):
+            click.echo("--full names every file.", err=True)
+    if strict and (count := sum(finding.severity != "note" for finding in findings)):
+        raise QcsvmError(f"The audit has {counted(count, 'warning')}.")
+
+
+@click.command()
+@options.config
+@click.option("-o", "--out", type=options.FILE, default="regions.html", help="The page to write.")
+@options.overrides
+@options.jobs
+def regions(config: Path, out: Path, overrides: tuple[str, ...], jobs: int) -> None:
+    """Write a page for drawing regions and ignored areas on a good part.
+
+    The page needs no network. It gives the `views` section to put in the config.
+    """
+    from qcsvm.experiment.config.config import read_config
+    from qcsvm.experiment.regions import write_editor
+    from qcsvm.pages.rendering import require_page_name
+
+    require_page_name(out)
+    write_editor(read_config(config, overrides), config, out, jobs)
+    click.echo(f"Open {out}, draw, and copy its lines into {config}.", err=True)
+
+
+@click.command()
+@options.config
+@click.option(
+    "-o", "--out", type=options.FOLDER, help="The run folder.  [default: runs/<config's name>]"
+)
+@options.overrides
+@options.jobs
+@click.option("--scheduler", metavar="ADDRESS", help="Fit the grid on this Dask cluster.")
+@click.option(
+    "--from",
+    "from_run",
+    metavar="RUN",
+    type=options.FOLDER,
+    help="Also say which known defects fare better or worse than in this earlier run.",
+)
+def run(
+    config: Path,
+    out: Path | None,
+    overrides: tuple[str, ...],
+    jobs: int,
+    scheduler: str | None,
+    from_run: Path | None,
+) -> None:
+    """Cross-validate a grid, and save the best model and a report.
+
+    After an interruption, the same command goes on from where it stopped.
+    """
+    from qcsvm.experiment.config.config import read_config
+    from qcsvm.experiment.run import run_experiment
+    from qcsvm.pages.terminal import result_lines
+    from qcsvm.results.folder import default_folder
+
+    out = out or default_folder(config)
+    finished = run_experiment(read_config(config, overrides), out, jobs, scheduler, from_run)
+    click.echo("\n".join(result_lines(finished.result, finished.summary.retraining)))
+    click.echo(f"\nThe model is {out / 'model.qcsvm'}; see {out / 'report.html'}.", err=True)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=options.FOLDER)
+@click.option("--count", type=options.COUNT, default=4740, metavar="N", help="Photos to draw.")
+@click.option(
+    "--seed", type=click.IntRange(min=0), default=0, metavar="S", help="Decides the photos."
+)
+@click.option("--by-kind", is_flag=True, help="Give each kind of defect a folder of its own.")
+def synth(folder: Path, count: int, seed: int, by_kind: bool) -> None:
+    """Draw synthetic brazed joints into good/ and defective/."""
+    from qcsvm.core.threads import usable_cores
+    from qcsvm.data.joints import write_joints
+
+    write_joints(folder, count, seed, by_kind, usable_cores())
+    click.echo(f"{folder} holds {count:,} synthetic joints.", err=True)
+
+
+@click.command()
+def schema() -> None:
+    """Print the JSON Schema of a config, for editors."""
+    from qcsvm.experiment.config.schema import config_schema
+
+    click.echo(json.dumps(config_schema(), indent=2))

@@ -1,1 +1,0 @@
-"""Every numba loop. Import these lazily from code that prediction runs."""

@@ -1,0 +1,64 @@
+"""What a learner leaves behind: a function from features to outputs."""
+
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from qcsvm.core.arrays import DenseOrSparse, Matrix, is_sparse
+from qcsvm.core.distances import Points
+from qcsvm.core.records import Count, Positive, Stored, StoredIntegers, StoredMatrix, StoredVector
+from qcsvm.core.rows import Rows
+
+
+class SparseMatrix(Stored):
+    """Compressed sparse rows."""
+
+    kind = "sparse_matrix"
+    data: StoredVector
+    indices: StoredIntegers
+    indptr: StoredIntegers
+    width: Count
+
+    @cached_property
+    def matrix(self) -> DenseOrSparse:
+        from scipy.sparse import csr_array
+
+        return csr_array((self.data, self.indices, self.indptr), (len(self.indptr) - 1, self.width))
+
+    @model_validator(mode="after")
+    def _stays_within_its_shape(self) -> Self:
+        # scipy's products trust the indices, and would read any memory that they point at.
+        self.matrix.check_format(full_check=True)
+        return self
+
+
+class Examples(Stored):
+    """Training rows, `scale * values`, so that 8-bit pixels are stored as they are."""
+
+    kind = "examples"
+    values: StoredMatrix | SparseMatrix
+    scale: Positive
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Examples":
+        values = rows.unscaled()
+        if is_sparse(values):
+            values = SparseMatrix(
+                data=values.data, indices=values.indices, indptr=values.indptr, width=rows.width
+            )
+        return cls(values=values, scale=rows.scale)
+
+    @cached_property
+    def rows(self) -> Rows:
+        values = self.values if isinstance(self.values, np.ndarray) else self.values.matrix
+        return Rows(values, scale=self.scale)
+
+    @cached_property
+    def _points(self) -> Points:
+        return Points.of(self.rows)
+
+    def distances_from(self, rows: Rows) -> Matrix:
+        """Squared and before scaling, from each of the rows to each example."""
+        return Points.of(rows, like=self._points).distances_to(self._points)

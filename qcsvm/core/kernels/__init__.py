@@ -1,1 +1,0 @@
-"""Kernels as formulas, and the matrices that the learners of a fold share."""

@@ -1,0 +1,101 @@
+"""COCO: JSON files that list photos, and boxes or polygons on them."""
+
+from collections import defaultdict
+from typing import Any
+from xml.etree.ElementTree import Element
+
+from qcsvm.core.errors import QcsvmError
+from qcsvm.data.catalogue import Catalogue
+from qcsvm.data.layouts.documents import parsed_json, parsed_xml, reading, text_with
+from qcsvm.data.layouts.listing import Listing, Request
+from qcsvm.data.layouts.marks import Entry, Mark, Points, ellipse, listed_catalogue, placed
+from qcsvm.data.masks import box
+
+
+def read_coco(listing: Listing, request: Request) -> Catalogue | None:
+    entries, classes = [], []
+    for name, path in listing.each_document(".json"):
+        # Two keys of three, so that a file which was cut short is still known, and refused.
+        text = text_with(path, '"images"') or text_with(path, '"categories"')
+        if '"file_name"' in text or '"annotations"' in text:
+            with reading(path, "COCO"):
+                if isinstance(content := parsed_json(text), dict) and "annotations" in content:
+                    entries += _entries(name, content)
+                    classes += _classes(content["categories"])
+    if not entries:
+        return None
+    # Some tools list only the photos with a mark. If this one lists others, the rest are unseen.
+    lists_all = request.source.path.is_file() or not all(entry.marks for entry in entries)
+    unlisted = "not in the COCO file" if lists_all else ""
+    return listed_catalogue(listing, request, entries, classes, unlisted)
+
+
+def _classes(categories: list[Any]) -> list[str]:
+    """Roboflow lists the heading of its classes as one of them."""
+    headings = {x.get("supercategory") for x in categories if x.get("supercategory") != x["name"]}
+    return [str(each["name"]) for each in categories if each["name"] not in headings]
+
+
+def _entries(document: str, content: Any) -> list[Entry]:
+    # Tools disagree on whether an id is a number or a text.
+    kinds = {str(category["id"]): str(category["name"]) for category in content["categories"]}
+    images = {str(image["id"]): image for image in content["images"]}
+    if len(images) < len(content["images"]):
+        raise ValueError("two images have the same id")
+    marks = defaultdict(list)
+    for annotation in content["annotations"]:
+        key = str(annotation["image_id"])
+        if key not in images:
+            raise ValueError(f"an annotation is on the image {key}, which it does not list")
+        shapes = annotation.get("segmentation")
+        # A run-length mask is a dictionary, and its box stands in for it.
+        polygons = [each for each in shapes if len(each) >= 6] if isinstance(shapes, list) else []
+        corners = [tuple(zip(each[::2], each[1::2], strict=True)) for each in polygons]
+        if not corners and annotation.get("bbox"):
+            corners = [box(*map(float, annotation["bbox"]))]
+        kind = kinds[str(annotation["category_id"])]
+        marks[key].append(Mark.drawn(kind, corners, images[key]["width"], images[key]["height"]))
+    return [Entry(document, str(image["file_name"]), marks[key]) for key, image in images.items()]
+
+
+def read_cvat(listing: Listing, request: Request) -> Catalogue | None:
+    entries, classes = [], []
+    for name, path in listing.each_document(".xml"):
+        if not text_with(path, "<annotations"):
+            continue
+        with reading(path, "CVAT"):
+            root = parsed_xml(path)
+            if root.find("track") is not None:
+                raise QcsvmError(f"{path} holds a video's tracks. Export it as CVAT for images.")
+            classes += [x.text or "" for x in root.iterfind("meta/*/labels/label/name")]
+            for image in root.iterfind("image"):
+                size = float(image.attrib["width"]), float(image.attrib["height"])
+                marks = [Mark.drawn(x.attrib["label"], _shapes(x), *size) for x in image]
+                entries.append(Entry(name, image.attrib["name"], marks, image.get("subset", "")))
+    if not entries:
+        return None
+    return listed_catalogue(listing, request, entries, classes, "not in CVAT's file")
+
+
+def _shapes(element: Element) -> list[Points]:
+    """None for a tag. The box of a run-length mask stands in for it."""
+
+    def numbers(*names: str) -> list[float]:
+        return [float(element.attrib[name]) for name in names]
+
+    degrees = float(element.get("rotation", 0))
+    if element.tag == "box":
+        left, top, right, bottom = numbers("xtl", "ytl", "xbr", "ybr")
+        centred = box((left - right) / 2, (top - bottom) / 2, right - left, bottom - top)
+        return [placed(centred, (left + right) / 2, (top + bottom) / 2, degrees)]
+    if element.tag == "ellipse":
+        x, y, across, down = numbers("cx", "cy", "rx", "ry")
+        return [placed(ellipse(across, down), x, y, degrees)]
+    if element.tag == "mask":
+        return [box(*numbers("left", "top", "width", "height"))]
+    if "points" not in element.attrib:
+        return []
+    points = [list(map(float, pair.split(","))) for pair in element.attrib["points"].split(";")]
+    if element.tag == "points":
+        return [[point, point] for point in points]
+    return [points if element.tag == "polygon" else points + points[::-1]]

@@ -1,1 +1,0 @@
-"""The ways into the station and out of it, one for each protocol."""

@@ -1,1 +1,0 @@
-"""Photos that a camera saves in a folder."""

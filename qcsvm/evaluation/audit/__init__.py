@@ -1,1 +1,0 @@
-"""Reasons to distrust a result."""

@@ -1,1 +1,0 @@
-"""Error rates, their exact bounds, and the thresholds that keep them."""

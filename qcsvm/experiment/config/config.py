@@ -1,0 +1,301 @@
+"""A whole config: read, checked, and written back with its defaults."""
+
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal
+
+import yaml
+
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.files import read_text
+from qcsvm.core.learner import Learner
+from qcsvm.core.memory import default_budget
+from qcsvm.core.size_limits import MAX_CONFIG_BYTES
+from qcsvm.core.steps import Step
+from qcsvm.data.dataset import Dataset, Needs, PhotoDataset, load_dataset
+from qcsvm.data.source import DataSource
+from qcsvm.experiment.config.axes import GridItem, read_entries, require_few
+from qcsvm.experiment.config.overrides import apply_override
+from qcsvm.experiment.config.registry import LEARNERS, STEPS
+from qcsvm.experiment.config.sections import (
+    SECTIONS,
+    Locate,
+    Resources,
+    Validation,
+    View,
+    as_mapping,
+    validated,
+)
+from qcsvm.experiment.config.yaml_text import Text, error_at, parse_yaml, unknown_name
+from qcsvm.results.limits import DecisionRule
+from qcsvm.vision.pipeline import Pipeline
+
+# In `views`, the name that stands for every view without an entry of its own.
+ANY_VIEW = "all"
+MAX_NAME_LENGTH = 100
+_ORDER = (
+    "name",
+    "data",
+    "locate",
+    "views",
+    "features",
+    "learners",
+    "validation",
+    "decision",
+    "resources",
+)
+
+
+@dataclass(frozen=True)
+class Config:
+    data: DataSource
+    # A list for each pipeline; None until the data says which default applies.
+    features: list[list[GridItem[Step]]] | None
+    learners: list[GridItem[Learner]]
+    validation: Validation
+    decision: DecisionRule
+    resources: Resources
+    views: dict[str, View]
+    name: str = ""  # of the product
+    locate: Locate | None = None
+
+    def __post_init__(self) -> None:
+        sizes = [math.prod(len(entry.choices) for entry in each) for each in self.features or [[]]]
+        require_few(sum(sizes) * len(self.all_learners()))
+        self._require_partners()
+        mapless = [learner.name for learner in self.all_learners() if not learner.takes_tokens]
+        if self.decision.min_defect_length and mapless:
+            raise ConfigError(
+                f"decision.min_defect_length measures marks on a defect map, which {mapless[0]} "
+                "does not give. Remove the key, or keep only learners that take tokens."
+            )
+        if self.data.test and self.validation.holdout:
+            raise ConfigError("data.test is the holdout. Remove it, or validation.holdout.")
+
+    def _require_partners(self) -> None:
+        pipelines, learners = self.pipelines() or [Pipeline(())], self.all_learners()
+        for learner in learners:
+            if not any(pipeline.suits(learner) for pipeline in pipelines):
+                raise ConfigError(
+                    f"The learner {learner.name} needs features that end in tokens."
+                    if learner.takes_tokens
+                    else f"The learner {learner.name} cannot take tokens as they are. Put pool "
+                    "and standardize after them, or use nearest_good or local_svm."
+                )
+        for pipeline in pipelines:
+            if not any(map(pipeline.suits, learners)):
+                advice = "nearest_good or local_svm" if pipeline.gives_tokens else "svm"
+                raise ConfigError(
+                    f"No learner takes the features {pipeline.name}. Add {advice} to learners."
+                )
+
+    @property
+    def memory(self) -> int:
+        return int(self.resources.memory or default_budget())
+
+    def pipelines(self) -> list[Pipeline]:
+        choices = ([entry.choices for entry in entries] for entries in self.features or [])
+        return list(dict.fromkeys(Pipeline(steps) for axes in choices for steps in product(*axes)))
+
+    def all_learners(self) -> list[Learner]:
+        return [learner for entry in self.learners for learner in entry.choices]
+
+    @property
+    def has_tokens(self) -> bool:
+        return any(step.name == "tokens" for each in self.pipelines() for step in each.steps)
+
+    def view(self, name: str) -> View:
+        return self.views.get(name) or self.views.get(ANY_VIEW) or View()
+
+    def locate_of(self, view: str) -> Locate | None:
+        """A view's own keys come before those of the config's `locate`."""
+        own = self.view(view).locate
+        if own is None or own is False:
+            return self.locate if own is None else None
+        return (self.locate or own).model_copy(update=own.model_dump(exclude_none=True))
+
+    @property
+    def needs(self) -> Needs:
+        pipelines = self.pipelines() or [Pipeline(())]
+        is_cut_out = bool(self.locate) or any(
+            view.regions or view.ignore or view.locate for view in self.views.values()
+        )
+        takes_any_size = all(each.steps and each.steps[0].takes_mixed_sizes for each in pipelines)
+        return Needs(
+            defects=all(learner.needs_defects for learner in self.all_learners()),
+            one_size=is_cut_out or not takes_any_size,
+            all_pixels=not is_cut_out and any(not each.photo_steps for each in pipelines),
+        )
+
+    def load_dataset(self, jobs: int) -> Dataset:
+        return load_dataset(self.data, jobs, self.memory, self.needs, lambda x: self.view(x).size)
+
+    def fitted_to(self, dataset: Dataset) -> "Config":
+        """With the defaults that depend on the data, once the rest is known to suit it."""
+        targets = dataset.targets
+        for learner in self.all_learners():
+            if targets.task not in learner.tasks:
+                suited = [name for name, kind in LEARNERS.items() if targets.task in kind.tasks]
+                raise ConfigError(
+                    f"The learner {learner.name} cannot do {targets.task}. Change data.task, or "
+                    f"choose among {listed(suited)}."
+                )
+        self._require_inspection(dataset)
+        is_photos = isinstance(dataset, PhotoDataset)
+        if (self.views or self.locate) and not is_photos:
+            key = "views" if self.views else "locate"
+            raise ConfigError(f"{key} is for photos, but {self.data.path} is a table.")
+        for name in self.views.keys() - {ANY_VIEW, *dataset.view_names}:
+            raise unknown_name(
+                name, "a view of the data", filter(None, [*dataset.view_names, ANY_VIEW])
+            )
+        paper = ["norm_scale", "fisher"] if targets.classes else ["norm_scale"]
+        usual = [read_entries(paper if is_photos else [], "features", STEPS, Path())]
+        data = {"task": targets.task, "good": self.data.good or targets.good or None}
+        return replace(
+            self, data=self.data.model_copy(update=data), features=self.features or usual
+        )
+
+    def with_targets(self, branch_count: int, has_defects: bool) -> "Config":
+        """Only targets can place limits on a score whose zero is no boundary."""
+        has_boundary = branch_count == 1 and not any(x.boundary for x in self.all_learners())
+        rule = self.decision
+        goes_by_escapes = rule.max_escape_rate and not rule.max_false_reject_rate
+        needs_targets = not (has_defects and (has_boundary or goes_by_escapes))
+        return replace(self, decision=rule.completed(needs_targets))
+
+    def _require_inspection(self, dataset: Dataset) -> None:
+        targets = dataset.targets
+        asked = {
+            "decision.max_escape_rate": self.decision.max_escape_rate,
+            "decision.max_false_reject_rate": self.decision.max_false_reject_rate,
+            "decision.max_review_rate": self.decision.max_review_rate is not None,
+            "decision.defect_share": self.decision.defect_share,
+            "validation.learning_curve": self.validation.learning_curve,
+            "validation.metric: auc": self.validation.metric == "auc",
+            "A model of several views": len(dataset.view_names) > 1,
+            "A model of regions": any(view.regions for view in self.views.values()),
+        }
+        for what, is_asked in asked.items():
+            if is_asked and targets.task != "inspection":
+                raise ConfigError(
+                    f"{what} needs good and defective parts, but the task is {targets.task}. "
+                    "Set data.good, and data.task to inspection."
+                )
+
+    def as_yaml(self) -> str:
+        tree: dict[str, Any] = {
+            name: getattr(self, name).model_dump(mode="json") for name in SECTIONS
+        }
+        pipelines = [[entry.filled() for entry in entries] for entries in self.features or [[]]]
+        tree["features"] = pipelines if len(pipelines) > 1 else pipelines[0]
+        tree["learners"] = [entry.filled() for entry in self.learners]
+        tree["views"] = {str(key): x.model_dump(mode="json") for key, x in self.views.items()}
+        tree["name"], tree["locate"] = (
+            self.name,
+            self.locate and self.locate.model_dump(mode="json"),
+        )
+        ordered = {name: tree[name] for name in _ORDER if tree.get(name) not in ("", {}, None)}
+        return yaml.safe_dump(ordered, sort_keys=False, allow_unicode=True, default_flow_style=None)
+
+
+def read_config(path: Path, overrides: Sequence[str] = ()) -> Config:
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise ConfigError(
+                f"{path} is above the limit of {MAX_CONFIG_BYTES:,} bytes for a config."
+            )
+        text = read_text(path)
+    except OSError as error:
+        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except QcsvmError as error:
+        raise ConfigError(str(error)) from None
+    return parse_config(text, str(path), path.parent, overrides)
+
+
+def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] = ()) -> Config:
+    tree = parse_yaml(text, source)
+    if not isinstance(tree, dict):
+        raise ConfigError(f"{source} is not a config. `qcsvm init DATA` writes one.")
+    if tree.get("learners") is None:
+        tree["learners"] = ["svm"]
+    for assignment in overrides:
+        apply_override(tree, assignment)
+    for key in tree:
+        if key not in _ORDER:
+            raise unknown_name(key, "a section of a config", _ORDER)
+    # The keys as they were typed, which know their lines.
+    names = {name: name for name in _ORDER} | {key: key for key in tree}
+    sections: dict[str, Any] = {
+        name: validated(kind, as_mapping(tree.get(name), names[name], kind), names[name])
+        for name, kind in SECTIONS.items()
+    }
+    sections["data"] = _located(sections["data"], folder)
+    if split_file := sections["validation"].split_file:
+        located = {"split_file": _from(folder, split_file)}
+        sections["validation"] = sections["validation"].model_copy(update=located)
+    sections["name"] = _product_name(tree.get("name"), names["name"])
+    sections["views"] = _views(tree.get("views") or {}, names["views"], folder)
+    sections["locate"] = _locate(tree.get("locate"), names["locate"], folder) or None
+    learners = read_entries(tree["learners"], names["learners"], LEARNERS, folder)
+    if not learners:
+        raise error_at(names["learners"], "learners is empty. List at least one, such as svm.")
+    features = tree.get("features")
+    if features is None and all(entry.choices[0].takes_tokens for entry in learners):
+        features = ["tokens"]
+    if features is not None:
+        several = isinstance(features, list) and {type(item) for item in features} == {list}
+        pipelines, features = features if several else [features], []
+        for items in pipelines:
+            features.append(read_entries(items, names["features"], STEPS, folder))
+            require_few(sum(len(entry.choices) for each in features for entry in each))
+    return Config(features=features, learners=learners, **sections)
+
+
+def _product_name(value: Any, key: str) -> str:
+    name = "" if value is None else str(value).strip()
+    if isinstance(value, list | dict) or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
+        raise error_at(
+            key,
+            f"name takes one line of up to {MAX_NAME_LENGTH} characters, as in name: main-board.",
+        )
+    return name
+
+
+def _views(tree: Any, section: str, folder: Path) -> dict[str, View]:
+    if not isinstance(tree, dict):
+        raise error_at(section, "views takes names with keys, as in views: {top: {size: …}}.")
+    views = {}
+    for name, values in tree.items():
+        place = Text.at(f"views.{name}", getattr(name, "where", ""))
+        keys = dict(as_mapping(values, place, View))
+        locate = _locate(keys.pop("locate", None), Text.at(f"{place}.locate", place.where), folder)
+        views[name] = validated(View, keys, place).model_copy(update={"locate": locate})
+    return views
+
+
+def _locate(values: Any, name: str, folder: Path) -> Locate | Literal[False] | None:
+    if values is None or values in (False, "false"):
+        return None if values is None else False
+    keys = {} if values in (True, "true") else as_mapping(values, name, Locate)
+    locate = validated(Locate, keys, name)
+    return locate.model_copy(
+        update={"reference": locate.reference and _from(folder, locate.reference)}
+    )
+
+
+def _from(folder: Path, path: Path) -> Path:
+    if "\0" in str(path):
+        raise ConfigError(f"The path {str(path)!r} holds a character that no path can.")
+    return Path(os.path.realpath(folder / os.path.expanduser(path)))
+
+
+def _located(data: DataSource, folder: Path) -> DataSource:
+    paths = {"path": data.path, "test": data.test}
+    located = {key: _from(folder, x) for key, x in paths.items() if x}
+    corrections = tuple(_from(folder, path) for path in data.corrections)
+    return data.model_copy(update={**located, "corrections": corrections})

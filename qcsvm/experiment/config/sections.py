@@ -1,0 +1,148 @@
+"""The sections of a config that hold plain values, and how any record is read from one."""
+
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import ByteSize, Field, ValidationError, field_validator
+
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.memory import PROGRAM_BYTES
+from qcsvm.core.records import NotNegative, Record
+from qcsvm.data.images import Size
+from qcsvm.data.source import DataSource, TypedPath
+from qcsvm.experiment.config.yaml_text import error_at, unknown_name
+from qcsvm.results.limits import DecisionRule
+from qcsvm.vision.regions import Rectangle
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+class Validation(Record):
+    """How settings are compared, and how the chosen one is tested."""
+
+    folds: Annotated[int, Field(ge=2, le=1000)] = 10
+    """The number of stratified folds."""
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    """Decides the folds and the holdout."""
+    holdout: Annotated[float, Field(ge=0, le=0.9)] = 0
+    """The share that is set aside before anything is fitted or chosen."""
+    split_file: TypedPath | None = None
+    """Records each photo's side, so that the holdout stays as photos come and go."""
+    preprocessing: Literal["per_fold", "all_data"] = "per_fold"
+    """`all_data` scales and ranks on all rows, as the paper does; it leaks labels into folds."""
+    metric: Literal["error", "balanced_error", "auc"] = "error"
+    """`balanced_error` weighs each class alike, however rare; `auc` needs no threshold."""
+    selection: Literal["best", "one_standard_error"] = "best"
+    """`one_standard_error` takes the smallest model within one standard error of the best."""
+    widen_grid: bool = False
+    """Where the best `C`, `sigma` or `lambda` is the first or last one tried, try further ones."""
+    unseen_kinds: bool = True
+    """With `local_svm`, leave out each kind of defect in turn, to see if a new kind is caught."""
+    planted_defects: bool = True
+    """With no defects to learn from, draw synthetic ones, to find the smallest that is stopped."""
+    learning_curve: bool = False
+    """Also train on fewer parts, to tell whether good or defective ones are worth collecting."""
+
+
+class Locate(Record):
+    """Find the part, and cut it out upright."""
+
+    reference: TypedPath | None = None
+    """The good photo on which the regions were drawn; `qcsvm regions` sets it."""
+    max_shift: NotNegative | None = None
+    """The pixels by which a part may lie off its place; by default as far as good ones do."""
+    max_turn: Annotated[float, Field(ge=0, le=180)] | None = None
+    """The degrees by which a part may be turned; by default as far as good ones are."""
+
+
+class View(Record):
+    """One camera or side. Rectangles are [left, top, width, height], in pixels after any size."""
+
+    size: Size | None = None
+    """Width and height to resize this view's photos to, in place of data.size."""
+    locate: Locate | Literal[False] | None = None
+    """In place of the config's own `locate`; false turns that off for this view."""
+    regions: dict[Annotated[str, Field(min_length=1)], Rectangle] = {}  # noqa: RUF012
+    """Rectangles by name. Each is inspected by itself, and what lies outside them is not."""
+    ignore: tuple[Rectangle, ...] = ()
+    """Rectangles that are never looked at."""
+
+
+class Resources(Record):
+    """What a run may use."""
+
+    memory: ByteSize | None = None
+    """The memory budget, such as `8 GB`; by default 70% of what the process may use."""
+
+    @field_validator("memory")
+    @classmethod
+    def _has_a_unit(cls, memory: int | None) -> int | None:
+        if memory is not None and memory < PROGRAM_BYTES // 1000:
+            raise ValueError("needs a unit, as in 8 GB")
+        return memory
+
+
+SECTIONS: dict[str, type[Record]] = {
+    "data": DataSource,
+    "validation": Validation,
+    "decision": DecisionRule,
+    "resources": Resources,
+}
+
+
+def as_mapping(values: Any, name: str, kind: type[Record]) -> dict[str, Any]:
+    """The keys under `name`, each of them known."""
+    keys = list(kind.defaults())
+    if not isinstance(values, dict | None):
+        example = f" as in {name}: {{{keys[0]}: …}}" if keys else " but it has none"
+        raise error_at(name, f"{name} takes keys with values,{example}.")
+    for key in values or {}:
+        if key == "gamma" and "sigma" in keys:
+            raise error_at(key, f"{name} takes sigma, not gamma: sigma = 1/√(2·gamma).")
+        if key not in keys:
+            raise (
+                unknown_name(key, f"a key of {name}", keys)
+                if keys
+                else error_at(key, f"{name} takes no keys, but has '{key}'.")
+            )
+    return values or {}
+
+
+def validated(kind: type[AnyRecord], values: dict[str, Any], name: str) -> AnyRecord:
+    try:
+        return kind.model_validate({str(key): _untagged(value) for key, value in values.items()})
+    except ValidationError as error:
+        raise _worded(error, values, name) from None
+
+
+def _untagged(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _untagged(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_untagged(item) for item in value]
+    return str(value) if isinstance(value, str) else value
+
+
+def _worded(error: ValidationError, values: dict[str, Any], name: str) -> ConfigError:
+    problems = error.errors()
+    field = problems[0]["loc"][:1]
+    causes = dict.fromkeys(
+        problem["msg"].removeprefix("Value error, ").removeprefix("Input ").split(", unable to")[0]
+        for problem in problems
+        if problem["loc"][:1] == field
+    )
+    cause = " or ".join(causes).replace("or should be", "or").replace("tuple", "list")
+    if not field:
+        return error_at(name, f"{name}: {cause}.")
+    key = next((key for key in values if key == field[0]), None)
+    if key is None:
+        return error_at(name, f"{name}.{field[0]} is missing.")
+    value = values[key]
+    hint = ""
+    if isinstance(value, str) and "," in value:
+        hint = " Write decimals with a point, and several values in brackets: [0.5, 1]."
+    elif isinstance(value, str) and "%" in value:
+        hint = " Write a share of 1, such as 0.01 for 1%."
+    elif isinstance(value, str) and "list" in cause:
+        hint = " Write a list in brackets, as in [200, 50]."
+    shown = "empty" if value is None else repr(_untagged(value))[:80]
+    return error_at(key, f"{name}.{key} is {shown}, but {cause[0].lower()}{cause[1:]}.{hint}")

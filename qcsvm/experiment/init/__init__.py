@@ -1,0 +1,1 @@
+"""Looking at the user's data, and writing a config that suits it."""

@@ -1,0 +1,223 @@
+"""The config for photos."""
+
+import math
+import shlex
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+
+from PIL import Image
+
+from qcsvm.core.arrays import Array
+from qcsvm.core.errors import QcsvmError, listed
+from qcsvm.core.labels import Targets, one_spelling, warn_of_near_misses
+from qcsvm.data.catalogue import Catalogue, PhotoRecord
+from qcsvm.data.images import PhotoError
+from qcsvm.data.layouts import skipped_lines
+from qcsvm.data.layouts.words import class_folders, is_container, split_above, split_named
+from qcsvm.data.photos import Photos
+from qcsvm.data.source import DataSource
+from qcsvm.experiment.init.draft import (
+    LEAST_DEFECTIVE,
+    LEAST_GOOD,
+    MOST_ROWS_FOR_KERNELS,
+    Draft,
+    Split,
+    found_line,
+    split_for,
+    validation_for_photos,
+)
+from qcsvm.experiment.init.parts import Parts, parts_of, with_views
+from qcsvm.experiment.init.survey import (
+    PixelSizes,
+    Survey,
+    pixel_sizes,
+    shrinking_sentences,
+    spread,
+    survey_of,
+)
+from qcsvm.experiment.init.tokens import Sample, TokenProposal, propose_tokens
+from qcsvm.vision.backbones.files import DEFAULT_NETWORK, NoNetworkError, locate
+from qcsvm.vision.backbones.loading import WITHOUT_NETWORK
+from qcsvm.vision.locate.fitting import TRIAL_PHOTOS, useful_locator
+from qcsvm.vision.locate.locator import Locator
+from qcsvm.vision.tokens import PHOTOS_TO_SAMPLE
+
+_LIMITS = (
+    "The limits aim to call 2% of good parts defective, and to send 4% more to review. The keys "
+    "under `decision` change that."
+)
+
+
+def photo_draft(
+    source: DataSource, catalogue: Catalogue, latency: float | None, jobs: int
+) -> Draft:
+    catalogue, naming = with_views(catalogue)
+    photos, good = catalogue.photos, source.good or ()
+    labels = one_spelling([photo.label for photo in photos])
+    is_good = Targets.of("inspection", labels, good, needs_defects=False).class_numbers(labels) == 0
+    warn_of_near_misses(good, labels)
+    survey = survey_of(photos, is_good, jobs)
+    parts, sides = parts_of(catalogue, naming, survey, jobs), [photo.side for photo in photos]
+    pixels, split = pixel_sizes(survey, len(photos)), split_for(source, sides, is_good, parts, True)
+    _require_enough(split, parts)
+    locators = locators_of(photos, list(compress(photos, is_good)), survey)
+    tokens, offline = None, None
+    if split.good >= LEAST_GOOD:
+        try:
+            locate(DEFAULT_NETWORK)
+            sample = _sample(photos, survey, locators)
+            tokens = propose_tokens(sample, len(photos), split.good, split.defective, latency, jobs)
+        except NoNetworkError as error:
+            offline, split = error, split_for(source, sides, is_good, parts, False)
+    if offline and split.defective < LEAST_DEFECTIVE:
+        seen = f"The photos show {split.defective} defective parts, so the network is needed."
+        raise QcsvmError("\n".join([*parts.sentences, seen, str(offline), WITHOUT_NETWORK]))
+    has_defects = split.defective >= LEAST_DEFECTIVE
+    validation = validation_for_photos(split.good, split.defective, split.has_holdout)
+    if tokens:
+        validation = replace(validation, folds=min(validation.folds, tokens.folds))
+    any_length = tokens is not None and survey.are_strips and not locators
+    values = {
+        "any_length": any_length,
+        "source": source,
+        "survey": survey,
+        "naming": parts.naming,
+        "split": split,
+        "validation": validation,
+        "tokens": tokens,
+        "is_located": bool(locators),
+        "views": _view_keys(pixels, bool(tokens), locators),
+        "pixels": pixels,
+        "has_pixels": tokens is None
+        or (tokens.keeps_pixel_rivals and has_defects and not any_length),
+        "is_large": len(photos) > MOST_ROWS_FOR_KERNELS,
+    }
+    sentences = [*_layout_sentences(source, catalogue), *survey.sentences, *parts.sentences]
+    sentences += [*split.sentences, *locating_sentences(locators), _LIMITS]
+    sentences += _token_sentences(tokens) if tokens else shrinking_sentences(survey, pixels)
+    if any_length:
+        sentences.append(
+            "The photos are strips, so longer and shorter ones are judged too. If every strip must "
+            "have this length, remove data.any_length."
+        )
+    if offline:
+        sentences.append(f"{offline}\n{WITHOUT_NETWORK} The config has only those.")
+    if latency and not tokens:
+        sentences.append("--latency sizes the network, and so changed nothing here.")
+    return Draft("photos.yaml", found_line(labels, "photos"), good, values, tuple(sentences))
+
+
+def _require_enough(split: Split, parts: Parts) -> None:
+    if split.good < LEAST_GOOD and min(split.good, split.defective) < LEAST_DEFECTIVE:
+        seen = (
+            f"The photos show {split.good} good and {split.defective} defective parts, with copies "
+            f"counted once. Learning takes {LEAST_GOOD} good parts, or {LEAST_DEFECTIVE} of each."
+        )
+        raise QcsvmError("\n".join([*parts.sentences, seen]))
+
+
+def _sample(
+    photos: Sequence[PhotoRecord], survey: Survey, locators: Mapping[str, Locator]
+) -> Sample:
+    """Some of what the network will see in the largest view: photos, or their cut-outs."""
+    sizes = survey.sizes | {view: locator.frame.size for view, locator in locators.items()}
+    view = max(sizes, key=lambda name: math.prod(sizes[name]))
+    own = [photo for photo in photos if photo.view == view]
+    start, locator = time.thread_time(), locators.get(view)
+    if not (pictures := sample_of(own, survey, PHOTOS_TO_SAMPLE)):
+        raise QcsvmError(f"The photos cannot be read; one is {own[0].path}.")
+    seen = Photos.of(list(map(locator.of_picture, pictures)) if locator else pictures)
+    seconds = (time.thread_time() - start) / len(pictures)
+    return Sample(replace(seen, outline=locator.part_mask if locator else None), seconds)
+
+
+def _view_keys(
+    pixels: PixelSizes, has_tokens: bool, locators: Mapping[str, Locator]
+) -> dict[str, str]:
+    keys = defaultdict(list)
+    for view, size in pixels.by_view.items():
+        if not has_tokens and len(pixels.by_view) > 1:
+            keys[view].append(f"size: {list(size)}")
+        if locators and view not in locators:
+            keys[view].append("locate: false")
+    return {view: ", ".join(own) for view, own in keys.items()}
+
+
+def _token_sentences(tokens: TokenProposal) -> Iterator[str]:
+    if tokens.caution:
+        yield tokens.caution
+    minutes = tokens.seconds_to_run / 60
+    run = f"about {minutes:.0f} minutes" if minutes >= 1.5 else "a minute or less"
+    yield (
+        f"On this machine, expect {run} for the run, and about "
+        f"{1000 * tokens.seconds_a_photo:,.0f} ms for each photo afterwards. --latency caps that."
+    )
+
+
+def _layout_sentences(source: DataSource, catalogue: Catalogue) -> Iterator[str]:
+    yield from catalogue.notes
+    if masks := sum(photo.mask is not None for photo in catalogue.photos):
+        yield f"{masks:,} photos have a mask, which tells where they are defective, if anywhere."
+    yield from skipped_lines(catalogue.skipped)
+    if len(products := _products(source, catalogue)) > 1:
+        yield (
+            f"{listed(products, 5)} seem to be different products, which would share one model. "
+            f"For a model of one, run: qcsvm init {shlex.quote(str(source.path / products[0]))}"
+        )
+
+
+def _products(source: DataSource, catalogue: Catalogue) -> list[str]:
+    """The top folders of a public set, each of which is a whole data set."""
+    splits = defaultdict(set)
+    for photo in catalogue.photos:
+        top = photo.name.partition("/")[0]
+        if class_folders(photo.name)[1:] and not (split_named(top) or is_container(top)):
+            splits[top].add(split_above(photo.name))
+    if source.layout in ("visa", "real_iad"):
+        return sorted(splits.keys() - {"Data", "OK", "NG"})
+    is_whole = [top for top, own in splits.items() if {"train", "test"} <= own]
+    return sorted(is_whole) if source.layout == "folders" else []
+
+
+def sample_of(photos: Sequence[PhotoRecord], survey: Survey, most: int) -> list[Array]:
+    """Without those that cannot be read."""
+    pictures = []
+    for photo in spread(photos, most):
+        with suppress(PhotoError):
+            pictures.append(survey.decoding.read(Path(photo.path)).pixels)
+    return pictures
+
+
+def locators_of(
+    photos: Sequence[PhotoRecord], good: Sequence[PhotoRecord], survey: Survey
+) -> dict[str, Locator]:
+    """For the views in which locating helps. They are trials: the run fits its own."""
+    locators = {}
+    for view in survey.sizes:
+        sample = sample_of([x for x in good if x.view == view], survey, TRIAL_PHOTOS)
+        locator = useful_locator(sample)
+        if locator and len({*_sizes([x for x in photos if x.view == view])}) <= 1:
+            locators[view] = locator
+    return locators
+
+
+def _sizes(photos: Sequence[PhotoRecord]) -> Iterator[tuple[int, int]]:
+    """From the headers alone."""
+    unreadable = OSError, ValueError, Image.DecompressionBombError
+    for photo in photos:
+        with suppress(*unreadable), Image.open(photo.path) as image:
+            yield image.size
+
+
+def locating_sentences(locators: Mapping[str, Locator]) -> Iterator[str]:
+    for view, locator in locators.items():
+        width, height = locator.frame.size
+        yield (
+            f"The part{view and f' in the view {view}'} is located first, and cut out upright at "
+            f"about {width}×{height} pixels. One that lies unlike the good ones does not pass."
+        )

@@ -1,0 +1,98 @@
+"""The config that `init` writes."""
+
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from qcsvm.core.errors import ConfigError, listed
+from qcsvm.core.labels import Targets, Task, one_spelling
+from qcsvm.data.layouts import recognise
+from qcsvm.data.layouts.words import good_labels
+from qcsvm.data.source import DataSource
+from qcsvm.data.tables import (
+    descriptive_columns,
+    looks_numeric,
+    plain_label,
+    read_table,
+    require_labels,
+)
+from qcsvm.experiment.config.config import MAX_NAME_LENGTH
+from qcsvm.experiment.init.draft import MOST_ROWS_FOR_KERNELS, Draft, found_line, validation_for
+from qcsvm.experiment.init.photos import photo_draft
+
+_MOST_NUMBERED_CLASSES = 20
+
+
+def proposed_config(
+    source: DataSource, out: Path, latency: float | None, jobs: int
+) -> tuple[str, list[str]]:
+    """The text of the config `out`, and what to tell the user. `latency` is in seconds."""
+    if recognised := recognise(source):
+        draft = photo_draft(*recognised, latency, jobs)
+    elif latency or source.layout:
+        raise ConfigError(f"--latency and --layout are for photos, but {source.path} is a table.")
+    else:
+        draft = table_draft(source.path, source.good or ())
+    environment = Environment(
+        loader=PackageLoader("qcsvm.experiment.init"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["yaml"] = _inline
+    text = environment.get_template(draft.template).render(
+        draft.values,
+        name=_product_name(source.path),
+        found=draft.found,
+        good=list(draft.good),
+        path=_relative(source.path, out.parent),
+        split_file=f"{out.stem}.split.csv",
+    )
+    good = f" Good: {listed(draft.good)}." if draft.good else ""
+    return text, [draft.found + good, *draft.sentences]
+
+
+def _inline(value: Any) -> str:
+    text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=10**6)
+    return text.strip()[1:-1]
+
+
+def _product_name(data: Path) -> str:
+    name = data.resolve().name if data.is_dir() else data.stem
+    return "".join(filter(str.isprintable, name))[:MAX_NAME_LENGTH]
+
+
+def _relative(data: Path, folder: Path) -> str:
+    data, folder = data.resolve(), folder.resolve()
+    is_near = any(data.is_relative_to(above) for above in [folder, *folder.parents[:-1]][:2])
+    return Path(os.path.relpath(data, folder) if is_near else data).as_posix()
+
+
+def table_draft(path: Path, good: tuple[str, ...]) -> Draft:
+    ignore = descriptive_columns(path)
+    table = read_table(path, ignore=ignore)
+    require_labels(path, table)
+    labels = one_spelling(table.labels)
+    kinds = set(labels)
+    good = tuple(map(plain_label, good)) or good_labels(kinds)
+    task: Task = "inspection" if good else "classification"
+    if not good and len(kinds) > _MOST_NUMBERED_CLASSES and all(map(looks_numeric, kinds)):
+        task = "regression"
+    targets = Targets.of(task, labels, good)
+    classes = targets.class_numbers(labels) if targets.classes else np.zeros(len(labels))
+    groups = [group or row for row, group in enumerate(table.groups or [""] * len(labels))]
+    sizes = Counter(number for number, _ in set(zip(classes.tolist(), groups, strict=True)))
+    values = {
+        "task": task,
+        "label": table.columns.label,
+        "ignore": ignore,
+        "is_large": len(labels) > MOST_ROWS_FOR_KERNELS,
+        "validation": validation_for(list(sizes.values())),
+    }
+    found = found_line(labels, "rows", bool(targets.classes))
+    return Draft("table.yaml", found, good, values)

@@ -1,0 +1,122 @@
+"""What the page shows of each view: good parts, and the rectangles that the config has."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices, fixed_sample
+from qcsvm.core.errors import ConfigError, QcsvmError
+from qcsvm.core.files import printable
+from qcsvm.core.geometry import Frame
+from qcsvm.core.progress import log
+from qcsvm.core.records import fingerprint
+from qcsvm.data.dataset import PhotoDataset
+from qcsvm.experiment.config.config import ANY_VIEW, Config
+from qcsvm.experiment.config.sections import Locate
+from qcsvm.experiment.splits.locating import LocatedView
+from qcsvm.pages.pictures import data_uri, shown
+from qcsvm.pages.rendering import write_page
+from qcsvm.vision.regions import Rectangle
+
+_PHOTOS, _LONGER_SIDE = 12, 1100
+
+
+@dataclass(frozen=True)
+class Area:
+    name: str | None  # None for one to ignore
+    box: Rectangle
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """One view. All rectangles are in the pixels that a config counts."""
+
+    view: str
+    keys: dict[str, Any]  # its other keys under `views`
+    bounds: tuple[int, ...]  # of the pictures
+    photos: list[tuple[str, str]]  # each one's name and data URI
+    areas: list[Area]
+
+
+def write_editor(config: Config, source: Path, out: Path, jobs: int) -> None:
+    dataset = config.load_dataset(jobs)
+    if not isinstance(dataset, PhotoDataset):
+        raise ConfigError(f"Regions are for photos, but {config.data.path} is a table.")
+    config = config.fitted_to(dataset)
+    views = [asdict(_canvas(config, dataset, x, source.parent, jobs)) for x in dataset.view_names]
+    values = {"product": config.name, "source": source.name, "views": views}
+    write_page(out, "editor.html", key=fingerprint(views)[:16], **values)
+
+
+def _canvas(config: Config, dataset: PhotoDataset, view: str, folder: Path, jobs: int) -> Canvas:
+    is_good = dataset.classes == 0 if dataset.targets.good else np.ones(len(dataset), bool)
+    rows = dataset.rows_of(view, np.flatnonzero(is_good & ~dataset.is_test))
+    if not len(rows):
+        raise QcsvmError(f"Regions are drawn on a good photo, but the view {view} has none.")
+    own, photos = config.view(view), dataset.photos.take(rows)
+    if photos.picture is None:
+        raise ConfigError("Regions need photos of one size. Set data.size to resize them all.")
+    keys = own.model_dump(mode="json", include={"size", "locate"}, exclude_none=True)
+    areas = [*map(Area, own.regions, own.regions.values()), *(Area(None, x) for x in own.ignore)]
+    frame, first = Frame.whole(photos.sizes[0]), 0
+    if settings := config.locate_of(view):
+        located = LocatedView.fit(dataset, view, rows, settings, jobs)
+        if settings.reference is None:
+            first = _most_typical(located, dataset, rows)
+            settings = settings.model_copy(update={"reference": Path(dataset.names[rows[first]])})
+            located, before = LocatedView.fit(dataset, view, rows, settings, jobs), located
+            areas = _carried_over(areas, before, located, first)
+        keys["locate"] = _locate_keys(settings, folder)
+        frame, photos = located.frame, located.locator.over(photos)
+    places = list(dict.fromkeys([first, *fixed_sample(len(rows), _PHOTOS).tolist()]))[:_PHOTOS]
+    pictures = [
+        (
+            printable("/".join(PurePath(dataset.names[rows[place]]).parts[-2:])),
+            data_uri(shown(photos.one(place), min(_LONGER_SIDE, 2 * max(frame.size))), "JPEG"),
+        )
+        for place in places
+    ]
+    bounds = *frame.corners[0].round().astype(int).tolist(), *frame.size
+    return Canvas(view or ANY_VIEW, keys, bounds, pictures, areas)
+
+
+def _most_typical(located: LocatedView, dataset: PhotoDataset, rows: Indices) -> int:
+    """The best match among the photos that show the part as most do: alone, or in a scene."""
+    from qcsvm.vision.locate.survey import Survey
+
+    ranked = np.argsort([-seen.match for seen in located.sightings], kind="stable").tolist()
+    is_on_belt = not located.fitted.template.is_scene
+    alike = (x for x in ranked if Survey.of(dataset.photos.one(rows[x])).is_alone == is_on_belt)
+    return int(next(alike, ranked[0]))
+
+
+def _carried_over(
+    areas: list[Area], before: LocatedView, after: LocatedView, place: int
+) -> list[Area]:
+    """Rectangles that were typed for the usual pose, by way of one photo to the reference's."""
+    if areas and not before.has_usual_pose:
+        log.warning("The config's rectangles are left out: its parts have no usual, upright pose.")
+        return []
+    moved = []
+    for area in areas:
+        on_photo, anew = (x.locator.frame_for(x.sightings[place]).matrix for x in (before, after))
+        to_photo = on_photo @ np.linalg.inv(before.frame.matrix)
+        frame = Frame(after.frame.matrix @ np.linalg.inv(anew) @ to_photo, (1, 1))
+        corners = frame.cropped(*area.box).corners.round().astype(int).clip(0)
+        (left, top), (width, height) = (
+            corners.min(axis=0).tolist(),
+            np.ptp(corners, axis=0).tolist(),
+        )
+        moved.append(Area(area.name, (left, top, max(width, 1), max(height, 1))))
+    return moved
+
+
+def _locate_keys(settings: Locate, folder: Path) -> dict[str, Any]:
+    """With the reference's path from the config's folder, so that the two can move together."""
+    reference = Path(os.path.realpath(settings.reference or ""))
+    if reference.anchor == (start := folder.resolve()).anchor:
+        reference = Path(os.path.relpath(reference, start))
+    return settings.model_dump(exclude_none=True) | {"reference": printable(reference.as_posix())}

@@ -1,0 +1,134 @@
+"""A whole run: from a config to a run folder."""
+
+import hashlib
+import json
+import warnings
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.files import printable
+from qcsvm.core.memory import Budget
+from qcsvm.core.progress import Stopwatch, log
+from qcsvm.core.threads import one_blas_thread
+from qcsvm.data.dataset import PhotoDataset
+from qcsvm.experiment.audit import OF_THE_SPLIT, audited
+from qcsvm.experiment.conclusion import (
+    RunPlan,
+    conclude,
+)
+from qcsvm.experiment.config.config import Config
+from qcsvm.experiment.retraining import changed_verdicts, earlier_model
+from qcsvm.experiment.search.executors import connect
+from qcsvm.experiment.splits.branches import plan_branches
+from qcsvm.experiment.splits.partition import with_folds
+from qcsvm.experiment.training.branch import BranchTrainer
+from qcsvm.model.file import model_bytes
+from qcsvm.results.defect_trials import Retraining
+from qcsvm.results.folder import RunFolder
+from qcsvm.results.holdout_uses import HoldoutUses
+from qcsvm.results.map_file import maps_npz
+from qcsvm.results.run import RunResult
+from qcsvm.results.run_files import grid_csv, scored_csv
+from qcsvm.results.summary import Summary, about_model
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    result: RunResult
+    summary: Summary
+
+
+def run_experiment(
+    config: Config, out: Path, jobs: int, scheduler: str | None = None, from_run: Path | None = None
+) -> FinishedRun:
+    folder, stopwatch = RunFolder(out), Stopwatch()
+    folder.own_files()
+    if scheduler and (local := [x.name for x in config.all_learners() if x.takes_tokens]):
+        raise ConfigError(
+            f"{local[0]} cannot run on a Dask cluster, because it reads its tokens from this "
+            "machine's disk. Leave out --scheduler, and give --jobs instead."
+        )
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        # Whether a fit converged is for its certificate to say.
+        warnings.filterwarnings("ignore", module="sklearn")
+        client = stack.enter_context(connect(scheduler)) if scheduler else None
+        plan = plan_run(config, jobs, stopwatch)
+        earlier = earlier_model(from_run, plan.dataset) if from_run else None
+        stack.enter_context(folder.locked())
+        trainer = BranchTrainer(plan.config, plan.dataset, jobs, folder.journal, client, stopwatch)
+        budget, trained = Budget(config.memory).less(plan.dataset.held_bytes), []
+        for branch in plan.branches:
+            trained.append(trainer.train(branch, budget))
+            budget = budget.less(trained[-1].features.trainer.held_bytes)
+        with stopwatch.stage("refit"):
+            result = conclude(plan, trained, jobs)
+        # Idle threads of BLAS would keep the other cores busy.
+        with one_blas_thread:
+            retraining = None
+            if from_run and earlier:
+                retraining = changed_verdicts(result, from_run.resolve().name, earlier, jobs)
+            summary = _write(result, plan.config, retraining, folder, stopwatch)
+    for warning in result.further_warnings:
+        log.warning("%s", warning)
+    return FinishedRun(result, summary)
+
+
+def plan_run(config: Config, jobs: int, stopwatch: Stopwatch) -> RunPlan:
+    with stopwatch.stage("read"):
+        dataset = config.load_dataset(jobs)
+    config = config.fitted_to(dataset)
+    with stopwatch.stage("audit"):
+        partition, findings = audited(config, dataset, jobs)
+        partition = with_folds(dataset, partition, config.validation, config.needs.defects)
+    for finding in findings:
+        if finding.check in OF_THE_SPLIT:
+            log.warning("%s", finding.message)
+    with stopwatch.stage("features"):
+        branches = list(plan_branches(config, dataset, partition, jobs))
+    if dataset.targets.task == "inspection":
+        config = config.with_targets(len(branches), any(x.defective_parts for x in branches))
+    return RunPlan(config, dataset, partition, branches, findings)
+
+
+def _write(
+    result: RunResult,
+    config: Config,
+    retraining: Retraining | None,
+    folder: RunFolder,
+    stopwatch: Stopwatch,
+) -> Summary:
+    from qcsvm.pages.report import report_page
+
+    model = model_bytes(result.model, about_model(result))
+    sha256 = hashlib.sha256(model).hexdigest()
+    summary = Summary.of(result, sha256, retraining, stopwatch.seconds())
+    uses = _holdout_uses(result, config, folder.path, sha256) if result.holdout else None
+    so_far = uses.count() if uses else None
+    files = {
+        "config.yaml": printable(result.config_yaml).encode(),
+        "grid.csv": grid_csv(result.searches),
+        "predictions.csv": scored_csv(result, result.out_of_fold),
+        "model.qcsvm": model,
+        "report.html": printable(report_page(result, summary, so_far)).encode(),
+        "summary.json": f"{json.dumps(summary.as_json(), indent=2)}\n".encode(),
+    }
+    if result.holdout:
+        files["holdout.csv"] = scored_csv(result, result.holdout)
+    if result.model.has_maps:
+        files["maps.npz"] = maps_npz(result)
+    folder.write(files)
+    if uses and (looks := uses.record_run()).count > 1:
+        log.info("%s", looks.words)
+    return summary
+
+
+def _holdout_uses(
+    result: RunResult, config: Config, folder: Path, model_sha256: str
+) -> HoldoutUses:
+    dataset, split_file = result.dataset, config.validation.split_file
+    keys = dataset.hashes if isinstance(dataset, PhotoDataset) else dataset.names
+    held = [keys[row] for row in result.partition.holdout]
+    return HoldoutUses(folder, model_sha256, split_file, held)

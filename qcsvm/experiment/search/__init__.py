@@ -1,0 +1,1 @@
+"""Cross-validating a grid of settings, on threads or on a cluster."""

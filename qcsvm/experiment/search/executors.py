@@ -1,0 +1,98 @@
+"""Where tasks run: on this machine's threads, or on a Dask cluster."""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import as_completed, wait
+from contextlib import suppress
+from itertools import groupby
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from qcsvm.core.errors import QcsvmError, import_extra
+from qcsvm.core.progress import log
+from qcsvm.core.threads import thread_pool
+from qcsvm.experiment.search.plan import Task
+from qcsvm.experiment.search.runner import TaskRunner
+from qcsvm.results.grid import Outcome
+from qcsvm.version import __version__
+
+Finished = Iterator[tuple[Task, list[Outcome]]]
+_CONNECT_SECONDS = 10
+
+
+def run_on_threads(
+    runner: TaskRunner, tasks: Sequence[Task], ahead: Iterable[Callable[[], object]] = ()
+) -> Finished:
+    """`ahead` is later work that keeps its result. On its own it would leave cores idle."""
+    ahead = iter(ahead)
+    for features, some in groupby(tasks, key=lambda task: task.features):
+        with thread_pool(runner.allowances[features].workers) as pool:
+            started = list(map(pool.submit, ahead))
+            running = {pool.submit(runner.run, task): task for task in some}
+            for future in as_completed(running):
+                yield running.pop(future), future.result()
+            wait(started)
+
+
+def connect(address: str) -> Any:
+    distributed = import_extra("distributed", "dask")
+    try:
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise QcsvmError(f"No Dask scheduler answers at {address}: {error}") from error
+
+
+def run_on_cluster(client: Any, runner: TaskRunner, tasks: Sequence[Task]) -> Finished:
+    distributed = import_extra("distributed", "dask")
+
+    # The scheduler keeps a plugin, and hands it to each worker that joins or is restarted.
+    class Delivery(distributed.WorkerPlugin):  # type: ignore[name-defined]
+        def __init__(self) -> None:
+            self.runner = runner
+
+    # A run that is killed cannot take its plugin back, and each worker would hold its data.
+    class Collection(distributed.SchedulerPlugin):  # type: ignore[name-defined]
+        def remove_client(self, scheduler: Any, client: str) -> None:
+            if client == owner:
+                scheduler.remove_plugin(name)
+                if name in scheduler.worker_plugins:
+                    scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, name)
+
+    owner, name = client.id, f"qcsvm-{uuid.uuid4().hex}"
+    if not client.nthreads():
+        log.warning("The scheduler has no workers yet; the run waits for them.")
+    try:
+        client.register_plugin(Collection(), name=name)
+        client.register_plugin(Delivery(), name=name)
+        running = {
+            client.submit(_on_worker, name, task, __version__, key=f"{name}-{n}", priority=-n): task
+            for n, task in enumerate(tasks)
+        }
+        for future, result in distributed.as_completed(
+            running, loop=client.loop, with_results=True
+        ):
+            if isinstance(result, BaseException):
+                raise result
+            yield running.pop(future), result
+    except QcsvmError:
+        raise
+    # What a worker or the scheduler raises arrives here with its own type.
+    except Exception as error:
+        raise QcsvmError(
+            f"The cluster failed: {type(error).__name__}: {error}\nEvery worker and the scheduler "
+            f"need qcsvm {__version__}. The same command goes on from where it stopped."
+        ) from error
+    finally:
+        with suppress(Exception):
+            client.unregister_worker_plugin(name)
+            client.unregister_scheduler_plugin(name)
+
+
+def _on_worker(name: str, task: Task, version: str) -> list[Outcome]:
+    if version != __version__:
+        raise QcsvmError(f"A worker has qcsvm {__version__}, but this run has {version}.")
+    # Not undone afterwards, because the worker's other threads are still at work.
+    threadpool_limits(1)
+    worker = import_extra("distributed", "dask").get_worker()
+    return worker.plugins[name].runner.run(task)

@@ -1,0 +1,103 @@
+"""The settings of a grid, and the tasks that fit them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.learner import Learner
+from qcsvm.core.progress import log
+from qcsvm.core.size_limits import MAX_SETTINGS
+from qcsvm.experiment.search.features import Features
+from qcsvm.results.grid import CrossValidationResult, Edge, Setting, choose, edges_of
+
+# Their values are positive, and spaced by factors.
+_KEYS = ("C", "sigma", "lambda")
+_MOST_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Task:
+    """Settings of one family, which a learner fits on one fold along shared paths."""
+
+    features: int
+    fold: int
+    positions: tuple[int, ...]  # in the list of settings
+    learners: tuple[Learner, ...]
+
+
+def grid_settings(all_features: Sequence[Features], learners: Sequence[Learner]) -> list[Setting]:
+    """Every learner on every pipeline that suits it, with each `auto` replaced by its values."""
+    settings: dict[str, Setting] = {}
+    for place, features in enumerate(all_features):
+        suited = filter(features.pipeline.suits, learners)
+        # Where the first setting is kept, it should be one that learns from the defects too.
+        for learner in sorted(suited, key=lambda learner: not learner.uses_defects):
+            for resolved in features.trainer.settings_of(learner):
+                setting = Setting(place, features.pipeline, resolved)
+                settings.setdefault(repr(setting.parameters()), setting)
+            if len(settings) > MAX_SETTINGS:
+                raise ConfigError(
+                    f"With each `auto` filled in, the grid is above the limit of "
+                    f"{MAX_SETTINGS:,} settings. Shorten its lists."
+                )
+    return list(settings.values())
+
+
+def plan_tasks(settings: Sequence[Setting], fold_count: int, workers: Sequence[int]) -> list[Task]:
+    """Tasks for the (setting, fold) pairs, in waves of as many folds as there are workers.
+
+    So no worker waits for another's distances, and only a wave's matrices are held at a time.
+    """
+    family_numbers: dict[str, int] = {}
+    families = [
+        family_numbers.setdefault(repr((each.learner.name, each.learner.family())), place)
+        for place, each in enumerate(settings)
+    ]
+    members = defaultdict(list)
+    for position, fold in product(range(len(settings)), range(fold_count)):
+        features = settings[position].features
+        members[features, fold // workers[features], families[position], fold].append(position)
+    tasks = []
+    for (features, _, _, fold), positions in sorted(members.items()):
+        positions.sort(key=lambda position: settings[position].learner.place())
+        learners = tuple(settings[position].learner for position in positions)
+        tasks.append(Task(features, fold, tuple(positions), learners))
+    return tasks
+
+
+def with_wider_grid(
+    results: list[CrossValidationResult], run: Callable[..., list[CrossValidationResult]]
+) -> list[CrossValidationResult]:
+    """The results, and those of further settings, which `run` takes as `settings`."""
+    for _ in range(_MOST_STEPS):
+        chosen = choose(results)
+        edges = [
+            edge
+            for edge in edges_of(chosen, results)
+            if edge.key in _KEYS and min(edge.value, edge.inner) > 0
+        ]
+        known, further = {repr(result.setting.parameters()) for result in results}, []
+        line = [result.setting for result in results if _are_alike(result.setting, chosen.setting)]
+        for edge in edges:
+            beyond = [_beyond(x, edge) for x in line if x.parameters().get(edge.key) == edge.value]
+            line += beyond
+            further += [each for each in beyond if repr(each.parameters()) not in known]
+        if not further:
+            break
+        log.info("Widening the grid, since %s.", " and ".join(map(str, edges)))
+        results = results + run(settings=further)
+    return results
+
+
+def _are_alike(one: Setting, other: Setting) -> bool:
+    return (one.features, one.learner.name) == (other.features, other.learner.name)
+
+
+def _beyond(setting: Setting, edge: Edge) -> Setting:
+    learner = setting.learner
+    value = {edge.key: float(f"{edge.value**2 / edge.inner:.2g}")}
+    return replace(
+        setting, learner=learner.model_validate(learner.model_dump(by_alias=True) | value)
+    )

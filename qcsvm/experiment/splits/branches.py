@@ -1,0 +1,121 @@
+"""What each branch of a model is trained on: a view's photos, or a region of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices, Matrix
+from qcsvm.core.folds import Folds
+from qcsvm.core.learner import Learner
+from qcsvm.core.steps import Transform
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.experiment.config.config import Config
+from qcsvm.experiment.config.sections import View
+from qcsvm.experiment.splits.locating import LocatedView
+from qcsvm.experiment.splits.partition import require_classes_in_folds
+from qcsvm.model.branch import branch_name
+from qcsvm.results.run import Partition
+from qcsvm.vision.pipeline import Pipeline
+from qcsvm.vision.regions import Cells, Crop, Ignore, Rectangle, bounding_box, gaps_between
+from qcsvm.vision.steps import PhotoStep, photos_after
+
+
+@dataclass(frozen=True)
+class BranchPlan:
+    view: str
+    region: str
+    rows: Indices
+    folds: Folds
+    pipelines: list[Pipeline]
+    learners: list[Learner]
+    located: LocatedView | None = None
+
+    @property
+    def leading(self) -> tuple[Transform, ...]:
+        return (self.located.locator,) if self.located else ()
+
+    @property
+    def defective_parts(self) -> int:
+        return len(np.unique(self.folds.parts[self.folds.targets[:, 0] > 0]))
+
+
+def plan_branches(
+    config: Config,
+    dataset: Dataset,
+    partition: Partition,
+    jobs: int,
+) -> Iterator[BranchPlan]:
+    fold_of = np.full(len(dataset), -1)
+    fold_of[partition.training] = partition.folds
+    for view in dataset.view_names:
+        rows, rectangles = dataset.rows_of(view, partition.training), config.view(view)
+        numbers = np.unique(fold_of[rows], return_inverse=True)[1]
+        located = None
+        if isinstance(dataset, PhotoDataset) and (settings := config.locate_of(view)):
+            located = LocatedView.fit(dataset, view, rows, settings, jobs)
+            rectangles = located.on_cut_out(rectangles)
+        for region in rectangles.regions or [""]:
+            name, steps = branch_name(view, region), _own_steps(rectangles, region)
+            targets = _targets(dataset, rows, located, steps)
+            learners = config.all_learners()
+            if dataset.targets.task == "inspection":
+                classes = (targets[:, 0] > 0).astype(np.intp)
+                if len(np.unique(numbers[classes == 1])) < 2:
+                    learners = [each for each in learners if not each.needs_defects] or learners
+                needs_defects = any(learner.needs_defects for learner in learners)
+                where = f" of the {name}" if name else ""
+                require_classes_in_folds(dataset, classes, numbers, needs_defects, where)
+            folds = Folds(
+                numbers,
+                targets,
+                partition.grouping.parts[rows],
+                partition.grouping.groups[rows],
+                copies=2 ** len(set(config.data.flips)),
+                preprocess_all=config.validation.preprocessing == "all_data",
+                seed=config.validation.seed,
+            )
+            suited = [x for x in config.pipelines() if any(map(x.suits, learners))]
+            pipelines = [_within(x, rectangles, region, bool(config.data.flips)) for x in suited]
+            yield BranchPlan(view, region, rows, folds, pipelines, learners, located)
+
+
+def _crop(area: Rectangle) -> Crop:
+    return Crop(left=area[0], top=area[1], width=area[2], height=area[3])
+
+
+def _own_steps(view: View, region: str) -> list[PhotoStep]:
+    """The steps that leave the picture of one region."""
+    steps: list[PhotoStep] = [Ignore(areas=view.ignore)] if view.ignore else []
+    return [*steps, _crop(view.regions[region])] if region else steps
+
+
+def _within(pipeline: Pipeline, view: View, region: str, is_mirrored: bool) -> Pipeline:
+    """Where it can, the network sees all regions at once, and each takes its own patches."""
+    has_crop = any(isinstance(step, Crop) for step in pipeline.steps)
+    if len(view.regions) < 2 or not pipeline.gives_tokens or has_crop or is_mirrored:
+        return Pipeline((*_own_steps(view, region), *pipeline.steps))
+    areas = list(view.regions.values())
+    box, (left, top, width, height) = bounding_box(areas), view.regions[region]
+    hidden = (*view.ignore, *gaps_between(areas))
+    shared = [Ignore(areas=hidden), _crop(box)] if hidden else [_crop(box)]
+    cells = Cells(area=(left - box[0], top - box[1], width, height), picture=box[2:])
+    return Pipeline((*shared, *pipeline.steps, cells))
+
+
+def _targets(
+    dataset: Dataset, rows: Indices, located: LocatedView | None, steps: list[PhotoStep]
+) -> Matrix:
+    """Where a mask puts a photo's defects elsewhere, this region of it is a good one."""
+    targets = dataset.targets.encode([dataset.labels[row] for row in rows])
+    if not (steps and len(rows) and isinstance(dataset, PhotoDataset) and dataset.targets.good):
+        return targets
+    whole = dataset.photos.take(rows)
+    within = located.locator.over(whole) if located else whole
+    for step in steps:
+        within = photos_after([step.fit(within, seed=0)], within)
+    for place in np.flatnonzero(targets[:, 0] > 0).tolist():
+        mask, own = whole.mask(place), within.mask(place)
+        if mask is not None and own is not None and mask.any() and not own.any():
+            targets[place] = -1
+    return targets

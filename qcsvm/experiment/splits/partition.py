@@ -1,0 +1,184 @@
+"""Setting the holdout aside, and splitting the rest into folds."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices, Mask
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.labels import Targets, label_key, one_spelling
+from qcsvm.data.catalogue import Catalogue, PhotoRecord
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.parts import Grouping, stratified_split
+from qcsvm.data.split_file import SplitRecord, held_by_content
+from qcsvm.experiment.config.sections import Validation
+from qcsvm.results.audit.findings import Finding
+from qcsvm.results.run import Partition
+from qcsvm.results.wording import counted
+
+_REGRESSION_STRATA = 10
+
+
+def with_holdout(dataset: Dataset, grouping: Grouping, validation: Validation) -> Partition:
+    """All training rows are still in one fold."""
+    groups = grouping.groups
+    path = validation.split_file if validation.holdout else None
+    record = SplitRecord.read(path) if path else None
+    sides = np.array(dataset.sides)
+    if record:
+        sides = np.where(sides == "", record.sides_of(dataset, groups), sides)
+    # An example that nothing pins follows its group.
+    is_held = np.isin(groups, groups[sides == "test"]) & (sides != "train")
+    is_new = ~np.isin(groups, groups[sides != ""])
+    unusable = [photo for _, photo in catalogue_of(dataset).unusable]
+    lost = [photo.path for photo in unusable if photo.side == "test"]
+    if record:
+        lost += [x.path for x in unusable if not x.side and record.holds_out(x.sha256)]
+        # What was picked for review is no random sample.
+        is_new &= ~np.isin(groups, groups[corrected_rows(dataset)])
+        is_held = held_by_content(
+            dataset, groups, is_held, is_new, validation.holdout, validation.seed
+        )
+    elif validation.holdout and is_new.any():
+        shares = [1 - validation.holdout, validation.holdout]
+        before = Uncorrected.of(dataset, groups, is_new)
+        strata = _strata(dataset.targets, before.labels)
+        is_drawn = stratified_split(*strata, before.groups, shares, validation.seed) == 1
+        is_held[before.rows[is_drawn & (before.rows >= 0)]] = True
+        lost += [x.path for x in compress(before.dropped, is_drawn[before.rows < 0])]
+        if not is_held.any():
+            raise QcsvmError(
+                f"A holdout of {validation.holdout:g} is less than one example or group. "
+                "Raise validation.holdout, or set it to 0."
+            )
+    touches_holdout = np.isin(groups, groups[is_held])
+    training = np.flatnonzero(~touches_holdout)
+    dropped, folds = np.flatnonzero(touches_holdout & ~is_held), np.zeros_like(training)
+    return Partition(training, folds, np.flatnonzero(is_held), dropped, grouping, tuple(lost))
+
+
+def with_folds(
+    dataset: Dataset, partition: Partition, validation: Validation, needs_defects: bool
+) -> Partition:
+    """Once the folds stand, the split file records the holdout."""
+    rows = partition.training
+    classes, kinds = _strata(dataset.targets, dataset.labels)
+    folds = _folds(classes[rows], kinds[rows], partition.grouping.groups[rows], validation)
+    require_classes_in_folds(dataset, classes[rows], folds, needs_defects)
+    if validation.holdout and (path := validation.split_file):
+        is_held = np.isin(np.arange(len(dataset)), partition.holdout)
+        SplitRecord.read(path).write_with(path, dataset, is_held)
+    return replace(partition, folds=folds)
+
+
+def _folds(classes: Indices, kinds: Indices, groups: Indices, validation: Validation) -> Indices:
+    if (count := len(np.unique(groups))) < validation.folds:
+        raise QcsvmError(
+            f"There are {validation.folds} folds, but only {count} independent examples or groups "
+            "to train on. Lower validation.folds, or add data."
+        )
+    folds = stratified_split(classes, kinds, groups, [1] * validation.folds, validation.seed)
+    return np.unique(folds, return_inverse=True)[1]
+
+
+def require_classes_in_folds(
+    dataset: Dataset, classes: Indices, folds: Indices, needs_defects: bool, where: str = ""
+) -> None:
+    names = dataset.targets.classes
+    for number, name in enumerate(names if needs_defects else names[:1]):
+        in_folds = len(np.unique(folds[classes == number]))
+        if in_folds < (2 if dataset.targets.width == 1 else 1):
+            raise QcsvmError(
+                f"Too few examples are {name} for the folds{where}: after the holdout and grouping,"
+                f" they reach {in_folds} of them, so some fold would train on none. Add more."
+            )
+
+
+def _strata(targets: Targets, labels: Sequence[str]) -> tuple[Indices, Indices]:
+    """Each row's class, and its kind of defect; in regression, its decile for both."""
+    if targets.classes:
+        classes, spelt = targets.class_numbers(labels), np.unique(labels, return_inverse=True)[1]
+        kinds = np.column_stack([classes, spelt]) @ [spelt.max() + 1, 1]
+        return classes, np.unique(kinds, return_inverse=True)[1]
+    values = targets.encode(labels)[:, 0]
+    deciles = values.argsort(kind="stable").argsort() * _REGRESSION_STRATA // len(values)
+    return deciles, deciles
+
+
+def catalogue_of(dataset: Dataset) -> Catalogue:
+    return dataset.catalogue if isinstance(dataset, PhotoDataset) else Catalogue(())
+
+
+def corrected_rows(dataset: Dataset) -> list[int]:
+    photos = catalogue_of(dataset).photos
+    return [row for row, photo in enumerate(photos) if photo.label_before is not None]
+
+
+@dataclass(frozen=True)
+class Uncorrected:
+    """The examples that nothing pins, as they were before any correction.
+
+    The holdout is drawn among these, so that a correction moves no photo into it or out of it.
+    """
+
+    rows: Indices  # -1 for a photo that was dropped since
+    labels: list[str]
+    groups: Indices
+    dropped: list[PhotoRecord]
+
+    @classmethod
+    def of(cls, dataset: Dataset, groups: Indices, is_new: Mask) -> "Uncorrected":
+        catalogue = catalogue_of(dataset)
+        rows, labels, numbers = list(range(len(dataset))), list(dataset.labels), groups.tolist()
+        for row in corrected_rows(dataset):
+            labels[row] = catalogue.photos[row].label_before or labels[row]
+        new_groups, dropped = set(groups[is_new].tolist()), []
+        group_of = {_key(x): group for x, group in zip(catalogue.photos, numbers, strict=False)}
+        for place, photo in catalogue.unusable:
+            if _key(photo) not in group_of and not photo.side:
+                new_groups.add(len(rows))
+            group = group_of.setdefault(_key(photo), len(rows))
+            rows.insert(place, -1)
+            labels.insert(place, photo.label)
+            numbers.insert(place, group)
+            if group in new_groups:
+                dropped.append(photo)
+        kept = np.isin(numbers, list(new_groups))
+        spelt = np.array(one_spelling(labels))[kept].tolist()
+        return cls(np.array(rows)[kept], spelt, np.array(numbers)[kept], dropped)
+
+
+def _key(photo: PhotoRecord) -> str:
+    return photo.group or photo.pattern_group or photo.part or photo.sha256
+
+
+def correction_findings(dataset: Dataset, partition: Partition) -> Iterator[Finding]:
+    catalogue, rows = catalogue_of(dataset), corrected_rows(dataset)
+    if not (rows or catalogue.unusable):
+        return
+    photos, held = catalogue.photos, set(partition.holdout.tolist())
+    added = [[f"{photos[x].path} (added)"] for x in rows if not photos[x].label_before]
+    changed = {
+        row: [f"{photos[row].path} ({before}, now {photos[row].label})"]
+        for row in rows
+        if (before := photos[row].label_before)
+        and label_key(before) != label_key(photos[row].label)
+    }
+    dropped = [[f"{photo.path} (dropped)"] for _, photo in catalogue.unusable]
+    message = (
+        f"The corrections relabelled {counted(len(changed), 'photo')}, added {len(added):,} to "
+        f"train on, and dropped {len(dropped):,} as unusable."
+    )
+    yield Finding("corrections", message, [*changed.values(), *added, *dropped], "note")
+    relabelled = [case for row, case in changed.items() if row in held]
+    removed = [[f"{path} (dropped)"] for path in partition.unusable_in_holdout]
+    if relabelled or removed:
+        yield Finding(
+            "holdout_corrected",
+            f"In the holdout, the corrections changed {counted(len(relabelled), 'label')} and "
+            f"dropped {counted(len(removed), 'photo')}. If only a model's mistakes got a second "
+            "look, that flatters the figures.",
+            relabelled + removed,
+        )

@@ -1,0 +1,224 @@
+"""Other limits for a run's model, from the scores that the run stored."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.files import write_atomically
+from qcsvm.experiment.config.sections import validated
+from qcsvm.model.decision import Decision
+from qcsvm.model.file import model_bytes
+from qcsvm.results.defect_trials import passing_defects_warning
+from qcsvm.results.folder import FILES
+from qcsvm.results.holdout_uses import Consultations
+from qcsvm.results.limits import DecisionRule, ExpectedRates, GoodScores, fit_decision
+from qcsvm.results.rates import InspectionFigures
+from qcsvm.results.readiness import readiness_lines
+from qcsvm.results.saved_run import SavedRun, ThresholdChange
+from qcsvm.results.saved_verdicts import Verdicts
+from qcsvm.results.shots import escape_threshold
+from qcsvm.results.wording import aligned, bound, counted, figure_lines
+
+_GOOD_SHARES = (0.5, 0.3, 0.2, 0.15, 0.1, 0.07, 0.03, 0.02, 0.01, 0.005, 0.001)
+# The last is out of reach, and so allows no escape.
+_ESCAPE_RATES = (0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 1e-6)
+
+
+@dataclass(frozen=True)
+class TradeOff:
+    rule: str  # `now`, `new`, or empty
+    decision: Decision
+    figures: InspectionFigures
+    expected: ExpectedRates | None
+
+    @classmethod
+    def of(cls, rule: str, decision: Decision, folded: Verdicts) -> "TradeOff":
+        expected = ExpectedRates.of(folded.part_scores, decision)
+        return cls(rule, decision, folded.under(decision).figures, expected)
+
+    @property
+    def counts(self) -> tuple[int, int, int]:
+        figures = self.figures
+        return figures.escaped_parts, figures.rejected_parts, figures.not_passed_parts
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "rule": self.rule or None,
+            "threshold": self.decision.threshold,
+            **self.decision.model_dump(include={"pass_below", "fail_from"}),
+            "expected": self.expected and asdict(self.expected),
+            **asdict(self.figures),
+        }
+
+    def cells(self) -> tuple[str, ...]:
+        figures, tested = self.figures, self.figures.tested_defective_parts
+        return (
+            self.rule,
+            f"{self.decision.pass_below:.4f}",
+            f"{self.decision.fail_from:.4f}",
+            f"{figures.escaped_parts:,} of {tested:,}" if tested else "not measured",
+            bound(figures.escape_rate_upper) if tested else "",
+            f"{figures.not_passed_parts:,} of {figures.good_parts:,}",
+            f"{self.expected.not_passed_rate:.1%}" if self.expected else "",
+            bound(figures.not_passed_rate_upper),
+            f"{figures.rejected_parts:,}",
+        )
+
+
+def trade_offs(folded: Verdicts, new: Decision | None) -> list[TradeOff]:
+    """Out of fold, so that choosing among them leaves the holdout unseen."""
+    now, parts = folded.model.decision, folded.part_scores
+    last = new or now
+
+    def row(pass_below: float) -> TradeOff:
+        has_review = last.pass_below < last.fail_from
+        fail_from = max(last.fail_from, pass_below) if has_review else pass_below
+        return TradeOff.of("", Decision(pass_below=pass_below, fail_from=fail_from), folded)
+
+    rows = [TradeOff.of(name, x, folded) for name, x in (("now", now), ("new", new)) if x]
+    limits = map(GoodScores.of(parts.good).limit, _GOOD_SHARES) if len(parts.good) else ()
+    rows += map(row, dict.fromkeys(limits))
+    for rate in _ESCAPE_RATES if len(parts.defective) else ():
+        further = row(escape_threshold(parts.good, parts.defective, rate))
+        if all(further.counts != each.counts for each in rows):
+            rows.append(further)
+    return sorted(rows, key=lambda each: each.decision.pass_below)
+
+
+def trade_lines(rows: Sequence[TradeOff]) -> Iterator[str]:
+    yield "From strict to lenient: what each limit does to the training parts, out of fold."
+    above = "", "pass", "fail", "", "95%", "good parts", "expected", "95%", "false"
+    below = "", "below", "from", "escapes", "bound", "not passed", "if new", "bound", "rejects"
+    yield from aligned([above, below, *(row.cells() for row in rows)])
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asks of `threshold`."""
+
+    max_escape_rate: float | None = None
+    max_false_reject_rate: float | None = None
+    max_review_rate: float | None = None
+    pass_below: float | None = None
+    fail_from: float | None = None
+    review_band: float | None = None
+
+    def decision(self, run: SavedRun) -> Decision:
+        now = run.stored.model.decision
+        band = now.review_band if self.review_band is None else self.review_band
+        rates = self.max_escape_rate, self.max_false_reject_rate, self.max_review_rate
+        has_rates = any(rate is not None for rate in rates)
+        if self.pass_below is None and self.fail_from is None:
+            return self._for_rates(run, band) if has_rates else now.without_band().with_band(band)
+        if has_rates:
+            raise ConfigError("Give either rates, or --pass-below and --fail-from.")
+        return self._typed(now).with_band(self.review_band or 0)
+
+    def _typed(self, now: Decision) -> Decision:
+        """A limit that is not typed stays, unless the other one passes it."""
+        low, high = self.pass_below, self.fail_from
+        if low is None:
+            low = now.pass_below if high is None else min(now.pass_below, high)
+        if high is None:
+            high = max(now.fail_from, low)
+        if low > high:
+            raise ConfigError(f"--pass-below is {low:g}, which is above --fail-from, {high:g}.")
+        return Decision(pass_below=low, fail_from=high)
+
+    def _for_rates(self, run: SavedRun, band: float) -> Decision:
+        """An escape rate or a false reject rate replaces both of the run's."""
+        now, parts = run.stored.model.decision, run.out_of_fold.part_scores
+        rates = self if self.max_escape_rate or self.max_false_reject_rate else now
+        escape, reject = rates.max_escape_rate, rates.max_false_reject_rate
+        if escape and not reject and not len(parts.defective):
+            raise ConfigError(
+                f"{run.path} was trained on no usable defective part, so nothing places a limit "
+                "for an escape rate.\nUse --max-false-reject-rate, or add defects and run again."
+            )
+        review = self.max_review_rate
+        keys = {
+            "max_escape_rate": escape,
+            "max_false_reject_rate": reject,
+            "max_review_rate": now.max_review_rate if review is None and reject else review,
+            "review_band": band,
+        }
+        return fit_decision(parts, validated(DecisionRule, keys, "decision").completed())
+
+
+def write_model(run: SavedRun, change: ThresholdChange, path: Path) -> str:
+    """Returns the file's hash."""
+    if path.name in FILES and (path.parent / "summary.json").is_file():
+        raise ConfigError(f"{path} belongs to a run, and stays as that wrote it. Change -o.")
+    about, held = run.stored.about, change.holdout
+    figures = {
+        "cross_validation": (about.cross_validation or {}) | asdict(change.out_of_fold.figures),
+        "holdout": held and (about.holdout or {}) | asdict(held.figures),
+        "readiness": change.readiness and asdict(change.readiness),
+    }
+    content = model_bytes(change.out_of_fold.model, about.model_copy(update=figures))
+    write_atomically(path, content)
+    return hashlib.sha256(content).hexdigest()
+
+
+@dataclass(frozen=True)
+class NewRule:
+    """What `threshold` prints. Without a new rule, that is the trade alone."""
+
+    before: Verdicts
+    trade_offs: list[TradeOff]
+    change: ThresholdChange | None = None
+    looks: Consultations | None = None
+    model_sha256: str | None = None
+
+    @classmethod
+    def of(cls, run: SavedRun, decision: Decision | None, out: Path | None) -> "NewRule":
+        trade = trade_offs(run.out_of_fold, decision)
+        if decision is None:
+            return cls(run.out_of_fold, trade)
+        change = ThresholdChange.of(run, decision)
+        sha256 = write_model(run, change, out) if out else None
+        looks = run.look_with(decision) if change.holdout else None
+        return cls(run.out_of_fold, trade, change, looks, sha256)
+
+    def as_json(self) -> dict[str, Any]:
+        table = {"trade_offs": [row.as_json() for row in self.trade_offs]}
+        if (change := self.change) is None:
+            return table
+        expected = ExpectedRates.of(self.before.part_scores, change.decision)
+        return {
+            "threshold": change.decision.threshold,
+            **change.decision.model_dump(exclude={"band_centre"}),
+            "moved": not change.decision.has_limits_of(self.before.model.decision),
+            "expected": expected and asdict(expected),
+            "passing_defects": change.out_of_fold.passing_defects,
+            "readiness": change.readiness and asdict(change.readiness),
+            "cross_validation": asdict(change.out_of_fold.figures),
+            "holdout": change.holdout and asdict(change.holdout.figures),
+            "holdout_consulted": self.looks and self.looks.count,
+            "model_sha256": self.model_sha256,
+            **table,
+        }
+
+    def lines(self) -> Iterator[str]:
+        yield from trade_lines(self.trade_offs)
+        if (change := self.change) is None:
+            return
+        folded = change.out_of_fold
+        if change.decision.has_limits_of(self.before.model.decision):
+            yield from ("", f"Nothing moved: these are the run's limits. {change.decision.rule}")
+        else:
+            changed = int((folded.column("verdict") != self.before.column("verdict")).sum())
+            yield from ("", change.decision.rule)
+            yield f"Out of fold, that changes {counted(changed, 'verdict')} of {len(folded):,}."
+        if expected := ExpectedRates.of(folded.part_scores, change.decision):
+            yield expected.sentence(folded.figures)
+        if passing := folded.passing_defects:
+            yield passing_defects_warning(passing)
+        if change.holdout and self.looks:
+            yield from ("", f"Holdout ({len(change.holdout):,} examples) under these limits:")
+            yield from figure_lines(change.holdout.figures, with_confusion=False)
+            yield self.looks.words
+        yield from ("", *readiness_lines(change.readiness)[:-1])

@@ -1,0 +1,1 @@
+"""Training the branches of a model, and trying what was trained."""

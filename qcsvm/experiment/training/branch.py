@@ -1,0 +1,200 @@
+"""Training one branch: its grid, the choice of a setting, the refit and the guard."""
+
+import math
+import timeit
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from qcsvm.core.arrays import Indices, Matrix
+from qcsvm.core.folds import REFIT, Folds
+from qcsvm.core.geometry import Frame, Pose, Size, size_of
+from qcsvm.core.memory import Budget
+from qcsvm.core.progress import Stopwatch, log
+from qcsvm.core.records import fingerprint
+from qcsvm.core.rows import Rows
+from qcsvm.core.steps import apply_all
+from qcsvm.core.threads import once, thread_pool
+from qcsvm.core.verdicts import Objection, Reason
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.experiment.config.config import Config
+from qcsvm.experiment.search.features import Features, prepare_features
+from qcsvm.experiment.search.plan import with_wider_grid
+from qcsvm.experiment.search.search import Journal, Search
+from qcsvm.experiment.splits.branches import BranchPlan
+from qcsvm.experiment.splits.locating import LocatedView
+from qcsvm.experiment.training.assembly import GuardFit, branch_of, survey_for_guard
+from qcsvm.experiment.training.kinds import fit_kinds
+from qcsvm.experiment.training.studies import GROUPS_FOR_A_CURVE, learning_curve, leave_kinds_out
+from qcsvm.model.branch import Branch, BranchResult
+from qcsvm.results.criteria import BALANCED_ERROR, ERROR, MISRANKED, SQUARED_ERROR, false_rejects_at
+from qcsvm.results.grid import Criterion, CrossValidationResult, Rule, choose
+from qcsvm.results.run import DEFECTS_TO_CHOOSE_BY, BranchSearch, Certificate
+from qcsvm.vision.steps import frames_after
+
+
+@dataclass(frozen=True)
+class TrainedBranch:
+    search: BranchSearch
+    features: Features  # of the chosen setting
+    branch: Branch
+    guard: GuardFit | None
+    out_of_fold_kinds: list[str] | None
+    located: LocatedView | None
+    # For each row: what its map covers, and the size of its photo.
+    frames: Sequence[Frame]
+    sizes: Sequence[Size]
+
+    @cached_property
+    def _out_of_fold_findings(self) -> Sequence[tuple[Pose, Reason]]:
+        return self.located.out_of_fold(self.search.folds.numbers) if self.located else ()
+
+    def out_of_fold(self, branch: Branch) -> tuple[BranchResult, list[Objection]]:
+        """From fits and guards that never saw the example, on the scale of the model's branch."""
+        chosen = self.search.chosen
+        result = branch.result_of(chosen.outputs, chosen.maps or (), self.frames, self.sizes)
+        result = replace(result, kinds=self.out_of_fold_kinds, findings=self._out_of_fold_findings)
+        return result, self.guard.out_of_fold() if self.guard else []
+
+    def as_trained(self, branch: Branch, rows: Indices) -> tuple[BranchResult, list[Objection]]:
+        """What the model's branch makes of some of its own rows, from their features at hand."""
+        prediction = branch.predictor.predict(self.features.trainer.inputs(rows, REFIT))
+        frames, sizes = ([x[row] for row in rows if x] for x in (self.frames, self.sizes))
+        result = branch.result_of(prediction.outputs, prediction.maps or (), frames, sizes)
+        findings = self.located.as_trained(rows) if self.located else ()
+        objections = self.guard.survey.as_trained(rows) if self.guard else []
+        return replace(result, findings=findings), objections
+
+
+@dataclass(frozen=True)
+class BranchTrainer:
+    config: Config
+    dataset: Dataset
+    jobs: int
+    journal: Path
+    client: Any
+    stopwatch: Stopwatch
+
+    def train(self, plan: BranchPlan, budget: Budget) -> TrainedBranch:
+        dataset, flips, jobs = self.dataset, self.config.data.flips, self.jobs
+        criteria, rule = self._criteria(plan)
+        with self.stopwatch.stage("features"):
+            examples = dataset.examples.take(plan.rows)
+            prepared = prepare_features(
+                plan.pipelines, examples, flips, plan.folds, jobs, budget, plan.leading
+            )
+            journal = Journal(self.journal, fingerprint(dataset.fingerprint, plan.rows, flips))
+            search = Search(
+                prepared.all_features, plan.learners, jobs, prepared.budget, journal, self.client
+            )
+        with self.stopwatch.stage("search"):
+            run = partial(search.run, criteria[-1])
+            guards = [once(partial(self._guard, plan, x)) for x in prepared.all_features]
+            cv_results = run(ahead=list(_needed_whatever_is_chosen(search, guards)))
+            if self.config.validation.widen_grid and rule == "best":
+                cv_results = with_wider_grid(cv_results, run)
+        chosen = choose(cv_results, rule)
+        with self.stopwatch.stage("refit"):
+            setting, features = chosen.setting, prepared.all_features[chosen.setting.features]
+            with thread_pool(min(jobs, 2)) as pool:
+                refit = pool.submit(search.runner.refit, setting.features, setting.learner)
+                survey = pool.submit(guards[setting.features])
+                fit, guard = refit.result(), survey.result()
+            branch = branch_of(dataset, features.transforms, fit, guard, plan.view, plan.region)
+            seconds = [self._seconds_an_example(plan, each) for each in prepared.all_features]
+            kinds = None
+            if dataset.targets.task == "inspection":
+                kinds = fit_kinds(features, chosen, [dataset.labels[x] for x in plan.rows], jobs)
+            own = {
+                "kind_classifier": kinds and kinds.classifier,
+                "least_mark_length": self._least_mark_length(plan),
+            }
+            branch = branch.model_copy(update=own)
+        unseen = []
+        learner = setting.learner
+        if self.config.validation.unseen_kinds and chosen.maps and learner.uses_defects:
+            with self.stopwatch.stage("search"):
+                workers = search.runner.allowances[setting.features].workers
+                labels = [dataset.labels[row] for row in plan.rows]
+                unseen = leave_kinds_out(features, chosen, labels, workers)
+        curve = None
+        if self.config.validation.learning_curve:
+            with self.stopwatch.stage("learning_curve"):
+                retrained = partial(self._cross_validated, features, chosen, prepared.budget)
+                curve = learning_curve(plan.folds, chosen.outputs, retrained)
+            if curve is None:
+                log.warning("A learning curve takes %s parts of each class.", GROUPS_FOR_A_CURVE)
+        found = BranchSearch(
+            view=plan.view,
+            region=plan.region,
+            rows=plan.rows,
+            folds=plan.folds,
+            transforms=features.transforms,
+            criteria=criteria,
+            rule=rule,
+            cv_results=cv_results,
+            chosen=chosen,
+            certificate=Certificate.of(setting.learner, fit),
+            feature_seconds=seconds,
+            fits_from_journal=search.fits_from_journal,
+            is_short_of_memory=search.is_short_of_memory,
+            left_out=prepared.left_out,
+            suspects=sorted({int(plan.rows[row % len(plan.rows)]) for row in fit.suspects}),
+            unseen_kinds=unseen,
+            learning_curve=curve,
+        )
+        frames, sizes = [], []
+        if chosen.maps and not isinstance(examples, Rows):
+            frames, sizes = frames_after(features.transforms, examples), examples.sizes
+        named = kinds.out_of_fold if kinds else None
+        return TrainedBranch(found, features, branch, guard, named, plan.located, frames, sizes)
+
+    def _guard(self, plan: BranchPlan, features: Features) -> GuardFit | None:
+        return survey_for_guard(self.dataset, plan.rows, plan.folds, features.transforms, self.jobs)
+
+    def _least_mark_length(self, plan: BranchPlan) -> float | None:
+        """In pixels after any size."""
+        length, dataset = self.config.decision.min_defect_length, self.dataset
+        if not length or not isinstance(dataset, PhotoDataset):
+            return None
+        photo = dataset.reader_of(plan.view).read(Path(dataset.names[plan.rows[0]]))
+        reduction = math.sqrt(math.prod(size_of(photo.pixels)) / math.prod(photo.source_size))
+        return length * (self.config.data.pixels_per_mm or 1) * reduction
+
+    def _cross_validated(
+        self, features: Features, cv_result: CrossValidationResult, budget: Budget, folds: Folds
+    ) -> Matrix:
+        refitted = features.on_folds(folds, self.jobs)
+        search = Search(
+            [refitted], [cv_result.setting.learner], self.jobs, budget, client=self.client
+        )
+        return search.run(MISRANKED)[0].outputs
+
+    def _criteria(self, plan: BranchPlan) -> tuple[list[Criterion], Rule]:
+        validation, decision = self.config.validation, self.config.decision
+        if not self.dataset.targets.classes:
+            return [SQUARED_ERROR], validation.selection
+        criteria = [ERROR, BALANCED_ERROR] if validation.metric == "balanced_error" else [ERROR]
+        rate, is_noise = decision.max_escape_rate, plan.defective_parts < DEFECTS_TO_CHOOSE_BY
+        ranks = decision.max_false_reject_rate and (is_noise or not rate)
+        if ranks or validation.metric == "auc" or not plan.defective_parts:
+            return [*criteria, MISRANKED], "first" if is_noise else validation.selection
+        return [*criteria, false_rejects_at(rate)] if rate else criteria, validation.selection
+
+    def _seconds_an_example(self, plan: BranchPlan, features: Features) -> float:
+        first = self.dataset.examples.take(plan.rows[:1])
+        example = first if isinstance(first, Rows) else Rows.of_pictures(first.pictures())
+        return min(
+            timeit.repeat(lambda: apply_all(features.transforms, example), repeat=2, number=1)
+        )
+
+
+def _needed_whatever_is_chosen(
+    search: Search, guards: Sequence[Callable[[], GuardFit | None]]
+) -> Iterator[Callable[[], object]]:
+    if len(guards) == 1:
+        yield lambda: (guard := guards[0]()) and guard.out_of_fold()
+    if len(search.settings) == 1:
+        yield partial(search.runner.refit, search.settings[0].features, search.settings[0].learner)

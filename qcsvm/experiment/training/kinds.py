@@ -1,0 +1,81 @@
+"""Learning the kinds of defect from the defective training examples, on a branch's features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices, fixed_sample
+from qcsvm.core.folds import REFIT
+from qcsvm.core.labels import distinct, signs_of
+from qcsvm.core.rows import Rows
+from qcsvm.core.threads import ordered_map
+from qcsvm.experiment.search.features import Features
+from qcsvm.model.kinds import KindClassifier, descriptions
+from qcsvm.results.grid import CrossValidationResult
+from qcsvm.svm.kernel_learner import median_distance
+from qcsvm.svm.kernels.matrices import Matrices
+from qcsvm.svm.learner import Svm
+from qcsvm.svm.vector_learner import Fold
+
+_PARTS_FOR_A_KIND = 3
+# The support vectors go into the model file, which should stay small.
+_MOST_EXAMPLES = 500
+_COST = 10.0
+
+
+@dataclass(frozen=True)
+class KindsFit:
+    classifier: KindClassifier
+    out_of_fold: list[str]  # for each example; empty for a good one
+
+
+def fit_kinds(
+    features: Features, chosen: CrossValidationResult, labels: Sequence[str], jobs: int
+) -> KindsFit | None:
+    """None unless at least two kinds have a few parts each."""
+    folds, kinds = features.folds, np.array(labels)
+    is_defective = folds.targets[:, 0] > 0
+    names = [
+        name
+        for name in distinct(kinds[is_defective].tolist())
+        if len(np.unique(folds.parts[is_defective & (kinds == name)])) >= _PARTS_FOR_A_KIND
+    ]
+    if len(names) < 2:
+        return None
+    members = [np.flatnonzero(is_defective & (kinds == name)) for name in names]
+    most = max(_MOST_EXAMPLES // len(names), _PARTS_FOR_A_KIND)
+    used = np.sort(
+        np.concatenate([own[fixed_sample(len(own), most, folds.seed)] for own in members])
+    )
+
+    def described(rows: Indices, fold: int) -> Rows:
+        own = features.trainer.inputs(rows, fold)
+        return descriptions(own, [chosen.maps[row] for row in rows] if chosen.maps else None)
+
+    def fitted(fold: int) -> KindClassifier:
+        rows = used[folds.numbers[used] != fold]
+        return _classifier(described(rows, fold), kinds[rows].tolist(), folds.seed)
+
+    def named(fold: int) -> tuple[Indices, list[str]]:
+        rows = np.flatnonzero(is_defective & (folds.numbers == fold))
+        others = np.unique(kinds[used[folds.numbers[used] != fold]]).tolist()
+        if len(others) < 2 or not len(rows):
+            return rows, [others[0] if others else ""] * len(rows)
+        return rows, fitted(fold).kinds_of(described(rows, fold))
+
+    out_of_fold = np.full(len(kinds), "", object)
+    for rows, found in ordered_map(named, range(folds.count), jobs):
+        out_of_fold[rows] = found
+    return KindsFit(fitted(REFIT), out_of_fold.tolist())
+
+
+def _classifier(rows: Rows, labels: list[str], seed: int) -> KindClassifier:
+    """One fixed setting, since each kind's few examples could not choose among several."""
+    names = distinct(labels)
+    targets = signs_of(np.array([names.index(label) for label in labels]), len(names))
+    svm = Svm(
+        loss="squared_hinge", C=_COST, sigma=median_distance(rows, seed), class_weight="balanced"
+    )
+    fit = next(Svm.path([svm], Fold(Matrices(rows, len(rows)), targets)))
+    return KindClassifier(names=tuple(names), predictor=fit.predictor())

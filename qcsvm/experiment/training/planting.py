@@ -1,0 +1,144 @@
+"""Finding the smallest planted defects that a model stops, in good photos that it never saw."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from qcsvm.core.arrays import Array
+from qcsvm.core.geometry import Frame, size_of
+from qcsvm.core.progress import Progress
+from qcsvm.core.rows import Rows
+from qcsvm.core.threads import one_blas_thread, ordered_map
+from qcsvm.data.dataset import PhotoDataset
+from qcsvm.experiment.training.branch import TrainedBranch
+from qcsvm.model.branch import Branch
+from qcsvm.model.model import Model
+from qcsvm.results.defect_trials import PHOTOS_A_SIZE, PlantedDefect
+from qcsvm.vision.patch_grid import PatchGrid
+from qcsvm.vision.pipeline import with_caches
+
+_WHITE = 255
+_SCRATCH_WIDTH = 1 / 16  # of its length; and at least a pixel
+_SIZES, _FACTOR = 7, 1.55
+# Flaws lie at least this share as deep inside the part as its innermost patch does.
+_LEAST_DEPTH = 0.5
+_PLACES_TO_CHOOSE_FROM = 8
+
+
+@dataclass(frozen=True)
+class Flaw:
+    kind: Literal["spot", "scratch", "missing piece"]
+    # As a share of the range from black to white. A missing piece takes the colour round it.
+    contrast: float | None
+
+
+def planted(photo: Array, flaw: Flaw, centre: Array, length: float, angle: float) -> Array:
+    """A copy with the flaw. `centre` is (x, y), and `length` a spot's diameter, in pixels."""
+    start = np.floor(centre - 0.75 * length - 2).clip(0).astype(int)
+    stop = np.ceil(centre + 0.75 * length + 2).astype(int)
+    result = photo.copy()
+    window = result[start[1] : stop[1], start[0] : stop[0]]
+    ys, xs = np.indices(window.shape[:2]) + (start + 0.5 - centre)[::-1, None, None]
+    radius, distances = length / 2, np.hypot(xs, ys)
+    if flaw.kind == "scratch":
+        cosine, sine = np.cos(angle), np.sin(angle)
+        beyond_its_ends = (np.abs(xs * cosine + ys * sine) - length / 2).clip(0)
+        distances = np.hypot(beyond_its_ends, ys * cosine - xs * sine)
+        radius = max(_SCRATCH_WIDTH * length, 1) / 2
+    covered = (radius + 0.5 - distances).clip(0, 1)[..., None]
+    if flaw.contrast is None:
+        change = np.median(window[distances >= min(radius, distances.max())], axis=0) - window
+    else:
+        # Towards black or white, whichever leaves more room.
+        is_bright = np.average(window.mean(axis=2), weights=covered[..., 0] + 1e-9) > _WHITE / 2
+        change = flaw.contrast * _WHITE * (-1 if is_bright else 1)
+    levels = (window + covered * change).clip(0, _WHITE)
+    window[:] = levels.round() if photo.dtype == np.uint8 else levels
+    return result
+
+
+# Each flaw, with its smallest length in patches. Every further size is larger by the factor.
+_FLAWS = {
+    Flaw("spot", 0.4): 0.15,
+    Flaw("spot", 0.15): 0.2,
+    Flaw("scratch", 0.4): 0.6,
+    Flaw("scratch", 0.15): 0.6,
+    Flaw("missing piece", None): 0.5,
+}
+
+
+@dataclass(frozen=True)
+class _Site:
+    photo: Array
+    centre: Array  # of a spot or a scratch
+    detailed_centre: Array  # where there is something that can go missing
+    angle: float
+
+    def with_flaw(self, flaw: Flaw, length: float) -> Rows:
+        centre = self.centre if flaw.contrast else self.detailed_centre
+        return Rows.of_pictures(planted(self.photo, flaw, centre, length, self.angle)[None])
+
+
+def planted_defects(
+    model: Model, branch: Branch, trained: TrainedBranch, dataset: PhotoDataset, jobs: int
+) -> Iterator[PlantedDefect]:
+    """The fit of one fold is tried on that fold's photos, against the model's own limit."""
+    search, limit = trained.search, model.decision.pass_below
+    features, learner, folds = trained.features, search.chosen.setting.learner, search.folds
+    passes = branch.rescaled(search.chosen.outputs[:, 0]) < limit
+    fold = int(np.bincount(folds.numbers, passes).clip(max=PHOTOS_A_SIZE).argmax())
+    rows = folds.test(fold)[passes[folds.test(fold)]]
+    rows = rows[np.argsort(dataset.photos.digests[search.rows[rows]])[:PHOTOS_A_SIZE]]
+    # A flaw most likely passes in the photo that scores lowest, which saves trying the others.
+    rows = rows[np.argsort(search.chosen.outputs[rows, 0])].tolist()
+    if len(rows) < PHOTOS_A_SIZE:
+        return
+    with one_blas_thread:
+        predictor = features.trainer.fit(learner, fold).predictor()
+    held_out = features.trainer.inputs(np.array(rows), fold)
+    own = {"predictor": predictor, "transforms": with_caches(branch.transforms)}
+    unseen, grids = branch.model_copy(update=own), [held_out.one(x) for x in range(len(rows))]
+    cells = [trained.frames[row].resized(x.shape[::-1]) for row, x in zip(rows, grids, strict=True)]
+    photos = (dataset.photos.one(search.rows[row]) for row in rows)
+    seeds = (PHOTOS_A_SIZE * folds.seed + number for number in range(len(rows)))
+    sites = list(map(_site, photos, grids, cells, seeds))
+    source_size = dataset.store.facts[search.rows[rows[0]]].source_size
+    enlargement = math.sqrt(math.prod(source_size) / math.prod(size_of(sites[0].photo)))
+
+    def tried(flaw: Flaw) -> PlantedDefect:
+        def is_caught(length: float) -> bool:
+            judged = (unseen.judge(site.with_flaw(flaw, length)) for site in sites)
+            return all(result.outputs[0, 0] >= limit for result in judged)
+
+        least = max(_FLAWS[flaw] * float(cells[0].pixel_sides.mean()), 1.0)
+        lengths = [least * _FACTOR**step for step in range(_SIZES)]
+        first = bisect_left(lengths, True, key=is_caught)
+        length = enlargement * lengths[min(first, _SIZES - 1)]
+        in_mm = model.pixels_per_mm and float(f"{length / model.pixels_per_mm:.2g}")
+        return PlantedDefect(
+            search.name, flaw.kind, flaw.contrast, first < _SIZES, round(length), in_mm
+        )
+
+    with Progress("Planting defects", len(_FLAWS), "kind") as progress:
+        yield from progress.over(ordered_map(tried, _FLAWS, jobs))
+
+
+def _site(photo: Array, grid: PatchGrid, cells: Frame, seed: int) -> _Site:
+    from scipy import ndimage
+
+    random, is_run = np.random.default_rng(seed), grid.spread(np.ones(len(grid.cells)), 0)
+    depths = ndimage.distance_transform_edt(np.pad(is_run, 1))[1:-1, 1:-1]
+    inner = np.argwhere(depths >= _LEAST_DEPTH * depths.max())[:, ::-1]
+    places = random.choice(inner, _PLACES_TO_CHOOSE_FROM) + random.uniform(0.25, 0.75, 2)
+    centres = cells.to_source(places).clip(0, np.subtract(size_of(photo), 1))
+    reach = math.ceil(cells.pixel_sides.max() / 2)
+
+    def detail(centre: Array) -> float:
+        left, top = (centre - reach).clip(0).astype(int)
+        return float(photo[top : top + 2 * reach, left : left + 2 * reach].std(axis=(0, 1)).sum())
+
+    return _Site(photo, centres[0], max(centres, key=detail), random.uniform(0, np.pi))

@@ -1,0 +1,1 @@
+"""Writing a model as an ONNX graph, and checking that the graph agrees with the model."""

@@ -1,0 +1,118 @@
+"""The guard as an ONNX expression. Each flag has the shape (count, 1)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices, Vector
+from qcsvm.data.photos import reduced
+from qcsvm.export.graph import Flow, Tensor, joined
+from qcsvm.export.measures import departures, focus_of, roughness, shortfall, shrunk, thumbnails
+from qcsvm.export.pictures import resize
+from qcsvm.export.predictors import compact, distances
+from qcsvm.vision.guard import causes, limits
+from qcsvm.vision.guard.appearance import BRIGHTNESS, CONTRAST, DISTANCE, LEAST_VARIANCE, Envelope
+from qcsvm.vision.guard.guard import DetailGuard, FocusGuard, Guard
+
+# The share by which float32 narrows each limit, so that rounding lets no photo through.
+_SLACK = 1e-4
+
+
+@dataclass(frozen=True)
+class Objection:
+    if_passing: Tensor
+    if_failing: Tensor
+    takes_most_regions: bool = False
+
+
+@dataclass(frozen=True)
+class _Look:
+    photos: Flow
+    pictures: Flow
+    thumbnails: Tensor
+    mean_squares: Tensor  # of the difference from each exemplar
+    brightness: Tensor
+    contrast: Tensor
+
+    def measures(self, exemplars: Indices) -> Tensor:
+        distance = self.mean_squares.take(exemplars, 1).reduce("Min", 1).op("Sqrt")
+        return joined([distance, self.brightness, self.contrast, roughness(self.pictures)], 1)
+
+
+def objection(guard: Guard, size: tuple[int, int] | None, photos: Flow) -> Objection:
+    pictures = photos
+    if size and isinstance(guard, FocusGuard):
+        pictures = resize(shrunk(photos), size)
+    elif size:
+        height, width, _ = reduced(np.zeros(photos.shape, np.uint8)).shape
+        pictures = resize(resize(photos, (width, height)), size)
+    small = thumbnails(pictures, guard.grid)
+    squares = distances(small, guard.exemplars) / guard.exemplars.rows.width
+    exposure = small.reduce("Mean", 1), small.deviation(1)
+    look = _Look(photos, pictures, small, squares, *exposure)
+    if isinstance(guard, FocusGuard):
+        found = _by_cause(guard, look)
+        return found if guard.good else Objection(found.if_passing, found.if_passing)
+    if_passing = _is_outside(look.measures(guard.usual), guard.good or guard.overall)
+    if_failing = _is_outside(look.measures(np.arange(len(guard.classes))), guard.overall)
+    if isinstance(guard, DetailGuard):
+        own = departures(guard.reference, pictures, *exposure)
+        if_passing = if_passing.at_least(_is_above(own, guard.good_limits))
+        if_failing = if_failing.at_least(_is_above(own, guard.overall_limits))
+    return Objection(if_passing if guard.good else if_failing, if_failing)
+
+
+def _by_cause(guard: FocusGuard, look: _Look) -> Objection:
+    """As `Limits.objections` decides."""
+    most, envelope = guard.limits, guard.good or guard.overall
+    grain, steepness = focus_of(look.photos)
+    found = [
+        departures(guard.reference, look.pictures, look.brightness, look.contrast),
+        shortfall(most.steepness, steepness),
+        (grain < most.least_grain) * limits.NO_GRAIN,
+    ]
+    own, measures = joined(found, 1), look.measures(guard.usual)
+    is_beyond = _is_outside(measures, envelope).at_least(_is_above(own, most.most_departures))
+    resembles = _likenesses(guard, look) >= most.least_likeness
+    is_alike, distance = (
+        resembles.take(guard.usual, 1).reduce("Max", 1),
+        measures.take([DISTANCE], 1),
+    )
+
+    is_blank = look.contrast < limits.BLANK * envelope.medians[CONTRAST]
+    shift = (look.brightness - envelope.medians[BRIGHTNESS]).op("Abs")
+    is_extreme = (look.brightness < most.darkest).at_least(look.brightness > most.brightest)
+    is_unexposed = is_extreme * is_blank.at_least(shift > distance * causes.EXPOSURE_SHARE)
+
+    excesses = own / most.most_departures
+    otherwise = (distance / envelope.high[DISTANCE]).at_least(excesses.take([causes.UNEVEN], 1))
+    blur = excesses.take(causes.OF_BLUR, 1).reduce("Max", 1)
+    is_blurred = blur / (otherwise * causes.OTHER_CAUSES).at_least(1) > limits.CLEAR_BLUR
+
+    is_other = is_beyond * (1 - resembles.reduce("Max", 1)) * _has_changed(guard, look)
+    is_unusable = is_unexposed.at_least(is_alike.choose(is_blurred, is_other))
+    return Objection(is_beyond.at_least(is_unusable), is_unusable, takes_most_regions=True)
+
+
+def _likenesses(guard: FocusGuard, look: _Look) -> Tensor:
+    (means, variances), own = guard.moments, look.contrast.square()
+    covariances = (own + variances + (look.brightness - means).square() - look.mean_squares) / 2
+    scales = ((own + LEAST_VARIANCE) * (variances + LEAST_VARIANCE)).op("Sqrt")
+    return covariances / scales
+
+
+def _has_changed(guard: FocusGuard, look: _Look) -> Tensor:
+    known = compact(look.thumbnails, guard.exemplars.rows.values)
+    nearest = (0 - look.mean_squares).is_among_highest(1) @ known
+    is_changed = (look.thumbnails - nearest).op("Abs") > guard.limits.least_change
+    return is_changed.reduce("Sum", 1) > limits.CHANGED * guard.exemplars.rows.width
+
+
+def _is_outside(measures: Tensor, envelope: Envelope) -> Tensor:
+    return _is_above(measures, envelope.high).at_least(_is_above(0 - measures, -envelope.low))
+
+
+def _is_above(values: Tensor, most: Vector) -> Tensor:
+    """Also where a value is not a number."""
+    slack = _SLACK if values.graph.real == np.float32 else 0
+    return 1 - (values <= most - slack * np.abs(most)).reduce("Min", 1)

@@ -1,0 +1,137 @@
+"""The scorers on patches and their blends, as ONNX expressions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qcsvm.anomaly.composition import COUNT_OFFSET, SOFTNESS, CompositionScorer
+from qcsvm.anomaly.memory_bank import MemoryBank
+from qcsvm.anomaly.placed import LEAST_EXPONENT, PlacedScorer
+from qcsvm.anomaly.predictor import BLUR, PatchPredictor
+from qcsvm.anomaly.scorer import LEAST_DISTANCE, PooledSvm, TokenSvm
+from qcsvm.core.arrays import Array
+from qcsvm.export.graph import Flow, Grid, Tensor, joined, refusal
+from qcsvm.export.tokens import l2_normalize
+from qcsvm.model.kinds import PLACES
+
+# The raw score, of shape (1, 1), and a column with a value for each token.
+Result = tuple[Tensor, Tensor]
+
+
+def scored_patches(predictor: PatchPredictor, flow: Flow) -> Flow:
+    grid = flow.grid
+    assert grid is not None
+    for scorer in (each for each in predictor.scorers if type(each) not in TRANSLATIONS):
+        raise refusal(f"scorer {scorer.kind}")
+    results = [TRANSLATIONS[type(scorer)](scorer, grid) for scorer in predictor.scorers]
+    score, patches = (_blended(predictor, own) for own in zip(*results, strict=True))
+    scores = _spread(grid, patches).reshape(1, *grid.shape)
+    for axis, length in enumerate(grid.shape, 1):
+        before, after = (np.clip(np.arange(length) + step, 0, length - 1) for step in (-1, 1))
+        scores = (
+            scores.take(before, axis) * BLUR[0]
+            + scores * BLUR[1]
+            + scores.take(after, axis) * BLUR[2]
+        )
+    return replace(flow, tensor=score, map=scores - scores.reduce("Max", 1, 2) + score)
+
+
+def described_defect(flow: Flow) -> Flow:
+    """What the kind of a defect is told from: the mean tokens of the most suspect places."""
+    grid, means = flow.grid, []
+    assert grid is not None and flow.map is not None
+    for count in PLACES:
+        is_suspect = _are_highest(grid, flow.map.reshape(1, -1), count).take(grid.cells, 1)
+        means.append(is_suspect @ grid.tokens / is_suspect.reduce("Sum", 1))
+    return Flow(joined(means, 1))
+
+
+def _memory_bank(bank: MemoryBank, grid: Grid) -> Result:
+    novelty = 1 - _cosines(grid.layer(bank.layer), bank.tokens).reduce("Max", 1)
+    return _mean_of_highest(grid, novelty, bank.top), novelty
+
+
+def _placed(scorer: PlacedScorer, grid: Grid) -> Result:
+    tokens, count = grid.layer(0), len(scorer.photos)
+    graph, exponents = tokens.graph, scorer.places.exponents(grid.shape)
+    own = graph.numbers(exponents).take(grid.cells, 1)
+    weights = (own - own.reduce("Max", 1)).at_least(LEAST_EXPONENT).op("Exp")
+    pooled = l2_normalize(weights @ tokens).reshape(len(exponents), -1, 1)
+    distances = (tokens.reduce("Mean", 0) - scorer.means).square().reduce("Sum", 1).reshape(1, -1)
+    is_similar = (distances * -1).is_among_highest(min(scorer.neighbours, count))
+    by_place = scorer.photos.reshape(count, len(exponents), -1).swapaxes(0, 1)
+    cosines = (graph.constant(by_place).cast() @ pooled).reshape(-1, count)
+    of_places = 1 - is_similar.choose(cosines, -1).reduce("Max", 1)
+    of_cells = of_places.take(exponents.argmax(axis=0), 0)
+    return of_places.reduce("Max", 0), of_cells.take(grid.cells, 0)
+
+
+def _composition(scorer: CompositionScorer, grid: Grid) -> Result:
+    kinds = scorer.patch_kinds
+    weights = ((_cosines(grid.layer(0), kinds.centres) - 1) / SOFTNESS).op("Exp")
+    shares = (weights / weights.reduce("Sum", 1)).reduce("Mean", 0)
+    amounts = (shares * kinds.patches + COUNT_OFFSET).op("Sqrt")
+    departures = (amounts - scorer.centre) @ scorer.whitening
+    return _of_whole(departures.square().reduce("Sum", 1).op("Sqrt"), grid)
+
+
+def _token_svm(svm: TokenSvm, grid: Grid) -> Result:
+    values = grid.tokens[:, :1] * 0
+    if len(svm.weights):
+        kernels = ((_cosines(grid.tokens, svm.vectors) - 1) * svm.sigma**-2).op("Exp")
+        values = kernels @ svm.weights[:, None]
+    return _mean_of_highest(grid, values, svm.top), values
+
+
+def _pooled_svm(svm: PooledSvm, grid: Grid) -> Result:
+    departures = grid.summary.reshape(1, -1) - svm.centre
+    score = departures @ svm.signed[:, None] + departures.op("Abs") @ svm.absolute[:, None]
+    return _of_whole(score, grid)
+
+
+TRANSLATIONS: dict[type, Callable[[Any, Grid], Result]] = {
+    MemoryBank: _memory_bank,
+    PlacedScorer: _placed,
+    CompositionScorer: _composition,
+    TokenSvm: _token_svm,
+    PooledSvm: _pooled_svm,
+}
+
+
+def _of_whole(score: Tensor, grid: Grid) -> Result:
+    return score, grid.tokens[:, :1] * 0 + score
+
+
+def _cosines(tokens: Tensor, others: Array) -> Tensor:
+    return tokens @ tokens.graph.constant(others.T).cast()
+
+
+def _spread(grid: Grid, values: Tensor) -> Tensor:
+    """From a column of values to a row of all cells; those with no token get the lowest."""
+    row = values.reshape(1, -1)
+    return grid.has_token.choose(row.take(grid.numbers, 1), row.reduce("Min", 1))
+
+
+def _are_highest(grid: Grid, row: Tensor, count: int) -> Tensor:
+    """Of the cells with a token, which may be fewer than the count."""
+    lowered = grid.has_token.choose(row, row.reduce("Min", 1) - 1)
+    return lowered.is_among_highest(min(count, grid.shape[0] * grid.shape[1])) * grid.has_token
+
+
+def _mean_of_highest(grid: Grid, values: Tensor, count: int) -> Tensor:
+    row = _spread(grid, values)
+    is_high = _are_highest(grid, row, count)
+    return (row * is_high).reduce("Sum", 1) / is_high.reduce("Sum", 1)
+
+
+def _blended(predictor: PatchPredictor, raw: Sequence[Tensor]) -> Tensor:
+    deviations = [
+        ((x.at_least(LEAST_DISTANCE).op("Log") if own.is_logarithmic else x) - own.centre)
+        / own.spread
+        for x, own in zip(raw, predictor.calibrators, strict=True)
+    ]
+    weights = np.transpose([blend.weights for blend in predictor.blends])
+    biases = [blend.bias for blend in predictor.blends]
+    return (joined(deviations, 1) @ weights + biases).reduce("Max", 1)

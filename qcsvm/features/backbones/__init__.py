@@ -1,1 +1,0 @@
-"""Pretrained networks: their files, their stored weights, and running them on a picture."""

@@ -1,1 +1,0 @@
-"""Finding the part in a photo, by matching its edges with a template of the good parts'."""

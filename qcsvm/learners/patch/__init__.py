@@ -1,1 +1,0 @@
-"""Fitting the scorers on patches, their calibrators, and the blends that join them."""

@@ -1,1 +1,0 @@
-"""Solvers. Those of the SVM return α, which `path.solve_path` has certified."""

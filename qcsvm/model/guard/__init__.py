@@ -1,1 +1,0 @@
-"""Telling whether a photo is fit to be judged at all."""

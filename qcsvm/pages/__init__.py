@@ -1,0 +1,1 @@
+"""The report and the other pages, with their tables and figures."""

@@ -1,0 +1,152 @@
+"""What `info` says of a model."""
+
+from typing import Any
+
+from qcsvm.core.errors import listed
+from qcsvm.model.branch import Branch, branch_name
+from qcsvm.model.file import ModelFile
+from qcsvm.results.wording import aligned, bound, percent
+from qcsvm.vision.locate.locator import Locator
+
+_BACKBONE_KEYS = {"source", "revision", "sha256"}
+
+
+def facts_of(stored: ModelFile) -> dict[str, Any]:
+    """With several branches, `input`, `backbone`, `setting` and `certificate` are the first's."""
+    model, about = stored.model, stored.about
+    first = model.branches[0]
+    described = about.branches or [{"setting": about.setting, "certificate": about.certificate}]
+    return {
+        "name": model.name,
+        "format_version": stored.format_version,
+        "written_by": stored.written_by,
+        "model_sha256": stored.sha256,
+        **_branch_facts(first),
+        **model.targets.model_dump(mode="json"),
+        **model.decision.model_dump(exclude={"band_centre"}),
+        "threshold": model.decision.threshold,
+        "review_unlike": model.review_unlike and first.guard is not None,
+        "views": list(model.views),
+        "maps": model.has_maps,
+        "pixels_per_mm": model.pixels_per_mm,
+        "probability": model.probability and model.probability.model_dump(),
+        **about.model_dump(),
+        "branches": [
+            {**each, "view": branch.view, "region": branch.region, **_branch_facts(branch)}
+            for branch, each in zip(model.branches, described, strict=True)
+        ],
+    }
+
+
+def _branch_facts(branch: Branch) -> dict[str, Any]:
+    backbones = (each.model_dump(include=_BACKBONE_KEYS) for each in branch.transforms)
+    return {
+        "input": {"kind": branch.reader.kind, **branch.reader.model_dump(mode="json")},
+        "kinds": list(branch.kind_classifier.names) if branch.kind_classifier else [],
+        "backbone": next(filter(None, backbones), None),
+        "locate": branch.locator and _locate_facts(branch.locator),
+        "min_defect_pixels": branch.least_mark_length,
+    }
+
+
+def _locate_facts(locator: Locator) -> dict[str, Any]:
+    """In pixels after any size. A range is the least and the most that passes."""
+    return {
+        "cut_out": list(locator.frame.size),
+        "finds": "scene" if locator.template.is_scene else "part",
+        "symmetry": locator.template.period,
+        "pose": locator.limits.ranges,
+    }
+
+
+def _locate_words(facts: dict[str, Any]) -> str:
+    ranges = {key: "{:.0f} to {:.0f}".format(*ends) for key, ends in facts["pose"].items()}
+    lowest, highest = facts["pose"]["angle"]
+    is_free = highest - lowest >= facts["symmetry"] - 1e-6
+    angle = "any angle" if is_free else f"an angle of {ranges['angle']}°"
+    return (
+        f"the {facts['finds']}, cut out at {facts['cut_out'][0]}×{facts['cut_out'][1]}; it passes "
+        f"at x {ranges['x']}, y {ranges['y']} and {angle}"
+    )
+
+
+def fact_lines(facts: dict[str, Any]) -> list[str]:
+    data = facts["data"]
+    labels = listed(f"{count:,} {label}" for label, count in data["training_labels"].items())
+    band, origin = facts["review_band"], " synthetic" if data["synthetic"] else ""
+    has_limits = len(facts["classes"]) == 2
+    is_one_limit = facts["pass_below"] == facts["fail_from"]
+    reviewed = [
+        has_limits and not is_one_limit and "scores between the limits",
+        band and not has_limits and f"a lead of {band:g} or less",
+        facts["review_unlike"] and "photos unlike the training photos",
+    ]
+    limits = f"good below {facts['pass_below']:.6g}, defective from {facts['fail_from']:.6g}"
+    share = (x := facts["probability"]) and (x["line_share"] or x["defect_share"])
+    rates = {
+        "escapes": facts["max_escape_rate"],
+        "false rejects": facts["max_false_reject_rate"],
+        "reviews of good parts": facts["max_review_rate"],
+    }
+    rows = [
+        ("Product", facts["name"]),
+        ("File", f"format version {facts['format_version']}, written by {facts['written_by']}"),
+        ("SHA-256", facts["model_sha256"]),
+        ("Task", facts["task"] + (f": {listed(facts['classes'])}" if facts["classes"] else "")),
+        ("Good labels", listed(facts["good"])),
+        *(row for branch in facts["branches"] for row in _branch_rows(branch)),
+        ("Defect maps", facts["maps"] and "yes"),
+        ("Scale", facts["pixels_per_mm"] and f"{facts['pixels_per_mm']:g} pixels a millimetre"),
+        ("Probability", share and f"of a defect, where {100 * share:.3g}% of parts have one"),
+        ("Threshold", has_limits and is_one_limit and f"{facts['threshold']:.6g}"),
+        ("Limits", has_limits and not is_one_limit and limits),
+        ("Placed for", listed(f"{100 * rate:g}% {what}" for what, rate in rates.items() if rate)),
+        ("Review", listed(filter(None, reviewed))),
+        ("Trained on", f"{data['training']:,}{origin} examples{labels and f' ({labels})'}"),
+        ("From", data["path"]),
+        ("Fingerprint", data["fingerprint"]),
+        (
+            "Cross-validation",
+            (x := facts["cross_validation"]) and f"{_words(x)} That is optimistic.",
+        ),
+        ("Holdout", facts["holdout"] and _words(facts["holdout"])),
+        ("Answer", facts["readiness"] and facts["readiness"]["statement"]),
+        *(("Distrust", reason) for reason in facts["distrust"]),
+    ]
+    return aligned([row for row in rows if row[1]], left=2)
+
+
+def _branch_rows(branch: dict[str, Any]) -> list[tuple[str, str]]:
+    source, certificate = branch["input"], branch["certificate"]
+    takes = f"a table of {source.get('width', 0):,} columns"
+    if source["kind"] == "photos":
+        size = "×".join(map(str, source["size"])) if source["size"] else "any size"
+        colour = "colour" if source["colour"] else "gray"
+        takes = f"{colour} photos, {'resized to' if source['resize'] else 'of'} {size}"
+    gap = "" if certificate["gap"] is None else f"{certificate['gap']:.1e}. "
+    return [
+        ("Branch", branch_name(branch["view"], branch["region"])),
+        ("Input", takes),
+        ("Locates", branch["locate"] and _locate_words(branch["locate"])),
+        ("Ignores", (x := branch["min_defect_pixels"]) and f"marks shorter than {x:.3g} pixels"),
+        ("Backbone", ", ".join(f"{key} {x}" for key, x in (branch["backbone"] or {}).items() if x)),
+        ("Setting", ", ".join(f"{key} {value}" for key, value in branch["setting"].items())),
+        ("Kinds", listed(branch["kinds"], 30)),
+        ("Size", f"{certificate['nonzeros']:,} vectors or non-zero weights"),
+        ("Duality gap", gap + certificate["covers"]),
+    ]
+
+
+def _words(figures: dict[str, Any]) -> str:
+    """Format version 1 counted no parts."""
+    if "mse" in figures:
+        return f"Mean squared error {figures['mse']:.4g}, mean absolute error {figures['mae']:.4g}."
+    is_tested = figures["accuracy"] is not None and figures.get("defective", 1)
+    words = f"Accuracy {percent(figures['accuracy'])}." if is_tested else ""
+    if "escaped_parts" not in figures:
+        return words
+    escapes = f"at most {bound(figures['escape_rate_upper'])}"
+    return (
+        f"Escapes {escapes if figures['defective_parts'] else 'not measured'}, false rejects at "
+        f"most {bound(figures['false_reject_rate_upper'])}. {words}"
+    ).strip()

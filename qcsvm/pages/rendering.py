@@ -1,0 +1,53 @@
+"""What the pages of this package share."""
+
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
+
+from qcsvm.core.arrays import Array
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.files import atomic_file, printable
+from qcsvm.data.images import Decoding
+from qcsvm.model.model import Model
+from qcsvm.results import wording
+
+_AS_TAKEN = {"colour": True, "size": None, "resize": False}
+
+
+def require_page_name(path: Path) -> None:
+    """So that a slip cannot put a page in place of a log, a model or a run's report."""
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise ConfigError(f"The page is HTML, but {path} does not end in .html. Change the name.")
+    if path.name == "report.html" and (path.parent / "summary.json").is_file():
+        raise ConfigError(f"{path} is the report of a run. Choose another name.")
+
+
+def template(name: str) -> Template:
+    environment = Environment(
+        loader=PackageLoader("qcsvm.pages"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "percent": wording.percent,
+        "bound": wording.bound,
+        "count": "{:,}".format,
+    }
+    return environment.get_template(name, globals={"wording": wording})
+
+
+def write_page(path: Path, name: str, /, **values: Any) -> None:
+    """Piece by piece, since a page of photos can be large."""
+    pieces = template(name).generate(values)
+    with atomic_file(path) as file:
+        file.writelines(printable(piece).encode() for piece in pieces)
+
+
+def as_taken(photo: Path | bytes, model: Model | None) -> Array:
+    """At its own size and in its own colours, whatever the model makes of it."""
+    reader = model.reader_of() if model else None
+    shown = reader if isinstance(reader, Decoding) else Decoding()
+    return shown.model_copy(update=_AS_TAKEN).read(photo).pixels

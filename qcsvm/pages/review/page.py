@@ -1,0 +1,216 @@
+"""Writing the review page."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.files import file_sha256, printable
+from qcsvm.core.labels import DEFECTIVE, GOOD, MISSING, label_key
+from qcsvm.core.progress import Progress
+from qcsvm.core.records import fingerprint
+from qcsvm.core.threads import ordered_map
+from qcsvm.data.corrections import SLIP_SIMILARITY, UNUSABLE
+from qcsvm.data.layouts.words import NO_DEFECT_PATTERNS
+from qcsvm.model.file import ModelFile, read_model
+from qcsvm.model.inspector import decoding_of
+from qcsvm.pages.rendering import write_page
+from qcsvm.pages.review.cards import Card, CardMaker
+from qcsvm.pages.review.similar import SimilarAmongPassed, SimilarInTraining
+from qcsvm.pages.review.sources import JudgedPhoto, verdicts_in_file, verdicts_of_run
+from qcsvm.results.saved_run import SavedRun
+from qcsvm.results.saved_verdicts import require_inspection
+from qcsvm.results.scores import with_cached_tokens
+from qcsvm.results.wording import counted
+
+SECTIONS = _REVIEW, _MISLABELLED, _REJECTED, _NEAR = (
+    "Sent to review",
+    "Perhaps mislabelled",
+    "Rejected",
+    "Nearest to a limit",
+)
+
+# The photos share this many pixels, so that the page stays quick to open.
+_PIXELS_A_PAGE = 300_000_000
+_LEAST_AREA, _MOST_AREA = 600_000, 6_000_000
+
+
+@dataclass(frozen=True)
+class Queue:
+    photos: list[tuple[str, JudgedPhoto]]  # each with its section, and with its hash
+    missing: list[str]  # these would have been shown, but are gone or were overwritten
+
+
+def _section(photo: JudgedPhoto) -> str:
+    if photo.verdict not in (GOOD, DEFECTIVE):
+        return _REVIEW
+    if photo.is_defective is None:
+        return _REJECTED if photo.verdict == DEFECTIVE else _NEAR
+    return _NEAR if photo.is_defective == (photo.verdict == DEFECTIVE) else _MISLABELLED
+
+
+def _ranked(photos: Sequence[JudgedPhoto]) -> list[list[JudgedPhoto]]:
+    """A label is the more doubtful the more firmly it is contradicted; a verdict, the less."""
+    passed, failed = (
+        [x.score for x in photos if x.verdict == verdict and x.score is not None]
+        for verdict in (GOOD, DEFECTIVE)
+    )
+    highest_passed = max(passed, default=0.0)
+    apparent_limits = highest_passed, min(failed, default=highest_passed)
+
+    def margin(photo: JudgedPhoto) -> float:
+        pass_below, fail_from = photo.limits or apparent_limits
+        limit = pass_below if photo.verdict == GOOD else fail_from
+        return math.inf if photo.score is None else abs(photo.score - limit)
+
+    return [
+        sorted((x for x in photos if _section(x) == own), key=margin, reverse=own == _MISLABELLED)
+        for own in SECTIONS
+    ]
+
+
+def queue_of(photos: Sequence[JudgedPhoto], most: int) -> Queue:
+    """The sections fill in turn, so that an hour with the lamp out does not crowd out the rest."""
+    chosen: dict[str, tuple[str, JudgedPhoto]] = {}
+    missing = []
+    turns = zip_longest(*_ranked(photos))
+    for photo in (photo for turn in turns for photo in turn if photo):
+        if len(chosen) == most:
+            break
+        if photo.sha256 in chosen:
+            continue
+        sha256 = file_sha256(photo.path)
+        if sha256 and photo.sha256 in ("", sha256):
+            chosen.setdefault(sha256, (_section(photo), replace(photo, sha256=sha256)))
+        else:
+            missing.append(photo.name or photo.path or f"the photo of {photo.time}")
+    return Queue(sorted(chosen.values(), key=lambda each: SECTIONS.index(each[0])), missing)
+
+
+@dataclass
+class Written:
+    """It fills up as the page is written."""
+
+    total: int
+    sections: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def words(self) -> str:
+        counts = listed(f"{count:,} {name.lower()}" for name, count in self.sections.items())
+        return f"{self.sections.total():,} of {counted(self.total, 'photo')}: {counts}"
+
+
+def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: int) -> Written:
+    run, stored = None, None
+    if source.is_dir():
+        if model:
+            raise ConfigError(
+                f"--model is for a log or the output of predict. {source} has its own."
+            )
+        run = SavedRun(source, "review")
+        stored, photos = run.stored, verdicts_of_run(run)
+    else:
+        if model:
+            stored = read_model(model / "model.qcsvm" if model.is_dir() else model)
+            require_inspection(stored, model, "review")
+            decoding_of(stored)
+            # The photos that get a label will then cost the next run nothing.
+            stored = replace(stored, model=with_cached_tokens(stored.model))
+        photos = verdicts_in_file(source, stored)
+    queue = queue_of(photos, most)
+    written = Written(len(photos), notes=list(_notes(photos, stored, queue)))
+    if not queue.photos:
+        raise QcsvmError(f"No photo of {source} can be shown. {written.notes[0]}")
+    hashes = [photo.sha256 for _, photo in queue.photos]
+    maker = CardMaker(
+        stored,
+        run.maps(hashes) if run else None,
+        SimilarInTraining(stored.model, photos) if stored else SimilarAmongPassed(photos, jobs),
+        min(max(_PIXELS_A_PAGE // len(hashes), _LEAST_AREA), _MOST_AREA),
+    )
+    settings = {
+        # Only the same photos, written to the same file, share their work in the browser.
+        "storage": f"qcsvm-review-{fingerprint([str(out.resolve()), *hashes])[:16]}",
+        "kinds": _kinds(stored),
+        "kindRules": {
+            "missing": sorted(MISSING),
+            "patterns": [[each.pattern for each in pair] for pair in NO_DEFECT_PATTERNS],
+            "reserved": [GOOD, UNUSABLE, *(stored.model.targets.good if stored else ())],
+            "slipSimilarity": SLIP_SIMILARITY,
+        },
+        "showsMaps": bool(stored and stored.model.has_maps) or any(x.boxes for x in photos),
+    }
+    products = {photo.product for photo in photos} | {stored.model.name if stored else ""}
+    entries = _entries(maker, queue, written, jobs)
+    write_page(
+        out,
+        "review.html",
+        source=source,
+        product=listed(sorted(products - {""})),
+        settings=settings,
+        entries=entries,
+        page=written,
+    )
+    if run and any(photo.side == "holdout" for _, photo in queue.photos):
+        run.looks.record("review", run.stored.sha256)
+    return written
+
+
+def _notes(photos: Sequence[JudgedPhoto], stored: ModelFile | None, queue: Queue) -> Iterator[str]:
+    is_log = any(photo.time for photo in photos)
+    if queue.missing:
+        advice = " `watch` and `serve` keep copies with --keep." if is_log else ""
+        yield (
+            f"Left out {counted(len(queue.missing), 'photo')} whose file is gone or was "
+            f"overwritten: {listed(queue.missing, 3)}.{advice}"
+        )
+    if not stored:
+        yield "With --model, the page also has the model's maps and its good training photos."
+    elif {photo.model_sha256 for _, photo in queue.photos} - {"", stored.sha256}:
+        yield "Another model gave some of these verdicts than the one that draws the maps."
+
+
+def _kinds(stored: ModelFile | None) -> Sequence[str]:
+    """The defects that the model was trained on, the commonest first."""
+    if not stored:
+        return []
+    counts = Counter(stored.about.data.get("training_labels", {}))
+    taken = {GOOD, DEFECTIVE, UNUSABLE, *map(label_key, stored.model.targets.good)}
+    return [label for label, _ in counts.most_common() if label_key(label) not in taken]
+
+
+def _entries(
+    maker: CardMaker, queue: Queue, written: Written, jobs: int
+) -> Iterator[tuple[dict[str, Any], dict[str, str]]]:
+    """Each photo's facts, and the pictures that the page does not hold yet, by their names."""
+    names: dict[str, str] = {}
+    unreadable = []
+
+    def made(entry: tuple[str, JudgedPhoto]) -> tuple[JudgedPhoto, Card | None]:
+        return entry[1], maker.card(*entry)
+
+    with Progress("Drawing", len(queue.photos), "photo") as progress:
+        for photo, card in progress.over(ordered_map(made, queue.photos, jobs)):
+            if card is None:
+                unreadable.append(photo.name or photo.path)
+                continue
+            pictures = {f"photo-{photo.sha256}": card.photo, f"heat-{photo.sha256}": card.heat}
+            beside = None
+            if similar := card.similar:
+                if similar.path not in names:
+                    names[similar.path] = f"good-{len(names)}"
+                    pictures[names[similar.path]] = maker.uri(similar.pixels)
+                beside = {"picture": names[similar.path], "title": similar.title}
+                beside["name"] = printable(similar.path)
+            written.sections[card.facts["section"]] += 1
+            yield card.facts | {"similar": beside}, pictures
+    if unreadable:
+        count = counted(len(unreadable), "file")
+        written.notes.append(f"Left out {count} that cannot be read: {listed(unreadable, 3)}.")
+    if not written.sections:
+        raise QcsvmError(f"No photo can be shown. {written.notes[-1]}")

@@ -1,0 +1,164 @@
+"""The photos that a run, the output of `predict` or a log has a verdict on."""
+
+import json
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from qcsvm.core.defect_map import Box
+from qcsvm.core.errors import ConfigError, QcsvmError
+from qcsvm.core.files import as_typed, read_text
+from qcsvm.core.labels import label_key
+from qcsvm.core.verdicts import Verdict
+from qcsvm.data.corrections import file_named
+from qcsvm.data.sheets import find_header
+from qcsvm.model.file import ModelFile
+from qcsvm.results.log_lines import parsed, photos_of, read_log, texts_in
+from qcsvm.results.saved_run import SavedRun
+
+_COLUMNS = {"path", "score", "verdict"}
+
+
+@dataclass(frozen=True)
+class JudgedPhoto:
+    path: str
+    score: float | None
+    verdict: str
+    reason: str
+    sha256: str = ""
+    limits: tuple[float, float] | None = None  # pass_below and fail_from, where they are known
+    part: str = ""
+    view: str = ""
+    # Of a run's photo: its label, whether that is a defect, and `training` or `holdout`.
+    label: str = ""
+    is_defective: bool | None = None
+    side: str = ""
+    # Of a photo from the line.
+    boxes: tuple[Box, ...] = ()
+    name: str = ""  # where `path` is only a kept copy
+    time: str = ""
+    model_sha256: str = ""
+    product: str = ""
+
+
+def _limits_of(stored: ModelFile) -> tuple[float, float]:
+    return stored.model.decision.pass_below, stored.model.decision.fail_from
+
+
+def verdicts_of_run(run: SavedRun) -> list[JudgedPhoto]:
+    if not run.is_of_photos:
+        raise ConfigError(f"review shows photos, but {run.path} was trained on a table.")
+    return [
+        JudgedPhoto(
+            path=x.path,
+            score=x.score if math.isfinite(x.score) else None,
+            verdict=x.verdict,
+            reason=x.reason,
+            sha256=x.sha256,
+            limits=_limits_of(run.stored),
+            part=x.part,
+            view=x.view,
+            label=x.label,
+            is_defective=bool(is_defective),
+            side=side,
+        )
+        for side, own in (("training", run.out_of_fold), ("holdout", run.holdout))
+        if own
+        for x, is_defective in zip(own, own.is_defective, strict=True)
+    ]
+
+
+def verdicts_in_file(path: Path, stored: ModelFile | None) -> list[JudgedPhoto]:
+    """Where the file names no limits, they are the model's, unless it names another model."""
+    _, first = next(texts_in(path), (0, b""))
+    verdicts = list(_logged(path) if parsed(first) else _predicted(path))
+    if not verdicts:
+        raise QcsvmError(f"{path} holds no verdicts.")
+    if odd := {each.verdict for each in verdicts} - set(Verdict):
+        raise ConfigError(
+            f"review needs the verdicts good and defective, but {path} has {min(odd)!r}.\n"
+            "It takes a model whose data.task is inspection."
+        )
+    return [
+        replace(x, limits=_limits_of(stored))
+        if stored and not x.limits and x.model_sha256 in ("", stored.sha256)
+        else x
+        for x in verdicts
+    ]
+
+
+def _verdict(row: dict[str, Any], source: Path) -> JudgedPhoto:
+    score = None if row["score"] in (None, "") else float(str(row["score"]).replace(",", "."))
+    boxes = row.get("boxes") or ()
+    # A relative path was written in the folder where the command ran, which may be the file's.
+    files = [
+        file_named(name, [Path(), source.parent]) for name in (row.get("kept"), row["path"]) if name
+    ]
+    file = next(filter(os.path.isfile, files), "")
+    return JudgedPhoto(
+        path=file,
+        score=score if score is not None and math.isfinite(score) else None,
+        verdict=label_key(row["verdict"]),
+        reason=str(row.get("reason") or ""),
+        sha256=str(row.get("image_sha256") or ""),
+        view=str(row.get("view") or ""),
+        boxes=tuple(
+            (int(left), int(top), int(right), int(bottom))
+            for left, top, right, bottom in (json.loads(boxes) if isinstance(boxes, str) else boxes)
+        ),
+        name=str(row["path"] or "") if row.get("kept") or not file else "",
+    )
+
+
+def _logged(path: Path) -> Iterator[JudgedPhoto]:
+    for number, line in enumerate(read_log(path), 1):
+        # No model has seen a part of an unknown recipe, and a failed trigger has no photo.
+        if not (line["model_sha256"] and (line["path"] or line["image_sha256"])):
+            continue
+        try:
+            limits = None
+            if "pass_below" in line:
+                limits = float(line["pass_below"]), float(line["fail_from"])
+            for photo in photos_of(line):
+                yield replace(
+                    _verdict(photo, path),
+                    limits=limits,
+                    product=str(line.get("product") or ""),
+                    part=str(line.get("part") or ""),
+                    time=line["time"],
+                    model_sha256=line["model_sha256"],
+                )
+        except (ValueError, KeyError, TypeError) as error:
+            raise QcsvmError(f"{path} is damaged in verdict {number:,}: {error}.") from None
+
+
+def _predicted(path: Path) -> Iterator[JudgedPhoto]:
+    text = read_text(path)
+    rows: Iterator[tuple[int, Any]]
+    if text.lstrip().startswith("{"):
+        rows = ((n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
+    elif found := find_header(path, text, lambda row: set(map(label_key, row)) >= _COLUMNS):
+        sheet, header = found
+        names = list(map(label_key, header[1]))
+        rows = (
+            (n, dict(zip(names, map(as_typed, x), strict=False))) for n, x in sheet.below(header)
+        )
+    else:
+        raise _no_source(path, "it has no columns path, score and verdict")
+    for number, row in rows:
+        try:
+            yield _verdict(json.loads(row) if isinstance(row, str) else row, path)
+        except KeyError as error:
+            raise _no_source(path, f"line {number:,} has no {error.args[0]}") from None
+        except (ValueError, TypeError, AttributeError) as error:
+            raise _no_source(path, f"line {number:,} cannot be read ({error})") from None
+
+
+def _no_source(path: Path, cause: str) -> ConfigError:
+    return ConfigError(
+        f"{path} is not a list of verdicts on photos: {cause}.\nName a run folder, a log of watch "
+        "or serve, or what `predict` printed without --by part."
+    )

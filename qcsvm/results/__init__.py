@@ -1,0 +1,1 @@
+"""Scores, error rates and their bounds, limits, the audit, and the run folder."""

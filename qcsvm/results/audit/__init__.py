@@ -1,0 +1,1 @@
+"""Checks for reasons to distrust a result."""

@@ -1,0 +1,144 @@
+"""The checks that need only the data."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices
+from qcsvm.data.catalogue import WARNING
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.duplicates.grouping import FoundParts
+from qcsvm.data.parts import Copies, Grouping, join_groups, members_of
+from qcsvm.results.audit.findings import Finding, Severity
+from qcsvm.results.audit.shortcuts import find_shortcuts
+from qcsvm.results.bounds import upper_bound
+from qcsvm.results.wording import bound, counted
+
+_FEW_DEFECTS = 30
+HARMLESS_SHARE_OF_COPIES = 0.05
+
+
+def audit_data(dataset: Dataset, found: FoundParts, trained_classes: Indices) -> list[Finding]:
+    """`trained_classes` are those that the model learns from; none where that is not known."""
+    if not isinstance(dataset, PhotoDataset):
+        return []
+    findings = [*_reading(dataset), *_copies(dataset, found.grouping, found.copies)]
+    if dataset.targets.classes:
+        findings += _shortcuts(dataset, found.grouping, set(trained_classes.tolist()) == {0})
+    return findings
+
+
+def _reading(dataset: PhotoDataset) -> Iterator[Finding]:
+    for note in dataset.catalogue.notes:
+        severity: Severity = "warning" if note.startswith(WARNING) else "note"
+        yield Finding("layout", note.removeprefix(WARNING), severity=severity)
+    by_reason = defaultdict(list)
+    for file in dataset.catalogue.skipped:
+        by_reason[file.reason].append([file.name])
+    for reason, files in by_reason.items():
+        yield Finding(
+            "left_out", f"Left out {counted(len(files), 'file')}: {reason}.", files, "note"
+        )
+    yield from (Finding("decoding", note) for note in dataset.store.notes())
+    if unreadable := dataset.store.unreadable:
+        message = f"{len(unreadable):,} unreadable photos were left out."
+        yield Finding("skipped", message, [[problem] for problem in unreadable])
+
+
+def _copies(dataset: PhotoDataset, grouping: Grouping, copies: Copies) -> Iterator[Finding]:
+    count, digests = len(dataset), dataset.photos.digests.tolist()
+    declared = join_groups(count, [dataset.parts, *dataset.groupings])
+    exact = join_groups(count, [digests])
+    near = join_groups(count, [digests], copies.near)
+    warped = join_groups(count, [digests], copies.warped)
+
+    def spanning(sets: Indices, *keys: Indices) -> list[list[int]]:
+        """The sets whose members differ in each of the keys."""
+        several = (rows for rows in members_of(sets) if len(rows) > 1)
+        return [rows for rows in several if all(len(set(key[rows])) > 1 for key in keys)]
+
+    def finding(
+        check: str, sets: list[list[int]], what: str, then: str, severity: Severity
+    ) -> Finding:
+        message = f"{sum(map(len, sets)):,} photos are {what}, in {counted(len(sets), 'set')}."
+        files = [[dataset.names[row] for row in rows] for rows in sets]
+        return Finding(check, f"{message} {then}", files, severity)
+
+    for check, sets, what in (
+        ("exact_copies", spanning(exact, declared), "exact copies"),
+        ("near_copies", spanning(near, exact, declared), "near-copies"),
+        (
+            "warped_copies",
+            spanning(warped, near, declared),
+            "repeat shots, or shifted, zoomed or stretched copies",
+        ),
+    ):
+        if apart := [rows for rows in sets if len(set(grouping.groups[rows])) > 1]:
+            is_leak = sum(map(len, apart)) > HARMLESS_SHARE_OF_COPIES * count
+            harm = ", and new parts may do far worse" if is_leak else ""
+            then = (
+                f"Counted as separate parts, they flatter the figures{harm}. Train with "
+                f"data.group_{check} set to true to join them."
+            )
+            yield finding(check, apart, what, then, "distrust" if is_leak else "warning")
+        elif sets:
+            yield finding(check, sets, what, "Each set counts as one part.", "note")
+    # The first two of each set disagree, since a short list names no more.
+    if sets := [
+        _other_class_first(rows, dataset.classes) for rows in spanning(near, dataset.classes)
+    ]:
+        yield finding(
+            "opposite_labels", sets, "copies with opposite labels", "Check the labels.", "warning"
+        )
+
+
+def _other_class_first(rows: list[int], classes: Indices) -> list[int]:
+    other = next(row for row in rows if classes[row] != classes[rows[0]])
+    return [other, *(row for row in rows if row != other)]
+
+
+def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> Iterator[Finding]:
+    """Of the rows to train on. Good parts alone are a way to train, and no fault."""
+    for number, name in enumerate(dataset.targets.classes):
+        own = rows[dataset.classes[rows] == number]
+        parts, groups = (len(np.unique(each[own])) for each in (grouping.parts, grouping.groups))
+        if 0 < groups < folds:
+            what = counted(parts, "part")
+            if groups != parts:
+                what += f" in {counted(groups, 'group')}"
+            message = (
+                f"Too few parts are {name} for the folds: {what} for {folds} folds, so some folds "
+                "hold none. Add more, or lower validation.folds."
+            )
+            yield Finding("too_few", message, [[dataset.names[row]] for row in own])
+        elif dataset.targets.task == "inspection" and number and 0 < parts < _FEW_DEFECTS:
+            yield Finding(
+                "too_few",
+                f"Only {parts} parts to train on are defective. Even if none escapes, they show no "
+                f"escape rate below {bound(upper_bound(0, parts))}.",
+            )
+
+
+def _shortcuts(dataset: PhotoDataset, grouping: Grouping, is_good_only: bool) -> Iterator[Finding]:
+    # Repeat shots would predict one another, so each part speaks once for each of its classes.
+    keys = np.column_stack([grouping.parts, dataset.classes])
+    for view in dataset.view_names:
+        rows = dataset.rows_of(view, np.arange(len(dataset)))
+        rows = rows[np.sort(np.unique(keys[rows], axis=0, return_index=True)[1])]
+        where = f" in the view {view}" if view else ""
+        for shortcut in find_shortcuts(dataset, rows):
+            is_usable = shortcut.tells_from_good_alone or not is_good_only
+            harm = (
+                "A model may learn that instead of the defects"
+                if is_usable
+                else "Good parts alone do not teach that, but training on these defects might"
+            )
+            yield Finding(
+                "shortcut",
+                f"A shortcut{where}: {shortcut.what} alone predicts "
+                f"the label with a balanced accuracy of {shortcut.balanced_accuracy:.0%} (chance "
+                f"is {shortcut.chance:.0%}). {harm}; take all classes' photos in the same way.",
+                [[f"{dataset.names[row]} ({value})"] for row, value in shortcut.examples],
+                "distrust" if is_usable else "warning",
+            )

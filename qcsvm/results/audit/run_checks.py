@@ -1,0 +1,122 @@
+"""The checks that need a run's out-of-fold scores."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices, Matrix
+from qcsvm.core.errors import listed
+from qcsvm.core.labels import distinct, predicted_classes
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.model.decision import Decision
+from qcsvm.results.audit.findings import Finding
+from qcsvm.results.grid import edges_of
+from qcsvm.results.limits import outliers
+from qcsvm.results.run import DEFECTS_TO_CHOOSE_BY, BranchSearch, Partition
+from qcsvm.results.scores import Scored
+from qcsvm.results.wording import counted
+
+_MOST_SUSPECTS = 20
+
+
+def audit_scores(dataset: Dataset, scored: Scored, decision: Decision) -> Iterator[Finding]:
+    targets, rows = dataset.targets, scored.rows
+    if not targets.classes:
+        return
+    truth, guesses = dataset.classes[rows], predicted_classes(scored.outputs, decision.threshold)
+    # Limits that are placed for the good parts leave some of them beyond, with the right label.
+    if truth.min() == truth.max() or decision.max_false_reject_rate:
+        good = np.flatnonzero(truth == truth.min())
+        suspects = good[outliers(scored.scores[good])]
+        suspects = suspects[np.argsort(-scored.scores[suspects])]
+        why = "far above the other good ones"
+    elif guesses.min() == guesses.max():
+        yield Finding(
+            "one_class",
+            f"The model only ever predicts one class, {targets.classes[guesses[0]]}. Try "
+            "class_weight: balanced, a larger C, or other features.",
+        )
+        return
+    else:
+        suspects = _like_another_class(scored.outputs, truth, guesses)
+        why = "like a typical example of another class"
+    if len(shown := rows[suspects[:_MOST_SUSPECTS]]):
+        yield Finding(
+            "mislabelled",
+            f"Look at {counted(len(shown), 'example')} that may be mislabelled: each scores {why}.",
+            [[f"{dataset.names[row]} (labelled {dataset.labels[row]})"] for row in shown],
+        )
+
+
+def _like_another_class(outputs: Matrix, truth: Indices, guesses: Indices) -> Indices:
+    """The most doubtful first."""
+    votes = outputs if outputs.shape[1] > 1 else np.hstack([-outputs, outputs])
+    # Above zero, a score lies beyond those of most examples that truly are of the other class.
+    doubt = np.full(len(truth), -np.inf)
+    for number, column in enumerate(votes.T):
+        is_claimed = (truth != number) & (guesses == number)
+        is_claimed &= predicted_classes(outputs) == number
+        if (truth == number).any():
+            doubt[is_claimed] = column[is_claimed] - np.quantile(column[truth == number], 0.1)
+    order = np.argsort(-doubt)
+    return order[doubt[order] > 0]
+
+
+def split_findings(dataset: Dataset, partition: Partition) -> Iterator[Finding]:
+    if len(dropped := partition.dropped):
+        message = (
+            f"{len(dropped):,} training examples are copies of ones in the holdout, or share a "
+            "group with them. They were left out of training."
+        )
+        yield Finding("leak", message, [[dataset.names[row]] for row in dropped])
+    if len(partition.holdout) and dataset.targets.task == "inspection":
+        kinds = distinct(np.array(dataset.labels)[dataset.classes == 1].tolist())
+        held = {dataset.labels[row] for row in partition.holdout}
+        if lacking := [kind for kind in kinds if kind not in held]:
+            yield Finding(
+                "holdout_lacks_kind",
+                f"The holdout has no part labelled {listed(lacking)}, so its bound says nothing "
+                "of such defects. Add such parts, or test them with `evaluate`.",
+            )
+
+
+def suspect_findings(dataset: Dataset, search: BranchSearch) -> Iterator[Finding]:
+    if isinstance(dataset, PhotoDataset) and len(search.suspects):
+        names = [dataset.catalogue.photos[row].name for row in search.suspects]
+        where = f" of the {search.name}" if search.name else ""
+        yield Finding(
+            "suspect_good",
+            f"Labelled good, but with places unlike all other good photos{where}: "
+            f"{listed(names, 3)}. They were not learnt as good. Look at them; if they are good, "
+            f"add more like them or set {search.chosen.setting.learner.name}.screen to false.",
+            [[dataset.names[row]] for row in search.suspects],
+        )
+
+
+def search_warnings(search: BranchSearch) -> Iterator[str]:
+    where = f"For the {search.name}: " if search.name else ""
+    yield from (where + warning for warning in _search_warnings(search))
+
+
+def _search_warnings(search: BranchSearch) -> Iterator[str]:
+    yield from search.left_out
+    if uncertified := sum(not cv_result.converged for cv_result in search.cv_results):
+        advice = "Raise max_iterations to give them longer."
+        if search.is_short_of_memory:
+            advice = (
+                "They may have more support vectors than the memory budget holds: raise "
+                "resources.memory, or give the svm an approximate kernel, such as nystrom: 1000."
+            )
+        yield f"{uncertified:,} settings were not certified, and could not be chosen. {advice}"
+    if search.rule == "first" and len(search.cv_results) > 1:
+        yield (
+            f"With fewer than {DEFECTS_TO_CHOOSE_BY} defective parts, a choice among the settings "
+            "would be luck, so the first one is kept."
+        )
+    if search.rule == "best" and (edges := edges_of(search.chosen, search.cv_results)):
+        yield f"The best setting lies on the grid's edge: {listed(edges)}. Try a wider one."
+    if search.folds.preprocess_all and search.chosen.setting.pipeline.column_steps:
+        yield (
+            "With preprocessing: all_data, the features were chosen with the labels of the "
+            "held-out folds, as in the paper. That flatters the cross-validated figures."
+        )

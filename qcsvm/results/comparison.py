@@ -1,0 +1,297 @@
+"""Which of two models is better, and on which parts they differ."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices, Mask
+from qcsvm.core.defect_map import DefectMap
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.labels import DEFECTIVE, GOOD
+from qcsvm.core.verdicts import Verdict
+from qcsvm.data.images import Decoding
+from qcsvm.data.layouts.folders import is_picture
+from qcsvm.data.parts import members_of
+from qcsvm.model.file import ModelFile, read_model
+from qcsvm.results.bounds import Outcome, Paired, outcome_of, outcome_sentence
+from qcsvm.results.rates import roc_auc
+from qcsvm.results.saved_run import SavedRun
+from qcsvm.results.saved_verdicts import Example, Verdicts, require_inspection
+from qcsvm.results.wording import aligned, counted, rate_rows
+
+WAY_OUT = (
+    "Name labelled DATA of new parts, or set validation.holdout and validation.split_file, so "
+    "that runs keep one holdout."
+)
+
+_MOST_PRINTED = 12
+
+
+@dataclass(frozen=True)
+class Contender:
+    path: Path
+    stored: ModelFile
+    run: SavedRun | None
+
+    @classmethod
+    def at(cls, path: Path) -> "Contender":
+        """A run's own model brings the run with it."""
+        if path.is_dir():
+            run = SavedRun(path, "compare")
+            return cls(path, run.stored, run)
+        stored = read_model(path, to_predict=False)
+        require_inspection(stored, path, "compare")
+        is_in_run = path.name == "model.qcsvm" and (path.parent / "summary.json").is_file()
+        return cls(path, stored, SavedRun(path.parent, "compare") if is_in_run else None)
+
+    @property
+    def is_of_photos(self) -> bool:
+        return isinstance(self.stored.model.reader_of(), Decoding)
+
+    @property
+    def training(self) -> Sequence[Example]:
+        return self.run.out_of_fold.examples if self.run else ()
+
+    @property
+    def holdout(self) -> Verdicts | None:
+        return self.run.holdout if self.run else None
+
+    @property
+    def named_parts(self) -> set[str]:
+        """Of training. A part that nothing names goes by a photo's name, which may come again."""
+        return {x.part for x in self.training if x.part != x.path and not is_picture(x.part)}
+
+    @property
+    def model_path(self) -> Path:
+        return self.run.model_path if self.run else self.path
+
+
+def require_alike(a: Contender, b: Contender) -> None:
+    if a.is_of_photos != b.is_of_photos:
+        raise ConfigError(f"Of {a.path} and {b.path}, one takes photos and the other a table.")
+    views = [sorted(view.casefold() for view in x.stored.model.views) for x in (a, b)]
+    if views[0] != views[1] and max(map(len, views)) > 1:
+        first, second = (listed(each) or "none" for each in views)
+        raise ConfigError(
+            f"The models do not judge the same photos of a part: the views of {a.path} are "
+            f"{first}, and those of {b.path} are {second}. Use `evaluate` on each."
+        )
+
+
+def require_holdout(a: Contender, b: Contender) -> None:
+    if not (a.holdout or b.holdout):
+        raise QcsvmError(
+            f"Neither {a.path} nor {b.path} comes with a holdout, so no parts are known that are "
+            f"new to both.\n{WAY_OUT}"
+        )
+    fingerprints = {each.stored.about.data.get("fingerprint") for each in (a, b)}
+    if not a.is_of_photos and not (a.holdout and b.holdout and len(fingerprints) == 1):
+        raise QcsvmError(
+            "A table's rows are known only by their lines, so this takes two runs on the very "
+            "same table, each with a holdout.\nName labelled DATA of new rows."
+        )
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """The same examples in the same order. Those of good parts are labelled `good`."""
+
+    a: Verdicts
+    b: Verdicts
+    # By the examples' keys, for those that had to be scored. The runs hold the others.
+    maps: tuple[Mapping[str, DefectMap], Mapping[str, DefectMap]]
+    notes: list[str]
+    distrust: list[str]  # of the named data
+
+
+@dataclass(frozen=True)
+class PartVerdicts:
+    """A part with shots of both labels is there once for each."""
+
+    part: str
+    label: str
+    a: str
+    b: str
+    rows: Indices  # of the pairing
+
+    @property
+    def is_defective(self) -> bool:
+        return self.label != GOOD
+
+    def is_wrong(self, verdict: str) -> bool:
+        return (verdict == GOOD) == self.is_defective
+
+    @property
+    def effect(self) -> str:
+        """What B does to the part."""
+        if self.is_wrong(self.a) == self.is_wrong(self.b):
+            return "still stopped"
+        if self.is_defective:
+            return "now escapes" if self.b == GOOD else "now caught"
+        return "now passes" if self.b == GOOD else "now stopped"
+
+
+_EFFECTS = ("now escapes", "now stopped", "now caught", "now passes", "still stopped")
+
+
+def _part_verdict(verdicts: Verdicts, rows: Indices, is_defective: bool) -> str:
+    """Repeat shots count against the model, as in all figures."""
+    shots, passes = verdicts.shots, verdicts.passes[rows]
+    is_complete = len(set(shots.views[rows[passes]].tolist())) == shots.view_count
+    if is_complete and (is_defective or passes.all()):
+        return GOOD
+    given = {verdicts.examples[row].verdict for row in rows}
+    return next((x for x in (DEFECTIVE, Verdict.ERROR) if x in given), Verdict.REVIEW)
+
+
+def _parts(pairing: Pairing) -> Iterator[PartVerdicts]:
+    a, b = pairing.a, pairing.b
+    of_defective = b.shots.of_defective_parts(b.is_defective)
+    for members in members_of(2 * b.shots.parts + of_defective):
+        rows = np.array(members)
+        shown = b.examples[rows[b.is_defective[rows].argmax()]]
+        verdicts = (_part_verdict(each, rows, shown.label != GOOD) for each in (a, b))
+        yield PartVerdicts(shown.part, shown.label, next(verdicts), next(verdicts), rows)
+
+
+def _part_auc(verdicts: Verdicts) -> float | None:
+    good, defective = verdicts.shots.scores(verdicts.scores, verdicts.is_defective)
+    is_defective: Mask = np.arange(len(good) + len(defective)) >= len(good)
+    return roc_auc(np.concatenate([good, defective]), is_defective)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    a: Contender
+    b: Contender
+    pairing: Pairing
+    escapes: Paired
+    false_rejects: Paired
+    # Good parts that fail or go to review. This decides, or reviewing everything would win.
+    not_passed: Paired
+    changed: list[PartVerdicts]
+    notes: list[str]
+
+    @classmethod
+    def of(cls, a: Contender, b: Contender, pairing: Pairing, on_holdout: bool) -> "Comparison":
+        parts = list(_parts(pairing))
+        is_defective = np.array([part.is_defective for part in parts])
+        first, second = (np.array([getattr(part, x) for part in parts]) for x in "ab")
+        changed = [part for part in parts if part.a != part.b]
+        return cls(
+            a,
+            b,
+            pairing,
+            Paired.of(first[is_defective] == GOOD, second[is_defective] == GOOD),
+            Paired.of(first[~is_defective] == DEFECTIVE, second[~is_defective] == DEFECTIVE),
+            Paired.of(first[~is_defective] != GOOD, second[~is_defective] != GOOD),
+            sorted(changed, key=lambda part: (_EFFECTS.index(part.effect), part.part)),
+            list(dict.fromkeys([*pairing.notes, *_cautions(a, b, pairing, on_holdout)])),
+        )
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of(self.escapes, self.not_passed)
+
+    @property
+    def sentence(self) -> str:
+        sentence = outcome_sentence(self.escapes, self.not_passed)
+        return sentence if self.is_trusted else f"This result is not to be trusted. {sentence}"
+
+    @property
+    def is_trusted(self) -> bool:
+        """Distrust of the old model is a reason for a new one, and does not count against it."""
+        return not (self.b.stored.about.distrust or self.pairing.distrust)
+
+    @property
+    def distrust(self) -> list[str]:
+        runs = ((name, each.stored.about) for name, each in (("A", self.a), ("B", self.b)))
+        own = [f"The run of {name}: {x}" for name, about in runs for x in about.distrust]
+        return [*own, *self.pairing.distrust]
+
+    def meets(self, requirement: str) -> bool:
+        enough = ("better",) if requirement == "better" else ("better", "too_few_parts")
+        return self.is_trusted and self.outcome in enough
+
+    @property
+    def product(self) -> str:
+        names = (each.stored.model.name for each in (self.a, self.b))
+        return " and ".join(dict.fromkeys(filter(None, names)))
+
+    def rows(self) -> Iterator[tuple[str, ...]]:
+        """What is counted; A's count and bound; B's; and the paired test."""
+        sides = self.pairing.a, self.pairing.b
+        first, second = (rate_rows(replace(each.figures, by_kind={})) for each in sides)
+        tests = self.escapes, self.false_rejects, self.not_passed
+        for (what, a, _, bound_a), (_, b, _, bound_b), x in zip(first, second, tests, strict=True):
+            test = f"{x.only_a:,}", f"{x.only_b:,}", f"{x.p_value:.2g}"
+            yield what, a, bound_a, b, bound_b, *(test if x.parts else ("", "", ""))
+        for what, (a, b) in {
+            "Good, to review": (f"{x.figures.reviewed_good_parts:,}" for x in sides),
+            "Defective, to review": (f"{x.figures.reviewed_defective_parts:,}" for x in sides),
+            "ROC AUC": ("n/a" if auc is None else f"{auc:.3f}" for auc in map(_part_auc, sides)),
+        }.items():
+            yield what, a, "", b, "", "", "", ""
+
+    def lines(self) -> Iterator[str]:
+        yield from (self.sentence, *(f"- {reason}" for reason in self.distrust), "")
+        for name, each in (("A", self.a), ("B", self.b)):
+            model = each.stored.model
+            product = f", for {model.name}" if model.name else ""
+            yield f"{name} is {each.path}{product}. {model.decision.rule}"
+        header = "", "A", "95% bound", "B", "95% bound", "only A", "only B", "p"
+        yield from aligned([header, *self.rows()])
+        yield ""
+        yield f"The verdict changed for {counted(len(self.changed), 'part')}."
+        if shown := self.changed[:_MOST_PRINTED]:
+            rows = [(x.part, x.label, x.a, x.b, x.effect) for x in shown]
+            yield from aligned([("part", "label", "A", "B", ""), *rows], left=5)
+        if rest := len(self.changed) - len(shown):
+            yield f"and {rest:,} more"
+        yield from ("", *self.notes) if self.notes else ()
+
+    def as_json(self) -> dict[str, Any]:
+        sides = {"a": (self.a, self.pairing.a), "b": (self.b, self.pairing.b)}
+        return {
+            "outcome": self.outcome,
+            "statement": self.sentence,
+            "parts": self.pairing.b.figures.parts,
+            "escapes": asdict(self.escapes),
+            "false_rejects": asdict(self.false_rejects),
+            "not_passed": asdict(self.not_passed),
+            **{
+                name: {"path": str(each.path), "model_sha256": each.stored.sha256}
+                | asdict(verdicts.figures)
+                for name, (each, verdicts) in sides.items()
+            },
+            "changed": [
+                {"part": x.part, "label": x.label, "a": x.a, "b": x.b}
+                | {"paths": [self.pairing.b.examples[row].path for row in x.rows]}
+                for x in self.changed
+            ],
+            "distrust": self.distrust,
+            "notes": self.notes,
+        }
+
+
+def _cautions(a: Contender, b: Contender, pairing: Pairing, on_holdout: bool) -> Iterator[str]:
+    """This also records the look at each holdout that the comparison drew on."""
+    keys, looks = {example.key for example in pairing.b}, []
+    for name, each, verdicts in (("A", a, pairing.a), ("B", b, pairing.b)):
+        if unusable := verdicts.figures.unusable_defective_parts:
+            yield (
+                f"{name} stops {counted(unusable, 'defective part')} only as unusable or "
+                "incomplete, so its escapes and their bound count the other "
+                f"{verdicts.figures.tested_defective_parts:,}."
+            )
+        if each.run and each.holdout and (on_holdout or keys & {x.key for x in each.holdout}):
+            looks.append(
+                each.run.looks.record("compare", sorted([a.stored.sha256, b.stored.sha256]))
+            )
+        if each.run and on_holdout:
+            yield from each.run.cautions
+    if looks:
+        yield looks[-1].words

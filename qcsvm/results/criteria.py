@@ -1,0 +1,71 @@
+"""The measures by which a setting can be chosen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices, Mask, Matrix, Vector
+from qcsvm.core.labels import predicted_classes
+from qcsvm.results.rates import shares_outscored
+from qcsvm.results.shots import Shots, escape_threshold
+from qcsvm.svm.protocol import errors_in_percent
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """What the choice of a setting makes small."""
+
+    column: str  # its name in grid.csv
+    words: str
+    # From outputs, targets and parts to a cost for each example, whose mean is the criterion.
+    costs: Callable[[Matrix, Matrix, Indices], Vector]
+    is_percent: bool = True
+
+    def spelt(self, value: float) -> str:
+        return f"{value:.2f}%" if self.is_percent else f"{value:.4g}"
+
+
+def _errors(outputs: Matrix, targets: Matrix, parts: Indices) -> Vector:
+    return errors_in_percent(outputs, targets)
+
+
+def _balanced_errors(outputs: Matrix, targets: Matrix, parts: Indices) -> Vector:
+    classes = predicted_classes(targets)
+    sizes = np.bincount(classes)
+    weights = len(classes) / (np.count_nonzero(sizes) * sizes[classes])
+    return _errors(outputs, targets, parts) * weights
+
+
+def _misranked(outputs: Matrix, targets: Matrix, parts: Indices) -> Vector:
+    scores, is_second = outputs[:, 0], targets[:, 0] > 0
+    costs = np.zeros(len(scores))
+    if is_second.any() and not is_second.all():
+        misranked = 1 - shares_outscored(scores[is_second], scores[~is_second])
+        costs[is_second] = 100 * misranked / is_second.mean()
+    return costs
+
+
+def _squared_errors(outputs: Matrix, targets: Matrix, parts: Indices) -> Vector:
+    return (outputs - targets)[:, 0] ** 2
+
+
+ERROR = Criterion("error_percent", "error", _errors)
+BALANCED_ERROR = Criterion("balanced_error_percent", "balanced error", _balanced_errors)
+MISRANKED = Criterion("misranked_percent", "misranked pairs (100% less the AUC)", _misranked)
+SQUARED_ERROR = Criterion("mse", "mean squared error", _squared_errors, False)
+
+
+def false_rejects_at(escape_rate: float) -> Criterion:
+    def costs(outputs: Matrix, targets: Matrix, parts: Indices) -> Vector:
+        is_good: Mask = targets[:, 0] < 0
+        good, defective = Shots.of_one_view(parts).scores(outputs[:, 0], ~is_good)
+        is_rejected = ~(good < escape_threshold(good, defective, escape_rate))
+        # A rejected part's cost is shared among its shots.
+        _, own, shots = np.unique(parts[is_good], return_inverse=True, return_counts=True)
+        costs = np.zeros(len(parts))
+        costs[is_good] = 100.0 * (is_rejected / shots)[own] * len(parts) / max(len(good), 1)
+        return costs
+
+    words = f"false rejects at {100 * escape_rate:g}% escapes"
+    return Criterion("false_reject_percent", words, costs)

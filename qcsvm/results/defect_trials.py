@@ -1,0 +1,83 @@
+"""The smallest synthetic defects that a model stopped. They are no escape rate."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from qcsvm.core.errors import listed
+from qcsvm.results.wording import aligned, counted
+
+PHOTOS_A_SIZE = 3
+
+PLANTED_CAUTION = (
+    f"Each was drawn into {PHOTOS_A_SIZE} good photos that were not trained on, and counts as "
+    "stopped if none of them passed. Real defects look otherwise, so this is no escape rate."
+)
+
+
+@dataclass(frozen=True)
+class PlantedDefect:
+    branch: str
+    kind: str
+    contrast: float | None  # as a share of the range from black to white
+    is_stopped: bool
+    # The smallest length that was stopped; if none was, the largest that was tried.
+    pixels: int
+    millimetres: float | None
+
+    @property
+    def name(self) -> str:
+        contrast = f", {self.contrast:.0%} contrast" if self.contrast else ""
+        return f"{self.kind}{contrast}" + (f" ({self.branch})" if self.branch else "")
+
+    @property
+    def size(self) -> str:
+        length = f"{self.pixels} px" + (f" ({self.millimetres:g} mm)" if self.millimetres else "")
+        return length if self.is_stopped else f"none up to {length}"
+
+
+def planted_lines(found: Sequence[PlantedDefect]) -> Iterator[str]:
+    if found:
+        yield from ("", "The smallest synthetic defects that were stopped:")
+        yield from aligned([[each.name, each.size] for each in found], 1)
+        yield PLANTED_CAUTION
+
+
+@dataclass(frozen=True)
+class ChangedVerdict:
+    path: str
+    before: str
+    now: str
+
+    def __str__(self) -> str:
+        return f"{self.path} ({self.before} → {self.now})"
+
+
+@dataclass(frozen=True)
+class Retraining:
+    """The photos of defects whose verdict differs from that of an earlier run's model."""
+
+    earlier_run: str
+    earlier_model_sha256: str
+    photos: int
+    better: list[ChangedVerdict]
+    worse: list[ChangedVerdict]
+
+    def lines(self) -> Iterator[str]:
+        yield (
+            f"Against the earlier model of the run {self.earlier_run}, on "
+            f"{counted(self.photos, 'photo')} of known defects: {len(self.better):,} better, "
+            f"{len(self.worse):,} worse."
+        )
+        for title, changes in ("Worse", self.worse), ("Better", self.better):
+            if changes:
+                yield f"{title}: {listed(map(str, changes), 5)}."
+
+
+def passing_defects_warning(paths: list[str]) -> str:
+    names = ["/".join(PurePath(path).parts[-2:]) for path in paths]
+    return (
+        f"The model passes {counted(len(paths), 'example')} that it was trained on as defective: "
+        f"{listed(names, 5)}. Check the labels, and that the defects show. `qcsvm threshold` tells "
+        "how many good parts a stricter limit would stop."
+    )

@@ -1,0 +1,113 @@
+"""A run folder: one run at a time, and no file overwritten that a run did not write."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.files import file_sha256, write_atomically
+from qcsvm.core.progress import log
+
+FILES = (
+    "config.yaml",
+    "grid.csv",
+    "predictions.csv",
+    "holdout.csv",
+    "maps.npz",
+    "model.qcsvm",
+    "report.html",
+    "summary.json",
+)
+
+
+def default_folder(config_path: Path) -> Path:
+    return Path("runs") / config_path.stem
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._state = path / ".qcsvm"
+        self.journal = self._state / "journal"
+        # The hashes of what runs wrote here.
+        self._record = self._state / "written.json"
+
+    def _hashes(self) -> dict[str, str]:
+        hashes = {}
+        for name in FILES:
+            if (self.path / name).is_file():
+                hashes[name] = file_sha256(self.path / name)
+            elif (self.path / name).exists():
+                hashes[name] = "not a file"
+        return hashes
+
+    def own_files(self) -> dict[str, str]:
+        """The hashes of the files that a run would replace, all of which runs must have written."""
+        if self.path.exists() and not self.path.is_dir():
+            raise ConfigError(f"{self.path} is a file, but a run needs a folder. Change --out.")
+        hashes, written = self._hashes(), set()
+        with suppress(OSError, ValueError, TypeError):
+            written = set(json.loads(self._record.read_bytes()))
+        if foreign := [name for name, digest in hashes.items() if digest not in written]:
+            raise ConfigError(
+                f"{self.path} holds {listed(foreign)}, which no run wrote or which was changed "
+                "since. A run overwrites only its own files.\nMove them, or choose another --out."
+            )
+        return hashes
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        self._state.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self._state / "lock").acquire(timeout=0)
+        except Timeout:
+            raise QcsvmError(
+                f"Another run is using {self.path}. Wait for it, or choose another --out."
+            ) from None
+        with lock:
+            for leftover in self.path.glob(".qcsvm-*.partial"):
+                leftover.unlink()
+            yield
+
+    def write(self, files: dict[str, bytes]) -> None:
+        """All files are replaced or none. A run with another model is kept below `earlier`."""
+        before = self.own_files()
+        after = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        old_model = before.get("model.qcsvm", after["model.qcsvm"])
+        is_kept = old_model != after["model.qcsvm"]
+        staged, discarded = self._state / "new", self._state / "old"
+        aside = self.path / "earlier" / old_model[:12] if is_kept else discarded
+        try:
+            for name, content in files.items():
+                write_atomically(staged / name, content)
+            write_atomically(self._record, json.dumps([*before.values(), *after.values()]).encode())
+            # summary.json marks a finished run, so it is the first to go and the last to come.
+            moves = [(self.path / name, aside / name) for name in reversed(FILES) if name in before]
+            _move_all(
+                moves + [(staged / name, self.path / name) for name in FILES if name in files]
+            )
+        finally:
+            shutil.rmtree(staged, ignore_errors=True)
+        shutil.rmtree(discarded, ignore_errors=True)
+        if is_kept:
+            log.info("The run that was here, with its model, is now in %s.", aside)
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    with ExitStack() as undo:
+        for source, target in moves:
+            try:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                source.replace(target)
+            except OSError as error:
+                raise QcsvmError(
+                    f"Cannot replace {source}: {error.strerror or error}. The folder is left as it "
+                    "was.\nClose any program that has the file open, and run the command again."
+                ) from error
+            undo.callback(target.replace, source)
+        undo.pop_all()

@@ -1,0 +1,142 @@
+"""A setting's result over all folds, and the choice among the settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from qcsvm.core.arrays import Matrix
+from qcsvm.core.defect_map import DefectMap
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.folds import Folds
+from qcsvm.core.learner import Learner
+from qcsvm.results.criteria import Criterion
+from qcsvm.vision.pipeline import Pipeline
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One point of the grid."""
+
+    features: int  # a position in the search's list of them
+    pipeline: Pipeline
+    learner: Learner
+
+    def parameters(self) -> dict[str, Any]:
+        return {
+            "learner": self.learner.name,
+            **self.learner.parameters(),
+            "features": self.pipeline.name,
+            **self.pipeline.parameters(),
+        }
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What is kept of one setting's fit on one fold."""
+
+    outputs: Matrix
+    nonzeros: int
+    size: int
+    gap: float | None
+    converged: bool
+    seconds_a_row: float | None  # measured in the first fold only
+    maps: tuple[DefectMap, ...] = ()
+
+
+Rule = Literal["best", "one_standard_error", "first"]
+
+
+@dataclass(frozen=True)
+class CrossValidationResult:
+    setting: Setting
+    outputs: Matrix  # each example's, from the fold that held it out
+    cost: float
+    standard_error: float
+    nonzeros: int  # this and the size are means over the folds
+    size: int
+    gap: float | None  # the worst fold's
+    converged: bool
+    seconds_a_row: float | None
+    maps: tuple[DefectMap, ...] = ()  # like the outputs, where the learner gives maps
+
+    @classmethod
+    def of(
+        cls, setting: Setting, outcomes: Sequence[Outcome], folds: Folds, criterion: Criterion
+    ) -> "CrossValidationResult":
+        outputs = np.empty(folds.targets.shape)
+        for fold, outcome in enumerate(outcomes):
+            outputs[folds.test(fold)] = outcome.outputs
+        maps = [each for outcome in outcomes for each in outcome.maps]
+        order = np.argsort(np.argsort(folds.numbers, kind="stable"))
+        costs = criterion.costs(outputs - setting.learner.boundary, folds.targets, folds.parts)
+        by_fold = np.bincount(folds.numbers, costs) / np.bincount(folds.numbers)
+        return cls(
+            setting,
+            outputs,
+            cost=float(costs.mean()),
+            standard_error=float(by_fold.std(ddof=1) / np.sqrt(len(by_fold))),
+            nonzeros=round(float(np.mean([outcome.nonzeros for outcome in outcomes]))),
+            size=round(float(np.mean([outcome.size for outcome in outcomes]))),
+            gap=max((each.gap for each in outcomes if each.gap is not None), default=None),
+            converged=all(outcome.converged for outcome in outcomes),
+            seconds_a_row=outcomes[0].seconds_a_row,
+            maps=tuple(maps[place] for place in order) if maps else (),
+        )
+
+
+def choose(results: Sequence[CrossValidationResult], rule: Rule = "best") -> CrossValidationResult:
+    """Of the certified settings: the best, the smallest that is about as good, or the first."""
+    certified = [result for result in results if result.converged]
+    if not certified:
+        raise QcsvmError(
+            "No setting was certified on every fold, so none is chosen.\nRaise max_iterations or "
+            "resources.memory, lower C, or give an svm an approximate kernel (nystrom: 1000)."
+        )
+    if rule == "first":
+        return certified[0]
+    least = min(result.cost for result in certified)
+    tied = [result for result in certified if result.cost <= least * (1 + 1e-12)]
+    # Flexibility has its own scale in each learner, so across learners the size decides.
+    simplest: dict[str, CrossValidationResult] = {}
+    for result in sorted(
+        tied, key=lambda result: (result.setting.learner.flexibility(), result.size)
+    ):
+        simplest.setdefault(result.setting.learner.name, result)
+    # But one with maps goes first: it shows where a defect is, and catches kinds that it never saw.
+    best = min(simplest.values(), key=lambda x: (not x.maps, x.size))
+    if rule == "best":
+        return best
+    near = [result for result in certified if result.cost <= best.cost + best.standard_error]
+    return min(near, key=lambda result: (result.size, result.cost))
+
+
+@dataclass(frozen=True)
+class Edge:
+    key: str
+    value: float
+    inner: float  # the next value towards the grid's middle
+
+    def __str__(self) -> str:
+        word = "smallest" if self.value < self.inner else "largest"
+        return f"{self.key} = {self.value:g} is the {word} value tried"
+
+
+def edges_of(chosen: CrossValidationResult, results: Sequence[CrossValidationResult]) -> list[Edge]:
+    """The axes along which the cost still falls where the grid ends."""
+    own = chosen.setting.parameters()
+    others = [(result.setting.parameters(), result.cost) for result in results if result.converged]
+    edges = []
+    for key, value in own.items():
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            continue
+        line = sorted(
+            (values[key], cost)
+            for values, cost in others
+            if isinstance(values.get(key), int | float) and values | {key: value} == own
+        )
+        for end, inner in ((0, 1), (-1, -2)):
+            if len(line) > 1 and line[end][0] == value and line[end][1] < line[inner][1]:
+                edges.append(Edge(key, value, line[inner][0]))
+    return edges

@@ -1,0 +1,105 @@
+"""Reading labelled data as a saved model reads it."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.labels import Targets, distinct, label_key, require_good, warn_of_near_misses
+from qcsvm.data.catalogue import Catalogue, Side
+from qcsvm.data.dataset import Dataset, PhotoDataset, TableDataset
+from qcsvm.data.duplicates.grouping import FoundParts, find_parts
+from qcsvm.data.layouts import catalogue_to_evaluate
+from qcsvm.data.source import DataSource
+from qcsvm.data.store import PhotoStore
+from qcsvm.data.tables import Columns, plain_label, read_table
+from qcsvm.model.file import ModelFile
+from qcsvm.model.inspector import decoding_of, identified
+from qcsvm.model.model import Model
+
+KNOWS_NO_COPIES = (
+    "knows only the exact copies of its training photos. Train it again with this release, and it "
+    "knows those that were saved again, resized, turned or cropped too."
+)
+
+
+def labelled_data(
+    stored: ModelFile, data: Path, good: tuple[str, ...], include: str | None, side: Side, jobs: int
+) -> Dataset:
+    """Photos that cannot be read are left out; the dataset's store lists them."""
+    model = stored.model
+    if good and model.targets.task != "inspection":
+        raise ConfigError(
+            f"--good is for inspection, but the model's task is {model.targets.task}."
+        )
+    if isinstance(columns := model.reader_of(), Columns):
+        if not data.is_file():
+            raise ConfigError(f"The model was trained on a table, but {data} is not a file.")
+        table = read_table(data, columns)
+        good = tuple(map(plain_label, good))
+        return TableDataset.of([(data, table)], lambda labels: _targets(stored, labels, good))
+    task, own_good = model.targets.task, good or model.targets.good or None
+    source = DataSource(path=data, good=own_good, task=task, include=include)
+    catalogue = catalogue_to_evaluate(source, side)
+    if catalogue is None:
+        raise ConfigError(f"The model was trained on photos, but {data} is a table.")
+    records = tuple(identified(model, record) for record in catalogue.photos)
+    if unknown := [record.name for record in records if not model.branches_of(record.view)]:
+        raise QcsvmError(
+            f"The model's views are {listed(model.views)}, but none is given for "
+            f"{listed(unknown, 5)}.\nName the photos as for training, or write a manifest."
+        )
+    targets = _targets(stored, [record.label for record in records], good)
+    return photo_data(stored, replace(catalogue, photos=records), targets, jobs)
+
+
+def photo_data(
+    stored: ModelFile, catalogue: Catalogue, targets: Targets, jobs: int
+) -> PhotoDataset:
+    decodings = {branch.view: decoding_of(stored, branch.view) for branch in stored.model.branches}
+    store = PhotoStore(catalogue, lambda record: decodings[record.view], jobs, as_one_type=False)
+    if not store.facts:
+        raise QcsvmError("Nothing could be read:\n  " + "\n  ".join(store.unreadable[:20]))
+    return PhotoDataset.of(store, targets, decodings)
+
+
+def _targets(stored: ModelFile, labels: list[str], good: tuple[str, ...]) -> Targets:
+    """Master parts may all be defective; but `OK` for `good` must not make them so."""
+    targets, keys = stored.model.targets, set(map(label_key, labels))
+    require_good(good, labels)
+    warn_of_near_misses(good or targets.good, labels)
+    if good or targets.task != "inspection" or keys & set(map(label_key, targets.good)):
+        return targets.model_copy(update={"good": good or targets.good})
+    known = {*map(label_key, stored.about.data.get("training_labels", ())), *targets.classes}
+    if not keys <= known:
+        raise ConfigError(
+            f"No label is one that the model knows as good ({listed(targets.good)}), and some are "
+            f"new to it. The labels found are: {listed(distinct(labels), 30)}.\nName the good "
+            "ones with --good; if all parts are defective, label them `defective`."
+        )
+    return targets
+
+
+def knows_no_copies(model: Model) -> bool:
+    """As is true of the models of formats 1 and 2."""
+    return bool(len(model.training_digests)) and not model.training_signatures
+
+
+def trained_classes(stored: ModelFile) -> Indices:
+    """Empty where the file does not say."""
+    return stored.model.targets.class_numbers(list(stored.about.data.get("training_labels", ())))
+
+
+def parts_for(model: Model, dataset: Dataset, jobs: int) -> FoundParts:
+    naming = model.naming
+    if knows_no_copies(model):
+        # Its config left near-copies apart only because that was the default.
+        naming = naming.model_copy(update={"group_near_copies": True})
+    found = find_parts(dataset, naming, jobs, model.training_signatures)
+    if not isinstance(dataset, PhotoDataset):
+        return found
+    is_exact = np.isin(dataset.photos.digests, model.training_digests)
+    near, like = found.near_training | is_exact, found.like_training | is_exact
+    return replace(found, near_training=near, like_training=like)

@@ -1,0 +1,141 @@
+"""The plain answer: whether the targets are shown, not shown yet, or not to be trusted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from qcsvm.results.bounds import parts_needed, upper_bound
+from qcsvm.results.rates import Figures, InspectionFigures
+from qcsvm.results.wording import bound, counted
+
+Status = Literal["shown", "not_shown_yet", "not_to_be_trusted"]
+# A model is never called ready without a word on escapes.
+USUAL_ESCAPE_RATE = 0.01
+# A model that leaves most good parts to a person keeps any target, and is of no use.
+_MOST_REVIEWS = 0.5
+
+
+@dataclass(frozen=True)
+class Readiness:
+    status: Status
+    statement: str
+    reasons: list[str]
+    max_escape_rate: float | None = None
+    max_false_reject_rate: float | None = None
+    # If none of them is missed.
+    more_parts: int = 0
+    more_defective_parts: int = 0
+    more_good_parts: int = 0
+
+
+@dataclass(frozen=True)
+class _Target:
+    rate: float
+    misses: int
+    count: int
+    upper: float
+    # Limits that are placed to cost the rate exceed it by chance every other time.
+    allows_chance: bool = False
+
+    @property
+    def more(self) -> int:
+        return max(parts_needed(self.misses, self.rate) - self.count, 0)
+
+    @property
+    def is_missed(self) -> bool:
+        if self.allows_chance:
+            return 1 - upper_bound(self.count - self.misses, self.count) > self.rate
+        return self.misses > self.rate * self.count
+
+    def reason(self, what: str, kind: str, fate: str) -> str:
+        if not self.count:
+            return f"{what} were not measured: no {kind} part was tested."
+        seen = f"{what}: {self.misses:,} of {counted(self.count, f'{kind} part')} {fate}"
+        state = "missed" if self.is_missed else "not shown" if self.more else "met"
+        target = f"The target of {100 * self.rate:g}% is {state}."
+        return f"{seen}, which shows at most {bound(self.upper)}. {target}"
+
+
+def readiness_of(
+    figures: Figures,
+    is_unseen: bool,
+    escape_rate: float | None,
+    false_reject_rate: float | None,
+    distrust: Sequence[str] = (),
+) -> Readiness | None:
+    """None where there is nothing to say: for a task other than inspection, unless distrusted."""
+    untrusted = "These figures are not to be trusted: the audit found a shortcut or a leak."
+    if not isinstance(figures, InspectionFigures):
+        return Readiness("not_to_be_trusted", untrusted, list(distrust)) if distrust else None
+    escapes = _Target(
+        escape_rate or USUAL_ESCAPE_RATE,
+        *(figures.escaped_parts, figures.tested_defective_parts, figures.escape_rate_upper),
+    )
+    reasons = [*distrust, *_escape_reasons(escapes, figures.unusable_defective_parts)]
+    rejects = None
+    if false_reject_rate:
+        counts = figures.rejected_parts, figures.good_parts, figures.false_reject_rate_upper
+        rejects = _Target(false_reject_rate, *counts, allows_chance=True)
+        reasons.append(rejects.reason("False rejects", "good", "failed"))
+    elif figures.good_parts:
+        reasons.append(
+            f"False rejects: {figures.rejected_parts:,} of "
+            f"{counted(figures.good_parts, 'good part')} failed, "
+            f"which shows at most {bound(figures.false_reject_rate_upper)}."
+        )
+    if figures.not_passed_parts > figures.rejected_parts:
+        reasons.append(
+            f"With those sent to review, {figures.not_passed_parts:,} of "
+            f"{counted(figures.good_parts, 'good part')} did not pass, "
+            f"which shows at most {bound(figures.not_passed_rate_upper)}."
+        )
+    is_missed = escapes.is_missed or bool(rejects and rejects.is_missed)
+    reasons += _advice(is_missed, is_unseen, bool(escape_rate))
+    defective, good = escapes.more, rejects.more if rejects else 0
+    status: Status = "not_shown_yet"
+    statement = f"The targets are not shown yet. {_further_parts(defective, good, is_missed)}"
+    if distrust:
+        status, statement = "not_to_be_trusted", untrusted
+    elif figures.reviewed_good_parts > _MOST_REVIEWS * figures.good_parts:
+        statement = "The targets are not shown yet. Most good parts went to review: find out why."
+    elif is_unseen and not defective + good:
+        status, statement = "shown", "The targets are shown on unseen parts."
+    rates = escapes.rate, false_reject_rate
+    return Readiness(status, statement, reasons, *rates, defective + good, defective, good)
+
+
+def _escape_reasons(escapes: _Target, unusable: int) -> list[str]:
+    parts = counted(unusable, "defective part")
+    fate = "went to review as unusable or incomplete. That is no evidence that defects are caught."
+    if unusable and not escapes.count:
+        return [f"Escapes were not measured: the {parts} {fate} Take the photos again."]
+    reasons = [escapes.reason("Escapes", "defective", "passed")]
+    return [*reasons, f"Not counted: {parts} that {fate}"] if unusable else reasons
+
+
+def _further_parts(defective: int, good: int, is_missed: bool) -> str:
+    if not defective + good:
+        return "It takes a test on parts that had no say in the model."
+    needed = counted(defective + good, f"more {'defective' if defective else 'good'} part")
+    if defective and good:
+        needed = f"{defective + good:,} more parts ({defective:,} defective and {good:,} good)"
+    if is_missed:
+        return f"This model misses them so far; it would take {needed} without a mistake."
+    return f"It takes {needed}, without a mistake."
+
+
+def _advice(is_missed: bool, is_unseen: bool, has_escape_rate: bool) -> list[str]:
+    advice = {
+        "Improve the model or move its limits before you test more parts.": is_missed,
+        "No parts were set aside, so these are cross-validated figures, and optimistic. Set "
+        "validation.holdout, or take new parts to `evaluate`.": not is_unseen,
+        f"No escape rate was asked for, so {100 * USUAL_ESCAPE_RATE:g}% is taken as the target. "
+        "Name yours in decision.max_escape_rate.": not has_escape_rate,
+    }
+    return [sentence for sentence, applies in advice.items() if applies]
+
+
+def readiness_lines(readiness: Readiness | None) -> list[str]:
+    if readiness is None:
+        return []
+    return [readiness.statement, *(f"- {reason}" for reason in readiness.reasons), ""]

@@ -1,0 +1,237 @@
+"""summary.json: a run's facts, for programs."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices
+from qcsvm.core.environment import versions
+from qcsvm.core.files import printable
+from qcsvm.core.labels import distinct
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.joints import is_synthetic
+from qcsvm.data.parts import Grouping
+from qcsvm.model.file import FORMAT_VERSION, About
+from qcsvm.results.audit.findings import Finding, distrust_of
+from qcsvm.results.defect_trials import PlantedDefect, Retraining
+from qcsvm.results.learning_curve import LearningCurve
+from qcsvm.results.limits import ExpectedRates
+from qcsvm.results.rates import roc_auc
+from qcsvm.results.readiness import Readiness
+from qcsvm.results.run import BranchSearch, Certificate, RunResult
+
+
+@dataclass(frozen=True)
+class UnseenKind:
+    """Photos count as caught from `pass_below` upwards, without the guard's help."""
+
+    kind: str
+    branch: str
+    photos: int
+    caught_if_seen: int
+    caught_if_unseen: int
+    auc_if_seen: float | None
+    auc_if_unseen: float | None
+
+
+def unseen_kinds_of(result: RunResult) -> list[UnseenKind]:
+    threshold, found = result.model.decision.pass_below, []
+    for search, branch in zip(result.searches, result.model.branches, strict=True):
+        for each in search.unseen_kinds:
+            seen, unseen = (
+                int((branch.rescaled(scores[each.is_defective]) >= threshold).sum())
+                for scores in (each.seen, each.unseen)
+            )
+            aucs = roc_auc(each.seen, each.is_defective), roc_auc(each.unseen, each.is_defective)
+            photos = int(each.is_defective.sum())
+            found.append(UnseenKind(each.kind, search.name, photos, seen, unseen, *aucs))
+    return found
+
+
+@dataclass(frozen=True)
+class DataFacts:
+    path: str
+    fingerprint: str
+    synthetic: bool
+    task: str
+    count: int
+    parts: int
+    usual_size: list[int] | None
+    bits: int | None
+    training: int
+    training_parts: int
+    training_labels: dict[str, int]
+    skipped: list[str]
+
+    @classmethod
+    def of(cls, dataset: Dataset, path: Path, grouping: Grouping, rows: Indices) -> "DataFacts":
+        counts = Counter(dataset.labels[row] for row in rows) if dataset.targets.classes else {}
+        store = dataset.store if isinstance(dataset, PhotoDataset) else None
+        return cls(
+            path=printable(str(path)),
+            fingerprint=dataset.fingerprint,
+            synthetic=store is not None and is_synthetic(Path(dataset.names[0])),
+            task=dataset.targets.task,
+            count=len(dataset),
+            parts=len(np.unique(grouping.parts)),
+            usual_size=_usual_size(dataset, np.arange(len(dataset))),
+            bits=(16 if store.is_deep else 8) if store else None,
+            training=len(rows),
+            training_parts=len(np.unique(grouping.parts[rows])),
+            training_labels={printable(label): counts[label] for label in distinct(counts)},
+            skipped=[printable(problem) for problem in store.unreadable] if store else [],
+        )
+
+
+def _usual_size(dataset: Dataset, rows: Indices) -> list[int] | None:
+    if not isinstance(dataset, PhotoDataset):
+        return None
+    return list(Counter(dataset.store.facts[row].source_size for row in rows).most_common(1)[0][0])
+
+
+@dataclass(frozen=True)
+class BranchFacts:
+    view: str
+    region: str
+    setting: dict[str, Any]
+    certificate: Certificate
+    usual_size: list[int] | None
+    learning_curve: LearningCurve | None
+
+    @classmethod
+    def of(cls, search: BranchSearch, dataset: Dataset) -> "BranchFacts":
+        setting, size = search.chosen.setting.parameters(), _usual_size(dataset, search.rows)
+        return cls(
+            search.view, search.region, setting, search.certificate, size, search.learning_curve
+        )
+
+
+@dataclass(frozen=True)
+class Fits:
+    settings: int
+    certified_settings: int
+    total: int
+    worst_gap: float | None
+    from_journal: int
+
+    @classmethod
+    def of(cls, searches: list[BranchSearch]) -> "Fits":
+        cv_results = [cv_result for search in searches for cv_result in search.cv_results]
+        return cls(
+            len(cv_results),
+            sum(cv_result.converged for cv_result in cv_results),
+            sum(len(search.cv_results) * search.folds.count for search in searches),
+            max(
+                (cv_result.gap for cv_result in cv_results if cv_result.gap is not None),
+                default=None,
+            ),
+            sum(search.fits_from_journal for search in searches),
+        )
+
+
+@dataclass(frozen=True)
+class Summary:
+    """With several branches, `chosen`, `criterion`, `certificate` and the curve are the first's."""
+
+    format_version: int
+    name: str
+    readiness: Readiness | None
+    chosen: dict[str, Any]
+    criterion: str
+    threshold: float
+    pass_below: float
+    fail_from: float
+    max_escape_rate: float | None
+    max_false_reject_rate: float | None
+    max_review_rate: float | None
+    expected: ExpectedRates | None
+    passing_defects: list[str]
+    retraining: Retraining | None
+    cross_validation: dict[str, Any]
+    holdout: dict[str, Any] | None
+    fits: Fits
+    certificate: Certificate
+    learning_curve: LearningCurve | None
+    branches: list[BranchFacts]
+    unseen_kinds: list[UnseenKind]
+    planted_defects: list[PlantedDefect]
+    data: DataFacts
+    audit: list[Finding]
+    warnings: list[str]
+    versions: dict[str, str]
+    model_sha256: str
+    timings: dict[str, float | None]
+
+    @classmethod
+    def of(
+        cls,
+        result: RunResult,
+        model_sha256: str,
+        retraining: Retraining | None,
+        seconds: dict[str, float],
+    ) -> "Summary":
+        first, decision = result.searches[0], result.model.decision
+        return cls(
+            format_version=FORMAT_VERSION,
+            name=result.model.name,
+            readiness=result.readiness,
+            chosen=first.chosen.setting.parameters(),
+            criterion=first.criteria[-1].column,
+            threshold=decision.threshold,
+            pass_below=decision.pass_below,
+            fail_from=decision.fail_from,
+            max_escape_rate=decision.max_escape_rate,
+            max_false_reject_rate=decision.max_false_reject_rate,
+            max_review_rate=decision.max_review_rate,
+            expected=result.decision.expected,
+            passing_defects=[
+                printable(result.dataset.names[x]) for x in result.decision.passing_defects
+            ],
+            retraining=retraining,
+            cross_validation=_cross_validation(result),
+            holdout=result.holdout.as_json() if result.holdout else None,
+            fits=Fits.of(result.searches),
+            certificate=first.certificate,
+            learning_curve=first.learning_curve,
+            branches=[BranchFacts.of(search, result.dataset) for search in result.searches],
+            unseen_kinds=unseen_kinds_of(result),
+            planted_defects=result.planted_defects,
+            data=_data_facts(result),
+            audit=result.findings,
+            warnings=result.warnings,
+            versions=versions(),
+            model_sha256=model_sha256,
+            timings={**seconds, "one_example": first.seconds(first.chosen)},
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def about_model(result: RunResult) -> About:
+    branches = [asdict(BranchFacts.of(search, result.dataset)) for search in result.searches]
+    return About(
+        setting=branches[0]["setting"],
+        data=asdict(_data_facts(result)),
+        certificate=branches[0]["certificate"],
+        cross_validation=_cross_validation(result),
+        holdout=result.holdout.as_json() if result.holdout else None,
+        readiness=asdict(result.readiness) if result.readiness else None,
+        branches=branches,
+        distrust=distrust_of(result.findings),
+    )
+
+
+def _data_facts(result: RunResult) -> DataFacts:
+    partition = result.partition
+    return DataFacts.of(result.dataset, result.data_path, partition.grouping, partition.training)
+
+
+def _cross_validation(result: RunResult) -> dict[str, Any]:
+    first = result.searches[0]
+    values = {each.column: first.value(first.chosen, each) for each in first.criteria}
+    folds = int(result.partition.folds.max()) + 1
+    return {"folds": folds, "optimistic": True, **values, **result.out_of_fold.as_json()}

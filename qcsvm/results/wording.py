@@ -1,0 +1,97 @@
+"""The figures in words, for the terminal and the report alike."""
+
+import math
+from collections.abc import Sequence
+
+from qcsvm.results.assessment import NEAR, Localisation
+from qcsvm.results.rates import ClassFigures, Escapes, Figures, InspectionFigures, RegressionFigures
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{100 * share:.2f}%"
+
+
+def bound(share: float) -> str:
+    """Rounded up, so that the printed bound still holds."""
+    return percent(math.ceil(share * 10_000 - 1e-9) / 10_000)
+
+
+def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> list[str]:
+    """Lines of a table whose first `left` columns are text."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [
+        "  ".join(
+            cell.ljust(width) if place < left else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def rate_rows(figures: InspectionFigures) -> list[tuple[str, str, str, str]]:
+    """What was missed, how many of how many parts, the rate, and its bound."""
+
+    def row(what: str, misses: int, count: int, upper: float) -> tuple[str, str, str, str]:
+        if not count:
+            return what, "not measured", "", ""
+        return what, f"{misses:,} of {count:,}", percent(misses / count), bound(upper)
+
+    def escapes(what: str, own: Escapes) -> tuple[str, str, str, str]:
+        return row(what, own.escaped_parts, own.tested_defective_parts, own.escape_rate_upper)
+
+    kinds, good = figures.by_kind if len(figures.by_kind) > 1 else {}, figures.good_parts
+    return [
+        escapes("Escapes", figures),
+        *(escapes(f"  {kind}", own) for kind, own in kinds.items()),
+        row("False rejects", figures.rejected_parts, good, figures.false_reject_rate_upper),
+        row("Good, not passed", figures.not_passed_parts, good, figures.not_passed_rate_upper),
+    ]
+
+
+def overall_line(figures: Figures) -> str:
+    if isinstance(figures, RegressionFigures):
+        return f"Mean squared error {figures.mse:.4g}, mean absolute error {figures.mae:.4g}."
+    scores = [("ROC AUC", figures.roc_auc), ("kappa", figures.kappa)]
+    parts = [f"{name} {value:.3f}" for name, value in scores if value is not None]
+    line = ", ".join([f"Accuracy {percent(figures.accuracy)}", *parts])
+    if figures.accuracy is None:
+        line = "No defect was tested"
+    if figures.parts != figures.count:
+        line += f", over {figures.count:,} examples of {counted(figures.parts, 'part')}"
+    if figures.reviews and isinstance(figures, InspectionFigures):
+        good, defective = figures.reviewed_good_parts, figures.reviewed_defective_parts
+        return f"{line}. To review: {good:,} good and {counted(defective, 'defective part')}."
+    return f"{line}; {figures.reviews:,} sent to review." if figures.reviews else f"{line}."
+
+
+def localisation_line(found: Localisation) -> str:
+    auc = "" if found.pixel_auc is None else f" Pixel AUC {found.pixel_auc:.3f}."
+    return (
+        f"Of {counted(found.masked_photos, 'photo')} with a mask, the map's peak lies on the "
+        f"defect in {found.peak_on_defect:,}, and within {NEAR:.0%} of the photo's width from it "
+        f"in {found.peak_near_defect:,}.{auc}"
+    )
+
+
+def figure_lines(
+    figures: Figures, localisation: Localisation | None = None, with_confusion: bool = True
+) -> list[str]:
+    lines = []
+    if isinstance(figures, InspectionFigures):
+        lines += aligned([("", "parts", "rate", "95% bound"), *rate_rows(figures)])
+    lines.append(overall_line(figures))
+    if localisation:
+        lines.append(localisation_line(localisation))
+    if isinstance(figures, ClassFigures) and with_confusion:
+        lines += ["", *confusion_lines("label \\ verdict", figures.confusion)]
+    return lines
+
+
+def confusion_lines(corner: str, confusion: dict[str, dict[str, int]]) -> list[str]:
+    header = [corner, *next(iter(confusion.values()))]
+    return aligned([header, *([name, *row.values()] for name, row in confusion.items())])

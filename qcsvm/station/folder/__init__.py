@@ -1,0 +1,1 @@
+"""Inspecting the photos that arrive in a folder."""

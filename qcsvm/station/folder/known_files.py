@@ -1,0 +1,113 @@
+"""Which files in a watched folder have had their verdict."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Container, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.files import Stamp, atomic_file, stamp_of
+from qcsvm.results.log_lines import photos_of, read_log
+from qcsvm.station.logbook import EARLIER, Logbook
+
+
+@contextmanager
+def temporary_database() -> Iterator[sqlite3.Connection]:
+    """On disk, so that memory stays flat however many photos there are."""
+    database = sqlite3.connect("")
+    try:
+        yield database
+    except sqlite3.Error as error:
+        raise QcsvmError(f"Cannot write in the folder for temporary files: {error}.") from error
+    finally:
+        database.close()
+
+
+def _identity(stamp: Stamp, sha256: str | None) -> str:
+    """What a file keeps when it is renamed."""
+    return f"{sha256} {stamp.modified_ns} {stamp.inode}"
+
+
+class KnownFiles:
+    """Built from the log. In doubt a file counts as new: a second verdict is the lesser harm."""
+
+    def __init__(self, database: sqlite3.Connection, folder: Path, logbook: Logbook) -> None:
+        self._run, self._folder, self._logbook = database.execute, folder, logbook
+        self._run("CREATE TABLE latest (name PRIMARY KEY, stamp, sha256) WITHOUT ROWID")
+        self._run("CREATE TABLE judged (identity PRIMARY KEY, name, stamp) WITHOUT ROWID")
+        self._run("CREATE TABLE files (file PRIMARY KEY) WITHOUT ROWID")
+        self.models: set[str] = set()
+        if logbook.note(EARLIER).exists():
+            with logbook.note(EARLIER).open("rb") as file:
+                for name, stamp, sha256 in map(json.loads, file):
+                    self.remember(name, Stamp(*stamp), sha256)
+        for line in read_log(logbook.path):
+            self.models.add(line["model_sha256"])
+            for photo in photos_of(line):
+                if isinstance(photo["name"], str):
+                    stamp = Stamp(*(photo.get(field) for field in Stamp._fields))  # type: ignore[arg-type]
+                    self.remember(photo["name"], stamp, photo["image_sha256"])
+        # A file that could not be opened is tried again after a restart.
+        self._run("UPDATE latest SET stamp = NULL WHERE sha256 IS NULL")
+
+    def remember(self, name: str, stamp: Stamp, sha256: str | None) -> None:
+        key, text = os.fsencode(name), json.dumps(stamp)
+        self._run("REPLACE INTO latest VALUES (?, ?, ?)", (key, text, sha256))
+        self._run("REPLACE INTO files VALUES (?)", (_identity(stamp, None),))
+        if sha256:
+            self._run("REPLACE INTO judged VALUES (?, ?, ?)", (_identity(stamp, sha256), key, text))
+
+    def forget(self, name: str) -> None:
+        """The file has left, so the next one of its name is a new photo, whatever it shows."""
+        self._run("DELETE FROM latest WHERE name = ?", (os.fsencode(name),))
+
+    def has_stamp(self, name: str, stamp: Stamp) -> bool:
+        query = "SELECT 1 FROM latest WHERE name = ? AND stamp = ?"
+        return bool(self._run(query, (os.fsencode(name), json.dumps(stamp))).fetchone())
+
+    def has_file(self, stamp: Stamp) -> bool:
+        """Whether a file of this inode and time has had its verdict, under any name."""
+        query = "SELECT 1 FROM files WHERE file = ?"
+        return bool(self._run(query, (_identity(stamp, None),)).fetchone())
+
+    def has_photo(self, name: str, stamp: Stamp, sha256: str | None, was_written: bool) -> bool:
+        """Whether the file was only touched or moved since its verdict."""
+        query = "SELECT sha256 FROM latest WHERE name = ?"
+        latest = self._run(query, (os.fsencode(name),)).fetchone()
+        # An earlier photo of this name does not count: black, good, black are three frames.
+        if latest and latest[0] == sha256:
+            return True
+        query = "SELECT name, stamp FROM judged WHERE identity = ?"
+        for inode in (stamp.inode, None):
+            identity = _identity(stamp._replace(inode=inode), sha256)
+            if found := self._run(query, (identity,)).fetchone():
+                before, then = os.fsdecode(found[0]), Stamp(*json.loads(found[1]))
+                if before == name:
+                    return not latest and (then == stamp or not was_written)
+                return not was_written and self._has_left(before, then)
+        return False
+
+    def _has_left(self, name: str, then: Stamp) -> bool:
+        now = stamp_of(os.path.join(self._folder, name))
+        if now and now.modified_ns == then.modified_ns and then.inode in (now.inode, None):
+            return False
+        query = "DELETE FROM latest WHERE name = ? AND stamp = ?"
+        self._run(query, (os.fsencode(name), json.dumps(then)))
+        return True
+
+    def outlast_rotation(self, unlogged: Container[str], knows_every_file: bool) -> None:
+        """Note the files that the log no longer names, so that a restart still knows them.
+
+        Until every file in the folder is known, one that seems gone may only have been moved.
+        """
+        earlier = self._run("SELECT name, stamp, substr(identity, 1, 64) FROM judged")
+        latest = self._run("SELECT name, stamp, sha256 FROM latest WHERE sha256 IS NOT NULL")
+        with atomic_file(self._logbook.note(EARLIER)) as file:
+            for key, stamp, sha256 in latest if knows_every_file else chain(earlier, latest):
+                name = os.fsdecode(key)
+                is_gone = knows_every_file and not os.path.lexists(os.path.join(self._folder, name))
+                if not (is_gone or name in unlogged):
+                    file.write(f"{json.dumps([name, json.loads(stamp), sha256])}\n".encode())

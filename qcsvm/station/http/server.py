@@ -1,0 +1,205 @@
+"""The routes, and the server that listens for them."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.resources import files
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.verdicts import Verdict
+from qcsvm.station.event_loop import background_loop
+from qcsvm.station.http.access import admit
+from qcsvm.station.http.bodies import Refusal
+from qcsvm.station.http.intake import Intake
+from qcsvm.station.http.monitoring import Metrics, description, health_of
+from qcsvm.station.http.page import StatusPage
+from qcsvm.station.station import Station, Status
+
+# A connection that is idle for this long is closed, as is one whose headers take as long.
+_IDLE_SECONDS = 75
+# A signal leaves a second to tidy up.
+_SECONDS_TO_FINISH = 0.2
+_HEADERS_OF_REFUSALS = {
+    401: {"WWW-Authenticate": 'Basic realm="qcsvm: any name, and the token as password"'},
+    503: {"Retry-After": "1"},
+}
+_PAGE_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'unsafe-inline'"
+_SECONDS_BETWEEN_PUSHES = 0.15
+
+
+class _Routes:
+    def __init__(self, station: Station, intake: Intake | None, token: str | None) -> None:
+        self._station, self._intake, self._token = station, intake, token
+        self._page, self._metrics = StatusPage(station), Metrics(station)
+        # One thread draws for all viewers, so that they cannot crowd out the verdicts.
+        self._drawing = ThreadPoolExecutor(1)
+        self._metrics.under_way.set_function(lambda: intake.under_way if intake else 0)
+
+    def application(self) -> web.Application:
+        application = web.Application(middlewares=[self._refusing])
+        routes = [
+            web.get("/health", self._health),
+            web.get("/metrics", self._metrics_text),
+            web.get("/", self._status),
+            web.get("/status.js", self._script),
+            web.get("/events", self._events, allow_head=False),
+            web.get(r"/pictures/{hash:[0-9a-f]{64}}/{place:[0-9]{1,3}}.jpg", self._picture),
+        ]
+        if self._intake:
+            routes.append(web.post("/inspect", self._inspect, expect_handler=self._before_the_body))
+            routes.append(web.get("/openapi.json", self._description))
+        application.add_routes(routes)
+        return application
+
+    @web.middleware
+    async def _refusing(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        try:
+            admit(request, self._token)
+            return await handler(request)
+        except Refusal as refusal:
+            return self._answer_to(request, refusal)
+        except web.HTTPClientError as error:
+            advice = "POST a photo to /inspect, or see /openapi.json" if self._intake else "see /"
+            refused = Refusal(error.status, f"{error.reason.lower()}; {advice}")
+            answer = self._answer_to(request, refused)
+            answer.headers.extend({x: y for x, y in error.headers.items() if x == "Allow"})
+            return answer
+
+    def _answer_to(self, request: web.Request, refusal: Refusal) -> web.Response:
+        """With a verdict, for a client that reads nothing else."""
+        self._metrics.refusals.labels(refusal.status).inc()
+        if self._intake and request.method in ("POST", "PUT"):
+            self._page.add_refusal(refusal.reason)
+        answer = web.json_response(
+            {"score": None, "verdict": Verdict.ERROR, "reason": refusal.reason},
+            status=refusal.status,
+            headers=_HEADERS_OF_REFUSALS.get(refusal.status),
+        )
+        answer.force_close()
+        return answer
+
+    async def _before_the_body(self, request: web.Request) -> web.Response | None:
+        """A client that asks first is spared sending what would be refused."""
+        assert self._intake
+        try:
+            admit(request, self._token)
+            self._intake.check_room(request)
+        except Refusal as refusal:
+            return self._answer_to(request, refusal)
+        if request.transport and request.version >= (1, 1):
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        return None
+
+    async def _inspect(self, request: web.Request) -> web.Response:
+        assert self._intake
+        started = time.perf_counter()
+        line = await self._intake.inspect(request)
+        self._metrics.seconds.observe(time.perf_counter() - started)
+        return web.json_response(line)
+
+    async def _health(self, _: web.Request) -> web.Response:
+        health = health_of(self._station)
+        return web.json_response(health, status=200 if health["status"] == Status.OK else 503)
+
+    async def _metrics_text(self, _: web.Request) -> web.Response:
+        headers = {"Content-Type": CONTENT_TYPE_LATEST}
+        return web.Response(body=self._metrics.text(), headers=headers)
+
+    async def _description(self, _: web.Request) -> web.Response:
+        return web.json_response(description(self._station.recipes, self._token is not None))
+
+    async def _status(self, _: web.Request) -> web.Response:
+        headers = {"Content-Security-Policy": _PAGE_POLICY, "Cache-Control": "no-store"}
+        return web.Response(text=self._page.html(), content_type="text/html", headers=headers)
+
+    async def _script(self, _: web.Request) -> web.Response:
+        script = (files(__package__) / "templates/status.js").read_bytes()
+        return web.Response(body=script, content_type="text/javascript")
+
+    async def _events(self, request: web.Request) -> web.StreamResponse:
+        """Server-sent events: the page's board, or null while it is unchanged."""
+        # The last header keeps nginx from holding the events back.
+        headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+        stream, sent = web.StreamResponse(headers=headers), None
+        stream.content_type = "text/event-stream"
+        with suppress(ConnectionError):
+            await stream.prepare(request)
+            while True:
+                board = self._page.board()
+                await stream.write(
+                    f"data: {json.dumps(None if board == sent else board)}\n\n".encode()
+                )
+                sent = board
+                await asyncio.sleep(_SECONDS_BETWEEN_PUSHES)
+        return stream
+
+    async def _picture(self, request: web.Request) -> web.Response:
+        def draw() -> bytes | None:
+            # On a fast line, the browser gives up on a picture once a newer one is due.
+            which = request.match_info["hash"], int(request.match_info["place"])
+            return self._page.picture(*which) if request.transport else None
+
+        if (picture := await asyncio.wrap_future(self._drawing.submit(draw))) is None:
+            return web.Response(status=404)
+        headers = {"Cache-Control": "private, max-age=600"}
+        return web.Response(body=picture, content_type="image/jpeg", headers=headers)
+
+
+@dataclass(frozen=True)
+class HttpServer:
+    url: str
+    # With an intake, to be called ten times a second.
+    tick: Callable[[], None]
+
+
+@contextmanager
+def http_server(
+    station: Station, intake: Intake | None, address: tuple[str, int], token: str | None
+) -> Iterator[HttpServer]:
+    """Without an intake it takes no photos, and only shows how the station is doing."""
+    runner = web.AppRunner(
+        _Routes(station, intake, token).application(),
+        access_log=None,
+        auto_decompress=False,
+        keepalive_timeout=_IDLE_SECONDS,
+        shutdown_timeout=_SECONDS_TO_FINISH,
+    )
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+
+    async def start() -> None:
+        await runner.setup()
+        await web.TCPSite(runner, *address).start()
+
+    def tick() -> None:
+        if intake:
+            station.tick(heard_until=loop.run(intake.tick()))
+
+    with background_loop() as loop:
+        try:
+            loop.run(start())
+        except (OSError, UnicodeError) as error:
+            raise QcsvmError(
+                f"Cannot listen on {address[0]}:{address[1]}: {error}. "
+                "Choose another --host or --port."
+            ) from error
+        host, port = runner.addresses[0][:2]
+        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        try:
+            yield HttpServer(url, tick)
+        finally:
+            loop.run(runner.cleanup())
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    """aiohttp would print a traceback for each request that is not HTTP, besides answering 400."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

@@ -1,0 +1,141 @@
+"""Modbus TCP: the latest verdict, and the handshake. docs/controllers.md lists the registers."""
+
+import logging
+import math
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from pymodbus.constants import ExcCodes
+from pymodbus.server import ModbusTcpServer
+from pymodbus.simulator import DataType, SimData, SimDevice
+
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.verdicts import Verdict
+from qcsvm.results.log_lines import LogLine
+from qcsvm.station.event_loop import background_loop
+from qcsvm.station.jobs import Result
+from qcsvm.station.station import Station, Status
+
+# 0 is what a controller holds before its first read and after a failed one, so it means "none".
+_CODES = {Verdict.GOOD: 1, Verdict.DEFECTIVE: 2, Verdict.REVIEW: 3, Verdict.ERROR: 4}
+_PART_BYTES = 64
+# verdict, heartbeat, counter, score, age, state, threshold, part
+_LATEST = struct.Struct(f">HHIfHHf{_PART_BYTES}s")
+# trigger ready, result valid, last accepted; the result's trigger, recipe, verdict, score, number
+_HANDSHAKE = struct.Struct(">HHIIHHfI")
+# What a controller may write: a trigger ID with its recipe, an acknowledgement, or both. Never
+# half of one, for that would spell another ID.
+_TRIGGER_AT, _ACKNOWLEDGE_AT, _END = 100, 103, 105
+_WRITES = {(_TRIGGER_AT, _ACKNOWLEDGE_AT), (_ACKNOWLEDGE_AT, _END), (_TRIGGER_AT, _END)}
+_READ_FUNCTIONS, _WRITE_FUNCTIONS = (3, 4), (16, 23)
+_LARGEST = 0xFFFF
+
+
+def _single(number: float | None) -> float:
+    largest = float(np.finfo(np.float32).max)
+    return math.nan if number is None else max(-largest, min(number, largest))
+
+
+class _Registers:
+    """Each read is of one verdict: a new one replaces the old as a whole."""
+
+    def __init__(self, station: Station, hold: float) -> None:
+        self._station, self._hold = station, hold
+        # A restart shows no verdict, for the part of the last one is long gone.
+        self._latest: tuple[LogLine, float] = {"number": station.logbook.last.number}, -math.inf
+        station.listeners.append(self._show)
+
+    def _show(self, result: Result) -> None:
+        if result.is_current:
+            self._latest = result.line, self._station.clock()
+
+    def read(self) -> tuple[int, ...]:
+        is_ready = self._station.status == Status.OK
+        content = self._latest_verdict(is_ready)
+        if self._station.rules.has_handshake:
+            content += self._handshake(is_ready)
+        return struct.unpack(f">{len(content) // 2}H", content)
+
+    def _latest_verdict(self, is_ready: bool) -> bytes:
+        (line, since), beat = self._latest, self._station.last_beat
+        age = self._station.clock() - since
+        part = line.get("part") or line.get("name") or ""
+        return _LATEST.pack(
+            _CODES.get(line.get("verdict", ""), 0) if age <= self._hold else 0,
+            0 if beat is None else int(10 * beat) % _LARGEST + 1,
+            line["number"] % 2**32,
+            _single(line.get("score")),
+            int(min(10 * age, _LARGEST)),
+            is_ready | bool(self._station.drift.warnings) << 1,
+            _single(line.get("threshold")),
+            # The end of a long name is what tells it from the next.
+            part.encode("utf-8", "replace")[-_PART_BYTES:],
+        )
+
+    def _handshake(self, is_ready: bool) -> bytes:
+        triggers = self._station.triggers
+        can_accept, accepted = is_ready and triggers.can_accept, triggers.last_accepted
+        if (trigger := triggers.result) is None or (line := trigger.line) is None:
+            return _HANDSHAKE.pack(can_accept, False, accepted, 0, 0, 0, math.nan, 0)
+        verdict = _CODES[line["verdict"]], _single(line["score"]), line["number"] % 2**32
+        echo = trigger.id, trigger.recipe_number
+        return _HANDSHAKE.pack(can_accept, True, accepted, *echo, *verdict)
+
+    def write(self, address: int, words: list[int]) -> None:
+        triggers = self._station.triggers
+        # First, because it makes room for the trigger.
+        if address + len(words) == _END:
+            triggers.acknowledge(words[-2] << 16 | words[-1])
+        if address == _TRIGGER_AT and self._station.status == Status.OK:
+            triggers.accept(words[0] << 16 | words[1], recipe_number=words[2])
+
+
+@contextmanager
+def modbus_server(station: Station, address: tuple[str, int], hold: float) -> Iterator[None]:
+    registers = _Registers(station, hold)
+    count, functions = len(registers.read()), [*_READ_FUNCTIONS]
+    blocks = [SimData(0, count=count, datatype=DataType.REGISTERS, readonly=True)]
+    if station.rules.has_handshake:
+        blocks.append(SimData(_TRIGGER_AT, count=_END - _TRIGGER_AT, datatype=DataType.REGISTERS))
+        functions += _WRITE_FUNCTIONS
+
+    async def on_request(
+        function: int, _: int, first: int, __: int, held: list[int], words: list[Any] | None
+    ) -> ExcCodes | None:
+        if function not in functions:
+            return ExcCodes.ILLEGAL_FUNCTION
+        if not words:
+            held[:count] = registers.read()
+        elif (first, first + len(words)) in _WRITES:
+            registers.write(first, words)
+        else:
+            return ExcCodes.ILLEGAL_ADDRESS
+        return None
+
+    async def start() -> ModbusTcpServer:
+        # The id 0 answers for every unit id.
+        server = ModbusTcpServer(SimDevice(0, blocks, action=on_request), address=address)
+        await server.serve_forever(background=True)
+        return server
+
+    # It would print a dump of each frame that it cannot make sense of.
+    logging.getLogger("pymodbus").setLevel(logging.CRITICAL)
+    with background_loop() as loop:
+        try:
+            # pymodbus would not say why it cannot listen.
+            family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+            socket.create_server(address, family=family).close()
+            server = loop.run(start())
+        except (OSError, RuntimeError) as error:
+            raise QcsvmError(
+                f"Cannot offer Modbus on {address[0]}:{address[1]}: {error}. Choose another "
+                "--modbus; a port below 1024 may need special rights."
+            ) from error
+        try:
+            yield
+        finally:
+            loop.run(server.shutdown())

@@ -1,0 +1,200 @@
+"""MQTT: publishing each verdict to a broker, at least once and in the order of the log."""
+
+import hashlib
+import json
+import os
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import IO, Any
+
+from paho.mqtt.client import Client, MQTTMessageInfo, MQTTv5, MQTTv311
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.reasoncodes import ReasonCode
+
+from qcsvm.core.progress import log
+from qcsvm.results.log_lines import LogLine
+from qcsvm.station.logbook import PUBLISHED, LogCursor
+from qcsvm.station.mqtt_address import Broker
+from qcsvm.station.station import Station, Status
+
+_AT_LEAST_ONCE = 1
+_MOST_IN_FLIGHT = 20
+# The broker gives the last will after one and a half times this much silence.
+_KEEPALIVE_SECONDS = 5
+_RETRY_SECONDS = 2
+_SECONDS_BETWEEN_LOOKS = 0.1
+# A signal leaves a second to tidy up.
+_SECONDS_TO_FINISH, _SECONDS_TO_STOP = 5.0, 0.3
+_STATUSES = {Status.OK: "online", Status.STARTING: "offline"}
+
+
+def _client_id(station: Station, broker: Broker) -> str:
+    """The same after a reconnect or a restart. The broker then ends the old connection at once, so
+    that its last will cannot come after the new `online`. Every broker takes 23 characters."""
+    identity = repr((socket.gethostname(), station.logbook.path.resolve(), broker.topic))
+    return f"qcsvm{hashlib.sha256(identity.encode()).hexdigest()[:18]}"
+
+
+class _Publisher:
+    """Verdicts queue in a temporary file, so that a long outage costs no memory.
+
+    The cursor moves when the broker has taken a verdict. After a kill, the log supplies the rest.
+    """
+
+    def __init__(
+        self, station: Station, broker: Broker, cursor: LogCursor, queue: IO[bytes]
+    ) -> None:
+        self._station, self._broker, self._cursor, self._queue = station, broker, cursor, queue
+        self._changed = threading.Condition()
+        self._read_up_to = self._queued = 0
+        self._is_connected = self._is_closing = False
+        # The broker's answer to each message, by its ID, until it is read.
+        self._answers: dict[int, ReasonCode] = {}
+        self._status: str | None = None  # as the broker has it
+        for line in cursor.unread():
+            self._enqueue(line)
+        station.listeners.append(lambda result: self._enqueue(result.line))
+        protocol = MQTTv5 if broker.speaks_mqtt_5 else MQTTv311
+        client = Client(CallbackAPIVersion.VERSION2, _client_id(station, broker), protocol=protocol)
+        client.on_connect, client.on_publish = self._on_connect, self._on_publish
+        client.on_connect_fail = client.on_disconnect = self._on_outage
+        client.will_set(f"{broker.topic}/status", "offline", _AT_LEAST_ONCE, retain=True)
+        client.reconnect_delay_set(1, _RETRY_SECONDS)
+        if broker.user:
+            client.username_pw_set(broker.user, broker.password)
+        if broker.uses_tls:
+            client.tls_set()
+        self._client = client
+        client.connect_async(broker.host, broker.port, _KEEPALIVE_SECONDS)
+        client.loop_start()
+        self._sender = threading.Thread(target=self._keep_sending, daemon=True)
+        self._sender.start()
+
+    def _enqueue(self, line: LogLine) -> None:
+        with self._changed:
+            self._queue.seek(0, os.SEEK_END)
+            self._queue.write(f"{line['number']} {json.dumps(line)}\n".encode())
+            self._queued += 1
+            self._changed.notify_all()
+
+    def _on_connect(self, _: Client, __: Any, ___: Any, reason: ReasonCode, ____: Any) -> None:
+        if reason == "Unsupported protocol version":
+            self._warn("does not speak MQTT 5; end its address with ?version=3")
+        elif reason.is_failure:
+            self._warn(f"refuses the connection: {reason}")
+        with self._changed:
+            # The last will may have replaced the status.
+            self._is_connected, self._status = not reason.is_failure, None
+            self._changed.notify_all()
+
+    def _on_outage(self, *_: Any) -> None:
+        # A refusal is followed by an outage, and says more.
+        if self._is_connected or "mqtt" not in self._station.warnings:
+            tls = ", or its certificate is not trusted" if self._broker.uses_tls else ""
+            self._warn(f"cannot be reached{tls}")
+        self._is_connected = False
+
+    def _warn(self, trouble: str) -> None:
+        warning = f"The MQTT broker {self._broker} {trouble}. Verdicts wait for it."
+        if not self._is_closing and warning != self._station.warnings.get("mqtt"):
+            self._station.warnings["mqtt"] = warning
+            log.warning("%s", warning)
+
+    def _on_publish(self, _: Client, __: Any, message: int, reason: ReasonCode, ___: Any) -> None:
+        with self._changed:
+            self._answers[message] = reason
+            self._changed.notify_all()
+
+    def _publish(self, subject: str, payload: str | bytes) -> MQTTMessageInfo:
+        """Never with the lock held: paho holds a lock of its own while it calls back."""
+        topic = f"{self._broker.topic}/{subject}"
+        return self._client.publish(topic, payload, _AT_LEAST_ONCE, retain=subject == "status")
+
+    def _keep_sending(self) -> None:
+        while not self._is_closing:
+            with self._changed:
+                self._changed.wait_for(
+                    lambda: self._is_connected and self._queued, _SECONDS_BETWEEN_LOOKS
+                )
+            if not self._is_connected:
+                continue
+            # Each is tried whatever becomes of the other, for an access list may deny just one.
+            took_status, took_verdicts = self._send_status(), self._send_verdicts()
+            if not (took_status and took_verdicts):
+                self._pause(ends_at_a_verdict=took_verdicts)
+            elif self._is_connected and self._station.warnings.pop("mqtt", ""):
+                log.info("The MQTT broker %s takes verdicts again.", self._broker)
+
+    def _pause(self, ends_at_a_verdict: bool) -> None:
+        with self._changed:
+            self._changed.wait_for(
+                lambda: self._is_closing or (ends_at_a_verdict and self._queued), _RETRY_SECONDS
+            )
+
+    def _send_status(self) -> bool:
+        if (status := _STATUSES.get(self._station.status, "fault")) == self._status:
+            return True
+        self._status = status
+        if not (is_taken := self._is_taken("status", [status])):
+            self._status = None
+        return is_taken
+
+    def _send_verdicts(self) -> bool:
+        with self._changed:
+            self._queue.seek(self._read_up_to)
+            count = min(self._queued, _MOST_IN_FLIGHT)
+            batch = [self._queue.readline().decode().rstrip().split(" ", 1) for _ in range(count)]
+            end = self._queue.tell()
+        if not batch:
+            return True
+        if not self._is_taken("verdict", [text for _, text in batch]):
+            return False
+        with self._changed:
+            self._cursor.move_to(int(batch[-1][0]))
+            self._queued -= count
+            self._read_up_to = end if self._queued else self._queue.truncate(0)
+            self._changed.notify_all()
+        return True
+
+    def _is_taken(self, subject: str, payloads: list[str]) -> bool:
+        sent = {self._publish(subject, payload).mid for payload in payloads}
+        with self._changed:
+            # paho itself sends them again after an outage.
+            self._changed.wait_for(lambda: sent <= self._answers.keys() or self._is_closing)
+            answers = [self._answers.pop(message, None) for message in sent]
+        if denied := [answer for answer in answers if answer is not None and answer.is_failure]:
+            self._warn(f"refuses what is published under {self._broker.topic}/: {denied[0]}")
+        return not denied and all(answer is not None for answer in answers)
+
+    def close(self, seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        with self._changed:
+            self._changed.wait_for(lambda: not self._queued, seconds)
+            self._is_closing = True
+            self._changed.notify_all()
+        self._sender.join()
+        if self._queued:
+            log.warning("%d verdict(s) will go to the MQTT broker at the next start.", self._queued)
+        if self._is_connected:
+            with suppress(RuntimeError):
+                seconds_left = max(deadline - time.monotonic(), 0.1)
+                self._publish("status", "offline").wait_for_publish(seconds_left)
+        self._client.disconnect()
+
+
+@contextmanager
+def mqtt_publisher(station: Station, broker: Broker) -> Iterator[None]:
+    with (
+        closing(LogCursor(station.logbook, PUBLISHED)) as cursor,
+        tempfile.TemporaryFile() as queue,
+    ):
+        publisher, seconds = _Publisher(station, broker, cursor, queue), _SECONDS_TO_STOP
+        try:
+            yield
+            seconds = _SECONDS_TO_FINISH
+        finally:
+            publisher.close(seconds)

@@ -1,0 +1,179 @@
+"""The handshake with a controller, in which every result names the trigger that it answers.
+
+    ready --accept--> busy --a verdict, or time up--> result --acknowledge--> ready
+
+A frame is tied to its trigger by the ID that it carries, so several triggers may be busy at once.
+With a `camera_delay` it is tied by time: it must arrive in the window of the one busy trigger.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from qcsvm.core.progress import log
+from qcsvm.core.verdicts import Reason, ReasonCode
+from qcsvm.results.log_lines import LogLine
+from qcsvm.station.jobs import Job
+
+LARGEST_TRIGGER = 2**32 - 1
+_MOST_UNDER_WAY = 32
+_REMEMBERED_IDS = 1000
+# After a sign that a frame may come outside its window, no window opens for this long.
+_QUIET_SECONDS = 10.0
+_SIGNS_OF_A_STRAY_FRAME = {
+    ReasonCode.NO_FRAME,
+    ReasonCode.MISSING_VIEW,
+    ReasonCode.UNREADABLE,
+    ReasonCode.REPEATED_FRAME,
+    ReasonCode.TRIGGER_IN_DOUBT,
+}
+
+
+def trigger_in(text: str | None) -> int | None:
+    """The trigger ID that a frame's name or request spells, if it is one."""
+    digits = (text or "").lstrip("0")
+    is_id = digits.isascii() and digits.isdigit() and len(digits) <= 10
+    return int(digits) if is_id and int(digits) <= LARGEST_TRIGGER else None
+
+
+@dataclass
+class Trigger:
+    """One part, as the controller has announced it."""
+
+    id: int
+    recipe_number: int  # 0 leaves the choice to the frame
+    since: float
+    line: LogLine | None = None
+    # The files or requests that began to arrive in its window, and those that its line covers.
+    deliveries: int = 0
+    deliveries_judged: int = 0
+
+
+class Triggers:
+    """The triggers under way. The controller's thread and the station's may share it."""
+
+    def __init__(
+        self, clock: Callable[[], float], deadline: float, camera_delay: float | None
+    ) -> None:
+        self._clock, self.camera_delay = clock, camera_delay
+        self._seconds = deadline + (camera_delay or 0)
+        self._lock = threading.RLock()
+        self._busy: dict[int, Trigger] = {}
+        self._results: deque[Trigger] = deque()
+        self._window: Trigger | None = None
+        self._used_ids: deque[int] = deque([0], maxlen=_REMEMBERED_IDS)
+        self._has_warned = False
+        self.keep_quiet()
+
+    # The controller's side.
+
+    @property
+    def can_accept(self) -> bool:
+        has_room = len(self._busy) + len(self._results) < _MOST_UNDER_WAY
+        is_free = not (self.camera_delay and self._busy)
+        return has_room and is_free and self._clock() >= self._quiet_until
+
+    @property
+    def last_accepted(self) -> int:
+        return self._used_ids[-1]
+
+    @property
+    def result(self) -> Trigger | None:
+        """The oldest that is not yet acknowledged."""
+        with self._lock:
+            return self._results[0] if self._results else None
+
+    def accept(self, trigger_id: int, recipe_number: int) -> None:
+        """A controller writes its registers in every cycle, so the same ID again does nothing."""
+        with self._lock:
+            if trigger_id in (0, self.last_accepted) or not self.can_accept:
+                return
+            if trigger_id in self._used_ids:
+                if not self._has_warned:
+                    log.warning("The trigger %d is refused: its ID was used before.", trigger_id)
+                self._has_warned = True
+                return
+            self._has_warned = False
+            self._used_ids.append(trigger_id)
+            self._busy[trigger_id] = trigger = Trigger(trigger_id, recipe_number, self._clock())
+            self._window = trigger if self.camera_delay else None
+
+    def acknowledge(self, trigger_id: int) -> None:
+        with self._lock:
+            if self._results and self._results[0].id == trigger_id:
+                self._results.popleft()
+
+    # The station's side.
+
+    def keep_quiet(self) -> None:
+        self._quiet_until = self._clock() + (_QUIET_SECONDS if self.camera_delay else 0)
+
+    def delivery_begins(self) -> int | None:
+        """The trigger in whose window a file or a request begins to arrive."""
+        with self._lock:
+            if self._window is None:
+                self.keep_quiet()
+                return None
+            self._window.deliveries += 1
+            return self._window.id
+
+    def recipe_number(self, trigger_id: int | None) -> int:
+        trigger = self._busy.get(trigger_id or 0)
+        return trigger.recipe_number if trigger else 0
+
+    def doubt_about(self, job: Job, is_backlog: bool) -> Reason:
+        """Why a job's frames may not be those that its trigger asked for."""
+        trigger = self._busy.get(job.trigger or 0)
+        if job.trigger is None:
+            text = "the frame came outside every trigger's window" if self.camera_delay else ""
+        elif trigger is None or trigger.line or self._is_overdue(trigger):
+            text = "the frame's trigger was not waiting for one"
+        elif job.noticed < trigger.since or trigger.recipe_number not in (0, job.recipe.number):
+            text = "the frame came before its trigger"
+        elif is_backlog:
+            text = "the frame is from a backlog, and may be older than its trigger"
+        else:
+            text = ""
+        return Reason(ReasonCode.TRIGGER_IN_DOUBT, text) if text else Reason()
+
+    def answer(self, job: Job, line: LogLine) -> None:
+        """Only a trigger's first verdict counts."""
+        with self._lock:
+            if (trigger := self._busy.get(job.trigger or 0)) and not trigger.line:
+                trigger.line, trigger.deliveries_judged = line, job.deliveries
+                if trigger is not self._window and trigger.deliveries <= job.deliveries:
+                    self.give_result(trigger, line)
+
+    def give_result(self, trigger: Trigger, line: LogLine) -> None:
+        with self._lock:
+            if line["reason_code"] in _SIGNS_OF_A_STRAY_FRAME:
+                self.keep_quiet()
+            trigger.line = line
+            self._results.append(self._busy.pop(trigger.id))
+
+    def _is_overdue(self, trigger: Trigger) -> bool:
+        return self._clock() - trigger.since > self._seconds
+
+    def failures(self, heard_until: float) -> list[tuple[Trigger, Reason]]:
+        """The triggers that can get no verdict any more. Each needs an error as its result.
+
+        A window closes only once the adapter has reported all that arrived in it.
+        """
+        with self._lock:
+            window = self._window
+            if window and heard_until >= window.since + (self.camera_delay or 0):
+                self._window = None
+                if window.line and window.deliveries <= window.deliveries_judged:
+                    self.give_result(window, window.line)
+            closed = [trigger for trigger in self._busy.values() if trigger is not self._window]
+        return [(trigger, reason) for trigger in closed if (reason := self._failure(trigger))]
+
+    def _failure(self, trigger: Trigger) -> Reason:
+        if trigger.line:
+            return Reason(ReasonCode.TRIGGER_IN_DOUBT, "more frames came than one part has")
+        if self.camera_delay and not trigger.deliveries:
+            return Reason(ReasonCode.NO_FRAME, "no frame came within --camera-delay")
+        if self._is_overdue(trigger):
+            return Reason(ReasonCode.NO_FRAME, "no frame was judged within --deadline")
+        return Reason()

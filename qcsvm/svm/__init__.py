@@ -1,0 +1,1 @@
+"""The kernel SVM of Boț, Heinrich and Wanka (2011)."""

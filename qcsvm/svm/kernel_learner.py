@@ -1,0 +1,103 @@
+"""What the kernel learners share: the kernel's parameters, class weights, and their fits."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from qcsvm.core.arrays import Indices, Matrix, Vector, fixed_sample
+from qcsvm.core.distances import Points
+from qcsvm.core.examples import Examples
+from qcsvm.core.learner import CLASSES_ONLY, Fit
+from qcsvm.core.records import NotNegative, Positive
+from qcsvm.core.rows import Rows
+from qcsvm.svm.certificate import LinearSolution
+from qcsvm.svm.kernels.formulas import Gaussian, Kernel, Polynomial
+from qcsvm.svm.kernels.gram import Gram
+from qcsvm.svm.predictor import KernelExpansion
+from qcsvm.svm.vector_learner import Fold, Iterative, PositiveOrAuto, VectorLearner
+
+_SIGMAS_OVER_MEDIAN = (0.25, 0.5, 1, 2, 4)
+_SAMPLE = 400
+_KEYS_OF = {"gaussian": {"sigma"}, "linear": set(), "polynomial": {"degree", "offset"}}
+
+
+def median_distance(rows: Rows, seed: int = 0) -> float:
+    sample = rows.take(fixed_sample(len(rows), _SAMPLE, seed))
+    distances = Points.of(sample).pairwise()
+    apart = distances[distances > 1e-12 * distances.max()]
+    return rows.scale * float(np.sqrt(np.median(apart))) if len(apart) else 1.0
+
+
+class KernelLearner(Iterative, VectorLearner):
+    uses_distances = True
+    kernel: Literal["gaussian", "linear", "polynomial"] = "gaussian"
+    """exp(−‖x − z‖²/2σ²), ⟨x, z⟩, or (⟨x, z⟩ + offset)^degree."""
+    sigma: PositiveOrAuto = "auto"
+    """The Gaussian's width; `auto` gives five values around the median distance."""
+    degree: Annotated[int, Field(ge=1, le=20)] = 3
+    """Of the polynomial kernel."""
+    offset: NotNegative = 1.0
+    """Of the polynomial kernel."""
+
+    def parameters(self) -> dict[str, Any]:
+        idle = {"sigma", "degree", "offset"} - _KEYS_OF[self.kernel]
+        return {key: value for key, value in super().parameters().items() if key not in idle}
+
+    def resolved(self, probe: Callable[[], Fold]) -> Sequence[Self]:
+        if self.kernel != "gaussian" or self.sigma != "auto":
+            return super().resolved(probe)
+        median = median_distance(probe().matrices.train, probe().seed)
+        sigmas = [float(f"{median * factor:.2g}") for factor in _SIGMAS_OVER_MEDIAN]
+        settings = [self.model_copy(update={"sigma": sigma}) for sigma in sigmas]
+        return [each for setting in settings for each in setting.resolved(probe)]
+
+    def timing_key(self) -> str:
+        return self.kernel
+
+    @property
+    def formula(self) -> Kernel:
+        if self.kernel == "gaussian":
+            assert self.sigma != "auto"
+            return Gaussian(sigma=self.sigma)
+        if self.kernel == "linear":
+            return Polynomial(degree=1, offset=0)
+        return Polynomial(degree=self.degree, offset=self.offset)
+
+    def fit_of(self, fold: Fold, gram: Gram, solutions: Sequence[LinearSolution]) -> Fit:
+        """From coefficients over the training rows, a solution for each column of the targets."""
+        coefficients = np.array([solution.weights for solution in solutions])
+        bias = np.array([solution.bias for solution in solutions])
+        support = np.flatnonzero(coefficients.any(axis=0))
+        outputs = np.stack([gram.held_out(support, row[support]) for row in coefficients], axis=1)
+        expansions = [gram.expansion(support, row[support]) for row in coefficients]
+        vectors: Indices = expansions[0][0]
+        weights: Matrix = np.array([expansion[1] for expansion in expansions])
+        train, gap = fold.matrices.train, max(solution.gap for solution in solutions)
+
+        def predictor() -> KernelExpansion:
+            examples = Examples.of(train.take(vectors))
+            return KernelExpansion(
+                kernel=self.formula, vectors=examples, weights=weights, bias=bias
+            )
+
+        size = len(vectors) * train.width + weights.size
+        return Fit(outputs + bias, len(vectors), size, gap, gap <= self.tolerance, predictor)
+
+
+class MarginLearner(KernelLearner):
+    tasks = CLASSES_ONLY
+    default_axes: ClassVar[dict[str, list[Any]]] = {"C": [1, 10, 100, 1000]}
+    C: Positive
+    """The weight of the loss against the norm of f."""
+    class_weight: Positive | Literal["balanced"] = 1.0
+    """What a defective part weighs against a good one; `balanced` makes the classes weigh alike."""
+
+    def flexibility(self) -> float:
+        return self.C
+
+    def row_weights(self, signs: Vector) -> Vector:
+        if self.class_weight != "balanced":
+            return np.where(signs > 0, self.class_weight, 1.0)
+        return len(signs) / (2 * np.where(signs > 0, (signs > 0).sum(), (signs < 0).sum()))

@@ -1,0 +1,166 @@
+"""The matrices of one fold, each computed once for all the learners that ask for it."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from qcsvm.core.arrays import Array, Indices, Matrix, Vector, slices
+from qcsvm.core.distances import Points, distance_type, squared_norms
+from qcsvm.core.memory import Recycler
+from qcsvm.core.row_loops import add_distances
+from qcsvm.core.rows import Rows
+from qcsvm.core.threads import Once
+from qcsvm.svm.kernels.formulas import Kernel
+from qcsvm.svm.kernels.gram import ExactGram
+
+_ROWS_IN_CACHE = 64
+
+
+class SharedDistances:
+    """Distances over the columns that every fold keeps, to which each fold adds its own.
+
+    Nothing leaks through them: a distance depends on its two rows alone. Either the whole `matrix`
+    is kept, or else some `rows`, in the memory that the Gram matrices of `workers` do not use.
+    """
+
+    def __init__(self, folds: Sequence[Rows], jobs: int, workers: int = 1) -> None:
+        self.index = reduce(np.union1d, (rows.row_numbers for rows in folds))
+        self.columns = reduce(np.intersect1d, (rows.column_numbers for rows in folds))
+        self._rows = replace(folds[0], index=self.index, columns=self.columns)
+        self._jobs, self._workers, self._once = jobs, workers, Once()
+        self.spare_distances, self.spare_grams = Recycler(), Recycler()
+        self._kept: OrderedDict[int, Array] = OrderedDict()
+        self._most_kept, self._lock = len(self.index), threading.Lock()
+
+    @property
+    def matrix(self) -> Array:
+        return self._once.get("matrix", lambda: Points.of(self._rows).pairwise(self._jobs))
+
+    def rows(self, places: Indices, idle_gram_rows: int) -> Array:
+        """matrix[places], for int32 distances. Folds have most support vectors in common."""
+        points = self._once.get("points", lambda: Points.of(self._rows))
+        found = np.empty((len(places), len(points)), np.int32)
+        with self._lock:
+            kept = [self._kept.get(place) for place in places.tolist()]
+        if missing := [k for k, row in enumerate(kept) if row is None]:
+            for k, row in zip(missing, points[places[missing]].distances_to(points), strict=True):
+                kept[k] = row.copy()
+        with self._lock:
+            for k, (place, row) in enumerate(zip(places.tolist(), kept, strict=True)):
+                assert row is not None
+                found[k] = self._kept[place] = row
+                self._kept.move_to_end(place)
+            # A row of float64 has room for two of these.
+            self._most_kept = min(self._most_kept, 2 * self._workers * max(idle_gram_rows, 0))
+            while len(self._kept) > self._most_kept:
+                self._kept.popitem(last=False)
+        return found
+
+
+class Matrices:
+    """A fold's rows, the training rows first, and what learners derive from them.
+
+    With a `capacity`, no matrix is kept whole: distances are computed on demand, and a Gram
+    matrix holds that many rows at most.
+    """
+
+    def __init__(
+        self,
+        rows: Rows,
+        size: int,
+        shared: SharedDistances | None = None,
+        capacity: int | None = None,
+    ) -> None:
+        self.rows, self.size = rows, size
+        self.train, self.test = rows.take(slice(size)), rows.take(slice(size, None))
+        self._shared, self._capacity = shared, capacity
+        self.once = Once()
+
+    @property
+    def norms(self) -> Vector:
+        """Squared, before scaling, of all rows."""
+
+        def compute() -> Vector:
+            parts = slices(len(self.rows), 1024)
+            return np.concatenate([squared_norms(self.rows.take(p).unscaled()) for p in parts])
+
+        return self.once.get("norms", compute)
+
+    def distances(self, rows: Indices | slice, columns: slice = slice(None)) -> Array:
+        """Squared, before scaling, from some training rows to a range of all rows."""
+        if self._capacity is None:
+            return self.once.get("distances", self._all_distances)[: self.size, columns][rows]
+        return self._points[: self.size][rows].distances_to(self._points[columns])
+
+    @property
+    def _points(self) -> Points:
+        return self.once.get("points", lambda: Points.of(self.rows))
+
+    def _all_distances(self) -> Array:
+        if self._shared is None:
+            return Points.of(self.rows).pairwise()
+        distances = self._shared.spare_distances.empty(
+            (self.size, len(self.rows)), distance_type(self.rows), self
+        )
+        own, places = self._beside(self._shared)
+        self._add_own(own, places, np.arange(self.size), self._shared.matrix, places, distances)
+        return distances
+
+    def _beside(self, shared: SharedDistances) -> tuple[Points, Indices]:
+        """This fold's points in the columns that are not shared, and its rows' shared places."""
+        columns = np.setdiff1d(self.rows.column_numbers, shared.columns)
+        own = Points.of(replace(self.rows, columns=columns))
+        return own, np.searchsorted(shared.index, self.rows.row_numbers)
+
+    @staticmethod
+    def _add_own(
+        own: Points, places: Indices, rows: Indices, shared: Array, slots: Indices, out: Array
+    ) -> None:
+        """out[:] = the distances from these rows, whose shared part is in shared[slots]."""
+        for part in slices(len(rows), _ROWS_IN_CACHE):
+            left = own[rows[part]]
+            products = left.products_with(own)
+            add_distances(shared, slots[part], places, products, left.norms, own.norms, out[part])
+
+    def _through_shared_rows(self, rows: Indices, idle_gram_rows: int) -> Array:
+        shared = self._shared
+        assert shared is not None
+        own, places = self.once.get("own", lambda: self._beside(shared))
+        distances = np.empty((len(rows), len(self.rows)), np.int32)
+        found = shared.rows(places[rows], idle_gram_rows)
+        self._add_own(own, places, rows, found, np.arange(len(rows)), distances)
+        return distances
+
+    def gram(self, kernel: Kernel, capacity: int | None = None) -> ExactGram:
+        norms = self.norms if kernel.needs_norms else np.zeros(len(self.rows))
+        scale, is_stored = self.rows.scale, self._capacity is None
+        # Only exact distances are the same whichever fold computed them.
+        shares_rows = self._shared and not capacity and distance_type(self.rows) == np.int32
+        capacity = idle = capacity or self._capacity or self.size
+
+        def fill(rows: Indices, out: Matrix) -> None:
+            nonlocal idle
+            idle -= len(rows)
+            if is_stored:
+                distances = self.distances(slice(None))
+            elif shares_rows:
+                distances = self._through_shared_rows(rows, idle)
+            else:
+                distances = self.distances(rows)
+            places = rows if is_stored else np.arange(len(rows))
+            kernel.fill(distances, places, norms[rows, None], norms, scale, out)
+
+        def fill_block(rows: Indices, out: Matrix) -> None:
+            like = None if self.rows.values.dtype == np.uint8 else self._points
+            distances, own = Points.of(self.rows.take(rows), like).pairwise(), norms[rows]
+            kernel.fill(distances, np.arange(len(rows)), own[:, None], own, scale, out)
+
+        own = norms[: self.size]
+        diagonal = kernel.evaluate(np.zeros(self.size), own, own, scale)
+        recycler = self._shared.spare_grams if self._shared and is_stored else Recycler()
+        on_demand = None if is_stored else fill_block
+        return ExactGram(fill, on_demand, diagonal, len(self.test), capacity, recycler)

@@ -1,0 +1,56 @@
+"""What a learner leaves behind: a function from features to outputs."""
+
+from functools import cached_property
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices, Matrix, Vector, is_sparse
+from qcsvm.core.distances import squared_norms
+from qcsvm.core.examples import Examples
+from qcsvm.core.learner import Predictor
+from qcsvm.core.records import StoredMatrix, StoredVector
+from qcsvm.core.rows import Rows
+from qcsvm.svm.kernels.formulas import Kernel
+
+
+def _weighted_sums(values: Matrix, weights: Matrix) -> Matrix:
+    # Unlike BLAS, einsum rounds a row's sum alike in a batch of any size.
+    return values @ weights.T if is_sparse(values) else np.einsum("ij,kj->ik", values, weights)
+
+
+class KernelExpansion(Predictor):
+    """f(x) = Σ cᵢ k(x, xᵢ) + bias"""
+
+    kind = "kernel_expansion"
+    kernel: Kernel
+    vectors: Examples
+    weights: StoredMatrix  # outputs × vectors
+    bias: StoredVector
+
+    @cached_property
+    def norms(self) -> Vector:
+        return squared_norms(self.vectors.rows.values)
+
+    def outputs(self, rows: Rows) -> Matrix:
+        own = squared_norms(rows.unscaled()) if self.kernel.needs_norms else np.zeros(len(rows))
+        distances = self.vectors.distances_from(rows)
+        norms = self.norms if self.kernel.needs_norms else np.zeros(distances.shape[1])
+        kernels = self.kernel.evaluate(distances, own[:, None], norms, self.vectors.scale)
+        return _weighted_sums(kernels, self.weights) + self.bias
+
+
+class Linear(Predictor):
+    """f(x) = wᵀx + bias"""
+
+    kind = "linear"
+    weights: StoredMatrix  # outputs × features
+    bias: StoredVector
+
+    @cached_property
+    def _used(self) -> tuple[Indices, Matrix]:
+        columns = np.flatnonzero(self.weights.any(axis=0))
+        return columns, self.weights.take(columns, axis=1)
+
+    def outputs(self, rows: Rows) -> Matrix:
+        columns, weights = self._used
+        return _weighted_sums(rows.keep(columns).evaluated(), weights) + self.bias

@@ -1,0 +1,126 @@
+"""The experiment of section 4 of the paper: scale, rank, Gram matrix, solve, count the errors.
+
+Each photo is one row of pixels, and the rows are divided into folds. For every fold:
+
+1. All rows are divided by the root of the training rows' mean squared norm.
+2. The pixels are ranked by their Fisher score, and those below a threshold are dropped.
+3. The Gram matrix of the remaining pixels is computed, once for each σ.
+4. The dual problem is solved for each loss and each C, and its solution scores the held-out rows.
+5. A held-out row is an error if the sign of its score differs from its label.
+
+The mean error of each setting over the folds is one cell of the paper's Table 4.1. A config may
+put other steps in place of the first two, and other learners in place of the fourth.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices, Matrix, Vector, is_sparse
+from qcsvm.core.folds import REFIT, Folds
+from qcsvm.core.labels import predicted_classes
+from qcsvm.core.learner import Allowance, Fit, Fitter, Trainer
+from qcsvm.core.memory import Budget
+from qcsvm.core.rows import Rows
+from qcsvm.core.steps import ColumnStep, Transform, apply_all, fit_columns
+from qcsvm.core.threads import Once, once, ordered_map
+from qcsvm.svm.kernels.matrices import Matrices, SharedDistances
+from qcsvm.svm.memory_plan import plan_memory
+from qcsvm.svm.vector_learner import Fold, Shape, VectorLearner
+
+# Choosing values for an `auto` needs only this many rows of a Gram matrix at a time.
+_ROWS_FOR_AUTO = 256
+
+
+@dataclass(frozen=True)
+class VectorTrainer(Trainer):
+    """Rows of features, with the scaling and the ranking that were fitted for each fold."""
+
+    rows: Rows  # (examples and their mirror images, features), before steps 1 and 2
+    folds: Folds
+    steps: tuple[ColumnStep, ...]  # in the paper: NormScale, and then Fisher
+    fitted_steps: Mapping[int, tuple[Transform, ...]]  # by the fold's number, and for REFIT
+
+    @classmethod
+    def of(cls, rows: Rows, folds: Folds, steps: Sequence[ColumnStep], jobs: int) -> Self:
+        """Steps 1 and 2: fit the scaling and the ranking on the training rows of each fold."""
+
+        def fitted(fold: int) -> tuple[Transform, ...]:
+            train = folds.train(fold)
+            return fit_columns(steps, rows.take(train), folds.targets_of(train))
+
+        numbers = range(REFIT, folds.count)
+        if folds.preprocess_all:
+            # The paper scales and ranks once, on all rows, before it divides them into folds.
+            by_fold = dict.fromkeys(numbers, fitted(REFIT))
+        else:
+            by_fold = dict(zip(numbers, ordered_map(fitted, numbers, jobs), strict=True))
+        return cls(rows, folds, tuple(steps), by_fold)
+
+    def fold(
+        self, number: int, shared: SharedDistances | None = None, capacity: int | None = None
+    ) -> Fold:
+        """Step 3: return a fold whose Gram matrices are computed when a learner asks for them."""
+        train = self.folds.train(number)
+        matrices = Matrices(self._training_and_held_out(number), len(train), shared, capacity)
+        return Fold(matrices, self.folds.targets_of(train), seed=self.folds.seed)
+
+    def fitter(self, allowance: Allowance, jobs: int = 1) -> Fitter:
+        """Step 4: return the function that solves a family of settings on one fold."""
+        shared = None
+        if self._folds_share_one_matrix:
+            # The distances over the pixels that every fold keeps are then computed only once.
+            folds = [self._training_and_held_out(number) for number in self.fitted_steps]
+            shared = SharedDistances(folds, jobs, allowance.workers)
+        # Only the matrices of the folds that are being worked on stay in memory.
+        slot_of: Callable[[int], Once] = lru_cache(allowance.workers)(lambda _: Once())
+
+        def fits(settings: Sequence[VectorLearner], number: int) -> Iterator[Fit]:
+            fold = slot_of(number).get(None, lambda: self.fold(number, shared, allowance.capacity))
+            return settings[0].path(settings, fold)
+
+        return fits
+
+    def on_folds(self, folds: Folds, jobs: int) -> Self:
+        return self.of(self.rows, folds, self.steps, jobs)
+
+    def settings_of(self, learner: VectorLearner) -> Sequence[VectorLearner]:
+        return learner.resolved(once(lambda: self.fold(REFIT, capacity=_ROWS_FOR_AUTO)))
+
+    def allowance(self, learners: Sequence[VectorLearner], budget: Budget, jobs: int) -> Allowance:
+        first, count = np.arange(1), len(self.rows)
+        widest = max((self.inputs(first, x) for x in self.fitted_steps), key=lambda x: x.width)
+        dense_bytes = self.rows.nbytes if is_sparse(widest.values) else 8 * count * widest.width
+        largest_fold = Shape(count, count, widest.width, dense_bytes)
+        return plan_memory(
+            learners, largest_fold, widest, self._folds_share_one_matrix, budget, jobs
+        )
+
+    def inputs(self, rows: Indices, fold: int) -> Rows:
+        return apply_all(self.fitted_steps[fold], self.rows.take(rows))
+
+    def transforms(self, fold: int) -> tuple[Transform, ...]:
+        return self.fitted_steps[fold]
+
+    def identity(self) -> tuple[object, ...]:
+        return self.steps, self.folds.preprocess_all
+
+    @property
+    def held_bytes(self) -> int:
+        return self.rows.nbytes
+
+    @property
+    def _folds_share_one_matrix(self) -> bool:
+        """Whether the steps only choose columns and scale them, so that no fold needs a copy."""
+        return not any(step.copies for step in self.steps)
+
+    def _training_and_held_out(self, fold: int) -> Rows:
+        return self.inputs(np.concatenate([self.folds.train(fold), self.folds.test(fold)]), fold)
+
+
+def errors_in_percent(outputs: Matrix, targets: Matrix) -> Vector:
+    """Step 5: return 100 for each row that is put in a wrong class, and 0 for each other row."""
+    return 100.0 * (predicted_classes(outputs) != predicted_classes(targets))

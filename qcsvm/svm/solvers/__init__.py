@@ -1,0 +1,1 @@
+"""Solvers for the SVM's dual problem."""

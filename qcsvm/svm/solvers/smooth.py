@@ -1,0 +1,98 @@
+"""Smooth losses, by Newton's method within working sets.
+
+Products with K wait for memory. So Newton's method runs on a float32 copy of the rows at or near
+their margins, and K itself is read once a round, for the certificate. A further round takes in any
+rows that were missed, and corrects what float32 rounded.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qcsvm.core.arrays import Indices, Vector, fixed_sample
+from qcsvm.svm.certificate import Problem, Solution, certify
+from qcsvm.svm.solvers.base import Start, StoppingCriteria
+from qcsvm.svm.solvers.newton import Newton
+
+# A working set has this many rows for each one with a loss, since some more will join them.
+_WIDER = 1.2
+_SPARE_ROWS = 50
+# The error that a copy of K may have, against the least that Newton's system adds to K.
+_ERROR_SHARE = 0.1
+_MOST_QUICK_STEPS = 30
+_FIRST_SAMPLE = 300
+_SAMPLE_GROWTH = 5
+_SAMPLE_GAP = 0.05
+_SAMPLE_STEPS = 10
+
+
+def solve_smooth(problem: Problem, start: Start | None, stopping: StoppingCriteria) -> Solution:
+    alpha, margins = (start.alpha, start.margins) if start else _from_samples(problem, stopping)
+    everyone = np.arange(problem.gram.size)
+    steps_left, previous_gap, is_careful = stopping.max_iterations, np.inf, False
+    while len(rows := _working_set(problem, alpha, margins, everyone)) <= problem.gram.capacity:
+        most_steps = steps_left if is_careful else min(steps_left, _MOST_QUICK_STEPS)
+        found, steps = _run(problem, rows, alpha, margins, stopping.aim, most_steps, is_careful)
+        solution, steps_left = certify(problem, found), steps_left - steps
+        if solution.gap <= stopping.tolerance or steps_left <= 0:
+            return solution
+        has_missed_rows = np.delete(problem.loss.value(solution.margins), rows).any()
+        has_stalled = solution.gap > previous_gap / 2 or steps == most_steps
+        if is_careful and has_stalled and not has_missed_rows:
+            return solution
+        # A quick round that stalled may have strayed far, so a careful one repeats it.
+        if is_careful or not has_stalled:
+            alpha, margins = solution.alpha, solution.margins
+        is_careful, previous_gap = is_careful or has_stalled, solution.gap
+    return certify(problem, alpha)
+
+
+def _from_samples(problem: Problem, stopping: StoppingCriteria) -> tuple[Vector, Vector]:
+    """α and the margins of rough fits on growing samples, each weighted to stand for all rows.
+
+    From α = 0, every row is inside its margin. The samples tell which ones will stay there.
+    """
+    gram, signs = problem.gram, problem.signs
+    alpha, margins = np.zeros((2, gram.size))
+    count, most_steps = (
+        min(_FIRST_SAMPLE, gram.capacity),
+        min(_SAMPLE_STEPS, stopping.max_iterations),
+    )
+    while 2 * count < gram.size:
+        weighted = replace(problem, costs=problem.costs * gram.size / count)
+        rows = _working_set(problem, alpha, margins, fixed_sample(gram.size, count))
+        if len(rows) > gram.capacity:
+            break
+        alpha, _ = _run(weighted, rows, alpha, margins, _SAMPLE_GAP, most_steps, False)
+        margins = signs * gram.apply(signs * alpha)
+        count *= _SAMPLE_GROWTH
+    return alpha, margins
+
+
+def _working_set(problem: Problem, alpha: Vector, margins: Vector, among: Indices) -> Indices:
+    """The rows with a loss or with an α, and the nearest others, in the order of their margins."""
+    order = among[np.argsort(margins[among], kind="stable")]
+    is_chosen = (problem.loss.value(margins[order]) > 0) | (alpha[order] != 0)
+    needed = np.count_nonzero(is_chosen)
+    spare = min(int(_WIDER * needed) + _SPARE_ROWS, problem.gram.capacity) - needed
+    is_chosen[np.flatnonzero(~is_chosen)[: max(spare, 0)]] = True
+    return order[is_chosen]
+
+
+def _run(
+    problem: Problem,
+    rows: Indices,
+    alpha: Vector,
+    margins: Vector,
+    aim: float,
+    most_steps: int,
+    is_careful: bool,
+) -> tuple[Vector, int]:
+    """α and the number of steps. A careful run uses K itself."""
+    curvature = (problem.costs[rows] * problem.loss.derivatives(margins[rows])[1]).max()
+    error = 0.0 if is_careful else _ERROR_SHARE / max(curvature, 1e-300)
+    newton = Newton(problem, problem.gram.submatrix(rows, error), alpha, margins, is_careful)
+    newton.run(aim, most_steps)
+    alpha = np.zeros(problem.gram.size)
+    alpha[newton.rows] = newton.alpha
+    return alpha, newton.steps

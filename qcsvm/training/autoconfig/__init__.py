@@ -1,1 +1,0 @@
-"""Looking at data, and proposing a config for it."""

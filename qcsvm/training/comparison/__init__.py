@@ -1,1 +1,0 @@
-"""`compare`: two models on parts that neither was trained on."""

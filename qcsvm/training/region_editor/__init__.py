@@ -1,1 +1,0 @@
-"""The page on which regions and ignored areas are drawn."""

@@ -1,1 +1,0 @@
-"""What a person reads: the table, the figures and the page."""

@@ -1,1 +1,0 @@
-"""The grid: its tasks, their executors, the journal and the choice."""

@@ -1,0 +1,1 @@
+"""Steps on pictures, pretrained networks, locating the part, and the guard."""

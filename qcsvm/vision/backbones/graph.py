@@ -1,0 +1,134 @@
+"""A transformer as a graph of standard ONNX operators, in float32."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from qcsvm.core.arrays import Array
+from qcsvm.core.onnx_runtime import IR_VERSION, OPSET
+from qcsvm.vision.backbones.transformer import Block, Dense, Transformer
+
+_FINAL_EPSILON = 1e-5
+
+
+def network_graph(network: Transformer, layers: Sequence[int]) -> Any:
+    """An ONNX model for any number of patches, in any order.
+
+    Its inputs are `patches` (count, patch · patch · 3) and their `positions` (count, width). Its
+    outputs are the normed states after the layers, which count from 1: (leading + count, width).
+    """
+    return GraphBuilder(network).model(layers)
+
+
+class GraphBuilder:
+    domains: tuple[tuple[str, int], ...] = (("", OPSET),)
+
+    def __init__(self, network: Transformer, holds_weights: bool = True) -> None:
+        """A session takes the `weights` directly, which saves three copies of them."""
+        self._network, self._holds_weights = network, holds_weights
+        self.nodes: list[Any] = []
+        self._constants: dict[str, Array] = {}
+
+    @property
+    def weights(self) -> dict[str, Array]:
+        """The constants that are matrices, by their names."""
+        return {name: values for name, values in self._constants.items() if values.ndim > 1}
+
+    def model(self, layers: Sequence[int]) -> Any:
+        network = self._network
+        patches = self.node("Add", self.dense("patches", network.embed), "positions")
+        states = [self.node("Concat", network.leading, patches, axis=0)]
+        for block in network.blocks[: max(layers)]:
+            states.append(self.block(states[-1], block))
+        chosen = [self._final(states[layer]) for layer in layers]
+
+        def matrix(name: str, rows: str, columns: int) -> Any:
+            return helper.make_tensor_value_info(name, TensorProto.FLOAT, [rows, columns])
+
+        inputs = [
+            matrix("patches", "count", len(network.embed.weights)),
+            matrix("positions", "count", network.width),
+        ]
+        outputs = [matrix(state, "tokens", network.width) for state in chosen]
+        absent = {} if self._holds_weights else self.weights
+        constants = [
+            _placeholder(name, values) if name in absent else numpy_helper.from_array(values, name)
+            for name, values in self._constants.items()
+        ]
+        return helper.make_model(
+            helper.make_graph(self.nodes, "network", inputs, outputs, constants),
+            opset_imports=[helper.make_opsetid(*domain) for domain in self.domains],
+            ir_version=IR_VERSION,
+        )
+
+    def node(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
+        names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
+        output = f"{operator}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
+
+    def _constant(self, values: Array) -> str:
+        name = f"constant_{len(self._constants)}"
+        self._constants[name] = np.asarray(values, order="C")
+        return name
+
+    def _reshaped(self, values: str, *shape: int) -> str:
+        return self.node("Reshape", values, np.array(shape, np.int64))
+
+    def dense(self, values: str, layer: Dense) -> str:
+        groups = layer.weights.reshape(len(layer.scales), -1, len(layer.bias))
+        if not self._holds_weights:
+            weights = (groups * layer.scales[:, None]).reshape(layer.weights.shape)
+            return self.node("Gemm", values, weights, layer.bias)
+        # Runtimes work out the weights once, at loading, so the graph stays as small as the file.
+        # Without the two changes of sign, OpenVINO would see int8 and round the values too.
+        whole = self.node("Neg", self.node("Cast", groups, to=TensorProto.FLOAT))
+        scaled = self.node("Mul", whole, -layer.scales[:, None])
+        return self.node("Gemm", values, self._reshaped(scaled, *layer.weights.shape), layer.bias)
+
+    def _normed(self, values: str, epsilon: float | None = None) -> str:
+        ones = np.ones(self._network.width, np.float32)
+        epsilon = epsilon or self._network.epsilon
+        return self.node("LayerNormalization", values, ones, 0 * ones, axis=-1, epsilon=epsilon)
+
+    def _final(self, state: str) -> str:
+        """A rotation keeps lengths and means, so it may follow the norm and take in its gain."""
+        network, normed = self._network, self._normed(state, _FINAL_EPSILON)
+        if network.rotation is None:
+            return self.node("Add", self.node("Mul", normed, network.gain), network.shift)
+        return self.node("Gemm", normed, network.rotation * network.gain, network.shift)
+
+    def _attention(self, values: str, layer: Dense) -> str:
+        heads, width = self._network.heads, self._network.width
+        joined = self._reshaped(self.dense(values, layer), -1, 3 * heads, width // heads)
+        by_head = self.node("Transpose", joined, perm=[1, 0, 2])
+        queries, keys, contents = (
+            self.node("Slice", by_head, *np.array([[start], [start + heads]], np.int64))
+            for start in range(0, 3 * heads, heads)
+        )
+        products = self.node("MatMul", queries, self.node("Transpose", keys, perm=[0, 2, 1]))
+        mixed = self.node("MatMul", self.node("Softmax", products, axis=-1), contents)
+        return self._reshaped(self.node("Transpose", mixed, perm=[1, 0, 2]), -1, width)
+
+    def _gelu(self, values: str) -> str:
+        # Spelt as runtimes expect it, so that they fuse it into one pass.
+        root, one, half = np.array([[2**0.5], [1], [0.5]], np.float32)
+        share = self.node("Add", self.node("Erf", self.node("Div", values, root)), one)
+        return self.node("Mul", self.node("Mul", values, share), half)
+
+    def block(self, state: str, block: Block) -> str:
+        attended = self._attention(self._normed(state), block.attend)
+        state = self.node("Add", state, self.dense(attended, block.mix))
+        hidden = self._gelu(self.dense(self._normed(state), block.expand))
+        return self.node("Add", state, self.dense(hidden, block.contract))
+
+
+def _placeholder(name: str, values: Array) -> Any:
+    kind = helper.np_dtype_to_tensor_dtype(values.dtype)
+    tensor = TensorProto(
+        name=name, data_type=kind, dims=values.shape, data_location=TensorProto.EXTERNAL
+    )
+    tensor.external_data.add(key="location", value=name)
+    return tensor

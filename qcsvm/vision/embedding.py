@@ -1,0 +1,92 @@
+"""What a pretrained network sees in a photo."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from qcsvm.core.arrays import Array
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.records import Count
+from qcsvm.core.steps import Stage
+from qcsvm.data.images import Size, resized
+from qcsvm.data.photos import Photos
+from qcsvm.vision.backbones.backbone import Backbone
+from qcsvm.vision.backbones.files import pixel_statistics, weights_hash
+from qcsvm.vision.backbones.loading import PretrainedStep, backbone_from_files
+from qcsvm.vision.steps import PhotoTransform
+from qcsvm.vision.tiling import grid_shape
+
+Pooling = Literal["mean", "mean_max", "all"]
+
+
+class Embedder(PhotoTransform):
+    kind = "embedding"
+    source: str
+    revision: str | None
+    sha256: str
+    size: Size
+    mean: tuple[float, float, float]
+    deviation: tuple[float, float, float]
+    layers: Count
+    pooling: Pooling
+
+    @property
+    def backbone(self) -> Backbone:
+        return backbone_from_files(
+            self.source, self.revision, self.sha256, self.mean, self.deviation, self.layers
+        )
+
+    def of_picture(self, picture: Array) -> Array:
+        maps = self.backbone.feature_maps(resized(picture, self.size))
+        layers = zip(maps.classes, maps.patches, strict=True)
+        return np.concatenate([part for layer in layers for part in self._pooled(*layer)])
+
+    def _pooled(self, summary: Array, places: Array) -> list[Array]:
+        parts = [summary, places.mean(axis=0)]
+        if self.pooling != "mean":
+            parts.append(places.max(axis=0))
+        if self.pooling == "all":
+            parts += [places.min(axis=0), places.std(axis=0)]
+        return parts
+
+
+class Embedding(PretrainedStep):
+    """Describe each photo by a pretrained network's activations, pooled over its places."""
+
+    name = "embedding"
+    stage = Stage.DESCRIPTOR
+    size: Annotated[int, Field(ge=28, le=2048)] = 224
+    """The network sees about size × size pixels, in the photo's own shape."""
+    layers: Count = 4
+    """How many evenly spaced layers are read, ending with the last."""
+    pooling: Pooling = "all"
+    """Over the places in the photo; `all` adds the minimum and the deviation."""
+
+    def fit(self, photos: Photos, seed: int) -> Embedder:
+        assert photos.picture is not None
+        folder, revision = self.files()
+        sha256 = weights_hash(folder)
+        mean, deviation = pixel_statistics(folder)
+        stride = backbone_from_files(
+            self.model, revision, sha256, mean, deviation, self.layers
+        ).stride
+        down, across = grid_shape(photos.picture[1], photos.picture[0], self.size, stride)
+        embedder = Embedder(
+            source=self.model,
+            revision=revision,
+            sha256=sha256,
+            size=(across * stride, down * stride),
+            mean=mean,
+            deviation=deviation,
+            layers=self.layers,
+            pooling=self.pooling,
+        )
+        try:
+            embedder.of_picture(np.zeros(photos.picture, np.uint8))
+        except (ValueError, RuntimeError, TypeError) as error:
+            raise QcsvmError(
+                f"The backbone {self.model} cannot take photos of {embedder.size[0]}×"
+                f"{embedder.size[1]}: {error}\nChange embedding.size, or choose another backbone."
+            ) from error
+        return embedder

@@ -1,0 +1,1 @@
+"""The guard, which stops photos that are unlike the training photos."""

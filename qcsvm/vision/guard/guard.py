@@ -1,0 +1,217 @@
+"""Telling whether a photo is like the training photos at all.
+
+It looks at the pixels, whatever features the learner uses: pooled features forget where the part
+is, and a kernel's score fades to zero, with an arbitrary sign, far from its training rows.
+"""
+
+import io
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, Self
+
+import numpy as np
+from PIL import Image
+from pydantic import model_validator
+
+from qcsvm.core.arrays import Array, Indices, Matrix, Vector
+from qcsvm.core.examples import Examples
+from qcsvm.core.records import Count, Stored, StoredIntegers, StoredVector
+from qcsvm.core.rows import Rows
+from qcsvm.core.verdicts import Objection, at_any_score
+from qcsvm.data.photos import at_size, reduced
+from qcsvm.vision.guard.appearance import MEASURES as MEASURES
+from qcsvm.vision.guard.appearance import WORDS as WORDS
+from qcsvm.vision.guard.appearance import (
+    Envelope,
+    Moments,
+    appearance,
+    correlations,
+    focus_of,
+    shrunk,
+    thumbnails,
+)
+from qcsvm.vision.guard.causes import Comparison
+from qcsvm.vision.guard.limits import Evidence, Limits
+from qcsvm.vision.guard.reference import Reference
+from qcsvm.vision.guard.traits import Traits, traits_of
+
+
+@dataclass(frozen=True)
+class GuardResult:
+    distances: Array  # squared, from each photo to each exemplar
+    objections: list[Objection]
+    # The measures and their envelope: for photos that pass, and for the others.
+    if_passing: tuple[Matrix, Envelope]
+    if_failing: tuple[Matrix, Envelope]
+
+    def measured(self, row: int, passes: bool) -> tuple[Vector, Envelope]:
+        """What drift is judged by."""
+        measures, envelope = self.if_passing if passes else self.if_failing
+        return measures[row], envelope
+
+
+@dataclass(frozen=True)
+class _Look:
+    photos: Array
+    pictures: Array  # at the guard's size
+    thumbnails: Array
+    mean_squares: Matrix  # of the difference from each exemplar
+    as_good: Matrix  # the measures, with the distance from the good exemplars
+    as_any: Matrix
+
+
+class Guard(Stored):
+    """The guard of format version 1, and what the later ones share with it.
+
+    A photo that would pass is held to the good photos; any other to all of them.
+    """
+
+    kind = "guard"
+    # Whether it asks for a review by the score of its own region, whatever the others show.
+    goes_by_own_region: ClassVar[bool] = True
+    grid: tuple[Count, Count]
+    exemplars: Examples
+    classes: StoredIntegers
+    names: tuple[str, ...]
+    # The exemplars' JPEG previews, end to end, and where each one ends.
+    previews: StoredIntegers
+    preview_ends: StoredIntegers
+    overall: Envelope
+    good: Envelope | None
+
+    @model_validator(mode="after")
+    def _grid_fits_the_exemplars(self) -> Self:
+        # Checked before any photo, because the grid decides how much memory a photo takes.
+        if self.exemplars.rows.width / (self.grid[0] * self.grid[1]) not in (1, 3):
+            raise ValueError("the guard's grid does not match its exemplars")
+        return self
+
+    @property
+    def usual(self) -> Indices:
+        """The good exemplars; where no class is good, all."""
+        return np.flatnonzero((self.classes == 0) | (self.good is None))
+
+    def assess(self, photos: Array, size: tuple[int, int] | None = None) -> GuardResult:
+        """Without a size, the photos are already as small as those that it was fitted to."""
+        pictures = np.stack([self._small(each, size) for each in photos]) if size else photos
+        small = thumbnails(pictures, self.grid)
+        distances, looks = self.exemplars.distances_from(Rows(small)), appearance(pictures, small)
+        squares = distances / small.shape[1]
+        as_good, as_any = (_with_distance(x, looks) for x in (squares[:, self.usual], squares))
+        objections = self._objections(_Look(photos, pictures, small, squares, as_good, as_any))
+        good = self.good or self.overall
+        return GuardResult(distances, objections, (as_good, good), (as_any, self.overall))
+
+    def _small(self, photo: Array, size: tuple[int, int]) -> Array:
+        return at_size(reduced(photo), size)
+
+    def _objections(self, look: _Look) -> list[Objection]:
+        return self._beyond(look, np.empty((len(look.photos), 0)), np.empty(0), np.empty(0))
+
+    def _beyond(
+        self, look: _Look, departures: Matrix, good: Vector, overall: Vector
+    ) -> list[Objection]:
+        if_failing = Comparison(look.as_any, self.overall, departures, overall).reasons()
+        if self.good is None:
+            return list(map(Objection, if_failing, if_failing))
+        if_passing = Comparison(look.as_good, self.good, departures, good).reasons()
+        return list(map(Objection, if_passing, if_failing))
+
+    def preview(self, exemplar: int) -> Image.Image:
+        return _picture_at(self.previews, self.preview_ends, exemplar)
+
+    def nearest_good(self, distances: Array) -> tuple[int, Image.Image]:
+        """The most similar good exemplar of those with the largest previews, and its preview."""
+        exemplar = int(self.most_similar(distances, 0, 1)[0])
+        return exemplar, self.preview(exemplar)
+
+    def most_similar(self, distances: Array, class_number: int, count: int) -> Indices:
+        members = np.flatnonzero(self.classes == class_number)
+        return members[np.argsort(distances[members], kind="stable")[:count]]
+
+
+class TraitGuard(Guard):
+    """A guard that also knows the usual detail, and so notices blur, a smear and a cover."""
+
+    reference: Reference
+    # Previews to judge a defect by, of the good exemplars with these numbers.
+    large_exemplars: StoredIntegers
+    large_previews: StoredIntegers
+    large_preview_ends: StoredIntegers
+
+    def nearest_good(self, distances: Array) -> tuple[int, Image.Image]:
+        if not len(self.large_exemplars):
+            return super().nearest_good(distances)
+        place = int(distances[self.large_exemplars].argmin())
+        picture = _picture_at(self.large_previews, self.large_preview_ends, place)
+        return int(self.large_exemplars[place]), picture
+
+
+class DetailGuard(TraitGuard):
+    """The guard of format version 2."""
+
+    kind = "detail_guard"
+    # The most of each departure that a photo may have if it is held to `good`, or to `overall`.
+    good_limits: StoredVector
+    overall_limits: StoredVector
+
+    def _objections(self, look: _Look) -> list[Objection]:
+        departures = self.reference.departures(_traits(look))
+        return self._beyond(look, departures, self.good_limits, self.overall_limits)
+
+
+class FocusGuard(TraitGuard):
+    """The guard of new models. It holds every photo to the good ones, and tells why it differs."""
+
+    kind = "focus_guard"
+    goes_by_own_region = False
+    limits: Limits
+
+    @cached_property
+    def moments(self) -> Moments:
+        return Moments.of(self.exemplars.rows.values)
+
+    def _small(self, photo: Array, size: tuple[int, int]) -> Array:
+        return shrunk(photo, size)
+
+    def _objections(self, look: _Look) -> list[Objection]:
+        measured = look.as_good, _traits(look), focus_of(look.photos)
+        return self._held_against(look.mean_squares, look.thumbnails, *measured)
+
+    def objections_to(
+        self, small: Array, appearances: Matrix, traits: Traits, focus: Matrix
+    ) -> list[Objection]:
+        """To photos that have been measured already."""
+        squares = self.exemplars.distances_from(Rows(small)) / small.shape[1]
+        as_good = _with_distance(squares[:, self.usual], appearances)
+        return self._held_against(squares, small, as_good, traits, focus)
+
+    def _held_against(
+        self, squares: Matrix, small: Array, as_good: Matrix, traits: Traits, focus: Matrix
+    ) -> list[Objection]:
+        nearest = self.exemplars.rows.values[squares.argmin(axis=1)]
+        likenesses = correlations(squares, Moments.of(small), self.moments)
+        seen = Evidence(
+            as_good,
+            self.reference.departures(traits),
+            focus,
+            likenesses[:, self.usual].max(axis=1),
+            small,
+            likenesses.max(axis=1),
+            nearest,
+        )
+        objections = self.limits.objections(seen, self.good or self.overall)
+        return objections if self.good else at_any_score(objections)
+
+
+def _with_distance(mean_squares: Matrix, appearances: Matrix) -> Matrix:
+    return np.column_stack([np.sqrt(mean_squares.min(axis=1)), appearances])
+
+
+def _traits(look: _Look) -> Traits:
+    return traits_of(look.pictures, *look.as_any.T[1:3])
+
+
+def _picture_at(files: Array, ends: Array, place: int) -> Image.Image:
+    content = files[ends[place - 1] if place else 0 : ends[place]].tobytes()
+    return Image.open(io.BytesIO(content), formats=["JPEG"])

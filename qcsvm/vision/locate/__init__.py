@@ -1,0 +1,1 @@
+"""Finding the part in a photo, and cutting it out upright."""

@@ -1,0 +1,166 @@
+"""Steps in order: those without labels run once, the rest in every fold."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+from qcsvm.core.arrays import Array
+from qcsvm.core.cache import Cache
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.learner import Learner
+from qcsvm.core.memory import Budget
+from qcsvm.core.records import fingerprint
+from qcsvm.core.rows import Rows, stacked
+from qcsvm.core.steps import ColumnStep, Stage, Step, Transform
+from qcsvm.data.photos import Photos
+from qcsvm.vision.patch_extractor import PatchCache, with_patch_cache
+from qcsvm.vision.patch_grid import PatchGrids
+from qcsvm.vision.regions import Cells, Crop, Ignore
+from qcsvm.vision.steps import PhotoStep, PhotoTransform, PictureTransform, photos_after
+from qcsvm.vision.tokens import Pool, Tokens
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    steps: tuple[Step, ...]
+
+    def __post_init__(self) -> None:
+        for earlier, later in pairwise(self.steps):
+            if earlier.stage == later.stage == Stage.DESCRIPTOR:
+                raise ConfigError(
+                    f"features: {earlier.name} and {later.name} cannot follow one another. "
+                    "To compare them, make features a list of two lists."
+                )
+            if later.stage < earlier.stage:
+                raise ConfigError(
+                    f"features: {later.name} works on photos, so put it before {earlier.name}."
+                )
+
+        for before, later in zip((None, *self.steps), self.steps, strict=False):
+            if isinstance(later, Pool) and not isinstance(before, Tokens):
+                raise ConfigError("features: pool works on tokens, so put tokens just before it.")
+            if isinstance(before, Tokens) and not isinstance(later, Pool | Cells):
+                raise ConfigError(
+                    f"features: {later.name} cannot follow tokens. End the list with tokens for "
+                    "nearest_good and local_svm, or put pool between them for other learners."
+                )
+
+    @property
+    def gives_tokens(self) -> bool:
+        return bool(self.steps) and isinstance(self.steps[-1], Tokens | Cells)
+
+    def suits(self, learner: Learner) -> bool:
+        """Tell whether the learner takes what these steps give: grids of tokens, or vectors."""
+        return learner.takes_tokens == self.gives_tokens
+
+    @property
+    def name(self) -> str:
+        return " + ".join(step.name for step in self.steps) or "none"
+
+    def parameters(self) -> dict[str, Any]:
+        """By keys such as `fisher.threshold`; a step that is repeated gets a number."""
+        values: dict[str, Any] = {}
+        for place, step in enumerate(self.steps):
+            earlier = sum(other.name == step.name for other in self.steps[:place])
+            name = f"{step.name}{earlier + 1 if earlier else ''}"
+            values |= {f"{name}.{key}": value for key, value in step.parameters().items()}
+        return values
+
+    @property
+    def column_steps(self) -> tuple[ColumnStep, ...]:
+        return tuple(step for step in self.steps if isinstance(step, ColumnStep))
+
+    @property
+    def photo_steps(self) -> tuple[PhotoStep, ...]:
+        return tuple(step for step in self.steps if isinstance(step, PhotoStep))
+
+
+def run_photo_steps(
+    steps: Sequence[PhotoStep],
+    photos: Photos | Rows,
+    flips: Sequence[str],
+    jobs: int,
+    budget: Budget,
+    seed: int = 0,
+) -> tuple[tuple[Transform, ...], Rows | PatchGrids]:
+    """Fit and apply the steps that use no labels. Mirrored sets follow the photos themselves."""
+    if isinstance(photos, Rows):
+        if steps:
+            raise ConfigError(f"The {steps[0].name} step needs photos, but the data is a table.")
+        return (), photos
+    # Mirrored before a crop, a photo would show another region under the old label.
+    crops = [place for place, step in enumerate(steps, 1) if isinstance(step, Crop | Ignore)]
+    last_crop = max(crops, default=0)
+    transforms: list[Transform] = []
+    for place, step in enumerate(steps):
+        if place == last_crop:
+            photos = photos.with_mirrors(flips)
+        if isinstance(step, Tokens):
+            own, rows = _patch_grids(step, steps[place + 1 :], photos, jobs, seed)
+            return (*transforms, *own), rows
+        transform = _fitted(step, photos, seed)
+        transforms.append(transform)
+        if step.stage == Stage.DESCRIPTOR:
+            return tuple(transforms), _described(step, transform, photos, jobs, budget)
+        photos = photos_after([transform], photos)
+    if last_crop == len(steps):
+        photos = photos.with_mirrors(flips)
+    return tuple(transforms), photos.load(jobs, budget)
+
+
+def _fitted(step: PhotoStep, photos: Photos, seed: int) -> PhotoTransform:
+    if step.is_costly_to_fit:
+        content = fingerprint(photos.digests, photos.picture)
+        transform = Cache(step, seed).get(content, lambda: step.fit(photos, seed))
+    else:
+        transform = step.fit(photos, seed)
+    assert isinstance(transform, PhotoTransform)
+    return transform
+
+
+def _patch_grids(
+    step: Tokens, later: Sequence[PhotoStep], photos: Photos, jobs: int, seed: int
+) -> tuple[tuple[Transform, ...], Rows | PatchGrids]:
+    extractor = step.fit(photos, seed)
+    grids = PatchCache(extractor).grids(photos, jobs)
+    if not later:
+        return (extractor,), grids
+    last = later[0].fit(grids, seed)
+    return (extractor, last), last.apply(grids)  # type: ignore[arg-type]
+
+
+class _CachedDescriptor(PhotoTransform):
+    """It has no kind, and is never stored."""
+
+    cached: Callable[[Array], Array]
+
+    @classmethod
+    def of(cls, transform: PhotoTransform) -> "_CachedDescriptor":
+        cache = Cache(transform)
+        return cls(cached=lambda x: cache.get(fingerprint(x)[:32], lambda: transform.of_picture(x)))
+
+    def of_picture(self, picture: Array) -> Array:
+        return self.cached(picture)
+
+
+def with_caches(transforms: Sequence[Transform]) -> tuple[Transform, ...]:
+    """The same steps, for photos of a data set, which later runs will meet again."""
+    return tuple(
+        _CachedDescriptor.of(each)
+        if isinstance(each, PhotoTransform) and not isinstance(each, PictureTransform)
+        else each
+        for each in with_patch_cache(transforms)
+    )
+
+
+def _described(
+    step: Step, transform: PhotoTransform, photos: Photos, jobs: int, budget: Budget
+) -> Rows:
+    work = _CachedDescriptor.of(transform).of_picture
+    budget.require(
+        len(photos) * work(photos.one(0)).nbytes,
+        f"The {step.name} step",
+        "Set a smaller data.size, or raise resources.memory.",
+    )
+    return stacked(photos.each(work, jobs, step.name.capitalize()), len(photos))

@@ -1,0 +1,185 @@
+"""The steps that say which part of a photo counts: crops, areas to ignore and cell windows.
+
+The guard, the maps and the export look through them, so that nothing outside alarms or misleads.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import pairwise, product, takewhile
+from typing import Any
+
+import numpy as np
+from pydantic import NonNegativeInt
+
+from qcsvm.core.arrays import Array, Mask
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.geometry import Frame, size_of
+from qcsvm.core.records import Count
+from qcsvm.core.steps import Stage, Transform
+from qcsvm.data.photos import Photos, mask_in
+from qcsvm.vision.patch_grid import PatchGrids
+from qcsvm.vision.steps import PhotoStep, PictureTransform
+
+BLANK_LEVEL = 128
+
+
+class Region(PictureTransform):
+    kind = "crop"
+    selects_area = True
+    left: NonNegativeInt
+    top: NonNegativeInt
+    width: Count
+    height: Count
+
+    def of_picture(self, picture: Array) -> Array:
+        return picture[self.top : self.top + self.height, self.left : self.left + self.width]
+
+    def frame_after(self, frame: Frame) -> Frame:
+        return frame.cropped(self.left, self.top, self.width, self.height)
+
+
+class Crop(PhotoStep):
+    """Keep a rectangle, in pixels of the photo after `data.size`."""
+
+    name = "crop"
+    stage = Stage.PHOTO
+    left: NonNegativeInt = 0
+    """Columns to skip."""
+    top: NonNegativeInt = 0
+    """Rows to skip."""
+    width: Count
+    """Columns to keep."""
+    height: Count
+    """Rows to keep."""
+
+    def fit(self, photos: Photos, seed: int) -> Region:
+        assert photos.picture is not None
+        height, width, _ = photos.picture
+        right, bottom = self.left + self.width, self.top + self.height
+        if right > width or bottom > height:
+            raise ConfigError(
+                f"crop reaches to {right}×{bottom}, but the photos are {width}×{height} there. "
+                "It counts pixels after data.size and any earlier step."
+            )
+        return Region(**self.parameters())
+
+
+# Left, top, width and height, in pixels.
+Rectangle = tuple[NonNegativeInt, NonNegativeInt, Count, Count]
+
+
+class Blanking(PictureTransform):
+    kind = "ignore"
+    selects_area = True
+    areas: tuple[Rectangle, ...]
+
+    def of_picture(self, picture: Array) -> Array:
+        return self._filled(picture, BLANK_LEVEL)
+
+    def of_mask(self, frame: Frame, mask: Mask) -> Mask:
+        return self._filled(mask, 0)
+
+    def _filled(self, planes: Array, level: int) -> Array:
+        planes = planes.copy()
+        for left, top, width, height in self.areas:
+            planes[top : top + height, left : left + width] = level
+        return planes
+
+
+class Ignore(PhotoStep):
+    """Paint a view's areas to ignore in one gray. A config asks for it under `views`."""
+
+    name = "ignore"
+    stage = Stage.PHOTO
+    areas: tuple[Rectangle, ...]
+
+    def fit(self, photos: Photos, seed: int) -> Blanking:
+        assert photos.picture is not None
+        height, width, _ = photos.picture
+        for area in self.areas:
+            if area[0] >= width or area[1] >= height:
+                raise ConfigError(
+                    f"The area to ignore {list(area)} lies outside the photos of {width}×{height}. "
+                    "It counts pixels after any size is applied."
+                )
+        return Blanking(areas=self.areas)
+
+
+class CellWindow(Transform):
+    """A region of a patch grid. All regions of a view can thus share one run of the network."""
+
+    kind = "cell_window"
+    region: Region  # in pixels, for the guard
+    grid: tuple[Count, Count]  # columns and rows
+    cells: Rectangle
+
+    def frame_after(self, frame: Frame) -> Frame:
+        return frame.resized(self.grid).cropped(*self.cells)
+
+    def apply(self, rows: Any) -> PatchGrids:
+        """Takes `PatchGrids`."""
+
+        def read_mask(number: int) -> Mask | None:
+            if (mask := rows.read_mask(number)) is None:
+                return None
+            frame = self.frame_after(Frame.whole(size_of(mask)))
+            width, height = np.ceil(frame.size * frame.pixel_sides).astype(int).tolist()
+            return mask_in(frame.resized((width, height)), mask)
+
+        def read(number: int) -> Any:
+            return rows.read(number).window(*self.cells)
+
+        windows: PatchGrids = replace(rows, read=read, read_mask=read_mask)
+        return windows
+
+
+class Cells(PhotoStep):
+    """Keep the patches that touch a rectangle. A config asks for it by a view's `regions`."""
+
+    name = "region"
+    stage = Stage.POOL
+    area: Rectangle
+    picture: tuple[Count, Count]  # the size of the picture in which the area is given
+
+    def parameters(self) -> dict[str, Any]:
+        return {}
+
+    def fit(self, photos: PatchGrids, seed: int) -> CellWindow:
+        (left, top, width, height), (down, across) = self.area, photos.one(0).shape
+        corners = np.array([(left, top), (left + width, top + height)]) * (across, down)
+        start, stop = corners[0] // self.picture, -(-corners[1] // self.picture)
+        return CellWindow(
+            region=Region(left=left, top=top, width=width, height=height),
+            grid=(across, down),
+            cells=(*start.tolist(), *(stop - start).tolist()),
+        )
+
+
+def bounding_box(areas: Iterable[Rectangle]) -> Rectangle:
+    left, top, width, height = np.array(list(areas)).T
+    corner, end = (left.min(), top.min()), ((left + width).max(), (top + height).max())
+    return int(corner[0]), int(corner[1]), int(end[0] - corner[0]), int(end[1] - corner[1])
+
+
+def gaps_between(areas: Sequence[Rectangle]) -> list[Rectangle]:
+    """Rectangles that fill the rest of the areas' bounding box."""
+    xs, ys = (sorted({a[k] + end for a in areas for end in (0, a[k + 2])}) for k in (0, 1))
+    return [
+        (left, top, right - left, bottom - top)
+        for (left, right), (top, bottom) in product(pairwise(xs), pairwise(ys))
+        if not any(x <= left < x + w and y <= top < y + h for x, y, w, h in areas)
+    ]
+
+
+def leading_crops(transforms: Sequence[Transform]) -> list[Transform]:
+    """The steps that give the picture of a branch's own region."""
+    leading = takewhile(lambda transform: transform.selects_area, transforms)
+    return [*leading, *(each.region for each in transforms if isinstance(each, CellWindow))]
+
+
+def cropped_area(transforms: Iterable[Transform], size: tuple[int, int]) -> tuple[float, ...]:
+    """What fixed steps leave of a photo of this size: left, top, width and height as shares."""
+    frame = reduce(lambda frame, step: step.frame_after(frame), transforms, Frame.whole(size))
+    start, _, stop, _ = frame.corners / size
+    return *start.tolist(), *(stop - start).tolist()

@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+from support.common import command, rows_of, summary_of, train
+
+from qcsvm import estimators
+
+
+@pytest.mark.parametrize("name", estimators.__all__)
+def test_scikit_learns_checks(name):
+    options = {"folds": 3, "C": [1, 100]} if name == "SVMGridSearch" else {}
+    results = check_estimator(getattr(estimators, name)(**options), on_fail=None, on_skip=None)
+    assert [(x["check_name"], x["exception"]) for x in results if x["status"] == "failed"] == []
+
+
+def test_a_pipeline_the_grid_search_and_a_run_agree(tmp_path):
+    command("synth", tmp_path / "parts", "--count", 150)
+    axes = {"C": [1, 100], "sigma": [0.1, 1]}
+    run = train(tmp_path, "parts", [{"svm": axes}])
+    predictions = rows_of(run / "predictions.csv")
+    pixels = np.array([np.asarray(Image.open(row["path"])).ravel() for row in predictions])
+    is_defective = [row["label"] != "good" for row in predictions]
+    expected = [1 - float(cell["error_percent"]) / 100 for cell in rows_of(run / "grid.csv")]
+
+    pipeline = make_pipeline(
+        estimators.NormScaler(), estimators.FisherSelector(), estimators.SVMClassifier()
+    )
+    folds = PredefinedSplit([int(row["fold"]) for row in predictions])
+    slow = GridSearchCV(pipeline, {f"svmclassifier__{k}": v for k, v in axes.items()}, cv=folds)
+    assert slow.fit(pixels, is_defective).cv_results_["mean_test_score"] == pytest.approx(expected)
+
+    fast = estimators.SVMGridSearch(**axes, folds=3, norm_scale=True, fisher_threshold=0.1)
+    assert fast.fit(pixels, is_defective).cv_results_["mean_test_score"] == pytest.approx(expected)
+    assert fast.best_params_.items() <= summary_of(run)["chosen"].items()
+    scores = [
+        float(row["score"])
+        for row in rows_of(command("predict", run / "model.qcsvm", tmp_path / "parts"))
+    ]
+    assert fast.decision_function(pixels) == pytest.approx(scores)

@@ -1,0 +1,72 @@
+"""What a release stored must open in every later one. The fixtures are never edited."""
+
+import json
+import re
+import shutil
+import zipfile
+
+import pytest
+from support.common import ROOT, command, rows_of, summary_of
+
+from qcsvm.core.records import Stored
+from qcsvm.model.file import FORMAT_VERSION
+
+VERSIONS = sorted((ROOT / "tests/fixtures").glob("v*"))
+MODELS = [
+    pytest.param(folder, name, expected, id=f"{folder.name}/{name}")
+    for folder in VERSIONS
+    for name, expected in json.loads((folder / "expected.json").read_bytes()).items()
+]
+
+
+@pytest.mark.parametrize(("folder", "name", "expected"), MODELS)
+def test_a_stored_model_gives_its_scores(folder, name, expected, monkeypatch):
+    if "embedding" in name:
+        monkeypatch.setenv("QCSVM_BACKBONE", str(folder / "backbone"))
+    rows = rows_of(command("predict", folder / name, folder / expected["input"]))
+    scores, verdicts = zip(*expected["results"], strict=True)
+    assert tuple(row["verdict"] for row in rows) == verdicts
+    # These work in float32, which each processor rounds in its own way.
+    tolerance = 1e-4 if name.startswith(("patches", "embedding")) else 1e-7
+    # Tokens are also rounded to float16.
+    tolerance = 2e-2 if name.startswith(("places", "pooled")) else tolerance
+    # In int8, a last digit that differs can round a value to the next step.
+    share, tolerance = (0.05, 0.3) if name.startswith("int8") else (0, tolerance)
+    assert [float(row["score"]) for row in rows] == pytest.approx(scores, share, tolerance)
+    assert "SHA-256" in command("info", folder / name).stdout
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_a_stored_run_can_be_audited_and_run_again(folder, tmp_path):
+    run = shutil.copytree(folder / "run", tmp_path / "run")
+    config = run / "config.yaml", "--set", f"data.path={folder / 'parts'}"
+    assert json.loads(command("audit", *config, "--run", run, "--format", "json").stdout)
+    # Those releases gave a probability unasked, for the data's own share of defects.
+    command("run", *config, "--set", "decision.defect_share=0.5", "--out", run)
+    before, after = summary_of(folder / "run"), summary_of(run)
+    assert before.keys() <= after.keys()
+    assert before["chosen"] == after["chosen"]
+    for kind, figures in before["holdout"].pop("by_kind").items():
+        assert figures.items() <= after["holdout"]["by_kind"][kind].items()
+    # Probabilities differ between processors in their last digit.
+    if reliability := before["holdout"].pop("reliability", None):
+        found = after["holdout"]["reliability"]
+        assert found["brier_score"] == pytest.approx(reliability["brier_score"], abs=1e-12)
+        assert found["bins"] == [pytest.approx(each, abs=1e-12) for each in reliability["bins"]]
+    assert before["holdout"].items() <= after["holdout"].items()
+    for name in ("grid.csv", "predictions.csv", "holdout.csv"):
+        assert rows_of(folder / "run" / name)[0].keys() <= rows_of(run / name)[0].keys()
+    old, new = (rows_of(each / "predictions.csv") for each in (folder / "run", run))
+    assert [float(row["score"]) for row in new] == pytest.approx(
+        [float(row["score"]) for row in old], abs=1e-3
+    )
+
+
+def test_every_kind_of_part_has_a_fixture_and_a_place_in_the_docs():
+    assert [folder.name for folder in VERSIONS] == [f"v{n + 1}" for n in range(FORMAT_VERSION)]
+    paths = (ROOT / "tests/fixtures").rglob("*.qcsvm")
+    indexes = [zipfile.Path(path, "model.json").read_text() for path in paths if path.is_file()]
+    stored = set(re.findall(r'"kind": "(\w+)"', "".join(indexes)))
+    assert stored == Stored.kinds.keys()
+    page = (ROOT / "docs/formats.md").read_text(encoding="utf-8")
+    assert [kind for kind in stored if f"`{kind}`" not in page] == []

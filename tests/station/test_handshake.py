@@ -1,0 +1,208 @@
+"""The handshake, through a real Modbus client."""
+
+import socket
+from contextlib import contextmanager
+
+import pytest
+from support.common import command, train, wait_until
+from support.line import (
+    HOST,
+    Clock,
+    conclude,
+    entries,
+    free_port,
+    running,
+    serving,
+    shot,
+    station_of,
+    watching,
+)
+
+pytest.importorskip("pymodbus")
+from pymodbus.client import ModbusTcpClient
+from support.controllers import DEFECTIVE, ERROR, GOOD, REVIEW, Controller, after, connected
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "log"
+
+
+@pytest.fixture
+def line_with(spot_model, log):
+    @contextmanager
+    def line(**rules):
+        with station_of(spot_model, log, Clock(), **rules) as station, connected(station) as plc:
+            station.beat()
+            yield station, plc
+
+    return line
+
+
+def test_nothing_can_be_written_without_the_handshake(line_with):
+    with line_with() as (_, plc):
+        client = plc.client
+        assert client.write_register(0, 1).isError() and client.write_coil(0, True).isError()
+        assert client.write_registers(100, [0, 1, 0]).isError()
+        assert client.read_coils(0).isError() and client.read_holding_registers(42).isError()
+        for unit in (0, 1, 255):
+            assert client.read_holding_registers(0, device_id=unit).registers == [0]
+
+
+def test_the_handshake_takes_only_whole_ids_at_its_own_addresses(line_with):
+    with line_with(has_handshake=True, deadline=5) as (_, plc):
+        for address, count in ((0, 1), (42, 12), (60, 1), (99, 4), (100, 2), (101, 2), (104, 2)):
+            assert plc.client.write_registers(address, [1] * count).isError()
+        assert (
+            plc.client.write_register(101, 1).isError() and plc.client.write_coil(100, 1).isError()
+        )
+        both = {"read_address": 42, "read_count": 4, "write_address": 100}
+        assert plc.client.readwrite_registers(**both, values=[1, 2, 0, 0, 0]).registers == [
+            1,
+            0,
+            1,
+            2,
+        ]
+
+
+def test_each_result_names_its_trigger_and_waits_for_its_acknowledgement(line_with, log):
+    with line_with(has_handshake=True, deadline=5) as (station, plc):
+        assert all(map(plc.trigger, [70_001, 70_002, 70_002, 70_003]))
+        after(station, 1)
+        conclude(station, shot(2, True), trigger=70_002)
+        conclude(station, shot(1), trigger=70_001, turn=(0, 0))
+        plc.client.write_registers(103, list(divmod(70_001, 2**16)))
+        assert plc.results() == [(70_002, 0, DEFECTIVE), (70_001, 0, GOOD)]
+        after(station, 4.5)
+        assert plc.trigger(70_004) and not plc.trigger(70_001)
+        # Its frame comes after all, while the next part waits.
+        assert conclude(station, shot(3), trigger=70_003)["reason_code"] == "trigger_in_doubt"
+        assert plc.results() == [(70_003, 0, ERROR)]
+        conclude(station, shot(4), trigger=70_004, is_backlog=True)
+        assert plc.results() == [(70_004, 0, REVIEW)]
+    assert [line["reason_code"] for line in entries(log)].count("no_frame") == 1
+    assert "5 verdict(s)" in command("log", log).stdout
+
+
+def test_a_frame_that_came_before_its_trigger_is_another_parts(spot_model, log, tmp_path):
+    rules, frame = {"has_handshake": True, "deadline": 5, "clock": Clock()}, shot(1)
+    with (
+        serving(spot_model, log, **rules) as client,
+        connected(client.station) as plc,
+        client.unfinished(f"Content-Length: {len(frame)}", query="?trigger=8") as answer,
+    ):
+        wait_until(lambda: client.intake.under_way, 30)
+        client.station.clock.now += 0.1
+        assert plc.trigger(8) and "before its trigger" in answer(frame)[1]["reason"]
+        assert plc.results() == [(8, 0, REVIEW)]
+    folder, patterns = tmp_path / "in", (None, "([0-9]+)")
+    with (
+        watching(spot_model, folder, log, False, rules, patterns, settle=0.1) as watch,
+        connected(watch.station) as plc,
+    ):
+        watch.poll()
+        (folder / "9.png").write_bytes(shot(2))
+        watch.poll()
+        watch.station.clock.now += 0.2
+        assert plc.trigger(9) and watch.until() and plc.results() == [(9, 0, REVIEW)]
+
+
+def test_a_trigger_is_not_accepted_without_room_or_readiness(line_with):
+    with line_with(has_handshake=True, deadline=5) as (station, plc):
+        assert [plc.trigger(number) for number in range(1, 34)] == [True] * 32 + [False]
+        after(station, 6)
+        assert not plc.is_ready and len(plc.results()) == 32 and plc.is_ready
+        station.tick(station.clock(), can_list=False)
+        assert not (plc.is_ready or plc.trigger(33))
+
+
+def test_a_trigger_chooses_the_recipe(spot_model, log, tmp_path):
+    (folder := tmp_path / "recipes").mkdir()
+    for name in ("7-lid", "12-cup"):
+        (folder / f"{name}.qcsvm").write_bytes(spot_model.read_bytes())
+    with (
+        station_of(folder, log, Clock(), has_handshake=True, deadline=5) as station,
+        connected(station) as plc,
+    ):
+        station.beat()
+        for trigger, (number, named) in enumerate(
+            [(7, None), (12, "7-lid"), (3, None), (0, "12")], 1
+        ):
+            plc.trigger(trigger, number)
+            conclude(station, shot(trigger), trigger=trigger, recipe=named)
+        assert plc.results() == [(1, 7, GOOD), (2, 12, ERROR), (3, 3, ERROR), (4, 0, GOOD)]
+    assert [line["recipe"] for line in entries(log)] == ["7-lid", "7-lid", "3", "12-cup"]
+
+
+def test_frames_without_an_id_are_tied_by_their_windows(spot_model, log, tmp_path):
+    folder, rules = tmp_path / "in", {"has_handshake": True, "camera_delay": 1, "deadline": 5}
+    with (
+        watching(spot_model, folder, log, rules=rules | {"clock": Clock()}) as watch,
+        connected(watch.station) as plc,
+    ):
+
+        def wait(seconds):
+            watch.station.clock.now += seconds
+            watch.poll()
+
+        def part(number, *seeds):
+            assert plc.trigger(number) and not plc.is_ready
+            for seed in seeds:
+                (folder / "latest.png").write_bytes(shot(seed))
+                wait(0.1)
+            assert not plc.results()
+            wait(1)
+            return plc.results()
+
+        wait(0)
+        assert not plc.is_ready
+        wait(10)
+        assert part(1, 1) == [(1, 0, GOOD)] and part(2, 2, 3) == [(2, 0, ERROR)]
+        wait(10)
+        assert part(3) == [(3, 0, ERROR)] and not plc.trigger(4)
+        wait(9)
+        (folder / "latest.png").write_bytes(shot(4))
+        assert watch.poll()[0]["reason_code"] == "trigger_in_doubt"
+        wait(9)
+        assert not plc.is_ready
+        wait(1)
+        assert part(4, 5) == [(4, 0, GOOD)]
+
+
+def test_the_command_ties_a_file_to_its_trigger_by_name(spot_model, log, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    words = (
+        "watch",
+        spot_model,
+        folder,
+        "--log",
+        log,
+        "--modbus",
+        (port := free_port()),
+        "--handshake",
+    )
+    assert "--trigger-pattern" in command(*words, status=2).stderr
+    with (
+        running(
+            *words, "--trigger-pattern", r"([0-9]+)\.", "--deadline", 100, "--port", 0
+        ) as process,
+        ModbusTcpClient(HOST, port=port) as client,
+    ):
+        plc, results = Controller(client, port), []
+        assert plc.trigger(412) and "status page is http://" in process.said
+        (folder / "cam1-000412.png").write_bytes(shot(1, True))
+        wait_until(lambda: results.extend(plc.results()) or results, 30)
+    assert results == [(412, 0, DEFECTIVE)]
+
+
+def test_what_cannot_work_is_refused_by_name(spot_model, spots, tmp_path):
+    words = spots, "--log", tmp_path / "log", "--once", "--modbus"
+    with socket.create_server((HOST, 0)) as taken:
+        assert (
+            "in use"
+            in command("watch", spot_model, *words, taken.getsockname()[1], status=1).stderr
+        )
+    assert "192.168.0.5:502" in command("watch", spot_model, *words, "plc", status=2).stderr
+    classifier = train(tmp_path, {"path": spots, "task": "classification"}) / "model.qcsvm"
+    assert "for inspection" in command("watch", classifier, *words, free_port(), status=2).stderr
+    assert "needs --modbus" in command("serve", spot_model, "--handshake", status=2).stderr

@@ -1,0 +1,143 @@
+"""The registers of the latest verdict, through a real Modbus client."""
+
+import math
+import threading
+
+import numpy as np
+import pytest
+from support.common import wait_until
+from support.line import (
+    Clock,
+    conclude,
+    entries,
+    registers,
+    serving,
+    shot,
+    station_of,
+    watching,
+)
+
+pytest.importorskip("pymodbus")
+
+from support.controllers import DEFECTIVE, GOOD, after, connected
+
+from qcsvm.station import jobs
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "log"
+
+
+@pytest.mark.parametrize("kind", ["holding", "input"])
+def test_the_registers_are_as_the_manual_lists_them(kind, spot_model, log):
+    with station_of(spot_model, log) as station:
+        conclude(station, shot(0))
+    with station_of(spot_model, log, Clock()) as station, connected(station, hold=5) as plc:
+        found = registers(plc.port, kind)
+        assert (found["verdict"], found["counter"], found["age"]) == (0, 1, 65_535)
+        assert math.isnan(found["score"]) and found["state"] == found["heartbeat"] == 0
+        for code, frame in enumerate([shot(1), shot(2, True), shot(1), b"none"], 1):
+            line = conclude(station, frame, f"Los ä{code}")
+            after(station, 0.55)
+            found = registers(plc.port, kind)
+            assert (found["verdict"], found["counter"]) == (code, 1 + code)
+            assert (found["state"], found["age"], found["part"]) == (1, 5, f"Los ä{code}")
+            np.testing.assert_equal(found["score"], np.float32(line["score"]))
+        conclude(station, shot(3), "x" * 100 + "\udcff.png")
+        after(station, 5.1)
+        assert plc.latest == (0, "x" * 59 + "?.png")
+
+
+def test_the_heartbeat_stops_when_the_workers_stick(spot_model, log, monkeypatch):
+    may_go_on, stuck = threading.Event(), []
+    with serving(spot_model, log, deadline=3) as client, connected(client.station) as plc:
+        clock, inspect = client.station.clock, jobs.inspect_photos
+
+        def stick(*arguments, **options):
+            stuck.append(True)
+            may_go_on.wait()
+            return inspect(*arguments, **options)
+
+        monkeypatch.setattr(jobs, "inspect_photos", stick)
+        with (
+            client.unfinished("Content-Length: 1", body=b"x") as first,
+            client.unfinished("Content-Length: 1", body=b"y") as second,
+        ):
+            wait_until(lambda: len(stuck) == 2, 30)
+            before = registers(plc.port)
+            clock.now += 4
+            found, health = registers(plc.port), client.ask("/health")
+            may_go_on.set()
+            first(), second()
+        assert (before["state"], found["state"], found["heartbeat"]) == (1, 0, before["heartbeat"])
+        assert (health[0], health[1]["status"]) == (503, "stalled")
+        assert registers(plc.port)["heartbeat"] != before["heartbeat"]
+
+
+def test_a_slow_upload_is_never_shown_for_the_next_part(spot_model, log):
+    slow = [shot(1), shot(2)]
+    with serving(spot_model, log) as client, connected(client.station) as plc:
+        with client.unfinished(f"Content-Length: {len(slow[0])}", query="?part=A") as answer:
+            wait_until(lambda: client.intake.under_way, 30)
+            client.verdict(shot(3, True), "?part=B")
+            line = answer(slow[0])[1]
+        assert (line["verdict"], line["late_cause"]) == ("good", "overtaken")
+        assert plc.latest == (DEFECTIVE, "B")
+        # The next part has no verdict yet, and the controller waits for it.
+        with client.unfinished(f"Content-Length: {len(slow[1])}", query="?part=C") as answer:
+            wait_until(lambda: client.intake.under_way, 30)
+            with client.unfinished("Content-Length: 500", query="?part=D"):
+                wait_until(lambda: client.intake.under_way == 2, 30)
+                assert answer(slow[1])[1]["verdict"] == "good"
+                assert plc.latest == (DEFECTIVE, "B")
+
+
+def test_the_verdict_of_a_client_that_has_hung_up_is_not_shown(spot_model, log, monkeypatch):
+    has_begun, may_go_on, inspect = threading.Event(), threading.Event(), jobs.inspect_photos
+    with serving(spot_model, log) as client, connected(client.station) as plc:
+
+        def slowly(*arguments, **options):
+            has_begun.set()
+            may_go_on.wait()
+            return inspect(*arguments, **options)
+
+        monkeypatch.setattr(jobs, "inspect_photos", slowly)
+        with client.unfinished(f"Content-Length: {len(shot(1))}", body=shot(1)):
+            has_begun.wait()
+        client.ask("/health")
+        may_go_on.set()
+        wait_until(lambda: not client.intake.under_way, 30)
+        assert entries(log)[0]["late_cause"] == "abandoned" and plc.latest == (0, "")
+
+
+@pytest.mark.parametrize("events", [False, True])
+def test_a_file_that_is_written_slowly_is_not_shown_for_the_next(events, spot_model, log, tmp_path):
+    folder = tmp_path / "in"
+    with (
+        watching(spot_model, folder, log, events, patience=1000) as watch,
+        connected(watch.station) as plc,
+    ):
+        watch.poll()
+        (folder / "a.png").write_bytes(shot(1)[:100])
+        watch.poll()
+        (folder / "b.png").write_bytes(shot(2, True))
+        watch.until()
+        (folder / "a.png").write_bytes(shot(1))
+        assert watch.until()[0]["late_cause"] == "overtaken" and plc.latest == (DEFECTIVE, "b.png")
+
+
+def test_only_a_new_frame_keeps_the_verdict_before_it_from_the_registers(spot_model, log, tmp_path):
+    folder = tmp_path / "in"
+    with watching(spot_model, folder, log, patience=1000) as watch, connected(watch.station) as plc:
+        watch.poll()
+        (folder / "a.png").write_bytes(shot(1, True))
+        watch.until()
+        (folder / "b.png").write_bytes(shot(2))
+        watch.watcher.scanner.look()
+        (folder / "a.png").rename(folder / "done.png")
+        assert watch.until() and plc.latest == (GOOD, "b.png")
+        (folder / "c.png").write_bytes(shot(3))
+        watch.watcher.scanner.look()
+        (folder / "d.png").write_bytes(shot(4, True)[:100])
+        assert watch.until()[0]["verdict"] == "good" and plc.latest == (GOOD, "b.png")
