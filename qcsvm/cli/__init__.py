@@ -2,8 +2,7 @@
 
 import click
 
-from qcsvm.cli import assessing, chain, export, inspecting, log, training, watch
-from qcsvm.cli import station as serve
+from qcsvm.cli import assessing, chain, export, inspecting, log, station, training, watch
 from qcsvm.cli.process import Commands, run_as_process
 from qcsvm.version import __version__
 

@@ -74,10 +74,10 @@ def audit(
 ) -> None:
     """Find duplicates and other reasons to distrust a result."""
     from qcsvm.core.errors import QcsvmError
+    from qcsvm.core.text import counted
     from qcsvm.experiment.audit import full_audit
     from qcsvm.experiment.config.config import read_config
     from qcsvm.results.audit.findings import finding_lines
-    from qcsvm.results.wording import counted
 
     checked = read_config(config, overrides)
     findings = full_audit(checked, config, run_folder, jobs)

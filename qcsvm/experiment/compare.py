@@ -10,6 +10,7 @@ from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.files import file_sha256
 from qcsvm.core.labels import DEFECTIVE, GOOD, label_key
+from qcsvm.core.text import counted
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, Side
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.duplicates.grouping import FoundParts
@@ -29,7 +30,6 @@ from qcsvm.results.labelled_data import (
 )
 from qcsvm.results.saved_verdicts import Example, Verdicts
 from qcsvm.results.scores import score_examples
-from qcsvm.results.wording import counted
 
 
 @dataclass(frozen=True)

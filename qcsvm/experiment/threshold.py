@@ -8,6 +8,7 @@ from typing import Any
 
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.files import write_atomically
+from qcsvm.core.text import aligned, bound, counted
 from qcsvm.experiment.config.sections import validated
 from qcsvm.model.decision import Decision
 from qcsvm.model.file import model_bytes
@@ -20,7 +21,7 @@ from qcsvm.results.readiness import readiness_lines
 from qcsvm.results.saved_run import SavedRun, ThresholdChange
 from qcsvm.results.saved_verdicts import Verdicts
 from qcsvm.results.shots import escape_threshold
-from qcsvm.results.wording import aligned, bound, counted, figure_lines
+from qcsvm.results.wording import figure_lines
 
 _GOOD_SHARES = (0.5, 0.3, 0.2, 0.15, 0.1, 0.07, 0.03, 0.02, 0.01, 0.005, 0.001)
 # The last is out of reach, and so allows no escape.

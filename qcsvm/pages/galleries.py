@@ -14,13 +14,13 @@ from qcsvm.core.files import printable
 from qcsvm.core.labels import distinct, predicted_classes
 from qcsvm.core.rows import Rows
 from qcsvm.core.steps import apply_all
+from qcsvm.core.text import counted
 from qcsvm.core.verdicts import Verdict
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.pages import pictures as maps
 from qcsvm.pages.pictures import Shown, coloured, data_uri, thumbnail_uri
 from qcsvm.results.assessment import Assessment
 from qcsvm.results.run import BranchSearch, RunResult
-from qcsvm.results.wording import counted
 from qcsvm.svm.preprocessing import Scaling, Selection, fisher_scores
 from qcsvm.vision.steps import PictureTransform, photos_after
 

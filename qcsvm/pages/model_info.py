@@ -3,9 +3,9 @@
 from typing import Any
 
 from qcsvm.core.errors import listed
+from qcsvm.core.text import aligned, bound, percent
 from qcsvm.model.branch import Branch, branch_name
 from qcsvm.model.file import ModelFile
-from qcsvm.results.wording import aligned, bound, percent
 from qcsvm.vision.locate.locator import Locator
 
 _BACKBONE_KEYS = {"source", "revision", "sha256"}

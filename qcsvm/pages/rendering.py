@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from qcsvm.core.arrays import Array
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.files import atomic_file, printable
+from qcsvm.core.text import bound, counted, percent
 from qcsvm.data.images import Decoding
 from qcsvm.model.model import Model
 from qcsvm.results import wording
@@ -32,11 +33,11 @@ def template(name: str) -> Template:
         lstrip_blocks=True,
     )
     environment.filters |= {
-        "percent": wording.percent,
-        "bound": wording.bound,
+        "percent": percent,
+        "bound": bound,
         "count": "{:,}".format,
     }
-    return environment.get_template(name, globals={"wording": wording})
+    return environment.get_template(name, globals={"wording": wording, "counted": counted})
 
 
 def write_page(path: Path, name: str, /, **values: Any) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.labels import GOOD
 from qcsvm.core.packing import pack
+from qcsvm.core.text import counted
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.data.joints import is_synthetic
 from qcsvm.model.file import ModelFile, read_model
@@ -19,7 +20,6 @@ from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness
 from qcsvm.results.saved_run import SavedRun, ThresholdChange
 from qcsvm.results.saved_verdicts import require_inspection
-from qcsvm.results.wording import counted
 from qcsvm.version import __version__
 
 # What one page has room for.

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from qcsvm.core.text import aligned
 from qcsvm.pages.pivot import pivots, setting_words
 from qcsvm.results.audit.findings import finding_lines
 from qcsvm.results.defect_trials import Retraining, planted_lines
 from qcsvm.results.grid import CrossValidationResult
 from qcsvm.results.readiness import readiness_lines
 from qcsvm.results.run import BranchSearch, RunResult
-from qcsvm.results.wording import aligned
 
 
 def result_lines(result: RunResult, retraining: Retraining | None) -> Iterator[str]:

@@ -9,11 +9,17 @@ import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Mask, fixed_sample
 from qcsvm.core.labels import distinct, label_key
+from qcsvm.core.text import counted
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.parts import Grouping
 from qcsvm.model.model import Model
 from qcsvm.results.probability import Reliability
-from qcsvm.results.rates import Figures, InspectionFigures, figures_of, roc_auc
+from qcsvm.results.rates import (
+    Figures,
+    InspectionFigures,
+    figures_of,
+    roc_auc,
+)
 from qcsvm.results.scores import Scored
 from qcsvm.results.shots import Shots
 from qcsvm.results.wording import confusion_lines, figure_lines
@@ -29,6 +35,15 @@ class Localisation:
     peak_on_defect: int
     peak_near_defect: int
     pixel_auc: float | None  # over those photos and the good ones
+
+    @property
+    def sentence(self) -> str:
+        auc = "" if self.pixel_auc is None else f" Pixel AUC {self.pixel_auc:.3f}."
+        return (
+            f"Of {counted(self.masked_photos, 'photo')} with a mask, the map's peak lies on the "
+            f"defect in {self.peak_on_defect:,}, and within {NEAR:.0%} of the photo's width from it "
+            f"in {self.peak_near_defect:,}.{auc}"
+        )
 
 
 def localisation_of(dataset: PhotoDataset, scored: Scored) -> Localisation | None:
@@ -121,7 +136,8 @@ class Assessment:
         return cls(scored, shots, figures, localisation, reliability, kinds)
 
     def lines(self, with_confusion: bool = True) -> list[str]:
-        lines = figure_lines(self.figures, self.localisation, with_confusion)
+        notes = [self.localisation.sentence] if self.localisation else []
+        lines = figure_lines(self.figures, with_confusion, notes)
         if self.kinds:
             lines += ["", *confusion_lines("label \\ kind", self.kinds.confusion)] * with_confusion
             lines.append(self.kinds.sentence)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import bdtr, betaincinv
 
 from qcsvm.core.arrays import Mask
-from qcsvm.results.wording import counted
+from qcsvm.core.text import counted
 
 CONFIDENCE = 0.95
 

@@ -11,6 +11,7 @@ from qcsvm.core.arrays import Indices, Mask
 from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.labels import DEFECTIVE, GOOD
+from qcsvm.core.text import aligned, counted
 from qcsvm.core.verdicts import Verdict
 from qcsvm.data.images import Decoding
 from qcsvm.data.layouts.folders import is_picture
@@ -20,7 +21,7 @@ from qcsvm.results.bounds import Outcome, Paired, outcome_of, outcome_sentence
 from qcsvm.results.rates import roc_auc
 from qcsvm.results.saved_run import SavedRun
 from qcsvm.results.saved_verdicts import Example, Verdicts, require_inspection
-from qcsvm.results.wording import aligned, counted, rate_rows
+from qcsvm.results.wording import rate_rows
 
 WAY_OUT = (
     "Name labelled DATA of new parts, or set validation.holdout and validation.split_file, so "

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from qcsvm.core.errors import listed
-from qcsvm.results.wording import aligned, counted
+from qcsvm.core.text import aligned, counted
 
 PHOTOS_A_SIZE = 3
 

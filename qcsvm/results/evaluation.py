@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from qcsvm.core.text import bound, counted, percent
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.duplicates.grouping import FoundParts
 from qcsvm.data.parts import Grouping
@@ -19,7 +20,6 @@ from qcsvm.results.labelled_data import KNOWS_NO_COPIES, knows_no_copies, parts_
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness, readiness_of
 from qcsvm.results.scores import score_examples
-from qcsvm.results.wording import bound, counted, percent
 
 # With the lamp out nothing escapes either, and that must not pass a gate.
 _USUAL_REVIEW_LIMIT = 0.5

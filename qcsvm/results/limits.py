@@ -9,12 +9,12 @@ from pydantic import model_validator
 
 from qcsvm.core.arrays import Mask, Vector
 from qcsvm.core.records import NotNegative, Positive, Rate, Record, Share
+from qcsvm.core.text import bound
 from qcsvm.model.decision import Decision
 from qcsvm.results.bounds import allowed_misses
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import USUAL_ESCAPE_RATE
 from qcsvm.results.shots import PartScores, escape_threshold
-from qcsvm.results.wording import bound
 
 # The tail is the highest 1.5 √n of n scores: enough to fit, and ever nearer to the limits.
 _TAIL_FACTOR = 1.5

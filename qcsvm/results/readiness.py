@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from qcsvm.core.text import bound, counted
 from qcsvm.results.bounds import parts_needed, upper_bound
 from qcsvm.results.rates import Figures, InspectionFigures
-from qcsvm.results.wording import bound, counted
 
 Status = Literal["shown", "not_shown_yet", "not_to_be_trusted"]
 # A model is never called ready without a word on escapes.

@@ -1,36 +1,9 @@
 """The figures in words, for the terminal and the report alike."""
 
-import math
 from collections.abc import Sequence
 
-from qcsvm.results.assessment import NEAR, Localisation
+from qcsvm.core.text import aligned, bound, counted, percent
 from qcsvm.results.rates import ClassFigures, Escapes, Figures, InspectionFigures, RegressionFigures
-
-
-def percent(share: float | None) -> str:
-    return "n/a" if share is None else f"{100 * share:.2f}%"
-
-
-def bound(share: float) -> str:
-    """Rounded up, so that the printed bound still holds."""
-    return percent(math.ceil(share * 10_000 - 1e-9) / 10_000)
-
-
-def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> list[str]:
-    """Lines of a table whose first `left` columns are text."""
-    cells = [[str(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join(
-            cell.ljust(width) if place < left else cell.rjust(width)
-            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in cells
-    ]
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def rate_rows(figures: InspectionFigures) -> list[tuple[str, str, str, str]]:
@@ -69,24 +42,13 @@ def overall_line(figures: Figures) -> str:
     return f"{line}; {figures.reviews:,} sent to review." if figures.reviews else f"{line}."
 
 
-def localisation_line(found: Localisation) -> str:
-    auc = "" if found.pixel_auc is None else f" Pixel AUC {found.pixel_auc:.3f}."
-    return (
-        f"Of {counted(found.masked_photos, 'photo')} with a mask, the map's peak lies on the "
-        f"defect in {found.peak_on_defect:,}, and within {NEAR:.0%} of the photo's width from it "
-        f"in {found.peak_near_defect:,}.{auc}"
-    )
-
-
 def figure_lines(
-    figures: Figures, localisation: Localisation | None = None, with_confusion: bool = True
+    figures: Figures, with_confusion: bool = True, notes: Sequence[str] = ()
 ) -> list[str]:
     lines = []
     if isinstance(figures, InspectionFigures):
         lines += aligned([("", "parts", "rate", "95% bound"), *rate_rows(figures)])
-    lines.append(overall_line(figures))
-    if localisation:
-        lines.append(localisation_line(localisation))
+    lines += [overall_line(figures), *notes]
     if isinstance(figures, ClassFigures) and with_confusion:
         lines += ["", *confusion_lines("label \\ verdict", figures.confusion)]
     return lines

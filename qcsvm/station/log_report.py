@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from qcsvm.core.text import aligned, percent
 from qcsvm.core.verdicts import Verdict
 from qcsvm.results.log_lines import Link, LogLine, is_unchanged, not_a_log, parsed, texts_in
-from qcsvm.results.wording import aligned, percent
 
 _MOST_REASONS = 5
 _MOST_DRIFT_LINES = 10

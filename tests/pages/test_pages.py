@@ -7,8 +7,8 @@ from scipy.stats import beta
 from support.browser import DESKTOP, PHONE, TABLET, resize, scrolls_sideways, visit
 from support.common import command, rows_of, save, spot, summary_of, train, write_spots
 
+from qcsvm.core.text import bound
 from qcsvm.model.file import read_model
-from qcsvm.results.wording import bound
 
 NAME = "main-board"
 

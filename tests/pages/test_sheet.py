@@ -9,9 +9,9 @@ from support.browser import printed_pages, visit
 from support.common import ROOT, command, save, spot, summary_of, train, write_spots
 
 import qcsvm
+from qcsvm.core.text import bound
 from qcsvm.results.agreement import Agreement, agreement_of
 from qcsvm.results.shots import Shots
-from qcsvm.results.wording import bound
 
 
 def sheet_from(*args, path, status=0):

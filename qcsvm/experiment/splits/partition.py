@@ -9,6 +9,7 @@ import numpy as np
 from qcsvm.core.arrays import Indices, Mask
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.labels import Targets, label_key, one_spelling
+from qcsvm.core.text import counted
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.parts import Grouping, stratified_split
@@ -16,7 +17,6 @@ from qcsvm.data.split_file import SplitRecord, held_by_content
 from qcsvm.experiment.config.sections import Validation
 from qcsvm.results.audit.findings import Finding
 from qcsvm.results.run import Partition
-from qcsvm.results.wording import counted
 
 _REGRESSION_STRATA = 10
 

@@ -13,6 +13,7 @@ from qcsvm.core.files import file_sha256, printable
 from qcsvm.core.labels import DEFECTIVE, GOOD, MISSING, label_key
 from qcsvm.core.progress import Progress
 from qcsvm.core.records import fingerprint
+from qcsvm.core.text import counted
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.corrections import SLIP_SIMILARITY, UNUSABLE
 from qcsvm.data.layouts.words import NO_DEFECT_PATTERNS
@@ -25,7 +26,6 @@ from qcsvm.pages.review.sources import JudgedPhoto, verdicts_in_file, verdicts_o
 from qcsvm.results.saved_run import SavedRun
 from qcsvm.results.saved_verdicts import require_inspection
 from qcsvm.results.scores import with_cached_tokens
-from qcsvm.results.wording import counted
 
 SECTIONS = _REVIEW, _MISLABELLED, _REJECTED, _NEAR = (
     "Sent to review",

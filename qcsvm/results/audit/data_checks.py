@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from qcsvm.core.arrays import Indices
+from qcsvm.core.text import bound, counted
 from qcsvm.data.catalogue import WARNING
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.duplicates.grouping import FoundParts
@@ -13,7 +14,6 @@ from qcsvm.data.parts import Copies, Grouping, join_groups, members_of
 from qcsvm.results.audit.findings import Finding, Severity
 from qcsvm.results.audit.shortcuts import find_shortcuts
 from qcsvm.results.bounds import upper_bound
-from qcsvm.results.wording import bound, counted
 
 _FEW_DEFECTS = 30
 HARMLESS_SHARE_OF_COPIES = 0.05

@@ -7,6 +7,7 @@ import numpy as np
 from qcsvm.core.arrays import Indices, Matrix
 from qcsvm.core.errors import listed
 from qcsvm.core.labels import distinct, predicted_classes
+from qcsvm.core.text import counted
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.model.decision import Decision
 from qcsvm.results.audit.findings import Finding
@@ -14,7 +15,6 @@ from qcsvm.results.grid import edges_of
 from qcsvm.results.limits import outliers
 from qcsvm.results.run import DEFECTS_TO_CHOOSE_BY, BranchSearch, Partition
 from qcsvm.results.scores import Scored
-from qcsvm.results.wording import counted
 
 _MOST_SUSPECTS = 20
 

@@ -16,11 +16,17 @@ from qcsvm.core.progress import log
 from qcsvm.core.size_limits import MAX_PHOTO_BYTES
 from qcsvm.core.verdicts import ReasonCode, Verdict
 from qcsvm.model.inspection import Detail
-from qcsvm.station.folder.arrivals import Arrival, Arrivals, has_trailer, looks_finished
+from qcsvm.station.folder.arrivals import (
+    Arrival,
+    Arrivals,
+    OpenPart,
+    UsedIds,
+    has_trailer,
+    looks_finished,
+)
 from qcsvm.station.folder.events import FileEvent, FileEvents
 from qcsvm.station.folder.file_names import FrameLabel, WatchedFolder
 from qcsvm.station.folder.known_files import KnownFiles
-from qcsvm.station.folder.open_parts import OpenPart, UsedIds
 from qcsvm.station.folder.scanner import Scanner, Timing
 from qcsvm.station.jobs import Frame, Job, judged, sha256_of
 from qcsvm.station.recipes import UnknownRecipe

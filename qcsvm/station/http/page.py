@@ -10,12 +10,12 @@ from functools import lru_cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from qcsvm.core.text import percent
 from qcsvm.core.verdicts import Verdict
 from qcsvm.data.images import PhotoError
 from qcsvm.model.inspector import decoding_of
 from qcsvm.pages.pictures import overlay, shown
 from qcsvm.results.log_lines import LogLine, photos_of
-from qcsvm.results.wording import percent
 from qcsvm.station.http.monitoring import health_of, verdicts_of
 from qcsvm.station.jobs import Job, Result
 from qcsvm.station.recipes import Recipe
