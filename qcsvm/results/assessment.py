@@ -41,8 +41,8 @@ class Localisation:
         auc = "" if self.pixel_auc is None else f" Pixel AUC {self.pixel_auc:.3f}."
         return (
             f"Of {counted(self.masked_photos, 'photo')} with a mask, the map's peak lies on the "
-            f"defect in {self.peak_on_defect:,}, and within {NEAR:.0%} of the photo's width from it "
-            f"in {self.peak_near_defect:,}.{auc}"
+            f"defect in {self.peak_on_defect:,}, and within {NEAR:.0%} of the photo's width from "
+            f"it in {self.peak_near_defect:,}.{auc}"
         )
 
 

@@ -12,7 +12,7 @@ from qcsvm.core.memory import cgroup_limits
 
 def test_a_cache_file_that_a_power_cut_emptied_is_written_again(tmp_path):
     (tmp_path / "loop.py").write_text(
-        "from qcsvm.core.compiled.jit import compiled\n@compiled\ndef twice(x):\n    return 2 * x\n"
+        "from qcsvm.core.jit import compiled\n@compiled\ndef twice(x):\n    return 2 * x\n"
     )
     script = f"""
 import importlib, os, pathlib, sys

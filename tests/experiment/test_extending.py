@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from support.common import rows_of, train
 
-from qcsvm.core.learner import CLASSES_ONLY, Fit, Learner
+from qcsvm.core.learner import CLASSES_ONLY, Fit
 from qcsvm.experiment.config.registry import LEARNERS
 from qcsvm.svm.losses import LOSSES, Loss
 from qcsvm.svm.predictor import Linear
+from qcsvm.svm.vector_learner import VectorLearner
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class SmoothHinge(Loss):
         return a - 1, np.ones_like(a)
 
 
-class Centroid(Learner):
+class Centroid(VectorLearner):
     """The class with the nearer mean."""
 
     name = "centroid"
