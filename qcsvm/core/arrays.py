@@ -14,6 +14,9 @@ Mask = NDArray[np.bool_]
 # A numpy array or a scipy CSR matrix. Naming the latter would import scipy for every prediction.
 DenseOrSparse = Any
 
+# The median absolute deviation of a normal distribution whose standard deviation is 1.
+_MAD_OF_STANDARD_NORMAL = 0.6744897501960817
+
 
 def slices(count: int, step: int) -> Iterator[slice]:
     step = max(step, 1)
@@ -37,6 +40,17 @@ def parts_of(values: DenseOrSparse) -> list[Array]:
 def fixed_sample(size: int, count: int, seed: int = 0) -> Indices:
     """Draw up to `count` of the positions below `size`, in rising order. The seed decides which."""
     return np.sort(np.random.default_rng(seed).permutation(size)[:count])
+
+
+def robust_spread(values: Array, axis: int | None = None) -> Any:
+    """Estimate the standard deviation of the values in a way that outliers hardly affect.
+
+    It is the median absolute deviation from the median, scaled to match the standard deviation
+    of normal data. The result is one number, or an array without `axis` if that is given. It is 0
+    where more than half of the values are equal, so a caller that divides by it needs a floor.
+    """
+    distances = np.abs(values - np.median(values, axis=axis, keepdims=True))
+    return np.median(distances, axis=axis) / _MAD_OF_STANDARD_NORMAL
 
 
 def to_float32(matrix: Array, factor: float = 1.0) -> Array:

@@ -1,0 +1,21 @@
+"""The one robust estimate of spread, held against scipy's."""
+
+import numpy as np
+import pytest
+from scipy.stats import median_abs_deviation
+
+from qcsvm.core.arrays import robust_spread
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1, -1])
+@pytest.mark.parametrize("shape", [(1, 1), (2, 5), (31, 8)])
+def test_it_is_scipys_median_absolute_deviation(shape, axis):
+    values = np.random.default_rng(0).lognormal(size=shape)
+    expected = median_abs_deviation(values, axis=axis, scale="normal")
+    np.testing.assert_allclose(robust_spread(values, axis), expected, rtol=1e-12)
+
+
+def test_it_finds_the_standard_deviation_in_spite_of_outliers():
+    values = np.random.default_rng(0).normal(5, 3, 20_000)
+    values[:100] = 1e9
+    assert robust_spread(values) == pytest.approx(3, rel=0.03)
