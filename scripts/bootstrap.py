@@ -1,4 +1,7 @@
-"""Set qcsvm up in .venv, and then run the demo or the tests. It needs nothing but Python."""
+"""Set qcsvm up in .venv, and then run the demo, all tests or the quick ones.
+
+It needs nothing but Python.
+"""
 
 import argparse
 import os
@@ -17,7 +20,7 @@ DEMO = [
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("job", choices=["demo", "test"])
+    parser.add_argument("job", choices=["demo", "test", "quick"])
     job = parser.parse_args().job
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit("qcsvm needs Python 3.11 or newer.")
@@ -30,13 +33,14 @@ def main() -> None:
     if not python.exists():
         venv.create(ROOT / ".venv", with_pip=True)
     print("Installing qcsvm into .venv", file=sys.stderr)
-    extras = "[dev,dask,modbus,mqtt]" if job == "test" else ""
+    extras = "[dev,dask,modbus,mqtt]" if job != "demo" else ""
     call("pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".{extras}")
-    if job == "test":
-        call("pytest", "-q", "-rfEs", "--numprocesses", "2", "--dist", "loadfile")
-    else:
+    if job == "demo":
         for line in DEMO:
             call("qcsvm", *line.split())
+    else:
+        tier = ["-m", "not slow"] if job == "quick" else []
+        call("pytest", "-q", "-rfEs", "--numprocesses", "2", "--dist", "loadfile", *tier)
 
 
 if __name__ == "__main__":
