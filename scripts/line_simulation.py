@@ -36,7 +36,7 @@ from simulated_stations import HOST, FolderCamera, HttpCamera, ProcessStation, S
 
 from qcsvm.core.threads import one_blas_thread
 from qcsvm.results.log_lines import photos_of, read_log
-from qcsvm.station.station import Rules
+from qcsvm.station.station import StationRules
 
 SECONDS_A_CYCLE = 0.1
 # The name and the views of each recipe. A good lid has the spot that makes a cup defective.
@@ -262,8 +262,8 @@ class Line:
 
 def simulated(models, work, door, names_ids, parts, fault_rate=0.01, seed=0, **changed_rules):
     camera_delay = None if names_ids else CAMERA_DELAY * SECONDS_A_CYCLE
-    rules = Rules(DEADLINE * SECONDS_A_CYCLE, has_handshake=True, camera_delay=camera_delay)
-    station = SimulatedTimeStation(door, models, work, Rules(**vars(rules) | changed_rules))
+    rules = StationRules(DEADLINE * SECONDS_A_CYCLE, has_handshake=True, camera_delay=camera_delay)
+    station = SimulatedTimeStation(door, models, work, StationRules(**vars(rules) | changed_rules))
     controllers = [ByHandshake(), ByPartId() if names_ids else ByCounter(is_spaced=True)]
     line = Line(station, controllers, names_ids, list(RECIPES), fault_rate, seed)
     with one_blas_thread:

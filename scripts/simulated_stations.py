@@ -8,12 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from qcsvm.station.folder.file_names import WatchedFolder
 from qcsvm.station.folder.known_files import temporary_database
-from qcsvm.station.folder.scanner import Timing
+from qcsvm.station.folder.parts import WatchedFolder
+from qcsvm.station.folder.scanner import WatchTiming
 from qcsvm.station.folder.watcher import Watcher
-from qcsvm.station.http.bodies import Limits
-from qcsvm.station.http.intake import Intake
+from qcsvm.station.http.intake import Intake, RequestLimits
 from qcsvm.station.http.server import http_server
 from qcsvm.station.logbook import open_logbook
 from qcsvm.station.modbus import modbus_server
@@ -59,12 +58,12 @@ class SimulatedTimeStation:
         stack.enter_context(modbus_server(station, (HOST, self.modbus_port), hold=10))
         self._pool = stack.enter_context(ThreadPoolExecutor(1))
         if self.door == "serve":
-            self._intake = Intake(station, self._pool, Limits(10**6, 3600, 32))
+            self._intake = Intake(station, self._pool, RequestLimits(10**6, 3600, 32))
             self._server = stack.enter_context(http_server(station, self._intake, (HOST, 0), None))
             self.http_port = int(self._server.url.rpartition(":")[2])
         else:
             folder = WatchedFolder(self.folder, trigger_pattern=ID_PATTERN)
-            timing = Timing(interval=0.05, settle=0, patience=2, wait=2)
+            timing = WatchTiming(interval=0.05, settle=0, patience=2, wait=2)
             database = stack.enter_context(temporary_database())
             self._watcher = Watcher(station, self._pool, folder, timing, database, None)
         self.is_up = True

@@ -16,7 +16,7 @@ from qcsvm.cli import options
 
 if TYPE_CHECKING:
     from qcsvm.model.file import ModelFile
-    from qcsvm.station.station import Rules, Station
+    from qcsvm.station.station import Station, StationRules
 
 _LOOPBACK = "127.0.0.1"
 _DEADLINE_WITH_MODBUS = 10.0
@@ -58,15 +58,15 @@ class StationOptions:
     keep: Path | None
     keep_good: float
 
-    def _rules(self) -> "Rules":
-        from qcsvm.station.station import Rules
+    def _rules(self) -> "StationRules":
+        from qcsvm.station.station import StationRules
 
         if self.handshake and not self.modbus:
             raise click.UsageError("--handshake needs --modbus.")
         if self.camera_delay and not self.handshake:
             raise click.UsageError("--camera-delay needs --handshake.")
         deadline = self.deadline or (_DEADLINE_WITH_MODBUS if self.modbus else math.inf)
-        return Rules(deadline, self.allow_repeats, self.handshake, self.camera_delay)
+        return StationRules(deadline, self.allow_repeats, self.handshake, self.camera_delay)
 
     @contextmanager
     def opened(
@@ -77,7 +77,6 @@ class StationOptions:
         from qcsvm.core.threads import one_blas_thread
         from qcsvm.station.archive import PhotoArchive
         from qcsvm.station.logbook import open_logbook
-        from qcsvm.station.mqtt_address import broker_at
         from qcsvm.station.recipes import Recipes
         from qcsvm.station.station import Station
 
@@ -86,7 +85,13 @@ class StationOptions:
                 raise ConfigError(f"--modbus is for inspection, but the model's task is {task}.")
             return prepare(stored)
 
-        rules, broker = self._rules(), None if self.mqtt is None else broker_at(self.mqtt)
+        rules = self._rules()
+        broker = None
+        if self.mqtt is not None:
+            import_extra("paho.mqtt.client", "mqtt")
+            from qcsvm.station.mqtt import broker_at, mqtt_publisher
+
+            broker = broker_at(self.mqtt)
         with one_blas_thread, ExitStack() as stack:
             recipes = Recipes(model, checked, self.jobs)
             archive = PhotoArchive(self.keep, self.keep_good) if self.keep else None
@@ -97,9 +102,6 @@ class StationOptions:
 
                 stack.enter_context(modbus_server(station, self.modbus, self.modbus_hold))
             if broker:
-                import_extra("paho.mqtt.client", "mqtt")
-                from qcsvm.station.mqtt import mqtt_publisher
-
                 stack.enter_context(mqtt_publisher(station, broker))
             stack.enter_context(recipes.following())
             yield station
@@ -183,14 +185,12 @@ def serve(
     NAME.qcsvm in it is a recipe: POST to /inspect?recipe=NAME.
     """
     from qcsvm.core.threads import thread_pool
-    from qcsvm.station.http.access import token_for
-    from qcsvm.station.http.bodies import Limits
-    from qcsvm.station.http.intake import Intake
-    from qcsvm.station.http.server import http_server
+    from qcsvm.station.http.intake import Intake, RequestLimits
+    from qcsvm.station.http.server import http_server, token_for
 
     token = token_for(host, os.environ)
     with setup.opened(model, log) as station, thread_pool(setup.jobs) as pool:
-        intake = Intake(station, pool, Limits(round(1e6 * max_megabytes), timeout, queue))
+        intake = Intake(station, pool, RequestLimits(round(1e6 * max_megabytes), timeout, queue))
         with http_server(station, intake, (host, port), token) as server:
             pool.submit(station.beat).result()
             click.echo(f"Serving {model} on {server.url}; the log is {log}.", err=True)

@@ -68,8 +68,7 @@ def _with_patterns(stored: "ModelFile", has_triggers: bool, **patterns: str | No
 
 def _show(station: "Station", host: str, port: int, stack: ExitStack) -> str:
     """The address of the status page, which lasts as long as the stack."""
-    from qcsvm.station.http.access import token_for
-    from qcsvm.station.http.server import http_server
+    from qcsvm.station.http.server import http_server, token_for
 
     server = http_server(station, None, (host, port), token_for(host, os.environ))
     return stack.enter_context(server).url
@@ -124,9 +123,9 @@ def watch(
     from qcsvm.core.errors import ConfigError, QcsvmError
     from qcsvm.core.threads import thread_pool
     from qcsvm.station.folder.events import FileEvents
-    from qcsvm.station.folder.file_names import WatchedFolder
     from qcsvm.station.folder.known_files import temporary_database
-    from qcsvm.station.folder.scanner import Timing
+    from qcsvm.station.folder.parts import WatchedFolder
+    from qcsvm.station.folder.scanner import WatchTiming
     from qcsvm.station.folder.watcher import Watcher
     from qcsvm.station.logbook import PRINTED, LogCursor
 
@@ -153,7 +152,7 @@ def watch(
             station,
             stack.enter_context(thread_pool(setup.jobs)),
             WatchedFolder(folder, include, recipe_pattern, trigger_pattern),
-            Timing(**times),
+            WatchTiming(**times),
             stack.enter_context(temporary_database()),
             None if once else stack.enter_context(closing(FileEvents(folder, station.clock))),
             once,

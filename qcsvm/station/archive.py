@@ -15,7 +15,7 @@ from qcsvm.core.progress import log
 from qcsvm.core.verdicts import Verdict
 from qcsvm.data.images import FORMATS
 from qcsvm.results.log_lines import LogLine
-from qcsvm.station.jobs import Frame
+from qcsvm.station.jobs import JudgedFrame
 
 # The log may share the disk, and must not be crowded out.
 _LEAST_FREE_BYTES = 1_000_000_000
@@ -36,7 +36,7 @@ class PhotoArchive:
         self._folder.mkdir(parents=True, exist_ok=True)
         self._is_failing = False
 
-    def keep(self, entry: LogLine, frames: Sequence[Frame]) -> LogLine:
+    def keep(self, entry: LogLine, frames: Sequence[JudgedFrame]) -> LogLine:
         """The entry, with where each photo now lies. A failure costs the copy, not the verdict."""
         # By the hash, so that the sample owes nothing to the score or the time.
         draw = int((frames[0].sha256 or "0")[:8], 16) / 16**8
@@ -47,7 +47,7 @@ class PhotoArchive:
         own = {"kept": copies[entry["image_sha256"]]}
         return entry | own | ({"photos": photos} if photos else {})
 
-    def _copy(self, frame: Frame) -> str | None:
+    def _copy(self, frame: JudgedFrame) -> str | None:
         if not frame.content:
             return None
         path = self._folder / date.today().isoformat() / f"{frame.sha256}.{_suffix(frame.content)}"

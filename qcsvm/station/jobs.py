@@ -33,7 +33,7 @@ def sha256_of(content: bytes | None) -> str | None:
     return None if content is None else hashlib.sha256(content).hexdigest()
 
 
-def judged(recipe: Recipe | UnknownRecipe, view: str, content: bytes) -> Detail:
+def judge_photo(recipe: Recipe | UnknownRecipe, view: str, content: bytes) -> Detail:
     if isinstance(recipe, UnknownRecipe):
         return Detail.of_failure(recipe.reason, ReasonCode.UNKNOWN_RECIPE)
     try:
@@ -45,7 +45,7 @@ def judged(recipe: Recipe | UnknownRecipe, view: str, content: bytes) -> Detail:
 
 
 @dataclass(frozen=True)
-class Frame:
+class JudgedFrame:
     """One photo of a part, judged. Only a photo from a folder has a path, a name and a stamp."""
 
     detail: Detail
@@ -77,7 +77,7 @@ class Job:
     recipe: Recipe | UnknownRecipe
     part: str | None
     trigger: int | None
-    frames: Sequence[Frame]
+    frames: Sequence[JudgedFrame]
     since: float  # when its first frame began to arrive
     turn: tuple[float, int]  # its place in the order of arrival
     noticed: float = math.inf  # by when its first frame had surely begun to arrive
@@ -130,7 +130,7 @@ def sent_to_review(entry: LogLine, reason: Reason) -> LogLine:
 
 
 @dataclass(frozen=True)
-class Result:
+class LoggedVerdict:
     """A verdict that is in the log."""
 
     line: LogLine

@@ -22,7 +22,7 @@ _FIGURES = re.compile(r" \([^()]*\d[^()]*\)")
 
 
 @dataclass(frozen=True)
-class Shift:
+class ShiftSummary:
     """Times are those of this machine's zone."""
 
     first: datetime | None
@@ -37,7 +37,9 @@ class Shift:
     late: int
 
 
-def shift_of(lines: Iterable[LogLine], since: datetime | None, until: datetime | None) -> Shift:
+def shift_of(
+    lines: Iterable[LogLine], since: datetime | None, until: datetime | None
+) -> ShiftSummary:
     """It takes all of the lines, so that a check of their chain runs to its end."""
     since, until = (moment and moment.astimezone() for moment in (since, until))
     by_hour: dict[str, Counter[str]] = defaultdict(Counter)
@@ -64,7 +66,7 @@ def shift_of(lines: Iterable[LogLine], since: datetime | None, until: datetime |
     counts = sum(by_hour.values(), Counter[str]())
     # A classifier's verdicts are its classes.
     names = list(map(str, Verdict)) if counts.keys() <= {*Verdict} else sorted(counts)
-    return Shift(
+    return ShiftSummary(
         first,
         last,
         {name: counts[name] for name in names},
@@ -78,7 +80,7 @@ def shift_of(lines: Iterable[LogLine], since: datetime | None, until: datetime |
     )
 
 
-def shift_lines(shift: Shift) -> list[str]:
+def shift_lines(shift: ShiftSummary) -> list[str]:
     total = sum(shift.verdicts.values())
     if not total:
         return ["No verdicts."]

@@ -17,8 +17,8 @@ from qcsvm.core.errors import QcsvmError
 from qcsvm.core.verdicts import Verdict
 from qcsvm.results.log_lines import LogLine
 from qcsvm.station.event_loop import background_loop
-from qcsvm.station.jobs import Result
-from qcsvm.station.station import Station, Status
+from qcsvm.station.jobs import LoggedVerdict
+from qcsvm.station.station import Station, StationStatus
 
 # 0 is what a controller holds before its first read and after a failed one, so it means "none".
 _CODES = {Verdict.GOOD: 1, Verdict.DEFECTIVE: 2, Verdict.REVIEW: 3, Verdict.ERROR: 4}
@@ -49,12 +49,12 @@ class _Registers:
         self._latest: tuple[LogLine, float] = {"number": station.logbook.last.number}, -math.inf
         station.listeners.append(self._show)
 
-    def _show(self, result: Result) -> None:
+    def _show(self, result: LoggedVerdict) -> None:
         if result.is_current:
             self._latest = result.line, self._station.clock()
 
     def read(self) -> tuple[int, ...]:
-        is_ready = self._station.status == Status.OK
+        is_ready = self._station.status == StationStatus.OK
         content = self._latest_verdict(is_ready)
         if self._station.rules.has_handshake:
             content += self._handshake(is_ready)
@@ -90,7 +90,7 @@ class _Registers:
         # First, because it makes room for the trigger.
         if address + len(words) == _END:
             triggers.acknowledge(words[-2] << 16 | words[-1])
-        if address == _TRIGGER_AT and self._station.status == Status.OK:
+        if address == _TRIGGER_AT and self._station.status == StationStatus.OK:
             triggers.accept(words[0] << 16 | words[1], recipe_number=words[2])
 
 

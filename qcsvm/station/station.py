@@ -20,7 +20,7 @@ from qcsvm.model.inspection import Detail
 from qcsvm.results.log_lines import LogLine
 from qcsvm.station.archive import PhotoArchive
 from qcsvm.station.drift import RecipeDrift
-from qcsvm.station.jobs import Frame, Job, LateCause, Result, sent_to_review
+from qcsvm.station.jobs import Job, JudgedFrame, LateCause, LoggedVerdict, sent_to_review
 from qcsvm.station.logbook import Logbook
 from qcsvm.station.recipes import Recipe, Recipes, UnknownRecipe
 from qcsvm.station.repeated_frames import REMEMBERED_PARTS, RecentFrames
@@ -32,7 +32,7 @@ _SECONDS_TO_CATCH_UP = 0.25
 _STALLED_AFTER_SECONDS = 30.0
 
 
-class Status(StrEnum):
+class StationStatus(StrEnum):
     """Only `ok` is ready."""
 
     OK = "ok"
@@ -47,7 +47,7 @@ class CannotLog(QcsvmError):
 
 
 @dataclass(frozen=True)
-class Rules:
+class StationRules:
     """What the user has asked of the station. Times are in seconds."""
 
     deadline: float = math.inf
@@ -63,7 +63,7 @@ class Station:
         self,
         recipes: Recipes,
         logbook: Logbook,
-        rules: Rules,
+        rules: StationRules,
         archive: PhotoArchive | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -71,7 +71,7 @@ class Station:
         self.triggers = Triggers(clock, rules.deadline, rules.camera_delay)
         self.drift = RecipeDrift(recipes)
         # Each is called with every result, in the order of the log.
-        self.listeners: list[Callable[[Result], None]] = []
+        self.listeners: list[Callable[[LoggedVerdict], None]] = []
         # What an adapter wants the operator to know, by the adapter's name.
         self.warnings: dict[str, str] = {}
         self.counts = Counter[str]()
@@ -87,15 +87,17 @@ class Station:
             self._recent.remember(line, clock() - abs(age.total_seconds()))
 
     @property
-    def status(self) -> Status:
+    def status(self) -> StationStatus:
         if self.last_beat is None:
-            return Status.STARTING
+            return StationStatus.STARTING
         if not self._can_log:
-            return Status.CANNOT_LOG
+            return StationStatus.CANNOT_LOG
         if not self._can_list:
-            return Status.CANNOT_LIST
+            return StationStatus.CANNOT_LIST
         patience = min(max(self.rules.deadline, _LONGEST_ABSENCE_SECONDS), _STALLED_AFTER_SECONDS)
-        return Status.STALLED if self.clock() - self.last_beat > patience else Status.OK
+        return (
+            StationStatus.STALLED if self.clock() - self.last_beat > patience else StationStatus.OK
+        )
 
     def beat(self) -> None:
         """The heartbeat. Only a thread that judges may call it, so it stops when they all stick."""
@@ -141,7 +143,7 @@ class Station:
             self._newest_turn = max(job.turn, self._newest_turn)
             # Asked anew, for the disk may have taken its time.
             is_current = not (late_cause or self._late_cause(job) or job.has_successor())
-            self._pass_on(Result(line, job, is_newest, is_current))
+            self._pass_on(LoggedVerdict(line, job, is_newest, is_current))
         return line
 
     def _late_cause(self, job: Job) -> LateCause | None:
@@ -186,7 +188,7 @@ class Station:
             raise CannotLog(str(error)) from error
         return line
 
-    def _pass_on(self, result: Result) -> None:
+    def _pass_on(self, result: LoggedVerdict) -> None:
         self.counts[result.line["verdict"]] += 1
         for listener in self.listeners:
             listener(result)
@@ -219,9 +221,9 @@ class Station:
 
     def _fail(self, trigger: Trigger, reason: Reason) -> None:
         recipe = self.recipe_for(None, trigger.id)
-        frames = [Frame(Detail.of_failure(reason.text, reason.code))]
+        frames = [JudgedFrame(Detail.of_failure(reason.text, reason.code))]
         job = Job(recipe, str(trigger.id), trigger.id, frames, trigger.since, (trigger.since, 0))
         entry = job.entry() | {"reason": reason.text, "reason_code": reason.code}
         line = self._log(entry, job, None, None, syncs=False)
         self.triggers.give_result(trigger, line)
-        self._pass_on(Result(line, job, is_newest=True, is_current=False))
+        self._pass_on(LoggedVerdict(line, job, is_newest=True, is_current=False))

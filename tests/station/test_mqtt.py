@@ -23,10 +23,9 @@ from support.line import (
 )
 
 from qcsvm.core.errors import ConfigError
-from qcsvm.station.mqtt_address import broker_at
 
 pytest.importorskip("paho.mqtt")
-from qcsvm.station.mqtt import mqtt_publisher
+from qcsvm.station.mqtt import broker_at, mqtt_publisher
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from support.line import HOST, QUICK, encoded, entries, serving, shot
 
 import qcsvm
 from qcsvm.core.errors import ConfigError
-from qcsvm.station.http.access import token_for
+from qcsvm.station.http.server import token_for
 
 TOKEN = "0123456789abcdef"
 

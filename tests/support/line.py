@@ -19,17 +19,16 @@ from PIL import Image
 from qcsvm.core.threads import thread_pool
 from qcsvm.station.archive import PhotoArchive
 from qcsvm.station.folder.events import FileEvents
-from qcsvm.station.folder.file_names import WatchedFolder
 from qcsvm.station.folder.known_files import temporary_database
-from qcsvm.station.folder.scanner import Timing
+from qcsvm.station.folder.parts import WatchedFolder
+from qcsvm.station.folder.scanner import WatchTiming
 from qcsvm.station.folder.watcher import Watcher
-from qcsvm.station.http.bodies import Limits
-from qcsvm.station.http.intake import Intake
+from qcsvm.station.http.intake import Intake, RequestLimits
 from qcsvm.station.http.server import http_server
-from qcsvm.station.jobs import Frame, Job, judged, sha256_of
+from qcsvm.station.jobs import Job, JudgedFrame, judge_photo, sha256_of
 from qcsvm.station.logbook import open_logbook
 from qcsvm.station.recipes import Recipes
-from qcsvm.station.station import Rules, Station
+from qcsvm.station.station import Station, StationRules
 from support.common import spot, start, wait_until
 
 HOST = "127.0.0.1"
@@ -83,13 +82,15 @@ class Clock:
 def station_of(model, log, clock=time.monotonic, keep=None, **rules):
     with open_logbook(log) as logbook:
         archive = keep and PhotoArchive(keep, 0)
-        yield Station(Recipes(model, lambda x: x, 2), logbook, Rules(**rules), archive, clock)
+        yield Station(
+            Recipes(model, lambda x: x, 2), logbook, StationRules(**rules), archive, clock
+        )
 
 
 def conclude(station, content, part=None, trigger=None, recipe=None, **rest):
     """The line of a part of one frame that has come just now."""
     recipe, now = station.recipe_for(recipe, trigger), station.clock()
-    frame = Frame(judged(recipe, "", content), "", content, sha256_of(content))
+    frame = JudgedFrame(judge_photo(recipe, "", content), "", content, sha256_of(content))
     times = {"since": now, "turn": (now, 0)}
     return station.conclude(Job(recipe, part, trigger, [frame], **times | rest))
 
@@ -123,7 +124,7 @@ class Watch:
 
 @contextmanager
 def watching(model, folder, log, events=False, rules=None, patterns=(), **times):
-    timing = Timing(**{"interval": 0, "settle": 0, "patience": 0} | times)
+    timing = WatchTiming(**{"interval": 0, "settle": 0, "patience": 0} | times)
     folder.mkdir(exist_ok=True)
     with (
         station_of(model, log, **rules or {}) as station,
@@ -185,7 +186,7 @@ def serving(model, log, token=None, limits=(1_000_000, 60, 32), ticks=True, **ru
     """`serve` within this process. Its clock stands still, so a busy machine makes nothing late."""
     has_ended = threading.Event()
     with station_of(model, log, **{"clock": Clock()} | rules) as station, thread_pool(2) as pool:
-        intake = Intake(station, pool, Limits(*limits))
+        intake = Intake(station, pool, RequestLimits(*limits))
         with http_server(station, intake, (HOST, 0), token) as server:
 
             def keep_ticking():

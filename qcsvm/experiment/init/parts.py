@@ -16,7 +16,7 @@ from qcsvm.data.duplicates.grouping import find_parts
 from qcsvm.data.duplicates.repeat_names import part_pattern_for
 from qcsvm.data.parts import grouping_of, join_groups
 from qcsvm.data.store import PhotoStore
-from qcsvm.experiment.init.survey import Survey, spread
+from qcsvm.experiment.init.survey import PhotoSurvey, spread
 
 _MOST_TO_COMPARE, _LEAST_TO_COMPARE = 300, 80
 _MOST_PIXELS = 120_000_000
@@ -29,7 +29,7 @@ _LEAST_COVERAGE = 0.8
 
 
 @dataclass(frozen=True)
-class Parts:
+class PartsFound:
     naming: Naming
     groups: Indices  # of each photo, as far as names and a sample tell
     share_compared: float
@@ -42,7 +42,7 @@ def with_views(catalogue: Catalogue) -> tuple[Catalogue, Naming]:
     return naming.applied_to(catalogue, must_match=True), naming
 
 
-def parts_of(catalogue: Catalogue, naming: Naming, survey: Survey, jobs: int) -> Parts:
+def parts_of(catalogue: Catalogue, naming: Naming, survey: PhotoSurvey, jobs: int) -> PartsFound:
     """Repeat shots are looked for only where the data does not name its parts or groups."""
     photos, sentences = catalogue.photos, list(_view_sentences(catalogue.photos, naming))
     is_named = any(photo.part or photo.group for photo in photos)
@@ -82,7 +82,7 @@ def parts_of(catalogue: Catalogue, naming: Naming, survey: Survey, jobs: int) ->
                 "data.group_near_copies to false."
             )
     share = 1 if is_named or naming.part_pattern else len(sample) / len(catalogue)
-    return Parts(naming, join_groups(len(photos), keys), share, tuple(sentences))
+    return PartsFound(naming, join_groups(len(photos), keys), share, tuple(sentences))
 
 
 def _example(names: Sequence[str], parts: Indices) -> str:

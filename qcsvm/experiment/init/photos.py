@@ -26,21 +26,21 @@ from qcsvm.experiment.init.draft import (
     LEAST_GOOD,
     MOST_ROWS_FOR_KERNELS,
     Draft,
-    Split,
+    SplitPlan,
     found_line,
     split_for,
     validation_for_photos,
 )
-from qcsvm.experiment.init.parts import Parts, parts_of, with_views
+from qcsvm.experiment.init.parts import PartsFound, parts_of, with_views
 from qcsvm.experiment.init.survey import (
+    PhotoSurvey,
     PixelSizes,
-    Survey,
     pixel_sizes,
     shrinking_sentences,
     spread,
     survey_of,
 )
-from qcsvm.experiment.init.tokens import Sample, TokenProposal, propose_tokens
+from qcsvm.experiment.init.tokens import TimingSample, TokenProposal, propose_tokens
 from qcsvm.vision.backbones.files import DEFAULT_NETWORK, NoNetworkError, locate
 from qcsvm.vision.backbones.loading import WITHOUT_NETWORK
 from qcsvm.vision.locate.fitting import TRIAL_PHOTOS, useful_locator
@@ -112,7 +112,7 @@ def photo_draft(
     return Draft("photos.yaml", found_line(labels, "photos"), good, values, tuple(sentences))
 
 
-def _require_enough(split: Split, parts: Parts) -> None:
+def _require_enough(split: SplitPlan, parts: PartsFound) -> None:
     if split.good < LEAST_GOOD and min(split.good, split.defective) < LEAST_DEFECTIVE:
         seen = (
             f"The photos show {split.good} good and {split.defective} defective parts, with copies "
@@ -122,8 +122,8 @@ def _require_enough(split: Split, parts: Parts) -> None:
 
 
 def _sample(
-    photos: Sequence[PhotoRecord], survey: Survey, locators: Mapping[str, Locator]
-) -> Sample:
+    photos: Sequence[PhotoRecord], survey: PhotoSurvey, locators: Mapping[str, Locator]
+) -> TimingSample:
     """Some of what the network will see in the largest view: photos, or their cut-outs."""
     sizes = survey.sizes | {view: locator.frame.size for view, locator in locators.items()}
     view = max(sizes, key=lambda name: math.prod(sizes[name]))
@@ -133,7 +133,7 @@ def _sample(
         raise QcsvmError(f"The photos cannot be read; one is {own[0].path}.")
     seen = Photos.of(list(map(locator.of_picture, pictures)) if locator else pictures)
     seconds = (time.thread_time() - start) / len(pictures)
-    return Sample(replace(seen, outline=locator.part_mask if locator else None), seconds)
+    return TimingSample(replace(seen, outline=locator.part_mask if locator else None), seconds)
 
 
 def _view_keys(
@@ -184,7 +184,7 @@ def _products(source: DataSource, catalogue: Catalogue) -> list[str]:
     return sorted(is_whole) if source.layout == "folders" else []
 
 
-def sample_of(photos: Sequence[PhotoRecord], survey: Survey, most: int) -> list[Array]:
+def sample_of(photos: Sequence[PhotoRecord], survey: PhotoSurvey, most: int) -> list[Array]:
     """Without those that cannot be read."""
     pictures = []
     for photo in spread(photos, most):
@@ -194,7 +194,7 @@ def sample_of(photos: Sequence[PhotoRecord], survey: Survey, most: int) -> list[
 
 
 def locators_of(
-    photos: Sequence[PhotoRecord], good: Sequence[PhotoRecord], survey: Survey
+    photos: Sequence[PhotoRecord], good: Sequence[PhotoRecord], survey: PhotoSurvey
 ) -> dict[str, Locator]:
     """For the views in which locating helps. They are trials: the run fits its own."""
     locators = {}

@@ -44,7 +44,7 @@ def spread(items: Sequence[Item], most: int) -> Sequence[Item]:
 
 
 @dataclass(frozen=True)
-class _Look:
+class _PhotoMeasures:
     record: PhotoRecord
     size: Size
     has_channels: bool
@@ -58,14 +58,14 @@ class _Look:
 
 
 @dataclass(frozen=True)
-class Survey:
+class PhotoSurvey:
     sizes: dict[str, Size]  # of the typical photo, by view
     decoding: Decoding
     are_strips: bool
     sentences: tuple[str, ...]
 
 
-def survey_of(photos: Sequence[PhotoRecord], are_good: Mask, jobs: int) -> Survey:
+def survey_of(photos: Sequence[PhotoRecord], are_good: Mask, jobs: int) -> PhotoSurvey:
     good = {photo.label for photo, is_good in zip(photos, are_good, strict=True) if is_good}
     classes = defaultdict(list)
     for photo in photos:
@@ -101,14 +101,14 @@ def survey_of(photos: Sequence[PhotoRecord], are_good: Mask, jobs: int) -> Surve
         )
     sizes = {view: _typical_size(own) for view, own in by_view.items()}
     are_strips = all(max(size) >= _LENGTH_OF_A_STRIP * min(size) for size in sizes.values())
-    return Survey(sizes, decoding, are_strips, (*sentences, *said))
+    return PhotoSurvey(sizes, decoding, are_strips, (*sentences, *said))
 
 
-def _looks(photos: Sequence[PhotoRecord], jobs: int) -> Iterator[_Look]:
-    return (look for look in ordered_map(_look, photos, jobs) if isinstance(look, _Look))
+def _looks(photos: Sequence[PhotoRecord], jobs: int) -> Iterator[_PhotoMeasures]:
+    return (look for look in ordered_map(_look, photos, jobs) if isinstance(look, _PhotoMeasures))
 
 
-def _look(record: PhotoRecord) -> _Look | PhotoError:
+def _look(record: PhotoRecord) -> _PhotoMeasures | PhotoError:
     try:
         with opened_picture(Path(record.path), has_white_level=True) as (picture, file_format):
             return _measured(record, picture, file_format)
@@ -116,7 +116,7 @@ def _look(record: PhotoRecord) -> _Look | PhotoError:
         return error
 
 
-def _measured(record: PhotoRecord, picture: Picture, file_format: str) -> _Look:
+def _measured(record: PhotoRecord, picture: Picture, file_format: str) -> _PhotoMeasures:
     samples = picture.samples
     height, width, channels = upright(samples, picture.orientation).shape
     peak, tint = float(np.nanmax(samples)), 0.0
@@ -125,7 +125,7 @@ def _measured(record: PhotoRecord, picture: Picture, file_format: str) -> _Look:
         tint = max(float((np.maximum(x, green) - np.minimum(x, green)).max()) for x in (red, blue))
     is_deep, is_float = samples.dtype != np.uint8, samples.dtype.kind == "f"
     readings = samples[np.isfinite(samples) & (samples != 0)] if is_float else ()
-    return _Look(
+    return _PhotoMeasures(
         record,
         (width, height),
         has_channels=channels > 1,
@@ -138,10 +138,12 @@ def _measured(record: PhotoRecord, picture: Picture, file_format: str) -> _Look:
     )
 
 
-def _further_looks(looks: list[_Look], rest: Sequence[PhotoRecord], jobs: int) -> list[_Look]:
+def _further_looks(
+    looks: list[_PhotoMeasures], rest: Sequence[PhotoRecord], jobs: int
+) -> list[_PhotoMeasures]:
     seeks_colour = any(x.has_channels for x in looks) and not any(x.has_colour for x in looks)
     seeks_peak = _white_level(looks) not in (None, 65535)
-    further: list[_Look] = []
+    further: list[_PhotoMeasures] = []
     if seeks_colour or seeks_peak:
         area = max(width * height for width, height in (look.size for look in looks))
         for look in _looks(rest[: _MOST_PIXELS // area], jobs):
@@ -151,7 +153,7 @@ def _further_looks(looks: list[_Look], rest: Sequence[PhotoRecord], jobs: int) -
     return further
 
 
-def _levels(looks: list[_Look]) -> tuple[float, float | None, list[str]]:
+def _levels(looks: list[_PhotoMeasures]) -> tuple[float, float | None, list[str]]:
     """Black and white, and what to say of them."""
     white = _white_level(looks)
     floor = min(look.floor for look in looks)
@@ -172,7 +174,7 @@ def _levels(looks: list[_Look]) -> tuple[float, float | None, list[str]]:
     return 0.0, white, [] if white in (None, 65535) else [said]
 
 
-def _white_level(looks: list[_Look]) -> int | None:
+def _white_level(looks: list[_PhotoMeasures]) -> int | None:
     """None where the default is right."""
     deep = [look for look in looks if look.peak is not None]
     peak = max((look.peak or 0 for look in deep), default=0)
@@ -186,12 +188,12 @@ def _white_level(looks: list[_Look]) -> int | None:
     return None if is_default else white
 
 
-def _typical_size(looks: list[_Look]) -> Size:
+def _typical_size(looks: list[_PhotoMeasures]) -> Size:
     sizes = sorted((look.size for look in looks), key=lambda size: (size[0] / size[1], size))
     return sizes[len(sizes) // 2]
 
 
-def _size_by_label(looks: list[_Look], good_labels: set[str]) -> Iterator[str]:
+def _size_by_label(looks: list[_PhotoMeasures], good_labels: set[str]) -> Iterator[str]:
     good = [look.size for look in looks if look.record.label in good_labels]
     defective = [look.size for look in looks if look.record.label not in good_labels]
     if min(len(good), len(defective)) < 3:
@@ -208,7 +210,7 @@ def _size_by_label(looks: list[_Look], good_labels: set[str]) -> Iterator[str]:
         )
 
 
-def _possible_masks(looks: list[_Look]) -> Iterator[str]:
+def _possible_masks(looks: list[_PhotoMeasures]) -> Iterator[str]:
     flat = [x.record.name for x in looks if not x.is_lossy and is_flat(x.record.path)]
     if 3 <= len(flat) < 0.9 * len(looks):
         yield (
@@ -230,7 +232,7 @@ class PixelSizes:
         return self.by_view[min(self.by_view)]
 
 
-def pixel_sizes(survey: Survey, count: int) -> PixelSizes:
+def pixel_sizes(survey: PhotoSurvey, count: int) -> PixelSizes:
     # The photos, and a pipeline's copies of them, must leave the memory to the search.
     room = default_budget() // (8 * count * (3 if survey.decoding.colour else 1))
     area = min(_PHOTO_AREA, room)
@@ -246,7 +248,7 @@ def pixel_sizes(survey: Survey, count: int) -> PixelSizes:
     )
 
 
-def shrinking_sentences(survey: Survey, sizes: PixelSizes) -> Iterator[str]:
+def shrinking_sentences(survey: PhotoSurvey, sizes: PixelSizes) -> Iterator[str]:
     for view, (width, height) in survey.sizes.items():
         small = sizes.by_view[view]
         if (factor := width / small[0]) >= _MUCH_SMALLER:

@@ -40,7 +40,7 @@ class TokenProposal:
 
 
 @dataclass(frozen=True)
-class Sample:
+class TimingSample:
     """Some of what the network will see: photos, or the cut-outs of located parts."""
 
     photos: Photos
@@ -62,7 +62,7 @@ class Sample:
 
 
 def propose_tokens(
-    sample: Sample,
+    sample: TimingSample,
     photos: int,
     good_parts: int,
     defective_parts: int,
@@ -90,7 +90,7 @@ def propose_tokens(
     )
 
 
-def _within(latency: float, sample: Sample, suited: Tokens) -> Tokens:
+def _within(latency: float, sample: TimingSample, suited: Tokens) -> Tokens:
     """The best that keeps to the latency. Small defects need resolution more than depth."""
     extractor = sample.extractor(suited)
     sizes, early = range(LEAST_SIZE, extractor.size + 1, SIZE_STEP), extractor.token_layers[0][0]
@@ -109,7 +109,7 @@ def _within(latency: float, sample: Sample, suited: Tokens) -> Tokens:
     )
 
 
-def _caution(sample: Sample, step: Tokens, suited: Tokens) -> str:
+def _caution(sample: TimingSample, step: Tokens, suited: Tokens) -> str:
     side, losses = math.sqrt(math.prod(sample.photos.sizes[sample.largest])), []
     if step.depth != suited.depth:
         losses.append(f"stops at layer {step.depth}, which sees texture better than shape")

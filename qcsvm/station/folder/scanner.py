@@ -14,8 +14,8 @@ from qcsvm.core.progress import log
 from qcsvm.data.layouts.folders import is_listed_photo, photos_below
 from qcsvm.station.folder.arrivals import Arrival, Arrivals
 from qcsvm.station.folder.events import FileEvent, FileEvents
-from qcsvm.station.folder.file_names import WatchedFolder
 from qcsvm.station.folder.known_files import KnownFiles
+from qcsvm.station.folder.parts import WatchedFolder
 from qcsvm.station.station import Station
 
 _USUAL_SETTLE_SECONDS = 0.5
@@ -26,7 +26,7 @@ _SECONDS_A_PIECE = 0.01
 
 
 @dataclass(frozen=True)
-class Timing:
+class WatchTiming:
     """The waits of `watch`, in seconds."""
 
     interval: float = 0.25
@@ -50,7 +50,7 @@ class Scanner:
         self,
         station: Station,
         folder: WatchedFolder,
-        timing: Timing,
+        timing: WatchTiming,
         known: KnownFiles,
         arrivals: Arrivals,
         events: FileEvents | None,

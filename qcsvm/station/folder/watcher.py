@@ -16,22 +16,15 @@ from qcsvm.core.progress import log
 from qcsvm.core.size_limits import MAX_PHOTO_BYTES
 from qcsvm.core.verdicts import ReasonCode, Verdict
 from qcsvm.model.inspection import Detail
-from qcsvm.station.folder.arrivals import (
-    Arrival,
-    Arrivals,
-    OpenPart,
-    UsedIds,
-    has_trailer,
-    looks_finished,
-)
+from qcsvm.station.folder.arrivals import Arrival, Arrivals, has_trailer, looks_finished
 from qcsvm.station.folder.events import FileEvent, FileEvents
-from qcsvm.station.folder.file_names import FrameLabel, WatchedFolder
 from qcsvm.station.folder.known_files import KnownFiles
-from qcsvm.station.folder.scanner import Scanner, Timing
-from qcsvm.station.jobs import Frame, Job, judged, sha256_of
+from qcsvm.station.folder.parts import FrameLabel, OpenPart, UsedIds, WatchedFolder
+from qcsvm.station.folder.scanner import Scanner, WatchTiming
+from qcsvm.station.jobs import Job, JudgedFrame, judge_photo, sha256_of
 from qcsvm.station.recipes import UnknownRecipe
 from qcsvm.station.repeated_frames import REMEMBERED_PARTS
-from qcsvm.station.station import CannotLog, Station, Status
+from qcsvm.station.station import CannotLog, Station, StationStatus
 
 # A backlog is worked off in batches, because each tick waits for the disk.
 _SECONDS_A_BATCH = 0.02
@@ -62,7 +55,7 @@ class Watcher:
         station: Station,
         pool: Executor,
         folder: WatchedFolder,
-        timing: Timing,
+        timing: WatchTiming,
         database: sqlite3.Connection,
         events: FileEvents | None,
         once: bool = False,
@@ -97,7 +90,7 @@ class Watcher:
     @property
     def _can_log(self) -> bool:
         # With `once` nobody waits for the disk to be cleared, so the next verdict ends the run.
-        return self._once or self._station.status != Status.CANNOT_LOG
+        return self._once or self._station.status != StationStatus.CANNOT_LOG
 
     def step(self) -> None:
         """Do the next few milliseconds of work, or one photo's if that takes longer."""
@@ -155,7 +148,9 @@ class Watcher:
                 continue
             self._note_done(file)
             path = self._folder.path_of(name)
-            frame = Frame(detail, label.view, file.content, file.sha256, path, name, arrival.stamp)
+            frame = JudgedFrame(
+                detail, label.view, file.content, file.sha256, path, name, arrival.stamp
+            )
             if arrival.part is None:
                 self._closed_parts.append(OpenPart(label, frames=[frame], arrivals=[arrival]))
             else:
@@ -173,7 +168,7 @@ class Watcher:
             if arrival.due <= self._clock():
                 yield arrival, label
 
-    def _gather(self, key: str, label: FrameLabel, arrival: Arrival, frame: Frame) -> None:
+    def _gather(self, key: str, label: FrameLabel, arrival: Arrival, frame: JudgedFrame) -> None:
         if key in self._open_parts and self._open_parts[key].holds(arrival.name):
             # The camera has gone on to the next part, under the same name.
             self._close(key)
@@ -263,7 +258,7 @@ class Watcher:
             views = listed(recipe.views)
             reason = f"the name {arrival.name} gives no part, or none of the views {views}"
             return Detail.of_failure(reason, ReasonCode.UNKNOWN_VIEW)
-        detail = judged(recipe, label.view, content)
+        detail = judge_photo(recipe, label.view, content)
         if detail.inspection.verdict == Verdict.ERROR:
             return detail if is_overdue or isinstance(recipe, UnknownRecipe) else None
         if timing.patience and not is_whole:

@@ -15,9 +15,9 @@ from prometheus_client import (
 )
 
 from qcsvm.core.verdicts import ReasonCode, Verdict
-from qcsvm.station.jobs import Result
+from qcsvm.station.jobs import LoggedVerdict
 from qcsvm.station.recipes import Recipes
-from qcsvm.station.station import Station, Status
+from qcsvm.station.station import Station, StationStatus
 from qcsvm.version import __version__
 
 _BUCKETS = 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10
@@ -74,7 +74,7 @@ class Metrics:
         self.under_way = Gauge("qcsvm_requests_under_way", "Held to --queue.", registry=own)
         self._models = Info("qcsvm_model", "The models in use.", ["recipe"], registry=own)
         for name, meaning, holds in (
-            ("ready", "the station is ready", lambda: station.status == Status.OK),
+            ("ready", "the station is ready", lambda: station.status == StationStatus.OK),
             ("drift", "a warning of drift holds", lambda: bool(station.drift.warnings)),
             ("model_refused", "a model's file is refused", lambda: bool(station.recipes.refusals)),
         ):
@@ -84,7 +84,7 @@ class Metrics:
             self._verdicts.labels(verdict)
         station.listeners.append(self._count)
 
-    def _count(self, result: Result) -> None:
+    def _count(self, result: LoggedVerdict) -> None:
         line = result.line
         self._verdicts.labels(line["verdict"]).inc()
         # Or each mistyped recipe would begin a series.

@@ -17,7 +17,7 @@ from qcsvm.model.inspector import decoding_of
 from qcsvm.pages.pictures import overlay, shown
 from qcsvm.results.log_lines import LogLine, photos_of
 from qcsvm.station.http.monitoring import health_of, verdicts_of
-from qcsvm.station.jobs import Job, Result
+from qcsvm.station.jobs import Job, LoggedVerdict
 from qcsvm.station.recipes import Recipe
 from qcsvm.station.station import Station
 
@@ -74,7 +74,7 @@ class StatusPage:
         self.picture = lru_cache(_PICTURES_HELD)(self._picture)
         station.listeners.append(self._add_result)
 
-    def _add_result(self, result: Result) -> None:
+    def _add_result(self, result: LoggedVerdict) -> None:
         card = _Card(result.line, result.job)
         if result.is_newest and result.job.noticed >= self._refused_at:
             self._newest = card

@@ -1,29 +1,32 @@
 """The routes, and the server that listens for them."""
 
 import asyncio
+import hmac
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.resources import files
+from ipaddress import ip_address
 
-from aiohttp import web
+from aiohttp import BasicAuth, web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from qcsvm.core.errors import QcsvmError
+from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.verdicts import Verdict
 from qcsvm.station.event_loop import background_loop
-from qcsvm.station.http.access import admit
-from qcsvm.station.http.bodies import Refusal
-from qcsvm.station.http.intake import Intake
+from qcsvm.station.http.intake import Intake, Refusal
 from qcsvm.station.http.monitoring import Metrics, description, health_of
 from qcsvm.station.http.page import StatusPage
-from qcsvm.station.station import Station, Status
+from qcsvm.station.station import Station, StationStatus
+
+_VARIABLE = "QCSVM_TOKEN"
+_SHORTEST_TOKEN = 16
 
 # A connection that is idle for this long is closed, as is one whose headers take as long.
 _IDLE_SECONDS = 75
@@ -35,6 +38,51 @@ _HEADERS_OF_REFUSALS = {
 }
 _PAGE_POLICY = "default-src 'self'; img-src 'self' data:; style-src 'unsafe-inline'"
 _SECONDS_BETWEEN_PUSHES = 0.15
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def token_for(host: str, environment: Mapping[str, str]) -> str | None:
+    """From the environment, because others can read a command line."""
+    token = environment.get(_VARIABLE, "").strip()
+    advice = (
+        f"Set {_VARIABLE} to a secret of {_SHORTEST_TOKEN} or more letters and digits, as from:\n"
+        'python -c "import secrets; print(secrets.token_hex())"'
+    )
+    if not token and not _is_loopback(host):
+        raise ConfigError(f"On {host}, other machines could ask for verdicts. {advice}")
+    if token and (len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable())):
+        raise ConfigError(f"The token is too short, or is not plain ASCII. {advice}")
+    return token or None
+
+
+def _offered_token(header: str) -> str:
+    scheme, _, rest = header.partition(" ")
+    # A browser can only be asked for a password.
+    with suppress(ValueError):
+        return rest.strip() if scheme.lower() == "bearer" else BasicAuth.decode(header).password
+    return ""
+
+
+def admit(request: web.Request, token: str | None) -> None:
+    # Any web page can make a browser on this machine send a form here, or point its own name at
+    # this address. Such a verdict would reach the controller.
+    origin = request.headers.get("Origin")
+    if origin is not None and origin.partition("://")[2] != request.host:
+        raise Refusal(403, "pages of other sites may not ask")
+    if token is None:
+        name = request.host if request.host.endswith("]") else request.host.rsplit(":", 1)[0]
+        if not _is_loopback(name.strip("[]")):
+            raise Refusal(403, f"without {_VARIABLE}, ask for localhost or 127.0.0.1 by that name")
+        return
+    offered = _offered_token(request.headers.get("Authorization", ""))
+    if not hmac.compare_digest(offered.encode("utf-8", "replace"), token.encode()):
+        raise Refusal(401, "send the token in the header Authorization: Bearer TOKEN")
 
 
 class _Routes:
@@ -109,7 +157,9 @@ class _Routes:
 
     async def _health(self, _: web.Request) -> web.Response:
         health = health_of(self._station)
-        return web.json_response(health, status=200 if health["status"] == Status.OK else 503)
+        return web.json_response(
+            health, status=200 if health["status"] == StationStatus.OK else 503
+        )
 
     async def _metrics_text(self, _: web.Request) -> web.Response:
         headers = {"Content-Type": CONTENT_TYPE_LATEST}

@@ -1,0 +1,119 @@
+"""What a file's name says of its frame: the recipe, the trigger, the part and the view."""
+
+import json
+import math
+import os
+from collections import OrderedDict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from qcsvm.core.verdicts import Reason, ReasonCode
+from qcsvm.data.catalogue import PhotoRecord, found_in
+from qcsvm.model.inspector import identified
+from qcsvm.results.log_lines import LogLine
+from qcsvm.station.folder.arrivals import Arrival
+from qcsvm.station.jobs import JudgedFrame
+from qcsvm.station.recipes import Recipe, UnknownRecipe
+from qcsvm.station.station import Station
+from qcsvm.station.triggers import trigger_in
+
+_REMEMBERED_IDS = 10_000
+
+
+def part_key(recipe: str | None, trigger: int | None, part: str | None) -> str:
+    """What the frames of one part have in common."""
+    return json.dumps([recipe, trigger, part])
+
+
+@dataclass(frozen=True)
+class FrameLabel:
+    """Whose frame a file holds."""
+
+    recipe: Recipe | UnknownRecipe
+    trigger: int | None
+    part: str | None
+    view: str
+
+    @property
+    def key(self) -> str | None:
+        """Only for a frame that must wait for the other views of its part."""
+        is_a_view = self.part and self.view in self.recipe.views
+        return part_key(self.recipe.name, self.trigger, self.part) if is_a_view else None
+
+
+@dataclass(frozen=True)
+class WatchedFolder:
+    """A watched folder, the photos in it that count, and how their names are read."""
+
+    path: Path
+    include: str | None = None
+    recipe_pattern: str | None = None
+    trigger_pattern: str | None = None
+
+    def path_of(self, name: str) -> str:
+        return os.path.join(self.path, *name.split("/"))
+
+    def label(self, station: Station, name: str, window: int | None) -> FrameLabel:
+        """`window` is the trigger in whose window the file arrived."""
+        trigger = trigger_in(found_in(name, self.trigger_pattern)) or window
+        recipe = station.recipe_for(found_in(name, self.recipe_pattern) or None, trigger)
+        record = PhotoRecord(self.path_of(name), name, "")
+        if isinstance(recipe, Recipe):
+            record = identified(recipe.stored.model, record)
+        part = record.part or (str(trigger) if trigger else None)
+        return FrameLabel(recipe, trigger, part, record.view)
+
+
+_REUSED = Reason(
+    ReasonCode.REUSED_PART_ID,
+    "the part's ID was used just before, so the views may be of two parts; give each its own",
+)
+
+
+@dataclass
+class OpenPart:
+    """The frames of a part so far."""
+
+    label: FrameLabel
+    waits_until: float = 0.0
+    doubt: Reason = field(default_factory=Reason)
+    frames: list[JudgedFrame] = field(default_factory=list)
+    arrivals: list[Arrival] = field(default_factory=list)
+
+    def holds(self, name: str) -> bool:
+        return any(frame.name == name for frame in self.frames)
+
+    @property
+    def has_every_view(self) -> bool:
+        return set(self.label.recipe.views) <= {frame.view for frame in self.frames}
+
+    @property
+    def turn(self) -> tuple[float, int]:
+        return min(arrival.turn for arrival in self.arrivals)
+
+
+class UsedIds:
+    """The IDs of recent parts with views. Where two parts under one ID may be less than `wait`
+    apart, a lost frame would pair their views, and nothing in the frames would show it."""
+
+    def __init__(self, wait: float, logged: Iterable[LogLine]) -> None:
+        self._wait = wait
+        # For each ID: from when on it may be used again.
+        self._free_from: OrderedDict[str, float] = OrderedDict()
+        for line in logged:
+            if "photos" in line:
+                key = part_key(line.get("recipe"), line.get("trigger"), line["part"])
+                self.add(key, -math.inf, line.get("reason_code") != ReasonCode.MISSING_VIEW)
+
+    def add(self, key: str, now: float, had_every_view: bool) -> None:
+        self._free_from.pop(key, None)
+        # The view that was missing may come at any time.
+        self._free_from[key] = now + self._wait if had_every_view else math.inf
+        if len(self._free_from) > _REMEMBERED_IDS:
+            self._free_from.popitem(last=False)
+
+    def doubt_about(self, key: str, now: float) -> Reason:
+        # One ID twice running is a camera that has only one, however long the pause was.
+        is_last = key == next(reversed(self._free_from), None)
+        return _REUSED if is_last or now < self._free_from.get(key, -math.inf) else Reason()
