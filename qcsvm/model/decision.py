@@ -1,6 +1,12 @@
-"""From scores to verdicts. Every command that gives a verdict applies this one rule."""
+"""The rule that turns scores and objections into verdicts.
+
+`decide` is that rule. The model applies it to new photos, the reports apply it to saved scores
+under other limits, and an exported graph holds a table of its outcomes.
+"""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
@@ -9,26 +15,29 @@ from pydantic import model_validator
 from qcsvm.core.arrays import Mask, Matrix, Vector
 from qcsvm.core.labels import Targets, predicted_classes
 from qcsvm.core.records import NotNegative, Positive, Rate, Share, Stored
-from qcsvm.core.verdicts import Reason, ReasonCode, Verdict
-
-REVIEW, ERROR = Verdict.REVIEW, Verdict.ERROR
+from qcsvm.core.verdicts import NO_OBJECTION, Objection, Reason, ReasonCode, Verdict
 
 
 def scores_of(outputs: Matrix) -> Vector:
-    """One number a row: with several classes, the winner's output."""
+    """Return the score of each row of outputs, which is the largest output in that row."""
     return outputs.max(axis=1)
 
 
 class Decision(Stored):
-    """A score is good below `pass_below`, defective from `fail_from`, and for review between."""
+    """The two limits on the score that separate the verdicts good, review and defective.
+
+    A part is good below `pass_below`, defective from `fail_from` upwards, and goes to review
+    between the two.
+    """
 
     kind = "decision_limits"
     pass_below: float = 0.0
     fail_from: float = 0.0
-    # The band that the limits take in, and its centre. Of several classes, the least lead.
+    # Scores within `review_band` of `band_centre` go to review, and the limits already allow for
+    # that. With three or more classes, the best class must lead the next by more than the band.
     review_band: NotNegative = 0.0
     band_centre: float | None = None
-    # The targets for which the limits were placed.
+    # The limits were placed to keep these rates.
     max_escape_rate: Rate | None = None
     max_false_reject_rate: Rate | None = None
     max_review_rate: Share | None = None
@@ -41,12 +50,12 @@ class Decision(Stored):
 
     @property
     def threshold(self) -> float:
-        """Where the two classes part: `fail_from`, before any review band."""
+        """The score from which a part would be defective if there were no review band."""
         return self.fail_from if self.band_centre is None else self.band_centre
 
     @property
     def rule(self) -> str:
-        """In words."""
+        """A sentence that tells the user which scores give which verdict."""
         if self.pass_below == self.fail_from:
             return f"A part is defective from a score of {self.fail_from:.4g} upwards."
         return (
@@ -55,11 +64,12 @@ class Decision(Stored):
         )
 
     def with_band(self, width: float) -> "Decision":
-        """Also sends to review each score within `width` of the threshold, the ends included."""
+        """Return limits that also send to review every score within `width` of the threshold."""
         if not width:
             return self
         limits = {
             "pass_below": min(self.pass_below, self.threshold - width),
+            # A score exactly at the upper end of the band still goes to review.
             "fail_from": math.nextafter(self.threshold + width, math.inf),
         }
         return self.model_copy(
@@ -67,40 +77,53 @@ class Decision(Stored):
         )
 
     def without_band(self) -> "Decision":
+        """Return the limits with the review band around the threshold taken away."""
         if not self.review_band:
             return self
-        is_own = self.pass_below < self.threshold - self.review_band
+        is_below_band = self.pass_below < self.threshold - self.review_band
         limits = {
-            "pass_below": self.pass_below if is_own else self.threshold,
+            "pass_below": self.pass_below if is_below_band else self.threshold,
             "fail_from": self.threshold,
         }
         return self.model_copy(update={**limits, "review_band": 0.0, "band_centre": None})
 
     def has_limits_of(self, other: "Decision") -> bool:
-        """To the digits that a run's tables keep."""
-        limits = [(each.pass_below, each.fail_from) for each in (self, other)]
-        return bool(np.allclose(limits[0], limits[1], rtol=1e-9, atol=1e-10))
+        """Tell whether two decisions have equal limits, to the digits that CSV files keep."""
+        own_limits = self.pass_below, self.fail_from
+        other_limits = other.pass_below, other.fail_from
+        return bool(np.allclose(own_limits, other_limits, rtol=1e-9, atol=1e-10))
 
     def passes(self, scores: Vector) -> Mask:
-        """In inspection, and before the guard has its say."""
+        """Tell for each score whether it is low enough to pass a part that nothing else stops."""
         return scores < self.pass_below
 
     def verdicts(self, targets: Targets, outputs: Matrix) -> list[tuple[str, Reason]]:
-        """Each row's verdict, or its class, with the reason. A regression has no verdict."""
-        choices: list[tuple[str, Reason]] = [(x, Reason()) for x in targets.classes or ("", "")]
+        """Return the verdict and reason that each row of outputs earns by its score alone.
+
+        In classification the verdict is the name of a class, and in regression it is empty.
+        """
         if targets.task == "inspection":
-            choices = [(Verdict.GOOD, Reason()), (Verdict.DEFECTIVE, Reason(ReasonCode.HIGH_SCORE))]
-        verdicts = [choices[n] for n in predicted_classes(outputs, self.fail_from).tolist()]
-        is_uncertain, words = self._uncertain(outputs)
-        for row in np.flatnonzero(is_uncertain) if targets.classes else ():
-            verdicts[row] = Verdict.REVIEW, Reason(ReasonCode.UNCERTAIN, words)
+            by_class: list[tuple[str, Reason]] = [
+                (Verdict.GOOD, Reason()),
+                (Verdict.DEFECTIVE, Reason(ReasonCode.HIGH_SCORE)),
+            ]
+        else:
+            by_class = [(name, Reason()) for name in targets.classes or ("", "")]
+        classes = predicted_classes(outputs, self.fail_from)
+        verdicts = [by_class[number] for number in classes.tolist()]
+        if targets.classes:
+            is_uncertain, explanation = self._uncertain(outputs)
+            for row in np.flatnonzero(is_uncertain):
+                verdicts[row] = Verdict.REVIEW, Reason(ReasonCode.UNCERTAIN, explanation)
+        no_score = Reason(ReasonCode.NO_SCORE, "the score is not a finite number")
         for row in np.flatnonzero(~np.isfinite(outputs).all(axis=1)):
-            words = "the score is not a finite number"
-            verdicts[row] = Verdict.ERROR, Reason(ReasonCode.NO_SCORE, words)
+            verdicts[row] = Verdict.ERROR, no_score
         return verdicts
 
     def _uncertain(self, outputs: Matrix) -> tuple[Mask, str]:
-        band, ranked = self.review_band, np.sort(outputs, axis=1)
+        """Return which rows of outputs are too close to call, and a sentence that says why."""
+        band = self.review_band
+        ranked = np.sort(outputs, axis=1)
         scores = ranked[:, -1]
         if outputs.shape[1] > 1:
             is_close = (scores - ranked[:, -2] <= band) & (band > 0)
@@ -111,27 +134,76 @@ class Decision(Stored):
         return ~self.passes(scores) & (scores < self.fail_from), words
 
 
+@dataclass(frozen=True)
+class Ruling:
+    """The final verdict on one photo, with its reason."""
+
+    verdict: str
+    reason: Reason
+    # This is true where an objection, and not the score, gave the verdict.
+    is_overruled: bool = False
+
+
+def decide(
+    decision: Decision,
+    targets: Targets,
+    outputs: Matrix,
+    objections: Sequence[Objection] | None = None,
+) -> list[Ruling]:
+    """Return the final verdict on each photo, from its score and from any objection to it.
+
+    `outputs` has the shape (photos, outputs), with one column in inspection. `objections` has an
+    entry for each photo; `Objection.of_flags` makes one from the flags in a saved table.
+    """
+    if objections is None:
+        objections = [NO_OBJECTION] * len(outputs)
+    by_score = decision.verdicts(targets, outputs)
+    return [
+        overrule(verdict, reason, objection)
+        for (verdict, reason), objection in zip(by_score, objections, strict=True)
+    ]
+
+
+def overrule(verdict: str, reason: Reason, objection: Objection) -> Ruling:
+    """Turn the verdict that a photo's score gave into `review`, if an objection applies to it.
+
+    A photo that could not be scored stays an error.
+    """
+    objected = objection.reason(passes=verdict == Verdict.GOOD)
+    if objected and reason.code != ReasonCode.NO_SCORE:
+        return Ruling(Verdict.REVIEW, objected, is_overruled=True)
+    return Ruling(verdict, reason)
+
+
 class Sigmoid(Stored):
-    """Platt's: the log-odds of a defect are `slope` × score + `intercept`."""
+    """Platt scaling, which turns a score into the probability that the part is defective.
+
+    The log-odds of a defect are `slope` × score + `intercept`.
+    """
 
     kind = "sigmoid"
     slope: Positive
     intercept: float
-    # The share of defects among the parts for which that holds.
+    # The sigmoid was fitted to parts of which this share was defective.
     defect_share: Rate
-    # The line's own share, where it is known.
+    # This share of parts is defective on the production line, if the user has given it.
     line_share: Rate | None = None
 
     def probabilities(self, scores: Vector, on_the_line: bool = True) -> Vector:
+        """Return the probability of a defect for each score."""
         return np.exp(-np.logaddexp(0, -self.log_odds(scores, on_the_line)))
 
     def log_odds(self, scores: Vector, on_the_line: bool = True) -> Vector:
-        """By Bayes' rule, another share of defects moves all log-odds alike."""
+        """Return the log-odds of a defect for each score.
+
+        With `on_the_line`, they are corrected by Bayes' rule from the share of defects in training
+        to the share on the production line.
+        """
         odds = self.slope * scores + self.intercept
         if on_the_line and self.line_share:
-            odds += _log_odds(self.line_share) - _log_odds(self.defect_share)
+            odds += _logit(self.line_share) - _logit(self.defect_share)
         return odds
 
 
-def _log_odds(share: float) -> float:
+def _logit(share: float) -> float:
     return float(np.log(share / (1 - share)))

@@ -13,7 +13,7 @@ import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector
 from qcsvm.core.labels import DEFECTIVE, GOOD, Targets, distinct, predicted_classes
-from qcsvm.model.decision import ERROR, REVIEW
+from qcsvm.core.verdicts import Verdict
 from qcsvm.results.bounds import upper_bound
 from qcsvm.results.shots import Shots
 
@@ -130,7 +130,7 @@ def _class_figures(
     truth, guess = targets.class_numbers(labels), predicted_classes(outputs, threshold)
     names = [targets.classes[n] if n >= 0 else x for n, x in zip(truth, labels, strict=True)]
     pairs = Counter(zip(names, verdicts.tolist(), strict=True))
-    apart = [verdict for verdict in (REVIEW, ERROR) if verdict in verdicts]
+    apart = [verdict for verdict in (Verdict.REVIEW, Verdict.ERROR) if verdict in verdicts]
     is_right = truth == guess
     wrong_parts: Any = shots.any_shot(~is_right).any(axis=1)
     return ClassFigures(
@@ -141,7 +141,7 @@ def _class_figures(
         error_rate_upper=upper_bound(int(wrong_parts.sum()), len(wrong_parts)),
         kappa=cohens_kappa(truth, guess),
         roc_auc=roc_auc(outputs[:, 0], truth == 1) if targets.width == 1 else None,
-        reviews=_count(verdicts == REVIEW),
+        reviews=_count(verdicts == Verdict.REVIEW),
         confusion={
             name: {verdict: pairs[name, verdict] for verdict in (*targets.classes, *apart)}
             for name in dict.fromkeys([*targets.classes, *distinct(names)])
@@ -159,7 +159,7 @@ def _escapes(labelled: Array, verdicts: Array, is_unusable: Mask, shots: Shots) 
         defective=len(labelled),
         escapes=photos,
         escape_rate=_share(photos, len(labelled)),
-        defective_reviews=_count(labelled == REVIEW),
+        defective_reviews=_count(labelled == Verdict.REVIEW),
         defective_parts=len(passes),
         unusable_defective_parts=len(passes) - tested,
         reviewed_defective_parts=_count(_is_reviewed(verdicts, shots)),
@@ -177,7 +177,7 @@ def _false_rejects(labelled: Array, verdicts: Array, shots: Shots) -> FalseRejec
         good=len(labelled),
         false_rejects=photos,
         false_reject_rate=_share(photos, len(labelled)),
-        good_reviews=_count(labelled == REVIEW),
+        good_reviews=_count(labelled == Verdict.REVIEW),
         good_parts=count,
         reviewed_good_parts=_count(_is_reviewed(verdicts, shots)),
         rejected_parts=rejected,
@@ -191,7 +191,7 @@ def _false_rejects(labelled: Array, verdicts: Array, shots: Shots) -> FalseRejec
 
 def _is_reviewed(verdicts: Array, shots: Shots) -> Mask:
     """A missing view asks for a person too."""
-    return (shots.highest(verdicts == REVIEW) != 0).any(axis=1)
+    return (shots.highest(verdicts == Verdict.REVIEW) != 0).any(axis=1)
 
 
 def _count(holds: Any) -> int:
