@@ -10,9 +10,10 @@ from qcsvm.export.graph import Flow, Tensor, joined
 from qcsvm.export.measures import departures, focus_of, roughness, shortfall, shrunk, thumbnails
 from qcsvm.export.pictures import resize
 from qcsvm.export.predictors import compact, distances
+from qcsvm.model.earlier_formats.verdicts import Version2Guard
 from qcsvm.vision.guard import causes, limits
 from qcsvm.vision.guard.appearance import BRIGHTNESS, CONTRAST, DISTANCE, LEAST_VARIANCE, Envelope
-from qcsvm.vision.guard.guard import DetailGuard, FocusGuard, Guard
+from qcsvm.vision.guard.guard import FocusGuard, Guard
 
 # The share by which float32 narrows each limit, so that rounding lets no photo through.
 _SLACK = 1e-4
@@ -55,7 +56,7 @@ def objection(guard: Guard, size: tuple[int, int] | None, photos: Flow) -> Objec
         return found if guard.good else Objection(found.if_passing, found.if_passing)
     if_passing = _is_outside(look.measures(guard.usual), guard.good or guard.overall)
     if_failing = _is_outside(look.measures(np.arange(len(guard.classes))), guard.overall)
-    if isinstance(guard, DetailGuard):
+    if isinstance(guard, Version2Guard):
         own = departures(guard.reference, pictures, *exposure)
         if_passing = if_passing.at_least(_is_above(own, guard.good_limits))
         if_failing = if_failing.at_least(_is_above(own, guard.overall_limits))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -18,8 +19,10 @@ from qcsvm.data.tables import Columns
 from qcsvm.model.kinds import KindClassifier, descriptions
 from qcsvm.model.strips import StripWindows
 from qcsvm.vision.guard.guard import Guard, GuardResult
-from qcsvm.vision.locate.locator import Locator
 from qcsvm.vision.regions import leading_crops
+
+if TYPE_CHECKING:
+    from qcsvm.vision.locate.locator import Locator
 
 _TABLE_ROWS_A_BATCH = 256
 _SIZE_OF_A_TRIAL = 64, 64
@@ -60,8 +63,11 @@ class Branch(Stored):
         return branch_name(self.view, self.region)
 
     @property
-    def locator(self) -> Locator | None:
-        return next((each for each in self.transforms if isinstance(each, Locator)), None)
+    def locator(self) -> "Locator | None":
+        """The step that finds the part in the photo, if the branch has one."""
+        # The step is known by its kind, because importing its class would import OpenCV.
+        locators = (step for step in self.transforms if step.kind == "locate")
+        return cast("Locator | None", next(locators, None))
 
     def judge(self, rows: Rows | SharedSteps, named_from: float = np.inf) -> BranchResult:
         """A kind is named only from that score upwards, since most parts have no defect."""

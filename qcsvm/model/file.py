@@ -1,28 +1,51 @@
-"""The model file. docs/formats.md describes it."""
+"""Writing and reading the model file, whose format is described in docs/formats.md."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import takewhile
+from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from pydantic import model_validator
 
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.packing import Package, pack
 from qcsvm.core.records import Record
 from qcsvm.core.steps import SharedSteps
+from qcsvm.model.earlier_formats import drop_unused_fields, with_distrust
 from qcsvm.model.model import Model
 from qcsvm.version import __version__
 
 FORMAT_VERSION = 3
 
+# A file names each of its parts by a `kind`, and importing a part's class registers that kind.
+# The kinds below are imported only when a file holds one, since some need libraries that take
+# longer to import than a photo takes to judge. All others come with `Model` or with these.
+MODULES_OF_KINDS = {
+    "qcsvm.anomaly.composition": ("composition",),
+    "qcsvm.anomaly.memory_bank": ("memory_bank",),
+    "qcsvm.anomaly.placed": ("placed",),
+    "qcsvm.anomaly.predictor": ("patch_predictor",),
+    "qcsvm.baselines.predictors": ("neighbours", "sparse_representation", "local_regression"),
+    "qcsvm.baselines.standardize": ("standardize",),
+    "qcsvm.model.earlier_formats.tokens": ("tokens", "place_scorer"),
+    "qcsvm.model.earlier_formats.verdicts": ("model", "decision", "guard", "detail_guard"),
+    "qcsvm.svm.predictor": ("kernel_expansion", "linear"),
+    "qcsvm.svm.preprocessing": ("norm_scale", "fisher"),
+    "qcsvm.vision.adjustments": ("resize", "lighting"),
+    "qcsvm.vision.align": ("align",),
+    "qcsvm.vision.embedding": ("embedding",),
+    "qcsvm.vision.locate.locator": ("locate",),
+    "qcsvm.vision.patch_extractor": ("patch_extractor",),
+    "qcsvm.vision.patches": ("patches",),
+    "qcsvm.vision.tokens": ("pool",),
+}
+
 
 class About(Record):
-    """What a model was trained on, and how it did. Prediction reads none of it."""
+    """A record of what a model was trained on and how well it did. Prediction does not use it."""
 
     setting: dict[str, Any]
     data: dict[str, Any]
@@ -30,24 +53,16 @@ class About(Record):
     cross_validation: dict[str, Any] | None = None
     holdout: dict[str, Any] | None = None
     readiness: dict[str, Any] | None = None
-    # With several branches: the view, region, setting, certificate and frame of each.
+    # A model of several branches lists the view, region, setting, certificate and frame of each.
     branches: Sequence[dict[str, Any]] = ()
-    # Why the run is not to be trusted. It travels with the model, to whatever tests it later.
+    # Serious audit warnings are saved here, and repeated wherever the model is evaluated.
     distrust: Sequence[str] = ()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _distrust_of_older_formats(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """Those gave it only as their first reasons, before any on escapes."""
-        readiness = fields.get("readiness") or {}
-        if "distrust" in fields or readiness.get("status") != "not_to_be_trusted":
-            return fields
-        first = takewhile(lambda reason: not reason.startswith("Escapes"), readiness["reasons"])
-        return fields | {"distrust": list(first)}
 
 
 @dataclass(frozen=True)
 class ModelFile:
+    """A model as it was read from a file, with that file's header and hash."""
+
     model: Model
     about: About
     written_by: str
@@ -56,12 +71,14 @@ class ModelFile:
 
 
 def model_bytes(model: Model, about: About) -> bytes:
+    """Return the content of a model file. The same model always gives the same bytes."""
     header = {"format_version": FORMAT_VERSION, "written_by": f"qcsvm {__version__}"}
     return pack(model, header | {"about": about.model_dump(mode="json")})
 
 
 @contextmanager
 def refusing_damage(name: object) -> Iterator[None]:
+    """Turn any unexpected exception in the block into an error that calls the file damaged."""
     try:
         yield
     except QcsvmError:
@@ -75,7 +92,25 @@ def refusing_damage(name: object) -> Iterator[None]:
         ) from error
 
 
+def _parts_in(value: object) -> Iterator[dict[str, Any]]:
+    """Yield the JSON object of every stored part within `value`, however deeply it is nested."""
+    if isinstance(value, dict):
+        if "kind" in value:
+            yield value
+        yield from _parts_in(list(value.values()))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _parts_in(item)
+
+
+def _import_class_of(kind: str) -> None:
+    for module, kinds in MODULES_OF_KINDS.items():
+        if kind in kinds:
+            import_module(module)
+
+
 def parse_model(file: BinaryIO, name: object) -> ModelFile:
+    """Read a model from an open file. `name` is what error messages call the file."""
     with refusing_damage(name):
         package = Package(file)
         version, written_by = package.header["format_version"], str(package.header["written_by"])
@@ -84,15 +119,20 @@ def parse_model(file: BinaryIO, name: object) -> ModelFile:
                 f"{name} has format version {version}, from a newer release ({written_by}); this "
                 f"is qcsvm {__version__}, which reads up to {FORMAT_VERSION}. Upgrade qcsvm."
             )
+        for part in _parts_in(package.header["model"]):
+            _import_class_of(part["kind"])
+            drop_unused_fields(part)
         model = package.record()
         if version < 1 or not isinstance(model, Model):
             raise ValueError("it holds no model")
         file.seek(0)
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
-        return ModelFile(model, About(**package.header["about"]), written_by, version, sha256)
+        about = About(**with_distrust(package.header["about"]))
+        return ModelFile(model, about, written_by, version, sha256)
 
 
 def read_model(path: Path, to_predict: bool = True) -> ModelFile:
+    """Read a model file. With `to_predict`, also check that it can judge a blank photo."""
     try:
         with path.open("rb") as file:
             stored = parse_model(file, path)

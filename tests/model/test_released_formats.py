@@ -3,13 +3,16 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 import zipfile
+from importlib import import_module
 
 import pytest
 from support.common import ROOT, command, rows_of, summary_of
 
 from qcsvm.core.records import Stored
-from qcsvm.model.file import FORMAT_VERSION
+from qcsvm.model.file import FORMAT_VERSION, MODULES_OF_KINDS
 
 VERSIONS = sorted((ROOT / "tests/fixtures").glob("v*"))
 MODELS = [
@@ -34,6 +37,29 @@ def test_a_stored_model_gives_its_scores(folder, name, expected, monkeypatch):
     share, tolerance = (0.05, 0.3) if name.startswith("int8") else (0, tolerance)
     assert [float(row["score"]) for row in rows] == pytest.approx(scores, share, tolerance)
     assert "SHA-256" in command("info", folder / name).stdout
+
+
+# Each model is opened in a fork of a process that has imported nothing but the reader.
+OPEN_EACH = """
+import os, sys
+from pathlib import Path
+from qcsvm.model.file import read_model
+for path in sys.argv[1:]:
+    if os.fork() == 0:
+        read_model(Path(path), to_predict=False)
+        print(path, flush=True)
+        os._exit(0)
+    os.wait()
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
+def test_a_stored_model_opens_in_a_process_that_has_opened_no_other():
+    paths = [str(path) for folder in VERSIONS for path in folder.glob("*.qcsvm")]
+    opened = subprocess.run(
+        [sys.executable, "-c", OPEN_EACH, *paths], capture_output=True, text=True, cwd=ROOT
+    )
+    assert paths and opened.stdout.splitlines() == paths, opened.stderr
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
@@ -67,6 +93,9 @@ def test_every_kind_of_part_has_a_fixture_and_a_place_in_the_docs():
     paths = (ROOT / "tests/fixtures").rglob("*.qcsvm")
     indexes = [zipfile.Path(path, "model.json").read_text() for path in paths if path.is_file()]
     stored = set(re.findall(r'"kind": "(\w+)"', "".join(indexes)))
+    for module, kinds in MODULES_OF_KINDS.items():
+        import_module(module)
+        assert {Stored.kinds[kind].__module__ for kind in kinds} == {module}
     assert stored == Stored.kinds.keys()
     page = (ROOT / "docs/formats.md").read_text(encoding="utf-8")
     assert [kind for kind in stored if f"`{kind}`" not in page] == []

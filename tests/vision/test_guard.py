@@ -21,8 +21,8 @@ from support.guards import (
 import qcsvm
 from qcsvm.core.verdicts import ReasonCode, first_of
 from qcsvm.data.joints import DEFECTS
+from qcsvm.model.earlier_formats.verdicts import Version1Guard
 from qcsvm.vision.guard.appearance import Moments, block_side, correlations, focus_of, shrunk
-from qcsvm.vision.guard.guard import Guard
 from qcsvm.vision.guard.reference import Mahalanobis
 from qcsvm.vision.guard.traits import traits_of
 
@@ -262,7 +262,7 @@ def test_the_nearest_good_photo_is_large_enough_to_judge():
     exemplar, picture = guard.nearest_good(distances)
     assert guard.names[exemplar] == "2.png"
     assert np.abs(np.asarray(picture, float) - pictures[2]).mean() < 2
-    plain = Guard(**{field: getattr(guard, field) for field in Guard.model_fields})
+    plain = Version1Guard(**{field: getattr(guard, field) for field in Version1Guard.model_fields})
     assert plain.nearest_good(distances)[1].size == guard.preview(exemplar).size == (129, 97)
 
 

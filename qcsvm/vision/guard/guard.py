@@ -5,6 +5,7 @@ is, and a kernel's score fades to zero, with an arbitrary sign, far from its tra
 """
 
 import io
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
@@ -15,10 +16,9 @@ from pydantic import model_validator
 
 from qcsvm.core.arrays import Array, Indices, Matrix, Vector
 from qcsvm.core.examples import Examples
-from qcsvm.core.records import Count, Stored, StoredIntegers, StoredVector
+from qcsvm.core.records import Count, Stored, StoredIntegers
 from qcsvm.core.rows import Rows
 from qcsvm.core.verdicts import Objection, at_any_score
-from qcsvm.data.photos import at_size, reduced
 from qcsvm.vision.guard.appearance import MEASURES as MEASURES
 from qcsvm.vision.guard.appearance import WORDS as WORDS
 from qcsvm.vision.guard.appearance import (
@@ -30,7 +30,6 @@ from qcsvm.vision.guard.appearance import (
     shrunk,
     thumbnails,
 )
-from qcsvm.vision.guard.causes import Comparison
 from qcsvm.vision.guard.limits import Evidence, Limits
 from qcsvm.vision.guard.reference import Reference
 from qcsvm.vision.guard.traits import Traits, traits_of
@@ -51,7 +50,7 @@ class GuardResult:
 
 
 @dataclass(frozen=True)
-class _Look:
+class Look:
     photos: Array
     pictures: Array  # at the guard's size
     thumbnails: Array
@@ -59,16 +58,16 @@ class _Look:
     as_good: Matrix  # the measures, with the distance from the good exemplars
     as_any: Matrix
 
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.pictures, *self.as_any.T[1:3])
+
 
 class Guard(Stored):
-    """The guard of format version 1, and what the later ones share with it.
+    """What the guards of all format versions share: training thumbnails and usual ranges."""
 
-    A photo that would pass is held to the good photos; any other to all of them.
-    """
-
-    kind = "guard"
     # Whether it asks for a review by the score of its own region, whatever the others show.
-    goes_by_own_region: ClassVar[bool] = True
+    goes_by_own_region: ClassVar[bool] = False
     grid: tuple[Count, Count]
     exemplars: Examples
     classes: StoredIntegers
@@ -98,24 +97,17 @@ class Guard(Stored):
         distances, looks = self.exemplars.distances_from(Rows(small)), appearance(pictures, small)
         squares = distances / small.shape[1]
         as_good, as_any = (_with_distance(x, looks) for x in (squares[:, self.usual], squares))
-        objections = self._objections(_Look(photos, pictures, small, squares, as_good, as_any))
+        objections = self._objections(Look(photos, pictures, small, squares, as_good, as_any))
         good = self.good or self.overall
         return GuardResult(distances, objections, (as_good, good), (as_any, self.overall))
 
+    @abstractmethod
     def _small(self, photo: Array, size: tuple[int, int]) -> Array:
-        return at_size(reduced(photo), size)
+        """Return the photo reduced to `size`, a width and a height in pixels."""
 
-    def _objections(self, look: _Look) -> list[Objection]:
-        return self._beyond(look, np.empty((len(look.photos), 0)), np.empty(0), np.empty(0))
-
-    def _beyond(
-        self, look: _Look, departures: Matrix, good: Vector, overall: Vector
-    ) -> list[Objection]:
-        if_failing = Comparison(look.as_any, self.overall, departures, overall).reasons()
-        if self.good is None:
-            return list(map(Objection, if_failing, if_failing))
-        if_passing = Comparison(look.as_good, self.good, departures, good).reasons()
-        return list(map(Objection, if_passing, if_failing))
+    @abstractmethod
+    def _objections(self, look: Look) -> list[Objection]:
+        """Return the objection to each of the measured photos."""
 
     def preview(self, exemplar: int) -> Image.Image:
         return _picture_at(self.previews, self.preview_ends, exemplar)
@@ -147,24 +139,10 @@ class TraitGuard(Guard):
         return int(self.large_exemplars[place]), picture
 
 
-class DetailGuard(TraitGuard):
-    """The guard of format version 2."""
-
-    kind = "detail_guard"
-    # The most of each departure that a photo may have if it is held to `good`, or to `overall`.
-    good_limits: StoredVector
-    overall_limits: StoredVector
-
-    def _objections(self, look: _Look) -> list[Objection]:
-        departures = self.reference.departures(_traits(look))
-        return self._beyond(look, departures, self.good_limits, self.overall_limits)
-
-
 class FocusGuard(TraitGuard):
     """The guard of new models. It holds every photo to the good ones, and tells why it differs."""
 
     kind = "focus_guard"
-    goes_by_own_region = False
     limits: Limits
 
     @cached_property
@@ -174,8 +152,8 @@ class FocusGuard(TraitGuard):
     def _small(self, photo: Array, size: tuple[int, int]) -> Array:
         return shrunk(photo, size)
 
-    def _objections(self, look: _Look) -> list[Objection]:
-        measured = look.as_good, _traits(look), focus_of(look.photos)
+    def _objections(self, look: Look) -> list[Objection]:
+        measured = look.as_good, look.traits, focus_of(look.photos)
         return self._held_against(look.mean_squares, look.thumbnails, *measured)
 
     def objections_to(
@@ -206,10 +184,6 @@ class FocusGuard(TraitGuard):
 
 def _with_distance(mean_squares: Matrix, appearances: Matrix) -> Matrix:
     return np.column_stack([np.sqrt(mean_squares.min(axis=1)), appearances])
-
-
-def _traits(look: _Look) -> Traits:
-    return traits_of(look.pictures, *look.as_any.T[1:3])
 
 
 def _picture_at(files: Array, ends: Array, place: int) -> Image.Image:

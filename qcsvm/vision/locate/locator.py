@@ -55,9 +55,6 @@ class Locator(PictureTransform):
     limits: PoseLimits
     # A typical cut-out as a JPEG file, for the caller of an export to match.
     pattern: StoredIntegers = np.empty(0, np.uint8)
-    # The digests of the good photos and of the reference that it was made from.
-    sources: StoredIntegers = np.empty(0, np.uint64)
-    reference: str = ""
 
     @property
     def frame(self) -> Frame:

@@ -1,61 +1,25 @@
-"""A model as format version 1 stored it."""
+"""The backbone and the patch scorer as format version 2 stored them."""
 
 from qcsvm.anomaly.memory_bank import MemoryBank
 from qcsvm.anomaly.predictor import Blend, PatchPredictor
 from qcsvm.anomaly.scorer import Calibrator, PooledSvm, TokenSvm
-from qcsvm.core.labels import Targets
-from qcsvm.core.learner import Predictor
 from qcsvm.core.records import (
     Count,
-    NotNegative,
     Positive,
-    Rate,
     Stored,
     StoredIntegers,
     StoredMatrix,
     StoredVector,
 )
-from qcsvm.core.steps import Transform
-from qcsvm.data.images import Decoding
-from qcsvm.data.tables import Columns
-from qcsvm.model.branch import Branch
-from qcsvm.model.decision import Decision
-from qcsvm.model.model import Model
 from qcsvm.vision.backbones.backbone import StoredBackbone
 from qcsvm.vision.backbones.files import Colour
 from qcsvm.vision.backbones.transformer import SharedTransformer
-from qcsvm.vision.guard.guard import Guard
 from qcsvm.vision.patch_extractor import PatchExtractor
 
 
-class Version1Model(Stored):
-    kind = "model"
-    reader: Decoding | Columns
-    transforms: tuple[Transform, ...]
-    predictor: Predictor
-    targets: Targets
-    decision: Decision
-    guard: Guard | None
-    review_unlike: bool
-    training_digests: StoredIntegers
-
-    def migrated(self) -> Model:
-        branch = Branch(
-            reader=self.reader,
-            transforms=self.transforms,
-            predictor=self.predictor,
-            guard=self.guard,
-        )
-        return Model(
-            branches=(branch,),
-            targets=self.targets,
-            decision=self.decision,
-            review_unlike=self.review_unlike,
-            training_digests=self.training_digests,
-        )
-
-
 class Version2Tokens(Stored):
+    """The step that turned a photo into patch tokens. It is read as a `PatchExtractor`."""
+
     kind = "tokens"
     source: str
     revision: str | None
@@ -80,19 +44,26 @@ class Version2Tokens(Stored):
 
 
 class Version2Bank(Stored):
+    """The stored tokens of good patches, a row for each, with the photo that each came from."""
+
     kind = "token_bank"
     tokens: StoredMatrix
     photos: StoredIntegers
 
 
 class Version2Blend(Stored):
+    """The weights that summed the scores of the memory bank, the patch SVM and the pooled SVM."""
+
     kind = "blend"
     weights: tuple[float, float, float]
     bias: float
+    # This is the weight and bias of a second sum, which holds the memory bank's score alone.
     alarm: tuple[float, float] | None = None
 
 
 class Version2PlaceScorer(Stored):
+    """The anomaly detector on patch tokens. It is read as a `PatchPredictor`."""
+
     kind = "place_scorer"
     bank: Version2Bank
     svm: TokenSvm | None = None
@@ -104,27 +75,12 @@ class Version2PlaceScorer(Stored):
         bank = MemoryBank(layer=0, tokens=self.bank.tokens, top=self.top)
         svm = self.svm and self.svm.model_copy(update={"top": self.top})
         pairs = zip((bank, svm, self.pooled), self.blend.weights, strict=True)
-        scorers, weights = zip(*(pair for pair in pairs if pair[0]), strict=True)
+        present = [(scorer, weight) for scorer, weight in pairs if scorer]
+        scorers, weights = zip(*present, strict=True)
         blends = [Blend(weights=weights, bias=self.blend.bias)]
-        if alarm := self.blend.alarm:
-            blends.append(Blend(weights=(alarm[0], *[0] * len(scorers[1:])), bias=alarm[1]))
+        if self.blend.alarm:
+            bank_weight, bias = self.blend.alarm
+            other_weights = [0] * (len(scorers) - 1)
+            blends.append(Blend(weights=(bank_weight, *other_weights), bias=bias))
         calibrators = (Calibrator(),) * len(scorers)
         return PatchPredictor(scorers=scorers, calibrators=calibrators, blends=tuple(blends))
-
-
-class ThresholdDecision(Stored):
-    """A decision as format versions 1 and 2 stored it."""
-
-    kind = "decision"
-    threshold: float = 0.0
-    review_band: NotNegative = 0.0
-    max_escape_rate: Rate | None = None
-    max_false_reject_rate: Rate | None = None
-
-    def migrated(self) -> Decision:
-        return Decision(
-            pass_below=self.threshold,
-            fail_from=self.threshold,
-            max_escape_rate=self.max_escape_rate,
-            max_false_reject_rate=self.max_false_reject_rate,
-        ).with_band(self.review_band)
