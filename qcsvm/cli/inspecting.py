@@ -114,11 +114,14 @@ def explain(model: Path, images: tuple[Path, ...], out: Path, view: str, jobs: i
     from qcsvm.model.file import read_model
     from qcsvm.model.inspector import decoding_of
     from qcsvm.pages.photo_files import explain_photos
+    from qcsvm.results.folder import training_folder
 
     stored = read_model(model)
     decoding_of(stored)
     printer = VerdictPrinter("csv")
-    for image, inspection in explain_photos(stored, images, view, out, jobs):
+    for image, inspection in explain_photos(
+        stored, images, view, out, training_folder(model), jobs
+    ):
         printer.print({"path": str(image), **inspection.fields()})
     if printer.errors:
         raise QcsvmError(f"{printer.errors:,} photo(s) could not be read.")

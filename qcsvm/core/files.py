@@ -95,6 +95,18 @@ def write_atomically(path: Path, content: bytes) -> None:
         file.write(content)
 
 
+def relative_path(path: str | Path, folder: Path) -> str:
+    """Return the way from `folder` to `path`, with forward slashes.
+
+    On Windows no relative path leads to another drive, so such a path stays absolute.
+    """
+    try:
+        way = os.path.relpath(path, folder)
+    except ValueError:
+        way = os.path.abspath(path)
+    return way.replace(os.sep, "/")
+
+
 def printable(text: str) -> str:
     """Text that can be encoded, also where a file's name was not valid Unicode."""
     return text.encode("utf-8", "backslashreplace").decode()

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
@@ -52,6 +53,10 @@ class Choice(Record):
 
     def located(self, folder: Path) -> Self:
         """The same, with any relative path taken from the config's folder."""
+        return self
+
+    def with_paths(self, rewritten: Callable[[Path], Path]) -> Self:
+        """Return a copy in which each path that `located` found is passed through `rewritten`."""
         return self
 
 

@@ -1,5 +1,7 @@
 """Labelled examples. Whether they are photos or a table's rows is settled here, once."""
 
+import os
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +13,7 @@ import numpy as np
 
 from qcsvm.core.arrays import Indices, Mask, is_sparse, parts_of
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.files import relative_path
 from qcsvm.core.labels import GOOD, Targets, one_spelling, warn_of_near_misses
 from qcsvm.core.memory import Budget
 from qcsvm.core.progress import log
@@ -33,11 +36,23 @@ _PHOTO_KEYS = (
 )
 
 
+def data_folder(data: Path) -> Path:
+    """Return the data's folder: `data.path` itself, or the folder of a manifest or a table."""
+    return data if data.is_dir() else data.parent
+
+
+def name_in(folder: Path | None, path: str | Path) -> str:
+    """Return the name of a file in a data set: relative to the data's folder, if one is given."""
+    return relative_path(path, folder) if folder else str(path)
+
+
 @dataclass(frozen=True)
 class Dataset(ABC):
     """In the lists of texts, an empty one means that the data does not say."""
 
     targets: Targets
+    # The folder that names are relative to. Without one, a name is a path as the user typed it.
+    folder: Path | None
     names: Sequence[str]  # a photo's path, or a table's file and line
     labels: Sequence[str]
     sides: Sequence[str]  # `train` or `test`, where the data pins an example
@@ -60,6 +75,15 @@ class Dataset(ABC):
     def view_names(self) -> tuple[str, ...]:
         """One empty name where there are no views."""
         return tuple(sorted(set(self.views)))
+
+    def without_folder(self, message: str) -> str:
+        """Return a reader's message with its paths relative to the data's folder, like names."""
+        if self.folder is None:
+            return message
+        for levels, folder in enumerate([self.folder, *self.folder.parents][:-1]):
+            start = rf"(?<![^\s(]){re.escape(os.path.join(folder, ''))}"
+            message = re.sub(start, "../" * levels, message)
+        return message
 
     def rows_of(self, view: str, among: Indices) -> Indices:
         return among[np.array([self.views[row] == view for row in among], bool)]
@@ -93,7 +117,10 @@ class TableDataset(Dataset):
 
     @classmethod
     def of(
-        cls, tables: Sequence[tuple[Path, Table]], targets_of: Callable[[list[str]], Targets]
+        cls,
+        tables: Sequence[tuple[Path, Table]],
+        targets_of: Callable[[list[str]], Targets],
+        folder: Path | None = None,
     ) -> "TableDataset":
         """A second table is the first one's holdout."""
         for path, table in tables:
@@ -109,9 +136,10 @@ class TableDataset(Dataset):
             values = stack([table.values for _, table in tables])
             sides = ["train"] * len(first.labels) + ["test"] * (len(labels) - len(first.labels))
         groups = [x for _, table in tables for x in table.groups or [""] * len(table.labels)]
-        names = [f"{path}:{line}" for path, table in tables for line in table.lines]
+        files = {path: name_in(folder, path) for path, _ in tables}
+        names = [f"{files[path]}:{line}" for path, table in tables for line in table.lines]
         keys = sides, unsaid, [groups], unsaid
-        return cls(targets_of(labels), names, labels, *keys, Rows(values), first.columns)
+        return cls(targets_of(labels), folder, names, labels, *keys, Rows(values), first.columns)
 
     @property
     def examples(self) -> Rows:
@@ -144,19 +172,28 @@ class PhotoDataset(Dataset):
 
     @classmethod
     def of(
-        cls, store: PhotoStore, targets: Targets, decodings: Mapping[str, Decoding]
+        cls,
+        store: PhotoStore,
+        targets: Targets,
+        decodings: Mapping[str, Decoding],
+        folder: Path | None = None,
     ) -> "PhotoDataset":
         def column(name: str) -> list[str]:
             return [getattr(record, name) for record in store.catalogue.photos]
 
-        names, labels = column("path"), one_spelling(column("label"))
+        names = [name_in(folder, path) for path in column("path")]
+        labels = one_spelling(column("label"))
         groupings = [column("group"), column("pattern_group")]
         keys = column("side"), column("part"), groupings, column("view")
-        return cls(targets, names, labels, *keys, store, decodings)
+        return cls(targets, folder, names, labels, *keys, store, decodings)
 
     @property
     def catalogue(self) -> Catalogue:
         return self.store.catalogue
+
+    def file_of(self, row: int) -> Path:
+        """Return the path at which a photo can be read."""
+        return Path(self.catalogue.photos[row].path)
 
     @cached_property
     def photos(self) -> Photos:
@@ -246,7 +283,8 @@ def load_dataset(
     budget = Budget(memory) if needs.all_pixels and len(views) == 1 else None
     store = PhotoStore(catalogue, lambda record: decodings[record.view], jobs, budget)
     _report_unreadable(store, len(catalogue), source.skip_unreadable)
-    dataset = PhotoDataset.of(store, targets_of(store.catalogue.photos), decodings)
+    targets, folder = targets_of(store.catalogue.photos), data_folder(source.path.absolute())
+    dataset = PhotoDataset.of(store, targets, decodings, folder)
     warn_of_near_misses(good, dataset.labels)
     for view in dataset.view_names if needs.one_size else ():
         _require_one_size(dataset, dataset.rows_of(view, np.arange(len(dataset))))
@@ -306,4 +344,4 @@ def _load_tables(source: DataSource) -> TableDataset:
         warn_of_near_misses(good, labels)
         return Targets.of(task, labels[: len(table.labels)], good)
 
-    return TableDataset.of(tables, targets_of)
+    return TableDataset.of(tables, targets_of, source.path.absolute().parent)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from qcsvm.core.labels import Task
 from qcsvm.core.records import Positive, Record
@@ -17,6 +17,7 @@ Column = Literal["path", "label", "group", "part", "view", "split", "mask"]
 TypedPath = Annotated[
     Path,
     BeforeValidator(lambda value: value.replace("\\", "/") if isinstance(value, str) else value),
+    PlainSerializer(lambda path: path.as_posix(), return_type=str, when_used="json"),
 ]
 
 

@@ -1,6 +1,7 @@
 """The audit of a config's data. `run` and `audit` share it, so they agree."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from qcsvm.core.errors import ConfigError, QcsvmError
@@ -18,6 +19,8 @@ from qcsvm.results.run import Partition
 
 # These checks need the scores of a run.
 _AFTER_A_RUN = ("suspect_good", "one_class", "mislabelled")
+# These checks repeat messages from the readers of the data, which name files in full.
+_QUOTING_READERS = ("layout", "skipped", "decoding")
 # These are reasons to stop and add data, so a run says them before it trains.
 OF_THE_SPLIT = ("too_few", "leak", "holdout_lacks_kind")
 
@@ -26,12 +29,21 @@ def audited(config: Config, dataset: Dataset, jobs: int) -> tuple[Partition, lis
     """The partition has its holdout, but no folds yet. Nothing is written."""
     found = find_parts(dataset, Naming.of(config.data), jobs)
     partition = with_holdout(dataset, found.grouping, config.validation)
-    return partition, [
+    findings = [
         *audit_data(dataset, found, dataset.classes[partition.training]),
         *too_few(dataset, found.grouping, partition.training, config.validation.folds),
         *split_findings(dataset, partition),
         *correction_findings(dataset, partition),
     ]
+    return partition, [_without_folder(finding, dataset) for finding in findings]
+
+
+def _without_folder(finding: Finding, dataset: Dataset) -> Finding:
+    """Make a finding's paths relative, if it quotes a message from the readers of the data."""
+    if finding.check not in _QUOTING_READERS:
+        return finding
+    files = [[dataset.without_folder(file) for file in case] for case in finding.files]
+    return replace(finding, message=dataset.without_folder(finding.message), files=files)
 
 
 def full_audit(

@@ -152,7 +152,7 @@ class _Chain:
         model = model_of(dataset, rows, [branch], Naming(), Decision())
         about = About(
             setting=Setting(0, Pipeline(tuple(self._steps)), self._svm).parameters(),
-            data=asdict(DataFacts.of(dataset, self._source.path.absolute(), grouping, rows)),
+            data=asdict(DataFacts.of(dataset, self._source.path.resolve().name, grouping, rows)),
             certificate=asdict(Certificate.of(self._svm, self._result)),
         )
         write_atomically(out, model_bytes(model, about))

@@ -214,5 +214,11 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
                 planted += planted_defects(model, branch, each, dataset, jobs)
     outcome = folded, held, findings, readiness, cautions, fitted, planted
     return RunResult(
-        config.as_yaml(), config.data.path, dataset, partition, searches, model, *outcome
+        config.without_folders().as_yaml(),
+        config.data.path,
+        dataset,
+        partition,
+        searches,
+        model,
+        *outcome,
     )

@@ -9,7 +9,7 @@ import numpy as np
 
 from qcsvm.core.arrays import Indices, fixed_sample
 from qcsvm.core.errors import ConfigError, QcsvmError
-from qcsvm.core.files import printable
+from qcsvm.core.files import printable, relative_path
 from qcsvm.core.geometry import Frame
 from qcsvm.core.progress import log
 from qcsvm.core.records import fingerprint
@@ -66,7 +66,7 @@ def _canvas(config: Config, dataset: PhotoDataset, view: str, folder: Path, jobs
         located = LocatedView.fit(dataset, view, rows, settings, jobs)
         if settings.reference is None:
             first = _most_typical(located, dataset, rows)
-            settings = settings.model_copy(update={"reference": Path(dataset.names[rows[first]])})
+            settings = settings.model_copy(update={"reference": dataset.file_of(rows[first])})
             located, before = LocatedView.fit(dataset, view, rows, settings, jobs), located
             areas = _carried_over(areas, before, located, first)
         keys["locate"] = _locate_keys(settings, folder)
@@ -116,7 +116,5 @@ def _carried_over(
 
 def _locate_keys(settings: Locate, folder: Path) -> dict[str, Any]:
     """With the reference's path from the config's folder, so that the two can move together."""
-    reference = Path(os.path.realpath(settings.reference or ""))
-    if reference.anchor == (start := folder.resolve()).anchor:
-        reference = Path(os.path.relpath(reference, start))
-    return settings.model_dump(exclude_none=True) | {"reference": printable(reference.as_posix())}
+    reference = relative_path(os.path.realpath(settings.reference or ""), folder.resolve())
+    return settings.model_dump(exclude_none=True) | {"reference": printable(reference)}

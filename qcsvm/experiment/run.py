@@ -104,11 +104,11 @@ def _write(
 
     model = model_bytes(result.model, about_model(result))
     sha256 = hashlib.sha256(model).hexdigest()
-    summary = Summary.of(result, sha256, retraining, stopwatch.seconds())
+    summary = Summary.of(result, folder.path, sha256, retraining, stopwatch.seconds())
     uses = _holdout_uses(result, config, folder.path, sha256) if result.holdout else None
     so_far = uses.count() if uses else None
     files = {
-        "config.yaml": printable(result.config_yaml).encode(),
+        "config.yaml": printable(config.relative_to(folder.path).as_yaml()).encode(),
         "grid.csv": grid_csv(result.searches),
         "predictions.csv": scored_csv(result, result.out_of_fold),
         "model.qcsvm": model,

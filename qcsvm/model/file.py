@@ -18,7 +18,7 @@ from qcsvm.model.earlier_formats import drop_unused_fields, with_distrust
 from qcsvm.model.model import Model
 from qcsvm.version import __version__
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # A file names each of its parts by a `kind`, and importing a part's class registers that kind.
 # The kinds below are imported only when a file holds one, since some need libraries that take

@@ -66,8 +66,13 @@ def _text(words: str, width: int, size: int) -> Image.Image:
     return Image.fromarray(canvas)
 
 
-def explanation_png(model: Model, pixels: Array, view: str, name: str, jobs: int) -> bytes:
-    """From the model's own map; without one, by covering one place after another."""
+def explanation_png(
+    model: Model, pixels: Array, view: str, name: str, photos: Path, jobs: int
+) -> bytes:
+    """From the model's own map; without one, by covering one place after another.
+
+    `photos` is the folder in which the training photos are looked for.
+    """
     photo = Rows.of_pictures(pixels[None])
     [detail] = model.judge(photo, view)
     branch = model.branches_of(view)[detail.branch]
@@ -75,7 +80,7 @@ def explanation_png(model: Model, pixels: Array, view: str, name: str, jobs: int
     assert guard_result is not None
     distances = guard_result.distances[0]
     if defect_map := detail.inspection.map:
-        rows, side = _map_panels(model, branch, photo, defect_map, distances), _MAP_SIDE
+        rows, side = _map_panels(model, branch, photo, defect_map, distances, photos), _MAP_SIDE
     else:
         heat, side = occlusion_heat(branch, photo, jobs), _PANEL_SIDE
         similar = _similar_photos(model, branch, distances)
@@ -108,11 +113,13 @@ def _similar_photos(model: Model, branch: Branch, distances: Array) -> dict[str,
     return {name: found[name] for name in names}
 
 
-def _nearest_good(model: Model, branch: Branch, distances: Array) -> tuple[int, Array]:
+def _nearest_good(
+    model: Model, branch: Branch, distances: Array, photos: Path
+) -> tuple[int, Array]:
     """Its region: from the photo where that is still in its place, and else from a preview."""
     assert branch.guard is not None and isinstance(branch.reader, Decoding)
     exemplar = int(branch.guard.most_similar(distances, 0, 1)[0])
-    path = Path(branch.guard.names[exemplar])
+    path = photos / branch.guard.names[exemplar]
     with suppress(PhotoError, OSError, ValueError):
         if path.is_file():
             pixels = branch.reader.read(path).pixels
@@ -123,13 +130,13 @@ def _nearest_good(model: Model, branch: Branch, distances: Array) -> tuple[int, 
 
 
 def _map_panels(
-    model: Model, branch: Branch, photo: Rows, defect_map: DefectMap, distances: Array
+    model: Model, branch: Branch, photo: Rows, defect_map: DefectMap, distances: Array, photos: Path
 ) -> list[list[Panel]]:
     """The close-ups show the located part upright, so that they show one place of both parts."""
     [pixels], region = photo.pictures(), SharedSteps(photo).after(leading_crops(branch.transforms))
     [own], peak = region.values.pictures(), np.add(defect_map.peak(size_of(pixels)), 0.5)
     x, y = region.frames[0].inverse(size_of(pixels)).to_source(peak).tolist()
-    exemplar, good = _nearest_good(model, branch, distances)
+    exemplar, good = _nearest_good(model, branch, distances, photos)
     heat = maps.overlay(pixels, defect_map, model.decision.threshold, _MAP_SIDE)
     legend = "defect map: yellow nears the threshold, and red is beyond it"
     same_place = maps.around(at_size(good, size_of(own)), x, y)

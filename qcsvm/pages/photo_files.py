@@ -24,7 +24,12 @@ def _unused(folder: Path, name: str, kind: str, taken: set[str]) -> Path:
 
 
 def explain_photos(
-    stored: ModelFile, paths: Sequence[Path], view: str, folder: Path, jobs: int
+    stored: ModelFile,
+    paths: Sequence[Path],
+    view: str,
+    folder: Path,
+    training_photos: Path,
+    jobs: int,
 ) -> Iterator[tuple[Path, Inspection]]:
     from qcsvm.pages.explanation import explanation_png
 
@@ -35,7 +40,8 @@ def explain_photos(
         if inspection.score is not None:
             pixels = decoding_of(stored, own).read(path).pixels
             target = _unused(folder, path.stem, "explained", taken)
-            write_atomically(target, explanation_png(stored.model, pixels, own, path.name, jobs))
+            picture = explanation_png(stored.model, pixels, own, path.name, training_photos, jobs)
+            write_atomically(target, picture)
             log.info("Wrote %s.", target)
         yield path, inspection
 

@@ -94,7 +94,7 @@ def sheet_of_run(run: SavedRun, model_path: Path | None) -> Sheet:
     return Sheet(
         model_path=model_path or run.model_path,
         stored=stored,
-        data_path=data["path"],
+        data_path=str(run.data_path),
         fingerprint=data["fingerprint"],
         is_synthetic=data["synthetic"],
         basis=basis,
@@ -122,7 +122,7 @@ def sheet_of_evaluation(
         stored=stored,
         data_path=str(data.resolve()),
         fingerprint=dataset.fingerprint,
-        is_synthetic=is_photos and is_synthetic(Path(dataset.names[0])),
+        is_synthetic=isinstance(dataset, PhotoDataset) and is_synthetic(dataset.file_of(0)),
         basis=f"The labelled parts that qcsvm evaluate inspected at {result.time}",
         figures=assessment.figures,
         agreement=agreement_of(assessment.shots, contents, dataset.classes == 1, passes),

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,6 +14,7 @@ from filelock import FileLock, Timeout
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.files import file_sha256, write_atomically
 from qcsvm.core.progress import log
+from qcsvm.data.dataset import data_folder
 
 FILES = (
     "config.yaml",
@@ -27,6 +30,34 @@ FILES = (
 
 def default_folder(config_path: Path) -> Path:
     return Path("runs") / config_path.stem
+
+
+def home_folder(run: Path) -> Path:
+    """Return the folder that a run was written to, which its relative paths start from.
+
+    That is `run` itself, unless a later run has moved it to `earlier/<hash>/` within that folder.
+    """
+    real = run.resolve()
+    is_moved = real.parent.name == "earlier" and re.fullmatch("[0-9a-f]{12}", real.name)
+    return real.parents[1] if is_moved else real
+
+
+def path_from(run: Path, stored: str) -> Path:
+    """Return where a path in a run's config or summary leads. Formats 1 to 3 hold absolute ones."""
+    return Path(os.path.normpath(home_folder(run) / stored))
+
+
+def training_folder(model: Path) -> Path:
+    """Return the folder in which to look for a model's training photos.
+
+    A model does not say where its data lies, but the run that it lies in does. For a model
+    without a run, the answer is the current folder.
+    """
+    try:
+        summary = json.loads(model.with_name("summary.json").read_bytes())
+        return data_folder(path_from(model.parent, summary["data"]["path"]))
+    except (OSError, ValueError, KeyError, TypeError):
+        return Path()
 
 
 class RunFolder:

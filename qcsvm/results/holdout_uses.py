@@ -13,6 +13,7 @@ from pathlib import Path
 
 from qcsvm.core.progress import log
 from qcsvm.core.records import fingerprint
+from qcsvm.results.folder import home_folder
 
 _IN_A_RUN = Path(".qcsvm", "looks.jsonl")
 _SAMPLE, _DIGITS = 32, 12
@@ -52,9 +53,7 @@ class HoldoutUses:
     def __init__(
         self, run: Path, model_sha256: str, split_file: Path | None, examples: Collection[str]
     ) -> None:
-        run = run.resolve()
-        self._home = run.parents[1] if run.parent.name == "earlier" else run
-        self._files = [self._home / _IN_A_RUN]
+        self._files = [home_folder(run) / _IN_A_RUN]
         if split_file and split_file.is_file():
             self._files.append(split_file.with_suffix(".looks.jsonl"))
         self._keys = sorted({fingerprint(example)[:_DIGITS] for example in examples})

@@ -116,7 +116,7 @@ class BranchSearch:
 
 @dataclass(frozen=True)
 class RunResult:
-    config_yaml: str
+    config_yaml: str  # for the report, so each path is cut to its last name
     data_path: Path
     dataset: Dataset
     partition: Partition

@@ -18,6 +18,7 @@ from qcsvm.core.files import as_typed, read_text
 from qcsvm.core.labels import GOOD
 from qcsvm.core.verdicts import ReasonCode, Verdict
 from qcsvm.data.catalogue import Naming, PhotoRecord
+from qcsvm.data.dataset import data_folder
 from qcsvm.data.images import Decoding
 from qcsvm.data.layouts import read_catalogue
 from qcsvm.data.sheets import find_header
@@ -25,6 +26,7 @@ from qcsvm.data.source import DataSource
 from qcsvm.model.decision import Decision
 from qcsvm.model.file import read_model
 from qcsvm.results.audit.findings import Finding, distrust_of
+from qcsvm.results.folder import path_from
 from qcsvm.results.holdout_uses import Consultations, HoldoutUses
 from qcsvm.results.map_file import read_maps
 from qcsvm.results.readiness import Readiness, readiness_of
@@ -51,6 +53,7 @@ class SavedRun:
         with self._reading("summary.json") as file:
             self.summary: dict[str, Any] = json.loads(file.read_bytes())
             self.is_version_1 = self.summary["format_version"] == 1
+            self.data_path = path_from(path, self.summary["data"]["path"])
             self.findings = [_finding(each) for each in self.summary["audit"]]
             if self.summary["model_sha256"] != self.stored.sha256:
                 raise QcsvmError(
@@ -89,8 +92,10 @@ class SavedRun:
 
     @cached_property
     def looks(self) -> HoldoutUses:
-        split_file, keys = self._config["split_file"], [x.key for x in self.holdout or ()]
-        return HoldoutUses(self.path, self.stored.sha256, split_file and Path(split_file), keys)
+        stored = self._config["split_file"]
+        split_file = path_from(self.path, stored) if stored else None
+        keys = [example.sha256 or example.name for example in self.holdout or ()]
+        return HoldoutUses(self.path, self.stored.sha256, split_file, keys)
 
     def look_with(self, rule: Decision) -> Consultations:
         if rule.has_limits_of(self.stored.model.decision):
@@ -115,7 +120,8 @@ class SavedRun:
                 raise ValueError("its header is missing")
             sheet, header = found
             rows = (zip(header[1], map(as_typed, x), strict=False) for _, x in sheet.below(header))
-            examples = [_example(dict(row)) for row in rows]
+            folder = data_folder(self.data_path)
+            examples = [_example(dict(row), folder) for row in rows]
             if self.is_version_1:
                 examples = self._with_groups(list(map(_with_known_objections, examples)))
             verdicts, expected = Verdicts(self.stored.model, examples), self.summary[figures]
@@ -147,17 +153,23 @@ def _finding(fields: dict[str, Any]) -> Finding:
     return Finding(**usual | fields)
 
 
-def _example(row: dict[str, str]) -> Example:
+def _example(row: dict[str, str], folder: Path) -> Example:
     def number(column: str) -> float:
         return float(row.get(column) or math.nan)
 
+    name = row["path"]
+    path = name if os.path.isabs(name) else os.path.normpath(folder / name)
+    part = row.get("part") or name
+    # A table's row that is a part by itself is known by its path, like a photo in format 1.
+    is_unnamed = part == name and not row.get("image_sha256")
     return Example(
-        path=row["path"],
+        path=path,
+        name=name,
         label=row["label"],
         score=number("score"),
         verdict=row["verdict"],
         reason=row.get("reason", ""),
-        part=row.get("part") or row["path"],
+        part=path if is_unnamed else part,
         view=row.get("view", ""),
         sha256=row.get("image_sha256", ""),
         reason_code=_reason_code(row),

@@ -43,6 +43,8 @@ class Example:
     unusable_if_failing: float = math.nan
     # By the final model, of a defective part that it was trained on and its guard does not stop.
     trained_score: float = math.nan
+    # The path as the run's tables give it: relative to the data's folder, from format 4 on.
+    name: str = ""
 
     @classmethod
     def unjudged(cls, path: str, label: str, part: str, view: str, sha256: str) -> "Example":
@@ -115,7 +117,7 @@ class Verdicts:
         """The examples labelled defective whose parts the final model passes."""
         passes = self.model.decision.passes(self.column("trained_score"))
         rows = np.flatnonzero(self.shots.escaping(passes, self.is_defective))
-        return [self.examples[row].path for row in rows.tolist()]
+        return [self.examples[row].name for row in rows.tolist()]
 
     def under(self, decision: Decision) -> "Verdicts":
         """The verdicts of the same scores and the same guard, by another rule."""

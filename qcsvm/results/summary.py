@@ -9,7 +9,7 @@ import numpy as np
 
 from qcsvm.core.arrays import Indices
 from qcsvm.core.environment import versions
-from qcsvm.core.files import printable
+from qcsvm.core.files import printable, relative_path
 from qcsvm.core.labels import distinct
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.joints import is_synthetic
@@ -67,13 +67,14 @@ class DataFacts:
     skipped: list[str]
 
     @classmethod
-    def of(cls, dataset: Dataset, path: Path, grouping: Grouping, rows: Indices) -> "DataFacts":
+    def of(cls, dataset: Dataset, path: str, grouping: Grouping, rows: Indices) -> "DataFacts":
         counts = Counter(dataset.labels[row] for row in rows) if dataset.targets.classes else {}
         store = dataset.store if isinstance(dataset, PhotoDataset) else None
+        unreadable = store.unreadable if store else []
         return cls(
-            path=printable(str(path)),
+            path=printable(path),
             fingerprint=dataset.fingerprint,
-            synthetic=store is not None and is_synthetic(Path(dataset.names[0])),
+            synthetic=isinstance(dataset, PhotoDataset) and is_synthetic(dataset.file_of(0)),
             task=dataset.targets.task,
             count=len(dataset),
             parts=len(np.unique(grouping.parts)),
@@ -82,7 +83,7 @@ class DataFacts:
             training=len(rows),
             training_parts=len(np.unique(grouping.parts[rows])),
             training_labels={printable(label): counts[label] for label in distinct(counts)},
-            skipped=[printable(problem) for problem in store.unreadable] if store else [],
+            skipped=[printable(dataset.without_folder(problem)) for problem in unreadable],
         )
 
 
@@ -169,6 +170,7 @@ class Summary:
     def of(
         cls,
         result: RunResult,
+        folder: Path,
         model_sha256: str,
         retraining: Retraining | None,
         seconds: dict[str, float],
@@ -199,7 +201,7 @@ class Summary:
             branches=[BranchFacts.of(search, result.dataset) for search in result.searches],
             unseen_kinds=unseen_kinds_of(result),
             planted_defects=result.planted_defects,
-            data=_data_facts(result),
+            data=_data_facts(result, relative_path(result.data_path, folder.resolve())),
             audit=result.findings,
             warnings=result.warnings,
             versions=versions(),
@@ -215,7 +217,7 @@ def about_model(result: RunResult) -> About:
     branches = [asdict(BranchFacts.of(search, result.dataset)) for search in result.searches]
     return About(
         setting=branches[0]["setting"],
-        data=asdict(_data_facts(result)),
+        data=asdict(_data_facts(result, result.data_path.name)),
         certificate=branches[0]["certificate"],
         cross_validation=_cross_validation(result),
         holdout=result.holdout.as_json() if result.holdout else None,
@@ -225,9 +227,9 @@ def about_model(result: RunResult) -> About:
     )
 
 
-def _data_facts(result: RunResult) -> DataFacts:
+def _data_facts(result: RunResult, path: str) -> DataFacts:
     partition = result.partition
-    return DataFacts.of(result.dataset, result.data_path, partition.grouping, partition.training)
+    return DataFacts.of(result.dataset, path, partition.grouping, partition.training)
 
 
 def _cross_validation(result: RunResult) -> dict[str, Any]:

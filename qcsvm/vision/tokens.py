@@ -110,7 +110,7 @@ class Tokens(PretrainedStep):
         deep = deep if self.depth == "auto" else self.depth
         layers = sorted({min(early, deep), deep})
         summarised = sorted({*layers, *spaced_layers(deep, _SUMMARY_LAYERS)[1:]})
-        backbone = stored_backbone(self.model, folder, revision, summarised)
+        backbone = stored_backbone(self.network_name, folder, revision, summarised)
         backbone = backbone.changed(arithmetic=self.arithmetic)
         outline = photos.outline if self.foreground == "auto" else None
         if outline is not None and (outline.all() or not outline.any()):

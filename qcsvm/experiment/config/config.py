@@ -2,8 +2,9 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, Literal
@@ -11,9 +12,10 @@ from typing import Any, Literal
 import yaml
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
-from qcsvm.core.files import read_text
+from qcsvm.core.files import read_text, relative_path
 from qcsvm.core.learner import Learner
 from qcsvm.core.memory import default_budget
+from qcsvm.core.records import Record
 from qcsvm.core.size_limits import MAX_CONFIG_BYTES
 from qcsvm.core.steps import Step
 from qcsvm.data.dataset import Dataset, Needs, PhotoDataset, load_dataset
@@ -31,6 +33,7 @@ from qcsvm.experiment.config.sections import (
     validated,
 )
 from qcsvm.experiment.config.yaml_text import Text, error_at, parse_yaml, unknown_name
+from qcsvm.results.folder import home_folder
 from qcsvm.results.limits import DecisionRule
 from qcsvm.vision.pipeline import Pipeline
 
@@ -187,6 +190,30 @@ class Config:
                     "Set data.good, and data.task to inspection."
                 )
 
+    def with_paths(self, rewritten: Callable[[Path], Path]) -> "Config":
+        """Return a copy in which every path, wherever it stands, is passed through `rewritten`."""
+        pipelines = self.features and [
+            [GridItem(tuple(x.with_paths(rewritten) for x in entry.choices)) for entry in entries]
+            for entries in self.features
+        ]
+        return replace(
+            self,
+            data=_with_paths(self.data, rewritten),
+            validation=_with_paths(self.validation, rewritten),
+            locate=_with_paths(self.locate, rewritten),
+            views={name: _with_paths(view, rewritten) for name, view in self.views.items()},
+            features=pipelines,
+        )
+
+    def relative_to(self, folder: Path) -> "Config":
+        """Return the config as a file in `folder` must spell it, with paths relative to there."""
+        start = folder.resolve()
+        return self.with_paths(lambda path: Path(relative_path(path, start)))
+
+    def without_folders(self) -> "Config":
+        """Return the config with each path cut to its last name, for pages that are passed on."""
+        return self.with_paths(lambda path: Path(path.name))
+
     def as_yaml(self) -> str:
         tree: dict[str, Any] = {
             name: getattr(self, name).model_dump(mode="json") for name in SECTIONS
@@ -214,7 +241,7 @@ def read_config(path: Path, overrides: Sequence[str] = ()) -> Config:
         raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from None
     except QcsvmError as error:
         raise ConfigError(str(error)) from None
-    return parse_config(text, str(path), path.parent, overrides)
+    return parse_config(text, str(path), home_folder(path.parent), overrides)
 
 
 def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] = ()) -> Config:
@@ -234,13 +261,9 @@ def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] 
         name: validated(kind, as_mapping(tree.get(name), names[name], kind), names[name])
         for name, kind in SECTIONS.items()
     }
-    sections["data"] = _located(sections["data"], folder)
-    if split_file := sections["validation"].split_file:
-        located = {"split_file": _from(folder, split_file)}
-        sections["validation"] = sections["validation"].model_copy(update=located)
     sections["name"] = _product_name(tree.get("name"), names["name"])
-    sections["views"] = _views(tree.get("views") or {}, names["views"], folder)
-    sections["locate"] = _locate(tree.get("locate"), names["locate"], folder) or None
+    sections["views"] = _views(tree.get("views") or {}, names["views"])
+    sections["locate"] = _locate(tree.get("locate"), names["locate"]) or None
     learners = read_entries(tree["learners"], names["learners"], LEARNERS, folder)
     if not learners:
         raise error_at(names["learners"], "learners is empty. List at least one, such as svm.")
@@ -253,7 +276,8 @@ def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] 
         for items in pipelines:
             features.append(read_entries(items, names["features"], STEPS, folder))
             require_few(sum(len(entry.choices) for each in features for entry in each))
-    return Config(features=features, learners=learners, **sections)
+    config = Config(features=features, learners=learners, **sections)
+    return config.with_paths(partial(_from, folder))
 
 
 def _product_name(value: Any, key: str) -> str:
@@ -266,26 +290,23 @@ def _product_name(value: Any, key: str) -> str:
     return name
 
 
-def _views(tree: Any, section: str, folder: Path) -> dict[str, View]:
+def _views(tree: Any, section: str) -> dict[str, View]:
     if not isinstance(tree, dict):
         raise error_at(section, "views takes names with keys, as in views: {top: {size: …}}.")
     views = {}
     for name, values in tree.items():
         place = Text.at(f"views.{name}", getattr(name, "where", ""))
         keys = dict(as_mapping(values, place, View))
-        locate = _locate(keys.pop("locate", None), Text.at(f"{place}.locate", place.where), folder)
+        locate = _locate(keys.pop("locate", None), Text.at(f"{place}.locate", place.where))
         views[name] = validated(View, keys, place).model_copy(update={"locate": locate})
     return views
 
 
-def _locate(values: Any, name: str, folder: Path) -> Locate | Literal[False] | None:
+def _locate(values: Any, name: str) -> Locate | Literal[False] | None:
     if values is None or values in (False, "false"):
         return None if values is None else False
     keys = {} if values in (True, "true") else as_mapping(values, name, Locate)
-    locate = validated(Locate, keys, name)
-    return locate.model_copy(
-        update={"reference": locate.reference and _from(folder, locate.reference)}
-    )
+    return validated(Locate, keys, name)
 
 
 def _from(folder: Path, path: Path) -> Path:
@@ -294,8 +315,13 @@ def _from(folder: Path, path: Path) -> Path:
     return Path(os.path.realpath(folder / os.path.expanduser(path)))
 
 
-def _located(data: DataSource, folder: Path) -> DataSource:
-    paths = {"path": data.path, "test": data.test}
-    located = {key: _from(folder, x) for key, x in paths.items() if x}
-    corrections = tuple(_from(folder, path) for path in data.corrections)
-    return data.model_copy(update={**located, "corrections": corrections})
+def _with_paths(value: Any, rewritten: Callable[[Path], Path]) -> Any:
+    """Rewrite a path, or all the paths within a section of a config. Other values stay."""
+    if isinstance(value, Path):
+        return rewritten(value)
+    if isinstance(value, tuple):
+        return tuple(_with_paths(item, rewritten) for item in value)
+    if isinstance(value, Record):
+        fields = {name: _with_paths(item, rewritten) for name, item in value}
+        return value.model_copy(update=fields)
+    return value

@@ -11,7 +11,7 @@ from qcsvm.core.errors import QcsvmError
 from qcsvm.core.labels import Targets, label_key, one_spelling
 from qcsvm.core.text import counted
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
-from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.dataset import Dataset, PhotoDataset, name_in
 from qcsvm.data.parts import Grouping, stratified_split
 from qcsvm.data.split_file import SplitRecord, held_by_content
 from qcsvm.experiment.config.sections import Validation
@@ -56,7 +56,8 @@ def with_holdout(dataset: Dataset, grouping: Grouping, validation: Validation) -
     touches_holdout = np.isin(groups, groups[is_held])
     training = np.flatnonzero(~touches_holdout)
     dropped, folds = np.flatnonzero(touches_holdout & ~is_held), np.zeros_like(training)
-    return Partition(training, folds, np.flatnonzero(is_held), dropped, grouping, tuple(lost))
+    names = tuple(name_in(dataset.folder, path) for path in lost)
+    return Partition(training, folds, np.flatnonzero(is_held), dropped, grouping, names)
 
 
 def with_folds(
@@ -159,14 +160,16 @@ def correction_findings(dataset: Dataset, partition: Partition) -> Iterator[Find
     if not (rows or catalogue.unusable):
         return
     photos, held = catalogue.photos, set(partition.holdout.tolist())
-    added = [[f"{photos[x].path} (added)"] for x in rows if not photos[x].label_before]
+    added = [[f"{dataset.names[x]} (added)"] for x in rows if not photos[x].label_before]
     changed = {
-        row: [f"{photos[row].path} ({before}, now {photos[row].label})"]
+        row: [f"{dataset.names[row]} ({before}, now {photos[row].label})"]
         for row in rows
         if (before := photos[row].label_before)
         and label_key(before) != label_key(photos[row].label)
     }
-    dropped = [[f"{photo.path} (dropped)"] for _, photo in catalogue.unusable]
+    dropped = [
+        [f"{name_in(dataset.folder, photo.path)} (dropped)"] for _, photo in catalogue.unusable
+    ]
     message = (
         f"The corrections relabelled {counted(len(changed), 'photo')}, added {len(added):,} to "
         f"train on, and dropped {len(dropped):,} as unusable."

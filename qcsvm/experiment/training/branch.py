@@ -159,7 +159,7 @@ class BranchTrainer:
         length, dataset = self.config.decision.min_defect_length, self.dataset
         if not length or not isinstance(dataset, PhotoDataset):
             return None
-        photo = dataset.reader_of(plan.view).read(Path(dataset.names[plan.rows[0]]))
+        photo = dataset.reader_of(plan.view).read(dataset.file_of(plan.rows[0]))
         reduction = math.sqrt(math.prod(size_of(photo.pixels)) / math.prod(photo.source_size))
         return length * (self.config.data.pixels_per_mm or 1) * reduction
 

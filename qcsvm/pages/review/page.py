@@ -23,6 +23,7 @@ from qcsvm.pages.rendering import write_page
 from qcsvm.pages.review.cards import Card, CardMaker
 from qcsvm.pages.review.similar import SimilarAmongPassed, SimilarInTraining
 from qcsvm.pages.review.sources import JudgedPhoto, verdicts_in_file, verdicts_of_run
+from qcsvm.results.folder import training_folder
 from qcsvm.results.saved_run import SavedRun
 from qcsvm.results.saved_verdicts import require_inspection
 from qcsvm.results.scores import with_cached_tokens
@@ -106,7 +107,7 @@ class Written:
 
 
 def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: int) -> Written:
-    run, stored = None, None
+    run, stored, folder = None, None, Path()
     if source.is_dir():
         if model:
             raise ConfigError(
@@ -114,9 +115,11 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
             )
         run = SavedRun(source, "review")
         stored, photos = run.stored, verdicts_of_run(run)
+        folder = training_folder(run.model_path)
     else:
         if model:
-            stored = read_model(model / "model.qcsvm" if model.is_dir() else model)
+            file = model / "model.qcsvm" if model.is_dir() else model
+            stored, folder = read_model(file), training_folder(file)
             require_inspection(stored, model, "review")
             decoding_of(stored)
             # The photos that get a label will then cost the next run nothing.
@@ -130,7 +133,9 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
     maker = CardMaker(
         stored,
         run.maps(hashes) if run else None,
-        SimilarInTraining(stored.model, photos) if stored else SimilarAmongPassed(photos, jobs),
+        SimilarInTraining(stored.model, photos, folder)
+        if stored
+        else SimilarAmongPassed(photos, jobs),
         min(max(_PIXELS_A_PAGE // len(hashes), _LEAST_AREA), _MOST_AREA),
     )
     settings = {

@@ -1,5 +1,6 @@
 """The good part to set beside a photo."""
 
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,8 +35,9 @@ class Similar:
 class SimilarInTraining:
     """By the guard's likeness, among the good training photos of other parts."""
 
-    def __init__(self, model: Model, photos: Sequence[JudgedPhoto]) -> None:
-        self._model = model
+    def __init__(self, model: Model, photos: Sequence[JudgedPhoto], folder: Path) -> None:
+        """`folder` is that of the training data, which the model's names of photos start from."""
+        self._model, self._folder = model, folder
         self._labelled = {printable(photo.path): photo for photo in photos if photo.label}
 
     def __call__(self, photo: JudgedPhoto, content: bytes, _: Array) -> Similar | None:
@@ -51,8 +53,8 @@ class SimilarInTraining:
         assert guard_result is not None
         guard = branch.guard
         for exemplar in guard.most_similar(guard_result.distances[0], 0, _CANDIDATES).tolist():
-            path = guard.names[exemplar]
-            other = self._labelled.get(path)
+            path = os.path.normpath(self._folder / guard.names[exemplar])
+            other = self._labelled.get(printable(path))
             is_doubtful = other and (other.part == photo.part or other.verdict != GOOD)
             if is_doubtful or file_sha256(path) == photo.sha256:
                 continue

@@ -2,10 +2,10 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -194,7 +194,20 @@ class PretrainedStep(PhotoStep):
 
     def located(self, folder: Path) -> Self:
         path = folder / self.model
-        return self.model_copy(update={"model": str(path.absolute())}) if path.is_dir() else self
+        return self.model_copy(update={"model": str(path.resolve())}) if path.is_dir() else self
+
+    def with_paths(self, rewritten: Callable[[Path], Path]) -> Self:
+        if not Path(self.model).is_absolute():
+            return self
+        return self.model_copy(update={"model": rewritten(Path(self.model)).as_posix()})
+
+    def parameters(self) -> dict[str, Any]:
+        return super().parameters() | {"model": self.network_name}
+
+    @property
+    def network_name(self) -> str:
+        """The network as tables and models name it: a local folder goes by its own name alone."""
+        return Path(self.model).name if Path(self.model).is_absolute() else self.model
 
     def files(self) -> tuple[Path, str | None]:
         """The network's folder, and its revision if it came from Hugging Face."""
