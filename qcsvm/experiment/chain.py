@@ -1,5 +1,6 @@
 """The paper's stages on all of the data, with the same code that a run uses."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -97,7 +98,7 @@ class _Chain:
             out,
             values=lambda: dense(loaded.values),
             labels=dataset.labels,
-            paths=dataset.names,
+            paths=[os.path.join(dataset.folder or "", name) for name in dataset.names],
         )
         return f"{len(self._rows):,} vectors of {self._rows.width:,} values"
 

@@ -1,10 +1,12 @@
 """`data.corrections`: relabelling, adding and dropping photos by their content."""
 
 import hashlib
+import os
 import shutil
 
 import pytest
 from support.common import (
+    photo_of,
     refusal,
     rows_of,
     save,
@@ -31,7 +33,7 @@ def sheet(path, *lines, header="path,label"):
 def labels_with(folder, corrections="c.csv", **keys):
     config = write_config(folder, {"path": "photos", "corrections": corrections, **keys})
     dataset = read_config(config).load_dataset(1)
-    names = (name.removeprefix(f"{folder.resolve()}/") for name in dataset.names)
+    names = (os.path.normpath(f"photos/{name}") for name in dataset.names)
     return dict(zip(names, dataset.labels, strict=True))
 
 
@@ -126,7 +128,7 @@ def test_corrections_move_nothing_into_the_holdout_and_are_counted(data, tmp_pat
     sheet(tmp_path / "c.csv", *lines)
     second = train(tmp_path, {"path": data, "corrections": "c.csv"}, validation=validation)
     assert [row["path"] for row in rows_of(second / "holdout.csv")] == [held[0], *held[2:]]
-    assert set(map(str, added)) < {row["path"] for row in rows_of(second / "predictions.csv")}
+    assert set(added) < {photo_of(second, row) for row in rows_of(second / "predictions.csv")}
     findings = findings_of(second)
     assert (
         "relabelled 6 photos, added 12 to train on, and dropped 3"

@@ -4,7 +4,7 @@ from PIL import Image
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
-from support.common import command, rows_of, summary_of, train
+from support.common import command, photo_of, rows_of, summary_of, train
 
 from qcsvm import estimators
 
@@ -21,7 +21,7 @@ def test_a_pipeline_the_grid_search_and_a_run_agree(tmp_path):
     axes = {"C": [1, 100], "sigma": [0.1, 1]}
     run = train(tmp_path, "parts", [{"svm": axes}])
     predictions = rows_of(run / "predictions.csv")
-    pixels = np.array([np.asarray(Image.open(row["path"])).ravel() for row in predictions])
+    pixels = np.array([np.asarray(Image.open(photo_of(run, row))).ravel() for row in predictions])
     is_defective = [row["label"] != "good" for row in predictions]
     expected = [1 - float(cell["error_percent"]) / 100 for cell in rows_of(run / "grid.csv")]
 

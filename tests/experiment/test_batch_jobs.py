@@ -125,8 +125,9 @@ def test_an_install_with_nowhere_to_cache_still_works(spots, tmp_path):
         ROOT / "qcsvm", tmp_path / "qcsvm", ignore=shutil.ignore_patterns("__pycache__")
     )
     # A file in a folder's place stops even root from writing there.
-    blocked = tmp_path / "qcsvm/core/compiled/__pycache__"
-    blocked.write_text("")
+    for package in list((tmp_path / "qcsvm").rglob("__init__.py")):
+        blocked = package.with_name("__pycache__")
+        blocked.write_text("")
     places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "QCSVM_CACHE"], str(blocked / "below"))
     config = write_config(
         tmp_path, spots, ["knn"], features=[{"patches": {"atoms": 4}}, "norm_scale"]

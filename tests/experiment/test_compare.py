@@ -8,7 +8,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support.common import ROOT, command, rows_of, save, spot, train, write_spots, write_table
+from support.common import (
+    ROOT,
+    command,
+    photo_of,
+    rows_of,
+    save,
+    spot,
+    train,
+    write_spots,
+    write_table,
+)
 from support.views import write_parts
 
 from qcsvm.results.bounds import Paired, outcome_of
@@ -81,7 +91,7 @@ def test_with_other_holdouts_only_what_both_held_out_counts(run, spots, tmp_path
 
 
 def test_a_part_with_one_training_photo_is_left_out_whole(run, spots, tmp_path):
-    trained = rows_of(run / "predictions.csv")[-1]["path"]
+    trained = photo_of(run, rows_of(run / "predictions.csv")[-1])
     lines = [f"{shutil.copy(trained, tmp_path / 'renamed.png')},good,0"]
     for n in range(6):
         save(tmp_path / f"{n}.png", spot((7, n), n > 3))

@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from click.testing import CliRunner
-from support.common import rows_of, spot, train, write_spots
+from support.common import photo_of, rows_of, spot, train, write_spots
 from support.tiny_network import plate, write_plates
 
 import qcsvm
@@ -50,7 +50,7 @@ def test_a_saved_model_gives_the_scores_that_it_gave_in_the_run(trained):
     in_the_run = [row for row in rows_of(run / "predictions.csv") if row.get("trained_score")]
     assert in_the_run or "inspection" not in LEARNERS[name].tasks
     for row in in_the_run:
-        score = inspector.inspect(row["path"]).score
+        score = inspector.inspect(photo_of(run, row)).score
         assert score == pytest.approx(float(row["trained_score"]), abs=1e-6)
 
 

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support.common import command, rows_of, save, write_config
+from support.common import command, photo_of, rows_of, save, write_config
 from support.tiny_network import plate, write_plates
 
 from qcsvm.data.duplicates.matching import Tiles
@@ -62,7 +62,9 @@ def test_the_audit_decodes_and_matches_only_what_changed(product):
 def test_known_defects_have_the_scores_that_predict_gives_them(product, joint_run):
     for run in product.run("unguarded", "--set", "decision.review_unlike=false"), joint_run:
         known = [row for row in rows_of(run / "predictions.csv") if row["trained_score"]][:6]
-        given = rows_of(command("predict", run / "model.qcsvm", *(row["path"] for row in known)))
+        given = rows_of(
+            command("predict", run / "model.qcsvm", *(photo_of(run, row) for row in known))
+        )
         assert len(known) > 2
         expected = {row["path"]: pytest.approx(float(row["score"]), abs=1e-9) for row in given}
-        assert {row["path"]: float(row["trained_score"]) for row in known} == expected
+        assert {str(photo_of(run, row)): float(row["trained_score"]) for row in known} == expected

@@ -1,5 +1,4 @@
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +7,7 @@ from scipy.optimize import minimize
 from scipy.spatial.distance import cdist
 from support.common import (
     command,
+    photo_of,
     refusal,
     rows_of,
     save,
@@ -61,7 +61,9 @@ def test_the_shared_grid_equals_a_naive_cold_refit_of_each_cell(few, preprocessi
     learners = [{"svm": GRID[0]["svm"] | {"tolerance": 1e-10}}]
     run = train(tmp_path, few, learners, validation={"preprocessing": preprocessing})
     predictions, chosen = rows_of(run / "predictions.csv"), summary_of(run)["chosen"]
-    values = np.array([np.asarray(Image.open(row["path"]), float).ravel() for row in predictions])
+    values = np.array(
+        [np.asarray(Image.open(photo_of(run, row)), float).ravel() for row in predictions]
+    )
     signs = np.array([-1.0 if row["label"] == "good" else 1.0 for row in predictions])
     folds = np.array([int(row["fold"]) for row in predictions])
 
@@ -86,7 +88,7 @@ def test_a_folds_held_out_photos_do_not_change_what_it_fits(few, tmp_path):
     before = rows_of(train(tmp_path, "parts") / "predictions.csv")
     kept, *others = [row for row in before if row["fold"] == "0"]
     for number, row in enumerate(others):
-        save(Path(row["path"]), 255 - draw((9, number), None))
+        save(tmp_path / "parts" / row["path"], 255 - draw((9, number), None))
     after = rows_of(train(tmp_path, "parts") / "predictions.csv")
     unchanged = [row for row in after if row["score"] in {old["score"] for old in before}]
     assert unchanged == [kept]
@@ -109,7 +111,7 @@ def test_nothing_that_is_fitted_or_chosen_sees_the_holdout(tmp_path):
 
     before, held = fitted(), rows_of(tmp_path / "run/holdout.csv")
     for number, row in enumerate(held):
-        save(Path(row["path"]), 255 - spot(number, True))
+        save(tmp_path / "parts" / row["path"], 255 - spot(number, True))
     assert len(held) == 10 and fitted() == before
 
 
@@ -143,7 +145,7 @@ def test_the_run_folder_keeps_the_contract(joint_run):
     ]
     held = rows_of(joint_run / "holdout.csv")
     predicted = rows_of(
-        command("predict", joint_run / "model.qcsvm", *(row["path"] for row in held))
+        command("predict", joint_run / "model.qcsvm", *(photo_of(joint_run, row) for row in held))
     )
     assert [row["score"] for row in predicted] == [row["score"] for row in held]
     pairs = [(old["label"], new["verdict"]) for old, new in zip(held, predicted, strict=True)]

@@ -6,7 +6,17 @@ from pathlib import Path
 
 import pytest
 from support.browser import DESKTOP, PHONE, TABLET, press, scrolls_sideways, text_of, touch, visit
-from support.common import ROOT, command, rows_of, save, spot, train, wait_until, write_spots
+from support.common import (
+    ROOT,
+    command,
+    photo_of,
+    rows_of,
+    save,
+    spot,
+    train,
+    wait_until,
+    write_spots,
+)
 from support.review import cards_of
 
 from qcsvm.core.errors import QcsvmError
@@ -76,7 +86,10 @@ def test_the_page_labels_undoes_remembers_and_saves(driver, downloads, run, page
     as_text = [f"'{labels[0]}", *labels[1:3], f"'{labels[3]}"]
     assert [row["label"] for row in rows_of(Path(saved))] == as_text
     again = train(tmp_path, {"path": run.parent / "photos", "corrections": saved})
-    found = {row["path"]: row["label"].lstrip("'") for row in rows_of(again / "predictions.csv")}
+    found = {
+        str(photo_of(again, row)): row["label"].lstrip("'")
+        for row in rows_of(again / "predictions.csv")
+    }
     assert [found.get(card["path"], "unusable") for card in cards_of(page)[:4]] == labels
 
 

@@ -74,6 +74,12 @@ def summary_of(run):
     return json.loads((run / "summary.json").read_bytes())
 
 
+def photo_of(run, row):
+    """The file that a row of a run's predictions.csv or holdout.csv names."""
+    data = run / summary_of(run)["data"]["path"]
+    return ((data if data.is_dir() else data.parent) / row["path"]).resolve()
+
+
 def save(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support.common import command, refusal, rows_of, spot, summary_of, train
+from support.common import command, photo_of, refusal, rows_of, spot, summary_of, train
 
 from qcsvm.core.rows import Rows
 from qcsvm.vision.embedding import Embedding
@@ -47,14 +47,14 @@ def test_the_model_pins_its_backbone_by_hash(kind, tmp_path, spots, monkeypatch)
     assert summary_of(run)["holdout"]["accuracy"] > 0.9
     shutil.move(tmp_path / "net", tmp_path / "on the line")
     monkeypatch.setenv("QCSVM_BACKBONE", str(tmp_path / "on the line"))
-    assert rows_of(command("predict", model, held["path"]))[0]["score"] == held["score"]
-    command("explain", model, held["path"], "--out", tmp_path)
+    assert rows_of(command("predict", model, photo_of(run, held)))[0]["score"] == held["score"]
+    command("explain", model, photo_of(run, held), "--out", tmp_path)
     is_dinov2 = kind == "transformer"
     exported = command("export", model, "-o", tmp_path / "m.onnx", status=int(not is_dinov2))
     assert ("0 verdicts flipped" if is_dinov2 else "embedding") in exported.output
     save_backbone(tmp_path / "other", kind, seed=1)
     monkeypatch.setenv("QCSVM_BACKBONE", str(tmp_path / "other"))
-    assert "not the one" in command("predict", model, held["path"], status=1).stderr
+    assert "not the one" in command("predict", model, photo_of(run, held), status=1).stderr
 
 
 def test_a_backbones_own_code_is_never_run(tmp_path, spots):

@@ -4,7 +4,17 @@ from PIL import Image
 from scipy import sparse
 from sklearn.decomposition import sparse_encode
 from sklearn.preprocessing import StandardScaler
-from support.common import command, joint_arrays, refusal, rows_of, save, spot, summary_of, train
+from support.common import (
+    command,
+    joint_arrays,
+    photo_of,
+    refusal,
+    rows_of,
+    save,
+    spot,
+    summary_of,
+    train,
+)
 
 from qcsvm.core.rows import Rows
 from qcsvm.experiment.config.registry import STEPS
@@ -122,7 +132,7 @@ def test_colour_tells_parts_apart_that_are_alike_in_gray(tmp_path):
 def test_flips_train_on_the_mirrored_region_and_score_only_the_photos(crop, tmp_path, spots):
     data = {"path": spots, "flips": ["horizontal", "vertical"]}
     run = train(tmp_path, data, [{"knn": {"k": 1}}], features=[{"crop": crop}] if crop else [])
-    photos = np.array([Image.open(row["path"]) for row in rows_of(run / "predictions.csv")])
+    photos = np.array([Image.open(photo_of(run, row)) for row in rows_of(run / "predictions.csv")])
     assert len(photos) == 60
     regions = photos[:, 1:10, 2:14] if crop else photos
     mirrored = [regions, regions[:, :, ::-1], regions[:, ::-1], regions[:, ::-1, ::-1]]
