@@ -18,9 +18,8 @@ from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.layouts.folders import photos_below
 from qcsvm.data.layouts.words import hints_at_defect, names_no_defect
-from qcsvm.data.sheets import find_header
+from qcsvm.data.sheets import WORKBOOK_SUFFIXES, find_header, workbook_texts
 from qcsvm.data.source import DataSource
-from qcsvm.data.workbooks import WORKBOOK_SUFFIXES, workbook_texts
 
 UNUSABLE = "unusable"
 # A label this similar to `good` or `unusable` is taken for a slip of the hand.

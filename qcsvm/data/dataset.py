@@ -21,10 +21,10 @@ from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows
 from qcsvm.data.catalogue import Catalogue, Naming, PhotoRecord
 from qcsvm.data.corrections import corrected
-from qcsvm.data.duplicates.signatures import Signature, StoredSignatures, signatures_of
 from qcsvm.data.images import Decoding
 from qcsvm.data.layouts import read_catalogue
 from qcsvm.data.photos import Photos
+from qcsvm.data.signatures import Signature, StoredSignatures, signatures_of
 from qcsvm.data.source import DataSource
 from qcsvm.data.store import PhotoStore
 from qcsvm.data.tables import Columns, Table, plain_label, read_table, require_labels

@@ -50,7 +50,7 @@ def _photos_at(
     # One photo should not wait for the import of every layout's reader.
     if path.lower().endswith((".png", ".jpg", ".jpeg", ".bmp", ".tif")) and Path(path).is_file():
         return [PhotoRecord(path, Path(path).name, "")]
-    from qcsvm.data.layouts.unlabelled import photos_at
+    from qcsvm.data.layouts import photos_at
 
     return photos_at(path, include, skipped, on_error)
 

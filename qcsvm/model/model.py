@@ -17,8 +17,8 @@ from qcsvm.core.steps import SharedSteps
 from qcsvm.core.threads import cores_for_this_task, thread_pool
 from qcsvm.core.verdicts import Objection, Reason, ReasonCode, Verdict, first_of
 from qcsvm.data.catalogue import Naming
-from qcsvm.data.duplicates.signatures import StoredSignatures
 from qcsvm.data.images import Decoding
+from qcsvm.data.signatures import StoredSignatures
 from qcsvm.data.tables import Columns
 from qcsvm.model.branch import Branch, BranchResult, branch_name
 from qcsvm.model.decision import Decision, Sigmoid

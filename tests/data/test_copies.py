@@ -15,9 +15,9 @@ from support.common import ROOT, command, save, summary_of, train
 
 from qcsvm.data.duplicates.neighbours import Neighbours
 from qcsvm.data.duplicates.search import find_copies
-from qcsvm.data.duplicates.signatures import Signature, StoredSignatures
 from qcsvm.data.joints import defects_in_turn, draw
 from qcsvm.data.parts import join_groups
+from qcsvm.data.signatures import Signature, StoredSignatures
 
 QUALITIES = (95, 90, 85, 75, 65, 50)
 

@@ -11,8 +11,7 @@ from support.layouts import field, marked, masks, photos, predicted, read
 
 from qcsvm import QcsvmError
 from qcsvm.core.files import csv_bytes
-from qcsvm.data.layouts import read_catalogue
-from qcsvm.data.layouts.unlabelled import photos_at
+from qcsvm.data.layouts import photos_at, read_catalogue
 from qcsvm.data.source import DataSource
 
 CORNERS = [6, 4, 12, 4, 12, 8, 6, 8]

@@ -4,8 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from qcsvm.data.layouts import read_catalogue, recognise
-from qcsvm.data.layouts.unlabelled import photos_at
+from qcsvm.data.layouts import photos_at, read_catalogue, recognise
 from qcsvm.data.source import DataSource
 from support.common import save, spot
 

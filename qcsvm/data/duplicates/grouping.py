@@ -10,8 +10,8 @@ from qcsvm.core.arrays import Indices, Mask
 from qcsvm.data.catalogue import Naming
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.duplicates.repeat_names import completed_series
-from qcsvm.data.duplicates.signatures import StoredSignatures
 from qcsvm.data.parts import Copies, Grouping, Pairs, grouping_of, join_groups, members_of
+from qcsvm.data.signatures import StoredSignatures
 
 
 @dataclass(frozen=True)

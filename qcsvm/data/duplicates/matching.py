@@ -14,7 +14,7 @@ from qcsvm.core.arrays import Array, Matrix, Vector
 from qcsvm.core.cache import Cache
 from qcsvm.core.opencv import cv2
 from qcsvm.core.records import fingerprint
-from qcsvm.data.duplicates.signatures import Signature
+from qcsvm.data.signatures import Signature
 
 _TILE = 48
 # Unrelated tiles match to about 0.2.

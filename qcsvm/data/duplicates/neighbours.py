@@ -7,7 +7,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Matrix, Vector
-from qcsvm.data.duplicates.signatures import OBLONG, SHADING_SIDE, Signature
+from qcsvm.data.signatures import OBLONG, SHADING_SIDE, Signature
 
 _SIDE = 12
 _MOST_NEIGHBOURS, MOST_CANDIDATES = 50, 12

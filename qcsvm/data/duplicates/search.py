@@ -17,8 +17,8 @@ from qcsvm.core.threads import ordered_map
 from qcsvm.data.duplicates.matching import ABOVE_CHANCE, RememberedTiles
 from qcsvm.data.duplicates.neighbours import MOST_CANDIDATES, Neighbours, Ranking
 from qcsvm.data.duplicates.repeat_names import MOST_SHOTS
-from qcsvm.data.duplicates.signatures import Signature
 from qcsvm.data.parts import Copies, join_groups
+from qcsvm.data.signatures import Signature
 
 # Among more photos than this, and unless asked for more, only those of like shading are matched.
 _MOST_TO_SEARCH_FULLY = 2000

@@ -2,25 +2,37 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from qcsvm.core.errors import ConfigError, listed
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.labels import GOOD
-from qcsvm.data.catalogue import Catalogue, Side, SkippedFile
+from qcsvm.data.catalogue import Catalogue, PhotoRecord, Side, SkippedFile
 from qcsvm.data.layouts.annotation_files import read_coco, read_cvat
 from qcsvm.data.layouts.class_folders import read_class_folders, read_file_names
-from qcsvm.data.layouts.folders import photos_below
+from qcsvm.data.layouts.folders import matches, photos_below
 from qcsvm.data.layouts.inner_manifest import read_good_only, read_inner_manifest
 from qcsvm.data.layouts.label_studio import read_label_studio
 from qcsvm.data.layouts.listing import Listing, Request, list_folder
 from qcsvm.data.layouts.manifest import manifest_catalogue, manifest_text
+from qcsvm.data.layouts.pairing import MaskSpotter
 from qcsvm.data.layouts.published_sets import read_by_masks, read_real_iad, read_visa
 from qcsvm.data.layouts.sidecars import read_labelme, read_voc
 from qcsvm.data.layouts.words import good_labels, require_good_labels
 from qcsvm.data.layouts.yolo import read_yolo
+from qcsvm.data.sheets import WORKBOOK_SUFFIXES
 from qcsvm.data.source import DataSource
+
+_OF_TOOLS = ("coco", "cvat", "label_studio", "yolo", "voc", "labelme")
+# A file that may be named in place of its folder.
+_BY_SUFFIX = {
+    ".json": ["coco", "label_studio"],
+    ".xml": ["cvat"],
+    ".yaml": ["yolo"],
+    ".yml": ["yolo"],
+}
+
 
 # Tried in this order. A reader answers None where the folder is not laid out its way.
 LAYOUTS: dict[str, Callable[[Listing, Request], Catalogue | None]] = {
@@ -37,14 +49,6 @@ LAYOUTS: dict[str, Callable[[Listing, Request], Catalogue | None]] = {
     "file_names": read_file_names,
     "good_only": read_good_only,
     "folders": read_class_folders,
-}
-_OF_TOOLS = ("coco", "cvat", "label_studio", "yolo", "voc", "labelme")
-# A file that may be named in place of its folder.
-_BY_SUFFIX = {
-    ".json": ["coco", "label_studio"],
-    ".xml": ["cvat"],
-    ".yaml": ["yolo"],
-    ".yml": ["yolo"],
 }
 
 
@@ -174,3 +178,52 @@ def _require_agreement(
 def _pooled(catalogue: Catalogue) -> Catalogue:
     photos = (replace(photo, side="") if photo.side else photo for photo in catalogue.photos)
     return replace(catalogue, photos=tuple(photos))
+
+
+MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
+
+
+def photos_at(
+    path: str,
+    include: str | None,
+    skipped: Counter[str],
+    on_error: Callable[[OSError], None] | None = None,
+) -> Iterator[PhotoRecord]:
+    """The photos of a folder, one at a time; those of a manifest; or else the file itself.
+
+    `skipped` counts the pictures that are left out, by their reason.
+    """
+    place = Path(path)
+    if place.is_dir():
+        yield from _photos_in(place, include, skipped, on_error)
+    elif place.suffix.lower() in MANIFEST_SUFFIXES and place.is_file():
+        if not (text := manifest_text(place)):
+            raise QcsvmError(f"{path} is no photo, and lists no photos.")
+        request = Request(DataSource(path=place, include=include), (), False)
+        catalogue = manifest_catalogue(place, text, request, needs_labels=False)
+        skipped.update(file.reason for file in catalogue.skipped)
+        yield from catalogue.photos
+    else:
+        yield PhotoRecord(path, place.name, "")
+
+
+def _photos_in(
+    folder: Path,
+    include: str | None,
+    skipped: Counter[str],
+    on_error: Callable[[OSError], None] | None,
+) -> Iterator[PhotoRecord]:
+    is_mask, masks, has_photos = MaskSpotter(), 0, False
+    for name, file in photos_below(folder, on_error=on_error):
+        if not matches(name, include):
+            skipped[f"does not match {include}"] += 1
+        elif is_mask(name, file):
+            masks += 1
+        else:
+            has_photos = True
+            yield PhotoRecord(file, name, "")
+    if masks and include and not has_photos:  # the glob asks for these very pictures
+        found = photos_below(folder, include, on_error=lambda _: None)
+        yield from (PhotoRecord(file, name, "") for name, file in found)
+    elif masks:
+        skipped["a mask"] += masks

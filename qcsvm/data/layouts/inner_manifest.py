@@ -19,7 +19,7 @@ from qcsvm.data.layouts.words import (
     split_above,
     split_in_name,
 )
-from qcsvm.data.workbooks import WORKBOOK_SUFFIXES
+from qcsvm.data.sheets import WORKBOOK_SUFFIXES
 
 _OUR_OWN = (".split.csv", "corrections.csv")
 _UNLISTED = "not in the manifest"

@@ -22,8 +22,8 @@ from qcsvm.data.layouts.words import (
     with_sides,
 )
 from qcsvm.data.masks import Colour, MaskFiles
+from qcsvm.data.sheets import WORKBOOK_SUFFIXES
 from qcsvm.data.source import DataSource
-from qcsvm.data.workbooks import WORKBOOK_SUFFIXES
 
 _CLUTTER = ("thumbs.db", "desktop.ini")
 

@@ -22,7 +22,7 @@ from qcsvm.data.layouts.marks import NOT_ANNOTATED, Mark, label_of, mask_of, ori
 from qcsvm.data.layouts.pairing import masks_beside
 from qcsvm.data.layouts.words import means_unlabelled, split_named, with_sides
 from qcsvm.data.masks import MaskFiles, MaskSource
-from qcsvm.data.workbooks import WORKBOOK_SUFFIXES, workbook_texts
+from qcsvm.data.sheets import WORKBOOK_SUFFIXES, workbook_texts
 
 _START = 20_000
 _PATHS_TO_TRY = 10_000

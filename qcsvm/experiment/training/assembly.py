@@ -17,7 +17,7 @@ from qcsvm.core.threads import once
 from qcsvm.core.verdicts import Objection
 from qcsvm.data.catalogue import Naming
 from qcsvm.data.dataset import Dataset, PhotoDataset
-from qcsvm.data.duplicates.signatures import StoredSignatures
+from qcsvm.data.signatures import StoredSignatures
 from qcsvm.model.branch import Branch
 from qcsvm.model.decision import Decision
 from qcsvm.model.model import Model
