@@ -1,4 +1,4 @@
-"""A size for one pipeline, where `data.size` sets it for all."""
+"""The `resize` and `lighting` steps, which change a photo's size and even out its brightness."""
 
 from functools import lru_cache
 from typing import Annotated, Literal
@@ -13,14 +13,17 @@ from qcsvm.data.images import Size, resized
 from qcsvm.data.photos import Photos
 from qcsvm.vision.steps import PhotoStep, PictureTransform
 
-# The level that a photo's mean is brought to. It leaves room for highlights.
+# The gray level that `lighting` gives a photo's mean, which leaves room for highlights.
+# Stored models depend on it, so it must never change.
 MEAN_LEVEL = 100.0
 
-
 Side = Annotated[int, Field(ge=1, le=8192)]
+Method = Literal["exposure", "gradient"]
 
 
 class Resizing(PictureTransform):
+    """The fitted `resize` step, which scales a picture to `size`: (width, height) in pixels."""
+
     kind = "resize"
     size: Size
 
@@ -32,32 +35,35 @@ class Resizing(PictureTransform):
 
 
 class Resize(PhotoStep):
-    """Resize the photos for this pipeline alone."""
+    """Resize the photos for this pipeline alone, whereas `data.size` resizes them for all."""
 
     name = "resize"
     stage = Stage.PHOTO
     takes_mixed_sizes = True
     width: Side
-    """In pixels."""
+    """The new width, in pixels."""
     height: Side
-    """In pixels."""
+    """The new height, in pixels."""
 
     def fit(self, photos: Photos, seed: int) -> Resizing:
         return Resizing(size=(self.width, self.height))
 
 
-Method = Literal["exposure", "gradient"]
-
-
 @lru_cache(maxsize=8)
 def light_basis(method: Method, height: int, width: int) -> Matrix:
-    """Orthonormal columns that span the light fields to be removed, one row to a pixel."""
+    """Return an orthonormal basis of the patterns of illumination that a method removes.
+
+    Its shape is (height · width, patterns). `exposure` has only a constant pattern, and `gradient`
+    adds a horizontal and a vertical ramp.
+    """
     y, x = np.mgrid[-1 : 1 : height * 1j, -1 : 1 : width * 1j].reshape(2, -1)
     fields = [np.ones_like(x)] + ([x, y] if method == "gradient" else [])
     return np.linalg.qr(np.stack(fields, axis=1))[0]
 
 
 class EvenLight(PictureTransform):
+    """The fitted `lighting` step, which divides a picture by its estimated illumination."""
+
     kind = "lighting"
     method: Method
 
@@ -70,12 +76,12 @@ class EvenLight(PictureTransform):
 
 
 class Lighting(PhotoStep):
-    """Divide each photo by the light that falls on it."""
+    """Even out the brightness, by dividing each photo by its estimated illumination."""
 
     name = "lighting"
     stage = Stage.PHOTO
     method: Method = "exposure"
-    """`exposure` takes the light as one level; `gradient` as a plane."""
+    """`exposure` corrects the overall brightness; `gradient` also corrects a linear falloff."""
 
     def fit(self, photos: Photos, seed: int) -> EvenLight:
         return EvenLight(method=self.method)

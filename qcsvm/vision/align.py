@@ -1,4 +1,4 @@
-"""Undoing the part's shift, by cross-correlation with a reference."""
+"""The `align` step, which undoes a part's shift by cross-correlation with a reference picture."""
 
 from functools import cached_property
 from typing import Annotated
@@ -13,13 +13,20 @@ from qcsvm.core.steps import Stage
 from qcsvm.data.photos import Photos
 from qcsvm.vision.steps import PhotoStep, PictureTransform
 
-_SAMPLE = 200
+# The reference is the mean of at most this many training photos.
+_MOST_PHOTOS = 200
+# The photos are aligned and averaged this many times.
 _REFINEMENTS = 3
+
 Share = Annotated[float, Field(gt=0, le=0.5)]
 
 
 def _edge_spectra(gray: Array) -> Array:
-    """Edges, not levels: they ignore the light, and vanish where the photo wraps round."""
+    """Return the Fourier transforms of a gray picture's vertical and horizontal differences.
+
+    Differences are matched because they ignore the overall brightness, and are zero at the border
+    where the transform wraps round.
+    """
     gray = gray.astype(np.float32)
     return np.fft.rfft2(
         [np.diff(gray, axis=0, append=gray[-1:]), np.diff(gray, append=gray[:, -1:])]
@@ -27,6 +34,8 @@ def _edge_spectra(gray: Array) -> Array:
 
 
 class Alignment(PictureTransform):
+    """The fitted `align` step, which shifts a picture by whole pixels to match `reference`."""
+
     kind = "align"
     follows_content = True
     reference: StoredMatrix
@@ -38,9 +47,9 @@ class Alignment(PictureTransform):
 
     @cached_property
     def candidates(self) -> tuple[Array, Array]:
-        """The shifts down and to the right that are tried."""
+        """Return the vertical and the horizontal shifts to try, in pixels, the smallest first."""
         reach = self.max_shift * max(self.reference.shape)
-        # Nearest first, so that a photo with no edges stays where it is.
+        # The smallest shift wins a tie, so that a photo with no edges stays where it is.
         down, right = (
             np.array(sorted(range(-most, most + 1), key=abs))
             for most in (int(min(reach, side / 3)) for side in self.reference.shape)
@@ -48,7 +57,7 @@ class Alignment(PictureTransform):
         return down, right
 
     def shift(self, picture: Array) -> tuple[int, int]:
-        """How many pixels down and to the right of the reference the part lies."""
+        """Return how many pixels below and to the right of the reference the part lies."""
         product = (_edge_spectra(picture.mean(axis=2)) * self.template).sum(axis=0)
         match, (down, right) = np.fft.irfft2(product, self.reference.shape), self.candidates
         row, column = divmod(int(match[np.ix_(down, right)].argmax()), len(right))
@@ -73,9 +82,8 @@ class Align(PhotoStep):
     """The furthest shift that is undone, as a share of the photo's longer side."""
 
     def fit(self, photos: Photos, seed: int) -> Alignment:
-        sample = photos.take(
-            np.random.default_rng(seed).permutation(len(photos))[:_SAMPLE]
-        ).pictures()
+        rows = np.random.default_rng(seed).permutation(len(photos))[:_MOST_PHOTOS]
+        sample = photos.take(rows).pictures()
         aligned = sample
         # The mean of shifted photos is blurred; aligning to it sharpens the next mean.
         for _ in range(_REFINEMENTS):

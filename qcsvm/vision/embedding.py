@@ -1,4 +1,4 @@
-"""What a pretrained network sees in a photo."""
+"""The `embedding` step, which describes a whole photo by one vector from a pretrained network."""
 
 from typing import Annotated, Literal
 
@@ -21,6 +21,11 @@ Pooling = Literal["mean", "mean_max", "all"]
 
 
 class Embedder(PhotoTransform):
+    """The fitted `embedding` step, which turns a picture into a vector of pooled activations.
+
+    It stores the network's name and hash but not its weights, which are read from their files.
+    """
+
     kind = "embedding"
     source: str
     revision: str | None
@@ -42,26 +47,27 @@ class Embedder(PhotoTransform):
         layers = zip(maps.classes, maps.patches, strict=True)
         return np.concatenate([part for layer in layers for part in self._pooled(*layer)])
 
-    def _pooled(self, summary: Array, places: Array) -> list[Array]:
-        parts = [summary, places.mean(axis=0)]
+    def _pooled(self, class_token: Array, tokens: Array) -> list[Array]:
+        """Return one layer's class token, and statistics over its (patches, channels) tokens."""
+        parts = [class_token, tokens.mean(axis=0)]
         if self.pooling != "mean":
-            parts.append(places.max(axis=0))
+            parts.append(tokens.max(axis=0))
         if self.pooling == "all":
-            parts += [places.min(axis=0), places.std(axis=0)]
+            parts += [tokens.min(axis=0), tokens.std(axis=0)]
         return parts
 
 
 class Embedding(PretrainedStep):
-    """Describe each photo by a pretrained network's activations, pooled over its places."""
+    """Describe each photo by a pretrained network's activations, pooled over the whole photo."""
 
     name = "embedding"
     stage = Stage.DESCRIPTOR
     size: Annotated[int, Field(ge=28, le=2048)] = 224
-    """The network sees about size × size pixels, in the photo's own shape."""
+    """The photo is scaled to about size × size pixels in all, keeping its aspect ratio."""
     layers: Count = 4
     """How many evenly spaced layers are read, ending with the last."""
     pooling: Pooling = "all"
-    """Over the places in the photo; `all` adds the minimum and the deviation."""
+    """The statistics over the patches; `all` is mean, maximum, minimum and standard deviation."""
 
     def fit(self, photos: Photos, seed: int) -> Embedder:
         assert photos.picture is not None

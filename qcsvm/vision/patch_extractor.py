@@ -1,4 +1,4 @@
-"""From a picture to its grid of tokens. It holds the network, so a model needs no download."""
+"""Running a pretrained network on a picture to get its grid of tokens, and caching the grids."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import fields
@@ -22,34 +22,41 @@ from qcsvm.vision.tiling import Tile, cells_to_run, contrasts, grid_shape, share
 
 
 class PatchExtractor(Transform):
+    """The fitted `tokens` step, which turns a picture into a feature vector for each patch.
+
+    It holds the network's weights, so a model needs no download.
+    """
+
     kind = "patch_extractor"
-    backbone: StoredBackbone  # the summary describes all of its layers
-    size: Count
-    foreground: Positive
-    # A token is a vector for each of these groups: the sum of the group's layers, at length 1.
+    backbone: StoredBackbone  # a grid's summary covers every layer that this returns
+    size: Count  # pictures are scaled to about size × size pixels in all
+    foreground: Positive  # the share of the cells that is run in full; the rest is sampled
+    # A token has one part for each of these groups of layers: their sum, scaled to length 1.
     token_layers: tuple[tuple[Count, ...], ...]
-    # Over the grid: 1 for the cells of a located part. No other cell is run.
+    # This mask is 1 in the cells that lie on a located part. No other cell is run.
     outline: StoredMatrix | None = None
 
     def apply(self, rows: Rows) -> PatchGrids:
         return PatchGrids.of([self.grid_of(picture) for picture in rows.pictures()])
 
     def shape_for(self, picture: Size) -> tuple[int, int]:
-        """The grid's rows and columns."""
+        """Return the rows and columns of patches for a picture of this (width, height)."""
         return grid_shape(*picture, self.size, self.backbone.stride)
 
     def part_cells(self, shape: tuple[int, int]) -> Mask:
+        """Return a mask, of the grid's shape, of the cells that lie on the located part."""
         if self.outline is None:
             return np.ones(shape, bool)
         return resized_mask(self.outline > 0, shape[::-1])
 
     def tiles(self, shape: tuple[int, int]) -> list[Tile]:
-        """Those that hold some of the part."""
+        """Split a grid of this shape into tiles, and return those that show some of the part."""
         is_part = self.part_cells(shape).ravel()
         tiles = tiles_of(*shape, share_run(self.foreground) * is_part.mean())
         return [tile for tile in tiles if is_part[tile.cells[tile.is_own]].any()]
 
     def grid_of(self, picture: Array) -> PatchGrid:
+        """Compute the token grid of one (height, width, channels) picture."""
         patch, (rows, columns) = self.backbone.stride, self.shape_for(size_of(picture))
         picture = at_size(picture, (columns * patch, rows * patch))
         cells = np.flatnonzero(self.part_cells((rows, columns)))
@@ -63,7 +70,11 @@ class PatchExtractor(Transform):
         return PatchGrid(joined, cells, (rows, columns), summary)
 
     def _tiled(self, picture: Array, cells: Indices) -> tuple[Array, list[Array]]:
-        """For each layer, the tiles' mean class token and the cells' tokens."""
+        """Run the network on the given cells of a picture, one tile at a time.
+
+        Return the class tokens averaged over the tiles, as (layers, channels), and for each layer
+        the cells' tokens, as (cells, channels).
+        """
         backbone, patch = self.backbone, self.backbone.stride
         rows, columns = picture.shape[0] // patch, picture.shape[1] // patch
         classes, found, places = [], [], []
@@ -85,55 +96,58 @@ class PatchExtractor(Transform):
 
 
 def _sum_of(layers: list[Array]) -> Array:
+    """Add up the tokens of several layers, and scale each sum to length 1."""
     return layers[0] if len(layers) == 1 else l2_normalize(np.sum(layers, axis=0))
 
 
 def _statistics(class_token: Array, tokens: Array) -> list[Array]:
+    """Return the class token, and the tokens' mean, maximum, minimum and standard deviation."""
     mean = tokens.mean(axis=0)
     departures = tokens - mean
     deviation = np.sqrt(np.einsum("ij,ij->j", departures, departures) / len(tokens))
     return [class_token, mean, tokens.max(axis=0), tokens.min(axis=0), deviation]
 
 
-_FIELDS = tuple(field.name for field in fields(PatchGrid))
-
-
 class PatchCache:
+    """The token grids that one extractor has computed, kept on disk by the photos' content."""
+
     def __init__(self, extractor: PatchExtractor) -> None:
-        # A machine whose int8 is unsound runs the same network in float32, with other tokens.
+        # A machine with inexact int8 products falls back to float32, and gets other tokens.
         self._extractor = extractor
         self._cache = Cache(extractor, extractor.backbone.arithmetic_here)
 
     def grids(self, photos: Photos, jobs: int) -> PatchGrids:
+        """Compute and cache the grids that are missing, and return all the photos' grids."""
         keys = list(map(photos.key, range(len(photos))))
 
         def read(row: int) -> PatchGrid:
             return self._grid(keys[row], lambda: photos.one(row))
 
         rows = {key: row for row, key in enumerate(keys)}
-        at_hand = set(filter(self._cache.has, rows))
-        if at_hand:
-            found = f"{len(at_hand):,} of {len(rows):,}"
+        cached = set(filter(self._cache.has, rows))
+        if cached:
+            found = f"{len(cached):,} of {len(rows):,}"
             log.info("The tokens of %s photos are in the cache.", found)
-        missing = [row for key, row in rows.items() if key not in at_hand]
+        missing = [row for key, row in rows.items() if key not in cached]
         with Progress("Tokens", len(missing), "photo") as progress:
             for _ in ordered_map(read, missing, jobs):
                 progress.advance()
         return PatchGrids(np.arange(len(photos)), read, photos.mask, photos.digests)
 
     def grid_of(self, picture: Array) -> PatchGrid:
+        """Return one picture's token grid, from the cache if it is there."""
         return self._grid(cache_key(pixel_digest(picture), picture.shape), lambda: picture)
 
     def _grid(self, key: str, picture: Callable[[], Array]) -> PatchGrid:
         def computed() -> tuple[Any, ...]:
             grid = self._extractor.grid_of(picture())
-            return tuple(getattr(grid, name) for name in _FIELDS)
+            return tuple(getattr(grid, field.name) for field in fields(grid))
 
         return PatchGrid(*self._cache.get(key, computed))
 
 
 class _CachedExtractor(Transform):
-    """It has no kind, and is never stored."""
+    """A stand-in for a `PatchExtractor` that reads the cache. It is never saved in a model."""
 
     cached_grid_of: Callable[[Array], PatchGrid]
 
@@ -142,7 +156,7 @@ class _CachedExtractor(Transform):
 
 
 def with_patch_cache(transforms: Sequence[Transform]) -> tuple[Transform, ...]:
-    """The same steps, for photos of a data set, which later runs will meet again."""
+    """Return the same transforms, with each token extractor reading and filling the cache."""
     return tuple(
         _CachedExtractor(cached_grid_of=PatchCache(each).grid_of)
         if isinstance(each, PatchExtractor)

@@ -1,4 +1,4 @@
-"""Steps in order: those without labels run once, the rest in every fold."""
+"""A pipeline of feature steps: checking their order, and running those that work on photos."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,6 +23,11 @@ from qcsvm.vision.tokens import Pool, Tokens
 
 @dataclass(frozen=True)
 class Pipeline:
+    """One list of steps under a config's `features`, checked to be in a possible order.
+
+    Steps on photos use no labels and run once. Steps on feature columns are fitted in every fold.
+    """
+
     steps: tuple[Step, ...]
 
     def __post_init__(self) -> None:
@@ -48,6 +53,7 @@ class Pipeline:
 
     @property
     def gives_tokens(self) -> bool:
+        """Tell whether the steps give a grid of tokens for each photo, and not one vector."""
         return bool(self.steps) and isinstance(self.steps[-1], Tokens | Cells)
 
     def suits(self, learner: Learner) -> bool:
@@ -59,7 +65,10 @@ class Pipeline:
         return " + ".join(step.name for step in self.steps) or "none"
 
     def parameters(self) -> dict[str, Any]:
-        """By keys such as `fisher.threshold`; a step that is repeated gets a number."""
+        """Return all the steps' parameters, under keys such as `fisher.threshold`.
+
+        A step that occurs a second time is named with a number, as in `crop2.width`.
+        """
         values: dict[str, Any] = {}
         for place, step in enumerate(self.steps):
             earlier = sum(other.name == step.name for other in self.steps[:place])
@@ -84,12 +93,17 @@ def run_photo_steps(
     budget: Budget,
     seed: int = 0,
 ) -> tuple[tuple[Transform, ...], Rows | PatchGrids]:
-    """Fit and apply the steps that use no labels. Mirrored sets follow the photos themselves."""
+    """Fit the steps that work on photos, and return their transforms and the photos' features.
+
+    The features of the photos come first, followed by those of each mirrored copy that `flips` asks
+    for.
+    """
     if isinstance(photos, Rows):
         if steps:
             raise ConfigError(f"The {steps[0].name} step needs photos, but the data is a table.")
         return (), photos
-    # Mirrored before a crop, a photo would show another region under the old label.
+    # Photos are mirrored only after the last crop. Otherwise the crop would show another region of
+    # the part, to which the label may not apply.
     crops = [place for place, step in enumerate(steps, 1) if isinstance(step, Crop | Ignore)]
     last_crop = max(crops, default=0)
     transforms: list[Transform] = []
@@ -97,8 +111,8 @@ def run_photo_steps(
         if place == last_crop:
             photos = photos.with_mirrors(flips)
         if isinstance(step, Tokens):
-            own, rows = _patch_grids(step, steps[place + 1 :], photos, jobs, seed)
-            return (*transforms, *own), rows
+            token_transforms, rows = _patch_grids(step, steps[place + 1 :], photos, jobs, seed)
+            return (*transforms, *token_transforms), rows
         transform = _fitted(step, photos, seed)
         transforms.append(transform)
         if step.stage == Stage.DESCRIPTOR:
@@ -110,6 +124,7 @@ def run_photo_steps(
 
 
 def _fitted(step: PhotoStep, photos: Photos, seed: int) -> PhotoTransform:
+    """Fit a step on the photos, through the cache if fitting it is costly."""
     if step.is_costly_to_fit:
         content = fingerprint(photos.digests, photos.picture)
         transform = Cache(step, seed).get(content, lambda: step.fit(photos, seed))
@@ -122,6 +137,7 @@ def _fitted(step: PhotoStep, photos: Photos, seed: int) -> PhotoTransform:
 def _patch_grids(
     step: Tokens, later: Sequence[PhotoStep], photos: Photos, jobs: int, seed: int
 ) -> tuple[tuple[Transform, ...], Rows | PatchGrids]:
+    """Fit and apply the `tokens` step, and the pooling or region step that may follow it."""
     extractor = step.fit(photos, seed)
     grids = PatchCache(extractor).grids(photos, jobs)
     if not later:
@@ -131,7 +147,7 @@ def _patch_grids(
 
 
 class _CachedDescriptor(PhotoTransform):
-    """It has no kind, and is never stored."""
+    """A stand-in that caches a transform's vector for each picture. It is never saved."""
 
     cached: Callable[[Array], Array]
 
@@ -145,7 +161,10 @@ class _CachedDescriptor(PhotoTransform):
 
 
 def with_caches(transforms: Sequence[Transform]) -> tuple[Transform, ...]:
-    """The same steps, for photos of a data set, which later runs will meet again."""
+    """Return the same transforms, with the costly ones reading and filling the disk cache.
+
+    This pays for the photos of a data set, which later runs will meet again.
+    """
     return tuple(
         _CachedDescriptor.of(each)
         if isinstance(each, PhotoTransform) and not isinstance(each, PictureTransform)
@@ -157,6 +176,7 @@ def with_caches(transforms: Sequence[Transform]) -> tuple[Transform, ...]:
 def _described(
     step: Step, transform: PhotoTransform, photos: Photos, jobs: int, budget: Budget
 ) -> Rows:
+    """Compute a feature vector for every photo, after checking that they all fit in memory."""
     work = _CachedDescriptor.of(transform).of_picture
     budget.require(
         len(photos) * work(photos.one(0)).nbytes,

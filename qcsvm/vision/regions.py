@@ -1,6 +1,7 @@
-"""The steps that say which part of a photo counts: crops, areas to ignore and cell windows.
+"""The steps that select which area of a photo counts: crops, ignored areas and regions.
 
-The guard, the maps and the export look through them, so that nothing outside alarms or misleads.
+The guard, the defect maps and the export all respect them, so that nothing outside the area raises
+an alarm.
 """
 
 from collections.abc import Iterable, Sequence
@@ -21,10 +22,16 @@ from qcsvm.data.photos import Photos, mask_in
 from qcsvm.vision.patch_grid import PatchGrids
 from qcsvm.vision.steps import PhotoStep, PictureTransform
 
+# Ignored areas get this gray level. Stored models depend on it, so it must never change.
 BLANK_LEVEL = 128
+
+# A rectangle is its left, top, width and height.
+Rectangle = tuple[NonNegativeInt, NonNegativeInt, Count, Count]
 
 
 class Region(PictureTransform):
+    """The fitted `crop` step, which cuts a rectangle, given in pixels, out of a picture."""
+
     kind = "crop"
     selects_area = True
     left: NonNegativeInt
@@ -40,18 +47,18 @@ class Region(PictureTransform):
 
 
 class Crop(PhotoStep):
-    """Keep a rectangle, in pixels of the photo after `data.size`."""
+    """Cut a rectangle out of each photo. It is given in pixels, after any `data.size`."""
 
     name = "crop"
     stage = Stage.PHOTO
     left: NonNegativeInt = 0
-    """Columns to skip."""
+    """The distance of the rectangle from the photo's left edge, in pixels."""
     top: NonNegativeInt = 0
-    """Rows to skip."""
+    """The distance of the rectangle from the photo's top edge, in pixels."""
     width: Count
-    """Columns to keep."""
+    """The rectangle's width, in pixels."""
     height: Count
-    """Rows to keep."""
+    """The rectangle's height, in pixels."""
 
     def fit(self, photos: Photos, seed: int) -> Region:
         assert photos.picture is not None
@@ -65,11 +72,9 @@ class Crop(PhotoStep):
         return Region(**self.parameters())
 
 
-# Left, top, width and height, in pixels.
-Rectangle = tuple[NonNegativeInt, NonNegativeInt, Count, Count]
-
-
 class Blanking(PictureTransform):
+    """The fitted `ignore` step, which paints rectangles of a picture in one flat gray."""
+
     kind = "ignore"
     selects_area = True
     areas: tuple[Rectangle, ...]
@@ -88,7 +93,7 @@ class Blanking(PictureTransform):
 
 
 class Ignore(PhotoStep):
-    """Paint a view's areas to ignore in one gray. A config asks for it under `views`."""
+    """Paint the areas that a view ignores in flat gray. A config asks for it under `views`."""
 
     name = "ignore"
     stage = Stage.PHOTO
@@ -107,18 +112,22 @@ class Ignore(PhotoStep):
 
 
 class CellWindow(Transform):
-    """A region of a patch grid. All regions of a view can thus share one run of the network."""
+    """A fitted step that crops a grid of tokens to one region of the picture.
+
+    Cropping the tokens, and not the pixels, lets all regions of a view share one run of the
+    network.
+    """
 
     kind = "cell_window"
-    region: Region  # in pixels, for the guard
-    grid: tuple[Count, Count]  # columns and rows
-    cells: Rectangle
+    region: Region  # the region in pixels, which the guard checks
+    grid: tuple[Count, Count]  # the columns and rows of the whole picture's grid
+    cells: Rectangle  # the region in cells of that grid
 
     def frame_after(self, frame: Frame) -> Frame:
         return frame.resized(self.grid).cropped(*self.cells)
 
     def apply(self, rows: Any) -> PatchGrids:
-        """Takes `PatchGrids`."""
+        """Crop each of the given `PatchGrids`, and its defect mask, to the region."""
 
         def read_mask(number: int) -> Mask | None:
             if (mask := rows.read_mask(number)) is None:
@@ -135,7 +144,7 @@ class CellWindow(Transform):
 
 
 class Cells(PhotoStep):
-    """Keep the patches that touch a rectangle. A config asks for it by a view's `regions`."""
+    """Keep the tokens whose patches touch a rectangle. A view's `regions` ask for this step."""
 
     name = "region"
     stage = Stage.POOL
@@ -146,7 +155,8 @@ class Cells(PhotoStep):
         return {}
 
     def fit(self, photos: PatchGrids, seed: int) -> CellWindow:
-        (left, top, width, height), (down, across) = self.area, photos.one(0).shape
+        left, top, width, height = self.area
+        down, across = photos.one(0).shape
         corners = np.array([(left, top), (left + width, top + height)]) * (across, down)
         start, stop = corners[0] // self.picture, -(-corners[1] // self.picture)
         return CellWindow(
@@ -157,13 +167,14 @@ class Cells(PhotoStep):
 
 
 def bounding_box(areas: Iterable[Rectangle]) -> Rectangle:
+    """Return the smallest rectangle that contains all the given ones."""
     left, top, width, height = np.array(list(areas)).T
     corner, end = (left.min(), top.min()), ((left + width).max(), (top + height).max())
     return int(corner[0]), int(corner[1]), int(end[0] - corner[0]), int(end[1] - corner[1])
 
 
 def gaps_between(areas: Sequence[Rectangle]) -> list[Rectangle]:
-    """Rectangles that fill the rest of the areas' bounding box."""
+    """Return rectangles that cover what the given ones leave free of their bounding box."""
     xs, ys = (sorted({a[k] + end for a in areas for end in (0, a[k + 2])}) for k in (0, 1))
     return [
         (left, top, right - left, bottom - top)
@@ -173,13 +184,16 @@ def gaps_between(areas: Sequence[Rectangle]) -> list[Rectangle]:
 
 
 def leading_crops(transforms: Sequence[Transform]) -> list[Transform]:
-    """The steps that give the picture of a branch's own region."""
+    """Return the transforms that cut the inspected region out of a photo, without the rest."""
     leading = takewhile(lambda transform: transform.selects_area, transforms)
     return [*leading, *(each.region for each in transforms if isinstance(each, CellWindow))]
 
 
 def cropped_area(transforms: Iterable[Transform], size: tuple[int, int]) -> tuple[float, ...]:
-    """What fixed steps leave of a photo of this size: left, top, width and height as shares."""
+    """Return the rectangle that the transforms keep of a photo of this (width, height).
+
+    It is given as left, top, width and height, each as a share of the photo's side.
+    """
     frame = reduce(lambda frame, step: step.frame_after(frame), transforms, Frame.whole(size))
     start, _, stop, _ = frame.corners / size
     return *start.tolist(), *(stop - start).tolist()

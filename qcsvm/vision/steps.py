@@ -1,4 +1,7 @@
-"""What a feature step is."""
+"""The base classes of the steps that work on photos, and of the transforms that they fit.
+
+A step is what a config names. Fitting it gives a transform, which is what a model stores.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -15,37 +18,40 @@ from qcsvm.data.photos import Photos, mask_in
 
 
 class PhotoTransform(Transform):
-    """It takes one picture at a time, so no result depends on the rest of a batch."""
+    """A fitted step that takes one picture at a time, so no result depends on the batch."""
 
     @abstractmethod
     def of_picture(self, picture: Array) -> Array:
-        """From (height, width, channels) to another picture, or to a vector."""
+        """Turn one (height, width, channels) picture into another picture, or into a vector."""
 
     def apply(self, rows: Rows) -> Rows:
         return stacked(map(self.of_picture, rows.pictures()), len(rows))
 
 
 class PictureTransform(PhotoTransform):
-    """From a picture to a picture, and the affine map between them."""
+    """A fitted step that turns a picture into a picture, and tracks where its pixels move."""
 
-    # Whether the map depends on what the picture shows. `framed` then gives it.
+    # True if the pixels' movement depends on what the picture shows. `framed` then finds it.
     follows_content: ClassVar[bool] = False
 
     def framed(self, picture: Array) -> tuple[Array, Frame]:
-        """The new picture, and its frame in this one."""
+        """Return the transformed picture, and the affine map from its pixels to the input's."""
         return self.of_picture(picture), self.frame_after(Frame.whole(size_of(picture)))
 
     def of_mask(self, frame: Frame, mask: Mask) -> Mask:
+        """Transform a mask of the input picture, given the output's frame in that picture."""
         return mask_in(frame, mask)
 
     def traced(self, before: Traced) -> Traced:
         if not self.follows_content:
             return super().traced(before)
-        pictures, own = zip(*map(self.framed, before.values.pictures()), strict=True)
-        frames = tuple(map(Frame.then, before.frames, own))
+        pictures, step_frames = zip(*map(self.framed, before.values.pictures()), strict=True)
+        frames = tuple(map(Frame.then, before.frames, step_frames))
         return replace(before, values=stacked(pictures, len(pictures)), frames=frames)
 
     def over(self, photos: Photos) -> Photos:
+        """Return the photos with this transform applied to each as it is read."""
+
         def read(number: int) -> Array:
             return self.of_picture(photos.read(number))
 
@@ -63,8 +69,9 @@ class PictureTransform(PhotoTransform):
 
 
 class PhotoStep(Step):
-    """A step on photos. It uses no labels, so it is fitted only once, on all training photos."""
+    """A step that works on photos. It uses no labels, so it is fitted once for all folds."""
 
+    # The fitted transform of a costly step is kept in the cache.
     is_costly_to_fit: ClassVar[bool] = False
 
     @abstractmethod
@@ -73,6 +80,7 @@ class PhotoStep(Step):
 
 
 def photos_after(transforms: Iterable[Transform], photos: Photos) -> Photos:
+    """Return the photos as they look after those transforms that give pictures."""
     for transform in transforms:
         if isinstance(transform, PictureTransform):
             photos = transform.over(photos)
@@ -80,7 +88,7 @@ def photos_after(transforms: Iterable[Transform], photos: Photos) -> Photos:
 
 
 def frames_after(transforms: Sequence[Transform], photos: Photos) -> list[Frame]:
-    """What `traced` would give, without computing any feature."""
+    """Return where each transformed photo lies in its original, without computing features."""
     pictures = photos_after(transforms, photos)
     frames = [pictures.frame(row) for row in range(len(photos))]
     for transform in transforms:

@@ -1,4 +1,4 @@
-"""The one way to run a network: a picture in, and the feature maps of chosen layers out."""
+"""Running a backbone: a pretrained network that turns a picture into feature maps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,16 +16,19 @@ from qcsvm.vision.backbones.files import Colour
 from qcsvm.vision.backbones.sessions import Arithmetic, hidden_states
 from qcsvm.vision.backbones.transformer import SharedTransformer, WithCaches
 
+# The test pattern's side, in patches. Stored models depend on it, so it must never change.
 _PROBE_SIDE = 3
-# In any one number of a vector of length 1. Rounding stays a hundred times below it.
+# In float32, no number of the pattern's output may differ by more than this from the recorded one.
+# Ordinary rounding stays a hundred times below it.
 _FLOAT32_TOLERANCE = 1e-3
-# In 1 − cosine. Rounding stays five times below it.
+# In int8, the output's cosine distance from the recorded one may be at most this. Ordinary rounding
+# stays five times below it.
 _INT8_TOLERANCE = 6e-3
 
 
 @dataclass(frozen=True, eq=False)
 class FeatureMaps:
-    """What a backbone sees in one picture, in float32, with an item for each of its layers."""
+    """A network's activations for one picture, in float32, with one item for each layer read."""
 
     # (channels,): the class token, which describes the whole picture. Empty if there is none.
     classes: tuple[Array, ...]
@@ -33,16 +36,21 @@ class FeatureMaps:
 
 
 class Backbone(Protocol):
+    """A pretrained network that gives feature maps, whichever library runs it."""
+
     @property
     def stride(self) -> int:
-        """The pixels from one cell to the next."""
+        """Return the distance between neighbouring cells of a feature map, in pixels."""
 
     def feature_maps(self, picture: Array) -> FeatureMaps:
-        """From (height, width, 1 or 3) levels of 0 to 255, with sides that the stride divides."""
+        """Run the network on a (height, width, 1 or 3) picture with levels from 0 to 255.
+
+        The height and the width must be multiples of the stride.
+        """
 
 
 class StoredBackbone(WithCaches):
-    """A vision transformer with its weights, so that a model needs no download."""
+    """A vision transformer that is saved with its weights, so that a model needs no download."""
 
     kind = "backbone"
     source: str
@@ -51,9 +59,10 @@ class StoredBackbone(WithCaches):
     network: SharedTransformer
     mean: Colour
     deviation: Colour
-    layers: Annotated[tuple[Count, ...], Field(min_length=1)]  # counting from 1
+    layers: Annotated[tuple[Count, ...], Field(min_length=1)]  # to read, counting from 1
     arithmetic: Arithmetic
-    # What `probed` gave in float32 at training. Empty in a backbone that no model file holds.
+    # The test pattern's output in float32, recorded at training. It is empty in a backbone that is
+    # read from the network's own files.
     probe: StoredVector
 
     @property
@@ -65,7 +74,11 @@ class StoredBackbone(WithCaches):
         return self.network.width
 
     def feature_maps(self, picture: Array, cells: Indices | None = None) -> FeatureMaps:
-        """`cells` are positions in the flattened grid. The network sees no other patch."""
+        """Run the network on a picture, or on only some of its patches.
+
+        `cells` are the positions of those patches in the flattened grid. The network sees no other
+        patch.
+        """
         return self._run(picture, cells, self.arithmetic_here)
 
     def _run(self, picture: Array, cells: Indices | None, arithmetic: Arithmetic) -> FeatureMaps:
@@ -78,11 +91,11 @@ class StoredBackbone(WithCaches):
         return FeatureMaps(tuple(x[0] for x in states), tuple(x[first:] for x in states))
 
     def _normalised(self, patches: Array) -> Array:
-        """From (count, side, side, 1 or 3) levels to a row for each patch."""
+        """Normalise (count, side, side, 1 or 3) patches for the network, one patch to a row."""
         factor = (1 / np.multiply(self.deviation, 255)).astype(np.float32)
         offset = np.divide(self.mean, self.deviation).astype(np.float32)
         levels = np.broadcast_to(patches, (*patches.shape[:3], 3)).astype(np.float32)
-        # Whole rows at a time: numpy is slow over an axis of three.
+        # Whole rows are scaled at once, because numpy is slow along an axis of length three.
         levels = levels.reshape(len(patches), -1)
         levels *= np.tile(factor, self.stride**2)
         levels -= np.tile(offset, self.stride**2)
@@ -93,7 +106,7 @@ class StoredBackbone(WithCaches):
         return lru_cache(maxsize=4)(self.network.positions_for)
 
     def probed(self, arithmetic: Arithmetic) -> Array:
-        """The last layer's class token for a fixed pattern, at length 1."""
+        """Run a fixed test pattern, and return the last layer's class token at length 1."""
         side, count = self.stride, _PROBE_SIDE
         pattern = (np.arange(3 * (count * side) ** 2) ** 2 % 251).astype(np.uint8)
         picture = pattern.reshape(count, count, side, -1).swapaxes(1, 2)
@@ -101,11 +114,15 @@ class StoredBackbone(WithCaches):
         return l2_normalize(maps.classes[-1])
 
     def with_probe(self) -> Self:
+        """Return a copy that records its output for the test pattern, to check machines by."""
         return self.changed(probe=self.probed("float32"))
 
     @cached_property
     def arithmetic_here(self) -> Arithmetic:
-        """The fastest arithmetic in which this machine reproduces the probe."""
+        """Choose int8 or float32, by which reproduces the recorded test output on this machine.
+
+        The stored arithmetic is preferred. If float32 fails too, the model is refused.
+        """
         if not len(self.probe):
             return self.arithmetic
         if self.arithmetic == "int8" and 1 - self.probed("int8") @ self.probe <= _INT8_TOLERANCE:
@@ -126,16 +143,17 @@ class StoredBackbone(WithCaches):
 
 
 def as_patches(picture: Array, side: int) -> Array:
-    """From (height, width, channels) to (rows, columns, side, side, channels)."""
+    """Reshape a (height, width, channels) picture to (rows, columns, side, side, channels)."""
     height, width, channels = picture.shape
     return picture.reshape(height // side, side, width // side, side, channels).swapaxes(1, 2)
 
 
 def l2_normalize(vectors: Array) -> Array:
+    """Scale each vector along the last axis to length 1."""
     return vectors * np.einsum("...i,...i", vectors, vectors)[..., None] ** -0.5
 
 
 def spaced_layers(depth: int, count: int) -> tuple[int, ...]:
-    """Evenly spaced, counting from 1 and ending with the last."""
+    """Return up to `count` evenly spaced layer numbers, counting from 1 and ending at `depth`."""
     count = min(count, depth)
     return tuple(depth * (step + 1) // count for step in range(count))

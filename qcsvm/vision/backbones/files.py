@@ -15,8 +15,10 @@ from qcsvm.core.progress import log
 
 FOLDER_VARIABLE = "QCSVM_BACKBONE"
 DEFAULT_NETWORK = "facebook/dinov2-small"
-# No code and no pickle is ever fetched or loaded: only these files are.
-CONFIG, WEIGHTS, _STATISTICS = "config.json", "model.safetensors", "preprocessor_config.json"
+# Only these three files are fetched or loaded, so no code and no pickle ever is.
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+_STATISTICS = "preprocessor_config.json"
 _DEFAULT_REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 _DEFAULT_HASH = "841979360ebc5a2880fca1c78ec69e7b8449f55957dc10102004b6985682bbd2"
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
@@ -25,11 +27,15 @@ Colour = tuple[float, float, float]
 
 
 class NoNetworkError(QcsvmError):
-    """The files are neither on this machine nor to be fetched."""
+    """A pretrained network's files are not on this machine, and cannot be downloaded."""
 
 
 def locate(source: str, revision: str | None = None) -> tuple[Path, str | None]:
-    """The folder with a network's files, and its revision if it came from Hugging Face."""
+    """Return the folder with a network's files, and its revision if it is from Hugging Face.
+
+    `source` is a folder or a name on Hugging Face. Files that are missing are downloaded, and those
+    of the default network are checked against their known hash.
+    """
     if Path(source).is_dir():
         return Path(source), None
     if source != DEFAULT_NETWORK or revision not in (None, _DEFAULT_REVISION):
@@ -52,6 +58,7 @@ def locate(source: str, revision: str | None = None) -> tuple[Path, str | None]:
 
 
 def _fetched(source: str, revision: str | None) -> Path:
+    """Return a network's folder in Hugging Face's cache, downloading it only if it is absent."""
     with suppress(NoNetworkError):
         folder = _downloaded(source, revision, local_files_only=True)
         if all((folder / name).is_file() for name in (CONFIG, WEIGHTS)):
@@ -76,6 +83,7 @@ def _downloaded(source: str, revision: str | None, **options: bool) -> Path:
 
 
 def _by_hand(source: str, revision: str | None) -> str:
+    """Return instructions for bringing a network's files to a machine that is offline."""
     where = f"in {FOLDER_VARIABLE}" if source == DEFAULT_NETWORK else "in the step's `model` key"
     return (
         f"Download {CONFIG} and {WEIGHTS} from https://huggingface.co/{source}/tree/"
@@ -84,7 +92,8 @@ def _by_hand(source: str, revision: str | None) -> str:
 
 
 def how_to_mend(folder: Path) -> str:
-    """Advice for damaged files. The hub's cache mends them only when it is forced to."""
+    """Return a sentence that tells the user how to replace the damaged files in this folder."""
+    # Hugging Face's cache replaces damaged files only when it is forced to.
     if match := re.search(r"/models--([\w.-]+)/snapshots/(\w+)$", folder.as_posix()):
         return (
             f"Fetch its files again with `hf download {match[1].replace('--', '/')} --revision "
@@ -94,6 +103,7 @@ def how_to_mend(folder: Path) -> str:
 
 
 def weights_hash(folder: Path) -> str:
+    """Return one SHA-256 hash, in hexadecimal, of a network's config file and weights."""
     digest = hashlib.sha256()
     for name in (CONFIG, WEIGHTS):
         if not (folder / name).is_file():
@@ -104,6 +114,7 @@ def weights_hash(folder: Path) -> str:
 
 
 def read_settings(file: Path) -> dict[str, Any]:
+    """Read one of a network's JSON files, with a clear error if it is missing or damaged."""
     try:
         return {**json.loads(file.read_bytes())}
     except FileNotFoundError:
@@ -113,7 +124,10 @@ def read_settings(file: Path) -> dict[str, Any]:
 
 
 def pixel_statistics(folder: Path) -> tuple[Colour, Colour]:
-    """The mean and the deviation with which the network takes (level / 255 − mean) / deviation."""
+    """Return the mean and standard deviation, for R, G and B, that a network normalises by.
+
+    The network expects (level / 255 − mean) / deviation. ImageNet's values are the default.
+    """
     file = folder / _STATISTICS
     settings = _IMAGENET | (read_settings(file) if file.is_file() else {})
     if not settings.get("do_normalize", True):

@@ -1,4 +1,4 @@
-"""A transformer as a graph of standard ONNX operators, in float32."""
+"""Building the ONNX graph of a vision transformer from standard operators, in float32."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,33 +10,42 @@ from qcsvm.core.arrays import Array
 from qcsvm.core.onnx_runtime import IR_VERSION, OPSET
 from qcsvm.vision.backbones.transformer import Block, Dense, Transformer
 
+# The final layer norm adds this to the variance. Stored models depend on it, so it must never
+# change.
 _FINAL_EPSILON = 1e-5
 
 
 def network_graph(network: Transformer, layers: Sequence[int]) -> Any:
-    """An ONNX model for any number of patches, in any order.
+    """Return an ONNX model of the transformer, which takes any number of patches in any order.
 
-    Its inputs are `patches` (count, patch · patch · 3) and their `positions` (count, width). Its
-    outputs are the normed states after the layers, which count from 1: (leading + count, width).
+    Its inputs are `patches` (count, patch · patch · 3) and their `positions` (count, width). It has
+    an output for each of `layers`, which count from 1: the normalised hidden states, as (leading +
+    count, width).
     """
     return GraphBuilder(network).model(layers)
 
 
 class GraphBuilder:
+    """A builder that collects the ONNX nodes and constants of one transformer, in float32."""
+
     domains: tuple[tuple[str, int], ...] = (("", OPSET),)
 
     def __init__(self, network: Transformer, holds_weights: bool = True) -> None:
-        """A session takes the `weights` directly, which saves three copies of them."""
+        """Start an empty graph, which leaves its weight matrices out unless `holds_weights`.
+
+        An ONNX Runtime session can take them directly from `weights`, which saves three copies.
+        """
         self._network, self._holds_weights = network, holds_weights
         self.nodes: list[Any] = []
         self._constants: dict[str, Array] = {}
 
     @property
     def weights(self) -> dict[str, Array]:
-        """The constants that are matrices, by their names."""
+        """Return the graph's weight matrices, by their names in the graph."""
         return {name: values for name, values in self._constants.items() if values.ndim > 1}
 
     def model(self, layers: Sequence[int]) -> Any:
+        """Build the whole ONNX model, with the hidden states after these layers as its outputs."""
         network = self._network
         patches = self.node("Add", self.dense("patches", network.embed), "positions")
         states = [self.node("Concat", network.leading, patches, axis=0)]
@@ -64,6 +73,7 @@ class GraphBuilder:
         )
 
     def node(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
+        """Add one operator, with any arrays as constants, and return the name of its output."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         output = f"{operator}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(operator, names, [output], **attributes))
@@ -78,6 +88,7 @@ class GraphBuilder:
         return self.node("Reshape", values, np.array(shape, np.int64))
 
     def dense(self, values: str, layer: Dense) -> str:
+        """Add a fully connected layer, and return the name of its output."""
         groups = layer.weights.reshape(len(layer.scales), -1, len(layer.bias))
         if not self._holds_weights:
             weights = (groups * layer.scales[:, None]).reshape(layer.weights.shape)
@@ -94,10 +105,11 @@ class GraphBuilder:
         return self.node("LayerNormalization", values, ones, 0 * ones, axis=-1, epsilon=epsilon)
 
     def _final(self, state: str) -> str:
-        """A rotation keeps lengths and means, so it may follow the norm and take in its gain."""
+        """Add the network's final layer norm, and undo any rotation of its hidden states."""
         network, normed = self._network, self._normed(state, _FINAL_EPSILON)
         if network.rotation is None:
             return self.node("Add", self.node("Mul", normed, network.gain), network.shift)
+        # A rotation keeps lengths and means, so it may follow the norm and absorb its gain.
         return self.node("Gemm", normed, network.rotation * network.gain, network.shift)
 
     def _attention(self, values: str, layer: Dense) -> str:
@@ -113,12 +125,13 @@ class GraphBuilder:
         return self._reshaped(self.node("Transpose", mixed, perm=[1, 0, 2]), -1, width)
 
     def _gelu(self, values: str) -> str:
-        # Spelt as runtimes expect it, so that they fuse it into one pass.
+        # Runtimes recognise this exact sequence of operators, and fuse it into one pass.
         root, one, half = np.array([[2**0.5], [1], [0.5]], np.float32)
         share = self.node("Add", self.node("Erf", self.node("Div", values, root)), one)
         return self.node("Mul", self.node("Mul", values, share), half)
 
     def block(self, state: str, block: Block) -> str:
+        """Add one transformer block, attention and then a perceptron, and name its output."""
         attended = self._attention(self._normed(state), block.attend)
         state = self.node("Add", state, self.dense(attended, block.mix))
         hidden = self._gelu(self.dense(self._normed(state), block.expand))
@@ -126,6 +139,7 @@ class GraphBuilder:
 
 
 def _placeholder(name: str, values: Array) -> Any:
+    """Return an ONNX tensor with the shape and type of `values`, but without their data."""
     kind = helper.np_dtype_to_tensor_dtype(values.dtype)
     tensor = TensorProto(
         name=name, data_type=kind, dims=values.shape, data_location=TensorProto.EXTERNAL

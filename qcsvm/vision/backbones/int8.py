@@ -1,8 +1,9 @@
-"""Preparing a transformer's weights for products in eight bits.
+"""Preparing a transformer's weights for matrix products in 8-bit integers.
 
-A few of DINOv2's channels are up to 18 deviations from 0, and would set the step of rounding for
-all. So the states are rotated, which spreads those over every channel. The rotation keeps lengths
-and means, so layer norms are unchanged, and it folds into the weights at no cost.
+A few of DINOv2's channels lie up to 18 standard deviations from 0, and would force a coarse
+rounding step on all. So the hidden states are rotated, which spreads those outliers over every
+channel. The rotation keeps lengths and means, so layer norms are unchanged, and it folds into the
+weights at no cost.
 """
 
 import numpy as np
@@ -12,27 +13,28 @@ from qcsvm.core.threads import one_blas_thread
 from qcsvm.vision.backbones.transformer import Block, Dense, Transformer
 
 # Without VNNI, x86 adds the products of two neighbouring inputs in 16 bits, and clips the sum.
-# 255 × 128 fits, so with pairs of weights within this sum, every processor's product is exact.
+# 255 × 128 fits. So if no two neighbouring weights add up to more than this, the product is exact
+# on every processor.
 LARGEST_PAIR = 128
 
 
 def for_int8(network: Transformer) -> Transformer:
-    """The same network in rotated axes, with a scale for each output of its blocks' layers."""
+    """Return the network with rotated hidden states, and its blocks' weights rounded to int8."""
     width = network.width
     with one_blas_thread:
-        turn = _rotation(width)
-        turn_heads = np.kron(np.eye(network.heads), _rotation(width // network.heads))
+        rotation = _rotation(width)
+        head_rotation = np.kron(np.eye(network.heads), _rotation(width // network.heads))
         return network.changed(
-            embed=Dense.of(network.embed.weights @ turn, network.embed.bias @ turn),
-            leading=(network.leading @ turn).astype(np.float32),
-            positions=(network.positions @ turn).astype(np.float32),
-            blocks=tuple(_block(block, turn, turn_heads) for block in network.blocks),
-            rotation=turn.astype(np.float32),
+            embed=Dense.of(network.embed.weights @ rotation, network.embed.bias @ rotation),
+            leading=(network.leading @ rotation).astype(np.float32),
+            positions=(network.positions @ rotation).astype(np.float32),
+            blocks=tuple(_block(block, rotation, head_rotation) for block in network.blocks),
+            rotation=rotation.astype(np.float32),
         )
 
 
 def _rotation(size: int) -> Array:
-    """An orthogonal matrix that is its own inverse, and leaves a constant vector as it is."""
+    """Return an orthogonal matrix that is its own inverse, and leaves constant vectors alone."""
     steps = np.arange(size)
     cosines = np.cos(np.pi / size * np.outer(steps, steps + 0.5))
     cosines /= np.linalg.norm(cosines, axis=1, keepdims=True)
@@ -40,19 +42,24 @@ def _rotation(size: int) -> Array:
     return cosines.T * signs @ cosines
 
 
-def _block(block: Block, turn: Array, turn_heads: Array) -> Block:
-    attend, bias = turn @ block.attend.weights, block.attend.bias.astype(np.float64)
-    values = slice(2 * len(turn), None)
-    attend[:, values], bias[values] = attend[:, values] @ turn_heads, bias[values] @ turn_heads
+def _block(block: Block, rotation: Array, head_rotation: Array) -> Block:
+    """Fold the rotations of the states and the heads into a block's weights, and round them."""
+    attend, bias = rotation @ block.attend.weights, block.attend.bias.astype(np.float64)
+    values = slice(2 * len(rotation), None)
+    attend[:, values], bias[values] = (
+        attend[:, values] @ head_rotation,
+        bias[values] @ head_rotation,
+    )
     return Block(
         attend=quantised(attend, bias),
-        mix=quantised(turn_heads @ block.mix.weights @ turn, block.mix.bias @ turn),
-        expand=quantised(turn @ block.expand.weights, block.expand.bias),
-        contract=quantised(block.contract.weights @ turn, block.contract.bias @ turn),
+        mix=quantised(head_rotation @ block.mix.weights @ rotation, block.mix.bias @ rotation),
+        expand=quantised(rotation @ block.expand.weights, block.expand.bias),
+        contract=quantised(block.contract.weights @ rotation, block.contract.bias @ rotation),
     )
 
 
 def quantised(weights: Array, bias: Array) -> Dense:
+    """Round (inputs, outputs) weights to an int8 layer, with one scale for each output."""
     # Rounding moves a pair's sum by less than 1.
     pairs = np.abs(weights[:-1:2] + weights[1::2]).max(axis=0) / (LARGEST_PAIR - 0.5)
     scales = np.maximum(pairs, np.abs(weights).max(axis=0) / 127).clip(1e-20)

@@ -1,4 +1,4 @@
-"""A backbone of any design that `transformers` knows. It runs on PyTorch, from its own files."""
+"""Running any image network that the `transformers` library knows, on PyTorch."""
 
 import inspect
 from pathlib import Path
@@ -10,15 +10,17 @@ from qcsvm.core.errors import QcsvmError, import_extra, listed
 from qcsvm.vision.backbones.backbone import FeatureMaps, spaced_layers
 from qcsvm.vision.backbones.files import Colour, how_to_mend
 
-# The stride of most convolutional networks.
+# Most convolutional networks have this stride, in pixels. It is assumed where none is stated.
 _USUAL_STRIDE = 32
 # No hidden state depends on these, and many published files lack them.
-_IDLE_WEIGHTS = ("pooler.", "mask_token", "num_batches_tracked")
+_UNUSED_WEIGHTS = ("pooler.", "mask_token", "num_batches_tracked")
 
 
 class PyTorchBackbone:
+    """A pretrained network other than DINOv2, which PyTorch runs from the network's own files."""
+
     def __init__(self, folder: Path, mean: Colour, deviation: Colour, count: int) -> None:
-        """It reads up to `count` evenly spaced layers."""
+        """Load the network in `folder`, to read up to `count` evenly spaced layers of it."""
         self._mean, self._deviation, self._count = mean, deviation, count
         self._torch = torch = import_extra("torch", "embedding")
         transformers = import_extra("transformers", "embedding")
@@ -38,7 +40,7 @@ class PyTorchBackbone:
                 f"The backbone in {folder} cannot be loaded: {error}\n{how_to_mend(folder)}"
             ) from error
         missing = [
-            key for key in loading["missing_keys"] if not any(x in key for x in _IDLE_WEIGHTS)
+            key for key in loading["missing_keys"] if not any(x in key for x in _UNUSED_WEIGHTS)
         ]
         if missing:
             raise QcsvmError(

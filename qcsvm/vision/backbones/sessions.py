@@ -1,4 +1,7 @@
-"""ONNX Runtime's sessions. All models that hold one network share them."""
+"""Running a vision transformer in ONNX Runtime, in float32 or in int8.
+
+All models that hold the same network share its sessions.
+"""
 
 import threading
 import weakref
@@ -12,16 +15,16 @@ from qcsvm.core.threads import cores_for_this_task
 from qcsvm.vision.backbones.graph import GraphBuilder
 from qcsvm.vision.backbones.transformer import Block, Dense, Transformer
 
-_sessions: dict[tuple[object, ...], Any] = {}
-
-# Normed states in rotated axes are near to Gaussian, so a fixed range of ±4 deviations holds them.
-_NORMED_STEP, _NORMED_ZERO = 4 / 128, 128
-# GELU never falls below this, so most of the levels go to its positive side.
-_GELU_FLOOR, _GELU_ZERO = -0.17, 32
-
-
 Arithmetic = Literal["float32", "int8"]
 
+# Stored models depend on the four constants below, so they must never change.
+# Rotated and normalised states are nearly Gaussian, so 256 levels over ±4 standard deviations hold
+# them.
+_NORMED_STEP, _NORMED_ZERO = 4 / 128, 128
+# GELU never falls below −0.17, so only 32 of the 256 levels go to its negative side.
+_GELU_FLOOR, _GELU_ZERO = -0.17, 32
+
+_sessions: dict[tuple[object, ...], Any] = {}
 _loading = threading.Lock()
 
 
@@ -32,12 +35,12 @@ def hidden_states(
     patches: Array,
     positions: Array,
 ) -> list[Array]:
-    """For each layer, (leading + patches, width) after the final norm.
+    """Run the network on one photo's patches, and return the hidden states after each layer.
 
-    It takes one photo, so no batch changes the result. Nor do the threads: they share out whole
-    sums, and never parts of one.
+    Each has the shape (leading + patches, width), and has passed the final layer norm. The number
+    of threads does not change the result, because no sum is split between threads.
     """
-    # A session has one number of threads, and a second one in float32 would take 200 MB.
+    # Each number of threads needs its own session, and a second one in float32 would take 200 MB.
     threads = cores_for_this_task() if arithmetic == "int8" else 1
     key = network.identity, layers, arithmetic, threads
     with _loading:
@@ -50,14 +53,14 @@ def hidden_states(
 def _new_session(
     network: Transformer, layers: tuple[int, ...], arithmetic: Arithmetic, threads: int
 ) -> Any:
-    from qcsvm.vision.backbones.graph import GraphBuilder
-
     kind = Int8GraphBuilder if arithmetic == "int8" else GraphBuilder
     builder = kind(network, holds_weights=False)
     return new_session(builder.model(layers), threads, builder.weights)
 
 
 class Int8GraphBuilder(GraphBuilder):
+    """A graph builder whose transformer blocks use ONNX Runtime's fused int8 operators."""
+
     domains = (("", OPSET), (FUSED, 1))
 
     def block(self, state: str, block: Block) -> str:
@@ -67,15 +70,20 @@ class Int8GraphBuilder(GraphBuilder):
         return self.node("Add", state, self._contracted(hidden, block.contract))
 
     def _normed_levels(self, state: str) -> str:
-        return self.node("QuantizeLinear", self._normed(state), *_grid(_NORMED_STEP, _NORMED_ZERO))
+        """Add a layer norm whose output is rounded to 8-bit levels."""
+        return self.node(
+            "QuantizeLinear", self._normed(state), *_quantisation(_NORMED_STEP, _NORMED_ZERO)
+        )
 
     def _product(self, levels: str, layer: Dense, outputs: slice = slice(None)) -> str:
-        step, zero = _grid(_NORMED_STEP, _NORMED_ZERO)
+        """Add the int8 product of 8-bit levels with some of a layer's output columns."""
+        step, zero = _quantisation(_NORMED_STEP, _NORMED_ZERO)
         weights, scales = layer.weights[:, outputs], layer.scales[0, outputs]
         inputs = levels, weights, step, scales, zero, "", layer.bias[outputs]
         return self.node("MatMulIntegerToFloat", *inputs, domain=FUSED)
 
     def _attended(self, state: str, block: Block) -> str:
+        """Add a block's self-attention, from its layer norm to its output projection."""
         heads, width = self._network.heads, self._network.width
         levels = self._reshaped(self._normed_levels(state), 1, -1, width)
         parts = (
@@ -88,11 +96,15 @@ class Int8GraphBuilder(GraphBuilder):
         return self.node("DynamicQuantizeMatMul", *inputs, domain=FUSED)
 
     def _contracted(self, hidden: str, layer: Dense) -> str:
-        """Each token is rounded by a step of its own: a few are five times the size of the rest."""
+        """Add the perceptron's second layer, as an int8 product.
+
+        Each token is rounded with a step of its own, because a few are five times as large as the
+        rest.
+        """
         tops = self.node("ReduceMax", hidden, axes=[1])
         needed = self.node("Div", tops, np.array(255 - _GELU_ZERO, np.float32))
         steps = self.node("Max", needed, np.array(-_GELU_FLOOR / _GELU_ZERO, np.float32))
-        one, zero = _grid(1, _GELU_ZERO)
+        one, zero = _quantisation(1, _GELU_ZERO)
         flat = self._reshaped(steps, -1)
         zeros = self.node("Expand", zero, self.node("Shape", flat))
         levels = self.node("QuantizeLinear", hidden, flat, zeros, axis=0)
@@ -101,6 +113,6 @@ class Int8GraphBuilder(GraphBuilder):
         return self.node("Add", self.node("Mul", product, steps), layer.bias)
 
 
-def _grid(step: float, zero: int) -> tuple[Array, Array]:
-    """The value of one level, and the level that stands for 0."""
+def _quantisation(step: float, zero: int) -> tuple[Array, Array]:
+    """Return the scale and the zero point of an 8-bit quantisation, as ONNX constants."""
     return np.array(step, np.float32), np.array(zero, np.uint8)

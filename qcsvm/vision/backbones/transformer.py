@@ -12,13 +12,16 @@ from qcsvm.core.cache import fields_hash
 from qcsvm.core.records import Count, Positive, Stored, StoredMatrix, StoredVector
 from qcsvm.core.threads import one_blas_thread
 
-# So many inputs share a scale. With one scale for all, a few large weights coarsen the rest.
-_GROUP = 32
+# This is the parameter of PyTorch's bicubic kernel, with which the network was trained. Stored
+# models depend on it, so it must never change.
 _CUBIC_SHARPNESS = -0.75
 
 
 class Dense(Stored):
-    """x @ W + bias, where each row of `scales` multiplies an equal share of W's rows."""
+    """A fully connected layer, which computes x @ W + bias.
+
+    W is `weights` times `scales`. Each row of `scales` applies to an equal share of W's rows.
+    """
 
     kind = "dense_layer"
     weights: StoredMatrix  # inputs × outputs
@@ -27,63 +30,56 @@ class Dense(Stored):
 
     @classmethod
     def of(cls, weights: Array, bias: Array) -> Self:
+        """Make a layer that keeps its (inputs, outputs) weights in float32, without rounding."""
         ones = np.ones((1, len(bias)), np.float32)
         return cls(weights=weights.astype(np.float32), scales=ones, bias=bias.astype(np.float32))
 
-    def in_eight_bits(self) -> Self:
-        inputs, outputs = self.weights.shape
-        groups = self.weights.reshape(-1, np.gcd(inputs, _GROUP), outputs)
-        scales = np.maximum(np.abs(groups).max(axis=1), np.float32(1e-20)) / np.float32(127)
-        whole = np.rint(groups / scales[:, None]).astype(np.int8).reshape(inputs, outputs)
-        return self.model_copy(update={"weights": whole, "scales": scales})
-
 
 class Block(Stored):
-    """Attention and then a perceptron. The gains of its norms are folded into the weights."""
+    """One transformer block: self-attention, followed by a perceptron of two layers.
+
+    The gains and shifts of its layer norms are folded into the weights.
+    """
 
     kind = "transformer_block"
-    attend: Dense  # to queries, keys and values
-    mix: Dense
-    expand: Dense
-    contract: Dense
+    attend: Dense  # gives the queries, keys and values
+    mix: Dense  # joins the heads' outputs
+    expand: Dense  # the perceptron's first layer
+    contract: Dense  # the perceptron's second layer
 
 
 class WithCaches(Stored):
-    """A record with cached properties, which `model_copy` would carry over to a changed copy."""
+    """A stored record whose cached properties must not be carried over to a changed copy."""
 
     def changed(self, **fields: Any) -> Self:
+        """Return a copy with these fields replaced. Unlike `model_copy`, it drops cached values."""
         kept = {name: getattr(self, name) for name in type(self).model_fields}
         return type(self)(**kept | fields)
 
 
 class Transformer(WithCaches):
+    """All the weights of a vision transformer such as DINOv2."""
+
     kind = "transformer"
-    patch: Count  # pixels on a side
+    patch: Count  # the side of a patch, in pixels
     heads: Count
     epsilon: Positive
-    embed: Dense  # from a patch's normalised pixels, as (row, column, channel)
-    # The class token, and any registers: they come before the patches.
+    embed: Dense  # takes a patch's normalised pixels, in the order (row, column, channel)
+    # These tokens come before the patches: the class token, and any registers.
     leading: StoredMatrix
-    positions: StoredMatrix  # of a square grid, row by row
+    positions: StoredMatrix  # the position embeddings of a square grid, row by row
     blocks: tuple[Block, ...]
-    gain: StoredVector  # this and the shift are the final norm's
+    gain: StoredVector  # the gain and the shift belong to the final layer norm
     shift: StoredVector
-    # Where the blocks work in rotated axes: states @ rotation are in the published ones.
+    # If the blocks work on rotated states, states @ rotation are those of the published network.
     rotation: StoredMatrix | None = None
 
     @property
     def width(self) -> int:
         return len(self.gain)
 
-    def in_eight_bits(self) -> Self:
-        """A quarter of the size. It still runs in float32, which processors agree on."""
-        blocks = tuple(
-            Block(**{name: layer.in_eight_bits() for name, layer in block}) for block in self.blocks
-        )
-        return self.changed(blocks=blocks)
-
     def positions_for(self, rows: int, columns: int) -> Array:
-        """The position embeddings of a grid: (rows, columns, width)."""
+        """Interpolate the position embeddings to a grid, with the shape (rows, columns, width)."""
         side = round(len(self.positions) ** 0.5)
         with one_blas_thread:
             across = _cubic_weights(side, columns) @ self.positions.reshape(side, side, -1)
@@ -92,6 +88,7 @@ class Transformer(WithCaches):
 
     @cached_property
     def identity(self) -> str:
+        """Return a hash of all the weights, by which equal networks are recognised."""
         return fields_hash(self)
 
 
@@ -107,7 +104,7 @@ SharedTransformer = Annotated[Transformer, AfterValidator(_shared)]
 
 
 def _cubic_weights(old: int, new: int) -> Array:
-    """The matrix of PyTorch's bicubic resizing, with which the network was trained."""
+    """Return the (new, old) matrix that resizes one axis as PyTorch's bicubic mode does."""
     centres = (np.arange(new) + 0.5) * old / new - 0.5
     taps = np.floor(centres).astype(int)[:, None] + np.arange(-1, 3)
     x, a = np.abs(taps - centres[:, None]), _CUBIC_SHARPNESS
