@@ -13,21 +13,27 @@ from qcsvm.results.shots import Shots
 
 @dataclass(frozen=True)
 class Agreement:
-    """A decision is to pass or not to pass. Each view of a part is a subject of its own."""
+    """How consistently, and how rightly, a model decides on repeat photos of the same part.
+
+    A decision is to pass or not to pass. A subject is one view of one part.
+    """
 
     subjects: int
     shots: int
-    repeatability: float  # the share of subjects whose shots all got one decision
-    effectiveness: float  # the share of subjects whose shots all got the right one
-    miss_rate: float | None  # of the defective shots, those that passed
-    false_alarm_rate: float | None  # of the good shots, those that did not
-    kappa: float | None  # Cohen's, between the shots' decisions and their labels
+    repeatability: float  # This share of subjects got one decision in all shots.
+    effectiveness: float  # This share of subjects got the right decision in all shots.
+    miss_rate: float | None  # This share of the defective shots passed.
+    false_alarm_rate: float | None  # This share of the good shots did not pass.
+    kappa: float | None  # This is Cohen's kappa between the shots' decisions and their labels.
 
 
 def agreement_of(
     shots: Shots, contents: Sequence[str], is_defective: Mask, passes: Mask
 ) -> Agreement | None:
-    """Over what was shot more than once; None if nothing was. A copy is no second trial."""
+    """Study the subjects that were photographed more than once, or return None if none was.
+
+    `contents` identifies each photo's content, so that a copy does not count as a second trial.
+    """
     keys = zip(shots.parts.tolist(), shots.views.tolist(), is_defective.tolist(), strict=True)
     subjects = join_groups(len(contents), [list(keys)])
     rows = np.unique(contents, return_index=True)[1]

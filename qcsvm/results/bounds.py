@@ -1,4 +1,4 @@
-"""Exact one-sided bounds on a rate (Clopper and Pearson)."""
+"""Exact statistics of error counts: Clopper-Pearson bounds, and McNemar's test of two models."""
 
 import math
 from dataclasses import dataclass
@@ -12,14 +12,16 @@ from qcsvm.core.text import counted
 
 CONFIDENCE = 0.95
 
+Outcome = Literal["better", "worse", "trade", "too_few_parts"]
+
 
 def upper_bound(misses: int, count: int) -> float:
-    """The rate above which so few misses would be seen less than once in twenty times."""
+    """Return the one-sided 95% upper bound on an error rate, from `misses` among `count` parts."""
     return 1.0 if misses >= count else float(betaincinv(misses + 1, count - misses, CONFIDENCE))
 
 
 def parts_needed(misses: int, rate: float) -> int:
-    """The fewest parts among which that many misses still show a rate of at most `rate`."""
+    """Return the fewest parts among which `misses` errors give a 95% bound of at most `rate`."""
     low, high = misses, math.ceil((2 * misses + 10) / rate)
     while high - low > 1:
         middle = (low + high) // 2
@@ -28,23 +30,23 @@ def parts_needed(misses: int, rate: float) -> int:
 
 
 def allowed_misses(count: int, rate: float) -> int:
-    """The most misses among `count` parts that still show the rate; -1 if not even none does."""
+    """Return the most errors among `count` parts that give a 95% bound of at most `rate`.
+
+    The result is -1 if there are too few parts for that even without an error.
+    """
     return int((bdtr(np.arange(count), count, rate) <= 1 - CONFIDENCE).sum()) - 1
-
-
-Outcome = Literal["better", "worse", "trade", "too_few_parts"]
 
 
 @dataclass(frozen=True)
 class Paired:
-    """How many parts each model got wrong, in one way."""
+    """How many of the same parts models A and B got wrong, with McNemar's exact test of that."""
 
     parts: int
     a: int
     b: int
     only_a: int
     only_b: int
-    # Two-sided. Then chance favours B in either of two such tests less than once in twenty times.
+    # It is two-sided, so chance favours B in either of two such tests less than once in twenty.
     p_value: float
 
     @classmethod
@@ -63,7 +65,10 @@ class Paired:
 
 
 def outcome_of(escapes: Paired, stopped: Paired) -> Outcome:
-    """Of B against A. No saving on good parts makes up for an escape, or for an untested class."""
+    """Judge model B against A, by the defective parts that pass and the good ones that do not.
+
+    No saving on good parts makes B better if it has more escapes, or if a class was not tested.
+    """
     if escapes.is_better or stopped.is_better:
         if stopped.is_worse or escapes.b > escapes.a:
             return "trade"
@@ -72,6 +77,8 @@ def outcome_of(escapes: Paired, stopped: Paired) -> Outcome:
 
 
 def outcome_sentence(escapes: Paired, stopped: Paired) -> str:
+    """Say in one sentence whether model B is better than A, with the counts of both."""
+
     def words(paired: Paired, verb: str, kind: str) -> str:
         if not paired.parts:
             return f"was tried on no {kind} part"

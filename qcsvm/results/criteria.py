@@ -1,4 +1,4 @@
-"""The measures by which a setting can be chosen."""
+"""The costs by which cross-validation can choose the best setting of a grid."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,15 +14,16 @@ from qcsvm.svm.protocol import errors_in_percent
 
 @dataclass(frozen=True)
 class Criterion:
-    """What the choice of a setting makes small."""
+    """A cost, such as the error rate, that the chosen setting should make as small as possible."""
 
-    column: str  # its name in grid.csv
+    column: str  # This is its name in grid.csv.
     words: str
-    # From outputs, targets and parts to a cost for each example, whose mean is the criterion.
+    # This turns outputs, targets and parts into a cost for each example. The mean is the criterion.
     costs: Callable[[Matrix, Matrix, Indices], Vector]
     is_percent: bool = True
 
     def spelt(self, value: float) -> str:
+        """Return a value of the criterion as text for people."""
         return f"{value:.2f}%" if self.is_percent else f"{value:.4g}"
 
 
@@ -31,6 +32,7 @@ def _errors(outputs: Matrix, targets: Matrix, parts: Indices) -> Vector:
 
 
 def _balanced_errors(outputs: Matrix, targets: Matrix, parts: Indices) -> Vector:
+    """Return each example's error in percent, weighted so that every class counts equally."""
     classes = predicted_classes(targets)
     sizes = np.bincount(classes)
     weights = len(classes) / (np.count_nonzero(sizes) * sizes[classes])
@@ -38,6 +40,7 @@ def _balanced_errors(outputs: Matrix, targets: Matrix, parts: Indices) -> Vector
 
 
 def _misranked(outputs: Matrix, targets: Matrix, parts: Indices) -> Vector:
+    """Return a cost for each example, whose mean is 100% less the area under the ROC curve."""
     scores, is_second = outputs[:, 0], targets[:, 0] > 0
     costs = np.zeros(len(scores))
     if is_second.any() and not is_second.all():
@@ -57,14 +60,18 @@ SQUARED_ERROR = Criterion("mse", "mean squared error", _squared_errors, False)
 
 
 def false_rejects_at(escape_rate: float) -> Criterion:
+    """Return the criterion that counts the good parts rejected at a limit for this escape rate."""
+
     def costs(outputs: Matrix, targets: Matrix, parts: Indices) -> Vector:
         is_good: Mask = targets[:, 0] < 0
         good, defective = Shots.of_one_view(parts).scores(outputs[:, 0], ~is_good)
         is_rejected = ~(good < escape_threshold(good, defective, escape_rate))
         # A rejected part's cost is shared among its shots.
-        _, own, shots = np.unique(parts[is_good], return_inverse=True, return_counts=True)
+        _, part_of_shot, shots = np.unique(parts[is_good], return_inverse=True, return_counts=True)
         costs = np.zeros(len(parts))
-        costs[is_good] = 100.0 * (is_rejected / shots)[own] * len(parts) / max(len(good), 1)
+        costs[is_good] = (
+            100.0 * (is_rejected / shots)[part_of_shot] * len(parts) / max(len(good), 1)
+        )
         return costs
 
     words = f"false rejects at {100 * escape_rate:g}% escapes"

@@ -1,4 +1,4 @@
-"""The smallest synthetic defects that a model stopped. They are no escape rate."""
+"""Trials of a model on known defects: synthetic ones, and real ones against an earlier model."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from pathlib import PurePath
 from qcsvm.core.errors import listed
 from qcsvm.core.text import aligned, counted
 
+# Each size of a synthetic defect is drawn into this many good photos.
 PHOTOS_A_SIZE = 3
 
 PLANTED_CAUTION = (
@@ -17,11 +18,13 @@ PLANTED_CAUTION = (
 
 @dataclass(frozen=True)
 class PlantedDefect:
+    """The smallest size at which a model stopped one sort of synthetic defect in good photos."""
+
     branch: str
     kind: str
-    contrast: float | None  # as a share of the range from black to white
+    contrast: float | None  # This is a share of the range from black to white.
     is_stopped: bool
-    # The smallest length that was stopped; if none was, the largest that was tried.
+    # This is the smallest length that was stopped or, if none was, the largest that was tried.
     pixels: int
     millimetres: float | None
 
@@ -37,6 +40,7 @@ class PlantedDefect:
 
 
 def planted_lines(found: Sequence[PlantedDefect]) -> Iterator[str]:
+    """Yield the lines that report the trials with synthetic defects, if there were any."""
     if found:
         yield from ("", "The smallest synthetic defects that were stopped:")
         yield from aligned([[each.name, each.size] for each in found], 1)
@@ -45,6 +49,8 @@ def planted_lines(found: Sequence[PlantedDefect]) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class ChangedVerdict:
+    """A photo of a defect, with an earlier model's verdict on it and the new model's."""
+
     path: str
     before: str
     now: str
@@ -75,6 +81,7 @@ class Retraining:
 
 
 def passing_defects_warning(paths: list[str]) -> str:
+    """Return the warning that a model passes these photos, which it was trained on as defective."""
     names = ["/".join(PurePath(path).parts[-2:]) for path in paths]
     return (
         f"The model passes {counted(len(paths), 'example')} that it was trained on as defective: "

@@ -28,7 +28,10 @@ KNOWS_NO_COPIES = (
 def labelled_data(
     stored: ModelFile, data: Path, good: tuple[str, ...], include: str | None, side: Side, jobs: int
 ) -> Dataset:
-    """Photos that cannot be read are left out; the dataset's store lists them."""
+    """Read labelled photos or a table in the way that a saved model needs them.
+
+    Photos that cannot be read are left out, and the dataset's store lists them.
+    """
     model = stored.model
     if good and model.targets.task != "inspection":
         raise ConfigError(
@@ -58,6 +61,7 @@ def labelled_data(
 def photo_data(
     stored: ModelFile, catalogue: Catalogue, targets: Targets, jobs: int
 ) -> PhotoDataset:
+    """Read a catalogue's photos, each decoded as the model's training photos of its view were."""
     decodings = {branch.view: decoding_of(stored, branch.view) for branch in stored.model.branches}
     store = PhotoStore(catalogue, lambda record: decodings[record.view], jobs, as_one_type=False)
     if not store.facts:
@@ -66,7 +70,11 @@ def photo_data(
 
 
 def _targets(stored: ModelFile, labels: list[str], good: tuple[str, ...]) -> Targets:
-    """Master parts may all be defective; but `OK` for `good` must not make them so."""
+    """Return the model's classes, with the labels that mean a good part in this data.
+
+    Data may be all defective. But unknown labels with no good one among them are refused, since a
+    folder named `OK` would otherwise count as defective.
+    """
     targets, keys = stored.model.targets, set(map(label_key, labels))
     require_good(good, labels)
     warn_of_near_misses(good or targets.good, labels)
@@ -83,19 +91,23 @@ def _targets(stored: ModelFile, labels: list[str], good: tuple[str, ...]) -> Tar
 
 
 def knows_no_copies(model: Model) -> bool:
-    """As is true of the models of formats 1 and 2."""
+    """Whether the model can recognise only exact copies of its training photos.
+
+    That is true of the models of formats 1 and 2.
+    """
     return bool(len(model.training_digests)) and not model.training_signatures
 
 
 def trained_classes(stored: ModelFile) -> Indices:
-    """Empty where the file does not say."""
+    """Return the class number of each label that the model was trained on, if its file says."""
     return stored.model.targets.class_numbers(list(stored.about.data.get("training_labels", ())))
 
 
 def parts_for(model: Model, dataset: Dataset, jobs: int) -> FoundParts:
+    """Group a dataset's examples into parts, and find those that the model was trained on."""
     naming = model.naming
     if knows_no_copies(model):
-        # Its config left near-copies apart only because that was the default.
+        # Such a model's config left near-copies apart only because that was the default then.
         naming = naming.model_copy(update={"group_near_copies": True})
     found = find_parts(dataset, naming, jobs, model.training_signatures)
     if not isinstance(dataset, PhotoDataset):

@@ -1,18 +1,22 @@
-"""How the result grows with more good parts, and with more defective ones."""
+"""Learning curves: how a model improves with more good parts, and with more defective ones."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class CurvePoint:
-    parts: int  # of the class that was thinned out; the other one is whole
+    """The error, as 100% less the AUC, of a model trained on fewer parts of one class."""
+
+    parts: int  # This counts the class that was thinned out. The other one is whole.
     misranked_percent: float
 
 
 @dataclass(frozen=True)
 class ClassCurve:
-    points: list[CurvePoint]  # rising; the last has all parts
-    # In points of that percentage: what going from half of the parts to all of them gained.
+    """How the error falls as more parts of one class are trained on."""
+
+    points: list[CurvePoint]  # These have ever more parts, and the last has all.
+    # Going from half of the parts to all of them lowered the error by this many percentage points.
     gain: float
     standard_error: float
 
@@ -23,9 +27,11 @@ class ClassCurve:
 
 @dataclass(frozen=True)
 class LearningCurve:
+    """The learning curves of both classes, and the class of which more parts would help most."""
+
     good: ClassCurve
     defective: ClassCurve
-    worth_collecting: str | None  # `good`, `defective`, or None where neither clearly is
+    worth_collecting: str | None  # This is `good`, `defective`, or None if neither clearly helps.
 
     @classmethod
     def of(cls, good: ClassCurve, defective: ClassCurve) -> "LearningCurve":

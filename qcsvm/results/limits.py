@@ -1,4 +1,4 @@
-"""Placing the two limits. A run and `threshold` both do so here."""
+"""Placing the two limits on the score: below one a part passes, and from the other it fails."""
 
 import math
 from dataclasses import dataclass
@@ -16,31 +16,37 @@ from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import USUAL_ESCAPE_RATE
 from qcsvm.results.shots import PartScores, escape_threshold
 
-# The tail is the highest 1.5 √n of n scores: enough to fit, and ever nearer to the limits.
+# Of n good parts' scores, this factor times √n of the highest are taken for the tail. That is
+# enough to fit it, and the share shrinks towards the limits as n grows.
 _TAIL_FACTOR = 1.5
-# An exact allowance for a tail of fewer scores would put the limits where every defect passes.
-_LEAST_DEGREES = 8
-# A good part is an outlier this many steps (from the median to the upper quartile) above the
-# median. That leaves one in 2,000 of an exponential tail.
+# A tail is treated as if it rested on at least this many scores. Allowing exactly for the error of
+# a shorter one would put the limits so high that every defect passes.
+_MIN_TAIL_DEGREES = 8
+# A good part is an outlier this many steps above the median, where a step is the distance from the
+# median to the upper quartile. An exponential tail has one score in 2,000 beyond that.
 _OUTLIER_STEPS = 10
-_MOST_OUTLIERS = 0.2
-_LEAST_PARTS_FOR_OUTLIERS = 15
-# Above the rounding by which a score may differ when it is computed again.
+_MAX_OUTLIER_SHARE = 0.2
+_MIN_PARTS_FOR_OUTLIERS = 15
+# A limit keeps this relative distance from a known score, which may round differently next time.
 CLEARANCE = 1e-6
 
-USUAL_FALSE_REJECT_RATE, USUAL_REVIEW_RATE = 0.02, 0.04
+USUAL_FALSE_REJECT_RATE = 0.02
+USUAL_REVIEW_RATE = 0.04
 
-# A guard is taken to stop this share of good parts, on evidence worth so many parts.
-_USUAL_GUARD_SHARE, _WORTH_IN_PARTS = 0.01, 100
-# Of the review rate. A guard that stops more is at fault, and must not let defects pass for it.
-_MOST_FOR_THE_GUARD = 0.5
+# Before any evidence, the guard is expected to stop this share of good parts.
+_PRIOR_GUARD_SHARE = 0.01
+# That expectation weighs as much as this many observed parts.
+_PRIOR_WEIGHT_IN_PARTS = 100
+# This is the largest share of the review rate that the guard may use. A guard that stops more is
+# at fault, and the limit must not rise, and let defects pass, to make up for it.
+_MAX_GUARD_SHARE_OF_REVIEWS = 0.5
 
 
 def outliers(good: Vector) -> Mask:
-    """The few good parts that score far above all the others."""
-    if len(good) < _LEAST_PARTS_FOR_OUTLIERS:
+    """Mark the few good parts whose scores lie far above those of all the others."""
+    if len(good) < _MIN_PARTS_FOR_OUTLIERS:
         return np.zeros(len(good), bool)
-    median, upper, top = np.quantile(good, [0.5, 0.75, 1 - _MOST_OUTLIERS], method="higher")
+    median, upper, top = np.quantile(good, [0.5, 0.75, 1 - _MAX_OUTLIER_SHARE], method="higher")
     return good > max(median + _OUTLIER_STEPS * (upper - median), top)
 
 
@@ -54,14 +60,18 @@ class GoodScores:
     start's by (1 + excess / (d m))⁻ᵈ, which allows for the error of m.
     """
 
-    body: Vector  # rising; the last is the start of the tail
-    shares: Vector  # for each of those, the share of new parts above it
+    body: Vector  # These are the sorted scores below the tail, which starts at the last one.
+    shares: Vector  # For each of those, this is the share of new parts that score higher.
     mean_excess: float
     degrees: int
 
     @classmethod
     def of(cls, good: Vector) -> "GoodScores":
-        """Of the highest score and of outliers only the rank counts: they may be hidden defects."""
+        """Fit the distribution to one score for each good part.
+
+        The highest score and any outliers count only by their rank, since they may be defects that
+        were labelled good.
+        """
         scores, count = np.sort(good), len(good)
         censored = max(int(outliers(good).sum()), 1 if count > 3 else 0)
         size = min(round(_TAIL_FACTOR * math.sqrt(count)) - 1 + censored, count // 2)
@@ -69,10 +79,10 @@ class GoodScores:
         excesses = np.minimum(scores[count - size :], scores[-1 - censored]) - body[-1]
         shares = np.arange(count, size, -1) / (count + 1)
         mean_excess = float(excesses.sum()) / max(size - censored, 1)
-        return cls(body, shares, mean_excess, max(size - censored, _LEAST_DEGREES))
+        return cls(body, shares, mean_excess, max(size - censored, _MIN_TAIL_DEGREES))
 
     def limit(self, share: float) -> float:
-        """The score that this share of new good parts is expected to reach."""
+        """Return the score that this share of new good parts is expected to reach."""
         score = float(np.interp(-share, -self.shares, self.body))
         if share < self.shares[-1]:
             fall = float(self.shares[-1]) / share
@@ -80,7 +90,7 @@ class GoodScores:
         return score + CLEARANCE * max(abs(score), 1)
 
     def share_from(self, score: float) -> float:
-        """The share of new good parts that is expected to reach the score."""
+        """Return the share of new good parts that is expected to reach the score."""
         excess = score - float(self.body[-1])
         if excess <= 0:
             return float(np.interp(score, self.body, self.shares, left=1))
@@ -92,20 +102,24 @@ class GoodScores:
 
 
 class DecisionRule(Record):
-    """How a score becomes a verdict."""
+    """The error rates that the limits on the score are placed for, and other rules for verdicts."""
 
     max_false_reject_rate: Rate | None = None
-    """The share of good parts that may be called defective; 0.02 where a target is needed."""
+    """At most this share of good parts should be called defective. Where a limit needs a target
+    and none is given, it is 0.02."""
     max_review_rate: Share | None = None
-    """The share of good parts that may go to review besides; 0.04 for patch learners."""
+    """At most this further share of good parts should go to review. For learners that score the
+    patches of a photo, the default is 0.04."""
     max_escape_rate: Rate | None = None
-    """The share of defective parts that may pass, with 95% confidence."""
+    """At most this share of defective parts may pass, with 95% confidence."""
     defect_share: Rate | None = None
-    """The line's true share of defects. With it, each verdict comes with a probability."""
+    """This is the share of parts on the production line that are defective. If it is given, each
+    verdict comes with the probability of a defect."""
     review_band: NotNegative = 0
     """A score this near to the threshold, on either side, gets the verdict review."""
     min_defect_length: Positive | None = None
-    """Shorter marks are ignored: in millimetres with data.pixels_per_mm, and else in pixels."""
+    """Suspect marks shorter than this are ignored. It is in millimetres if data.pixels_per_mm is
+    set, and otherwise in pixels."""
     review_unlike: bool = True
     """A photo that is unlike the training photos gets the verdict review."""
 
@@ -117,7 +131,11 @@ class DecisionRule(Record):
         return self
 
     def completed(self, needs_targets: bool = False) -> "DecisionRule":
-        """With the usual rates for those that are needed, and not given."""
+        """Return the rule with default rates in place of those that are needed but not given.
+
+        `needs_targets` says that the model's scores have no natural threshold, so that only a rate
+        can place its limits.
+        """
         reject, review = self.max_false_reject_rate, self.max_review_rate
         if needs_targets or review is not None:
             reject = reject or USUAL_FALSE_REJECT_RATE
@@ -127,7 +145,10 @@ class DecisionRule(Record):
 
 
 def fit_decision(parts: PartScores, rule: DecisionRule) -> Decision:
-    """Without a rate, both limits are 0. Without a review rate, they are one threshold."""
+    """Place the limits for passing and failing so that they meet the rule's error rates.
+
+    Without any rate, both limits are 0. Without a review rate, they are equal.
+    """
     escape, reject, review = rule.max_escape_rate, rule.max_false_reject_rate, rule.max_review_rate
     if reject and len(parts.good):
         pass_below, fail_from = _limits(parts, escape, reject, review or 0)
@@ -146,10 +167,11 @@ def fit_decision(parts: PartScores, rule: DecisionRule) -> Decision:
 def _limits(
     parts: PartScores, escape: float | None, reject: float, review: float
 ) -> tuple[float, float]:
+    """Return `pass_below` and `fail_from` for the given escape, false reject and review rates."""
     good, stopped = GoodScores.of(parts.good), reject + review
     lowest = good.limit(stopped)
     pass_below = good.limit(
-        stopped - min(_guard_share(parts, lowest), _MOST_FOR_THE_GUARD * review)
+        stopped - min(_guard_share(parts, lowest), _MAX_GUARD_SHARE_OF_REVIEWS * review)
     )
     if len(parts.defective) and (escape or review):
         rate = escape or USUAL_ESCAPE_RATE
@@ -167,17 +189,17 @@ def _limits(
 
 
 def _guard_share(parts: PartScores, pass_below: float) -> float:
-    """Of good parts: those that the score would pass, and the guard stops."""
+    """Estimate the share of good parts that pass by their score, but that the guard stops."""
     if parts.objected is None:
         return 0.0
     count = len(parts.good) + int(np.isinf(parts.objected).sum())
     seen = int((parts.objected < pass_below).sum())
-    return (seen + _USUAL_GUARD_SHARE * _WORTH_IN_PARTS) / (count + _WORTH_IN_PARTS)
+    return (seen + _PRIOR_GUARD_SHARE * _PRIOR_WEIGHT_IN_PARTS) / (count + _PRIOR_WEIGHT_IN_PARTS)
 
 
 @dataclass(frozen=True)
 class ExpectedRates:
-    """The shares of new good parts that a decision should cost: estimates, and no bounds."""
+    """Estimates, not bounds, of the shares of new good parts that will fail, or not pass."""
 
     false_reject_rate: float
     not_passed_rate: float
@@ -191,7 +213,7 @@ class ExpectedRates:
         return cls(good.share_from(decision.fail_from), min(stopped, 1.0))
 
     def sentence(self, folded: InspectionFigures) -> str:
-        """With the exact bounds from the same parts."""
+        """Return the estimates in words, beside the exact bounds from the out-of-fold figures."""
         return (
             f"Of new good parts, expect about {self.false_reject_rate:.1%} to be called defective, "
             f"and {self.not_passed_rate:.1%} in all not to pass. The exact 95% bounds, out of "

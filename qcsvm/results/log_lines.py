@@ -1,4 +1,4 @@
-"""The lines of a log: reading them, and the chain of hashes that ties each to the one before."""
+"""Reading the station's log of verdicts, whose lines are JSON and chained by their hashes."""
 
 import gzip
 import hashlib
@@ -14,6 +14,7 @@ from typing import Any
 from qcsvm.core.errors import ConfigError
 
 LogLine = dict[str, Any]
+# No line of a log has more bytes than this.
 LONGEST_LINE = 1_000_000
 _LINE_START = b'{"time": '
 _HASH_KEY = b', "hash": '
@@ -21,12 +22,13 @@ _HASH_KEY = b', "hash": '
 
 @dataclass(frozen=True)
 class Link:
-    """Where a chain stands: the number and the hash of its last line."""
+    """The end of a log's chain of hashes: the number and the hash of its last line."""
 
     number: int = 0
     hash: str | None = None
 
     def past(self, text: bytes, line: LogLine) -> "Link":
+        """Return the end of the chain after one more line, given as its bytes and as parsed."""
         if "hash" in line:
             return Link(line["number"], line["hash"])
         # Release 1.0 wrote no hashes. The first chained line vouches for all of its lines.
@@ -38,23 +40,24 @@ def _digest(content: bytes) -> str:
 
 
 def chained(entry: LogLine, last: Link) -> LogLine:
+    """Return a log entry with its number, the previous line's hash and its own hash added."""
     line = entry | {"number": last.number + 1, "previous": last.hash}
     return line | {"hash": _digest(json.dumps(line).encode()[:-1])}
 
 
 def is_unchanged(text: bytes, line: LogLine) -> bool:
-    """The hash covers the bytes before its own key, and nothing may follow it."""
+    """Whether a line's hash matches the bytes before its key, and nothing follows the hash."""
     covered, _, rest = text.rpartition(_HASH_KEY)
     return rest == f'"{_digest(covered)}"}}'.encode() and "previous" in line
 
 
 def bare(raw: bytes) -> bytes:
-    """A line without what an editor or a copy to Windows puts around it."""
+    """Return a line without the byte order mark and white space that editors may put around it."""
     return raw.removeprefix(BOM_UTF8).strip()
 
 
 def parsed(text: bytes) -> LogLine | None:
-    """None for what no logbook wrote."""
+    """Return the fields of a log line, or None if it is not a line that qcsvm would write."""
     try:
         line = json.loads(text)
         is_sound = (
@@ -73,7 +76,7 @@ def parsed(text: bytes) -> LogLine | None:
 
 
 def is_torn(raw: bytes) -> bool:
-    """Whether a kill cut this line short, or it is still being written."""
+    """Whether a line is incomplete, because its writer was killed or is still writing it."""
     start = raw.rstrip(b"\0")[: len(_LINE_START)]
     # A whole log whose lines end in carriage returns must not be cut off as one torn line.
     is_open = not raw.endswith(b"\n") and b"\r" not in raw and len(raw) < LONGEST_LINE
@@ -81,7 +84,7 @@ def is_torn(raw: bytes) -> bool:
 
 
 def texts_in(path: Path) -> Iterator[tuple[int, bytes]]:
-    """Each whole line, with its place in the file. Rotation may have compressed the file."""
+    """Yield the number and the bytes of each complete line in a log, which may be gzipped."""
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             for place, raw in enumerate(iter(lambda: file.readline(LONGEST_LINE), b""), 1):
@@ -92,12 +95,14 @@ def texts_in(path: Path) -> Iterator[tuple[int, bytes]]:
 
 
 def not_a_log(path: Path, where: str) -> ConfigError:
+    """Return the error for a file that is not a log, or is damaged at the place described."""
     return ConfigError(
         f"{path} is not a log of qcsvm watch or serve, or is damaged {where}. Choose another log."
     )
 
 
 def texts_and_lines(path: Path) -> Iterator[tuple[bytes, LogLine]]:
+    """Yield each line of a log as its bytes and its fields. A damaged line raises an error."""
     for place, text in texts_in(path):
         if (line := parsed(text)) is None:
             raise not_a_log(path, f"in line {place:,}")
@@ -105,10 +110,10 @@ def texts_and_lines(path: Path) -> Iterator[tuple[bytes, LogLine]]:
 
 
 def read_log(path: Path) -> Iterator[LogLine]:
-    """The lines of a log of any release, in constant memory. It does not check the chain."""
+    """Yield the fields of each line in a log of any release, without checking its hashes."""
     return (line for _, line in texts_and_lines(path))
 
 
 def photos_of(line: LogLine) -> list[LogLine]:
-    """What a line says of each photo. Only a part with views has more than one."""
+    """Return what a log line says of each photo. Only a part with views has more than one."""
     return line.get("photos", [line])

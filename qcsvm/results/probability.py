@@ -1,4 +1,4 @@
-"""Fitting the probability of a defect, and telling how well it holds."""
+"""Fitting the probability of a defect to the score, and checking its calibration."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,12 @@ from qcsvm.core.arrays import Mask, Vector
 from qcsvm.model.decision import Sigmoid
 
 _NEWTON_STEPS = 100
+# A reliability diagram groups the predicted probabilities between these values.
 _BIN_EDGES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)
 
 
 def fit_sigmoid(scores: Vector, is_defective: Mask) -> Sigmoid | None:
-    """None where the probability would not rise with the score.
+    """Fit Platt scaling to scores, or return None if the probability would not rise with them.
 
     Platt's targets stop short of 0 and 1, so that classes that separate still give a finite slope.
     This is a few lines of Newton's method, because importing a solver would slow every run.
@@ -47,6 +48,8 @@ def fit_sigmoid(scores: Vector, is_defective: Mask) -> Sigmoid | None:
 
 @dataclass(frozen=True)
 class Bin:
+    """A group of examples, with their mean predicted probability and true share of defects."""
+
     count: int
     predicted: float
     observed: float
@@ -54,6 +57,8 @@ class Bin:
 
 @dataclass(frozen=True)
 class Reliability:
+    """How well predicted probabilities hold: the Brier score, and a reliability diagram."""
+
     brier_score: float
     bins: list[Bin]
 
@@ -61,7 +66,11 @@ class Reliability:
     def of(cls, probabilities: Vector, is_defective: Mask) -> "Reliability":
         places = np.searchsorted(_BIN_EDGES, probabilities)
         bins = [
-            Bin(int(own.sum()), float(probabilities[own].mean()), float(is_defective[own].mean()))
-            for own in (places == place for place in np.unique(places))
+            Bin(
+                int(members.sum()),
+                float(probabilities[members].mean()),
+                float(is_defective[members].mean()),
+            )
+            for members in (places == place for place in np.unique(places))
         ]
         return cls(float(((probabilities - is_defective) ** 2).mean()), bins)

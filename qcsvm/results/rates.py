@@ -1,7 +1,8 @@
-"""How a model did on labelled examples, as the figures of summary.json and `evaluate`.
+"""Error rates on labelled examples, as summary.json and `evaluate` give them.
 
-Accuracy, kappa and AUC judge each example's score; the counts judge the verdicts. Every bound
-counts parts.
+An escape is a defective part that passes, and a false reject a good part that is called defective.
+Accuracy, kappa and AUC are computed from each example's score, and the counts from the verdicts. A
+field whose name ends in `_upper` is a 95% upper confidence bound, and counts parts, not photos.
 """
 
 from collections import Counter
@@ -20,6 +21,8 @@ from qcsvm.results.shots import Shots
 
 @dataclass(frozen=True)
 class RegressionFigures:
+    """The mean squared and mean absolute errors of a regression on `count` examples."""
+
     count: int
     mse: float
     mae: float
@@ -27,12 +30,14 @@ class RegressionFigures:
 
 @dataclass(frozen=True)
 class ClassFigures:
+    """How well a classifier did, with its confusion matrix by label and then by verdict."""
+
     count: int
     parts: int
-    # None in an inspection with no defect tested, where passing every part would be right.
+    # These are None in an inspection that tested no defect, where passing all would be right.
     accuracy: float | None
     balanced_accuracy: float | None
-    error_rate_upper: float  # of the parts with any example in a wrong class
+    error_rate_upper: float  # This counts a part as wrong if any of its examples is.
     kappa: float | None
     roc_auc: float | None
     reviews: int
@@ -41,12 +46,14 @@ class ClassFigures:
 
 @dataclass(frozen=True)
 class Escapes:
+    """How many defective photos, and how many defective parts, passed or went to review."""
+
     defective: int
     escapes: int
     escape_rate: float | None
     defective_reviews: int
     defective_parts: int
-    # Neither passed nor caught by their score: the guard refused them, or a view is missing.
+    # These neither passed nor were caught by their score: a photo was unusable or a view missing.
     unusable_defective_parts: int
     reviewed_defective_parts: int
     escaped_parts: int
@@ -55,11 +62,14 @@ class Escapes:
 
     @property
     def tested_defective_parts(self) -> int:
+        """The number of defective parts with usable photos, on which the escape rate rests."""
         return self.defective_parts - self.unusable_defective_parts
 
 
 @dataclass(frozen=True)
 class FalseRejects:
+    """How many good photos, and how many good parts, were called defective or went to review."""
+
     good: int
     false_rejects: int
     false_reject_rate: float | None
@@ -69,7 +79,7 @@ class FalseRejects:
     rejected_parts: int
     part_false_reject_rate: float | None
     false_reject_rate_upper: float
-    # Rejected or sent to review: what the line pays.
+    # These were rejected or sent to review, both of which cost the production line time.
     not_passed_parts: int
     not_passed_rate: float | None
     not_passed_rate_upper: float
@@ -77,6 +87,8 @@ class FalseRejects:
 
 @dataclass(frozen=True)
 class InspectionFigures(FalseRejects, Escapes, ClassFigures):
+    """All error rates of an inspection, with the escapes for each kind of defect as well."""
+
     by_kind: dict[str, Escapes]
 
 
@@ -92,6 +104,10 @@ def figures_of(
     shots: Shots,
     threshold: float,
 ) -> Figures:
+    """Compute the error rates that suit the task, from each example's label and result.
+
+    `outputs` has a row for each example, and `threshold` is the score that parts two classes.
+    """
     if targets.task == "regression":
         misses = outputs - targets.encode(labels)
         return RegressionFigures(
@@ -150,7 +166,11 @@ def _class_figures(
 
 
 def _escapes(labelled: Array, verdicts: Array, is_unusable: Mask, shots: Shots) -> Escapes:
-    """`labelled` are the verdicts of the defective photos; the rest covers their parts' views."""
+    """Count the escapes among defective parts.
+
+    `labelled` holds the verdicts on the photos labelled defective. The other arguments also cover
+    the other views of those parts.
+    """
     passes = shots.any_shot(verdicts == GOOD)
     is_caught = (shots.any_shot((verdicts != GOOD) & ~is_unusable) & ~passes).any(axis=1)
     escaped, photos = _count(passes.all(axis=1)), _count(labelled == GOOD)
@@ -170,6 +190,11 @@ def _escapes(labelled: Array, verdicts: Array, is_unusable: Mask, shots: Shots) 
 
 
 def _false_rejects(labelled: Array, verdicts: Array, shots: Shots) -> FalseRejects:
+    """Count the rejects among good parts.
+
+    `labelled` holds the verdicts on all photos labelled good. The other arguments cover only those
+    whose part has no defect in another view.
+    """
     is_rejected: Any = shots.any_shot(verdicts == DEFECTIVE).any(axis=1)
     count, rejected, photos = len(is_rejected), _count(is_rejected), _count(labelled == DEFECTIVE)
     not_passed = count - _count((shots.highest(verdicts != GOOD) == 0).all(axis=1))
@@ -190,7 +215,7 @@ def _false_rejects(labelled: Array, verdicts: Array, shots: Shots) -> FalseRejec
 
 
 def _is_reviewed(verdicts: Array, shots: Shots) -> Mask:
-    """A missing view asks for a person too."""
+    """Mark the parts that go to review, because a shot did or because a view is missing."""
     return (shots.highest(verdicts == Verdict.REVIEW) != 0).any(axis=1)
 
 
@@ -203,18 +228,20 @@ def _share(some: int, count: int) -> float | None:
 
 
 def roc_auc(scores: Vector, is_positive: Mask) -> float | None:
-    """How often a positive outscores a negative; a tie counts half."""
+    """Return the area under the ROC curve, or None if only one class is present."""
     if is_positive.all() or not is_positive.any():
         return None
     return float(shares_outscored(scores[is_positive], scores[~is_positive]).mean())
 
 
 def shares_outscored(scores: Vector, others: Vector) -> Vector:
+    """For each score, return the share of `others` that lie below it. A tie counts half."""
     others = np.sort(others)
     below = np.searchsorted(others, scores) + np.searchsorted(others, scores, "right")
     return below / 2 / len(others)
 
 
 def cohens_kappa(truth: Indices, guess: Indices) -> float | None:
+    """Return Cohen's kappa between two lists of classes, or None if both are all one class."""
     by_chance = sum((truth == each).mean() * (guess == each).mean() for each in np.unique(guess))
     return float(((truth == guess).mean() - by_chance) / (1 - by_chance)) if by_chance < 1 else None

@@ -1,4 +1,4 @@
-"""The plain answer: whether the targets are shown, not shown yet, or not to be trusted."""
+"""Whether a model's test proves that it meets its target error rates, said in plain words."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,20 +9,22 @@ from qcsvm.results.bounds import parts_needed, upper_bound
 from qcsvm.results.rates import Figures, InspectionFigures
 
 Status = Literal["shown", "not_shown_yet", "not_to_be_trusted"]
-# A model is never called ready without a word on escapes.
+# This is the target where none is given, since no model is ready whose escapes are unknown.
 USUAL_ESCAPE_RATE = 0.01
-# A model that leaves most good parts to a person keeps any target, and is of no use.
-_MOST_REVIEWS = 0.5
+# A model that sends more than this share of good parts to review meets any target, but is useless.
+_MAX_REVIEW_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class Readiness:
+    """Whether the target error rates are proven, why, and how many more parts it would take."""
+
     status: Status
     statement: str
     reasons: list[str]
     max_escape_rate: float | None = None
     max_false_reject_rate: float | None = None
-    # If none of them is missed.
+    # Testing this many further parts would prove the targets, if the model got them all right.
     more_parts: int = 0
     more_defective_parts: int = 0
     more_good_parts: int = 0
@@ -30,6 +32,8 @@ class Readiness:
 
 @dataclass(frozen=True)
 class _Target:
+    """A target error rate, with the errors seen among `count` parts and their 95% upper bound."""
+
     rate: float
     misses: int
     count: int
@@ -39,15 +43,18 @@ class _Target:
 
     @property
     def more(self) -> int:
+        """The number of further parts, all judged rightly, needed to prove the target."""
         return max(parts_needed(self.misses, self.rate) - self.count, 0)
 
     @property
     def is_missed(self) -> bool:
+        """Whether the errors seen already speak against the target."""
         if self.allows_chance:
             return 1 - upper_bound(self.count - self.misses, self.count) > self.rate
         return self.misses > self.rate * self.count
 
     def reason(self, what: str, kind: str, fate: str) -> str:
+        """Return a sentence with the errors seen, their bound, and the state of the target."""
         if not self.count:
             return f"{what} were not measured: no {kind} part was tested."
         seen = f"{what}: {self.misses:,} of {counted(self.count, f'{kind} part')} {fate}"
@@ -63,13 +70,19 @@ def readiness_of(
     false_reject_rate: float | None,
     distrust: Sequence[str] = (),
 ) -> Readiness | None:
-    """None where there is nothing to say: for a task other than inspection, unless distrusted."""
+    """Judge whether the figures prove the target rates.
+
+    `is_unseen` says that the parts tested had no say in the model, and `distrust` lists serious
+    findings of the audit. Without such findings, a task other than inspection gives None.
+    """
     untrusted = "These figures are not to be trusted: the audit found a shortcut or a leak."
     if not isinstance(figures, InspectionFigures):
         return Readiness("not_to_be_trusted", untrusted, list(distrust)) if distrust else None
     escapes = _Target(
         escape_rate or USUAL_ESCAPE_RATE,
-        *(figures.escaped_parts, figures.tested_defective_parts, figures.escape_rate_upper),
+        misses=figures.escaped_parts,
+        count=figures.tested_defective_parts,
+        upper=figures.escape_rate_upper,
     )
     reasons = [*distrust, *_escape_reasons(escapes, figures.unusable_defective_parts)]
     rejects = None
@@ -96,7 +109,7 @@ def readiness_of(
     statement = f"The targets are not shown yet. {_further_parts(defective, good, is_missed)}"
     if distrust:
         status, statement = "not_to_be_trusted", untrusted
-    elif figures.reviewed_good_parts > _MOST_REVIEWS * figures.good_parts:
+    elif figures.reviewed_good_parts > _MAX_REVIEW_SHARE * figures.good_parts:
         statement = "The targets are not shown yet. Most good parts went to review: find out why."
     elif is_unseen and not defective + good:
         status, statement = "shown", "The targets are shown on unseen parts."
@@ -105,6 +118,7 @@ def readiness_of(
 
 
 def _escape_reasons(escapes: _Target, unusable: int) -> list[str]:
+    """Return the sentences on escapes, given how many defective parts had unusable photos."""
     parts = counted(unusable, "defective part")
     fate = "went to review as unusable or incomplete. That is no evidence that defects are caught."
     if unusable and not escapes.count:
@@ -114,6 +128,7 @@ def _escape_reasons(escapes: _Target, unusable: int) -> list[str]:
 
 
 def _further_parts(defective: int, good: int, is_missed: bool) -> str:
+    """Return a sentence on how many more defective and good parts need to be tested."""
     if not defective + good:
         return "It takes a test on parts that had no say in the model."
     needed = counted(defective + good, f"more {'defective' if defective else 'good'} part")
@@ -136,6 +151,7 @@ def _advice(is_missed: bool, is_unseen: bool, has_escape_rate: bool) -> list[str
 
 
 def readiness_lines(readiness: Readiness | None) -> list[str]:
+    """Return the statement and its reasons as lines for the terminal, with a blank one last."""
     if readiness is None:
         return []
     return [readiness.statement, *(f"- {reason}" for reason in readiness.reasons), ""]

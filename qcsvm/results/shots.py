@@ -1,7 +1,9 @@
-"""From photos to parts. Repeat shots count against the model, and views count together.
+"""Counting parts rather than photos.
 
-A defective part escapes if each of its views has a shot that passes. A good part is rejected if
-any shot fails. A part whose shots have both labels counts once in each class.
+A shot is one photo of a part, and a view is one of the cameras or sides that a part must pass.
+Repeat shots count against the model: a defective part escapes if each of its views has a shot that
+passes, and a good part is rejected if any shot fails. A part whose shots have both labels counts
+once in each class.
 """
 
 from dataclasses import dataclass, replace
@@ -14,7 +16,7 @@ from qcsvm.results.bounds import allowed_misses
 
 @dataclass(frozen=True)
 class Shots:
-    """The part and the view that each example shows."""
+    """The number of the part, and of the view, that each example shows."""
 
     parts: Indices
     views: Indices
@@ -28,30 +30,40 @@ class Shots:
         return replace(self, parts=self.parts[rows], views=self.views[rows])
 
     def of_defective_parts(self, is_defective: Mask) -> Mask:
-        """The defective shots, and those of their parts' other views, where nothing shows."""
+        """Mark the shots labelled defective, and those of the same parts' other views.
+
+        A defect may show in one view alone, but the part is judged by all of them.
+        """
         cells = self.parts * self.view_count + self.views
         is_other_view = ~np.isin(cells, cells[is_defective])
         return is_defective | (np.isin(self.parts, self.parts[is_defective]) & is_other_view)
 
     def highest(self, values: Array) -> Matrix:
-        """Over the shots: a row for each part, a column for each view, NaN where it is missing."""
+        """Return the highest of the shots' values for each part and view.
+
+        The result has the shape (parts, views), with NaN where a part lacks a view.
+        """
         found, rows = np.unique(self.parts, return_inverse=True)
         table = np.full((len(found), self.view_count), np.nan)
         np.fmax.at(table, (rows, self.views), values.astype(np.float64))
         return table
 
     def any_shot(self, holds: Array) -> Array:
-        """For each part and view."""
+        """Return whether a condition holds for any shot, in the shape (parts, views)."""
         return self.highest(holds) == 1
 
     def escaping(self, passes: Mask, is_defective: Mask) -> Mask:
-        """The defective shots that pass, of the parts that escape."""
+        """Mark the defective shots that pass, and whose part passes in every view."""
         counts = self.of_defective_parts(is_defective)
         escapes = self.any_shot(passes & counts).all(axis=1)
         return passes & is_defective & np.isin(self.parts, np.unique(self.parts)[escapes])
 
     def scores(self, scores: Vector, is_defective: Mask) -> tuple[Vector, Vector]:
-        """For the good parts and the defective ones, the score that decides their fate."""
+        """Return the score that decides each good part's verdict, and each defective part's.
+
+        A good part has the highest score of all its shots. A defective part has the lowest of each
+        view's shots, and of those the highest.
+        """
         bad = self.of_defective_parts(is_defective)
         good_views = self.take(~bad).highest(scores[~bad])
         defective_views = -self.take(bad).highest(-scores[bad])
@@ -59,9 +71,10 @@ class Shots:
 
 
 def escape_threshold(good: Vector, defective: Vector, rate: float) -> float:
-    """At most that share of defective parts scores below it.
+    """Return a limit for passing under which the escape rate is shown to be at most `rate`.
 
-    With too few defects to show the rate, it is one that none of them passes.
+    `good` and `defective` hold a score for each part. With too few defective parts to show the rate
+    with 95% confidence, the limit is one that none of them passes.
     """
     if not len(defective):
         return 0.0
@@ -74,15 +87,15 @@ def escape_threshold(good: Vector, defective: Vector, rate: float) -> float:
 
 @dataclass(frozen=True)
 class PartScores:
-    """For each training part, the score that decides its fate."""
+    """One score for each training part, from which the limits for verdicts are placed."""
 
-    # Out of fold. An unusable photo goes to review whatever its score, so it has no say.
+    # These are out of fold. Unusable photos are left out, since no limit changes their verdict.
     good: Vector
     defective: Vector
-    # Of the good parts that a guard would not let pass; -inf where the photo is unusable.
-    # None where the model has no guard.
+    # These are the scores of the good parts that the guard would not let pass, with -inf for an
+    # unusable photo. It is None where the model has no guard.
     objected: Vector | None
-    # By the final model, of the defective parts; inf where its guard stops the part.
+    # These are the final model's scores of the defective parts, with inf where its guard stops one.
     trained: Vector
 
     @classmethod
@@ -94,14 +107,19 @@ class PartScores:
         objections: tuple[Mask, Mask] | None,
         trained_scores: Vector,
     ) -> "PartScores":
-        """`objections` are the guard's, if the score passes and if it does not."""
+        """Reduce the scores of photos to those of parts.
+
+        `objections` marks the photos that the guard would send to review if their score passes, and
+        those that it would send there if it fails.
+        """
         is_bad, is_usable = shots.of_defective_parts(is_defective), np.isfinite(scores)
         objected = None
         if objections:
-            is_usable &= ~objections[1]
-            is_own = ~is_bad & np.isin(shots.parts, shots.parts[objections[0] & ~is_bad])
-            own = np.where(is_usable, scores, -np.inf)[is_own]
-            objected = shots.take(is_own).scores(own, is_bad[is_own])[0]
+            if_passing, if_failing = objections
+            is_usable &= ~if_failing
+            is_stopped = ~is_bad & np.isin(shots.parts, shots.parts[if_passing & ~is_bad])
+            stopped_scores = np.where(is_usable, scores, -np.inf)[is_stopped]
+            objected = shots.take(is_stopped).scores(stopped_scores, is_bad[is_stopped])[0]
         good, defective = shots.take(is_usable).scores(scores[is_usable], is_bad[is_usable])
         trained = shots.scores(np.nan_to_num(trained_scores, nan=np.inf), is_defective)[1]
         return cls(good, defective, objected, trained)
