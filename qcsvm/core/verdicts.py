@@ -14,6 +14,10 @@ class Verdict(StrEnum):
     ERROR = "error"
 
 
+# A part that has several photos gets the verdict that comes last here.
+BY_SEVERITY = Verdict.GOOD, Verdict.REVIEW, Verdict.ERROR, Verdict.DEFECTIVE
+
+
 class ReasonCode(StrEnum):
     """The codes that tell a program why a part did not pass. None may ever be renamed."""
 

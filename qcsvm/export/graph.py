@@ -57,6 +57,18 @@ class Tensor:
     def choose(self, if_one: Any, if_zero: Any) -> "Tensor":
         return self * if_one + (1 - self) * if_zero
 
+    def look_up(self, table: Sequence[float]) -> "Tensor":
+        """Return the table's entry at each position in this column of whole numbers."""
+        return (self.equals(np.arange(len(table))) * table).reduce("Sum", 1)
+
+    def filled_with(self, value: float) -> "Tensor":
+        """Return a tensor of the same shape that holds only `value`, even where this has a NaN."""
+        return (self < 0) * 0 + value
+
+    def nonzero(self) -> "Tensor":
+        """Return the positions at which this vector is not 0."""
+        return self.op("NonZero").reshape(-1)
+
     def cast(self, dtype: type | None = None) -> "Tensor":
         return self.op("Cast", to=_type_of(dtype or self.graph.real))
 

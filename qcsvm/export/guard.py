@@ -10,6 +10,7 @@ from qcsvm.export.graph import Flow, Tensor, joined
 from qcsvm.export.measures import departures, focus_of, roughness, shortfall, shrunk, thumbnails
 from qcsvm.export.pictures import resize
 from qcsvm.export.predictors import compact, distances
+from qcsvm.export.verdicts import ObjectionFlags
 from qcsvm.model.earlier_formats.verdicts import Version2Guard
 from qcsvm.vision.guard import causes, limits
 from qcsvm.vision.guard.appearance import BRIGHTNESS, CONTRAST, DISTANCE, LEAST_VARIANCE, Envelope
@@ -17,13 +18,6 @@ from qcsvm.vision.guard.guard import FocusGuard, Guard
 
 # The share by which float32 narrows each limit, so that rounding lets no photo through.
 _SLACK = 1e-4
-
-
-@dataclass(frozen=True)
-class Objection:
-    if_passing: Tensor
-    if_failing: Tensor
-    takes_most_regions: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,7 +34,7 @@ class _Look:
         return joined([distance, self.brightness, self.contrast, roughness(self.pictures)], 1)
 
 
-def objection(guard: Guard, size: tuple[int, int] | None, photos: Flow) -> Objection:
+def objection(guard: Guard, size: tuple[int, int] | None, photos: Flow) -> ObjectionFlags:
     pictures = photos
     if size and isinstance(guard, FocusGuard):
         pictures = resize(shrunk(photos), size)
@@ -53,17 +47,17 @@ def objection(guard: Guard, size: tuple[int, int] | None, photos: Flow) -> Objec
     look = _Look(photos, pictures, small, squares, *exposure)
     if isinstance(guard, FocusGuard):
         found = _by_cause(guard, look)
-        return found if guard.good else Objection(found.if_passing, found.if_passing)
+        return found if guard.good else ObjectionFlags(found.if_passing, found.if_passing)
     if_passing = _is_outside(look.measures(guard.usual), guard.good or guard.overall)
     if_failing = _is_outside(look.measures(np.arange(len(guard.classes))), guard.overall)
     if isinstance(guard, Version2Guard):
         own = departures(guard.reference, pictures, *exposure)
         if_passing = if_passing.at_least(_is_above(own, guard.good_limits))
         if_failing = if_failing.at_least(_is_above(own, guard.overall_limits))
-    return Objection(if_passing if guard.good else if_failing, if_failing)
+    return ObjectionFlags(if_passing if guard.good else if_failing, if_failing)
 
 
-def _by_cause(guard: FocusGuard, look: _Look) -> Objection:
+def _by_cause(guard: FocusGuard, look: _Look) -> ObjectionFlags:
     """As `Limits.objections` decides."""
     most, envelope = guard.limits, guard.good or guard.overall
     grain, steepness = focus_of(look.photos)
@@ -92,7 +86,7 @@ def _by_cause(guard: FocusGuard, look: _Look) -> Objection:
 
     is_other = is_beyond * (1 - resembles.reduce("Max", 1)) * _has_changed(guard, look)
     is_unusable = is_unexposed.at_least(is_alike.choose(is_blurred, is_other))
-    return Objection(is_beyond.at_least(is_unusable), is_unusable, takes_most_regions=True)
+    return ObjectionFlags(is_beyond.at_least(is_unusable), is_unusable, takes_most_regions=True)
 
 
 def _likenesses(guard: FocusGuard, look: _Look) -> Tensor:

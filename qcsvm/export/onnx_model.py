@@ -1,34 +1,30 @@
-"""A model as ONNX, from raw pixels to score and verdict."""
+"""Translating a whole model into one ONNX graph, from raw pixels to score and verdict."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
-from qcsvm.core.labels import GOOD
 from qcsvm.core.steps import Transform
-from qcsvm.core.verdicts import Verdict
 from qcsvm.data.images import Decoding
 from qcsvm.export.graph import Flow, Graph, Tensor
-from qcsvm.export.guard import Objection, objection
+from qcsvm.export.guard import objection
 from qcsvm.export.pictures import decoded
 from qcsvm.export.plan import Plan
 from qcsvm.export.predictors import predicted
 from qcsvm.export.scorers import described_defect
 from qcsvm.export.steps import transformed
 from qcsvm.export.verdicts import (
-    NONE,
-    Finding,
+    BranchTensors,
+    ObjectionFlags,
+    Outcome,
     any_of,
-    decided,
-    graver_view,
-    if_exact,
-    is_finite,
+    is_good,
+    outcome_of_part,
+    outcome_of_view,
     predicted_class,
-    probability_of,
-    worse_region,
+    verdict_by_score,
 )
 from qcsvm.model.branch import Branch
 from qcsvm.vision.regions import cropped_area, leading_crops
@@ -37,25 +33,33 @@ VERDICT, CLOSE_CALL = "verdict_code", "close_call"
 
 
 def onnx_bytes(plan: Plan, margin: float, tells_close_calls: bool = False) -> bytes:
-    """A score within the margin of a limit gets `review`."""
+    """Return the content of an ONNX file that computes the model's scores and verdicts.
+
+    A score within `margin` of a limit gets `review`. With `tells_close_calls`, a further output
+    flags each photo for which rounding may have changed a choice, such as a nearest neighbour.
+    """
     return _Translation(plan, margin).serialised(tells_close_calls)
 
 
 class _Translation:
+    """The ONNX graph of one model while it is being built, with the steps added so far."""
+
     def __init__(self, plan: Plan, margin: float) -> None:
-        self._plan, self._model, self._margin = plan, plan.stored.model, margin
+        self._plan = plan
+        self._model = plan.stored.model
+        self._margin = margin
         self._graph = Graph(plan.arithmetic)
-        # A network takes the patches of one photo.
+        # A graph that holds a network takes one photo at a time, and any other takes a batch.
         self._count: int | str = 1 if plan.has_network else "count"
-        self._good = plan.verdicts.index(GOOD) if GOOD in plan.verdicts else NONE
         self._flows: dict[tuple[object, ...], Flow] = {}
         self._close_calls: list[Tensor] = []
         self._maps: dict[str, tuple[Tensor, tuple[int, int]]] = {}
         self._areas: dict[str, tuple[float, ...]] = {}
 
     def serialised(self, tells_close_calls: bool) -> bytes:
+        """Build the whole graph, with its outputs and metadata, and return it as an ONNX file."""
         plan, graph, decision = self._plan, self._graph, self._model.decision
-        part = reduce(graver_view, [self._view(view) for view in plan.frames])
+        part = outcome_of_part(self._model, [self._view(view) for view in plan.frames])
         outputs = {"score": (part.score, plan.precision), VERDICT: (part.verdict, np.int64)}
         metadata = {
             "verdicts": json.dumps(plan.verdicts),
@@ -79,36 +83,15 @@ class _Translation:
             metadata["maps"] = json.dumps(self._areas)
         return graph.serialised(metadata)
 
-    def _view(self, view: str) -> Finding:
-        flow, names = self._input(view), self._plan.verdicts
+    def _view(self, view: str) -> Outcome:
+        """Add the input of one view to the graph, and everything up to that view's verdict."""
+        flow = self._input(view)
         branches = [self._branch(branch, flow) for branch in self._model.branches_of(view)]
-        findings, are_sound, close_calls, objections = zip(*branches, strict=True)
-        worst = reduce(worse_region, findings)
-        to_review = any_of([*close_calls, *self._objects(worst, [*filter(None, objections)])])
-        # Some runtimes' Max and Min drop what is not a number, so a table's row is tested too.
-        is_sound = reduce(
-            Tensor.at_most, are_sound + (() if flow.picture else (is_finite(flow.tensor),))
-        )
-        is_sound = if_exact(is_sound)
-        verdict = to_review.choose(names.index(Verdict.REVIEW, -2), worst.verdict)
-        is_usable = is_sound * (1 - to_review)
-        return replace(
-            worst,
-            verdict=is_sound.choose(verdict, names.index(Verdict.ERROR, -1)),
-            kind=(is_usable * (1 - verdict.equals(self._good))).choose(worst.kind, NONE),
-            probability=is_usable.choose(worst.probability, NONE),
-        )
-
-    def _objects(self, worst: Finding, objections: Sequence[Objection]) -> list[Tensor]:
-        """As `first_of` decides."""
-        if not objections:
-            return []
-        failing = reduce(Tensor.__add__, (each.if_failing for each in objections))
-        is_unusable = failing > (len(objections) / 2 if objections[0].takes_most_regions else 0)
-        is_unusual = any_of([each.if_passing for each in objections])
-        return [worst.verdict.equals(self._good).choose(is_unusual, is_unusable)]
+        table_rows = None if flow.picture else flow.tensor
+        return outcome_of_view(self._model, branches, self._margin, table_rows)
 
     def _input(self, view: str) -> Flow:
+        """Declare the graph's input for one view, and decode it as the model reads its photos."""
         plan, reader = self._plan, self._model.reader_of(view)
         name, frame = plan.input_name(view), plan.frames[view]
         if not isinstance(reader, Decoding):
@@ -118,48 +101,56 @@ class _Translation:
         return decoded(pixels, frame, reader)
 
     def _after(self, steps: Sequence[Transform], photo: Flow) -> Flow:
-        """Regions share their common steps, and with them the run of the network."""
-        if steps and (key := (photo.tensor.name, *map(id, steps))) not in self._flows:
+        """Apply feature steps to a photo, reusing any that another region has already applied."""
+        if not steps:
+            return photo
+        key = (photo.tensor.name, *map(id, steps))
+        if key not in self._flows:
             self._flows[key] = transformed(self._after(steps[:-1], photo), steps[-1])
-        return self._flows[key] if steps else photo
+        return self._flows[key]
 
-    def _branch(
-        self, branch: Branch, photo: Flow
-    ) -> tuple[Finding, Tensor, Tensor, Objection | None]:
-        """Also whether its outputs are finite or a close call, and what its guard says."""
-        model = self._model
-        region, features = (
-            self._after(steps, photo)
-            for steps in (leading_crops(branch.transforms), branch.transforms)
-        )
-        found = predicted(branch.predictor, features, self._learner(branch))
-        outputs = (found.tensor - branch.centre) / branch.spread
-        if found.map and features.grid:
+    def _branch(self, branch: Branch, photo: Flow) -> BranchTensors:
+        """Add the feature steps, predictor, defect map and guard of one region to the graph."""
+        features = self._after(branch.transforms, photo)
+        prediction = predicted(branch.predictor, features, self._learner(branch))
+        outputs = (prediction.tensor - branch.centre) / branch.spread
+        if prediction.map and features.grid:
             name = self._plan.map_name(branch)
-            self._maps[name] = (found.map - branch.centre) / branch.spread, features.grid.shape
+            self._maps[name] = (prediction.map - branch.centre) / branch.spread, features.grid.shape
             self._areas[name] = cropped_area(branch.transforms, (photo.shape[1], photo.shape[0]))
-        self._close_calls += found.close_calls
-        own = None
-        if branch.guard and model.review_unlike:
-            own = objection(branch.guard, branch.guard_size, region)
-            if branch.guard.goes_by_own_region:
-                passes = decided(model, outputs, 0).equals(self._good)
-                own = replace(own, if_failing=passes.choose(own.if_passing, own.if_failing))
-        score, verdict = outputs.reduce("Max", 1), decided(model, outputs, self._margin)
-        kind = self._kind(branch, features, found) if branch.kind_classifier else verdict * 0 + NONE
-        finding = Finding(score, verdict, kind, probability_of(model, score))
-        return finding, is_finite(outputs), any_of([verdict * 0, *found.close_calls]), own
+        self._close_calls += prediction.close_calls
+        return BranchTensors(
+            outputs=outputs,
+            objection=self._objection(branch, photo, outputs),
+            close_calls=prediction.close_calls,
+            kind=self._kind(branch, features, prediction),
+        )
 
-    def _kind(self, branch: Branch, features: Flow, found: Flow) -> Tensor:
-        assert branch.kind_classifier is not None
+    def _objection(self, branch: Branch, photo: Flow, outputs: Tensor) -> ObjectionFlags | None:
+        model = self._model
+        if not (branch.guard and model.review_unlike):
+            return None
+        region = self._after(leading_crops(branch.transforms), photo)
+        flags = objection(branch.guard, branch.guard_size, region)
+        if not branch.guard.goes_by_own_region:
+            return flags
+        passes = is_good(model, verdict_by_score(model, outputs, margin=0))
+        return replace(flags, if_failing=passes.choose(flags.if_passing, flags.if_failing))
+
+    def _kind(self, branch: Branch, features: Flow, prediction: Flow) -> Tensor | None:
+        """Return the kind of defect, as a position in the export's list of kinds."""
+        if branch.kind_classifier is None:
+            return None
         names = branch.kind_classifier.names
-        described = described_defect(found) if found.map else features
+        described = described_defect(prediction) if prediction.map else features
         outputs = predicted(branch.kind_classifier.predictor, described, "of the kinds").tensor
-        own = predicted_class(outputs, len(names) if len(names) > 2 else 1)
-        numbers = [self._plan.kinds.index(name) for name in names]
-        return (own.equals(np.arange(len(names))) * numbers).reduce("Sum", 1)
+        number = predicted_class(outputs, len(names) if len(names) > 2 else 1)
+        return number.look_up([self._plan.kinds.index(name) for name in names])
 
     def _learner(self, branch: Branch) -> str:
-        about, place = self._plan.stored.about, (branch.view, branch.region)
-        own = (x["setting"] for x in about.branches if (x["view"], x["region"]) == place)
-        return str(next(own, about.setting)["learner"])
+        """Return the name that the config gave to a branch's learner, for use in a refusal."""
+        about = self._plan.stored.about
+        for entry in about.branches:
+            if (entry["view"], entry["region"]) == (branch.view, branch.region):
+                return str(entry["setting"]["learner"])
+        return str(about.setting["learner"])

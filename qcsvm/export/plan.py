@@ -12,10 +12,10 @@ import numpy as np
 from qcsvm.core.errors import ConfigError, listed
 from qcsvm.core.files import write_atomically
 from qcsvm.core.size_limits import MAX_PIXELS
-from qcsvm.core.verdicts import Verdict
 from qcsvm.data.images import Decoding
 from qcsvm.export.graph import refusal
 from qcsvm.export.pictures import Frame
+from qcsvm.export.verdicts import verdict_names
 from qcsvm.model.branch import Branch
 from qcsvm.model.file import ModelFile
 from qcsvm.model.inspector import view_for
@@ -73,7 +73,7 @@ class Plan:
     @property
     def verdicts(self) -> list[str | None]:
         """By their numbers in the output `verdict_code`. A buffer left at 0 holds no verdict."""
-        return [None, *(self.stored.model.targets.classes or [""]), Verdict.REVIEW, Verdict.ERROR]
+        return verdict_names(self.stored.model)
 
     @property
     def kinds(self) -> list[str]:

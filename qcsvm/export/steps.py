@@ -137,7 +137,7 @@ def _window(step: CellWindow, flow: Flow) -> Flow:
     ranks = np.abs(places - inside).sum(axis=1) * len(places) + np.arange(len(places))
     own = graph.numbers(ranks).take(grid.cells, 0)
     is_kept = (own < len(places)).at_least(own.equals(own.reduce("Min", 0)))
-    kept = is_kept.op("NonZero").reshape(-1)
+    kept = is_kept.nonzero()
     cells = graph.constant(inside @ (width, 1)).take(grid.cells.take(kept, 0), 0)
     is_at = cells.cast().reshape(-1, 1).equals(np.arange(width * height))
     numbers = (is_at.reduce("Sum", 1).op("CumSum", np.int64(0)) - 1) * is_at

@@ -51,7 +51,7 @@ def tokens(step: PatchExtractor, flow: Flow) -> Flow:
         cells, is_own = tile.cells.ravel(), tile.is_own.ravel()
         run = _those_run(is_run, is_part, cells)
         if isinstance(run, Tensor):
-            own: Tensor | Array = _ones(graph.numbers(is_own).take(run, 0))
+            own: Tensor | Array = graph.numbers(is_own).take(run, 0).nonzero()
         else:
             own = np.flatnonzero(is_own[run])
         given = patches.take(cells, 0).take(run, 0), positions.reshape(len(cells), -1).take(run, 0)
@@ -84,13 +84,9 @@ def tokens(step: PatchExtractor, flow: Flow) -> Flow:
     return replace(_pooled(flow, summary, "all"), grid=grid)
 
 
-def _ones(flags: Tensor) -> Tensor:
-    return flags.op("NonZero").reshape(-1)
-
-
 def _those_run(is_run: Tensor | None, is_part: Array, cells: Array) -> Tensor | Array:
     """Positions among these cells. With no background, all shapes are known beforehand."""
-    return _ones(is_run.take(cells, 0)) if is_run else np.flatnonzero(is_part[cells])
+    return is_run.take(cells, 0).nonzero() if is_run else np.flatnonzero(is_part[cells])
 
 
 def _patches(step: Embedder | StoredBackbone, flow: Flow, side: int) -> Tensor:

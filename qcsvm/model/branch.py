@@ -37,8 +37,14 @@ class BranchResult:
 
     outputs: Matrix
     maps: Sequence[FramedMap] = ()
-    kinds: Sequence[str] | None = None  # empty where none was named
-    findings: Sequence[tuple[Pose, Reason]] = ()  # where the part is located
+    # This names each photo's kind of defect, with an empty name where the photo passes.
+    kinds: Sequence[str] | None = None
+    # A branch that locates the part gives each photo's pose, and what is wrong with that pose.
+    findings: Sequence[tuple[Pose, Reason]] = ()
+
+    def location_of(self, row: int) -> tuple[Pose | None, Reason]:
+        """Return the part's pose in one photo, if it was located, and any fault of that pose."""
+        return self.findings[row] if self.findings else (None, Reason())
 
 
 class Branch(Stored):

@@ -13,7 +13,7 @@ from qcsvm.core.errors import ConfigError, listed
 from qcsvm.core.geometry import Pose, size_of
 from qcsvm.core.rows import Rows
 from qcsvm.core.threads import Cores, ordered_map
-from qcsvm.core.verdicts import ReasonCode, Verdict
+from qcsvm.core.verdicts import BY_SEVERITY, ReasonCode, Verdict
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.images import Decoding, Photo, PhotoError
 from qcsvm.model.branch import branch_name
@@ -24,16 +24,13 @@ from qcsvm.model.model import Model
 _PIXELS_A_BATCH = 640_000
 
 
-_BY_SEVERITY = Verdict.GOOD, Verdict.REVIEW, Verdict.ERROR, Verdict.DEFECTIVE
-
-
 def require_parts(stored: ModelFile) -> None:
     if (task := stored.model.targets.task) != "inspection":
         raise ConfigError(f"A verdict for a part needs inspection, but the model's task is {task}.")
 
 
 def _severity(result: Inspection | RegionResult) -> tuple[int, float]:
-    return _BY_SEVERITY.index(result.verdict), result.score or 0
+    return BY_SEVERITY.index(result.verdict), result.score or 0
 
 
 def most_severe(inspections: Sequence[Inspection]) -> Inspection:

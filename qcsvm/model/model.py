@@ -1,4 +1,4 @@
-"""All that prediction needs: branches, and the rule that makes one verdict of their results."""
+"""A trained model, and how it merges the results of a photo's regions into one verdict."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,198 +8,260 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from qcsvm.core.arrays import Matrix
 from qcsvm.core.defect_map import merged
 from qcsvm.core.labels import Targets
 from qcsvm.core.records import Positive, Stored, StoredIntegers
 from qcsvm.core.rows import Rows
 from qcsvm.core.steps import SharedSteps
 from qcsvm.core.threads import cores_for_this_task, thread_pool
-from qcsvm.core.verdicts import Objection, Reason, ReasonCode, Verdict, first_of
+from qcsvm.core.verdicts import NO_OBJECTION, Objection, Reason, ReasonCode, Verdict, first_of
 from qcsvm.data.catalogue import Naming
 from qcsvm.data.images import Decoding
 from qcsvm.data.signatures import StoredSignatures
 from qcsvm.data.tables import Columns
 from qcsvm.model.branch import Branch, BranchResult, branch_name
-from qcsvm.model.decision import Decision, Sigmoid
+from qcsvm.model.decision import Decision, Ruling, Sigmoid, decide, scores_of
 from qcsvm.model.inspection import Detail, Inspection, RegionResult
 from qcsvm.vision.guard.guard import GuardResult
 from qcsvm.vision.regions import leading_crops
 
 
 class Model(Stored):
+    """Everything that is needed to judge a photo, as it is stored in a model file.
+
+    It has one branch, with its own feature steps, predictor and guard, for each region of each
+    camera view. All branches share one pair of limits on the score.
+    """
+
     kind = "branched_model"
-    name: str = ""  # of the product
+    name: str = ""  # This names the product.
     branches: Annotated[tuple[Branch, ...], Field(min_length=1)]
     targets: Targets
     decision: Decision
+    # If this is set, a photo that a guard finds unlike the training photos goes to review.
     review_unlike: bool
     probability: Sigmoid | None = None
     naming: Naming = Field(default_factory=Naming)
     pixels_per_mm: Positive | None = None
-    # The digests of the training photos, by which evaluation knows them again.
+    # Evaluation recognises the training photos by these hashes of their pixels.
     training_digests: StoredIntegers
-    # And their signatures, by which it knows their copies.
+    # It recognises edited copies of the training photos by these signatures.
     training_signatures: tuple[StoredSignatures, ...] = ()
 
     @cached_property
     def views(self) -> tuple[str, ...]:
-        """Empty where a part is one photo."""
+        """The names of the camera views that a part needs, or none if a part is one photo."""
         return tuple(dict.fromkeys(branch.view for branch in self.branches if branch.view))
 
     @property
     def has_maps(self) -> bool:
+        """Whether the model gives a map of where in the photo the defect lies."""
         return any(branch.predictor.has_maps for branch in self.branches)
 
     @property
     def is_guarded(self) -> bool:
-        """Whether anything but its score can stop a part."""
-        return any(x.locator or (x.guard and self.review_unlike) for x in self.branches)
+        """Whether a guard or a locator can send a part to review although its score passes."""
+        return any(
+            branch.locator or (branch.guard and self.review_unlike) for branch in self.branches
+        )
 
     def branches_of(self, view: str) -> list[Branch]:
         return [branch for branch in self.branches if branch.view == view]
 
     def reader_of(self, view: str = "") -> Decoding | Columns:
+        """Return the settings by which a view's photos, or the rows of a table, are read."""
         return (self.branches_of(view) or self.branches)[0].reader
 
     def judge(self, rows: Rows, view: str = "") -> list[Detail]:
-        """The result for each row. Every door to a verdict leads here."""
-        branches, steps = self.branches_of(view), SharedSteps(rows)
-        results, guard_results = self._results_of(branches, steps)
+        """Score a batch of photos of one view, or of table rows, and give each its verdict."""
+        branches = self.branches_of(view)
+        results, guard_results = self._run_branches(branches, SharedSteps(rows))
         objections = [
-            self._objections_of(branch, guarded, result)
-            for branch, guarded, result in zip(branches, guard_results, results, strict=True)
+            self._objections_of(branch, guard_result, result)
+            for branch, guard_result, result in zip(branches, guard_results, results, strict=True)
         ]
         details = self.combine(view, results, objections)
-        guarded = [(x.name, each) for x, each in zip(branches, guard_results, strict=True) if each]
-        for row, detail in enumerate(details if guarded else ()):
-            if detail.inspection.score is not None:
+        guarded = [
+            (branch.name, guard_result)
+            for branch, guard_result in zip(branches, guard_results, strict=True)
+            if guard_result
+        ]
+        for row, detail in enumerate(details):
+            if guarded and detail.inspection.score is not None:
                 passes = bool(self.decision.passes(detail.outputs).all())
-                measured = tuple((name, *each.measured(row, passes)) for name, each in guarded)
+                measured = tuple((name, *result.measured(row, passes)) for name, result in guarded)
                 details[row] = replace(detail, guard_results=measured)
         return details
 
-    def _results_of(
+    def _run_branches(
         self, branches: Sequence[Branch], steps: SharedSteps
     ) -> tuple[list[BranchResult], list[GuardResult | None]]:
-        def judged() -> list[BranchResult]:
+        """Run the predictor and the guard of each branch, side by side where that saves time."""
+
+        def run_predictors() -> list[BranchResult]:
             return [branch.judge(steps, self.decision.pass_below) for branch in branches]
 
-        def guarded() -> list[GuardResult | None]:
+        def run_guards() -> list[GuardResult | None]:
             return [branch.guard_result(steps) for branch in branches]
 
         if not self.has_maps or cores_for_this_task() == 1:
-            return judged(), guarded()
-        # Both need the located part. The guards then use the core that resizing leaves idle.
+            return run_predictors(), run_guards()
+        # Both need the located part, so it is cut out first. The guards then use the core that is
+        # idle while the photo is resized for the network.
         for branch in branches:
             steps.after(leading_crops(branch.transforms))
         with thread_pool(1) as pool:
-            guards = pool.submit(guarded)
-            return judged(), guards.result()
+            guards = pool.submit(run_guards)
+            return run_predictors(), guards.result()
 
     def _objections_of(
-        self, branch: Branch, guarded: GuardResult | None, result: BranchResult
+        self, branch: Branch, guard_result: GuardResult | None, result: BranchResult
     ) -> list[Objection]:
-        if branch.guard is None or guarded is None:
+        """Return the objection of one branch's guard to each photo, or none if it has no guard."""
+        if branch.guard is None or guard_result is None:
             return []
         if len(self.branches_of(branch.view)) == 1 or not branch.guard.goes_by_own_region:
-            return guarded.objections
-        pairs = zip(guarded.objections, self.decision.passes(result.outputs[:, 0]), strict=True)
-        return [Objection(each.if_passing, each.reason(passes)) for each, passes in pairs]
+            return guard_result.objections
+        # The guards of earlier formats judge a region that passes as a passing photo, even where
+        # another region fails the part.
+        region_passes = self.decision.passes(result.outputs[:, 0])
+        return [
+            Objection(objection.if_passing, objection.reason(passes))
+            for objection, passes in zip(guard_result.objections, region_passes, strict=True)
+        ]
 
     def combine(
         self, view: str, results: Sequence[BranchResult], objections: Sequence[Sequence[Objection]]
     ) -> list[Detail]:
-        """The worst region gives the score. The pose, or any region's guard, may stop a part."""
+        """Merge what the branches of one view found into a single result for each photo.
+
+        `results` and `objections` have an entry for each branch. The region with the highest score
+        gives the photo's score. A wrong pose, or the guard of any region, may send it to review.
+        """
         branches = self.branches_of(view)
-        every = np.stack([result.outputs for result in results])
-        # numpy takes a score that is not a number for the largest, so it becomes an error.
-        worst = every.max(axis=2).argmax(axis=0)
-        outputs = every[worst, np.arange(len(worst))]
-        guarded = [x for x in zip(branches, objections, strict=True) if x[1] and self.review_unlike]
+        by_branch = np.stack([result.outputs for result in results])  # (branches, photos, outputs)
+        # A region without a finite score counts as the worst, so that the photo gets an error.
+        is_scored = np.isfinite(by_branch).all(axis=2)
+        worst = np.where(is_scored, by_branch.max(axis=2), np.inf).argmax(axis=0)
+        rows = range(len(worst))
+        outputs = by_branch[worst, rows]
+        photo_objections = [self._objection_to(row, branches, results, objections) for row in rows]
+        rulings = decide(self.decision, self.targets, outputs, photo_objections)
         details = []
-        for row, (verdict, reason) in enumerate(self.decision.verdicts(self.targets, outputs)):
-            place, score = int(worst[row]), float(outputs[row].max())
-            pose, finding = results[0].findings[row] if results[0].findings else (None, Reason())
-            objection = first_of(own[row].within(branch.name) for branch, own in guarded)
-            objection = _with_finding(objection, finding, branches[0])
-            regions = self._regions(branches, every[:, row]) if verdict != Verdict.ERROR else {}
-            if verdict != Verdict.GOOD:
-                reason = _in_full(reason, verdict, branches[place], regions, finding)
-            if verdict == Verdict.ERROR:
-                inspection = Inspection(None, verdict, reason.text, reason.code)
-            else:
-                if why := objection.reason(verdict == Verdict.GOOD):
-                    verdict, reason = Verdict.REVIEW, why
-                # The score of an unusable photo says nothing of its part.
-                is_usable, kinds = not reason.code.is_unusable, results[place].kinds
-                if not is_usable:
-                    regions = {name: replace(x, verdict=verdict) for name, x in regions.items()}
-                maps = [result.maps[row] for result in results if result.maps]
-                probability, share = self._probability(score) if is_usable else (None, None)
-                inspection = Inspection(
-                    score,
-                    verdict,
-                    reason.text,
-                    reason.code,
-                    kind=(kinds[row] or None) if kinds and reason and is_usable else None,
-                    probability=probability,
-                    defect_share=share,
-                    pose=None if finding.code == ReasonCode.NO_PART else pose,
-                    regions=regions,
-                    map=merged(maps) if maps else None,
-                )
+        for row, number in enumerate(worst.tolist()):
+            inspection = self._inspection_of(row, rulings[row], branches, results, number)
+            objection = photo_objections[row]
             details.append(
-                Detail(inspection, outputs=outputs[row], branch=place, objection=objection)
+                Detail(inspection, outputs=outputs[row], branch=number, objection=objection)
             )
         return details
 
-    def _regions(self, branches: Sequence[Branch], outputs: Matrix) -> dict[str, RegionResult]:
-        """For one photo, from a row of outputs for each branch."""
+    def _objection_to(
+        self,
+        row: int,
+        branches: Sequence[Branch],
+        results: Sequence[BranchResult],
+        objections: Sequence[Sequence[Objection]],
+    ) -> Objection:
+        """Merge what the guards and the locator hold against one photo into one objection."""
+        of_guards = NO_OBJECTION
+        if self.review_unlike:
+            of_guards = first_of(
+                of_branch[row].within(branch.name)
+                for branch, of_branch in zip(branches, objections, strict=True)
+                if of_branch
+            )
+        _, pose_fault = results[0].location_of(row)
+        if not pose_fault or (locator := branches[0].locator) is None:
+            return of_guards
+        # Where the template is a whole scene, the photo always shows something, and its score
+        # counts even if the match is poor.
+        voids_score = pose_fault.code.is_unusable and not locator.template.is_scene
+        of_locator = Objection(pose_fault, pose_fault if voids_score else Reason())
+        of_locator = of_locator.within(branch_name(branches[0].view, ""))
+        # The locator's reason comes first, because the guards have then seen a poor cut-out.
+        return Objection(of_locator.if_passing, of_locator.if_failing or of_guards.if_failing)
+
+    def _inspection_of(
+        self,
+        row: int,
+        ruling: Ruling,
+        branches: Sequence[Branch],
+        results: Sequence[BranchResult],
+        worst: int,
+    ) -> Inspection:
+        """Report the ruling on one photo, with its full reason, regions, map and kind of defect.
+
+        `worst` is the number of the branch that gave the photo's score.
+        """
+        verdict, reason = ruling.verdict, ruling.reason
+        pose, pose_fault = results[0].location_of(row)
+        if reason.code == ReasonCode.NO_SCORE:
+            reason = _full_reason(ruling, branches[worst], {}, pose_fault)
+            return Inspection(None, verdict, reason.text, reason.code)
+
+        regions = self._region_results(row, branches, results)
+        if verdict != Verdict.GOOD and not ruling.is_overruled:
+            reason = _full_reason(ruling, branches[worst], regions, pose_fault)
+        score = float(results[worst].outputs[row].max())
+        kind = probability = defect_share = None
+        if reason.code.is_unusable:
+            # The scores of an unusable photo say nothing of its part.
+            regions = {name: replace(region, verdict=verdict) for name, region in regions.items()}
+        else:
+            if reason and (kinds := results[worst].kinds):
+                kind = kinds[row] or None
+            if sigmoid := self.probability:
+                probability = float(sigmoid.probabilities(np.array([score]))[0])
+                defect_share = sigmoid.line_share or sigmoid.defect_share
+        maps = [result.maps[row] for result in results if result.maps]
+        return Inspection(
+            score,
+            verdict,
+            reason.text,
+            reason.code,
+            kind=kind,
+            probability=probability,
+            defect_share=defect_share,
+            pose=None if pose_fault.code == ReasonCode.NO_PART else pose,
+            regions=regions,
+            map=merged(maps) if maps else None,
+        )
+
+    def _region_results(
+        self, row: int, branches: Sequence[Branch], results: Sequence[BranchResult]
+    ) -> dict[str, RegionResult]:
+        """Return the score of each named region of one photo, and the verdict that it earns."""
         if not branches[0].region:
             return {}
-        verdicts = self.decision.verdicts(self.targets, outputs)
+        outputs = np.stack([result.outputs[row] for result in results])
+        rulings = decide(self.decision, self.targets, outputs)
         return {
-            branch.region: RegionResult(float(own.max()), verdict)
-            for branch, own, (verdict, _) in zip(branches, outputs, verdicts, strict=True)
+            branch.region: RegionResult(float(score), ruling.verdict)
+            for branch, score, ruling in zip(branches, scores_of(outputs), rulings, strict=True)
         }
 
-    def _probability(self, score: float) -> tuple[float | None, float | None]:
-        """With the share of defects on the line that it assumes."""
-        if (sigmoid := self.probability) is None:
-            return None, None
-        share = sigmoid.line_share or sigmoid.defect_share
-        return float(sigmoid.probabilities(np.array([score]))[0]), share
 
-
-def _with_finding(objection: Objection, finding: Reason, branch: Branch) -> Objection:
-    """What locating found comes before the guard, which has seen a poor cut-out."""
-    if not finding or branch.locator is None:
-        return objection
-    # A scene always shows something. Where that is not the part, its score still counts.
-    voids_score = finding.code.is_unusable and not branch.locator.template.is_scene
-    own = Objection(finding, finding if voids_score else Reason())
-    own = own.within(branch_name(branch.view, ""))
-    return Objection(own.if_passing, own.if_failing or objection.if_failing)
-
-
-def _in_full(
-    reason: Reason,
-    verdict: str,
-    worst: Branch,
-    regions: Mapping[str, RegionResult],
-    finding: Reason,
+def _full_reason(
+    ruling: Ruling, worst: Branch, regions: Mapping[str, RegionResult], pose_fault: Reason
 ) -> Reason:
-    """The score's reason, with every region that did not pass, and with what locating found."""
-    ranked = sorted(regions, key=lambda name: -regions[name].score)
-    others = [name for name in ranked if name != worst.region]
-    alike = [branch_name("", name) for name in others if regions[name].verdict == verdict]
-    milder = [
-        branch_name("", x) for x in others if regions[x].verdict not in (verdict, Verdict.GOOD)
-    ]
-    where = ", ".join(filter(None, [worst.name, *alike]))
-    clauses = [": ".join(filter(None, [where, reason.text]))]
-    clauses += [f"for review: {', '.join(milder)}"] if milder else []
-    if finding and verdict == Verdict.REVIEW:
-        return Reason(finding.code, "; ".join([finding.text, *clauses]))
-    return Reason(reason.code, "; ".join(filter(None, [*clauses, finding.text])))
+    """Extend the reason that a score gave with the regions that did not pass and any pose fault."""
+    as_bad, for_review = [], []
+    for name in sorted(regions, key=lambda name: -regions[name].score):
+        if name == worst.region:
+            continue
+        if regions[name].verdict == ruling.verdict:
+            as_bad.append(branch_name("", name))
+        elif regions[name].verdict != Verdict.GOOD:
+            for_review.append(branch_name("", name))
+    where = _joined(", ", worst.name, *as_bad)
+    text = _joined(": ", where, ruling.reason.text)
+    if for_review:
+        text += f"; for review: {', '.join(for_review)}"
+    if pose_fault and ruling.verdict == Verdict.REVIEW:
+        return Reason(pose_fault.code, _joined("; ", pose_fault.text, text))
+    return Reason(ruling.reason.code, _joined("; ", text, pose_fault.text))
+
+
+def _joined(separator: str, *texts: str) -> str:
+    return separator.join(text for text in texts if text)
