@@ -1,1 +1,1 @@
-"""Errors, files, threads, records and kernel matrices, which every other package uses."""
+"""What every other package uses: errors, files, the cache, threads, records and arrays."""

@@ -1,4 +1,4 @@
-"""Names for array types, and walking through a large array in pieces."""
+"""Names for array types, and small functions on dense and sparse arrays."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -19,6 +19,7 @@ _MAD_OF_STANDARD_NORMAL = 0.6744897501960817
 
 
 def slices(count: int, step: int) -> Iterator[slice]:
+    """Yield consecutive slices of up to `step` positions that together cover `range(count)`."""
     step = max(step, 1)
     for start in range(0, count, step):
         yield slice(start, min(start + step, count))
@@ -33,12 +34,12 @@ def dense(values: DenseOrSparse) -> Array:
 
 
 def parts_of(values: DenseOrSparse) -> list[Array]:
-    """The plain arrays that hold a dense or sparse matrix."""
+    """Return the numpy arrays in which a matrix is held: one if it is dense, three if sparse."""
     return [values.data, values.indices, values.indptr] if is_sparse(values) else [values]
 
 
 def fixed_sample(size: int, count: int, seed: int = 0) -> Indices:
-    """Draw up to `count` of the positions below `size`, in rising order. The seed decides which."""
+    """Return up to `count` random positions below `size`, sorted. A seed always gives the same."""
     return np.sort(np.random.default_rng(seed).permutation(size)[:count])
 
 
@@ -54,7 +55,7 @@ def robust_spread(values: Array, axis: int | None = None) -> Any:
 
 
 def to_float32(matrix: Array, factor: float = 1.0) -> Array:
-    """In float32, times the factor."""
+    """Return `matrix * factor` in float32. OpenCV converts float16 faster than numpy does."""
     from qcsvm.core.opencv import cv2
 
     # OpenCV would round the factor to the matrix's own type.
@@ -63,7 +64,7 @@ def to_float32(matrix: Array, factor: float = 1.0) -> Array:
 
 
 def to_float16(matrix: Array, factor: float = 1.0) -> Array:
-    """From float32: times the factor, in float16."""
+    """Return a float32 matrix times `factor`, rounded to float16."""
     from qcsvm.core.opencv import cv2
 
     return cv2.multiply(matrix, factor, dtype=cv2.CV_16F)

@@ -24,8 +24,8 @@ from qcsvm.core.progress import log
 from qcsvm.core.records import Stored, fingerprint
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "QCSVM_CACHE", "QCSVM_CACHE_GB"
-_USUAL_GIGABYTES = 5
-_ALIGNMENT = 16
+_DEFAULT_GIGABYTES = 5
+_ALIGNMENT_BYTES = 16
 # These packages import no others, so a change to a learner or a page keeps the shared cache valid.
 _PACKAGES_FOR_PHOTOS = "core", "data", "vision"
 
@@ -33,28 +33,29 @@ Value = TypeVar("Value")
 
 
 class _Root:
-    """The folder of all caches. It is cut down to its limit once none of them is in use."""
+    """The folder that holds the caches. It is trimmed to its size limit when none is in use."""
 
     def __init__(self, path: Path, limit: float) -> None:
         self.path, self._lock = path, threading.Lock()
-        self._spare: tempfile.TemporaryDirectory[str] | None = None
+        self._temporary: tempfile.TemporaryDirectory[str] | None = None
         self.has_grown = threading.Event()
         weakref.finalize(self, _trim, path, limit, self.has_grown)
 
-    def use_spare(self, error: QcsvmError) -> None:
+    def switch_to_temporary_folder(self, error: QcsvmError) -> None:
+        """Use a temporary folder from now on, because the cache's own folder cannot be written."""
         with self._lock:
-            if self._spare is None:
+            if self._temporary is None:
                 advice = f"Set {FOLDER_VARIABLE}." if self.path == _cache_root() else ""
                 log.warning("Finished work is kept for this run only: %s %s", error, advice)
-                self._spare = tempfile.TemporaryDirectory(prefix="qcsvm-")
-                self.path = Path(self._spare.name)
+                self._temporary = tempfile.TemporaryDirectory(prefix="qcsvm-")
+                self.path = Path(self._temporary.name)
 
 
 _roots: weakref.WeakValueDictionary[tuple[Path, float], _Root] = weakref.WeakValueDictionary()
 
 
 class Cache:
-    """The results of one computation. A missing or damaged entry is computed again.
+    """The saved results of one computation, by key. A missing or damaged one is computed again.
 
     A result is an array, a stored record, a plain number or text, or tuples of those. It is found
     again only by the same code, with the same libraries, on the same kind of processor. So a
@@ -62,7 +63,7 @@ class Cache:
     """
 
     def __init__(self, *identity: object, folder: Path | None = None) -> None:
-        """`identity` is all that the results depend on, apart from their keys.
+        """Open the cache for an `identity`: all that its results depend on, apart from their keys.
 
         The shared cache holds what is read or measured from photos. A cache in a `folder` of its
         own may hold anything, and has no limit on its size.
@@ -73,29 +74,31 @@ class Cache:
         self._name = content_hash((code, versions(), processor(), *identity))[:32]
 
     def get(self, key: str, compute: Callable[[], Value]) -> Value:
+        """Return the result that is saved under a key, or else compute it and save it."""
         if (value := self.find(key)) is None:
             self.put(key, value := compute())
         return value
 
     def has(self, key: str) -> bool:
-        """Asking counts as a use."""
+        """Return whether a key has an entry, and mark it as recently used so that it is kept."""
         with contextlib.suppress(OSError):
             os.utime(self._path(key))
         return os.path.isfile(self._path(key))
 
     def find(self, key: str) -> Any:
-        """None where there is no sound entry."""
+        """Return the result that is saved under a key, or None if it is missing or damaged."""
         with contextlib.suppress(Exception):
-            return _value_of(np.fromfile(self._path(key), np.uint8)) if self.has(key) else None
+            return _deserialize(np.fromfile(self._path(key), np.uint8)) if self.has(key) else None
         return None
 
     def put(self, key: str, value: object) -> None:
-        content = _bytes_of(value)
+        """Save a result under a key."""
+        content = _serialize(value)
         self._root.has_grown.set()
         try:
             self._write(key, content)
         except QcsvmError as error:
-            self._root.use_spare(error)
+            self._root.switch_to_temporary_folder(error)
             self._write(key, content)
 
     def _path(self, key: str) -> Path:
@@ -106,15 +109,15 @@ class Cache:
             file.write(content)
 
 
-def _bytes_of(value: object) -> bytearray:
-    """The arrays, then JSON that says where they lie, its start, and a checksum.
+def _serialize(value: object) -> bytearray:
+    """Return the bytes of a cache entry: its arrays, a JSON index, its offset and a checksum.
 
     A model file's zip would take several times as long to read.
     """
     content = bytearray()
 
     def appended(values: Array) -> str:
-        content.extend(bytes(-len(content) % _ALIGNMENT))
+        content.extend(bytes(-len(content) % _ALIGNMENT_BYTES))
         place = json.dumps([values.shape, values.dtype.str, len(content)])
         content.extend(values.tobytes())
         return place
@@ -125,7 +128,8 @@ def _bytes_of(value: object) -> bytearray:
     return content
 
 
-def _value_of(content: Array) -> Any:
+def _deserialize(content: Array) -> Any:
+    """Return the value in the bytes of a cache entry, or None if its checksum is wrong."""
     if xxh3_64_digest(content[:-8].data) != content[-8:].tobytes():
         return None
 
@@ -138,7 +142,11 @@ def _value_of(content: Array) -> Any:
 
 
 def content_hash(value: object) -> str:
-    """A hash of records and tuples, down to their arrays. A record may keep its `identity`."""
+    """Return a hash of the content of an array, a stored record, a plain value or a tuple.
+
+    A record with an `identity` attribute gives that instead, so that large weights are hashed only
+    once.
+    """
     if isinstance(value, Stored):
         return getattr(value, "identity", None) or fields_hash(value)
     return (
@@ -147,6 +155,7 @@ def content_hash(value: object) -> str:
 
 
 def fields_hash(record: Stored) -> str:
+    """Return a hash of a stored record's kind and of the content of all its fields."""
     fields = tuple((name, getattr(record, name)) for name in type(record).model_fields)
     return content_hash((record.kind, fields))
 
@@ -156,8 +165,8 @@ def _cache_root() -> Path:
 
 
 def _cache_limit() -> float:
-    """In bytes."""
-    text = os.environ.get(LIMIT_VARIABLE) or _USUAL_GIGABYTES
+    """Return the size limit of the shared cache in bytes, as set by QCSVM_CACHE_GB."""
+    text = os.environ.get(LIMIT_VARIABLE) or _DEFAULT_GIGABYTES
     with contextlib.suppress(ValueError):
         if float(text) >= 0:
             return 1e9 * float(text)
@@ -165,7 +174,7 @@ def _cache_limit() -> float:
 
 
 def _trim(root: Path, limit: float, has_grown: threading.Event) -> None:
-    """Delete the entries that were unused for longest, down to the limit."""
+    """Delete the least recently used cache entries until the rest take at most `limit` bytes."""
     entries = []
     for path in root.glob("*/*") if has_grown.is_set() else ():
         with contextlib.suppress(OSError):

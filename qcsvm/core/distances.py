@@ -13,16 +13,18 @@ from qcsvm.core.threads import for_each
 # Centred on 128, products of pixels reach 2¹⁴, and float32 holds every integer up to 2²⁴.
 _EXACT_COLUMNS = 1024
 # A sparse table this narrow is multiplied faster as a dense one.
-_NARROW = 512
-_TILE = 800
+_MAX_COLUMNS_TO_DENSIFY = 512
+_ROWS_PER_TILE = 800
 
 
 def distance_type(rows: Rows) -> np.dtype[Any]:
+    """Return the dtype of squared distances: int32 for 8-bit rows if they fit, or else float64."""
     fits = rows.values.dtype == np.uint8 and rows.width * 255**2 < 2**31
     return np.dtype(np.int32 if fits else np.float64)
 
 
 def squared_norms(values: DenseOrSparse) -> Vector:
+    """Return the squared Euclidean norm of each row of a dense or sparse matrix."""
     if is_sparse(values):
         return np.asarray(values.multiply(values).sum(axis=1), dtype=np.float64).ravel()
     return np.einsum("ij,ij->i", values, values, dtype=np.float64)
@@ -30,7 +32,11 @@ def squared_norms(values: DenseOrSparse) -> Vector:
 
 @dataclass(frozen=True)
 class Points:
-    """Rows made ready for products. Moving them all by `centre` keeps digits, and no distance."""
+    """Feature vectors prepared for computing squared distances by matrix products.
+
+    `values` holds the vectors minus `centre`, and `norms` holds its rows' squared norms.
+    Subtracting a common centre changes no distance, and reduces the rounding error.
+    """
 
     values: DenseOrSparse
     norms: Array
@@ -38,8 +44,14 @@ class Points:
 
     @classmethod
     def of(cls, rows: Rows, like: "Points | None" = None) -> "Points":
-        """Without `like`, the centre is the first row, on which no other row can act."""
-        stays_sparse = rows.width > _NARROW if like is None else is_sparse(like.values)
+        """Prepare rows for distances. Pass `like` to share the centre of earlier points.
+
+        Otherwise 8-bit pixels are centred on 128, and other values on the first row. Unlike the
+        mean, neither lets a held-out row change the rounding of the training rows' distances.
+        """
+        stays_sparse = (
+            rows.width > _MAX_COLUMNS_TO_DENSIFY if like is None else is_sparse(like.values)
+        )
         if is_sparse(rows.values) and stays_sparse:
             values = rows.unscaled().astype(np.float64, copy=False)
             return cls(values, squared_norms(values), 0.0)
@@ -63,6 +75,7 @@ class Points:
 
     @property
     def is_exact(self) -> bool:
+        """Whether the points are 8-bit pixels, whose distances are computed without rounding."""
         return bool(self.values.dtype == np.float32)
 
     def __len__(self) -> int:
@@ -72,7 +85,7 @@ class Points:
         return Points(self.values[rows], self.norms[rows], self.centre)
 
     def products_with(self, others: "Points") -> Array:
-        """The inner products, in shape (len(self), len(others))."""
+        """Return the inner products with other points, in the shape (len(self), len(others))."""
         if not (self.is_exact and others.is_exact):
             return dense(self.values @ others.values.T)
         first, *rest = slices(max(self.values.shape[1], 1), _EXACT_COLUMNS)
@@ -85,7 +98,7 @@ class Points:
         return total
 
     def distances_to(self, others: "Points") -> Array:
-        """Shape (len(self), len(others))."""
+        """Return the squared distances to other points, in the shape (len(self), len(others))."""
         total = np.asarray(self.products_with(others), np.result_type(self.norms, others.norms))
         total *= -2
         total += self.norms[:, None]
@@ -93,7 +106,7 @@ class Points:
         return total if self.is_exact and others.is_exact else np.maximum(total, 0, out=total)
 
     def pairwise(self, jobs: int = 1) -> Array:
-        """All distances among the points, each computed once."""
+        """Return the symmetric matrix of squared distances among the points, on `jobs` threads."""
         distances = np.empty((len(self), len(self)), self.norms.dtype)
 
         def fill(tile: tuple[slice, slice]) -> None:
@@ -103,7 +116,7 @@ class Points:
             distances[columns, rows] = block.T
 
         # Tiles on the diagonal take half as long, and go last to even out the threads.
-        parts = list(slices(len(self), _TILE))
+        parts = list(slices(len(self), _ROWS_PER_TILE))
         for_each(fill, [*combinations(parts, 2), *zip(parts, parts, strict=True)], jobs)
         np.fill_diagonal(distances, 0)
         return distances

@@ -6,13 +6,13 @@ from types import ModuleType
 
 
 class QcsvmError(Exception):
-    """The work failed, or an input could not be read."""
+    """A failure that is shown to the user as a message with no traceback, such as a bad file."""
 
     exit_status = 1
 
 
 class ConfigError(QcsvmError):
-    """The call or the config is wrong."""
+    """A mistake in the command line or in the config file."""
 
     exit_status = 2
 
@@ -29,7 +29,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
 
 
 def listed(items: Iterable[object], most: int = 10) -> str:
-    """The first few items, for a message."""
+    """Join the first few items with commas for a message, and say how many more there are."""
     texts = [str(item) for item in items]
     rest = f" and {len(texts) - most:,} more" if len(texts) > most else ""
     return ", ".join(texts[:most]) + rest

@@ -1,4 +1,4 @@
-"""What a learner leaves behind: a function from features to outputs."""
+"""Training rows that a model file stores, such as an SVM's support vectors."""
 
 from functools import cached_property
 from typing import Self
@@ -13,7 +13,7 @@ from qcsvm.core.rows import Rows
 
 
 class SparseMatrix(Stored):
-    """Compressed sparse rows."""
+    """A sparse matrix in a model file, as the three arrays of scipy's CSR format and its width."""
 
     kind = "sparse_matrix"
     data: StoredVector
@@ -35,7 +35,7 @@ class SparseMatrix(Stored):
 
 
 class Examples(Stored):
-    """Training rows, `scale * values`, so that 8-bit pixels are stored as they are."""
+    """Training rows in a model file. They are `scale * values`, so that pixels stay 8-bit."""
 
     kind = "examples"
     values: StoredMatrix | SparseMatrix
@@ -60,5 +60,9 @@ class Examples(Stored):
         return Points.of(self.rows)
 
     def distances_from(self, rows: Rows) -> Matrix:
-        """Squared and before scaling, from each of the rows to each example."""
+        """Return the squared distances from rows to the stored ones, as (rows, stored rows).
+
+        The distances are between the unscaled values. Multiply by `scale**2` for those of the
+        features.
+        """
         return Points.of(rows, like=self._points).distances_to(self._points)

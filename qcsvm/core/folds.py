@@ -39,6 +39,7 @@ class Folds:
 
     @property
     def count(self) -> int:
+        """The number of folds."""
         return int(self.numbers.max()) + 1
 
     def train(self, fold: int) -> Indices:

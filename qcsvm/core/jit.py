@@ -1,4 +1,4 @@
-"""How every loop is compiled."""
+"""Compiling numerical loops with numba, with the same options and disk cache for all."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -14,7 +14,7 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "cont
 
 
 class _Cache(FunctionCache):
-    """A cache that fails costs a compilation, and not the run."""
+    """numba's disk cache of compiled code, changed to recompile if a file cannot be read."""
 
     def load_overload(self, *arguments: Any) -> Any:
         try:
@@ -31,6 +31,7 @@ class _Cache(FunctionCache):
 
 
 def compiled(function: Function) -> Function:
+    """Compile a function with numba on its first call. The code runs without Python's GIL."""
     dispatcher = numba.njit(**_OPTIONS)(function)
     # A read-only install, run by a user with no home, leaves numba nowhere to cache.
     with suppress(RuntimeError):

@@ -1,4 +1,4 @@
-"""Labels, and what a task makes of them."""
+"""Comparing labels as people type them, and turning them into the numbers that learners fit."""
 
 import unicodedata
 from collections import Counter
@@ -16,20 +16,24 @@ from qcsvm.core.records import Stored
 Task = Literal["inspection", "classification", "regression"]
 GOOD, DEFECTIVE = "good", "defective"
 MISSING = frozenset(["", "-", "?", "na", "n/a", "#n/a", "nan", "null"])
-_MOST_CLASSES = 200
+_MAX_CLASSES = 200
 
 
 def label_key(label: str) -> str:
-    """What is left of a label without case, stray spaces and the way its letters are stored."""
+    """Return a label in the form for comparing: lower case, single spaces, normalised Unicode."""
     return " ".join(unicodedata.normalize("NFKC", label).casefold().split())
 
 
 def is_missing(cell: str) -> bool:
+    """Return whether a table cell is empty, or holds a word for no value, such as `n/a`."""
     return cell.strip().casefold() in MISSING
 
 
 def one_spelling(labels: Sequence[str]) -> list[str]:
-    """Each label in a single one of its spellings, whatever the order of the rows."""
+    """Return the labels with one spelling for all that differ only in case, spaces or encoding.
+
+    Which spelling is kept does not depend on the order of the labels.
+    """
     spellings = sorted(set(labels))
     chosen = {label_key(label): label.strip() for label in spellings}
     respelt = {label: chosen[label_key(label)] for label in spellings}
@@ -44,10 +48,12 @@ def _natural_order(label: str) -> tuple[int, float, str]:
 
 
 def distinct(labels: Iterable[str]) -> list[str]:
+    """Return each label once: numbers first, by their value, and then words alphabetically."""
     return sorted(set(labels), key=_natural_order)
 
 
 def require_good(good: Sequence[str], found: Iterable[str]) -> None:
+    """Raise an error if a label that the config names as good is not among those in the data."""
     found = distinct(found)
     keys = {label_key(label) for label in found}
     if unmatched := [label for label in good if label_key(label) not in keys]:
@@ -58,7 +64,10 @@ def require_good(good: Sequence[str], found: Iterable[str]) -> None:
 
 
 def warn_of_near_misses(good: Sequence[str], labels: Sequence[str]) -> None:
-    """A slip such as `goood`, `OK.` or `ok now` would quietly make a good part a kind of defect."""
+    """Warn of labels that look like a mistyped good label, such as `goood`, `OK.` or `ok now`.
+
+    Any label that is not listed as good counts as a defect, so such a slip would go unnoticed.
+    """
     keys, counts = set(map(label_key, good)), Counter(map(label_key, labels))
     worded = [key for key in keys if any(map(str.isalpha, key))]
     for key, count in counts.items():
@@ -91,6 +100,7 @@ class Targets(Stored):
     def of(
         cls, task: Task, labels: Sequence[str], good: Sequence[str], needs_defects: bool = True
     ) -> "Targets":
+        """Return the encoding of a task's training labels, or refuse unusable labels."""
         if task == "regression":
             return cls(task=task)
         found = distinct(labels)
@@ -106,7 +116,7 @@ class Targets(Stored):
             )
         if task == "inspection":
             return cls(task=task, classes=(GOOD, DEFECTIVE), good=tuple(good))
-        if len(found) > _MOST_CLASSES:
+        if len(found) > _MAX_CLASSES:
             raise ConfigError(
                 f"There are {len(found):,} different labels, such as {listed(found, 3)}. Set "
                 "data.task to regression, or data.label to the column that holds the classes."
@@ -115,10 +125,14 @@ class Targets(Stored):
 
     @property
     def width(self) -> int:
+        """The number of target columns: one for each class if there are over two, or else one."""
         return len(self.classes) if len(self.classes) > 2 else 1
 
     def class_numbers(self, labels: Sequence[str]) -> Indices:
-        """Positions in `classes`; -1 for a class that training never saw, and in regression."""
+        """Return each label's position in `classes`, or -1 for a class that training never saw.
+
+        In inspection, every label that is not good is defective. In regression, all get -1.
+        """
         known = self.good if self.task == "inspection" else self.classes
         position = {label_key(label): number for number, label in enumerate(known)}
         number = {label: position.get(label_key(label), -1) for label in set(labels)}
@@ -126,6 +140,7 @@ class Targets(Stored):
         return (numbers < 0).astype(np.intp) if self.task == "inspection" else numbers
 
     def encode(self, labels: Sequence[str]) -> Matrix:
+        """Return the targets as (labels, width): ±1 for classes, or the values of a regression."""
         if self.task == "regression":
             try:
                 values = np.array([[float(label)] for label in labels])
@@ -138,12 +153,17 @@ class Targets(Stored):
 
 
 def signs_of(class_numbers: Indices, count: int) -> Matrix:
+    """Encode class numbers as ±1: one column for two classes, or else a column for each class."""
     columns = np.arange(count) if count > 2 else [1]
     return np.where(class_numbers[:, None] == columns, 1.0, -1.0)
 
 
 def predicted_classes(outputs: Matrix, threshold: float = 0.0) -> Indices:
-    """The class of each row of outputs or targets. A tie goes to the later, never to `good`."""
+    """Return the class number for each row of scores. A tie goes to the later class.
+
+    The good class comes first, so a tie never passes a part. With a single column, a score at or
+    above the threshold means class 1.
+    """
     if outputs.shape[1] > 1:
         return outputs.shape[1] - 1 - outputs[:, ::-1].argmax(axis=1)
     return np.where(outputs[:, 0] < threshold, 0, 1)

@@ -24,18 +24,23 @@ CLASSES_ONLY: tuple[Task, ...] = ("inspection", "classification")
 
 @dataclass(frozen=True)
 class Prediction:
+    """A model's scores of some examples, as (examples, outputs), and their heat maps if any."""
+
     outputs: Matrix
     maps: tuple[DefectMap, ...] | None = None  # one for each row
 
 
 class Predictor(Stored):
+    """A fitted model that computes scores from features, and is stored in the model file."""
+
     has_maps: ClassVar[bool] = False
 
     @abstractmethod
     def outputs(self, rows: Rows) -> Matrix:
-        """A row for each row, and a column for each column of the targets."""
+        """Return the scores of feature rows, in the shape (rows, columns of the targets)."""
 
     def predict(self, rows: Rows) -> Prediction:
+        """Return the scores of feature rows, with a heat map for each if the model gives maps."""
         return Prediction(self.outputs(rows))
 
 
@@ -68,11 +73,11 @@ class Learner(Choice):
     boundary: ClassVar[float] = 0.0
 
     def family(self) -> dict[str, Any]:
-        """Return the parameters that this setting shares with those fitted along with it."""
+        """Return the parameters that must be equal for settings to share work in fitting."""
         return {key: value for key, value in self.parameters().items() if key not in self.path_keys}
 
     def place(self) -> tuple[Any, ...]:
-        """Return the key that sorts a family's settings, with the most regularised one first."""
+        """Return the key that sorts settings into fitting order, the most regularised first."""
         return ()
 
     def flexibility(self) -> float:
@@ -131,12 +136,12 @@ class Trainer(ABC):
 
     @property
     def held_bytes(self) -> int:
-        """The memory that the examples take."""
+        """The memory that the training examples take, in bytes."""
         return 0
 
     @property
     def bytes_of_results(self) -> int:
-        """The memory that the out-of-fold results of one setting take."""
+        """The memory that the out-of-fold results of one setting take, in bytes."""
         return 2 * self.folds.targets.nbytes
 
     def settings_of(self, learner: Any) -> Sequence[Learner]:
@@ -144,7 +149,7 @@ class Trainer(ABC):
         return [learner]
 
     def transforms(self, fold: int) -> tuple[Transform, ...]:
-        """Return the steps that the trainer fitted on the training rows of a fold."""
+        """Return the preprocessing steps that were fitted on the training rows of a fold."""
         return ()
 
     def fit(self, learner: Learner, fold: int) -> Fit:

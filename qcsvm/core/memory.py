@@ -1,4 +1,4 @@
-"""How much memory this process may use."""
+"""The memory budget of a run, and the reuse of large arrays."""
 
 import contextlib
 import math
@@ -16,20 +16,22 @@ from numpy.typing import DTypeLike
 from qcsvm.core.arrays import Array
 from qcsvm.core.errors import QcsvmError
 
+# Unless the config sets a budget, a run may use this share of the machine's memory.
 DEFAULT_SHARE = 0.7
-# The interpreter, the libraries and the compiled code.
+# The interpreter, the libraries and the compiled code take about this much memory.
 PROGRAM_BYTES = 350_000_000
 
-# Folds differ by a few rows, and each should fit into another's memory.
+# Folds differ by a few rows, so a buffer is this much too large in order to serve the next one.
 _SLACK = 1.02
 
 
 def default_budget() -> int:
+    """Return the default memory budget in bytes: 70% of what this process is allowed to use."""
     return int(DEFAULT_SHARE * min(psutil.virtual_memory().total, *_limits(), sys.maxsize))
 
 
 def _limits() -> Iterator[int]:
-    """What containers, batch schedulers and `ulimit` allow on Linux."""
+    """Yield the memory limits, in bytes, that containers, schedulers and `ulimit` set on Linux."""
     if sys.platform == "linux":
         address_space = psutil.Process().rlimit(psutil.RLIMIT_AS)[0]
         if address_space > 0:
@@ -39,7 +41,10 @@ def _limits() -> Iterator[int]:
 
 
 def cgroup_limits(membership: str, root: Path) -> Iterator[int]:
-    """The limits of a process's control groups, version 1 or 2, and of all groups above them."""
+    """Yield the memory limits, in bytes, of a process's control groups and of all their parents.
+
+    `membership` is the text of /proc/self/cgroup, in version 1 or 2.
+    """
     for line in membership.splitlines():
         group = Path(line.split(":", 2)[2].lstrip("/"))
         for level in (group, *group.parents):
@@ -53,11 +58,14 @@ def cgroup_limits(membership: str, root: Path) -> Iterator[int]:
 
 
 def gigabytes(count: float) -> str:
+    """Format a number of bytes as gigabytes, such as `1.25 GB`."""
     return f"{count / 1e9:,.2f} GB"
 
 
 @dataclass(frozen=True)
 class Budget:
+    """The memory that a run may use in `total`, and how much of it is `taken`, both in bytes."""
+
     total: int
     taken: int = PROGRAM_BYTES
 
@@ -66,9 +74,11 @@ class Budget:
         return self.total - self.taken
 
     def less(self, held: int) -> "Budget":
+        """Return the budget that is left when `held` further bytes are taken."""
         return replace(self, taken=self.taken + held)
 
     def require(self, needed: int, what: str, advice: str) -> None:
+        """Raise an error that names `what` and gives `advice` if `needed` bytes are not free."""
         if needed > self.free:
             raise QcsvmError(
                 f"{what} needs about {gigabytes(self.taken + needed)}, but the memory budget is "
@@ -76,20 +86,25 @@ class Budget:
             )
 
 
-def _suits(memory: Array, size: int) -> bool:
+def _is_reusable(memory: Array, size: int) -> bool:
     return size <= len(memory) <= size * _SLACK**2
 
 
 class Recycler:
+    """A pool of large buffers, which saves each fold the cost of allocating fresh memory."""
+
     def __init__(self) -> None:
         self._spare: list[Array] = []
         self._lock = threading.Lock()
 
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike, owner: object) -> Array:
-        """An array that goes back when its owner goes. No view of it may outlive the owner."""
+        """Return an uninitialised array, whose memory returns to the pool when `owner` is freed.
+
+        No view of the array may be used after that.
+        """
         size = math.prod(shape) * np.dtype(dtype).itemsize
         with self._lock:
-            fitting = (k for k, each in enumerate(self._spare) if _suits(each, size))
+            fitting = (k for k, each in enumerate(self._spare) if _is_reusable(each, size))
             place = next(fitting, None)
             if place is None:
                 # Memory of a size that is no longer asked for must not pile up.

@@ -1,4 +1,4 @@
-"""ONNX Runtime's sessions and matrix products. It is imported on first use, which is slow."""
+"""Sessions and matrix products in ONNX Runtime, whose slow import waits for its first use."""
 
 from collections.abc import Mapping
 from functools import cache
@@ -11,11 +11,14 @@ from qcsvm.core.arrays import Array
 OPSET, IR_VERSION = 17, 8
 # The domain of ONNX Runtime's own operators.
 FUSED = "com.microsoft"
-_ONE, _ZERO = np.array(1, np.float32), np.array(128, np.uint8)
+_UNIT_SCALE, _ZERO_POINT = np.array(1, np.float32), np.array(128, np.uint8)
 
 
 def new_session(model: Any, threads: int = 1, weights: Mapping[str, Array] | None = None) -> Any:
-    """`weights` are the constants that the model does not hold itself."""
+    """Return an ONNX Runtime session that runs a model on the CPU.
+
+    `weights` gives, by name, the constants that the model refers to but does not contain.
+    """
     import onnxruntime
 
     # The variable that `qcsvm` sets does not reach the telemetry of some builds for Windows.
@@ -33,16 +36,17 @@ def new_session(model: Any, threads: int = 1, weights: Mapping[str, Array] | Non
 
 
 def product(left: Array, right: Array) -> Array:
-    """In float32. BLAS would first copy `left`, which takes longer than a narrow product."""
+    """Return `left @ right` in float32. It is faster than BLAS where `right` has few columns."""
     return _float_product().run(None, {"left": left, "right": right})[0]
 
 
 def int8_product(left: Array, right: Array, bias: Array) -> Array:
-    """With a bias for each column, in float32.
+    """Return `left @ right + bias` in float32, for int8 matrices and a bias per column.
 
-    Without VNNI, x86 adds two products in 16 bits. So `right` must lie within ±64 to be exact.
+    The values of `right` must lie within ±64. Otherwise x86 processors without VNNI, which add
+    pairs of products in 16 bits, would overflow.
     """
-    given = {"left": left.view(np.uint8) ^ _ZERO, "right": right, "bias": bias}
+    given = {"left": left.view(np.uint8) ^ _ZERO_POINT, "right": right, "bias": bias}
     return _int8_product().run(None, given)[0]
 
 
@@ -53,21 +57,30 @@ def _float_product() -> Any:
 
 @cache
 def _int8_product() -> Any:
-    inputs = {"left": np.uint8, "right": np.int8, "left_scale": _ONE, "right_scale": _ONE}
-    inputs |= {"left_zero": _ZERO, "right_zero": np.array(0, np.int8), "bias": np.float32}
+    inputs = {
+        "left": np.uint8,
+        "right": np.int8,
+        "left_scale": _UNIT_SCALE,
+        "right_scale": _UNIT_SCALE,
+    }
+    inputs |= {"left_zero": _ZERO_POINT, "right_zero": np.array(0, np.int8), "bias": np.float32}
     return _session_of("MatMulIntegerToFloat", FUSED, inputs)
 
 
 def _session_of(operator: str, domain: str, inputs: Mapping[str, Any]) -> Any:
-    """For one operator. Each of its inputs is a constant, or the type of what is given."""
+    """Return a session that runs a single ONNX operator.
+
+    `inputs` maps each input's name to a constant array, or to the dtype of an array that is passed
+    at run time.
+    """
     from onnx import TensorProto, helper, numpy_helper
 
     given, constants = [], []
-    for name, each in inputs.items():
-        if isinstance(each, np.ndarray):
-            constants.append(numpy_helper.from_array(each, name))
+    for name, value in inputs.items():
+        if isinstance(value, np.ndarray):
+            constants.append(numpy_helper.from_array(value, name))
         else:
-            kind = helper.np_dtype_to_tensor_dtype(np.dtype(each))
+            kind = helper.np_dtype_to_tensor_dtype(np.dtype(value))
             given.append(helper.make_tensor_value_info(name, kind, None))
     node = helper.make_node(operator, list(inputs), ["result"], domain=domain)
     result = helper.make_tensor_value_info("result", TensorProto.FLOAT, None)

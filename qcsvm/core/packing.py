@@ -1,4 +1,4 @@
-"""Stored records as a zip of JSON and `.npy` arrays. Nothing is pickled."""
+"""The container of a model file: a zip of JSON and `.npy` arrays. Nothing is pickled."""
 
 import io
 import json
@@ -17,7 +17,7 @@ _INDEX = "model.json"
 
 
 def encoded(value: object, name_of: Callable[[Array], str]) -> object:
-    """Records, tuples and plain values as JSON, with a name in place of each array."""
+    """Convert records, tuples and plain values to JSON data, with a name in place of each array."""
     if isinstance(value, Stored):
         fields = {key: encoded(getattr(value, key), name_of) for key in type(value).model_fields}
         return {"kind": value.kind, **fields}
@@ -27,7 +27,11 @@ def encoded(value: object, name_of: Callable[[Array], str]) -> object:
 
 
 def decoded(value: Any, array_of: Callable[[str], Array], parts: dict[str, Stored]) -> Any:
-    """Equal `parts` become one object, by which branches know the steps that they share."""
+    """Rebuild records and tuples from JSON data, fetching each array by its name.
+
+    `parts` collects the records built so far. Equal records become one object, which is how the
+    branches of a model recognise the steps that they share.
+    """
     if isinstance(value, list):
         return tuple(decoded(item, array_of, parts) for item in value)
     if not isinstance(value, dict):
@@ -43,7 +47,7 @@ def decoded(value: Any, array_of: Callable[[str], Array], parts: dict[str, Store
 
 
 def pack(record: Stored, header: dict[str, Any]) -> bytes:
-    """The same record always gives the same bytes."""
+    """Return the bytes of a zip that holds a record and a header. Equal input gives equal bytes."""
     content = io.BytesIO()
     # Equal arrays are written once: every view and region holds the same network.
     names: dict[str, str] = {}
@@ -62,7 +66,10 @@ def pack(record: Stored, header: dict[str, Any]) -> bytes:
 
 
 class Package:
-    """An opened zip. Damage raises whatever zipfile, json, numpy or pydantic raise."""
+    """A model file's zip, opened for reading, with its size checked and its header loaded.
+
+    A damaged file raises whatever zipfile, json, numpy or pydantic raise.
+    """
 
     def __init__(self, file: BinaryIO) -> None:
         self._archive = zipfile.ZipFile(file)
@@ -78,6 +85,8 @@ class Package:
             self.header: dict[str, Any] = json.loads(index.read(MAX_MODEL_JSON_BYTES))
 
     def record(self) -> Stored:
+        """Read the arrays, and rebuild the record that the zip holds."""
+
         @cache
         def array(name: str) -> Array:
             with self._archive.open(name) as member:

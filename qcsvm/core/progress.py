@@ -1,4 +1,4 @@
-"""Progress and warnings on standard error."""
+"""Progress reports on standard error, and the timing of a run's stages."""
 
 import logging
 import sys
@@ -18,7 +18,7 @@ log = logging.getLogger("qcsvm")
 
 
 class Progress:
-    """A bar on a terminal; elsewhere a few plain log lines, ever further apart."""
+    """Shows a progress bar on a terminal, or else writes log lines at growing intervals."""
 
     def __init__(self, what: str, total: int, unit: str) -> None:
         self._what, self._total, self._unit = what, total, unit
@@ -45,6 +45,7 @@ class Progress:
             log.info("%s: %s, %s left%s", self._what, done, left, remark and f"; {remark}")
 
     def over(self, items: Iterable[Item]) -> Iterator[Item]:
+        """Yield the items, and count each one as done when the next is asked for."""
         for item in items:
             yield item
             self.advance()
@@ -60,6 +61,8 @@ class Progress:
 
 
 class Stopwatch:
+    """Adds up the wall-clock time that each named stage of a run takes."""
+
     def __init__(self) -> None:
         self._start = time.perf_counter()
         self._seconds: dict[str, float] = defaultdict(float)
@@ -71,5 +74,6 @@ class Stopwatch:
         self._seconds[name] += time.perf_counter() - start
 
     def seconds(self) -> dict[str, float]:
+        """Return the seconds spent in each stage, and the time since the start as `total`."""
         so_far = self._seconds | {"total": time.perf_counter() - self._start}
         return {name: round(seconds, 3) for name, seconds in so_far.items()}

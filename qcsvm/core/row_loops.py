@@ -1,18 +1,18 @@
-"""Loops over chosen rows of a matrix, which numpy would first copy."""
+"""Compiled loops that read chosen rows of a matrix in place, where numpy would copy them."""
 
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Matrix, Vector
 from qcsvm.core.jit import compiled
 
-_BAND = 16
-# So many squares of 8-bit values fit into 32 bits, which SIMD adds twice as fast as 64.
+_ROWS_PER_BAND = 16
+# The squares of 65,536 8-bit values can be summed in 32 bits, which is twice as fast as in 64.
 _ROWS_IN_32_BITS = 1 << 16
 
 
 @compiled
 def combine(matrix: Matrix, rows: Indices, weights: Vector, start: int, stop: int) -> Vector:
-    """weights @ matrix[rows, start:stop]"""
+    """Return `weights @ matrix[rows, start:stop]`, a weighted sum of some rows."""
     total = np.zeros(stop - start)
     whole = len(rows) - len(rows) % 4
     # Four rows at a time keep more reads from memory in flight.
@@ -31,7 +31,7 @@ def combine(matrix: Matrix, rows: Indices, weights: Vector, start: int, stop: in
 
 @compiled
 def symmetric_times(matrix: Matrix, slots: Indices, x: Vector) -> Vector:
-    """matrix[slots, : len(x)] @ x for a symmetric one, of which it reads the lower half alone."""
+    """Return `matrix[slots, : len(x)] @ x`. That part must be symmetric, as only half is read."""
     total = np.zeros(len(x))
     whole = len(x) - len(x) % 4
     for i in range(0, whole, 4):
@@ -57,7 +57,7 @@ def symmetric_times(matrix: Matrix, slots: Indices, x: Vector) -> Vector:
 
 @compiled
 def gather(matrix: Array, rows: Indices, columns: Indices, out: Array) -> None:
-    """out[:] = matrix[rows][:, columns]"""
+    """Copy `matrix[rows][:, columns]` into `out`."""
     for i in range(len(rows)):
         source, target = matrix[rows[i]], out[i]
         for j in range(len(columns)):
@@ -66,9 +66,9 @@ def gather(matrix: Array, rows: Indices, columns: Indices, out: Array) -> None:
 
 @compiled
 def gather_symmetric(matrix: Array, slots: Indices, rows: Indices, out: Array) -> None:
-    """out[:] = matrix[slots][:, rows] where that is symmetric, for half the reads from memory."""
-    for first in range(0, len(rows), _BAND):
-        last = min(first + _BAND, len(rows))
+    """Copy `matrix[slots][:, rows]` into `out`. That part must be symmetric, as half is read."""
+    for first in range(0, len(rows), _ROWS_PER_BAND):
+        last = min(first + _ROWS_PER_BAND, len(rows))
         for i in range(first, last):
             source, target = matrix[slots[i]], out[i]
             for j in range(last):
@@ -88,7 +88,11 @@ def add_distances(
     right: Array,
     out: Array,
 ) -> None:
-    """out[:] = shared[slots][:, columns], plus the distances with these products and norms."""
+    """Write into `out` the sum of squared distances over two sets of features.
+
+    Those over the first set are `shared[slots][:, columns]`. Those over the second are computed
+    from the inner `products` and the squared norms of the `left` and the `right` points.
+    """
     number = out.dtype.type
     for i in range(len(slots)):
         source, own, target, norm = shared[slots[i]], products[i], out[i], left[i]
@@ -100,7 +104,7 @@ def add_distances(
 
 @compiled
 def scaled_rows(matrix: Matrix, rows: Indices, scales: Vector, out: Array) -> None:
-    """out[:] = scales[:, None] * matrix[rows]"""
+    """Write `scales[:, None] * matrix[rows]` into `out`."""
     for i in range(len(rows)):
         source, target, scale = matrix[rows[i]], out[i], scales[i]
         for j in range(len(target)):
@@ -109,7 +113,7 @@ def scaled_rows(matrix: Matrix, rows: Indices, scales: Vector, out: Array) -> No
 
 @compiled
 def pixel_sums(pixels: Array, rows: Indices) -> tuple[Array, Array]:
-    """For each column of 8-bit pixels, the exact sum and the exact sum of squares."""
+    """Return the exact sum and sum of squares of each column of 8-bit pixels, over some rows."""
     sums = np.zeros(pixels.shape[1], np.int64)
     squares = np.zeros(pixels.shape[1], np.int64)
     for first in range(0, len(rows), _ROWS_IN_32_BITS):

@@ -1,4 +1,4 @@
-"""Examples as the rows of a matrix."""
+"""The feature matrix, with one row for each example, and views of it that copy nothing."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -10,14 +10,14 @@ from qcsvm.core.arrays import Array, DenseOrSparse, Indices, Vector, is_sparse, 
 
 @dataclass(frozen=True)
 class Rows:
-    """The matrix `scale * values[index][:, columns]`, left unevaluated.
+    """A lazy view of a feature matrix, which stands for `scale * values[index][:, columns]`.
 
     Folds differ only in `index`, `columns` and `scale`. Keeping those apart lets them share one
     copy of the 8-bit pixels, on which distances are exact integers.
     """
 
     values: DenseOrSparse
-    # Height, width and channels, for as long as each row of `values` is a picture.
+    # If each row of `values` is a flattened picture, this is its (height, width, channels).
     picture: tuple[int, int, int] | None = None
     index: Indices | None = None
     columns: Indices | None = None
@@ -25,6 +25,7 @@ class Rows:
 
     @classmethod
     def of_pictures(cls, pictures: Array) -> "Rows":
+        """Flatten pictures of the shape (count, height, width, channels) to one row each."""
         count, height, width, channels = pictures.shape
         return cls(pictures.reshape(count, height * width * channels), (height, width, channels))
 
@@ -33,6 +34,7 @@ class Rows:
 
     @property
     def width(self) -> int:
+        """The number of columns that the view selects."""
         return int(self.values.shape[1]) if self.columns is None else len(self.columns)
 
     @property
@@ -41,36 +43,41 @@ class Rows:
 
     @property
     def row_numbers(self) -> Indices:
+        """The positions in `values` of the rows that the view selects."""
         return np.arange(len(self)) if self.index is None else self.index
 
     @property
     def column_numbers(self) -> Indices:
+        """The positions in `values` of the columns that the view selects."""
         return np.arange(self.width) if self.columns is None else self.columns
 
     def take(self, rows: Indices | slice) -> "Rows":
+        """Return a view of some of these rows."""
         return replace(self, index=self.row_numbers[rows])
 
     def keep(self, columns: Indices) -> "Rows":
+        """Return a view of some of these columns."""
         return replace(self, columns=self.column_numbers[columns])
 
     def unscaled(self) -> DenseOrSparse:
-        """The chosen rows and columns, in the type in which they are held."""
+        """Return the selected rows and columns in their stored dtype, without applying `scale`."""
         values = self.values if self.index is None else self.values[self.index]
         if self.columns is None:
             return values
         return values[:, self.columns] if is_sparse(values) else values.take(self.columns, axis=1)
 
     def evaluated(self) -> DenseOrSparse:
-        """The matrix itself, in float64. Sparse data stays sparse."""
+        """Return the selected rows and columns times `scale`, in float64, dense or sparse."""
         return self.unscaled() * np.float64(self.scale)
 
     def pictures(self) -> Array:
-        """The rows as an array of shape (count, height, width, channels)."""
+        """Return the rows as pictures, in the shape (count, height, width, channels)."""
         assert self.picture is not None
         return self.unscaled().reshape(len(self), *self.picture)
 
 
 def stacked(results: Iterable[Array], count: int) -> Rows:
+    """Collect `count` pictures or vectors of one shape into a feature matrix, one row for each."""
     values = np.empty(0)
     for number, result in enumerate(results):
         if number == 0:
@@ -80,7 +87,10 @@ def stacked(results: Iterable[Array], count: int) -> Rows:
 
 
 def column_moments(rows: Rows) -> tuple[Vector, Vector]:
-    """Before scaling. The variance divides by the count, and is exactly 0 for a constant."""
+    """Return the mean and the variance of each column, without applying the rows' `scale`.
+
+    The variance divides by the number of rows, and is exactly 0 for a constant column.
+    """
     count = len(rows)
     if is_sparse(rows.values):
         from sklearn.utils.sparsefuncs import mean_variance_axis

@@ -1,4 +1,4 @@
-"""Bounds on what a file may ask of us. Each lies well above real use."""
+"""Limits on the size of input files, beyond which they are refused. Real files are far smaller."""
 
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ MAX_MARKUP_DEPTH = 200
 
 @dataclass(frozen=True)
 class TextLimit:
-    """The most that one kind of text file may hold."""
+    """The most megabytes and rows that one kind of text file may have. Messages name the `kind`."""
 
     kind: str
     megabytes: int

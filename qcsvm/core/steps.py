@@ -1,4 +1,4 @@
-"""What a feature step is."""
+"""The base classes of feature steps, which turn photos into the input of a learner."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ from qcsvm.core.verdicts import Reason
 
 
 class Stage(IntEnum):
-    """A pipeline runs its steps in this order."""
+    """The kinds of feature step, in the order in which a pipeline must run them."""
 
     PHOTO = 0  # picture to picture
     DESCRIPTOR = 1  # picture to vector, or to a grid of tokens
@@ -24,45 +24,53 @@ class Stage(IntEnum):
 
 
 class NoFeaturesError(QcsvmError):
-    """A pipeline leaves nothing to learn from on this data, though another one may."""
+    """A feature pipeline left no features on this data. The other pipelines of a run go on."""
 
 
 @dataclass(frozen=True)
 class Traced:
-    """What steps have made of some rows, and for photos, where that lies in each."""
+    """The output of feature steps for some photos, with the area of each photo that it covers."""
 
     values: Any  # `Rows`, or `PatchGrids`
     frames: tuple[Frame, ...] = ()
-    # Where the part was located.
+    # For each photo, the pose in which the part was located, and any objection to that match.
     findings: tuple[tuple[Pose, Reason], ...] = ()
 
     @classmethod
     def of(cls, rows: Rows) -> "Traced":
+        """Return the input of the first step, in which each picture covers its whole photo."""
         if rows.picture is None:
             return cls(rows)
         return cls(rows, (Frame.whole((rows.picture[1], rows.picture[0])),) * len(rows))
 
 
 class Transform(Stored):
-    """A fitted step."""
+    """A feature step that has been fitted, and is stored in the model file."""
 
-    # Whether it says which part of a photo counts. The guard looks through the leading ones.
+    # This is true of steps such as a crop, which choose the area of a photo that is inspected.
+    # Where a pipeline starts with such steps, the check for unusual photos sees only that area.
     selects_area: ClassVar[bool] = False
 
     @abstractmethod
     def apply(self, rows: Rows) -> Any:
-        """Gives `Rows`, except that `tokens` gives `PatchGrids`."""
+        """Transform rows. The result is `Rows`, but the step `tokens` gives `PatchGrids`."""
 
     def frame_after(self, frame: Frame) -> Frame:
-        """The area that its result covers, as far as that is the same for all photos."""
+        """Return the area of the photo that the output covers, given the area of the input.
+
+        A step whose area differs from photo to photo overrides `traced` instead.
+        """
         return frame
 
     def traced(self, before: Traced) -> Traced:
+        """Apply the step, and keep track of the area of each photo that its output covers."""
         frames = tuple(map(self.frame_after, before.frames))
         return replace(before, values=self.apply(before.values), frames=frames)
 
 
 class Step(Choice):
+    """A feature step as a config describes it, before it is fitted."""
+
     stage: ClassVar[Stage]
     takes_mixed_sizes: ClassVar[bool] = False
 
@@ -80,13 +88,17 @@ class ColumnStep(Step):
 
 
 def apply_all(transforms: Iterable[Transform], rows: Rows) -> Rows:
+    """Pass rows through fitted feature steps, one after the other."""
     for transform in transforms:
         rows = transform.apply(rows)
     return rows
 
 
 class SharedSteps:
-    """Some rows on their way through the branches of a model. Common steps are run once."""
+    """Remembers the output of feature steps on some rows, so that no step runs twice on them.
+
+    The branches of a model often start with the same steps, such as locating the part.
+    """
 
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
@@ -97,12 +109,14 @@ class SharedSteps:
         return rows if isinstance(rows, SharedSteps) else cls(rows)
 
     def after(self, transforms: Sequence[Transform]) -> Traced:
+        """Return the output of a sequence of fitted steps, reusing any start that has been run."""
         if (key := tuple(map(id, transforms))) not in self._done:
             self._done[key] = transforms[-1].traced(self.after(transforms[:-1]))
         return self._done[key]
 
 
 def fit_columns(steps: Sequence[ColumnStep], rows: Rows, targets: Matrix) -> tuple[Transform, ...]:
+    """Fit a sequence of steps on training vectors, each on the output of the one before."""
     transforms: list[Transform] = []
     for step in steps:
         if transforms:

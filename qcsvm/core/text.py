@@ -5,16 +5,17 @@ from collections.abc import Sequence
 
 
 def percent(share: float | None) -> str:
+    """Format a fraction as a percentage with two decimals, or None as `n/a`."""
     return "n/a" if share is None else f"{100 * share:.2f}%"
 
 
 def bound(share: float) -> str:
-    """Rounded up, so that the printed bound still holds."""
+    """Format an upper bound as a percentage, rounded up so that the printed bound still holds."""
     return percent(math.ceil(share * 10_000 - 1e-9) / 10_000)
 
 
 def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> list[str]:
-    """Lines of a table whose first `left` columns are text."""
+    """Return a table's lines, with the first `left` columns aligned left and the others right."""
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return [
@@ -27,4 +28,5 @@ def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> list[str]:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as `1 photo` or `1,200 photos`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""Running work on threads, each with a BLAS of one thread."""
+"""Thread pools in which BLAS runs on one thread, so that no result depends on their size."""
 
 import sys
 import threading
@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 
 
 def usable_cores() -> int:
-    """The cores within the process's affinity, and any container's quota."""
+    """Return how many cores this process may use, given its affinity and any container's quota."""
     from joblib import cpu_count
 
     return int(cpu_count())
@@ -25,13 +25,16 @@ def usable_cores() -> int:
 
 @lru_cache(maxsize=1)
 def _blas_libraries(module_count: int) -> ThreadpoolController:
-    """The search takes milliseconds, so it is repeated only after an import."""
+    """Find the loaded BLAS libraries. This is slow, so it is repeated only after a new import."""
     return ThreadpoolController().select(user_api="blas")
 
 
 class _OneBlasThread:
-    """BLAS rounds by its number of threads. That is one setting for the whole process, so the
-    first caller to enter lowers it, and the last to leave restores it."""
+    """A context manager that limits BLAS to one thread, since its rounding depends on the count.
+
+    The limit holds for the whole process. So the first thread to enter sets it, and the last to
+    leave restores it.
+    """
 
     def __init__(self) -> None:
         self._lock, self._callers, self._limits = threading.Lock(), 0, ExitStack()
@@ -55,7 +58,7 @@ one_blas_thread = _OneBlasThread()
 
 
 class Once:
-    """Values that the first thread to ask computes, while any others wait."""
+    """A thread-safe memo: the first thread to ask for a key computes its value, and others wait."""
 
     def __init__(self) -> None:
         self._values: dict[object, Any] = {}
@@ -70,26 +73,33 @@ class Once:
 
 
 def once(compute: Callable[[], Result]) -> Callable[[], Result]:
+    """Return a function that calls `compute` the first time, and then repeats its result."""
     return partial(Once().get, None, compute)
 
 
 class Cores:
-    """Cores that tasks share. A task may use them all while no other runs or waits."""
+    """Counts the tasks that share some cores, so that a task that is alone can use them all."""
 
     def __init__(self, count: int) -> None:
         self._count, self._tasks, self._lock = count, 0, threading.Lock()
 
     @property
     def for_one_task(self) -> int:
+        """The number of threads that a task may use now: all cores if it is alone, or else one."""
         return self._count if self._tasks == 1 else 1
 
     def count_tasks(self, change: int) -> None:
+        """Add `change` to the number of tasks that are running or waiting."""
         with self._lock:
             self._tasks += change
 
     @contextmanager
     def task(self, is_counted: bool = False) -> Iterator[None]:
-        """The calling thread works on a task. Inside another task, that one's cores hold."""
+        """Count the calling thread as running a task for as long as the context lasts.
+
+        Pass `is_counted` if the task was already counted when it was queued. A task within another
+        task keeps the outer one's cores.
+        """
         self.count_tasks(0 if is_counted else 1)
         token = _cores.set(_cores.get() or self)
         try:
@@ -103,12 +113,14 @@ _cores: ContextVar[Cores | None] = ContextVar("cores", default=None)
 
 
 def cores_for_this_task() -> int:
-    """How many threads the caller may use now. It is 1 outside any pool or task."""
+    """Return how many threads the caller may use now. It is 1 outside any thread pool or task."""
     cores = _cores.get()
     return cores.for_one_task if cores else 1
 
 
 class _Pool(ThreadPoolExecutor):
+    """A thread pool that counts its tasks, so that the last one left can use all of the cores."""
+
     def __init__(self, jobs: int) -> None:
         super().__init__(jobs)
         self._cores = Cores(jobs)
@@ -126,7 +138,7 @@ class _Pool(ThreadPoolExecutor):
 
 @contextmanager
 def thread_pool(jobs: int) -> Iterator[ThreadPoolExecutor]:
-    """A pool that an error or Ctrl-C leaves at once, without waiting for running work."""
+    """Open a pool of `jobs` threads. An error or Ctrl-C leaves it without waiting for its work."""
     pool = _Pool(jobs)
     try:
         # One BLAS thread also makes the rounding the same for every number of jobs.
@@ -139,7 +151,10 @@ def thread_pool(jobs: int) -> Iterator[ThreadPoolExecutor]:
 def ordered_map(
     work: Callable[[Item], Result], items: Iterable[Item], jobs: int
 ) -> Iterator[Result]:
-    """`map` on threads. It reads only a few items ahead, so memory stays flat."""
+    """Yield `work(item)` for each item in order, computed on `jobs` threads.
+
+    It reads only a few items ahead, so its memory does not grow with their number.
+    """
     with thread_pool(jobs) as pool:
         running: deque[Future[Result]] = deque()
         for item in items:
@@ -151,5 +166,5 @@ def ordered_map(
 
 
 def for_each(work: Callable[[Item], object], items: Iterable[Item], jobs: int) -> None:
-    """Run work for its effect. One job runs it in place, as code inside a worker needs."""
+    """Call `work` on each item, on `jobs` threads. A single job runs in the calling thread."""
     deque(map(work, items) if jobs == 1 else ordered_map(work, items, jobs), maxlen=0)
