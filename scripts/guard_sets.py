@@ -53,11 +53,11 @@ def load(name, options):
 
 
 def parts_of(dataset):
-    """A part number for each photo, from the search for repeat shots alone."""
+    """Return a part number for each photo, from the search for repeat shots alone."""
     return find_parts(dataset, Naming(group_repeat_shots=True), usable_cores()).grouping.parts
 
 
 def tile_groups(options):
-    """By the name of each file."""
+    """Return the group of each tile photo by its file name, as the manifest gives it."""
     with (options.data / "tile-parts.csv").open(encoding="utf-8") as file:
         return {Path(row["path"]).name: row["group"] for row in csv.DictReader(file)}

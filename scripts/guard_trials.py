@@ -28,7 +28,9 @@ from qcsvm.vision.guard.survey import MOST_EXEMPLARS, survey_photos
 from qcsvm.vision.guard.traits import Traits
 
 NAMES = [*SETS, "tile", "casting", "elpv"]
-MOST_DEFECTIVE, SPOILED, OF_EACH_OTHER, TRAINING_SHARE = 120, 32, 5, 0.75
+# The numbers of defective photos, of those that are spoiled, and of photos from each other set.
+MOST_DEFECTIVE, SPOILED, PER_OTHER_PRODUCT = 120, 32, 5
+TRAINING_SHARE = 0.75
 rng = np.random.default_rng(0)
 
 
@@ -37,14 +39,14 @@ def blurred(picture, sigma=2):
 
 
 def out_of_focus(picture):
-    """A lens blurs the scene, and the sensor then adds its noise as ever."""
+    """Blur the picture and add its noise back, as a sensor does behind a lens out of focus."""
     noise = rng.standard_normal(picture.shape[:2], np.float32)[..., None]
     noisy = blurred(picture) + noise * np.float32(focus_of(picture[None])[0, 0] ** 0.5)
     return np.rint(noisy).clip(0, 255).astype(np.uint8)
 
 
 def shaken(picture):
-    """By 9 pixels, in any direction."""
+    """Smear the picture by 9 pixels in a random direction, as a moving camera does."""
     angle, kernel = rng.uniform(0, np.pi), np.zeros((9, 9))
     steps = np.outer([np.sin(angle), np.cos(angle)], np.linspace(-4.49, 4.49, 90))
     np.add.at(kernel, tuple(np.rint(steps + 4).astype(int)), 1 / 90)
@@ -52,6 +54,7 @@ def shaken(picture):
 
 
 def in_a_quarter(picture, other):
+    """Replace a random quarter of the picture with another picture or a gray level."""
     down, across = (np.arange(n) * 2 // n == rng.integers(2) for n in picture.shape[:2])
     return np.where(np.outer(down, across)[..., None], other, picture)
 
@@ -68,7 +71,7 @@ KINDS = ["Good", "Defective", *SPOILINGS, "Other product"]
 
 
 def paths_of(name, options):
-    """Good and defective photos. Of a set with a published split, only good ones to train on."""
+    """Return a set's good and defective photos, leaving out a published split's good test ones."""
     if name in SETS:
         photos = published(options.data, name)
         return photos.training, photos.defective
@@ -84,16 +87,17 @@ def paths_of(name, options):
 
 
 def part_numbers(name, paths, options):
+    """Number the photos so that those of one physical part share a number."""
     part_of = tile_groups(options) if name == "tile" else {}
     if name == "casting":
         dataset = load(name, options)
         part_of = dict(zip((Path(x).name for x in dataset.names), parts_of(dataset), strict=True))
-    return np.unique([part_of[x.name] if part_of else str(x) for x in paths], return_inverse=True)[
-        1
-    ]
+    keys = [part_of[path.name] if part_of else str(path) for path in paths]
+    return np.unique(keys, return_inverse=True)[1]
 
 
 def measure(name, options, file):
+    """Measure a set's photos, spoiled copies and other products, and save the arrays."""
     good, defective = paths_of(name, options)
     defective = [defective[n] for n in fixed_sample(len(defective), MOST_DEFECTIVE)]
     paths, reader = good + defective, Decoding(colour=name in SETS and name != "screw")
@@ -104,7 +108,7 @@ def measure(name, options, file):
     for n in len(good) + fixed_sample(len(defective), SPOILED):
         photos += [(paths[n], kind, parts[n]) for kind in SPOILINGS]
     for other in (paths_of(each, options)[0] for each in NAMES if each != name):
-        photos += [(other[n], KINDS[-1], -1) for n in fixed_sample(len(other), OF_EACH_OTHER)]
+        photos += [(other[n], KINDS[-1], -1) for n in fixed_sample(len(other), PER_OTHER_PRODUCT)]
     pixels_of = lru_cache(1)(lambda path: reader.read(path).pixels)
 
     def read(row):
@@ -121,11 +125,11 @@ def measure(name, options, file):
 
 @dataclass(frozen=True)
 class Draw:
-    """Of the photos of parts that training never saw."""
+    """One fitted guard's reason code for each photo of a part that it was not trained on."""
 
     kinds: np.ndarray
     codes: np.ndarray
-    strays: int
+    outliers: int
 
 
 def draw(arrays, count, seed):
@@ -138,7 +142,7 @@ def draw(arrays, count, seed):
     training = random.permutation(rows[may_train])[:count]
     classes = (kinds == "Defective").astype(int)
     measured = thumbnails, appearances, Traits(*traits), focus
-    measurements = Measurements(*measured, classes, parts, True, training[:MOST_EXEMPLARS])
+    measurements = Measurements(*measured, classes, parts, True, training[:MOST_EXEMPLARS], seed=0)
     fit, new = measurements.fit(np.isin(rows, training)), rows[~np.isin(parts, parts[training])]
     pairs = zip(fit.objections(new), kinds[new], strict=True)
     codes = [objection.reason(kind != "Defective").code for objection, kind in pairs]
@@ -146,10 +150,11 @@ def draw(arrays, count, seed):
 
 
 def figures(draws):
+    """Return a table row: the percentage of each kind of photo that the guard got wrong."""
     kinds, codes = np.hstack([[each.kinds, each.codes] for each in draws])
     shares = [np.mean((codes[kinds == kind] != "") == (kind in KINDS[:2])) for kind in KINDS]
     shares.append(np.mean(codes[kinds == KINDS[-1]] == ReasonCode.BLURRED))
-    return [f"{100 * share:.1f}" for share in shares] + [sum(each.strays for each in draws)]
+    return [f"{100 * share:.1f}" for share in shares] + [sum(each.outliers for each in draws)]
 
 
 def main():
@@ -160,7 +165,7 @@ def main():
     parser.add_argument("--draws", type=int, default=20)
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
-    print_header("Set", "Good photos", *KINDS, "Other, called blurred", "Strays")
+    print_header("Set", "Good photos", *KINDS, "Other, called blurred", "Outliers")
     for name in options.sets:
         if not (file := options.work / f"{name}.npz").exists():
             measure(name, options, file)

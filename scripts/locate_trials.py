@@ -25,7 +25,7 @@ MOST_GOOD, MOST_DEFECTIVE, BLURRED, MOVED = 150, 40, 10, 10
 
 
 def moved(picture, random):
-    """Shifted and turned at random, and the frame that this has in the original."""
+    """Return the picture shifted and turned at random, and its frame in the original."""
     size = np.array(size_of(picture))
     centre = size * (0.5 + random.uniform(-LARGEST_SHIFT, LARGEST_SHIFT, 2))
     pose = Pose(*centre, random.uniform(-LARGEST_TURN, LARGEST_TURN))
@@ -34,15 +34,14 @@ def moved(picture, random):
 
 
 def guard_of(pictures):
+    """Fit a guard to good pictures, and return it with the size at which it sees them."""
     rows = np.arange(len(pictures))
-    shapes = np.tile(pictures[0].shape, (len(rows), 1))
-    photos = Photos(rows, pictures.__getitem__, lambda _: None, shapes, rows)
-    survey = survey_photos(photos, list(map(str, rows)), 0 * rows, rows, True, 1)
+    survey = survey_photos(Photos.of(pictures), list(map(str, rows)), 0 * rows, rows, True, 1)
     return survey.guard, survey.size
 
 
 def draw(good, defective, count, seed, found):
-    """Adds to the lists in `found`."""
+    """Train on `count` random good photos, and add the results on the others to `found`."""
     random = np.random.default_rng(seed)
     shuffled = [good[number] for number in random.permutation(len(good))]
     training, new = shuffled[:count], shuffled[count:]
@@ -65,6 +64,7 @@ def draw(good, defective, count, seed, found):
 
 
 def figures(found):
+    """Return a table row: the percentages of photos stopped, the error and the times."""
     pose, guard = np.array([list(map(bool, pair)) for pair in found["good"]]).T
     unusable = [any(x.code.is_unusable for x in pair) for pair in found["defective"]]
     shares = pose, guard & ~pose, unusable, list(map(any, found["blurred"]))

@@ -12,9 +12,11 @@ from qcsvm.export.pictures import resize
 from qcsvm.export.predictors import compact, distances
 from qcsvm.export.verdicts import ObjectionFlags
 from qcsvm.model.earlier_formats.verdicts import Version2Guard
-from qcsvm.vision.guard import causes, limits
 from qcsvm.vision.guard.appearance import BRIGHTNESS, CONTRAST, DISTANCE, LEAST_VARIANCE, Envelope
+from qcsvm.vision.guard.causes import SIGNS_OF_BLUR
+from qcsvm.vision.guard.constants import FIXED
 from qcsvm.vision.guard.guard import FocusGuard, Guard
+from qcsvm.vision.guard.reference import UNEVEN_DETAIL
 
 # The share by which float32 narrows each limit, so that rounding lets no photo through.
 _SLACK = 1e-4
@@ -58,13 +60,13 @@ def objection(guard: Guard, size: tuple[int, int] | None, photos: Flow) -> Objec
 
 
 def _by_cause(guard: FocusGuard, look: _Look) -> ObjectionFlags:
-    """As `Limits.objections` decides."""
+    """As `GuardLimits.objections` decides."""
     most, envelope = guard.limits, guard.good or guard.overall
     grain, steepness = focus_of(look.photos)
     found = [
         departures(guard.reference, look.pictures, look.brightness, look.contrast),
         shortfall(most.steepness, steepness),
-        (grain < most.least_grain) * limits.NO_GRAIN,
+        (grain < most.least_grain) * FIXED.no_grain_departure,
     ]
     own, measures = joined(found, 1), look.measures(guard.usual)
     is_beyond = _is_outside(measures, envelope).at_least(_is_above(own, most.most_departures))
@@ -74,15 +76,16 @@ def _by_cause(guard: FocusGuard, look: _Look) -> ObjectionFlags:
         measures.take([DISTANCE], 1),
     )
 
-    is_blank = look.contrast < limits.BLANK * envelope.medians[CONTRAST]
+    is_blank = look.contrast < FIXED.blank_contrast * envelope.medians[CONTRAST]
     shift = (look.brightness - envelope.medians[BRIGHTNESS]).op("Abs")
     is_extreme = (look.brightness < most.darkest).at_least(look.brightness > most.brightest)
-    is_unexposed = is_extreme * is_blank.at_least(shift > distance * causes.EXPOSURE_SHARE)
+    is_unexposed = is_extreme * is_blank.at_least(shift > distance * FIXED.exposure_share)
 
     excesses = own / most.most_departures
-    otherwise = (distance / envelope.high[DISTANCE]).at_least(excesses.take([causes.UNEVEN], 1))
-    blur = excesses.take(causes.OF_BLUR, 1).reduce("Max", 1)
-    is_blurred = blur / (otherwise * causes.OTHER_CAUSES).at_least(1) > limits.CLEAR_BLUR
+    otherwise = (distance / envelope.high[DISTANCE]).at_least(excesses.take([UNEVEN_DETAIL], 1))
+    blur = excesses.take(SIGNS_OF_BLUR, 1).reduce("Max", 1)
+    discount = (otherwise * FIXED.blur_over_other_causes).at_least(1)
+    is_blurred = blur / discount > FIXED.unusable_blur
 
     is_other = is_beyond * (1 - resembles.reduce("Max", 1)) * _has_changed(guard, look)
     is_unusable = is_unexposed.at_least(is_alike.choose(is_blurred, is_other))
@@ -100,7 +103,7 @@ def _has_changed(guard: FocusGuard, look: _Look) -> Tensor:
     known = compact(look.thumbnails, guard.exemplars.rows.values)
     nearest = (0 - look.mean_squares).is_among_highest(1) @ known
     is_changed = (look.thumbnails - nearest).op("Abs") > guard.limits.least_change
-    return is_changed.reduce("Sum", 1) > limits.CHANGED * guard.exemplars.rows.width
+    return is_changed.reduce("Sum", 1) > FIXED.changed_share * guard.exemplars.rows.width
 
 
 def _is_outside(measures: Tensor, envelope: Envelope) -> Tensor:

@@ -10,7 +10,7 @@ from qcsvm.core.arrays import Vector
 from qcsvm.core.defect_map import Box, DefectMap, Mark
 from qcsvm.core.geometry import Pose
 from qcsvm.core.verdicts import Objection, ReasonCode, Verdict, first_of
-from qcsvm.vision.guard.guard import Envelope
+from qcsvm.vision.guard.appearance import Envelope
 
 
 @dataclass(frozen=True)

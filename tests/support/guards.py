@@ -17,7 +17,7 @@ def joints(seed, count, defects=(None,)):
     return np.array([draw((seed, n), defects[n % len(defects)]) for n in range(count)])
 
 
-def survey_of(pictures, classes=None, groups=None, has_good=True, jobs=1):
+def survey_of(pictures, classes=None, groups=None, has_good=True, jobs=1, seed=0):
     count = len(pictures)
     pictures, rows = pictures.reshape(*pictures.shape[:3], -1), np.arange(count)
     shapes = np.tile(pictures.shape[1:], (count, 1))
@@ -28,6 +28,7 @@ def survey_of(pictures, classes=None, groups=None, has_good=True, jobs=1):
         np.arange(count) if groups is None else groups,
         has_good,
         jobs,
+        seed=seed,
     )
 
 

@@ -19,6 +19,7 @@ from support.guards import (
 )
 
 import qcsvm
+from qcsvm.core.cache import content_hash
 from qcsvm.core.verdicts import ReasonCode, first_of
 from qcsvm.data.joints import DEFECTS
 from qcsvm.model.earlier_formats.verdicts import Version1Guard
@@ -113,15 +114,15 @@ def test_blur_that_shrinking_would_hide_is_noticed_in_a_large_photo():
 
 
 @pytest.mark.parametrize("count", [5, 12, 20, 60])
-def test_no_photo_of_a_clean_set_is_a_stray(fresh, count):
+def test_no_photo_of_a_clean_set_is_an_outlier(fresh, count):
     for seed in range(8):
         rows = np.random.default_rng(seed).permutation(len(fresh))[:count]
-        assert not len(survey_of(fresh[rows]).strays)
+        assert not len(survey_of(fresh[rows]).outliers)
 
 
-def test_another_product_among_the_good_photos_is_a_stray(good):
+def test_another_product_among_the_good_photos_is_an_outlier(good):
     pictures = np.vstack([good[:30], levels(other_product(good[:1]))])
-    assert survey_of(pictures).strays.tolist() == [30]
+    assert survey_of(pictures).outliers.tolist() == [30]
 
 
 @settings(max_examples=15, derandomize=True, deadline=None)
@@ -191,15 +192,24 @@ def test_five_bad_frames_among_the_good_photos_are_named_and_teach_nothing(good,
         "blurred": blurred(fresh[:10], 2),
     }[name]
     survey = survey_of(np.concatenate([good, levels(frames[:5])]))
-    assert survey.strays.tolist() == [100, 101, 102, 103, 104]
+    assert survey.outliers.tolist() == [100, 101, 102, 103, 104]
     assert all(codes(survey.guard, frames[5:]))
     assert all(x.if_passing for x in survey.out_of_fold(np.arange(105) % 5)[100:])
+
+
+def test_the_seed_chooses_the_exemplars_and_the_photos_of_the_reference(good, monkeypatch):
+    monkeypatch.setattr("qcsvm.vision.guard.survey.MOST_EXEMPLARS", 10)
+    monkeypatch.setattr("qcsvm.vision.guard.fitting._MOST_PHOTOS_IN_A_REFERENCE", 20)
+    first, again, other = (survey_of(good[:40], seed=seed).guard for seed in (1, 1, 2))
+    assert content_hash(first) == content_hash(again)
+    assert set(first.names) != set(other.names)
+    assert not np.allclose(first.reference.shape.mean, other.reference.shape.mean)
 
 
 def test_black_frames_labelled_defective_stay_unusable(good):
     pictures = np.concatenate([good[:40], 0 * good[:5]])
     survey = survey_of(pictures, (np.arange(45) >= 40).astype(int))
-    assert not len(survey.strays)
+    assert not len(survey.outliers)
     assert all(codes(survey.guard, pictures[40:], passes=False))
 
 

@@ -42,12 +42,14 @@ def survey_for_guard(
     names = [dataset.names[row] for row in rows]
     classes = predicted_classes(folds.targets) if dataset.targets.classes else dataset.classes[rows]
     has_good, is_cached = bool(dataset.targets.good), dataset.photos.held is None
-    survey = survey_photos(region, names, classes, folds.groups, has_good, jobs, is_cached)
-    if len(survey.strays):
+    survey = survey_photos(
+        region, names, classes, folds.groups, has_good, jobs, is_cached, folds.seed
+    )
+    if len(survey.outliers):
         log.warning(
             "Labelled good, but blank, blurred or far from all other good photos: %s. Photos "
             "like them will get the verdict review.",
-            listed([names[row] for row in survey.strays], 5),
+            listed([names[row] for row in survey.outliers], 5),
         )
     is_fixed = dataset.reader_of(dataset.views[rows[0]]).size and region.usual_size == survey.size
     size = None if is_fixed else survey.size

@@ -20,7 +20,7 @@ from qcsvm.data.tables import Columns
 from qcsvm.model.branch import Branch
 from qcsvm.model.decision import Decision
 from qcsvm.model.model import Model
-from qcsvm.vision.guard.causes import Comparison
+from qcsvm.vision.guard.causes import LimitCheck
 from qcsvm.vision.guard.guard import Guard, Look, TraitGuard
 
 
@@ -92,10 +92,10 @@ class Version1Guard(Guard):
         self, look: Look, departures: Matrix, good_limits: Vector, overall_limits: Vector
     ) -> list[Objection]:
         """Object to each photo with a measure or a departure that lies beyond its limit."""
-        if_failing = Comparison(look.as_any, self.overall, departures, overall_limits).reasons()
+        if_failing = LimitCheck(look.as_any, self.overall, departures, overall_limits).reasons()
         if self.good is None:
             return list(map(Objection, if_failing, if_failing))
-        if_passing = Comparison(look.as_good, self.good, departures, good_limits).reasons()
+        if_passing = LimitCheck(look.as_good, self.good, departures, good_limits).reasons()
         return list(map(Objection, if_passing, if_failing))
 
 

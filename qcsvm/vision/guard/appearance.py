@@ -1,4 +1,11 @@
-"""A photo as a whole: its shrunk copy, its thumbnail, and the four measures of the envelope."""
+"""Measuring a photo as a whole: its thumbnail, its exposure and how well it is in focus.
+
+The four measures are in gray levels. Distance is the root mean square difference between the
+photo's thumbnail and the nearest training thumbnail. Brightness and contrast are the thumbnail's
+mean and standard deviation, and roughness is the mean step between neighbouring pixels.
+
+Stored models depend on the arithmetic and the numbers in this file, so they can never change.
+"""
 
 import math
 from functools import lru_cache
@@ -11,29 +18,33 @@ from qcsvm.core.records import Stored, StoredMatrix, StoredVector
 from qcsvm.data.photos import at_size
 
 MEASURES = ("distance", "brightness", "contrast", "roughness")
-# What a photo is where a measure is too low, and where it is too high.
+DISTANCE, BRIGHTNESS, CONTRAST, ROUGHNESS = range(len(MEASURES))
+# For each measure, the words for a photo whose value is too low, and too high.
 WORDS = (
     ("nearer", "further"),
     ("darker", "brighter"),
     ("flatter", "harsher"),
     ("smoother", "noisier"),
 )
+# Roughness is measured on one pixel row in this many.
 ROUGHNESS_ROW_STEP = 4
 # Added to a thumbnail's variance, so that a blank one correlates with nothing.
 LEAST_VARIANCE = 0.1
+# The most pixels in the shrunk copy of a photo.
 _LARGEST_AREA = 320 * 320
 
+# The columns of the result of `focus_of`.
+GRAIN, STEEPNESS = 0, slice(1, 3)
+# Focus is measured on at most this many rows and columns, at least this many pixels apart.
 _MOST_LINES, _LEAST_SPACING = 48, 4
-# An edge in focus rises nearly as much over the short step as over the long one.
+# An edge in focus rises nearly as much over the short step as over the long one, both in pixels.
 SHORT_STEP, LONG_STEP = 2, 16
 # Fourth differences multiply the variance of noise by this, and leave little of anything else.
 NOISE_GAIN = 70
 
-DISTANCE, BRIGHTNESS, CONTRAST, ROUGHNESS = range(len(MEASURES))
-
 
 class Envelope(Stored):
-    """The range of each measure over some of the training photos, with a margin."""
+    """The allowed range of distance, brightness, contrast and roughness, in gray levels."""
 
     kind = "envelope"
     low: StoredVector
@@ -46,38 +57,44 @@ class Envelope(Stored):
         return self.quantiles[len(self.quantiles) // 2]
 
     def is_outside(self, measures: Matrix) -> Mask:
-        """For each photo and measure."""
+        """Flag each value that lies outside its range. Both arrays are (photos, measures)."""
         return ~((measures >= self.low) & (measures <= self.high))
 
 
 def block_side(width: int, height: int) -> int:
-    """Of the squares of pixels that are averaged, so that a photo becomes small enough."""
+    """Return the side of the pixel blocks whose means shrink a photo to about 320×320 or less."""
     return min(math.ceil(math.sqrt(width * height / _LARGEST_AREA)), width, height)
 
 
 def shrunk(picture: Array, size: tuple[int, int]) -> Array:
-    """The means of whole blocks, which are exact and several times faster than a resize."""
+    """Shrink a (height, width, channels) picture to `size`, a width and a height in pixels.
+
+    It averages whole blocks of pixels first, which is exact and several times faster than a resize.
+    """
     height, width, channels = picture.shape
     if (side := block_side(width, height)) > 1:
-        down, across, is_eight_bit = height // side, width // side, picture.dtype == np.uint8
+        down, across = height // side, width // side
+        is_eight_bit = picture.dtype == np.uint8
         bands = picture[: down * side, : across * side].reshape(down, side, -1)
         rows = bands.sum(axis=1, dtype=np.uint16 if is_eight_bit else np.float32)
         adder = np.tile(np.eye(channels, dtype=np.float32), (side, 1))
         means = (rows.reshape(-1, len(adder)).astype(np.float32) @ adder) / side**2
-        picture = ((means + 0.5).astype(np.uint8) if is_eight_bit else means).reshape(
-            down, across, channels
-        )
+        levels = (means + 0.5).astype(np.uint8) if is_eight_bit else means
+        picture = levels.reshape(down, across, channels)
     return at_size(picture, size)
 
 
 @lru_cache(maxsize=16)
 def cell_members(length: int, cells: int) -> Array:
-    """1 where a pixel (column) belongs to a cell (row)."""
+    """Divide a line of pixels into equal cells, and return a (cells, length) matrix of 0 and 1."""
     return (np.arange(length) * cells // length == np.arange(cells)[:, None]).astype(np.float32)
 
 
 def thumbnails(pictures: Array, grid: tuple[int, int]) -> Array:
-    """The mean level of each cell and channel, rounded to 8 bits, one picture to a row."""
+    """Average each picture over a grid of (rows, columns) cells, and round to 8 bits.
+
+    Pictures are (count, height, width, channels), and the result is (count, channels × cells).
+    """
     count, height, width, _ = pictures.shape
     down, across = cell_members(height, grid[0]), cell_members(width, grid[1])
     planes = np.moveaxis(pictures, 3, 1).astype(np.float32, order="C")
@@ -88,7 +105,10 @@ def thumbnails(pictures: Array, grid: tuple[int, int]) -> Array:
 
 
 def appearance(pictures: Array, small: Array) -> Matrix:
-    """Brightness, contrast and roughness, in gray levels."""
+    """Return the brightness, contrast and roughness of each picture, as (count, 3) gray levels.
+
+    `small` holds the pictures' thumbnails, one in each row.
+    """
     rows = pictures[:, ::ROUGHNESS_ROW_STEP].astype(np.float32)
     steps = np.abs(rows[:, :, 1:] - rows[:, :, :-1]).reshape(len(rows), -1)
     roughness = steps.sum(axis=1, dtype=np.float64) / max(steps.shape[1], 1)
@@ -96,7 +116,7 @@ def appearance(pictures: Array, small: Array) -> Matrix:
 
 
 class Moments(NamedTuple):
-    """Of each of some thumbnails."""
+    """The mean and the variance of the gray levels of each of several thumbnails."""
 
     means: Vector
     variances: Vector
@@ -106,34 +126,36 @@ class Moments(NamedTuple):
         return cls(small.mean(axis=1), small.var(axis=1))
 
 
-def correlations(mean_squares: Array, own: Moments, others: Moments) -> Array:
-    """Of thumbnails (rows) with others (columns), from their mean squared differences."""
-    variances, shifts = own.variances[:, None], own.means[:, None] - others.means
-    covariances = (variances + others.variances + shifts**2 - mean_squares) / 2
-    return covariances / np.sqrt((variances + LEAST_VARIANCE) * (others.variances + LEAST_VARIANCE))
+def correlations(mean_squares: Array, first: Moments, second: Moments) -> Array:
+    """Return the Pearson correlation of each thumbnail in one set with each in a second set.
 
-
-# How well a photo is in focus, from some of its rows and columns at their full length.
-#
-# A shrunk copy hides any blur that is finer than its own pixels.
-GRAIN, STEEPNESS = 0, slice(1, 3)
+    `mean_squares` holds their mean squared differences. It and the result are (first, second).
+    """
+    variances = first.variances[:, None]
+    shifts = first.means[:, None] - second.means
+    covariances = (variances + second.variances + shifts**2 - mean_squares) / 2
+    return covariances / np.sqrt((variances + LEAST_VARIANCE) * (second.variances + LEAST_VARIANCE))
 
 
 def sampled_lines(count: int) -> Indices:
+    """Choose the evenly spaced rows or columns, out of `count`, on which focus is measured."""
     lines = min(_MOST_LINES, -(-count // _LEAST_SPACING))
     return (2 * np.arange(lines) + 1) * count // (2 * lines)
 
 
 def focus_of(pictures: Array) -> Matrix:
-    """For each photo: its grain, and the steepness of its edges across and down.
+    """Return each photo's noise, and the steepness of its edges across and down, as (count, 3).
 
-    The grain is the variance of the noise from pixel to pixel, in the direction that has less.
+    The noise, called grain, is the variance from pixel to pixel in the direction that has less.
+    All three come from lines at full resolution, because shrinking hides a fine blur.
     """
-    (across, first), (down, second) = map(_along_rows, (pictures, pictures.swapaxes(1, 2)))
-    return np.column_stack([np.minimum(across, down), first, second])
+    grain_across, steepness_across = _along_rows(pictures)
+    grain_down, steepness_down = _along_rows(pictures.swapaxes(1, 2))
+    return np.column_stack([np.minimum(grain_across, grain_down), steepness_across, steepness_down])
 
 
 def _along_rows(pictures: Array) -> tuple[Array, Array]:
+    """Return each picture's noise variance and log edge steepness along a sample of its rows."""
     _, height, width, channels = pictures.shape
     lines = np.moveaxis(pictures[:, sampled_lines(height)], 3, 0).astype(np.float32, order="C")
     if width <= LONG_STEP:

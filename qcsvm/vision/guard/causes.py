@@ -1,12 +1,15 @@
 """Naming the one main cause for which a photo lies beyond the guard's limits."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from qcsvm.core.arrays import Mask, Matrix, Vector
 from qcsvm.core.verdicts import Reason, ReasonCode
 from qcsvm.vision.guard.appearance import BRIGHTNESS, DISTANCE, MEASURES, WORDS, Envelope
+from qcsvm.vision.guard.constants import FIXED
+from qcsvm.vision.guard.reference import BLUR, SMOOTHNESS, SOFT_EDGES, UNEVEN_DETAIL
 
 _LESS_SHARP = "less sharp"
 # The name of each departure, and what is known of a photo where it is too large. A cover, a smear
@@ -20,19 +23,26 @@ _DEPARTURES = (
     ("soft edges", _LESS_SHARP),
     ("smoothness", _LESS_SHARP),
 )
-OF_BLUR, UNEVEN = [0, 5, 6], 2
-# The weight, against blur, of the signs that something in the photo has changed.
-OTHER_CAUSES = 1.75
-# A change of exposure moves the mean level about as far as it moves the cells; a cover, far less.
-EXPOSURE_SHARE = 0.6
+SIGNS_OF_BLUR = [BLUR, SOFT_EDGES, SMOOTHNESS]
 OTHER_PRODUCT = Reason(
     ReasonCode.OTHER_PRODUCT, "another product, or no part: most of the photo is unfamiliar"
 )
 
 
+class _Excess(NamedTuple):
+    """One value of a photo as a multiple of its limit, with the text that reports it."""
+
+    ratio: float
+    words: str
+    figures: str
+
+
 @dataclass(frozen=True)
-class Comparison:
-    """Photos (rows) against limits. Older guards have only the first few departures, or none."""
+class LimitCheck:
+    """The measured values of some photos, one photo in each row, beside the guard's limits.
+
+    Guards of earlier format versions have only the first few departures, or none.
+    """
 
     measures: Matrix
     envelope: Envelope
@@ -43,64 +53,68 @@ class Comparison:
 
     @property
     def is_beyond(self) -> Mask:
+        """Flag the photos that have any value outside its limits."""
         is_departing = ~(self.departures <= self.most_departures)
         return np.c_[self.envelope.is_outside(self.measures), is_departing].any(axis=1)
 
     @property
     def is_by_exposure(self) -> Mask:
-        """Whether it is the exposure that sets the photo apart, should its brightness be odd."""
+        """Flag the photos whose difference from training is mostly a shift in brightness."""
         shifts = np.abs(self.measures[:, BRIGHTNESS] - self.envelope.medians[BRIGHTNESS])
-        return np.asarray(shifts > EXPOSURE_SHARE * self.measures[:, DISTANCE])
+        return np.asarray(shifts > FIXED.exposure_share * self.measures[:, DISTANCE])
 
     @property
     def blur(self) -> Vector:
-        """Above 1 where the photo is too soft, and nothing else accounts for that.
+        """Return each photo's blur as a multiple of its limit, discounted if its content changed.
 
         A missing piece takes edges away too, but blur is even, and moves nothing.
         """
         excesses = np.zeros((len(self.measures), len(_DEPARTURES)))
         excesses[:, : len(self.most_departures)] = self.departures / self.most_departures
         moved = self.measures[:, DISTANCE] / self.envelope.high[DISTANCE]
-        otherwise = OTHER_CAUSES * np.maximum(moved, excesses[:, UNEVEN])
-        return np.where(self.is_alike, excesses[:, OF_BLUR].max(axis=1) / otherwise.clip(1), 0)
+        changed = FIXED.blur_over_other_causes * np.maximum(moved, excesses[:, UNEVEN_DETAIL])
+        return np.where(self.is_alike, excesses[:, SIGNS_OF_BLUR].max(axis=1) / changed.clip(1), 0)
 
     def reasons(self) -> list[Reason]:
+        """Return the main reason to stop each photo, or an empty one if it is within the limits."""
         is_exposure = self.envelope.is_outside(self.measures)[:, BRIGHTNESS] & self.is_by_exposure
         low, high = self.envelope.low[BRIGHTNESS], self.envelope.high[BRIGHTNESS]
-        is_blurred, reasons = self.blur > 1, [Reason()] * len(self.measures)
+        is_blurred = self.blur > 1
+        reasons = [Reason()] * len(self.measures)
         for row in np.flatnonzero(self.is_beyond).tolist():
-            faults = self._faults(row)
+            excesses = self._excesses(row)
             if is_exposure[row]:
                 reasons[row] = exposure(self.measures[row, BRIGHTNESS], low, high)
             elif is_blurred[row]:
-                *_, figures = max(fault for fault in faults if fault[1] == _LESS_SHARP)
-                reasons[row] = Reason(ReasonCode.BLURRED, f"blurred or shaken {figures}")
+                worst = max(excess for excess in excesses if excess.words == _LESS_SHARP)
+                reasons[row] = Reason(ReasonCode.BLURRED, f"blurred or shaken {worst.figures}")
             else:
-                _, words, figures = max(faults)
-                text = f"unlike the training photos: {words} {figures}"
+                worst = max(excesses)
+                text = f"unlike the training photos: {worst.words} {worst.figures}"
                 reasons[row] = Reason(ReasonCode.UNLIKE_TRAINING, text)
         return reasons
 
-    def _faults(self, row: int) -> list[tuple[float, str, str]]:
-        """Of each measure and departure: how many times its limit it is, words and figures."""
+    def _excesses(self, row: int) -> list[_Excess]:
+        """Compare each measure and departure of one photo with its limit."""
         departures = zip(_DEPARTURES, self.departures[row], self.most_departures, strict=False)
-        faults = [
-            (value / limit, words, _figures(name, value, limit))
+        excesses = [
+            _Excess(value / limit, words, _figures(name, value, limit))
             for (name, words), value, limit in departures
         ]
-        for n, value in enumerate(self.measures[row]):
-            low, high = self.envelope.low[n], self.envelope.high[n]
+        for column, value in enumerate(self.measures[row]):
+            name, (too_low, too_high) = MEASURES[column], WORDS[column]
+            low, high = self.envelope.low[column], self.envelope.high[column]
             if value < low:
-                faults.append(
-                    (low / max(value, 1e-9), WORDS[n][0], _figures(MEASURES[n], value, low))
-                )
+                excess = _Excess(low / max(value, 1e-9), too_low, _figures(name, value, low))
             else:
-                words = "of another layout" if n == DISTANCE else WORDS[n][1]
-                faults.append((value / high, words, _figures(MEASURES[n], value, high)))
-        return faults
+                words = "of another layout" if column == DISTANCE else too_high
+                excess = _Excess(value / high, words, _figures(name, value, high))
+            excesses.append(excess)
+        return excesses
 
 
 def exposure(brightness: float, low: float, high: float) -> Reason:
+    """Return the reason "too dark" or "too bright" for a mean level outside these limits."""
     words, limit = ("too dark", low) if brightness < low else ("too bright", high)
     return Reason(ReasonCode.EXPOSURE, f"{words} {_figures('brightness', brightness, limit)}")
 

@@ -19,9 +19,9 @@ from qcsvm.core.examples import Examples
 from qcsvm.core.records import Count, Stored, StoredIntegers
 from qcsvm.core.rows import Rows
 from qcsvm.core.verdicts import Objection, at_any_score
-from qcsvm.vision.guard.appearance import MEASURES as MEASURES
-from qcsvm.vision.guard.appearance import WORDS as WORDS
 from qcsvm.vision.guard.appearance import (
+    BRIGHTNESS,
+    CONTRAST,
     Envelope,
     Moments,
     appearance,
@@ -30,13 +30,17 @@ from qcsvm.vision.guard.appearance import (
     shrunk,
     thumbnails,
 )
-from qcsvm.vision.guard.limits import Evidence, Limits
+from qcsvm.vision.guard.appearance import MEASURES as MEASURES
+from qcsvm.vision.guard.appearance import WORDS as WORDS
+from qcsvm.vision.guard.limits import Evidence, GuardLimits
 from qcsvm.vision.guard.reference import Reference
 from qcsvm.vision.guard.traits import Traits, traits_of
 
 
 @dataclass(frozen=True)
 class GuardResult:
+    """What the guard found in a batch of photos."""
+
     distances: Array  # squared, from each photo to each exemplar
     objections: list[Objection]
     # The measures and their envelope: for photos that pass, and for the others.
@@ -44,23 +48,25 @@ class GuardResult:
     if_failing: tuple[Matrix, Envelope]
 
     def measured(self, row: int, passes: bool) -> tuple[Vector, Envelope]:
-        """What drift is judged by."""
+        """Return one photo's four measures, and the training range to judge their drift by."""
         measures, envelope = self.if_passing if passes else self.if_failing
         return measures[row], envelope
 
 
 @dataclass(frozen=True)
 class Look:
+    """A batch of photos, with what the guards of all format versions measure in them."""
+
     photos: Array
     pictures: Array  # at the guard's size
     thumbnails: Array
     mean_squares: Matrix  # of the difference from each exemplar
     as_good: Matrix  # the measures, with the distance from the good exemplars
-    as_any: Matrix
+    as_any: Matrix  # the same, with the distance from all exemplars
 
     @property
     def traits(self) -> Traits:
-        return traits_of(self.pictures, *self.as_any.T[1:3])
+        return traits_of(self.pictures, self.as_any[:, BRIGHTNESS], self.as_any[:, CONTRAST])
 
 
 class Guard(Stored):
@@ -68,13 +74,15 @@ class Guard(Stored):
 
     # Whether it asks for a review by the score of its own region, whatever the others show.
     goes_by_own_region: ClassVar[bool] = False
-    grid: tuple[Count, Count]
+    grid: tuple[Count, Count]  # a thumbnail's rows and columns
+    # The exemplars are the training photos that the model keeps, as thumbnails.
     exemplars: Examples
     classes: StoredIntegers
     names: tuple[str, ...]
     # The exemplars' JPEG previews, end to end, and where each one ends.
     previews: StoredIntegers
     preview_ends: StoredIntegers
+    # The ranges of the measures for photos that fail, and for good ones if a class is good.
     overall: Envelope
     good: Envelope | None
 
@@ -87,16 +95,21 @@ class Guard(Stored):
 
     @property
     def usual(self) -> Indices:
-        """The good exemplars; where no class is good, all."""
+        """Return the numbers of the good exemplars, or of all exemplars if no class is good."""
         return np.flatnonzero((self.classes == 0) | (self.good is None))
 
     def assess(self, photos: Array, size: tuple[int, int] | None = None) -> GuardResult:
-        """Without a size, the photos are already as small as those that it was fitted to."""
-        pictures = np.stack([self._small(each, size) for each in photos]) if size else photos
+        """Compare (count, height, width, channels) photos with the training photos.
+
+        They are first shrunk to `size`, a width and a height. Without one they are used as given.
+        """
+        pictures = np.stack([self._small(photo, size) for photo in photos]) if size else photos
         small = thumbnails(pictures, self.grid)
-        distances, looks = self.exemplars.distances_from(Rows(small)), appearance(pictures, small)
+        looks = appearance(pictures, small)
+        distances = self.exemplars.distances_from(Rows(small))
         squares = distances / small.shape[1]
-        as_good, as_any = (_with_distance(x, looks) for x in (squares[:, self.usual], squares))
+        as_good = _with_distance(squares[:, self.usual], looks)
+        as_any = _with_distance(squares, looks)
         objections = self._objections(Look(photos, pictures, small, squares, as_good, as_any))
         good = self.good or self.overall
         return GuardResult(distances, objections, (as_good, good), (as_any, self.overall))
@@ -113,11 +126,16 @@ class Guard(Stored):
         return _picture_at(self.previews, self.preview_ends, exemplar)
 
     def nearest_good(self, distances: Array) -> tuple[int, Image.Image]:
-        """The most similar good exemplar of those with the largest previews, and its preview."""
+        """Return the number and preview of the good training photo that is nearest to a photo.
+
+        `distances` holds the photo's distance from each exemplar. If some exemplars have large
+        previews, the nearest of those is chosen.
+        """
         exemplar = int(self.most_similar(distances, 0, 1)[0])
         return exemplar, self.preview(exemplar)
 
     def most_similar(self, distances: Array, class_number: int, count: int) -> Indices:
+        """Return the `count` exemplars of one class with the smallest distances, in order."""
         members = np.flatnonzero(self.classes == class_number)
         return members[np.argsort(distances[members], kind="stable")[:count]]
 
@@ -140,10 +158,10 @@ class TraitGuard(Guard):
 
 
 class FocusGuard(TraitGuard):
-    """The guard of new models. It holds every photo to the good ones, and tells why it differs."""
+    """The guard of new models. It compares photos with good ones, and names why they differ."""
 
     kind = "focus_guard"
-    limits: Limits
+    limits: GuardLimits
 
     @cached_property
     def moments(self) -> Moments:
@@ -153,39 +171,43 @@ class FocusGuard(TraitGuard):
         return shrunk(photo, size)
 
     def _objections(self, look: Look) -> list[Objection]:
-        measured = look.as_good, look.traits, focus_of(look.photos)
-        return self._held_against(look.mean_squares, look.thumbnails, *measured)
+        return self._judged(
+            look.mean_squares, look.thumbnails, look.as_good, look.traits, focus_of(look.photos)
+        )
 
     def objections_to(
         self, small: Array, appearances: Matrix, traits: Traits, focus: Matrix
     ) -> list[Objection]:
-        """To photos that have been measured already."""
+        """Return the objections to photos whose thumbnails (`small`) and measures are known."""
         squares = self.exemplars.distances_from(Rows(small)) / small.shape[1]
         as_good = _with_distance(squares[:, self.usual], appearances)
-        return self._held_against(squares, small, as_good, traits, focus)
+        return self._judged(squares, small, as_good, traits, focus)
 
-    def _held_against(
+    def _judged(
         self, squares: Matrix, small: Array, as_good: Matrix, traits: Traits, focus: Matrix
     ) -> list[Objection]:
+        """Apply the limits, given each photo's mean squared difference from each exemplar."""
         nearest = self.exemplars.rows.values[squares.argmin(axis=1)]
         likenesses = correlations(squares, Moments.of(small), self.moments)
         seen = Evidence(
-            as_good,
-            self.reference.departures(traits),
-            focus,
-            likenesses[:, self.usual].max(axis=1),
-            small,
-            likenesses.max(axis=1),
-            nearest,
+            measures=as_good,
+            departures=self.reference.departures(traits),
+            focus=focus,
+            likeness=likenesses[:, self.usual].max(axis=1),
+            thumbnails=small,
+            known_likeness=likenesses.max(axis=1),
+            nearest=nearest,
         )
         objections = self.limits.objections(seen, self.good or self.overall)
         return objections if self.good else at_any_score(objections)
 
 
 def _with_distance(mean_squares: Matrix, appearances: Matrix) -> Matrix:
+    """Put each photo's distance from its nearest exemplar before its other three measures."""
     return np.column_stack([np.sqrt(mean_squares.min(axis=1)), appearances])
 
 
 def _picture_at(files: Array, ends: Array, place: int) -> Image.Image:
+    """Decode one of several JPEG files whose bytes are stored end to end."""
     content = files[ends[place - 1] if place else 0 : ends[place]].tobytes()
     return Image.open(io.BytesIO(content), formats=["JPEG"])

@@ -7,21 +7,16 @@ from pydantic import model_validator
 
 from qcsvm.core.arrays import Matrix, Vector
 from qcsvm.core.records import Stored, StoredMatrix, StoredVector
+from qcsvm.vision.guard.constants import TUNING, DepartureTuning
 from qcsvm.vision.guard.traits import Traits
 
-# For each departure, in the logarithm of a trait: the least spread, which keeps photos that are
-# very alike from refusing the next day's, and the spread to assume while photos are few.
-_LEAST_SPREADS = (0.025, 0.1, 0.1, 0.025, 0.04)
-_ASSUMED_SPREADS = (0.05, 0.3, 0.3, 0.1, 0.15)
-# The exposure moves all traits alike.
-_LEAST_EXPOSURE_SPREAD = 0.08
-# Few photos vary in few ways, and new ones will vary in the others too. So each trait borrows
-# variance from all, as much as so many photos would bring.
-_BORROWED = 2
+# The columns of a matrix of departures. A `Reference` gives the first five, and the other two
+# come from the photo's focus at full resolution.
+BLUR, LOST_DETAIL, UNEVEN_DETAIL, TEXTURE, SHAPE, SOFT_EDGES, SMOOTHNESS = range(7)
 
 
 class Shortfall(Stored):
-    """By how many standard deviations the lowest of some traits lies below its mean."""
+    """The mean and standard deviation of some traits, for finding one that is unusually low."""
 
     kind = "shortfall"
     mean: StoredVector
@@ -35,16 +30,18 @@ class Shortfall(Stored):
 
     @classmethod
     def of(cls, values: Matrix, added_variance: float) -> Self:
+        """Fit to (photos, traits) values, and widen every trait's variance by `added_variance`."""
         variances = values.var(axis=0)
-        variances += added_variance + variances.mean() * _BORROWED / len(values)
+        variances += added_variance + variances.mean() * TUNING.pooled_photos / len(values)
         return cls(mean=values.mean(axis=0), spread=np.sqrt(variances))
 
     def measure(self, values: Matrix) -> Vector:
+        """Return by how many standard deviations each photo's lowest trait is below its mean."""
         return ((self.mean - values) / self.spread).max(axis=1)
 
 
 class Mahalanobis(Stored):
-    """The root mean square of some traits, once they are made uncorrelated and of variance 1."""
+    """The mean and covariance of some traits, for measuring a photo's Mahalanobis distance."""
 
     kind = "mahalanobis"
     mean: StoredVector
@@ -52,19 +49,23 @@ class Mahalanobis(Stored):
 
     @classmethod
     def of(cls, values: Matrix, added_variance: float) -> Self:
+        """Fit to (photos, traits) values, and add `added_variance` to the covariance's diagonal."""
         mean = values.mean(axis=0)
         covariance = (values - mean).T @ (values - mean) / len(values)
-        ridge = added_variance + covariance.diagonal().mean() * _BORROWED / len(values)
-        covariance += ridge * np.eye(len(mean)) + _LEAST_EXPOSURE_SPREAD**2
+        ridge = added_variance + covariance.diagonal().mean() * TUNING.pooled_photos / len(values)
+        covariance += ridge * np.eye(len(mean)) + TUNING.least_exposure_spread**2
         return cls(mean=mean, whitening=np.linalg.inv(np.linalg.cholesky(covariance)))
 
     def measure(self, values: Matrix) -> Vector:
+        """Return each photo's Mahalanobis distance, divided by the root of the trait count."""
         # A product for each photo, so that the batch cannot change the rounding.
         whitened = (values - self.mean)[:, None] @ self.whitening.T
         return np.sqrt(np.square(whitened[:, 0]).mean(axis=1))
 
 
 class Reference(Stored):
+    """The usual sharpness, detail, texture and shape of the training photos."""
+
     kind = "reference"
     sharpness: Shortfall
     detail: Shortfall
@@ -74,17 +75,22 @@ class Reference(Stored):
 
     @classmethod
     def of(cls, traits: Traits, count: float) -> Self:
-        """From photos that are worth so many independent ones."""
-        added = (np.square(_LEAST_SPREADS) + np.square(_ASSUMED_SPREADS) / count).tolist()
+        """Fit to the traits of photos that are worth `count` independent ones."""
         return cls(
-            sharpness=Shortfall.of(traits.sharpness, added[0]),
-            detail=Shortfall.of(traits.detail, added[1]),
-            detail_shares=Shortfall.of(traits.detail_shares, added[2]),
-            texture=Mahalanobis.of(traits.texture, added[3]),
-            shape=Mahalanobis.of(traits.shape, added[4]),
+            sharpness=Shortfall.of(traits.sharpness, added_variance(TUNING.blur, count)),
+            detail=Shortfall.of(traits.detail, added_variance(TUNING.lost_detail, count)),
+            detail_shares=Shortfall.of(
+                traits.detail_shares, added_variance(TUNING.uneven_detail, count)
+            ),
+            texture=Mahalanobis.of(traits.texture, added_variance(TUNING.texture, count)),
+            shape=Mahalanobis.of(traits.shape, added_variance(TUNING.shape, count)),
         )
 
     def departures(self, traits: Traits) -> Matrix:
+        """Return how unusual each photo is, as (photos, 5) z-scores.
+
+        The columns are blur, lost detail, uneven detail, texture and shape.
+        """
         return np.column_stack(
             [
                 self.sharpness.measure(traits.sharpness),
@@ -94,3 +100,8 @@ class Reference(Stored):
                 self.shape.measure(traits.shape),
             ]
         )
+
+
+def added_variance(tuning: DepartureTuning, count: float) -> float:
+    """Return the variance to add to that which `count` independent training photos show."""
+    return tuning.least_spread**2 + tuning.assumed_spread**2 / count

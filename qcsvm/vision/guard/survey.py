@@ -1,4 +1,4 @@
-"""One look at the training photos, from which the guard and its out-of-fold verdicts follow."""
+"""Measuring the training photos once, to fit both the guard and its out-of-fold objections."""
 
 import io
 import math
@@ -25,34 +25,41 @@ from qcsvm.vision.guard.guard import FocusGuard
 from qcsvm.vision.guard.limits import quantiles_of
 from qcsvm.vision.guard.traits import Traits, traits_of
 
-_CELLS, _LEVELS_A_BATCH = 400, 1_000_000
-MOST_EXEMPLARS, _MOST_LARGE_PREVIEWS = 1000, 100
-_PREVIEW_AREA, _LARGE_PREVIEW_AREA = 112 * 112, 320 * 320
+_THUMBNAIL_CELLS = 400
+_VALUES_PER_BATCH = 1_000_000
+# A model keeps the thumbnail and a small preview of this many training photos, its exemplars.
+MOST_EXEMPLARS = 1000
+_MOST_LARGE_PREVIEWS = 100
+_PREVIEW_AREA, _LARGE_PREVIEW_AREA = 112 * 112, 320 * 320  # in pixels
 _NO_FILE = np.empty(0, np.uint8)
 
 
 @dataclass(frozen=True)
 class GuardSurvey:
+    """The measured training photos, from which a guard is fitted to all or to each fold."""
+
     measurements: Measurements
     names: Sequence[str]
-    grid: tuple[int, int]
-    size: tuple[int, int]  # at which the photos were seen
-    # JPEG files, by row.
+    grid: tuple[int, int]  # a thumbnail's rows and columns
+    size: tuple[int, int]  # the width and height to which the photos were shrunk
+    # The content of each preview's JPEG file, by the photo's row.
     previews: dict[int, Array]
     large_previews: dict[int, Array]
     _fits: dict[bytes, LimitsFit] = field(default_factory=dict)
 
     @cached_property
-    def strays(self) -> Indices:
-        """The rows labelled good that are unusable, or far from all other good photos."""
+    def outliers(self) -> Indices:
+        """Return the rows labelled good that are unusable, or far from all other good photos."""
         return np.flatnonzero(self.measurements.is_good & ~self._whole_fit.is_used)
 
     @cached_property
     def guard(self) -> FocusGuard:
+        """Return the guard for the model, fitted to all training photos but the outliers."""
         measured, fit = self.measurements, self._whole_fit
         rows = measured.exemplars[fit.is_used[measured.exemplars]]
         large = np.flatnonzero(np.isin(rows, list(self.large_previews)))
-        is_good, is_other = fit.is_used & measured.is_good, fit.is_used & ~measured.is_good
+        is_good = fit.is_used & measured.is_good
+        is_other = fit.is_used & ~measured.is_good
         previews, preview_ends = _end_to_end([self.previews[row] for row in rows])
         large_previews, large_ends = _end_to_end([self.large_previews[row] for row in rows[large]])
         # The drift of parts that fail is judged against the defective training photos.
@@ -74,13 +81,13 @@ class GuardSurvey:
         )
 
     def as_trained(self, rows: Indices) -> list[Objection]:
-        """The objections of the guard itself."""
+        """Return the final guard's objection to each of these training photos."""
         measured = self.measurements
         small, looks = measured.thumbnails[rows], measured.appearances[rows]
         return self.guard.objections_to(small, looks, measured.traits[rows], measured.focus[rows])
 
     def out_of_fold(self, folds: Indices, jobs: int = 1) -> list[Objection]:
-        """The objection to each photo, from a guard that never saw its fold."""
+        """Return the objection to each training photo, from a guard that never saw its fold."""
         objections = np.empty(len(folds), object)
         trainings = [folds != fold for fold in np.unique(folds)]
         for is_training, fit in zip(
@@ -108,21 +115,27 @@ def survey_photos(
     has_good: bool,
     jobs: int,
     is_cached: bool = False,
+    seed: int = 0,
 ) -> GuardSurvey:
-    """The cache pays where a photo must be decoded again to be looked at."""
+    """Measure the training photos for the guard, and choose those that the model will keep.
+
+    `has_good` says whether class 0 means a good part, and the seed decides which photos are kept.
+    Caching saves time only if the photos are not in memory, and would have to be decoded again.
+    """
     side = block_side(*photos.usual_size)
     width, height = size = photos.usual_size[0] // side, photos.usual_size[1] // side
-    across, down = size_with_area(width, height, _CELLS)
-    exemplars = _balanced_order(classes)[:MOST_EXEMPLARS]
+    across, down = size_with_area(width, height, _THUMBNAIL_CELLS)
+    exemplars = _balanced_order(classes, seed)[:MOST_EXEMPLARS]
     is_large = has_good and height * width > _PREVIEW_AREA
     large = exemplars[classes[exemplars] == 0][: _MOST_LARGE_PREVIEWS if is_large else 0]
     shown = {_PREVIEW_AREA: set(exemplars.tolist()), _LARGE_PREVIEW_AREA: set(large.tolist())}
     cache = Cache("guard", size) if is_cached else None
 
-    def look(part: slice) -> tuple[Any, ...]:
+    def measure(part: slice) -> tuple[Any, ...]:
+        """Return a batch's small and large previews, followed by its arrays of measurements."""
         whole = photos.take(part).pictures()
         pictures = np.stack([shrunk(each, size) for each in whole])
-        # A later run may show other photos.
+        # A cached entry holds both previews, since a later run may choose other exemplars.
         files = [
             tuple(
                 _preview(picture, area) if cache or row in rows else _NO_FILE
@@ -135,24 +148,28 @@ def survey_photos(
         traits = traits_of(pictures, looks[:, 0], looks[:, 1])
         return *files, small, looks, focus_of(whole), *vars(traits).values()
 
-    def at_hand(part: slice) -> tuple[Any, ...]:
-        return cache.get(photos.key(part.start), lambda: look(part)) if cache else look(part)
+    def cached(part: slice) -> tuple[Any, ...]:
+        if cache is None:
+            return measure(part)
+        return cache.get(photos.key(part.start), lambda: measure(part))
 
-    step = _LEVELS_A_BATCH // math.prod(shape) if (shape := photos.picture) and not cache else 1
-    columns = list(zip(*ordered_map(at_hand, slices(len(photos), step), jobs), strict=True))
+    # Each cached entry is that of one photo, and photos of mixed sizes cannot be stacked.
+    step = _VALUES_PER_BATCH // math.prod(photos.picture) if photos.picture and not cache else 1
+    columns = list(zip(*ordered_map(cached, slices(len(photos), step), jobs), strict=True))
     previews, large_previews = (
         {row: file for row, file in enumerate(chain(*column)) if row in rows}
         for column, rows in zip(columns, shown.values(), strict=False)
     )
     small, looks, focus, *traits = map(np.concatenate, columns[len(shown) :])
-    measured = small, looks, Traits(*traits), focus
-    measurements = Measurements(*measured, classes, groups, has_good, exemplars)
+    measurements = Measurements(
+        small, looks, Traits(*traits), focus, classes, groups, has_good, exemplars, seed
+    )
     return GuardSurvey(measurements, names, (down, across), size, previews, large_previews)
 
 
-def _balanced_order(classes: Indices) -> Indices:
-    """The rows shuffled, and then taken from each class in turn."""
-    shuffled = np.random.default_rng(0).permutation(len(classes))
+def _balanced_order(classes: Indices, seed: int) -> Indices:
+    """Return all rows in a random order that takes one from each class in turn."""
+    shuffled = np.random.default_rng(seed).permutation(len(classes))
     turn = np.empty(len(classes), np.intp)
     for number in np.unique(classes):
         members = classes[shuffled] == number
@@ -161,6 +178,7 @@ def _balanced_order(classes: Indices) -> Indices:
 
 
 def _preview(picture: Array, area: int) -> Array:
+    """Return the bytes of a JPEG file of the picture, shrunk to at most `area` pixels."""
     content = io.BytesIO()
     size = size_with_area(picture.shape[1], picture.shape[0], area)
     as_image(at_size(picture, size)).save(content, "JPEG", quality=75)
@@ -168,5 +186,6 @@ def _preview(picture: Array, area: int) -> Array:
 
 
 def _end_to_end(files: list[Array]) -> tuple[Array, Array]:
+    """Join the bytes of several files, and also return the position at which each one ends."""
     ends = np.cumsum([len(file) for file in files], dtype=np.int64)
     return np.concatenate([_NO_FILE, *files]), ends

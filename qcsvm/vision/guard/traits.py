@@ -1,7 +1,9 @@
-"""Describing a photo's detail: how much it has at three scales, in four directions, and where.
+"""Measuring a photo's traits: how much detail it has at each scale, direction and place.
 
 Blur takes fine detail and leaves the coarse; shake does so in one direction; a smear or a cover
 does so in one place. Logarithms of ratios make these the same at any exposure.
+
+Stored models depend on the arithmetic and the numbers in this file, so they can never change.
 """
 
 from dataclasses import dataclass
@@ -12,24 +14,26 @@ import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector, slices
 
-# Windows along a side. Each is a fifth of the side, and overlaps its neighbour by half.
+# The number of windows along a side. Each spans a fifth of it, and overlaps the next by half.
 WINDOWS = 9
-# Down and across to a pixel's neighbour.
+# Each direction is the step down and across from a pixel to its neighbour.
 DIRECTIONS = ((0, 1), (1, 0), (1, 1), (1, -1))
-# How often the picture is halved, and the order of the differences that are then taken.
+# Each band says how often the picture is halved, and the order of the differences then taken.
 BANDS = ((0, 2), (1, 2), (1, 1), (2, 2))
 FINE, MEDIUM, SLOPES, COARSE = range(len(BANDS))
+# A picture with a shorter side than this, in pixels, is padded.
 SHORTEST_SIDE = 12
-# Added before a logarithm, so that rounding and a black background do not decide it.
+# These are added before a logarithm, so that rounding and a black background do not decide it.
 LEAST_ENERGY, LEAST_LEVEL, LEAST_CONTRAST = 0.25, 10.0, 1.0
-# With fewer, threads spend their time handing Python's lock to each other.
-_PIXELS_IN_CACHE = 160_000
+# Rows are skipped once a picture has several times this many pixels, but never more than 2 in 3.
 _PIXELS_ENOUGH, _LONGEST_ROW_STEP = 3000, 3
+# This affects speed alone. In smaller batches, threads mostly wait for Python's lock.
+_PIXELS_PER_BATCH = 160_000
 
 
 @dataclass(frozen=True)
 class PerPhoto:
-    """Arrays with a row for each photo."""
+    """A record whose arrays all have a row for each photo, so that indexing selects photos."""
 
     def __getitem__(self, rows: Indices | Mask) -> Self:
         return type(self)(*(values[rows] for values in vars(self).values()))
@@ -37,6 +41,8 @@ class PerPhoto:
 
 @dataclass(frozen=True)
 class Traits(PerPhoto):
+    """Logarithmic measures of the detail in some photos, each of shape (photos, values)."""
+
     sharpness: Matrix  # fine and medium detail against the slopes, in each direction
     detail: Matrix  # the fine detail of each window, and of each four that adjoin
     detail_shares: Matrix  # each window's detail against the whole photo's
@@ -45,14 +51,16 @@ class Traits(PerPhoto):
 
 
 def traits_of(pictures: Array, brightness: Vector, contrast: Vector) -> Traits:
+    """Measure the detail of (count, height, width, channels) pictures of known exposure."""
     count, height, width, _ = pictures.shape
-    batches = slices(count, _PIXELS_IN_CACHE // (height * width))
+    batches = slices(count, _PIXELS_PER_BATCH // (height * width))
     measured = [_energies_and_levels(pictures[part]) for part in batches]
     energies, levels = (np.concatenate(each) for each in zip(*measured, strict=True))
     return _traits(energies, levels, np.column_stack([brightness, contrast]))
 
 
 def _traits(energies: Array, levels: Array, exposure: Matrix) -> Traits:
+    """Combine the windows' energies and levels with each photo's brightness and contrast."""
     by_direction = energies.mean(axis=(3, 4), dtype=np.float64)
     amounts, local = _log_amplitude(by_direction), _log_amplitude(energies.mean(axis=2))
     shares = local - _log_amplitude(by_direction.mean(axis=2, dtype=np.float32))[..., None, None]
@@ -76,6 +84,7 @@ def _log_amplitude(energies: Array) -> Array:
 
 
 def _in_fours(windows: Array) -> Array:
+    """Average each 2×2 block of adjoining windows, over the last two axes."""
     pairs = windows[..., 1:, :] + windows[..., :-1, :]
     return (pairs[..., 1:] + pairs[..., :-1]) / 4
 
@@ -85,13 +94,17 @@ def _side_by_side(*parts: Array) -> Matrix:
 
 
 def _energies_and_levels(pictures: Array) -> tuple[Array, Array]:
-    """Of each window: shapes (count, bands, directions, down, across) and (count, down, across)."""
+    """Return the mean squared pixel differences (energies) and mean gray level of each window.
+
+    Their shapes are (count, bands, directions, down, across) and (count, down, across).
+    """
     planes = np.moveaxis(pictures, 3, 0).astype(np.float32, order="C")
     gray = planes[0] if len(planes) == 1 else planes.mean(axis=0)
     if min(gray.shape[1:]) < SHORTEST_SIDE:
         lacking = [(0, max(SHORTEST_SIDE - side, 0)) for side in gray.shape[1:]]
         gray = np.pad(gray, [(0, 0), *lacking], mode="edge")
-    pyramid = [gray, half := _halved(gray), _halved(half)]
+    half = _halved(gray)
+    pyramid = [gray, half, _halved(half)]
     energies = np.empty((len(gray), len(BANDS), len(DIRECTIONS), WINDOWS, WINDOWS), np.float32)
     for band, (halvings, order) in enumerate(BANDS):
         squares = _squared_differences(pyramid[halvings], order)
@@ -105,12 +118,15 @@ def _halved(gray: Array) -> Array:
 
 
 def row_step(height: int, width: int) -> int:
-    """Of a large picture, a share of the rows tells as much as all."""
+    """Return the step between the rows that are measured; a large picture does not need all."""
     return min(max(height * width // _PIXELS_ENOUGH, 1), _LONGEST_ROW_STEP)
 
 
 def _squared_differences(gray: Array, order: int) -> Array:
-    """(directions, count, down, across), at the pixels that have all their neighbours."""
+    """Return the squared first or second differences between neighbouring pixels.
+
+    The shape is (directions, count, down, across), without the pixels on the border.
+    """
     _, height, width = gray.shape
     step = row_step(height, width)
 
@@ -133,7 +149,9 @@ def _window_means(planes: Array) -> Array:
 
 @lru_cache(maxsize=32)
 def window_weights(length: int) -> Array:
-    """A row for each window, which averages the pixels that it touches."""
-    tenths, starts = np.arange(length) * (WINDOWS + 1), np.arange(WINDOWS)[:, None] * length
+    """Return the (windows, length) matrix that averages a line of pixels over each window."""
+    # Positions are counted in tenths of a pixel, so that the comparisons are exact.
+    tenths = np.arange(length) * (WINDOWS + 1)
+    starts = np.arange(WINDOWS)[:, None] * length
     touches = (tenths + WINDOWS + 1 > starts) & (tenths < starts + 2 * length)
     return (touches / touches.sum(axis=1, keepdims=True)).astype(np.float32)
