@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 
-from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.files import file_sha256
 from qcsvm.core.labels import DEFECTIVE, GOOD, label_key
@@ -14,7 +14,7 @@ from qcsvm.core.text import counted
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, Side
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.duplicates.grouping import FoundParts
-from qcsvm.data.parts import join_groups
+from qcsvm.data.parts import Grouping, join_groups
 from qcsvm.model.file import read_model
 from qcsvm.model.inspector import view_for
 from qcsvm.results.audit.data_checks import audit_data
@@ -28,8 +28,7 @@ from qcsvm.results.labelled_data import (
     photo_data,
     trained_classes,
 )
-from qcsvm.results.saved_verdicts import Example, Verdicts
-from qcsvm.results.scores import score_examples
+from qcsvm.results.scores import ScoreTable, column, score_examples
 
 
 @dataclass(frozen=True)
@@ -40,46 +39,58 @@ class NamedData:
     side: Side = ""
 
 
+@dataclass(frozen=True)
+class _Example:
+    """A labelled example on which the two models may be compared."""
+
+    path: str
+    label: str
+    part: str
+    view: str = ""
+    sha256: str = ""
+
+
 @dataclass
 class _Entry:
-    """What one model can say of the candidates, which go by their positions."""
+    """Where one model's verdict on each candidate comes from. Candidates go by their positions."""
 
     contender: Contender
-    known: dict[int, Example] = field(default_factory=dict)
-    dataset: Dataset | None = None
-    rows: dict[int, int] = field(default_factory=dict)  # of the dataset
+    # These candidates are in the run's own holdout, at these rows, and need no new inspection.
+    holdout_rows: dict[int, int] = field(default_factory=dict)
+    # These have been read for the model to inspect, and are at these rows of the dataset.
+    dataset_rows: dict[int, int] = field(default_factory=dict)
+    data: tuple[Dataset, Grouping] | None = None
+    # The model was trained on these, or on copies of them.
     trained: set[int] = field(default_factory=set)
 
-    def read(self, dataset: Dataset, found: FoundParts, candidates: Sequence[Example]) -> None:
+    def read(self, dataset: Dataset, found: FoundParts, candidates: Sequence[_Example]) -> None:
+        """Note which candidates a dataset holds, and which of those the model was trained on."""
         place_of = {example.path: place for place, example in enumerate(candidates)}
-        self.dataset = dataset
-        self.rows = {place_of[name]: row for row, name in enumerate(dataset.names)}
-        self.trained |= {place for place, row in self.rows.items() if found.like_training[row]}
+        self.data = dataset, found.grouping
+        self.dataset_rows = {place_of[name]: row for row, name in enumerate(dataset.names)}
+        self.trained |= {n for n, row in self.dataset_rows.items() if found.like_training[row]}
 
-    def verdicts(
-        self, chosen: Mapping[int, Example], jobs: int
-    ) -> tuple[Verdicts, dict[str, DefectMap]]:
-        model, maps, found = self.contender.stored.model, {}, dict(self.known)
-        places = {self.rows[place]: place for place in chosen if place not in found}
-        if places and self.dataset:
+    def table(self, chosen: Mapping[int, _Example], jobs: int) -> ScoreTable:
+        """Return the model's results on the chosen candidates, with their labels and parts."""
+        held = [place for place in chosen if place in self.holdout_rows]
+        new = sorted(chosen.keys() - set(held), key=self.dataset_rows.__getitem__)
+        tables = []
+        if held and (holdout := self.contender.holdout):
+            tables.append(holdout.take(np.array([self.holdout_rows[place] for place in held])))
+        if new and self.data:
             model = read_model(self.contender.model_path).model
-            scored = score_examples(model, self.dataset, np.array(sorted(places)), jobs)
-            for n, (row, score) in enumerate(zip(scored.rows, scored.scores.tolist(), strict=True)):
-                found[places[row]] = example = replace(
-                    chosen[places[row]],
-                    score=score,
-                    verdict=str(scored.verdicts[n]),
-                    reason=scored.reasons[n],
-                    reason_code=scored.inspections[n].reason_code,
-                )
-                if defect_map := scored.maps[n]:
-                    maps[example.key] = defect_map
-        examples = [
-            replace(found[place], path=x.path, label=x.label, part=x.part)
-            for place, x in chosen.items()
-        ]
-        targets = model.targets.model_copy(update={"good": (GOOD,)})
-        return Verdicts(model.model_copy(update={"targets": targets}), examples), maps
+            rows = np.array([self.dataset_rows[place] for place in new])
+            tables.append(score_examples(model, *self.data, rows, jobs))
+        table = reduce(ScoreTable.followed_by, tables).take(np.argsort([*held, *new]))
+        targets = table.model.targets.model_copy(update={"good": (GOOD,)})
+        return replace(
+            table,
+            model=tables[-1].model.model_copy(update={"targets": targets}),
+            folder=None,
+            names=column(example.path for example in chosen.values()),
+            labels=column(example.label for example in chosen.values()),
+            parts=column(example.part for example in chosen.values()),
+        )
 
 
 def pair_up(a: Contender, b: Contender, data: NamedData | None, jobs: int) -> Pairing:
@@ -94,12 +105,14 @@ def pair_up(a: Contender, b: Contender, data: NamedData | None, jobs: int) -> Pa
     unread = {
         example.part
         for place, example in enumerate(candidates)
-        if any(place not in entry.known and place not in entry.rows for entry in entries)
+        if any(
+            place not in entry.holdout_rows and place not in entry.dataset_rows for entry in entries
+        )
     } - trained
     if trained:
         notes.append(f"Left out {counted(len(trained), 'part')} that A or B was trained on.")
     for entry in entries:
-        if entry.dataset and knows_no_copies(entry.contender.stored.model):
+        if entry.data and knows_no_copies(entry.contender.stored.model):
             notes.append(f"{entry.contender.path} {KNOWS_NO_COPIES}")
     if unread:
         notes.append(
@@ -111,8 +124,8 @@ def pair_up(a: Contender, b: Contender, data: NamedData | None, jobs: int) -> Pa
     if not chosen:
         where = f"in {data.path}" if data else "of a holdout"
         raise QcsvmError(f"No part {where} is new to both models. {' '.join(notes)}\n{WAY_OUT}")
-    (first, first_maps), (second, second_maps) = (x.verdicts(chosen, jobs) for x in entries)
-    return Pairing(first, second, (first_maps, second_maps), notes, distrust)
+    first, second = (entry.table(chosen, jobs) for entry in entries)
+    return Pairing(first, second, notes, distrust)
 
 
 def _plain_label(label: str, is_defective: bool) -> str:
@@ -121,7 +134,7 @@ def _plain_label(label: str, is_defective: bool) -> str:
 
 def _from_data(
     entries: Sequence[_Entry], data: NamedData, notes: list[str], jobs: int
-) -> tuple[list[Example], list[str]]:
+) -> tuple[list[_Example], list[str]]:
     """The candidates, and the reasons to distrust them."""
     models = [entry.contender.stored for entry in entries]
     datasets = [
@@ -136,24 +149,24 @@ def _from_data(
     names = list(groupings[1] | groupings[0])
     parts = _joined([[grouping.get(name, "") for name in names] for grouping in groupings[::-1]])
     # Those that only A could read come last. They stay as candidates, so that they are counted.
-    candidates = [
-        Example.unjudged(name, "", x, "", "") for name, x in zip(names, parts, strict=True)
-    ]
+    candidates = [_Example(name, "", part) for name, part in zip(names, parts, strict=True)]
     for row, label in enumerate(last.labels):
         sha256 = last.hashes[row] if isinstance(last, PhotoDataset) else ""
-        own = _plain_label(label, last.classes[row] == 1), parts[row], last.views[row], sha256
-        candidates[row] = Example.unjudged(names[row], *own)
+        plain = _plain_label(label, last.classes[row] == 1)
+        candidates[row] = _Example(names[row], plain, parts[row], last.views[row], sha256)
     for entry, dataset, own_parts in zip(entries, datasets, found, strict=True):
         entry.read(dataset, own_parts, candidates)
         contender = entry.contender
         if isinstance(dataset, PhotoDataset):
             notes += [f"Left out: {problem}." for problem in dataset.store.unreadable[:3]]
         else:
-            lines = {example.path for example in contender.training}
+            lines = set(contender.training.paths) if contender.training else set()
             table, given = data.path.resolve(), len(str(data.path))
             entry.trained |= {n for n, x in enumerate(names) if f"{table}{x[given:]}" in lines}
             notes.append("A model of a table does not know its training rows by their content.")
-        kept = {candidates[place].part for place in entry.rows} - {parts[x] for x in entry.trained}
+        kept = {candidates[place].part for place in entry.dataset_rows} - {
+            parts[x] for x in entry.trained
+        }
         if same := sorted(kept & contender.named_parts):
             notes.append(
                 f"{contender.path} was trained on other photos of parts with the same names "
@@ -173,24 +186,19 @@ def _joined(namings: Sequence[Sequence[str]]) -> list[str]:
     return [name_of[number] for number in numbers]
 
 
-def _from_holdouts(entries: Sequence[_Entry], notes: list[str], jobs: int) -> list[Example]:
+def _from_holdouts(entries: Sequence[_Entry], notes: list[str], jobs: int) -> list[_Example]:
     contenders = [entry.contender for entry in entries]
     require_holdout(*contenders)
-    by_path = any(each.run and each.run.is_version_1 for each in contenders)
+    # Format version 1 stored no hashes, so its photos can be matched only by their paths.
+    by_path = any(each.run and each.run.version == 1 for each in contenders)
 
-    def key(example: Example) -> str:
-        return example.path if by_path else example.key
+    def keys_of(table: ScoreTable | None) -> list[str]:
+        return [] if table is None else table.paths.tolist() if by_path else table.keys
 
-    holdouts = [
-        {
-            key(example): replace(example, label=_plain_label(example.label, is_defective))
-            for example, is_defective in zip(held, held.is_defective, strict=True)
-        }
-        if (held := contender.holdout)
-        else {}
-        for contender in contenders
-    ]
-    first, second = holdouts
+    first, second = (
+        dict(zip(keys_of(each.holdout), _examples_of(each.holdout), strict=True))
+        for each in contenders
+    )
     if changed := sum(
         (first[x].label == GOOD) != (second[x].label == GOOD) for x in first.keys() & second
     ):
@@ -198,17 +206,18 @@ def _from_holdouts(entries: Sequence[_Entry], notes: list[str], jobs: int) -> li
     pooled = first | second
     parts = _joined([[x[k].part if k in x else "" for k in pooled] for x in (second, first)])
     candidates = [replace(x, part=part) for x, part in zip(pooled.values(), parts, strict=True)]
-    for entry, own in zip(entries, holdouts, strict=True):
-        keys, names = set(map(key, entry.contender.training)), entry.contender.named_parts
-        entry.known = {place: own[k] for place, k in enumerate(pooled) if k in own}
-        entry.trained = {n for n, x in enumerate(candidates) if key(x) in keys or x.part in names}
+    for entry in entries:
+        row_of = {key: row for row, key in enumerate(keys_of(entry.contender.holdout))}
+        seen, names = set(keys_of(entry.contender.training)), entry.contender.named_parts
+        entry.holdout_rows = {n: row_of[key] for n, key in enumerate(pooled) if key in row_of}
+        entry.trained = {n for n, key in enumerate(pooled) if key in seen or parts[n] in names}
     trained = {candidates[place].part for entry in entries for place in entry.trained}
     for entry in entries:
         stored = entry.contender.stored
         records = tuple(
             PhotoRecord(x.path, Path(x.path).name, x.label, view=view_for(stored.model, x.view))
             for place, x in enumerate(candidates)
-            if place not in entry.known and x.part not in trained and _is_still_there(x)
+            if place not in entry.holdout_rows and x.part not in trained and _is_still_there(x)
         )
         if records:
             dataset = photo_data(stored, Catalogue(records), stored.model.targets, jobs)
@@ -216,6 +225,14 @@ def _from_holdouts(entries: Sequence[_Entry], notes: list[str], jobs: int) -> li
     return candidates
 
 
-def _is_still_there(example: Example) -> bool:
+def _examples_of(table: ScoreTable | None) -> list[_Example]:
+    if table is None:
+        return []
+    labels = map(_plain_label, table.labels, table.is_defective)
+    return list(map(_Example, table.paths, labels, table.parts, table.views, table.hashes))
+
+
+def _is_still_there(example: _Example) -> bool:
+    """Whether the photo's file still exists, with the content that the run saw."""
     sha256 = file_sha256(example.path)
     return bool(sha256) and example.sha256 in ("", sha256)

@@ -1,174 +1,47 @@
-"""The rule over a model's branches, from their out-of-fold scores: one scale, one decision."""
+"""The end of a run: joining the trained branches into a model, placing its limits, testing it."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
 import numpy as np
 
-from qcsvm.core.arrays import Indices, Mask, Vector, slices
+from qcsvm.core.arrays import Indices, Vector, slices
 from qcsvm.core.progress import log
 from qcsvm.core.threads import ordered_map
-from qcsvm.core.verdicts import Verdict
 from qcsvm.data.catalogue import Naming
 from qcsvm.data.dataset import Dataset, PhotoDataset
-from qcsvm.data.parts import Grouping
 from qcsvm.experiment.config.config import Config
 from qcsvm.experiment.splits.branches import BranchPlan
 from qcsvm.experiment.training.assembly import model_of
 from qcsvm.experiment.training.branch import TrainedBranch
 from qcsvm.experiment.training.planting import planted_defects
 from qcsvm.model.branch import Branch
-from qcsvm.model.decision import Decision
+from qcsvm.model.decision import Decision, Sigmoid
 from qcsvm.model.inspection import Detail
 from qcsvm.model.model import Model
-from qcsvm.results.assessment import Assessment, shots_of
+from qcsvm.results.assessment import Assessment
 from qcsvm.results.audit.findings import Finding, distrust_of
 from qcsvm.results.audit.run_checks import audit_scores, search_warnings, suspect_findings
 from qcsvm.results.defect_trials import PlantedDefect, passing_defects_warning
-from qcsvm.results.limits import DecisionRule, ExpectedRates, fit_decision
+from qcsvm.results.limits import ExpectedRates, fit_decision
 from qcsvm.results.probability import fit_sigmoid
 from qcsvm.results.readiness import readiness_of
-from qcsvm.results.run import FittedDecision, Partition, RunResult
-from qcsvm.results.scores import Scored, score_examples
-from qcsvm.results.shots import PartScores
+from qcsvm.results.run import Partition, RunResult
+from qcsvm.results.scores import ScoreTable, score_examples
 
-_ROWS_A_TASK, _GRIDS_A_TASK = 256, 4
-_PARTS_FOR_A_PROBABILITY = 5
-_BELOW_ONE_DEVIATION = 0.8413  # of a normal distribution
-
-
-def on_one_scale(trained: Sequence[TrainedBranch]) -> list[Branch]:
-    """Several branches in robust deviations of their good photos, so that none drowns another.
-
-    The deviation is that of the upper side, where the limits lie.
-    """
-    if len(trained) == 1:
-        return [trained[0].branch]
-    branches = []
-    for each in trained:
-        good = each.search.chosen.outputs[each.search.folds.targets < 0]
-        median, high = np.quantile(good, [0.5, _BELOW_ONE_DEVIATION])
-        scale = {"centre": float(median), "spread": float(high - median) or 1}
-        branches.append(each.branch.model_copy(update=scale))
-    return branches
-
-
-def out_of_fold(model: Model, trained: Sequence[TrainedBranch], dataset: Dataset) -> Scored:
-    """The verdicts that the line would give, from fits and guards that never saw the example."""
-    details: list[tuple[int, Detail]] = []
-    for view in dataset.view_names:
-        own = _of_view(model, trained, view)
-        results, objections = zip(*(each.out_of_fold(branch) for branch, each in own), strict=True)
-        rows = own[0][1].search.rows.tolist()
-        details += zip(rows, model.combine(view, results, objections), strict=True)
-    return Scored.of(details)
-
-
-def _as_trained(
-    model: Model, trained: Sequence[TrainedBranch], dataset: Dataset, rows: Indices, jobs: int
-) -> Scored:
-    """The model's own verdicts on some of its training rows. No photo is read again for them."""
-
-    def judged(view: str, places: Indices) -> list[tuple[int, Detail]]:
-        own = _of_view(model, trained, view)
-        results, objections = zip(*(each.as_trained(x, places) for x, each in own), strict=True)
-        own_rows = own[0][1].search.rows[places].tolist()
-        return list(zip(own_rows, model.combine(view, results, objections), strict=True))
-
-    details: list[tuple[int, Detail]] = []
-    step = _GRIDS_A_TASK if model.has_maps else _ROWS_A_TASK
-    for view in dataset.view_names:
-        places = np.flatnonzero(np.isin(_of_view(model, trained, view)[0][1].search.rows, rows))
-        batches = [places[part] for part in slices(len(places), step)]
-        details += chain(*ordered_map(partial(judged, view), batches, jobs))
-    return Scored.of(details)
-
-
-def _of_view(
-    model: Model, trained: Sequence[TrainedBranch], view: str
-) -> list[tuple[Branch, TrainedBranch]]:
-    return [pair for pair in zip(model.branches, trained, strict=True) if pair[0].view == view]
-
-
-def with_decision(
-    model: Model,
-    trained: Sequence[TrainedBranch],
-    dataset: Dataset,
-    grouping: Grouping,
-    rule: DecisionRule,
-    jobs: int,
-) -> FittedDecision:
-    if model.targets.task != "inspection":
-        decision = Decision().with_band(rule.review_band)
-        return FittedDecision(model.model_copy(update={"decision": decision}))
-    folded = out_of_fold(model, trained, dataset)
-    shots = shots_of(model.views, dataset, grouping, folded.rows)
-    is_defective = dataset.classes[folded.rows] == 1
-    known = folded.rows[shots.of_defective_parts(is_defective)]
-    final = _as_trained(model, trained, dataset, known, jobs)
-    own = _trained_scores(folded, final)
-    objections = _objections(folded) if model.is_guarded else None
-    parts = PartScores.of(shots, folded.scores, is_defective, objections, own)
-    decision = fit_decision(parts, rule)
-    model = model.model_copy(update={"decision": decision})
-    has_target = rule.max_false_reject_rate or rule.max_escape_rate
-    return FittedDecision(
-        model,
-        ExpectedRates.of(parts, decision) if has_target else None,
-        dict(zip(final.rows.tolist(), _verdicts(model, final), strict=True)),
-        own,
-        folded.rows[shots.escaping(decision.passes(own), is_defective)].tolist(),
-    )
-
-
-def _verdicts(model: Model, scored: Scored) -> Iterator[str]:
-    """Of results that were had before the model had its limits."""
-    by_score = model.decision.verdicts(model.targets, scored.outputs) if scored.details else []
-    for detail, (verdict, _) in zip(scored.details, by_score, strict=True):
-        yield Verdict.REVIEW if detail.objection.reason(verdict == Verdict.GOOD) else verdict
-
-
-def _trained_scores(folded: Scored, final: Scored) -> Vector:
-    """For each training example, its score in `final`; NaN for none, or if the guard stops it."""
-    found = {
-        row: detail.inspection.score
-        for row, detail in zip(final.rows.tolist(), final.details, strict=True)
-        if not detail.objection.if_passing
-    }
-    return np.array([found.get(row) for row in folded.rows.tolist()], float)
-
-
-def _objections(scored: Scored) -> tuple[Mask, Mask]:
-    each = [detail.objection for detail in scored.details]
-    return np.array([bool(x.if_passing) for x in each]), np.array(
-        [bool(x.if_failing) for x in each]
-    )
-
-
-def with_probability(
-    model: Model, scored: Scored, dataset: Dataset, grouping: Grouping, line_share: float
-) -> Model:
-    """From out-of-fold scores, where each class has parts enough."""
-    rows, scores = scored.rows[~scored.is_unusable], scored.scores[~scored.is_unusable]
-    is_defective, parts = dataset.classes[rows] == 1, grouping.parts[rows]
-    fewest = min(len(np.unique(parts[members])) for members in (is_defective, ~is_defective))
-    sigmoid = fit_sigmoid(scores, is_defective) if fewest >= _PARTS_FOR_A_PROBABILITY else None
-    if sigmoid is None:
-        log.warning(
-            "decision.defect_share has no effect: a probability takes %s good and %s "
-            "defective parts to train on, and scores that tell them apart.",
-            *[_PARTS_FOR_A_PROBABILITY] * 2,
-        )
-        return model
-    sigmoid = sigmoid.model_copy(update={"line_share": line_share})
-    return model.model_copy(update={"probability": sigmoid})
+_ROWS_PER_TASK = 256
+_PHOTOS_WITH_MAPS_PER_TASK = 4
+# Fitting a probability takes this many good parts, and as many defective ones.
+_MIN_PARTS_FOR_PROBABILITY = 5
+# This share of a normal distribution lies below its mean plus one standard deviation.
+_SHARE_BELOW_ONE_SIGMA = 0.8413
 
 
 @dataclass(frozen=True)
 class RunPlan:
-    """The data, read, audited and split."""
+    """A run's config and its data, which has been read, audited and split, but not trained on."""
 
     config: Config
     dataset: Dataset
@@ -177,7 +50,105 @@ class RunPlan:
     findings: list[Finding]
 
 
+def on_one_scale(trained: Sequence[TrainedBranch]) -> list[Branch]:
+    """Return the branches with their scores scaled to z-scores, so that none drowns another.
+
+    The centre and the spread are those of each branch's good photos, out of fold. The spread is
+    measured above the median alone: the limits lie there, and scores have a long upper tail.
+    """
+    if len(trained) == 1:
+        return [trained[0].branch]
+    branches = []
+    for each in trained:
+        good = each.search.chosen.outputs[each.search.folds.targets < 0]
+        median, high = np.quantile(good, [0.5, _SHARE_BELOW_ONE_SIGMA])
+        scale = {"centre": float(median), "spread": float(high - median) or 1}
+        branches.append(each.branch.model_copy(update=scale))
+    return branches
+
+
+def _branches_of(
+    model: Model, trained: Sequence[TrainedBranch], view: str
+) -> list[tuple[Branch, TrainedBranch]]:
+    """Return the model's branches for one view, each with the training that made it."""
+    return [pair for pair in zip(model.branches, trained, strict=True) if pair[0].view == view]
+
+
+def _out_of_fold(model: Model, trained: Sequence[TrainedBranch], plan: RunPlan) -> ScoreTable:
+    """Judge each training example as the line would, but by fits and guards that never saw it."""
+    details: dict[int, Detail] = {}
+    for view in plan.dataset.view_names:
+        pairs = _branches_of(model, trained, view)
+        results, objections = zip(*(x.out_of_fold(branch) for branch, x in pairs), strict=True)
+        rows = pairs[0][1].search.rows.tolist()
+        details |= zip(rows, model.combine(view, results, objections), strict=True)
+    table = ScoreTable.of(model, plan.dataset, plan.partition.grouping, details)
+    return replace(table, folds=plan.partition.folds)
+
+
+def _trained_scores(table: ScoreTable, trained: Sequence[TrainedBranch], jobs: int) -> Vector:
+    """Return the final model's score for each example of a defective part, and NaN for the rest.
+
+    It is NaN too where the guard would stop the part. No photo is read again for this.
+    """
+    model = table.model
+    wanted = table.dataset_rows[table.shots.of_defective_parts(table.is_defective)]
+
+    def judged(view: str, places: Indices) -> list[Detail]:
+        pairs = _branches_of(model, trained, view)
+        results, objections = zip(
+            *(x.as_trained(branch, places) for branch, x in pairs), strict=True
+        )
+        return model.combine(view, results, objections)
+
+    scores = np.full(len(table), np.nan)
+    step = _PHOTOS_WITH_MAPS_PER_TASK if model.has_maps else _ROWS_PER_TASK
+    for view in model.views or ("",):
+        rows = _branches_of(model, trained, view)[0][1].search.rows
+        places = np.flatnonzero(np.isin(rows, wanted))
+        batches = [places[part] for part in slices(len(places), step)]
+        details = chain(*ordered_map(partial(judged, view), batches, jobs))
+        scores[np.searchsorted(table.dataset_rows, rows[places])] = [
+            None if detail.objection.if_passing else detail.inspection.score for detail in details
+        ]
+    return scores
+
+
+def _with_limits(
+    model: Model, trained: Sequence[TrainedBranch], plan: RunPlan, jobs: int
+) -> ScoreTable:
+    """Place the model's limits, and return the out-of-fold verdicts under them, with that model."""
+    rule = plan.config.decision
+    if model.targets.task != "inspection":
+        decision = Decision().with_band(rule.review_band)
+        return _out_of_fold(model.model_copy(update={"decision": decision}), trained, plan)
+    table = _out_of_fold(model, trained, plan)
+    table = replace(table, trained_scores=_trained_scores(table, trained, jobs))
+    model = model.model_copy(update={"decision": fit_decision(table.part_scores, rule)})
+    # `table.under` would give the same verdicts, but not the reasons, which name the regions.
+    return replace(_out_of_fold(model, trained, plan), trained_scores=table.trained_scores)
+
+
+def _probability(table: ScoreTable, line_share: float) -> Sigmoid | None:
+    """Fit the probability of a defect to out-of-fold scores, or warn that they do not allow it."""
+    usable = table.take(np.flatnonzero(~table.is_unusable))
+    is_defective = usable.is_defective
+    fewest = min(len(set(usable.parts[members])) for members in (is_defective, ~is_defective))
+    if fewest >= _MIN_PARTS_FOR_PROBABILITY and (
+        sigmoid := fit_sigmoid(usable.scores, is_defective)
+    ):
+        return sigmoid.model_copy(update={"line_share": line_share})
+    log.warning(
+        "decision.defect_share has no effect: a probability takes %s good and %s "
+        "defective parts to train on, and scores that tell them apart.",
+        _MIN_PARTS_FOR_PROBABILITY,
+        _MIN_PARTS_FOR_PROBABILITY,
+    )
+    return None
+
+
 def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunResult:
+    """Build the model from its trained branches, and gather all that the run reports of it."""
     config, dataset, partition = plan.config, plan.dataset, plan.partition
     rule, grouping, naming = config.decision, partition.grouping, Naming.of(config.data)
     branches = on_one_scale(trained)
@@ -185,19 +156,21 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
     model = model.model_copy(
         update={"name": config.name, "pixels_per_mm": config.data.pixels_per_mm}
     )
-    fitted = with_decision(model, trained, dataset, grouping, rule, jobs)
-    model = fitted.model
-    if rule.defect_share:
-        scored = out_of_fold(model, trained, dataset)
-        model = with_probability(model, scored, dataset, grouping, rule.defect_share)
-    folded = Assessment.of(model, dataset, grouping, out_of_fold(model, trained, dataset))
-    held = None
+    table = _with_limits(model, trained, plan, jobs)
+    probability = _probability(table, rule.defect_share) if rule.defect_share else None
+    model = table.model.model_copy(update={"probability": probability})
+    table = replace(table, model=model)
+    folded, held = Assessment.of(table, dataset), None
     if len(partition.holdout):
-        scored = score_examples(model, dataset, partition.holdout, jobs)
-        held = Assessment.of(model, dataset, grouping, scored)
+        held = Assessment.of(
+            score_examples(model, dataset, grouping, partition.holdout, jobs), dataset
+        )
+    expected = None
+    if model.decision.max_false_reject_rate or model.decision.max_escape_rate:
+        expected = ExpectedRates.of(table.part_scores, model.decision)
     suspects = [x for each in trained for x in suspect_findings(dataset, each.search)]
     findings = [*plan.findings, *suspects]
-    findings += audit_scores(dataset, folded.scored, model.decision)
+    findings += audit_scores(table)
     rates, distrust = (rule.max_escape_rate, rule.max_false_reject_rate), distrust_of(findings)
     readiness = readiness_of((held or folded).figures, held is not None, *rates, distrust)
     searches = [each.search for each in trained]
@@ -205,20 +178,25 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
     cautions += [finding.message for finding in suspects]
     if readiness and readiness.status == "not_shown_yet" and any(rates):
         cautions.append(readiness.statement)
-    if fitted.passing_defects:
-        cautions.append(passing_defects_warning([dataset.names[x] for x in fitted.passing_defects]))
+    if passing := table.passing_defects:
+        cautions.append(passing_defects_warning(passing))
     planted: list[PlantedDefect] = []
     if config.validation.planted_defects and isinstance(dataset, PhotoDataset):
         for branch, each in zip(model.branches, trained, strict=True):
             if each.search.has_one_class and branch.predictor.has_maps:
                 planted += planted_defects(model, branch, each, dataset, jobs)
-    outcome = folded, held, findings, readiness, cautions, fitted, planted
     return RunResult(
-        config.without_folders().as_yaml(),
-        config.data.path,
-        dataset,
-        partition,
-        searches,
-        model,
-        *outcome,
+        config_yaml=config.without_folders().as_yaml(),
+        data_path=config.data.path,
+        dataset=dataset,
+        partition=partition,
+        searches=searches,
+        model=model,
+        out_of_fold=folded,
+        holdout=held,
+        findings=findings,
+        readiness=readiness,
+        warnings=cautions,
+        expected=expected,
+        planted_defects=planted,
     )

@@ -12,7 +12,6 @@ from qcsvm.core.files import printable
 from qcsvm.core.memory import Budget
 from qcsvm.core.progress import Stopwatch, log
 from qcsvm.core.threads import one_blas_thread
-from qcsvm.data.dataset import PhotoDataset
 from qcsvm.experiment.audit import OF_THE_SPLIT, audited
 from qcsvm.experiment.conclusion import (
     RunPlan,
@@ -28,9 +27,8 @@ from qcsvm.model.file import model_bytes
 from qcsvm.results.defect_trials import Retraining
 from qcsvm.results.folder import RunFolder
 from qcsvm.results.holdout_uses import HoldoutUses
-from qcsvm.results.map_file import maps_npz
 from qcsvm.results.run import RunResult
-from qcsvm.results.run_files import grid_csv, scored_csv
+from qcsvm.results.run_files import grid_csv, maps_npz, scores_csv
 from qcsvm.results.summary import Summary, about_model
 
 
@@ -56,7 +54,7 @@ def run_experiment(
         warnings.filterwarnings("ignore", module="sklearn")
         client = stack.enter_context(connect(scheduler)) if scheduler else None
         plan = plan_run(config, jobs, stopwatch)
-        earlier = earlier_model(from_run, plan.dataset) if from_run else None
+        earlier = earlier_model(from_run, config.name, plan.dataset) if from_run else None
         stack.enter_context(folder.locked())
         trainer = BranchTrainer(plan.config, plan.dataset, jobs, folder.journal, client, stopwatch)
         budget, trained = Budget(config.memory).less(plan.dataset.held_bytes), []
@@ -105,30 +103,23 @@ def _write(
     model = model_bytes(result.model, about_model(result))
     sha256 = hashlib.sha256(model).hexdigest()
     summary = Summary.of(result, folder.path, sha256, retraining, stopwatch.seconds())
-    uses = _holdout_uses(result, config, folder.path, sha256) if result.holdout else None
+    uses = None
+    if held := result.holdout:
+        uses = HoldoutUses(folder.path, sha256, config.validation.split_file, held.table)
     so_far = uses.count() if uses else None
     files = {
         "config.yaml": printable(config.relative_to(folder.path).as_yaml()).encode(),
         "grid.csv": grid_csv(result.searches),
-        "predictions.csv": scored_csv(result, result.out_of_fold),
+        "predictions.csv": scores_csv(result.out_of_fold.table),
         "model.qcsvm": model,
         "report.html": printable(report_page(result, summary, so_far)).encode(),
         "summary.json": f"{json.dumps(summary.as_json(), indent=2)}\n".encode(),
     }
     if result.holdout:
-        files["holdout.csv"] = scored_csv(result, result.holdout)
+        files["holdout.csv"] = scores_csv(result.holdout.table)
     if result.model.has_maps:
-        files["maps.npz"] = maps_npz(result)
+        files["maps.npz"] = maps_npz(result.tables)
     folder.write(files)
     if uses and (looks := uses.record_run()).count > 1:
         log.info("%s", looks.words)
     return summary
-
-
-def _holdout_uses(
-    result: RunResult, config: Config, folder: Path, model_sha256: str
-) -> HoldoutUses:
-    dataset, split_file = result.dataset, config.validation.split_file
-    keys = dataset.hashes if isinstance(dataset, PhotoDataset) else dataset.names
-    held = [keys[row] for row in result.partition.holdout]
-    return HoldoutUses(folder, model_sha256, split_file, held)

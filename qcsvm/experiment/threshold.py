@@ -19,7 +19,7 @@ from qcsvm.results.limits import DecisionRule, ExpectedRates, GoodScores, fit_de
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import readiness_lines
 from qcsvm.results.saved_run import SavedRun, ThresholdChange
-from qcsvm.results.saved_verdicts import Verdicts
+from qcsvm.results.scores import ScoreTable
 from qcsvm.results.shots import escape_threshold
 from qcsvm.results.wording import figure_lines
 
@@ -36,9 +36,9 @@ class TradeOff:
     expected: ExpectedRates | None
 
     @classmethod
-    def of(cls, rule: str, decision: Decision, folded: Verdicts) -> "TradeOff":
+    def of(cls, rule: str, decision: Decision, folded: ScoreTable) -> "TradeOff":
         expected = ExpectedRates.of(folded.part_scores, decision)
-        return cls(rule, decision, folded.under(decision).figures, expected)
+        return cls(rule, decision, folded.under(decision).inspection_figures, expected)
 
     @property
     def counts(self) -> tuple[int, int, int]:
@@ -69,7 +69,7 @@ class TradeOff:
         )
 
 
-def trade_offs(folded: Verdicts, new: Decision | None) -> list[TradeOff]:
+def trade_offs(folded: ScoreTable, new: Decision | None) -> list[TradeOff]:
     """Out of fold, so that choosing among them leaves the holdout unseen."""
     now, parts = folded.model.decision, folded.part_scores
     last = new or now
@@ -155,8 +155,9 @@ def write_model(run: SavedRun, change: ThresholdChange, path: Path) -> str:
         raise ConfigError(f"{path} belongs to a run, and stays as that wrote it. Change -o.")
     about, held = run.stored.about, change.holdout
     figures = {
-        "cross_validation": (about.cross_validation or {}) | asdict(change.out_of_fold.figures),
-        "holdout": held and (about.holdout or {}) | asdict(held.figures),
+        "cross_validation": (about.cross_validation or {})
+        | asdict(change.out_of_fold.inspection_figures),
+        "holdout": held and (about.holdout or {}) | asdict(held.inspection_figures),
         "readiness": change.readiness and asdict(change.readiness),
     }
     content = model_bytes(change.out_of_fold.model, about.model_copy(update=figures))
@@ -168,7 +169,7 @@ def write_model(run: SavedRun, change: ThresholdChange, path: Path) -> str:
 class NewRule:
     """What `threshold` prints. Without a new rule, that is the trade alone."""
 
-    before: Verdicts
+    before: ScoreTable
     trade_offs: list[TradeOff]
     change: ThresholdChange | None = None
     looks: Consultations | None = None
@@ -196,8 +197,8 @@ class NewRule:
             "expected": expected and asdict(expected),
             "passing_defects": change.out_of_fold.passing_defects,
             "readiness": change.readiness and asdict(change.readiness),
-            "cross_validation": asdict(change.out_of_fold.figures),
-            "holdout": change.holdout and asdict(change.holdout.figures),
+            "cross_validation": asdict(change.out_of_fold.inspection_figures),
+            "holdout": change.holdout and asdict(change.holdout.inspection_figures),
             "holdout_consulted": self.looks and self.looks.count,
             "model_sha256": self.model_sha256,
             **table,
@@ -211,15 +212,15 @@ class NewRule:
         if change.decision.has_limits_of(self.before.model.decision):
             yield from ("", f"Nothing moved: these are the run's limits. {change.decision.rule}")
         else:
-            changed = int((folded.column("verdict") != self.before.column("verdict")).sum())
+            changed = int((folded.verdicts != self.before.verdicts).sum())
             yield from ("", change.decision.rule)
             yield f"Out of fold, that changes {counted(changed, 'verdict')} of {len(folded):,}."
         if expected := ExpectedRates.of(folded.part_scores, change.decision):
-            yield expected.sentence(folded.figures)
+            yield expected.sentence(folded.inspection_figures)
         if passing := folded.passing_defects:
             yield passing_defects_warning(passing)
         if change.holdout and self.looks:
             yield from ("", f"Holdout ({len(change.holdout):,} examples) under these limits:")
-            yield from figure_lines(change.holdout.figures, with_confusion=False)
+            yield from figure_lines(change.holdout.inspection_figures, with_confusion=False)
             yield self.looks.words
         yield from ("", *readiness_lines(change.readiness)[:-1])

@@ -11,7 +11,7 @@ from qcsvm.pages import pictures as maps
 from qcsvm.pages.pictures import Shown, data_uri
 from qcsvm.pages.rendering import as_taken, write_page
 from qcsvm.results.comparison import Comparison, PartVerdicts
-from qcsvm.results.saved_verdicts import Example
+from qcsvm.results.scores import ScoreTable
 
 _MOST_PARTS = 120
 _LONGEST = 640
@@ -20,26 +20,27 @@ _LONGEST = 640
 def write_comparison(result: Comparison, path: Path, jobs: int) -> None:
     pairing, shown = result.pairing, result.changed[:_MOST_PARTS]
     sides, all_maps = (pairing.a, pairing.b), list[Mapping[str, DefectMap]]()
-    for contender, verdicts, own in zip((result.a, result.b), sides, pairing.maps, strict=True):
-        keys = {verdicts.examples[row].key for part in shown for row in part.rows} - own.keys()
-        all_maps.append({**(contender.run.maps(keys) if contender.run else {}), **own})
+    for contender, table in zip((result.a, result.b), sides, strict=True):
+        # A run folder holds the maps of its holdout, and the table those that were just made.
+        keys = {table.keys[row] for part in shown for row in part.rows}
+        made = {key: found for key, found in zip(table.keys, table.maps, strict=True) if found}
+        all_maps.append((contender.run.maps(keys - made.keys()) if contender.run else {}) | made)
 
     def pictures(part: PartVerdicts) -> tuple[list[str], list[Shown]]:
-        """Of a photo on which the two differ."""
-        pairs = [(pairing.a.examples[row], pairing.b.examples[row]) for row in part.rows]
-        pair = max(pairs, key=lambda pair: (pair[0].verdict != pair[1].verdict, pair[1].score))
-        captions = [_caption(name, example) for name, example in zip("AB", pair, strict=True)]
-        photo = pair[1]
-        if not result.b.is_of_photos or photo.sha256 not in ("", file_sha256(photo.path)):
+        """Return the captions and pictures for a photo of the part on which the models differ."""
+        a, b = sides
+        row = max(part.rows.tolist(), key=lambda n: (a.verdicts[n] != b.verdicts[n], b.scores[n]))
+        captions = [_caption(name, table, row) for name, table in zip("AB", sides, strict=True)]
+        if not result.b.is_of_photos or b.hashes[row] not in ("", file_sha256(b.paths[row])):
             return captions, []
         try:
-            pixels = as_taken(Path(photo.path), pairing.b.model)
+            pixels = as_taken(Path(b.paths[row]), b.model)
         except PhotoError:
             return captions, []
-        drawn = [(maps.shown(pixels, _LONGEST), photo.path)]
-        for name, example, verdicts, own in zip("AB", pair, sides, all_maps, strict=True):
-            if found := own.get(example.key):
-                threshold = verdicts.model.decision.threshold
+        drawn = [(maps.shown(pixels, _LONGEST), b.paths[row])]
+        for name, table, own in zip("AB", sides, all_maps, strict=True):
+            if found := own.get(table.keys[row]):
+                threshold = table.model.decision.threshold
                 drawn.append((maps.overlay(pixels, found, threshold, _LONGEST), f"{name}'s map"))
         return captions, [Shown(data_uri(image, "JPEG"), words) for image, words in drawn]
 
@@ -50,6 +51,6 @@ def write_comparison(result: Comparison, path: Path, jobs: int) -> None:
     write_page(path, "comparison.html", result=result, cases=cases)
 
 
-def _caption(name: str, example: Example) -> str:
-    words = [example.verdict, f"score {example.score:.4g}", example.reason]
+def _caption(name: str, table: ScoreTable, row: int) -> str:
+    words = [table.verdicts[row], f"score {table.scores[row]:.4g}", table.reasons[row]]
     return f"{name}: {', '.join(filter(None, words))}"

@@ -19,8 +19,8 @@ from qcsvm.core.verdicts import Verdict
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.pages import pictures as maps
 from qcsvm.pages.pictures import Shown, coloured, data_uri, thumbnail_uri
-from qcsvm.results.assessment import Assessment
 from qcsvm.results.run import BranchSearch, RunResult
+from qcsvm.results.scores import ScoreTable
 from qcsvm.svm.preprocessing import Scaling, Selection, fisher_scores
 from qcsvm.vision.steps import PictureTransform, photos_after
 
@@ -48,10 +48,14 @@ class Gallery:
 def galleries_of(result: RunResult, dataset: PhotoDataset) -> Iterator[Gallery]:
     """The holdout's mistakes come first, since the report leads with its figures."""
     most = _MOST_WITH_MAPS if result.model.has_maps else _MOST_THUMBNAILS
-    folded = _Side(result, dataset, result.out_of_fold, "in cross-validation", "predictions.csv")
+    folded = _Side(
+        result, dataset, result.out_of_fold.table, "in cross-validation", "predictions.csv"
+    )
     sides = [folded]
     if result.holdout:
-        sides.insert(0, _Side(result, dataset, result.holdout, "in the holdout", "holdout.csv"))
+        sides.insert(
+            0, _Side(result, dataset, result.holdout.table, "in the holdout", "holdout.csv")
+        )
     yield (folded if folded.truth.any() else sides[0]).typical(most)
     for number, side in enumerate(sides, 1):
         yield from side.mistakes(most // number)
@@ -61,16 +65,15 @@ class _Side:
     """The galleries of one side of the split, so that each count agrees with its figures."""
 
     def __init__(
-        self, result: RunResult, dataset: PhotoDataset, own: Assessment, where: str, file: str
+        self, result: RunResult, dataset: PhotoDataset, table: ScoreTable, where: str, file: str
     ) -> None:
         self._result, self._dataset, self._where, self._file = result, dataset, where, file
-        self._scored, self._shots = own.scored, own.shots
-        self._labels = np.array(dataset.labels)[own.scored.rows]
-        self.truth = dataset.classes[own.scored.rows]
+        self._table, self._shots = table, table.shots
+        self._labels, self.truth = table.labels, table.classes
 
     def typical(self, most: int) -> Gallery:
         """The photos of the most ordinary score for each label; with maps, for each defect's."""
-        has_defects, scores = self._result.model.has_maps and self.truth.any(), self._scored.scores
+        has_defects, scores = self._result.model.has_maps and self.truth.any(), self._table.scores
         kinds = distinct(self._labels[self.truth > 0 if has_defects else slice(None)].tolist())
         places: list[int] = []
         for kind in kinds[:most]:
@@ -81,9 +84,9 @@ class _Side:
         return Gallery(title, "", [self._case(place) for place in places])
 
     def mistakes(self, most: int) -> Iterator[Gallery]:
-        scores, verdicts, shots = self._scored.scores, self._scored.verdicts, self._shots
+        scores, verdicts, shots = self._table.scores, self._table.verdicts, self._shots
         if self._dataset.targets.task != "inspection":
-            is_wrong = predicted_classes(self._scored.outputs) != self.truth
+            is_wrong = predicted_classes(self._table.outputs) != self.truth
             yield self._worst("Mistakes", is_wrong, -abs(scores), most)
             return
         is_defective, passes = self.truth == 1, verdicts == Verdict.GOOD
@@ -110,7 +113,7 @@ class _Side:
         if len(places) > most:
             words += " The worst are shown, and the others are listed."
         listed = [
-            f"{self._name(self._scored.rows[place])}: {self._caption(place)}"
+            f"{self._name(self._table.dataset_rows[place])}: {self._caption(place)}"
             for place in places[most : most + _MOST_LISTED]
         ]
         if rest := places[most + _MOST_LISTED :]:
@@ -122,12 +125,12 @@ class _Side:
         return "/".join(PurePath(self._dataset.names[row]).parts[-2:])
 
     def _caption(self, place: int) -> str:
-        scored, labelled = self._scored, f"labelled {self._labels[place]}"
-        words = labelled, f"verdict {scored.verdicts[place]}", f"score {scored.scores[place]:.4g}"
-        return ", ".join(filter(None, [*words, scored.reasons[place]]))
+        table, labelled = self._table, f"labelled {self._labels[place]}"
+        words = labelled, f"verdict {table.verdicts[place]}", f"score {table.scores[place]:.4g}"
+        return ", ".join(filter(None, [*words, table.reasons[place]]))
 
     def _case(self, place: int) -> list[Shown]:
-        row, defect_map = self._scored.rows[place], self._scored.maps[place]
+        row, defect_map = self._table.dataset_rows[place], self._table.maps[place]
         caption, picture = self._caption(place), self._dataset.photos.one(row)
         if defect_map is None:
             return [Shown(thumbnail_uri(picture), caption, self._name(row))]

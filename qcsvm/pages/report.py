@@ -12,11 +12,11 @@ from qcsvm.pages.pictures import Shown, shade
 from qcsvm.pages.pivot import Pivot, pivots, setting_words
 from qcsvm.pages.rendering import template
 from qcsvm.pages.report_regions import cut_outs, region_pictures, region_rows
-from qcsvm.results.assessment import Assessment
 from qcsvm.results.audit.findings import case_words
 from qcsvm.results.defect_trials import PLANTED_CAUTION
 from qcsvm.results.holdout_uses import Consultations
 from qcsvm.results.run import BranchSearch, RunResult
+from qcsvm.results.scores import ScoreTable
 from qcsvm.results.summary import Summary
 
 
@@ -92,30 +92,30 @@ def _by_loss(pivot: Pivot) -> list[Pivot]:
 
 def _score_charts(result: RunResult) -> list[tuple[str, str]]:
     dataset, decision, folded = result.dataset, result.model.decision, result.out_of_fold
-    targets, scores = dataset.targets, folded.scored.scores
+    targets, scores = dataset.targets, folded.table.scores
     if not targets.classes:
         truth = result.searches[0].folds.targets[:, 0]
         return [(charts.fitted_against_true(truth, scores), "Out-of-fold predictions.")]
     if targets.width > 1:
         return []
 
-    def chart(assessment: Assessment) -> str:
-        own = assessment.scored.scores
-        is_second = dataset.classes[assessment.scored.rows] == 1
-        if not result.decision.expected:
+    def chart(table: ScoreTable) -> str:
+        own = table.scores
+        is_second = table.classes == 1
+        if not result.expected:
             marks = decision.threshold, decision.review_band
             return charts.score_histogram(own, is_second, targets.classes, *marks)
         is_scored = np.isfinite(own)
-        parts = assessment.shots.take(is_scored).scores(own[is_scored], is_second[is_scored])
+        parts = table.shots.take(is_scored).scores(own[is_scored], is_second[is_scored])
         return charts.scores_and_limits(*parts, decision)
 
-    shown = [(chart(folded), "Out-of-fold scores.")]
-    is_second = dataset.classes[folded.scored.rows] == 1
+    shown = [(chart(folded.table), "Out-of-fold scores.")]
+    is_second = folded.table.classes == 1
     if targets.task == "inspection" and is_second.any():
-        curve = charts.trade_off(*folded.shots.scores(scores, is_second), decision.pass_below)
+        curve = charts.trade_off(*folded.table.shots.scores(scores, is_second), decision.pass_below)
         shown.append((curve, "What another limit for passing would do, out of fold."))
     if result.holdout:
-        shown.append((chart(result.holdout), "The saved model's scores on the holdout."))
+        shown.append((chart(result.holdout.table), "The saved model's scores on the holdout."))
     if reliability := (result.holdout or folded).reliability:
         where = "on the holdout" if result.holdout else "on the scores that it was fitted to"
         caption = f"The probability, {where}. Its Brier score is {reliability.brier_score:.4f}."

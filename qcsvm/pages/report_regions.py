@@ -74,12 +74,12 @@ def cut_outs(result: RunResult, dataset: PhotoDataset) -> Iterator[Shown]:
 
 
 def region_rows(result: RunResult) -> list[RegionRow]:
-    dataset, scored = result.dataset, result.out_of_fold.scored
+    table = result.out_of_fold.table
     counts: dict[str, Counter[tuple[bool, str]]] = defaultdict(Counter)
-    for row, inspection in zip(scored.rows.tolist(), scored.inspections, strict=True):
-        for name, region in inspection.regions.items():
-            key = bool(dataset.classes[row]), region.verdict
-            counts[branch_name(dataset.views[row], name)][key] += 1
+    for row, regions in enumerate(table.regions):
+        for name, region in regions.items():
+            key = bool(table.classes[row]), region.verdict
+            counts[branch_name(table.views[row], name)][key] += 1
     columns = [
         (x, verdict) for x in (False, True) for verdict in (Verdict.DEFECTIVE, Verdict.REVIEW)
     ]

@@ -6,7 +6,6 @@ from datetime import datetime
 from pathlib import Path
 
 from qcsvm.core.errors import ConfigError
-from qcsvm.core.labels import GOOD
 from qcsvm.core.packing import pack
 from qcsvm.core.text import counted
 from qcsvm.data.dataset import PhotoDataset
@@ -18,8 +17,7 @@ from qcsvm.results.audit.findings import Finding, case_words
 from qcsvm.results.evaluation import Evaluation
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness
-from qcsvm.results.saved_run import SavedRun, ThresholdChange
-from qcsvm.results.saved_verdicts import require_inspection
+from qcsvm.results.saved_run import SavedRun, ThresholdChange, require_inspection
 from qcsvm.version import __version__
 
 # What one page has room for.
@@ -86,7 +84,7 @@ def sheet_of_run(run: SavedRun, model_path: Path | None) -> Sheet:
         )
     change = ThresholdChange.of(run, decision)
     tested, data = change.holdout or change.out_of_fold, run.stored.about.data
-    contents, looks = [example.key for example in tested], ""
+    looks = ""
     basis = "The training parts, cross-validated. No parts were set aside, so this is optimistic"
     if change.holdout:
         basis = "The holdout, which was set aside before anything was fitted or chosen"
@@ -98,8 +96,8 @@ def sheet_of_run(run: SavedRun, model_path: Path | None) -> Sheet:
         fingerprint=data["fingerprint"],
         is_synthetic=data["synthetic"],
         basis=basis,
-        figures=tested.figures,
-        agreement=agreement_of(tested.shots, contents, tested.is_defective, tested.passes),
+        figures=tested.inspection_figures,
+        agreement=agreement_of(tested.shots, tested.keys, tested.is_defective, tested.passes),
         readiness=change.readiness,
         findings=[*(Finding("format", caution) for caution in run.cautions), *run.findings],
         looks=looks,
@@ -110,13 +108,10 @@ def sheet_of_evaluation(
     model_path: Path, stored: ModelFile, data: Path, result: Evaluation, broken: Sequence[str]
 ) -> Sheet:
     """`broken` names the limits that the figures do not keep."""
-    dataset, assessment, failures = result.dataset, result.assessment, list(broken)
+    dataset, table, failures = result.dataset, result.assessment.table, list(broken)
     if unreadable := result.unreadable:
         count = counted(len(unreadable), "photo")
         failures.append(f"{count} could not be read. The first: {unreadable[0]}")
-    assert isinstance(assessment.figures, InspectionFigures)
-    is_photos, passes = isinstance(dataset, PhotoDataset), assessment.scored.verdicts == GOOD
-    contents = dataset.hashes if is_photos else dataset.names
     return Sheet(
         model_path=model_path,
         stored=stored,
@@ -124,8 +119,8 @@ def sheet_of_evaluation(
         fingerprint=dataset.fingerprint,
         is_synthetic=isinstance(dataset, PhotoDataset) and is_synthetic(dataset.file_of(0)),
         basis=f"The labelled parts that qcsvm evaluate inspected at {result.time}",
-        figures=assessment.figures,
-        agreement=agreement_of(assessment.shots, contents, dataset.classes == 1, passes),
+        figures=table.inspection_figures,
+        agreement=agreement_of(table.shots, table.keys, table.is_defective, table.passes),
         readiness=result.readiness,
         findings=result.findings,
         failures=failures,

@@ -1,27 +1,21 @@
 """Some scored examples, with all figures that follow from them."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from qcsvm.core.arrays import Array, Indices, Mask, fixed_sample
+from qcsvm.core.arrays import Array, fixed_sample
 from qcsvm.core.labels import distinct, label_key
 from qcsvm.core.text import counted
 from qcsvm.data.dataset import Dataset, PhotoDataset
-from qcsvm.data.parts import Grouping
-from qcsvm.model.model import Model
 from qcsvm.results.probability import Reliability
 from qcsvm.results.rates import (
     Figures,
-    InspectionFigures,
-    figures_of,
     roc_auc,
 )
-from qcsvm.results.scores import Scored
-from qcsvm.results.shots import Shots
+from qcsvm.results.scores import ScoreTable
 from qcsvm.results.wording import confusion_lines, figure_lines
 
 # As a share of the photo's width.
@@ -46,9 +40,10 @@ class Localisation:
         )
 
 
-def localisation_of(dataset: PhotoDataset, scored: Scored) -> Localisation | None:
+def localisation_of(dataset: PhotoDataset, table: ScoreTable) -> Localisation | None:
+    """Compare the defect maps with the masks. Return None if no defect has both."""
     records, sizes = dataset.catalogue.photos, dataset.photos.sizes
-    mapped = [(row, x) for row, x in zip(scored.rows.tolist(), scored.maps, strict=True) if x]
+    mapped = [(row, x) for row, x in zip(table.dataset_rows.tolist(), table.maps, strict=True) if x]
     if not any(records[row].mask and dataset.classes[row] for row, _ in mapped):
         return None
     distances: list[float] = []
@@ -89,11 +84,9 @@ class NamedKinds:
     confusion: dict[str, dict[str, int]]  # by label, and then by the kind that was named
 
     @classmethod
-    def of(
-        cls, labels: Sequence[str], kinds: Sequence[str], is_defective: Mask
-    ) -> "NamedKinds | None":
-        examples = zip(labels, kinds, is_defective.tolist(), strict=True)
-        pairs = Counter((label, kind) for label, kind, counts in examples if kind and counts)
+    def of(cls, table: ScoreTable) -> "NamedKinds | None":
+        is_named = table.is_defective & (table.kinds != "")
+        pairs = Counter(zip(table.labels[is_named], table.kinds[is_named], strict=True))
         if not pairs:
             return None
         found, named = (distinct(pair[side] for pair in pairs) for side in (0, 1))
@@ -110,30 +103,28 @@ class NamedKinds:
 
 @dataclass(frozen=True)
 class Assessment:
-    scored: Scored
-    shots: Shots
-    figures: Figures
+    """A table of scores, with how well the model's maps, probabilities and kinds hold on it."""
+
+    table: ScoreTable
     localisation: Localisation | None
     reliability: Reliability | None
     kinds: NamedKinds | None
 
     @classmethod
-    def of(cls, model: Model, dataset: Dataset, grouping: Grouping, scored: Scored) -> "Assessment":
-        shots = shots_of(model.views, dataset, grouping, scored.rows)
-        labels = [dataset.labels[row] for row in scored.rows]
-        results = scored.outputs, scored.verdicts, scored.is_unusable
-        figures = figures_of(dataset.targets, labels, *results, shots, model.decision.threshold)
+    def of(cls, table: ScoreTable, dataset: Dataset) -> "Assessment":
         localisation = None
-        if isinstance(dataset, PhotoDataset) and isinstance(figures, InspectionFigures):
-            localisation = localisation_of(dataset, scored)
-        is_defective = dataset.classes[scored.rows] == 1
-        kinds = NamedKinds.of(labels, scored.kinds, is_defective)
-        reliability, usable = None, ~scored.is_unusable
-        if model.probability and usable.any():
+        if isinstance(dataset, PhotoDataset) and dataset.targets.task == "inspection":
+            localisation = localisation_of(dataset, table)
+        reliability, usable = None, ~table.is_unusable
+        if (sigmoid := table.model.probability) and usable.any():
             # Labelled sets are rich in defects, as the training data was, and unlike the line.
-            probabilities = model.probability.probabilities(scored.scores[usable], False)
-            reliability = Reliability.of(probabilities, is_defective[usable])
-        return cls(scored, shots, figures, localisation, reliability, kinds)
+            probabilities = sigmoid.probabilities(table.scores[usable], on_the_line=False)
+            reliability = Reliability.of(probabilities, table.is_defective[usable])
+        return cls(table, localisation, reliability, NamedKinds.of(table))
+
+    @property
+    def figures(self) -> Figures:
+        return self.table.figures
 
     def lines(self, with_confusion: bool = True) -> list[str]:
         notes = [self.localisation.sentence] if self.localisation else []
@@ -150,11 +141,3 @@ class Assessment:
             "kinds": self.kinds,
         }
         return asdict(self.figures) | {key: asdict(each) for key, each in further.items() if each}
-
-
-def shots_of(views: tuple[str, ...], dataset: Dataset, grouping: Grouping, rows: Indices) -> Shots:
-    """`views` are those that a part needs to pass."""
-    if len(views) < 2:
-        return Shots.of_one_view(grouping.parts[rows])
-    numbers = np.array([views.index(dataset.views[row]) for row in rows], np.intp)
-    return Shots(grouping.parts[rows], numbers, len(views))

@@ -1,6 +1,6 @@
 """Which of two models is better, and on which parts they differ."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from qcsvm.core.arrays import Indices, Mask
-from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.labels import DEFECTIVE, GOOD
 from qcsvm.core.text import aligned, counted
@@ -19,8 +18,8 @@ from qcsvm.data.parts import members_of
 from qcsvm.model.file import ModelFile, read_model
 from qcsvm.results.bounds import Outcome, Paired, outcome_of, outcome_sentence
 from qcsvm.results.rates import roc_auc
-from qcsvm.results.saved_run import SavedRun
-from qcsvm.results.saved_verdicts import Example, Verdicts, require_inspection
+from qcsvm.results.saved_run import SavedRun, require_inspection
+from qcsvm.results.scores import ScoreTable
 from qcsvm.results.wording import rate_rows
 
 WAY_OUT = (
@@ -53,17 +52,22 @@ class Contender:
         return isinstance(self.stored.model.reader_of(), Decoding)
 
     @property
-    def training(self) -> Sequence[Example]:
-        return self.run.out_of_fold.examples if self.run else ()
+    def training(self) -> ScoreTable | None:
+        return self.run.out_of_fold if self.run else None
 
     @property
-    def holdout(self) -> Verdicts | None:
+    def holdout(self) -> ScoreTable | None:
         return self.run.holdout if self.run else None
 
     @property
     def named_parts(self) -> set[str]:
-        """Of training. A part that nothing names goes by a photo's name, which may come again."""
-        return {x.part for x in self.training if x.part != x.path and not is_picture(x.part)}
+        """The names that the data gave to the parts on which the model was trained.
+
+        An unnamed part goes by the name of its photo, which another part may have too.
+        """
+        if (table := self.training) is None:
+            return set()
+        return {part for part in table.parts[table.parts != table.names] if not is_picture(part)}
 
     @property
     def model_path(self) -> Path:
@@ -100,10 +104,8 @@ def require_holdout(a: Contender, b: Contender) -> None:
 class Pairing:
     """The same examples in the same order. Those of good parts are labelled `good`."""
 
-    a: Verdicts
-    b: Verdicts
-    # By the examples' keys, for those that had to be scored. The runs hold the others.
-    maps: tuple[Mapping[str, DefectMap], Mapping[str, DefectMap]]
+    a: ScoreTable
+    b: ScoreTable
     notes: list[str]
     distrust: list[str]  # of the named data
 
@@ -138,13 +140,13 @@ class PartVerdicts:
 _EFFECTS = ("now escapes", "now stopped", "now caught", "now passes", "still stopped")
 
 
-def _part_verdict(verdicts: Verdicts, rows: Indices, is_defective: bool) -> str:
+def _part_verdict(table: ScoreTable, rows: Indices, is_defective: bool) -> str:
     """Repeat shots count against the model, as in all figures."""
-    shots, passes = verdicts.shots, verdicts.passes[rows]
+    shots, passes = table.shots, table.passes[rows]
     is_complete = len(set(shots.views[rows[passes]].tolist())) == shots.view_count
     if is_complete and (is_defective or passes.all()):
         return GOOD
-    given = {verdicts.examples[row].verdict for row in rows}
+    given = set(table.verdicts[rows])
     return next((x for x in (DEFECTIVE, Verdict.ERROR) if x in given), Verdict.REVIEW)
 
 
@@ -153,13 +155,13 @@ def _parts(pairing: Pairing) -> Iterator[PartVerdicts]:
     of_defective = b.shots.of_defective_parts(b.is_defective)
     for members in members_of(2 * b.shots.parts + of_defective):
         rows = np.array(members)
-        shown = b.examples[rows[b.is_defective[rows].argmax()]]
-        verdicts = (_part_verdict(each, rows, shown.label != GOOD) for each in (a, b))
-        yield PartVerdicts(shown.part, shown.label, next(verdicts), next(verdicts), rows)
+        shown = rows[b.is_defective[rows].argmax()]
+        first, second = (_part_verdict(table, rows, b.labels[shown] != GOOD) for table in (a, b))
+        yield PartVerdicts(b.parts[shown], b.labels[shown], first, second, rows)
 
 
-def _part_auc(verdicts: Verdicts) -> float | None:
-    good, defective = verdicts.shots.scores(verdicts.scores, verdicts.is_defective)
+def _part_auc(table: ScoreTable) -> float | None:
+    good, defective = table.shots.scores(table.scores, table.is_defective)
     is_defective: Mask = np.arange(len(good) + len(defective)) >= len(good)
     return roc_auc(np.concatenate([good, defective]), is_defective)
 
@@ -225,14 +227,16 @@ class Comparison:
     def rows(self) -> Iterator[tuple[str, ...]]:
         """What is counted; A's count and bound; B's; and the paired test."""
         sides = self.pairing.a, self.pairing.b
-        first, second = (rate_rows(replace(each.figures, by_kind={})) for each in sides)
+        first, second = (rate_rows(replace(each.inspection_figures, by_kind={})) for each in sides)
         tests = self.escapes, self.false_rejects, self.not_passed
         for (what, a, _, bound_a), (_, b, _, bound_b), x in zip(first, second, tests, strict=True):
             test = f"{x.only_a:,}", f"{x.only_b:,}", f"{x.p_value:.2g}"
             yield what, a, bound_a, b, bound_b, *(test if x.parts else ("", "", ""))
         for what, (a, b) in {
-            "Good, to review": (f"{x.figures.reviewed_good_parts:,}" for x in sides),
-            "Defective, to review": (f"{x.figures.reviewed_defective_parts:,}" for x in sides),
+            "Good, to review": (f"{x.inspection_figures.reviewed_good_parts:,}" for x in sides),
+            "Defective, to review": (
+                f"{x.inspection_figures.reviewed_defective_parts:,}" for x in sides
+            ),
             "ROC AUC": ("n/a" if auc is None else f"{auc:.3f}" for auc in map(_part_auc, sides)),
         }.items():
             yield what, a, "", b, "", "", "", ""
@@ -259,18 +263,18 @@ class Comparison:
         return {
             "outcome": self.outcome,
             "statement": self.sentence,
-            "parts": self.pairing.b.figures.parts,
+            "parts": self.pairing.b.inspection_figures.parts,
             "escapes": asdict(self.escapes),
             "false_rejects": asdict(self.false_rejects),
             "not_passed": asdict(self.not_passed),
             **{
                 name: {"path": str(each.path), "model_sha256": each.stored.sha256}
-                | asdict(verdicts.figures)
-                for name, (each, verdicts) in sides.items()
+                | asdict(table.inspection_figures)
+                for name, (each, table) in sides.items()
             },
             "changed": [
                 {"part": x.part, "label": x.label, "a": x.a, "b": x.b}
-                | {"paths": [self.pairing.b.examples[row].path for row in x.rows]}
+                | {"paths": self.pairing.b.paths[x.rows].tolist()}
                 for x in self.changed
             ],
             "distrust": self.distrust,
@@ -280,15 +284,15 @@ class Comparison:
 
 def _cautions(a: Contender, b: Contender, pairing: Pairing, on_holdout: bool) -> Iterator[str]:
     """This also records the look at each holdout that the comparison drew on."""
-    keys, looks = {example.key for example in pairing.b}, []
-    for name, each, verdicts in (("A", a, pairing.a), ("B", b, pairing.b)):
-        if unusable := verdicts.figures.unusable_defective_parts:
+    keys, looks = set(pairing.b.keys), []
+    for name, each, table in (("A", a, pairing.a), ("B", b, pairing.b)):
+        if unusable := table.inspection_figures.unusable_defective_parts:
             yield (
                 f"{name} stops {counted(unusable, 'defective part')} only as unusable or "
                 "incomplete, so its escapes and their bound count the other "
-                f"{verdicts.figures.tested_defective_parts:,}."
+                f"{table.inspection_figures.tested_defective_parts:,}."
             )
-        if each.run and each.holdout and (on_holdout or keys & {x.key for x in each.holdout}):
+        if each.run and each.holdout and (on_holdout or keys & set(each.holdout.keys)):
             looks.append(
                 each.run.looks.record("compare", sorted([a.stored.sha256, b.stored.sha256]))
             )

@@ -10,7 +10,6 @@ import numpy as np
 from qcsvm.core.text import bound, counted, percent
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.duplicates.grouping import FoundParts
-from qcsvm.data.parts import Grouping
 from qcsvm.model.file import ModelFile
 from qcsvm.results.assessment import Assessment
 from qcsvm.results.audit.data_checks import HARMLESS_SHARE_OF_COPIES, audit_data
@@ -42,7 +41,6 @@ class Limits:
 @dataclass(frozen=True)
 class Evaluation:
     dataset: Dataset
-    grouping: Grouping
     assessment: Assessment
     findings: list[Finding]
     readiness: Readiness | None
@@ -66,8 +64,8 @@ class Evaluation:
 def evaluate(stored: ModelFile, dataset: Dataset, limits: Limits, jobs: int) -> Evaluation:
     model = stored.model
     found = parts_for(model, dataset, jobs)
-    scored = score_examples(model, dataset, np.arange(len(dataset)), jobs)
-    assessment = Assessment.of(model, dataset, found.grouping, scored)
+    table = score_examples(model, dataset, found.grouping, np.arange(len(dataset)), jobs)
+    assessment = Assessment.of(table, dataset)
     findings = [
         *(
             Finding("own_run", f"The model's own run: {x}", [], "distrust")
@@ -90,7 +88,6 @@ def evaluate(stored: ModelFile, dataset: Dataset, limits: Limits, jobs: int) -> 
     now = datetime.now(UTC).isoformat(timespec="seconds")
     return Evaluation(
         dataset,
-        found.grouping,
         assessment,
         findings,
         readiness,

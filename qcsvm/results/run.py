@@ -1,7 +1,7 @@
 """All that a finished run knows. The tables, the summary and the page are made from it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from qcsvm.core.arrays import Indices, Mask, Vector
@@ -20,6 +20,7 @@ from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.limits import ExpectedRates
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness
+from qcsvm.results.scores import ScoreTable
 
 # Among fewer defective parts, the best AUC is mostly luck.
 DEFECTS_TO_CHOOSE_BY = 15
@@ -35,17 +36,6 @@ class Partition:
     grouping: Grouping  # of all rows
     # The paths of photos that the holdout would hold, had corrections not dropped them.
     unusable_in_holdout: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class FittedDecision:
-    model: Model
-    expected: ExpectedRates | None = None
-    # The final model's verdicts on the defective parts that it was trained on, by row.
-    final_verdicts: Mapping[int, str] = field(default_factory=dict)
-    # For each training example, as in `saved_verdicts.Example`.
-    trained_scores: Vector | None = None
-    passing_defects: Sequence[int] = ()  # rows of the dataset
 
 
 @dataclass(frozen=True)
@@ -127,15 +117,20 @@ class RunResult:
     findings: list[Finding]
     readiness: Readiness | None
     warnings: list[str]
-    decision: FittedDecision
+    expected: ExpectedRates | None  # This is None unless the limits were placed for a rate.
     planted_defects: list[PlantedDefect]
+
+    @property
+    def tables(self) -> list[ScoreTable]:
+        """The out-of-fold scores, followed by those of the holdout if there is one."""
+        return [side.table for side in (self.out_of_fold, self.holdout) if side]
 
     def rule_lines(self) -> Iterator[str]:
         """The limits in words, and what they should cost."""
         yield self.model.decision.rule
         folded = self.out_of_fold.figures
-        if self.decision.expected and isinstance(folded, InspectionFigures):
-            yield self.decision.expected.sentence(folded)
+        if self.expected and isinstance(folded, InspectionFigures):
+            yield self.expected.sentence(folded)
 
     @property
     def further_warnings(self) -> list[str]:

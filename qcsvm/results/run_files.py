@@ -1,21 +1,35 @@
-"""The CSV files of a run folder."""
+"""Writing and reading a run folder's data files: the grid, the scores and the defect maps."""
 
+import io
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from qcsvm.core.files import csv_bytes
-from qcsvm.data.dataset import PhotoDataset
-from qcsvm.results.assessment import Assessment
+import numpy as np
+
+from qcsvm.core.arrays import Array, Vector
+from qcsvm.core.defect_map import DefectMap
+from qcsvm.core.errors import QcsvmError
+from qcsvm.core.files import as_typed, csv_bytes, read_text
+from qcsvm.core.verdicts import ReasonCode
+from qcsvm.data.sheets import find_header
+from qcsvm.model.model import Model
 from qcsvm.results.grid import CrossValidationResult
-from qcsvm.results.run import BranchSearch, RunResult
+from qcsvm.results.run import BranchSearch
+from qcsvm.results.scores import ScoreTable, column
+
+# Every format version has written these columns of scores.
+_REQUIRED_COLUMNS = {"path", "label", "score", "verdict"}
 
 
 def grid_csv(searches: Sequence[BranchSearch]) -> bytes:
+    """Return grid.csv, which has a row for each setting that was cross-validated."""
     cv_results = [(search, cv_result) for search in searches for cv_result in search.cv_results]
     keys = list(
         dict.fromkeys(key for _, cv_result in cv_results for key in cv_result.setting.parameters())
     )
+    # The parameters of the features come after those of the learners.
     keys.sort(key=lambda key: key == "features" or "." in key)
     keys += dict.fromkeys(each.column for search in searches for each in search.criteria)
     keys += ["standard_error", "nonzeros", "size", "gap", "converged"]
@@ -37,34 +51,115 @@ def _grid_row(search: BranchSearch, cv_result: CrossValidationResult) -> dict[st
     }
 
 
-def scored_csv(result: RunResult, assessment: Assessment) -> bytes:
-    dataset, scored, model = result.dataset, assessment.scored, result.model
-
-    def of_rows(values: Sequence[str]) -> list[str]:
-        return [values[row] for row in scored.rows.tolist()]
-
-    columns: dict[str, Sequence[object]] = {
-        "path": of_rows(dataset.names),
-        "label": of_rows(dataset.labels),
-        "fold": result.partition.folds.tolist() if assessment is result.out_of_fold else [],
-        "score": scored.scores.tolist(),
-        "verdict": scored.verdicts.tolist(),
-        "reason": scored.reasons,
-        "part": of_rows(result.partition.grouping.part_names),
-        "view": of_rows(dataset.views) if model.views else [],
-        "image_sha256": of_rows(dataset.hashes) if isinstance(dataset, PhotoDataset) else [],
-        "kind": scored.kinds if any(branch.kind_classifier for branch in model.branches) else [],
-        "probability": [x.probability for x in scored.inspections] if model.probability else [],
-        "unusable": scored.is_unusable.tolist(),
-        "reason_code": [x.reason_code for x in scored.inspections],
+def scores_csv(table: ScoreTable) -> bytes:
+    """Return predictions.csv or holdout.csv, without the columns that do not apply to the model."""
+    model = table.model
+    is_of_photos, is_out_of_fold = any(table.hashes), bool((table.folds >= 0).all())
+    is_inspection = model.targets.task == "inspection"
+    columns: dict[str, Array | None] = {
+        "path": table.names,
+        "label": table.labels,
+        "fold": table.folds if is_out_of_fold else None,
+        "score": table.scores,
+        "verdict": table.verdicts,
+        "reason": table.reasons,
+        "part": table.parts,
+        "view": table.views if model.views else None,
+        "image_sha256": table.hashes if is_of_photos else None,
+        "kind": table.kinds if any(branch.kind_classifier for branch in model.branches) else None,
+        "probability": _probabilities(table),
+        "unusable": table.is_unusable,
+        "reason_code": table.reason_codes,
     }
-    if isinstance(result.dataset, PhotoDataset) and model.targets.task == "inspection":
-        pairs = list(
-            zip(scored.scores.tolist(), (x.objection for x in scored.details), strict=True)
-        )
-        for case, passes in ("passing", True), ("failing", False):
-            columns[f"unusable_if_{case}"] = [x if o.reason(passes) else None for x, o in pairs]
-    if assessment is result.out_of_fold and (trained := result.decision.trained_scores) is not None:
-        columns["trained_score"] = [None if math.isnan(x) else x for x in trained.tolist()]
-    columns = {name: values for name, values in columns.items() if values}
-    return csv_bytes(list(columns), zip(*columns.values(), strict=True))
+    if is_inspection and is_of_photos:
+        columns["unusable_if_passing"] = _blank_if_nan(table.unusable_if_passing)
+        columns["unusable_if_failing"] = _blank_if_nan(table.unusable_if_failing)
+    if is_inspection and is_out_of_fold:
+        columns["trained_score"] = _blank_if_nan(table.trained_scores)
+    cells = {name: values.tolist() for name, values in columns.items() if values is not None}
+    return csv_bytes(list(cells), zip(*cells.values(), strict=True))
+
+
+def _probabilities(table: ScoreTable) -> Array | None:
+    """Return each usable example's probability of a defect, if the model gives probabilities."""
+    if (sigmoid := table.model.probability) is None:
+        return None
+    is_usable, probabilities = ~table.is_unusable, np.full(len(table), np.nan)
+    probabilities[is_usable] = sigmoid.probabilities(table.scores[is_usable])
+    return _blank_if_nan(probabilities)
+
+
+def _blank_if_nan(values: Vector) -> Array:
+    return column(None if math.isnan(value) else value for value in values.tolist())
+
+
+def read_score_rows(path: Path) -> list[dict[str, str]]:
+    """Return the rows of predictions.csv or holdout.csv, each as its cells by column name."""
+    found = find_header(path, read_text(path), lambda cells: set(cells) >= _REQUIRED_COLUMNS)
+    if found is None:
+        raise ValueError("its header is missing")
+    sheet, header = found
+    return [
+        dict(zip(header[1], map(as_typed, cells), strict=False)) for _, cells in sheet.below(header)
+    ]
+
+
+def table_of_rows(model: Model, folder: Path, rows: Sequence[Mapping[str, str]]) -> ScoreTable:
+    """Return the table that `scores_csv` wrote for an inspection, from the rows of its file.
+
+    `folder` is the data's folder, to which the names in the file are relative.
+    """
+
+    def texts(name: str) -> Array:
+        return column(row.get(name, "") for row in rows)
+
+    def numbers(name: str) -> Vector:
+        return np.array([float(row.get(name) or math.nan) for row in rows])
+
+    return ScoreTable(
+        model=model,
+        folder=folder,
+        names=column(row["path"] for row in rows),
+        hashes=texts("image_sha256"),
+        labels=column(row["label"] for row in rows),
+        parts=column(row.get("part") or row["path"] for row in rows),
+        views=texts("view"),
+        folds=np.array([int(row.get("fold") or -1) for row in rows], np.intp),
+        outputs=numbers("score")[:, None],
+        verdicts=column(row["verdict"] for row in rows),
+        reasons=texts("reason"),
+        reason_codes=column(ReasonCode(row["reason_code"]) for row in rows),
+        kinds=texts("kind"),
+        unusable_if_passing=numbers("unusable_if_passing"),
+        unusable_if_failing=numbers("unusable_if_failing"),
+        trained_scores=numbers("trained_score"),
+        dataset_rows=np.full(len(rows), -1),
+        maps=column(None for _ in rows),
+        regions=column({} for _ in rows),
+    )
+
+
+def maps_npz(tables: Iterable[ScoreTable]) -> bytes:
+    """Return maps.npz, which holds each photo's defect map under the hash of its file."""
+    arrays, largest = {}, np.finfo(np.float16).max
+    for table in tables:
+        for sha256, defect_map in zip(table.hashes, table.maps, strict=True):
+            if defect_map is not None:
+                arrays[sha256] = defect_map.scores.clip(-largest, largest).astype(np.float16)
+                arrays[f"{sha256}.area"] = np.array(defect_map.area)
+    content = io.BytesIO()
+    np.savez(content, **arrays)
+    return content.getvalue()
+
+
+def read_maps(path: Path, hashes: Collection[str]) -> dict[str, DefectMap]:
+    """Return the defect maps that maps.npz holds for the photos with these hashes."""
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return {
+                key: DefectMap(arrays[key].astype(np.float32), tuple(arrays[f"{key}.area"]))
+                for key in set(arrays.files).intersection(hashes)
+            }
+    # Damage surfaces in zipfile or numpy, each with types of its own.
+    except Exception as error:
+        raise QcsvmError(f"{path} is damaged: {error}. Remove it, or run again.") from error

@@ -188,10 +188,8 @@ class Summary:
             max_escape_rate=decision.max_escape_rate,
             max_false_reject_rate=decision.max_false_reject_rate,
             max_review_rate=decision.max_review_rate,
-            expected=result.decision.expected,
-            passing_defects=[
-                printable(result.dataset.names[x]) for x in result.decision.passing_defects
-            ],
+            expected=result.expected,
+            passing_defects=[printable(path) for path in result.out_of_fold.table.passing_defects],
             retraining=retraining,
             cross_validation=_cross_validation(result),
             holdout=result.holdout.as_json() if result.holdout else None,

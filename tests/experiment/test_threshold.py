@@ -89,16 +89,16 @@ def test_every_new_look_at_a_holdout_counts(tmp_path):
     assert "5 times" in command("compare", run, later).stdout
 
 
-def test_without_a_split_file_the_runs_beside_it_count(spots, tmp_path):
+def test_without_a_split_file_each_run_folder_has_its_own_count(spots, tmp_path):
     first = train(tmp_path, spots, validation={"holdout": 0.2})
 
-    def again(name, change):
+    def again(out):
         config = tmp_path / "experiment.yaml"
-        return command("run", config, "--out", tmp_path / name, "--set", change).stderr
+        return command("run", config, "--out", out, "--set", "learners.svm.C=10").stderr
 
-    assert "consulted 2 times" in again("second", "learners.svm.C=10")
-    assert "consulted" not in again("other", "validation.seed=1")
-    assert SavedRun(first, "").looks.count().count == 2
+    assert "consulted" not in again(tmp_path / "second")
+    assert SavedRun(first, "").looks.count().count == 1
+    assert "consulted 2 times" in again(first)
 
 
 def test_a_run_of_version_1_and_a_table_serve(tmp_path):

@@ -193,13 +193,34 @@ def test_retraining_names_the_defects_whose_verdict_changed(tmp_path, second):
         pixels[9:14, 14:20] -= 90
         assert before.inspect(save(data / f"bad/dark{number}.png", pixels)).verdict == "good"
     config = tmp_path / "experiment.yaml"
-    printed = command("run", config, "--out", tmp_path / second).stdout
+    printed = command("run", config, "--out", tmp_path / second, "--from", first).stdout
     found = summary_of(tmp_path / second)["retraining"]
     assert [x["path"] for x in found["better"]] == [f"bad/dark{n}.png" for n in range(4)]
     assert "4 better, 0 worse" in printed and "bad/dark0.png (good → defective)" in printed
-    command("run", config, "--out", tmp_path / second, "--set", "decision.review_band=9")
+    alone = tmp_path / "alone"
+    command("run", config, "--out", alone)
+    assert summary_of(alone)["retraining"] is None
+    for name in ("grid.csv", "predictions.csv", "model.qcsvm"):
+        assert (alone / name).read_bytes() == (tmp_path / second / name).read_bytes()
+    wide = "--set", "decision.review_band=9"
+    command("run", config, "--out", tmp_path / second, "--from", tmp_path / second, *wide)
     assert len(summary_of(tmp_path / second)["retraining"]["worse"]) == 34
     assert "34 worse" in (tmp_path / second / "report.html").read_text()
+
+
+def test_a_run_that_cannot_be_compared_is_refused_before_training(spots, overlapping, tmp_path):
+    first, out = train(tmp_path, spots, name="bracket"), tmp_path / "second"
+
+    def refused(earlier, *changes):
+        config = tmp_path / "experiment.yaml"
+        return command("run", config, "--out", out, "--from", earlier, *changes, status=2).stderr
+
+    assert "no summary.json" in refused(tmp_path)
+    assert "not an inspection of photos" in refused(overlapping)
+    assert "is for bracket and this config for hinge" in refused(first, "--set", "name=hinge")
+    one_view = r"data.view_pattern=\.(png)"
+    assert "those of this config are png" in refused(first, "--set", one_view)
+    assert not out.exists()
 
 
 @pytest.fixture(scope="module")

@@ -24,8 +24,7 @@ from qcsvm.pages.review.cards import Card, CardMaker
 from qcsvm.pages.review.similar import SimilarAmongPassed, SimilarInTraining
 from qcsvm.pages.review.sources import JudgedPhoto, verdicts_in_file, verdicts_of_run
 from qcsvm.results.folder import training_folder
-from qcsvm.results.saved_run import SavedRun
-from qcsvm.results.saved_verdicts import require_inspection
+from qcsvm.results.saved_run import SavedRun, require_inspection
 from qcsvm.results.scores import with_cached_tokens
 
 SECTIONS = _REVIEW, _MISLABELLED, _REJECTED, _NEAR = (

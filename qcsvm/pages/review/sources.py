@@ -53,21 +53,21 @@ def verdicts_of_run(run: SavedRun) -> list[JudgedPhoto]:
         raise ConfigError(f"review shows photos, but {run.path} was trained on a table.")
     return [
         JudgedPhoto(
-            path=x.path,
-            score=x.score if math.isfinite(x.score) else None,
-            verdict=x.verdict,
-            reason=x.reason,
-            sha256=x.sha256,
+            path=table.paths[row],
+            score=score if math.isfinite(score) else None,
+            verdict=table.verdicts[row],
+            reason=table.reasons[row],
+            sha256=table.hashes[row],
             limits=_limits_of(run.stored),
-            part=x.part,
-            view=x.view,
-            label=x.label,
-            is_defective=bool(is_defective),
+            part=table.parts[row],
+            view=table.views[row],
+            label=table.labels[row],
+            is_defective=bool(table.classes[row]),
             side=side,
         )
-        for side, own in (("training", run.out_of_fold), ("holdout", run.holdout))
-        if own
-        for x, is_defective in zip(own, own.is_defective, strict=True)
+        for side, table in (("training", run.out_of_fold), ("holdout", run.holdout))
+        if table
+        for row, score in enumerate(table.scores.tolist())
     ]
 
 

@@ -9,26 +9,25 @@ from qcsvm.core.errors import listed
 from qcsvm.core.labels import distinct, predicted_classes
 from qcsvm.core.text import counted
 from qcsvm.data.dataset import Dataset, PhotoDataset
-from qcsvm.model.decision import Decision
 from qcsvm.results.audit.findings import Finding
 from qcsvm.results.grid import edges_of
 from qcsvm.results.limits import outliers
 from qcsvm.results.run import DEFECTS_TO_CHOOSE_BY, BranchSearch, Partition
-from qcsvm.results.scores import Scored
+from qcsvm.results.scores import ScoreTable
 
 _MOST_SUSPECTS = 20
 
 
-def audit_scores(dataset: Dataset, scored: Scored, decision: Decision) -> Iterator[Finding]:
-    targets, rows = dataset.targets, scored.rows
+def audit_scores(table: ScoreTable) -> Iterator[Finding]:
+    targets, decision = table.model.targets, table.model.decision
     if not targets.classes:
         return
-    truth, guesses = dataset.classes[rows], predicted_classes(scored.outputs, decision.threshold)
+    truth, guesses = table.classes, predicted_classes(table.outputs, decision.threshold)
     # Limits that are placed for the good parts leave some of them beyond, with the right label.
     if truth.min() == truth.max() or decision.max_false_reject_rate:
         good = np.flatnonzero(truth == truth.min())
-        suspects = good[outliers(scored.scores[good])]
-        suspects = suspects[np.argsort(-scored.scores[suspects])]
+        suspects = good[outliers(table.scores[good])]
+        suspects = suspects[np.argsort(-table.scores[suspects])]
         why = "far above the other good ones"
     elif guesses.min() == guesses.max():
         yield Finding(
@@ -38,13 +37,13 @@ def audit_scores(dataset: Dataset, scored: Scored, decision: Decision) -> Iterat
         )
         return
     else:
-        suspects = _like_another_class(scored.outputs, truth, guesses)
+        suspects = _like_another_class(table.outputs, truth, guesses)
         why = "like a typical example of another class"
-    if len(shown := rows[suspects[:_MOST_SUSPECTS]]):
+    if len(shown := suspects[:_MOST_SUSPECTS]):
         yield Finding(
             "mislabelled",
             f"Look at {counted(len(shown), 'example')} that may be mislabelled: each scores {why}.",
-            [[f"{dataset.names[row]} (labelled {dataset.labels[row]})"] for row in shown],
+            [[f"{table.names[row]} (labelled {table.labels[row]})"] for row in shown],
         )
 
 
