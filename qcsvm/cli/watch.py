@@ -157,7 +157,7 @@ def watch(
             None if once else stack.enter_context(closing(FileEvents(folder, station.clock))),
             once,
         )
-        while not watcher.scanner.looks:
+        while not watcher.scanner.finished_scans:
             watcher.step()
         click.echo(f"Watching {folder}; the log is {log}.{page}", err=True)
         while not (once and watcher.is_idle):

@@ -1,4 +1,7 @@
-"""Keeping copies of photos for review. A request or a camera's `latest.png` leaves none."""
+"""Saves copies of inspected photos, so that a person can review them later.
+
+Without a copy, a photo is lost if it came in an HTTP request, or if the camera overwrites its file.
+"""
 
 import io
 import shutil
@@ -17,11 +20,12 @@ from qcsvm.data.images import FORMATS
 from qcsvm.results.log_lines import LogLine
 from qcsvm.station.jobs import JudgedFrame
 
-# The log may share the disk, and must not be crowded out.
+# No copies are saved when less disk space is free, because the verdict log may share the disk.
 _LEAST_FREE_BYTES = 1_000_000_000
 
 
 def _suffix(content: bytes) -> str:
+    """Return the file extension for an encoded image, or "unreadable" if it cannot be opened."""
     # Pillow reports damage through many exception types.
     with suppress(Exception), Image.open(io.BytesIO(content), formats=FORMATS) as image:
         return {"JPEG": "jpg", "MPO": "jpg"}.get(str(image.format), str(image.format).lower())
@@ -29,7 +33,7 @@ def _suffix(content: bytes) -> str:
 
 
 class PhotoArchive:
-    """Keeps the photos of each part that is not good, and of a share of the others."""
+    """Saves the photos of every part that is not judged good, and of a sample of the good ones."""
 
     def __init__(self, folder: Path, share_of_good: float) -> None:
         self._folder, self._share_of_good = folder.resolve(), share_of_good
@@ -37,17 +41,26 @@ class PhotoArchive:
         self._is_failing = False
 
     def keep(self, entry: LogLine, frames: Sequence[JudgedFrame]) -> LogLine:
-        """The entry, with where each photo now lies. A failure costs the copy, not the verdict."""
-        # By the hash, so that the sample owes nothing to the score or the time.
+        """Save a part's photos if they are to be kept, and return its log entry with their paths.
+
+        If a copy cannot be written, its path is None and the verdict is given all the same.
+        """
+        # The sample is drawn by the photo's hash, so that it is independent of score and time.
         draw = int((frames[0].sha256 or "0")[:8], 16) / 16**8
         if entry["verdict"] == Verdict.GOOD and draw >= self._share_of_good:
             return entry
         copies = {frame.sha256: self._copy(frame) for frame in frames}
-        photos = [x | {"kept": copies[x["image_sha256"]]} for x in entry.get("photos", ())]
-        own = {"kept": copies[entry["image_sha256"]]}
-        return entry | own | ({"photos": photos} if photos else {})
+
+        def with_path(fields: LogLine) -> LogLine:
+            return fields | {"kept": copies[fields["image_sha256"]]}
+
+        entry = with_path(entry)
+        if "photos" in entry:
+            entry["photos"] = [with_path(photo) for photo in entry["photos"]]
+        return entry
 
     def _copy(self, frame: JudgedFrame) -> str | None:
+        """Write a photo into today's folder and return its path, or None if nothing was written."""
         if not frame.content:
             return None
         path = self._folder / date.today().isoformat() / f"{frame.sha256}.{_suffix(frame.content)}"

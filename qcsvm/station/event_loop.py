@@ -1,4 +1,4 @@
-"""An event loop on a thread of its own, so that signals and the work stay with the main thread."""
+"""Runs an asyncio event loop on a background thread, leaving the main thread free for signals."""
 
 import asyncio
 import threading
@@ -10,15 +10,19 @@ Value = TypeVar("Value")
 
 
 class BackgroundLoop:
+    """A handle by which synchronous code runs coroutines on another thread's event loop."""
+
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
 
     def run(self, work: Coroutine[Any, Any, Value]) -> Value:
+        """Run a coroutine on the background event loop, wait for it, and return its value."""
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
 
 @contextmanager
 def background_loop() -> Iterator[BackgroundLoop]:
+    """Run a new event loop on a background thread for the duration of a `with` block."""
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()

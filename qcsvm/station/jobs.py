@@ -1,4 +1,4 @@
-"""A job, which is one part with its frames, and the line of the log that gives its verdict."""
+"""The records that pass through a station: a judged photo, a part's job, and its logged verdict."""
 
 import hashlib
 import math
@@ -16,17 +16,17 @@ from qcsvm.model.inspector import inspect_photos, part_inspection
 from qcsvm.results.log_lines import LogLine
 from qcsvm.station.recipes import Recipe, UnknownRecipe
 
-_LIMITS = ("pass_below", "fail_from", "threshold")
-_OF_THE_WHOLE_PART = "score", "verdict", "reason", "reason_code", "regions"
+_SCORE_LIMIT_KEYS = ("pass_below", "fail_from", "threshold")
+_WHOLE_PART_KEYS = "score", "verdict", "reason", "reason_code", "regions"
 
 
 class LateCause(StrEnum):
-    """Why a verdict may not be that of the part which is now in front of the controller."""
+    """The reasons why a verdict may not belong to the part that the controller now handles."""
 
-    BACKLOG = "backlog"  # a frame came before the start, or during an outage
-    DEADLINE = "deadline"
-    ABANDONED = "abandoned"  # its client has hung up
-    OVERTAKEN = "overtaken"  # a newer part has had its verdict
+    BACKLOG = "backlog"  # A photo arrived before the station started, or during an outage.
+    DEADLINE = "deadline"  # The verdict took longer than --deadline.
+    ABANDONED = "abandoned"  # The HTTP client has disconnected.
+    OVERTAKEN = "overtaken"  # A newer part has already had its verdict.
 
 
 def sha256_of(content: bytes | None) -> str | None:
@@ -34,11 +34,12 @@ def sha256_of(content: bytes | None) -> str | None:
 
 
 def judge_photo(recipe: Recipe | UnknownRecipe, view: str, content: bytes) -> Detail:
+    """Inspect one encoded photo with a product's model. Any failure becomes an `error` verdict."""
     if isinstance(recipe, UnknownRecipe):
         return Detail.of_failure(recipe.reason, ReasonCode.UNKNOWN_RECIPE)
     try:
         return inspect_photos(recipe.stored, [content], views=[view])[0]
-    # Whatever one photo brings about, its part needs a verdict and the line must go on.
+    # Every exception is caught, because the part needs a verdict and the line must keep running.
     except Exception as error:
         failure = Detail.of_failure(f"the photo could not be inspected ({type(error).__name__})")
         return replace(failure, note=f"could not be inspected: {error!r}")
@@ -46,7 +47,11 @@ def judge_photo(recipe: Recipe | UnknownRecipe, view: str, content: bytes) -> De
 
 @dataclass(frozen=True)
 class JudgedFrame:
-    """One photo of a part, judged. Only a photo from a folder has a path, a name and a stamp."""
+    """One photo of a part, with the result of inspecting it.
+
+    Only a photo from a watched folder has a `path`, a `name` relative to that folder, and a `stamp`
+    (the file's size, times and inode).
+    """
 
     detail: Detail
     view: str = ""
@@ -57,6 +62,7 @@ class JudgedFrame:
     stamp: Stamp | None = None
 
     def fields(self) -> LogLine:
+        """Return the fields that describe this photo and its verdict in the JSON log."""
         unstamped = dict.fromkeys(Stamp._fields) | {"bytes": len(self.content or b"")}
         return {
             "path": self.path,
@@ -72,31 +78,35 @@ class JudgedFrame:
 
 @dataclass(frozen=True)
 class Job:
-    """One part, as an adapter hands it to the station. Times are of the station's clock."""
+    """One part whose photos have been inspected, and which awaits the station's final verdict.
+
+    Times are in seconds on the station's clock.
+    """
 
     recipe: Recipe | UnknownRecipe
     part: str | None
     trigger: int | None
     frames: Sequence[JudgedFrame]
-    since: float  # when its first frame began to arrive
-    turn: tuple[float, int]  # its place in the order of arrival
-    noticed: float = math.inf  # by when its first frame had surely begun to arrive
-    deliveries: int = 1  # the files or requests that brought its frames
+    since: float  # The deadline runs from this time, when the first photo began to arrive.
+    turn: tuple[float, int]  # Sorting jobs by this key gives their order of arrival.
+    noticed: float = math.inf  # The first photo had certainly begun to arrive by this time.
+    deliveries: int = 1  # This counts the files or requests that brought the photos.
     is_backlog: bool = False
-    # Why the adapter doubts that the frames are those of one part.
+    # This gives the adapter's reason, if any, to doubt that the photos all show one part.
     doubt: Reason = field(default_factory=Reason)
-    # Asked at the moment of the verdict: has the client hung up, has a newer part begun to arrive?
+    # These are called at the moment of the verdict. They tell whether the client has disconnected,
+    # and whether a newer part has begun to arrive.
     is_abandoned: Callable[[], bool] = lambda: False
     has_successor: Callable[[], bool] = lambda: False
 
     @property
-    def _is_of_several(self) -> bool:
+    def _is_multi_photo(self) -> bool:
         return len(self.frames) > 1 or bool(self.recipe.views)
 
     @cached_property
     def inspection(self) -> Inspection:
-        """What the model makes of the part."""
-        if isinstance(self.recipe, UnknownRecipe) or not self._is_of_several:
+        """Combine the model's results for all photos of the part into one score and verdict."""
+        if isinstance(self.recipe, UnknownRecipe) or not self._is_multi_photo:
             return self.frames[0].detail.inspection
         by_view = defaultdict(list)
         for frame in self.frames:
@@ -104,12 +114,19 @@ class Job:
         return part_inspection(self.recipe.stored, by_view)
 
     def entry(self) -> LogLine:
-        """A part's line also describes its most suspect photo, so it reads as a photo's does."""
+        """Return the part's log entry, still without its line number and chain hash.
+
+        The top level also holds the fields of the most suspect photo, so that the entry of a part
+        with several photos can be read like that of a single photo.
+        """
         photos = [frame.fields() for frame in self.frames]
-        own = self.inspection.fields()
+        whole_part = self.inspection.fields()
         scored = [photo for photo in photos if photo["score"] is not None]
         ranked = sorted(scored, key=lambda photo: -photo["score"]) + photos
-        worst = next((x for x in ranked if x["verdict"] == own["verdict"]), ranked[0])
+        worst = next(
+            (candidate for candidate in ranked if candidate["verdict"] == whole_part["verdict"]),
+            ranked[0],
+        )
         stored = self.recipe.stored if isinstance(self.recipe, Recipe) else None
         return {
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
@@ -118,25 +135,26 @@ class Job:
             "recipe": self.recipe.name,
             "product": (stored and stored.model.name) or None,
             **worst,
-            **{key: own[key] for key in _OF_THE_WHOLE_PART if key in own},
-            **{key: stored and getattr(stored.model.decision, key) for key in _LIMITS},
+            **{key: whole_part[key] for key in _WHOLE_PART_KEYS if key in whole_part},
+            **{key: stored and getattr(stored.model.decision, key) for key in _SCORE_LIMIT_KEYS},
             "model_sha256": stored.sha256 if stored else "",
-            **({"photos": photos} if self._is_of_several else {}),
+            **({"photos": photos} if self._is_multi_photo else {}),
         }
 
 
 def sent_to_review(entry: LogLine, reason: Reason) -> LogLine:
+    """Return a copy of a log entry with the verdict changed to `review`, for the given reason."""
     return entry | {"verdict": Verdict.REVIEW, "reason": reason.text, "reason_code": reason.code}
 
 
 @dataclass(frozen=True)
 class LoggedVerdict:
-    """A verdict that is in the log."""
+    """A part's verdict that has been written to the log, as passed to the station's listeners."""
 
     line: LogLine
     job: Job
-    # No newer part has had its verdict.
+    # This is true if no newer part has had its verdict.
     is_newest: bool
-    # Nor has one begun to arrive, and the verdict is not late. A controller that compares no IDs
-    # may be shown only such a verdict.
+    # This is true if, besides, no newer part has begun to arrive and the verdict is not late. A
+    # controller that does not compare part IDs may be shown only such a verdict.
     is_current: bool

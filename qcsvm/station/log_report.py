@@ -1,4 +1,4 @@
-"""Summing up the verdicts of a shift."""
+"""The work of `qcsvm log`: checks a verdict log's hash chain, and summarizes a production shift."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,10 +11,10 @@ from qcsvm.core.text import aligned, percent
 from qcsvm.core.verdicts import Verdict
 from qcsvm.results.log_lines import Link, LogLine, is_unchanged, not_a_log, parsed, texts_in
 
+# These limit how many entries of each kind the report lists.
 _MOST_REASONS = 5
 _MOST_DRIFT_LINES = 10
 _MOST_HOURS = 25
-
 _MOST_FAULTS = 100
 
 # The figures in a reason differ from photo to photo, and would make each one unique.
@@ -23,7 +23,10 @@ _FIGURES = re.compile(r" \([^()]*\d[^()]*\)")
 
 @dataclass(frozen=True)
 class ShiftSummary:
-    """Times are those of this machine's zone."""
+    """The counts of verdicts, their reasons and the drift warnings in one production shift.
+
+    Times are in this machine's time zone.
+    """
 
     first: datetime | None
     last: datetime | None
@@ -40,12 +43,19 @@ class ShiftSummary:
 def shift_of(
     lines: Iterable[LogLine], since: datetime | None, until: datetime | None
 ) -> ShiftSummary:
-    """It takes all of the lines, so that a check of their chain runs to its end."""
+    """Summarize the log lines whose time lies from `since` up to, but not including, `until`.
+
+    All lines are consumed, even those after `until`, so that a hash check that yields them
+    finishes.
+    """
     since, until = (moment and moment.astimezone() for moment in (since, until))
     by_hour: dict[str, Counter[str]] = defaultdict(Counter)
     by_recipe: dict[str, Counter[str]] = defaultdict(Counter)
-    models, reasons, drift = Counter[str](), Counter[str](), []
-    first, last, pause, late = None, None, 0.0, 0
+    models, reasons = Counter[str](), Counter[str]()
+    drift = []
+    first = last = None
+    pause = 0.0
+    late = 0
     for line in lines:
         moment = datetime.fromisoformat(line["time"]).astimezone()
         if (since and moment < since) or (until and moment >= until):
@@ -58,7 +68,8 @@ def shift_of(
             models[line["model_sha256"]] += 1
             if recipe := line.get("recipe"):
                 by_recipe[recipe][line["verdict"]] += 1
-        late += bool(line.get("late"))
+        if line.get("late"):
+            late += 1
         if line["reason"]:
             reasons[f"{line['verdict']}: {_FIGURES.sub('', line['reason'])}"] += 1
         if line["drift"]:
@@ -66,21 +77,26 @@ def shift_of(
     counts = sum(by_hour.values(), Counter[str]())
     # A classifier's verdicts are its classes.
     names = list(map(str, Verdict)) if counts.keys() <= {*Verdict} else sorted(counts)
+
+    def with_zeros(tally: Counter[str]) -> dict[str, int]:
+        return {name: tally[name] for name in names}
+
     return ShiftSummary(
-        first,
-        last,
-        {name: counts[name] for name in names},
-        {hour: {name: each[name] for name in names} for hour, each in by_hour.items()},
-        {recipe: {name: each[name] for name in names} for recipe, each in by_recipe.items()},
-        dict(models),
-        dict(reasons.most_common(_MOST_REASONS)),
-        drift,
-        pause,
-        late,
+        first=first,
+        last=last,
+        verdicts=with_zeros(counts),
+        by_hour={hour: with_zeros(tally) for hour, tally in by_hour.items()},
+        by_recipe={recipe: with_zeros(tally) for recipe, tally in by_recipe.items()},
+        models=dict(models),
+        reasons=dict(reasons.most_common(_MOST_REASONS)),
+        drift=drift,
+        longest_pause_seconds=pause,
+        late=late,
     )
 
 
 def shift_lines(shift: ShiftSummary) -> list[str]:
+    """Format the summary of a production shift as lines of text for the terminal."""
     total = sum(shift.verdicts.values())
     if not total:
         return ["No verdicts."]
@@ -117,8 +133,8 @@ def shift_lines(shift: ShiftSummary) -> list[str]:
     return lines
 
 
-def in_order(paths: Sequence[Path]) -> list[Path]:
-    """The files of a rotated log from the oldest on, which is seldom the order of their names."""
+def oldest_first(paths: Sequence[Path]) -> list[Path]:
+    """Sort the files of a rotated log by their first lines, since their names are no guide."""
 
     def start(path: Path) -> tuple[int, str]:
         is_empty = True
@@ -134,26 +150,32 @@ def in_order(paths: Sequence[Path]) -> list[Path]:
 
 
 class ChainCheck:
-    """Follows the chain through the files of one log, and notes where it breaks."""
+    """Verifies the hash chain through the files of one verdict log, and records where it breaks.
+
+    `expected` is the hash, or its first digits, of a line that the log must still contain.
+    """
 
     def __init__(self, expected: str | None = None) -> None:
         self.faults: list[str] = []
         self.first_number: int | None = None
         self.last = Link()
-        # Lines of release 1.0 that no chained line vouches for.
+        # This counts the lines without hashes (from release 1.0) that no later hash covers.
         self.unprotected = 0
         self._expected = expected
         self._is_chained = self._follows_fault = False
 
     def lines(self, paths: Sequence[Path]) -> Iterator[LogLine]:
-        """Every line that can be read. The findings are complete once all are taken."""
-        for path in in_order(paths):
-            for place, text in texts_in(path):
+        """Yield every readable line of the log files, oldest first, and check its hash.
+
+        `faults` is complete only once the iterator is exhausted.
+        """
+        for path in oldest_first(paths):
+            for line_number, text in texts_in(path):
                 line = parsed(text)
                 fault = self._fault(text, line) if line else "is not a line of a log"
                 if fault and len(self.faults) < _MOST_FAULTS:
-                    self.faults.append(f"Line {place:,} of {path} {fault}.")
-                # A line that cannot be read also breaks the link to the next. Say it once.
+                    self.faults.append(f"Line {line_number:,} of {path} {fault}.")
+                # An unreadable line also breaks the link to the next, which is not a second fault.
                 self._follows_fault = line is None
                 if line:
                     self._advance(text, line)
@@ -164,6 +186,7 @@ class ChainCheck:
             )
 
     def _fault(self, text: bytes, line: LogLine) -> str | None:
+        """Return how a log line breaks the hash chain, as the end of a sentence, or None."""
         if "hash" not in line:
             return "has no hash" if self._is_chained or "previous" in line else None
         if not is_unchanged(text, line):

@@ -1,4 +1,5 @@
-"""The append-only log of `watch` and `serve`. A verdict that is not in it was never given."""
+"""The append-only, hash-chained log of `watch` and `serve`. No verdict is given until it is
+logged."""
 
 import json
 import os
@@ -26,12 +27,17 @@ from qcsvm.results.log_lines import (
     texts_and_lines,
 )
 
-# The hidden files beside a log. They belong to its chain, and go when a new chain begins.
+# These name the hidden state files beside a log, which are deleted when a new hash chain begins.
+# They hold the chain's end at a rotation, the photos judged before it, and the numbers of the last
+# lines that were printed and published.
 ROTATED, EARLIER, PRINTED, PUBLISHED = _NOTES = "rotated", "earlier", "printed", "published"
 
 
 class Logbook:
-    """One thread at a time may use it, but any may call `sync`."""
+    """Appends verdicts to a JSON Lines file, in which each line holds the hash of the one before.
+
+    Only one thread at a time may use it, except that any thread may call `sync`.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -46,21 +52,23 @@ class Logbook:
                 self.note(name).unlink(missing_ok=True)
 
     def note(self, name: str) -> Path:
+        """Return the path of the hidden state file of this name that lies beside the log."""
         return self.path.with_name(f".{self.path.name}.{name}")
 
     def _open(self) -> Link:
+        """Open the log for appending, cut off any half-written line, and return the chain's end."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as on_failure:
             file = on_failure.enter_context(self.path.open("a+b", buffering=0))
-            # Before anything is cut off, it must be clear that this is a log.
+            # Reading the first line raises an error if this is not a log, before anything is cut.
             next(read_log(self.path), None)
             file.seek(max(0, os.fstat(file.fileno()).st_size - 2 * LONGEST_LINE))
-            *texts, unended = file.readall().split(b"\n")
-            if is_torn(unended):
-                file.truncate(file.tell() - len(unended))
-            elif not bare(unended) or parsed(bare(unended)):
+            *texts, unterminated = file.readall().split(b"\n")
+            if is_torn(unterminated):
+                file.truncate(file.tell() - len(unterminated))
+            elif not bare(unterminated) or parsed(bare(unterminated)):
                 file.write(b"\n")
-                texts.append(unended)
+                texts.append(unterminated)
             else:
                 raise not_a_log(self.path, "at its end")
             last = self._end_of_chain(next(filter(None, map(bare, reversed(texts))), b""))
@@ -69,6 +77,10 @@ class Logbook:
         return last
 
     def _end_of_chain(self, last_text: bytes) -> Link:
+        """Return the number and hash of the log's last line.
+
+        A log whose last line has no hash is read whole, to compute them.
+        """
         last = Link()
         if (line := parsed(last_text)) and "hash" in line:
             return last.past(last_text, line)
@@ -77,26 +89,29 @@ class Logbook:
         return last
 
     def last_lines(self, count: int) -> list[LogLine]:
-        """Up to that many, from the file's last two megabytes."""
+        """Return up to `count` of the newest log lines, from the file's last two megabytes."""
         self._file.seek(max(0, self._size - 2 * LONGEST_LINE))
         texts = self._file.readall().splitlines()[-count:]
         return [line for text in texts if (line := parsed(bare(text))) and "number" in line]
 
     def require_room(self) -> None:
-        """Raise an OSError unless the disk can take the longest line."""
+        """Raise an OSError unless the disk has room for a log line of the greatest length."""
         with tempfile.TemporaryFile(dir=self.path.parent) as trial:
             trial.write(bytes(LONGEST_LINE))
 
     def follow_rotation(self) -> None:
-        """If the file was moved, deleted or emptied, go on with the chain under the log's name."""
-        own = os.fstat(self._file.fileno())
+        """Reopen the log if its file was moved, deleted or emptied, and continue the hash chain."""
+        open_status = os.fstat(self._file.fileno())
         with suppress(FileNotFoundError):
-            if os.path.samestat(own, self.path.stat()) and own.st_size == self._size:
+            if (
+                os.path.samestat(open_status, self.path.stat())
+                and open_status.st_size == self._size
+            ):
                 return
         self.sync()
-        before = self._file
+        old_file = self._file
         self._open()
-        before.close()
+        old_file.close()
         if not self._size:
             write_atomically(self.note(ROTATED), json.dumps(astuple(self.last)).encode())
         self.rotations += 1
@@ -107,7 +122,10 @@ class Logbook:
         )
 
     def append(self, entries: Sequence[LogLine]) -> list[LogLine]:
-        """The lines as logged. They now outlast a kill, and after `sync` a power cut."""
+        """Number, hash and write the entries, and return the lines as they were logged.
+
+        The lines then survive a killed process, but survive a power cut only after `sync`.
+        """
         try:
             self.follow_rotation()
             last, lines = self.last, list[LogLine]()
@@ -138,9 +156,10 @@ class Logbook:
         self._size, self._is_synced = self._size + written, False
 
     def sync(self) -> None:
+        """Force the log lines written so far onto the disk."""
         if not self._is_synced:
             self._is_synced = True
-            # ValueError: another thread followed a rotation, and closed the file.
+            # A ValueError means that another thread closed the file after a rotation.
             with suppress(ValueError):
                 os.fsync(self._file.fileno())
 
@@ -150,7 +169,7 @@ class Logbook:
 
 
 class LogCursor:
-    """The number of the last line that has reached some reader of the log, kept over restarts."""
+    """Remembers across restarts which log line was last delivered to a consumer, such as MQTT."""
 
     def __init__(self, logbook: Logbook, name: str) -> None:
         self._logbook = logbook
@@ -160,12 +179,13 @@ class LogCursor:
         self.move_to(min(int(noted), last) if noted.isdigit() else last)
 
     def move_to(self, number: int) -> None:
-        # In place and of one length, so that a kill finds either the old number or the new.
+        # The number is overwritten in place at a fixed width, so a kill leaves the old or the new.
         self._file.seek(0)
         self._file.write(b"%020d" % number)
         self.number = number
 
     def unread(self) -> Iterator[LogLine]:
+        """Yield the log lines not yet delivered, and warn of any that rotation has moved away."""
         first, last, found = self.number + 1, self._logbook.last.number, 0
         for line in read_log(self._logbook.path) if first <= last else ():
             if line.get("number", 0) >= first:
@@ -185,6 +205,7 @@ class LogCursor:
 
 @contextmanager
 def open_logbook(path: Path) -> Iterator[Logbook]:
+    """Open the verdict log under a file lock, so that no other station can write to it."""
     if path.suffix == ".gz":
         raise ConfigError(f"A log is written as plain text. Choose a name other than {path}.")
     path.parent.mkdir(parents=True, exist_ok=True)

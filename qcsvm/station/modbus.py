@@ -1,4 +1,7 @@
-"""Modbus TCP: the latest verdict, and the handshake. docs/controllers.md lists the registers."""
+"""A Modbus TCP server that gives a controller (PLC) the latest verdict and the trigger handshake.
+
+docs/controllers.md lists the registers.
+"""
 
 import logging
 import math
@@ -23,25 +26,30 @@ from qcsvm.station.station import Station, StationStatus
 # 0 is what a controller holds before its first read and after a failed one, so it means "none".
 _CODES = {Verdict.GOOD: 1, Verdict.DEFECTIVE: 2, Verdict.REVIEW: 3, Verdict.ERROR: 4}
 _PART_BYTES = 64
-# verdict, heartbeat, counter, score, age, state, threshold, part
+# The fields are verdict, heartbeat, counter, score, age, state, threshold and part name.
 _LATEST = struct.Struct(f">HHIfHHf{_PART_BYTES}s")
-# trigger ready, result valid, last accepted; the result's trigger, recipe, verdict, score, number
+# The fields are trigger ready, result valid and last accepted ID, followed by the result's trigger
+# ID, recipe, verdict, score and log line number.
 _HANDSHAKE = struct.Struct(">HHIIHHfI")
-# What a controller may write: a trigger ID with its recipe, an acknowledgement, or both. Never
-# half of one, for that would spell another ID.
+# A controller may write a trigger ID with its recipe, an acknowledgement, or both. Writing half of
+# a 32-bit ID is refused, because it would spell another ID.
 _TRIGGER_AT, _ACKNOWLEDGE_AT, _END = 100, 103, 105
 _WRITES = {(_TRIGGER_AT, _ACKNOWLEDGE_AT), (_ACKNOWLEDGE_AT, _END), (_TRIGGER_AT, _END)}
 _READ_FUNCTIONS, _WRITE_FUNCTIONS = (3, 4), (16, 23)
-_LARGEST = 0xFFFF
+_REGISTER_MAX = 0xFFFF
 
 
-def _single(number: float | None) -> float:
+def _clip_to_float32(number: float | None) -> float:
+    """Clip a number to the range of a 32-bit float. A missing number becomes NaN."""
     largest = float(np.finfo(np.float32).max)
     return math.nan if number is None else max(-largest, min(number, largest))
 
 
 class _Registers:
-    """Each read is of one verdict: a new one replaces the old as a whole."""
+    """The Modbus registers of a station. One read never mixes the fields of two verdicts.
+
+    A verdict is shown for `hold` seconds, after which its register reads 0.
+    """
 
     def __init__(self, station: Station, hold: float) -> None:
         self._station, self._hold = station, hold
@@ -54,6 +62,7 @@ class _Registers:
             self._latest = result.line, self._station.clock()
 
     def read(self) -> tuple[int, ...]:
+        """Return the current values of all readable registers, as 16-bit words."""
         is_ready = self._station.status == StationStatus.OK
         content = self._latest_verdict(is_ready)
         if self._station.rules.has_handshake:
@@ -61,33 +70,36 @@ class _Registers:
         return struct.unpack(f">{len(content) // 2}H", content)
 
     def _latest_verdict(self, is_ready: bool) -> bytes:
-        (line, since), beat = self._latest, self._station.last_beat
+        line, since = self._latest
+        beat = self._station.last_beat
         age = self._station.clock() - since
         part = line.get("part") or line.get("name") or ""
         return _LATEST.pack(
             _CODES.get(line.get("verdict", ""), 0) if age <= self._hold else 0,
-            0 if beat is None else int(10 * beat) % _LARGEST + 1,
+            0 if beat is None else int(10 * beat) % _REGISTER_MAX + 1,
             line["number"] % 2**32,
-            _single(line.get("score")),
-            int(min(10 * age, _LARGEST)),
+            _clip_to_float32(line.get("score")),
+            int(min(10 * age, _REGISTER_MAX)),
             is_ready | bool(self._station.drift.warnings) << 1,
-            _single(line.get("threshold")),
+            _clip_to_float32(line.get("threshold")),
             # The end of a long name is what tells it from the next.
             part.encode("utf-8", "replace")[-_PART_BYTES:],
         )
 
     def _handshake(self, is_ready: bool) -> bytes:
         triggers = self._station.triggers
-        can_accept, accepted = is_ready and triggers.can_accept, triggers.last_accepted
+        can_accept = is_ready and triggers.can_accept
+        accepted = triggers.last_accepted
         if (trigger := triggers.result) is None or (line := trigger.line) is None:
             return _HANDSHAKE.pack(can_accept, False, accepted, 0, 0, 0, math.nan, 0)
-        verdict = _CODES[line["verdict"]], _single(line["score"]), line["number"] % 2**32
+        verdict = _CODES[line["verdict"]], _clip_to_float32(line["score"]), line["number"] % 2**32
         echo = trigger.id, trigger.recipe_number
         return _HANDSHAKE.pack(can_accept, True, accepted, *echo, *verdict)
 
     def write(self, address: int, words: list[int]) -> None:
+        """Apply the words that a controller wrote: an acknowledgement, a new trigger, or both."""
         triggers = self._station.triggers
-        # First, because it makes room for the trigger.
+        # The acknowledgement comes first, because it may make room for the new trigger.
         if address + len(words) == _END:
             triggers.acknowledge(words[-2] << 16 | words[-1])
         if address == _TRIGGER_AT and self._station.status == StationStatus.OK:
@@ -96,8 +108,13 @@ class _Registers:
 
 @contextmanager
 def modbus_server(station: Station, address: tuple[str, int], hold: float) -> Iterator[None]:
+    """Serve a station's verdicts over Modbus TCP for the duration of a `with` block.
+
+    `address` is the host and port, and `hold` is how many seconds a verdict stays in its register.
+    """
     registers = _Registers(station, hold)
-    count, functions = len(registers.read()), [*_READ_FUNCTIONS]
+    count = len(registers.read())
+    functions = [*_READ_FUNCTIONS]
     blocks = [SimData(0, count=count, datatype=DataType.REGISTERS, readonly=True)]
     if station.rules.has_handshake:
         blocks.append(SimData(_TRIGGER_AT, count=_END - _TRIGGER_AT, datatype=DataType.REGISTERS))
@@ -122,11 +139,11 @@ def modbus_server(station: Station, address: tuple[str, int], hold: float) -> It
         await server.serve_forever(background=True)
         return server
 
-    # It would print a dump of each frame that it cannot make sense of.
+    # Otherwise pymodbus prints a dump of every message that it cannot parse.
     logging.getLogger("pymodbus").setLevel(logging.CRITICAL)
     with background_loop() as loop:
         try:
-            # pymodbus would not say why it cannot listen.
+            # The port is tried first, because pymodbus does not say why it cannot listen.
             family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
             socket.create_server(address, family=family).close()
             server = loop.run(start())

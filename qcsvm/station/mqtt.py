@@ -1,4 +1,4 @@
-"""MQTT: publishing each verdict to a broker, at least once and in the order of the log."""
+"""Publishes each verdict to an MQTT broker, at least once and in the order of the log."""
 
 import hashlib
 import json
@@ -25,23 +25,24 @@ from qcsvm.station.station import Station, StationStatus
 
 _AT_LEAST_ONCE = 1
 _MOST_IN_FLIGHT = 20
-# The broker gives the last will after one and a half times this much silence.
+# After 1.5 times this much silence, the broker publishes the last will, `offline`.
 _KEEPALIVE_SECONDS = 5
 _RETRY_SECONDS = 2
-_SECONDS_BETWEEN_LOOKS = 0.1
-# A signal leaves a second to tidy up.
+_STATUS_POLL_SECONDS = 0.1
+# These limit the wait for unsent verdicts after a normal end, and after an error or a signal. A
+# signal leaves the process only one second to clean up.
 _SECONDS_TO_FINISH, _SECONDS_TO_STOP = 5.0, 0.3
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
-_OLD_PROTOCOL = "version=3"
-_PASSWORD = "QCSVM_MQTT_PASSWORD"
+_MQTT_3_QUERY = "version=3"
+_PASSWORD_VARIABLE = "QCSVM_MQTT_PASSWORD"
 
 _STATUSES = {StationStatus.OK: "online", StationStatus.STARTING: "offline"}
 
 
 @dataclass(frozen=True)
 class Broker:
-    """Where verdicts are published, and as whom."""
+    """The address of an MQTT broker, with the topic and the login to use there."""
 
     host: str
     port: int
@@ -56,38 +57,56 @@ class Broker:
 
 
 def broker_at(url: str) -> Broker:
+    """Parse an address such as mqtt://user@host:1883/topic, or raise a ConfigError.
+
+    The password is taken from the environment variable QCSVM_MQTT_PASSWORD.
+    """
     advice = "Write --mqtt as mqtt://[USER@]HOST[:PORT][/TOPIC], or with mqtts:// for TLS."
     try:
         parts = urlsplit(url if "://" in url else f"mqtt://{url}", allow_fragments=False)
         port = parts.port or _PORTS[parts.scheme]
         uses_tls = _PORTS[parts.scheme] == _PORTS["mqtts"]
-        # paho would fail on such a name in its own thread, out of sight.
+        # paho would fail on an invalid host name in its own thread, where nobody sees the error.
         (parts.hostname or "").encode("idna")
     except (ValueError, KeyError):
         raise ConfigError(advice) from None
     if parts.password is not None:
-        raise ConfigError(f"Others can read a command line. Put the password in {_PASSWORD}.")
+        raise ConfigError(
+            f"Others can read a command line. Put the password in {_PASSWORD_VARIABLE}."
+        )
     topic = unquote(parts.path).strip("/") or "qcsvm"
-    if not parts.hostname or parts.query not in ("", _OLD_PROTOCOL):
+    if not parts.hostname or parts.query not in ("", _MQTT_3_QUERY):
         raise ConfigError(advice)
     if {"+", "#"} & set(topic) or topic.startswith("$") or not topic.isprintable():
         raise ConfigError(f"The MQTT topic {topic} may not hold + or #, nor begin with $.")
     user = unquote(parts.username) if parts.username else None
-    password = os.environ.get(_PASSWORD)
-    return Broker(parts.hostname, port, topic, uses_tls, not parts.query, user, password)
+    password = os.environ.get(_PASSWORD_VARIABLE)
+    return Broker(
+        parts.hostname,
+        port,
+        topic,
+        uses_tls,
+        speaks_mqtt_5=not parts.query,
+        user=user,
+        password=password,
+    )
 
 
 def _client_id(station: Station, broker: Broker) -> str:
-    """The same after a reconnect or a restart. The broker then ends the old connection at once, so
-    that its last will cannot come after the new `online`. Every broker takes 23 characters."""
+    """Return an MQTT client ID for this station that stays the same over reconnects and restarts.
+
+    The broker then closes the old connection at once, so its last will cannot follow the new
+    `online` status. The ID has 23 characters, which every broker accepts.
+    """
     identity = repr((socket.gethostname(), station.logbook.path.resolve(), broker.topic))
     return f"qcsvm{hashlib.sha256(identity.encode()).hexdigest()[:18]}"
 
 
 class _Publisher:
-    """Verdicts queue in a temporary file, so that a long outage costs no memory.
+    """Sends a station's verdicts and status to an MQTT broker from a background thread.
 
-    The cursor moves when the broker has taken a verdict. After a kill, the log supplies the rest.
+    Verdicts queue in a temporary file, so a long outage costs no memory. A cursor into the log
+    advances when the broker accepts a verdict, so after a crash the rest are sent from the log.
     """
 
     def __init__(
@@ -97,9 +116,9 @@ class _Publisher:
         self._changed = threading.Condition()
         self._read_up_to = self._queued = 0
         self._is_connected = self._is_closing = False
-        # The broker's answer to each message, by its ID, until it is read.
+        # The broker's answers wait here, by message ID, until the sending thread reads them.
         self._answers: dict[int, ReasonCode] = {}
-        self._status: str | None = None  # as the broker has it
+        self._status: str | None = None  # This is the status last sent to the broker.
         for line in cursor.unread():
             self._enqueue(line)
         station.listeners.append(lambda result: self._enqueue(result.line))
@@ -137,7 +156,7 @@ class _Publisher:
             self._changed.notify_all()
 
     def _on_outage(self, *_: Any) -> None:
-        # A refusal is followed by an outage, and says more.
+        # A refused connection also ends in a disconnect, but its own warning says more.
         if self._is_connected or "mqtt" not in self._station.warnings:
             tls = ", or its certificate is not trusted" if self._broker.uses_tls else ""
             self._warn(f"cannot be reached{tls}")
@@ -155,7 +174,12 @@ class _Publisher:
             self._changed.notify_all()
 
     def _publish(self, subject: str, payload: str | bytes) -> MQTTMessageInfo:
-        """Never with the lock held: paho holds a lock of its own while it calls back."""
+        """Start publishing one message under the station's MQTT topic, without waiting for an
+        answer.
+
+        Do not call this while holding `_changed`: paho holds its own lock during callbacks, so the
+        two could deadlock.
+        """
         topic = f"{self._broker.topic}/{subject}"
         return self._client.publish(topic, payload, _AT_LEAST_ONCE, retain=subject == "status")
 
@@ -163,7 +187,7 @@ class _Publisher:
         while not self._is_closing:
             with self._changed:
                 self._changed.wait_for(
-                    lambda: self._is_connected and self._queued, _SECONDS_BETWEEN_LOOKS
+                    lambda: self._is_connected and self._queued, _STATUS_POLL_SECONDS
                 )
             if not self._is_connected:
                 continue
@@ -181,14 +205,17 @@ class _Publisher:
             )
 
     def _send_status(self) -> bool:
+        """Publish the station's status if it changed. Return False if the broker did not take
+        it."""
         if (status := _STATUSES.get(self._station.status, "fault")) == self._status:
             return True
         self._status = status
-        if not (is_taken := self._is_taken("status", [status])):
+        if not (is_delivered := self._deliver("status", [status])):
             self._status = None
-        return is_taken
+        return is_delivered
 
     def _send_verdicts(self) -> bool:
+        """Publish the next batch of queued verdicts. Return False if the broker did not take it."""
         with self._changed:
             self._queue.seek(self._read_up_to)
             count = min(self._queued, _MOST_IN_FLIGHT)
@@ -196,7 +223,7 @@ class _Publisher:
             end = self._queue.tell()
         if not batch:
             return True
-        if not self._is_taken("verdict", [text for _, text in batch]):
+        if not self._deliver("verdict", [text for _, text in batch]):
             return False
         with self._changed:
             self._cursor.move_to(int(batch[-1][0]))
@@ -205,7 +232,8 @@ class _Publisher:
             self._changed.notify_all()
         return True
 
-    def _is_taken(self, subject: str, payloads: list[str]) -> bool:
+    def _deliver(self, subject: str, payloads: list[str]) -> bool:
+        """Publish messages, wait for the broker's answers, and return whether it accepted all."""
         sent = {self._publish(subject, payload).mid for payload in payloads}
         with self._changed:
             # paho itself sends them again after an outage.
@@ -216,6 +244,8 @@ class _Publisher:
         return not denied and all(answer is not None for answer in answers)
 
     def close(self, seconds: float) -> None:
+        """Wait up to `seconds` for queued verdicts to be sent, publish `offline`, and
+        disconnect."""
         deadline = time.monotonic() + seconds
         with self._changed:
             self._changed.wait_for(lambda: not self._queued, seconds)
@@ -233,11 +263,13 @@ class _Publisher:
 
 @contextmanager
 def mqtt_publisher(station: Station, broker: Broker) -> Iterator[None]:
+    """Publish a station's verdicts to an MQTT broker for the duration of a `with` block."""
     with (
         closing(LogCursor(station.logbook, PUBLISHED)) as cursor,
         tempfile.TemporaryFile() as queue,
     ):
-        publisher, seconds = _Publisher(station, broker, cursor, queue), _SECONDS_TO_STOP
+        publisher = _Publisher(station, broker, cursor, queue)
+        seconds = _SECONDS_TO_STOP
         try:
             yield
             seconds = _SECONDS_TO_FINISH

@@ -1,4 +1,4 @@
-"""The products that a station inspects: a model for each, which follows its file."""
+"""Loads a station's models, one for each product (a recipe), and reloads any whose file changes."""
 
 import io
 import re
@@ -19,32 +19,39 @@ from qcsvm.core.verdicts import Verdict
 from qcsvm.model.file import ModelFile, read_model, refusing_damage
 from qcsvm.model.inspector import decoding_of, inspect_photos
 
-_SECONDS_BETWEEN_LOOKS = 0.25
-_SIZE_OF_A_PROBE = 256, 256
+_POLL_SECONDS = 0.25
+_DEFAULT_PROBE_SIZE = 256, 256
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """A model, under the name of its file. A job holds on to it, so one model judges a part."""
+    """The model for one product, named after its file.
+
+    A part keeps the same instance for all its photos, so one model judges them even during a
+    reload.
+    """
 
     name: str
     stored: ModelFile
 
     @property
     def number(self) -> int | None:
-        """The number that the name begins with, as in `12-bottle`. A new file never shifts it."""
+        """Return the number at the start of the recipe's name (12 for `12-bottle`), or None.
+
+        A controller selects the product by this number, which adding other models never changes.
+        """
         found = re.match(r"([0-9]+)($|[-_. ])", self.name)
         return int(found[1]) if found else None
 
     @property
     def views(self) -> tuple[str, ...]:
-        """Empty where one photo makes a part."""
+        """Return the names of the camera views that a part needs, or () if one photo is enough."""
         return self.stored.model.views if len(self.stored.model.views) > 1 else ()
 
 
 @dataclass(frozen=True)
 class UnknownRecipe:
-    """What was asked for, and why no model answers to it."""
+    """Stands in for a product's model that was requested but cannot be used, and says why."""
 
     name: str | None
     reason: str
@@ -53,15 +60,20 @@ class UnknownRecipe:
 
 
 class Recipes:
-    """The one model of a file, or all those in a folder. Threads may share it."""
+    """The models that a station has loaded, from one file or a folder. Threads may share it."""
 
     def __init__(self, path: Path, prepare: Callable[[ModelFile], ModelFile], cores: int) -> None:
-        """`prepare` fits a model to the station's options, or refuses it."""
-        self._path, self._prepare, self.cores, self.is_folder = path, prepare, cores, path.is_dir()
+        """Load the model file at `path`, or every model in that folder.
+
+        `prepare` adapts each model to the station's options, or raises an error to refuse it.
+        """
+        self._path, self._prepare, self.cores = path, prepare, cores
+        self.is_folder = path.is_dir()
         self.loaded: dict[str, Recipe] = {}
-        # For each file that is not in use as it is now: why not.
+        # This says, by recipe name, why the current version of a file could not be loaded.
         self.refusals: dict[str, str] = {}
-        # Kept when a file is deleted, as some programs do before they copy the new one.
+        # A recipe stays here when its file is deleted, because some programs delete before they
+        # copy, and the replacement must still be checked against it.
         self._ever_loaded: dict[str, Recipe] = {}
         self._seen = self._stamps()
         self._tried = dict(self._seen)
@@ -71,7 +83,11 @@ class Recipes:
             self._load(file)
 
     def find(self, asked: str | None) -> Recipe | UnknownRecipe:
-        """By name, or else by number. Only a single file's recipe need not be asked for."""
+        """Return the product's model that has the requested name, or else the requested number.
+
+        A station with a single model file also accepts None. If nothing matches, the result says
+        why.
+        """
         loaded = self.loaded
         if asked is None and not self.is_folder:
             return loaded[self._path.stem]
@@ -84,16 +100,19 @@ class Recipes:
         return UnknownRecipe(asked, f"{problem}; the station has {listed(loaded) or 'none'}")
 
     def _stamps(self) -> dict[Path, Stamp | None]:
+        """Return the size, times and inode of each model file, by which a change is detected."""
         files = sorted(self._path.iterdir()) if self.is_folder else []
-        models = [x for x in files if x.suffix == ".qcsvm" and not x.name.startswith(".")]
+        models = [
+            entry for entry in files if entry.suffix == ".qcsvm" and not entry.name.startswith(".")
+        ]
         return {file: stamp_of(file) for file in (models if self.is_folder else [self._path])}
 
     def _load(self, file: Path) -> None:
         stored = read_model(file)
-        # Reading has started the network for one core, as a backlog needs it. A lone photo's is
-        # another session, which takes as long to start as several photos.
+        # Reading the model started the network's one-core session, which a backlog uses. A single
+        # photo uses a session with all cores, and starting that takes as long as several photos.
         with Cores(self.cores).task(), refusing_damage(file):
-            _judge_probe(stored)
+            _warm_up(stored)
         recipe = Recipe(file.stem, self._prepare(stored))
         if before := self._ever_loaded.get(recipe.name):
             _require_same_product(before, recipe, file)
@@ -104,14 +123,18 @@ class Recipes:
         self.loaded = self.loaded | {recipe.name: recipe}
 
     def refresh(self) -> None:
-        """Take up the files that are new or replaced, and drop those that have left a folder."""
+        """Load the model files that are new or replaced, and unload those that left the folder."""
         before, self._seen = self._seen, self._stamps()
         for file in self._tried.keys() - self._seen.keys() - before.keys():
             log.info("The recipe %s is gone.", file.stem)
-            self.loaded = {name: x for name, x in self.loaded.items() if name != file.stem}
+            self.loaded = {
+                name: recipe for name, recipe in self.loaded.items() if name != file.stem
+            }
             self._set_refusal(file, None)
-            # A file that was refused may have wanted its number.
-            self._tried = {x: y for x, y in self._tried.items() if x.stem in self.loaded}
+            # Refused files are tried again, since one may have clashed with this recipe's number.
+            self._tried = {
+                path: stamp for path, stamp in self._tried.items() if path.stem in self.loaded
+            }
         for file, stamp in self._seen.items():
             # A file that changed since the last look may still be being copied.
             if stamp == before.get(file) and stamp != self._tried.get(file):
@@ -119,6 +142,8 @@ class Recipes:
                 self._reload(file)
 
     def _reload(self, file: Path) -> None:
+        """Load a changed model file. If that fails, record why, and keep any earlier model in
+        use."""
         try:
             self._load(file)
         except (QcsvmError, MemoryError) as error:
@@ -131,15 +156,17 @@ class Recipes:
             self._set_refusal(file, None)
 
     def _set_refusal(self, file: Path, refusal: str | None) -> None:
-        self.refusals = {x: y for x, y in (self.refusals | {file.stem: refusal}).items() if y}
+        self.refusals = {
+            name: text for name, text in (self.refusals | {file.stem: refusal}).items() if text
+        }
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        """On a thread of its own, for loading may take seconds."""
+        """Reload changed model files during a `with` block, on a thread, as loading can be slow."""
         has_ended = threading.Event()
 
         def follow() -> None:
-            while not has_ended.wait(_SECONDS_BETWEEN_LOOKS):
+            while not has_ended.wait(_POLL_SECONDS):
                 # While the folder cannot be listed, its models stay as they are.
                 with suppress(OSError):
                     self.refresh()
@@ -151,11 +178,14 @@ class Recipes:
             has_ended.set()
 
 
-def _judge_probe(stored: ModelFile) -> None:
-    """A made-up photo takes a part's whole path, so no part meets a slow or failing first call."""
+def _warm_up(stored: ModelFile) -> None:
+    """Inspect a plain gray test photo in each view, so no real part meets a slow first call.
+
+    A model that fails on the test photo raises a ValueError.
+    """
     for view in stored.model.views or [""]:
         decoding = decoding_of(stored, view)
-        width, height = decoding.size or stored.about.data.get("usual_size") or _SIZE_OF_A_PROBE
+        width, height = decoding.size or stored.about.data.get("usual_size") or _DEFAULT_PROBE_SIZE
         image = Image.fromarray(np.full((height, width), 128, np.uint8))
         for file_format in ("JPEG", "TIFF", "PNG"):
             image.save(probe := io.BytesIO(), file_format)
@@ -166,12 +196,14 @@ def _judge_probe(stored: ModelFile) -> None:
 
 
 def _require_same_product(before: Recipe, after: Recipe, file: Path) -> None:
+    """Raise an error if a replacement model has another product name, other views or another
+    task."""
     old, new = before.stored.model, after.stored.model
     # A model without a name, as of release 1.1, may give way to one that has a name.
     if old.name and new.name != old.name:
         difference = f"is for {new.name or 'a product without a name'}, not for {old.name}"
     elif set(new.views) != set(old.views):
-        found, wanted = (listed(each.views) or "none" for each in (new, old))
+        found, wanted = (listed(model.views) or "none" for model in (new, old))
         difference = f"has other views ({found}) than the model before it ({wanted})"
     elif new.targets.task != old.targets.task:
         difference = f"is for {new.targets.task}, not for {old.targets.task}"

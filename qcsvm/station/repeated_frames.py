@@ -1,4 +1,4 @@
-"""Telling a new part from a frame that came before: a frozen camera's, or a client's retry."""
+"""Detects photos that were seen before, which come from a frozen camera or a client's retry."""
 
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -8,46 +8,63 @@ from qcsvm.core.verdicts import Reason, ReasonCode, Verdict
 from qcsvm.results.log_lines import LogLine, photos_of
 
 REMEMBERED_PARTS = 1000
-# Or a frozen camera that always sends one ID would get its `good` for ever.
+# A repeat counts as a retry only for this long. Otherwise a frozen camera that always sends the
+# same part ID would get its `good` verdict for ever.
 _SECONDS_TO_RETRY = 60.0
 
 
 class _Sighting(NamedTuple):
+    """The log line in which a photo was last seen, and the time on the station's clock."""
+
     line: LogLine
     time: float
     view: str | None = None
 
 
 def _hashes(photo: LogLine) -> list[str]:
-    """The file's hash too, because a gray and a colour recipe make other pixels of one file."""
+    """Return the hashes of a logged photo's pixels and of its file, or [] if it was unreadable.
+
+    The file's hash is needed because gray and colour models decode one file to different pixels.
+    """
     return [photo["pixels_hash"], photo["image_sha256"]] if photo.get("pixels_hash") else []
 
 
-def _owner(line: LogLine) -> tuple[str | None, int | None]:
+def _part_and_trigger(line: LogLine) -> tuple[str | None, int | None]:
     return line.get("part"), line.get("trigger")
 
 
-def _request(line: LogLine) -> Hashable:
-    """What a retry has in common with the first try."""
-    frames = {(x.get("view"), x.get("pixels_hash") or x["image_sha256"]) for x in photos_of(line)}
-    return _owner(line), line.get("recipe"), frozenset(frames)
+def _retry_key(line: LogLine) -> Hashable:
+    """Return a key that a request and its retry share: the part, trigger, recipe and photos."""
+    frames = {
+        (photo.get("view"), photo.get("pixels_hash") or photo["image_sha256"])
+        for photo in photos_of(line)
+    }
+    return _part_and_trigger(line), line.get("recipe"), frozenset(frames)
 
 
 class RecentFrames:
-    """The frames of the latest parts. Only equal pixels match, so noise tells two shots apart."""
+    """Remembers the photos of the latest parts, so that a repeated photo is recognized.
+
+    Only identical pixels match, so sensor noise is enough to tell two real shots apart.
+    """
 
     def __init__(self) -> None:
         self._by_request: OrderedDict[Hashable, _Sighting] = OrderedDict()
         self._by_hash: dict[str, _Sighting] = {}
 
     def first_try(self, entry: LogLine, now: float) -> LogLine | None:
-        """The line that this part has already got for these frames."""
-        before = self._by_request.get(_request(entry))
+        """Return the earlier log line if this entry retries a recent request, or else None."""
+        before = self._by_request.get(_retry_key(entry))
         is_retry = before and entry["part"] and now - before.time <= _SECONDS_TO_RETRY
         is_judged = before and before.line["model_sha256"] and before.line["image_sha256"]
         return before.line if before and is_retry and is_judged else None
 
     def repetition(self, entry: LogLine, now: float) -> Reason:
+        """Return the reason to suspect a frozen camera, or an empty reason if there is none.
+
+        The sign is a photo with the same pixels as an earlier photo, or as another view of this
+        part.
+        """
         views: dict[str, str | None] = {}
         for photo in photos_of(entry):
             view = photo["view"]
@@ -55,7 +72,7 @@ class RecentFrames:
                 before = self._by_hash.get(key)
                 if views.setdefault(key, view) != view:
                     source = f"the view {views[key]}"
-                elif before and not _completes(entry, view, before, now):
+                elif before and not _is_valid_resend(entry, view, before, now):
                     source = f"an earlier one (verdict {before.line['number']:,})"
                 else:
                     continue
@@ -65,7 +82,8 @@ class RecentFrames:
         return Reason()
 
     def remember(self, line: LogLine, time: float) -> None:
-        request, photos = _request(line), photos_of(line)
+        """Record the photos of a logged part, and forget the oldest part if too many are held."""
+        request, photos = _retry_key(line), photos_of(line)
         self._by_request.pop(request, None)
         self._by_request[request] = _Sighting(line, time)
         for photo in photos:
@@ -78,10 +96,18 @@ class RecentFrames:
                     del self._by_hash[key]
 
 
-def _completes(entry: LogLine, view: str | None, before: _Sighting, now: float) -> bool:
-    """Whether a part is sent again with a view that it lacked, or for another recipe."""
+def _is_valid_resend(entry: LogLine, view: str | None, before: _Sighting, now: float) -> bool:
+    """Return whether a repeated photo is a harmless resend of the same part and view.
+
+    A client may soon resend a part that did not pass, as with a missing view added, or resend it
+    for another product's model.
+    """
     line = before.line
-    is_same = entry["part"] and _owner(entry) == _owner(line) and view == before.view
+    is_same = (
+        entry["part"]
+        and _part_and_trigger(entry) == _part_and_trigger(line)
+        and view == before.view
+    )
     had_passed = line["verdict"] == Verdict.GOOD and line["recipe"] == entry["recipe"]
     was_repeated = line["reason_code"] == ReasonCode.REPEATED_FRAME
     return is_same and not (had_passed or was_repeated) and now - before.time <= _SECONDS_TO_RETRY

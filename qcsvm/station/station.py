@@ -1,6 +1,6 @@
-"""The state machine under `watch` and `serve`. Every verdict passes through `Station.conclude`.
+"""The state machine under `watch` and `serve`, which checks, logs and passes on every verdict.
 
-Its rule: a controller that follows the manual never passes a part on another part's verdict.
+Its rule is that a controller that follows the manual never passes a part on another part's verdict.
 """
 
 import math
@@ -26,14 +26,16 @@ from qcsvm.station.recipes import Recipe, Recipes, UnknownRecipe
 from qcsvm.station.repeated_frames import REMEMBERED_PARTS, RecentFrames
 from qcsvm.station.triggers import Trigger, Triggers
 
-# An adapter that was held up for longer cannot tell how old the frames are that it then finds.
+# An adapter that was paused for longer cannot tell how old the photos are that it then finds.
 _LONGEST_ABSENCE_SECONDS = 2.0
+# Photos that arrive within this time after an outage still count as backlog.
 _SECONDS_TO_CATCH_UP = 0.25
+# Without a heartbeat for this long, the station is stalled, however long its deadline is.
 _STALLED_AFTER_SECONDS = 30.0
 
 
 class StationStatus(StrEnum):
-    """Only `ok` is ready."""
+    """The states that a station reports to controllers and monitors. Only `ok` means ready."""
 
     OK = "ok"
     STARTING = "starting"
@@ -43,12 +45,16 @@ class StationStatus(StrEnum):
 
 
 class CannotLog(QcsvmError):
-    """No verdict was given, because the log could not take it."""
+    """Raised when a part gets no verdict because the verdict log could not be written."""
 
 
 @dataclass(frozen=True)
 class StationRules:
-    """What the user has asked of the station. Times are in seconds."""
+    """The user's settings for the deadline, repeated photos and the controller's handshake.
+
+    `deadline` is the time allowed for a verdict, and `camera_delay` the longest time from a trigger
+    to its last photo. Both are in seconds.
+    """
 
     deadline: float = math.inf
     allows_repeats: bool = False
@@ -57,7 +63,11 @@ class StationRules:
 
 
 class Station:
-    """Turns jobs into results, and knows whether it is ready for more. Threads may share it."""
+    """Gives each inspected part its final verdict, logs it, and tracks whether it is ready for
+    more.
+
+    Threads may share it.
+    """
 
     def __init__(
         self,
@@ -70,15 +80,16 @@ class Station:
         self.recipes, self.logbook, self.rules, self.clock = recipes, logbook, rules, clock
         self.triggers = Triggers(clock, rules.deadline, rules.camera_delay)
         self.drift = RecipeDrift(recipes)
-        # Each is called with every result, in the order of the log.
+        # Each listener is called with every verdict, in the order of the log.
         self.listeners: list[Callable[[LoggedVerdict], None]] = []
-        # What an adapter wants the operator to know, by the adapter's name.
+        # Adapters put their warnings for the operator here, each under its own name.
         self.warnings: dict[str, str] = {}
         self.counts = Counter[str]()
         self.last_beat: float | None = None
         self._archive, self._lock = archive, threading.RLock()
         self._can_log = self._can_list = True
-        self._backlog_until, self._newest_turn = -math.inf, (-math.inf, 0)
+        self._backlog_until = -math.inf
+        self._newest_turn = (-math.inf, 0)
         self._notes: set[str] = set()
         self._recent = RecentFrames()
         # A camera that froze before a restart is still frozen after it.
@@ -100,11 +111,19 @@ class Station:
         )
 
     def beat(self) -> None:
-        """The heartbeat. Only a thread that judges may call it, so it stops when they all stick."""
+        """Record a heartbeat, which tells the controller that the station is alive.
+
+        Only threads that inspect photos or wait for them may call this, so it stops if inspection
+        hangs.
+        """
         self.last_beat = self.clock()
 
     def note_absence(self, since: float) -> None:
-        """An adapter has not listened since then, as when the process or a share was frozen."""
+        """Report that an adapter has not listened for photos since the given time.
+
+        After a long gap, as when the process or a network share froze, waiting photos count as
+        backlog.
+        """
         if self.clock() - since > _LONGEST_ABSENCE_SECONDS:
             self._note_outage()
 
@@ -113,7 +132,10 @@ class Station:
         self.triggers.keep_quiet()
 
     def recipe_for(self, asked: str | None, trigger: int | None) -> Recipe | UnknownRecipe:
-        """The one that the frame or its trigger asks for. If both do, they must agree."""
+        """Return the product's model that a photo names, or that its controller's trigger selects.
+
+        If both choose a model and they disagree, the result is an `UnknownRecipe`.
+        """
         if not (number := self.triggers.recipe_number(trigger)):
             return self.recipes.find(asked)
         recipe = self.recipes.find(str(number))
@@ -123,7 +145,11 @@ class Station:
         return recipe
 
     def conclude(self, job: Job, waits_for_disk: bool = False) -> LogLine:
-        """Give the job its verdict: log it, and only then pass it on. A retry gets its old line."""
+        """Decide a part's final verdict, log it, pass it to the listeners, and return the log line.
+
+        A retried request gets its earlier line again. With `waits_for_disk`, a verdict that is in
+        time is forced onto the disk before it is passed on.
+        """
         entry = job.entry()
         with self._lock:
             self.beat()
@@ -141,7 +167,7 @@ class Station:
             self.triggers.answer(job, line)
             is_newest = job.turn >= self._newest_turn
             self._newest_turn = max(job.turn, self._newest_turn)
-            # Asked anew, for the disk may have taken its time.
+            # Lateness is checked again, because writing the log may have been slow.
             is_current = not (late_cause or self._late_cause(job) or job.has_successor())
             self._pass_on(LoggedVerdict(line, job, is_newest, is_current))
         return line
@@ -158,7 +184,11 @@ class Station:
     def _overruled(
         self, entry: LogLine, job: Job, repetition: Reason, late_cause: LateCause | None
     ) -> LogLine:
-        """The station's doubts can only take a `good` away; a repeated frame says nothing."""
+        """Return the log entry, with its verdict changed to `review` if it cannot be trusted.
+
+        A repeated photo overrules every verdict but `error`. A missed deadline, or a doubt about
+        which part the photos show, overrules only `good`.
+        """
         if repetition and entry["verdict"] != Verdict.ERROR:
             return sent_to_review(entry, repetition)
         if entry["verdict"] != Verdict.GOOD:
@@ -199,8 +229,12 @@ class Station:
         self._can_log = False
 
     def tick(self, heard_until: float, can_list: bool = True) -> None:
-        """What time alone brings about. The adapter that brings frames calls it ten times a second,
-        and says up to when it has reported every frame."""
+        """Do the periodic work: follow log rotation, recover from a full disk, and expire triggers.
+
+        The adapter that receives photos calls this at least ten times a second. It has reported
+        every photo that arrived before `heard_until`, and `can_list` says whether its folder is
+        readable.
+        """
         self._can_list = can_list
         if not can_list:
             self.triggers.keep_quiet()
@@ -208,7 +242,7 @@ class Station:
             with self._lock:
                 self.logbook.follow_rotation()
                 if not self._can_log:
-                    # A controller that sees "not ready" sends no part that would show a recovery.
+                    # The disk is probed, because a controller sends no parts while "not ready".
                     self.logbook.require_room()
                     self._can_log = True
                     self._note_outage()
@@ -220,10 +254,18 @@ class Station:
             self._note_log_failure(error)
 
     def _fail(self, trigger: Trigger, reason: Reason) -> None:
+        """Log an `error` verdict for a controller's trigger that failed, and make it the result."""
         recipe = self.recipe_for(None, trigger.id)
         frames = [JudgedFrame(Detail.of_failure(reason.text, reason.code))]
-        job = Job(recipe, str(trigger.id), trigger.id, frames, trigger.since, (trigger.since, 0))
+        job = Job(
+            recipe,
+            str(trigger.id),
+            trigger.id,
+            frames,
+            since=trigger.since,
+            turn=(trigger.since, 0),
+        )
         entry = job.entry() | {"reason": reason.text, "reason_code": reason.code}
-        line = self._log(entry, job, None, None, syncs=False)
+        line = self._log(entry, job, drift=None, late=None, syncs=False)
         self.triggers.give_result(trigger, line)
         self._pass_on(LoggedVerdict(line, job, is_newest=True, is_current=False))

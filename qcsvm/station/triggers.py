@@ -2,6 +2,7 @@
 
     ready --accept--> busy --a verdict, or time up--> result --acknowledge--> ready
 
+A controller (PLC) announces each part with a trigger, which has an ID.
 A frame is tied to its trigger by the ID that it carries, so several triggers may be busy at once.
 With a `camera_delay` it is tied by time: it must arrive in the window of the one busy trigger.
 """
@@ -17,7 +18,7 @@ from qcsvm.results.log_lines import LogLine
 from qcsvm.station.jobs import Job
 
 LARGEST_TRIGGER = 2**32 - 1
-_MOST_UNDER_WAY = 32
+_MOST_OPEN_TRIGGERS = 32
 _REMEMBERED_IDS = 1000
 # After a sign that a frame may come outside its window, no window opens for this long.
 _QUIET_SECONDS = 10.0
@@ -31,7 +32,8 @@ _SIGNS_OF_A_STRAY_FRAME = {
 
 
 def trigger_in(text: str | None) -> int | None:
-    """The trigger ID that a frame's name or request spells, if it is one."""
+    """Parse text as a trigger ID, a whole number from 1 to 2³² - 1. Return None if it is not
+    one."""
     digits = (text or "").lstrip("0")
     is_id = digits.isascii() and digits.isdigit() and len(digits) <= 10
     return int(digits) if is_id and int(digits) <= LARGEST_TRIGGER else None
@@ -39,25 +41,29 @@ def trigger_in(text: str | None) -> int | None:
 
 @dataclass
 class Trigger:
-    """One part, as the controller has announced it."""
+    """A controller's announcement of one part, with the part's log line once it has a verdict."""
 
     id: int
-    recipe_number: int  # 0 leaves the choice to the frame
+    recipe_number: int  # With 0, the photo's name or request chooses the recipe.
     since: float
     line: LogLine | None = None
-    # The files or requests that began to arrive in its window, and those that its line covers.
+    # These count the files or requests that began to arrive in the trigger's time window, and how
+    # many of them the verdict covers.
     deliveries: int = 0
     deliveries_judged: int = 0
 
 
 class Triggers:
-    """The triggers under way. The controller's thread and the station's may share it."""
+    """Tracks a controller's triggers from acceptance until their results are acknowledged.
+
+    The controller's thread and the station's threads may share it.
+    """
 
     def __init__(
         self, clock: Callable[[], float], deadline: float, camera_delay: float | None
     ) -> None:
         self._clock, self.camera_delay = clock, camera_delay
-        self._seconds = deadline + (camera_delay or 0)
+        self._timeout_seconds = deadline + (camera_delay or 0)
         self._lock = threading.RLock()
         self._busy: dict[int, Trigger] = {}
         self._results: deque[Trigger] = deque()
@@ -70,7 +76,8 @@ class Triggers:
 
     @property
     def can_accept(self) -> bool:
-        has_room = len(self._busy) + len(self._results) < _MOST_UNDER_WAY
+        """Return whether the controller may send a new trigger now."""
+        has_room = len(self._busy) + len(self._results) < _MOST_OPEN_TRIGGERS
         is_free = not (self.camera_delay and self._busy)
         return has_room and is_free and self._clock() >= self._quiet_until
 
@@ -80,12 +87,15 @@ class Triggers:
 
     @property
     def result(self) -> Trigger | None:
-        """The oldest that is not yet acknowledged."""
+        """Return the oldest answered trigger that the controller has not acknowledged, or None."""
         with self._lock:
             return self._results[0] if self._results else None
 
     def accept(self, trigger_id: int, recipe_number: int) -> None:
-        """A controller writes its registers in every cycle, so the same ID again does nothing."""
+        """Open a controller's new trigger, unless its ID was used recently or none can be accepted.
+
+        A controller rewrites its registers in every cycle, so repeating the last ID has no effect.
+        """
         with self._lock:
             if trigger_id in (0, self.last_accepted) or not self.can_accept:
                 return
@@ -100,6 +110,7 @@ class Triggers:
             self._window = trigger if self.camera_delay else None
 
     def acknowledge(self, trigger_id: int) -> None:
+        """Remove the oldest result if it has this trigger ID, so that the next one is shown."""
         with self._lock:
             if self._results and self._results[0].id == trigger_id:
                 self._results.popleft()
@@ -107,10 +118,17 @@ class Triggers:
     # The station's side.
 
     def keep_quiet(self) -> None:
+        """Refuse new triggers for a while, so that a stray photo is not taken for the next part's.
+
+        This has an effect only where photos are matched to triggers by their time of arrival.
+        """
         self._quiet_until = self._clock() + (_QUIET_SECONDS if self.camera_delay else 0)
 
     def delivery_begins(self) -> int | None:
-        """The trigger in whose window a file or a request begins to arrive."""
+        """Count a file or request that begins to arrive, and return the trigger it belongs to.
+
+        The result is the ID of the trigger whose time window is open, or None if there is none.
+        """
         with self._lock:
             if self._window is None:
                 self.keep_quiet()
@@ -119,11 +137,13 @@ class Triggers:
             return self._window.id
 
     def recipe_number(self, trigger_id: int | None) -> int:
+        """Return the number of the product that a waiting trigger selects, or 0 for none."""
         trigger = self._busy.get(trigger_id or 0)
         return trigger.recipe_number if trigger else 0
 
     def doubt_about(self, job: Job, is_backlog: bool) -> Reason:
-        """Why a job's frames may not be those that its trigger asked for."""
+        """Return why a part's photos may not belong to its trigger, or an empty reason if they
+        do."""
         trigger = self._busy.get(job.trigger or 0)
         if job.trigger is None:
             text = "the frame came outside every trigger's window" if self.camera_delay else ""
@@ -138,7 +158,10 @@ class Triggers:
         return Reason(ReasonCode.TRIGGER_IN_DOUBT, text) if text else Reason()
 
     def answer(self, job: Job, line: LogLine) -> None:
-        """Only a trigger's first verdict counts."""
+        """Attach a logged verdict to the trigger of its part, unless that already has one.
+
+        The controller is not shown it while more photos for that trigger may come or are unjudged.
+        """
         with self._lock:
             if (trigger := self._busy.get(job.trigger or 0)) and not trigger.line:
                 trigger.line, trigger.deliveries_judged = line, job.deliveries
@@ -146,6 +169,7 @@ class Triggers:
                     self.give_result(trigger, line)
 
     def give_result(self, trigger: Trigger, line: LogLine) -> None:
+        """Close a trigger, and queue its log line as a result for the controller to read."""
         with self._lock:
             if line["reason_code"] in _SIGNS_OF_A_STRAY_FRAME:
                 self.keep_quiet()
@@ -153,12 +177,14 @@ class Triggers:
             self._results.append(self._busy.pop(trigger.id))
 
     def _is_overdue(self, trigger: Trigger) -> bool:
-        return self._clock() - trigger.since > self._seconds
+        return self._clock() - trigger.since > self._timeout_seconds
 
     def failures(self, heard_until: float) -> list[tuple[Trigger, Reason]]:
-        """The triggers that can get no verdict any more. Each needs an error as its result.
+        """Return the triggers that can no longer get a valid verdict, each with the reason.
 
-        A window closes only once the adapter has reported all that arrived in it.
+        This also closes the open time window, once every photo that arrived in it has been
+        reported, which is so up to the time `heard_until`. The caller must answer each failure with
+        an error.
         """
         with self._lock:
             window = self._window

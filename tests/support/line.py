@@ -109,8 +109,8 @@ class Watch:
 
     def poll(self):
         """What two more looks at the folder bring."""
-        enough = self.watcher.scanner.looks + 2
-        while self.watcher.scanner.looks < enough or self.watcher._next(is_backlog=False):
+        enough = self.watcher.scanner.finished_scans + 2
+        while self.watcher.scanner.finished_scans < enough or self.watcher._next(is_backlog=False):
             self.watcher.step()
         return self.news()
 

@@ -1,1 +1,1 @@
-"""Inspecting the photos that arrive in a folder."""
+"""The adapter behind `qcsvm watch`, which inspects photos as they arrive in a folder."""

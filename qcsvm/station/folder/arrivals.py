@@ -1,4 +1,4 @@
-"""The photos that wait for their verdict, and which of them is next."""
+"""The queue of photo files that await inspection, and tests of whether a file is fully written."""
 
 import json
 import os
@@ -8,38 +8,43 @@ from typing import NamedTuple
 from qcsvm.core.files import Stamp
 from qcsvm.station.folder.events import FileEvent
 
-# With more photos than this ready, or one ready for longer, the line has fallen behind.
-_MOST_IN_TURN = 50
-_LONGEST_IN_TURN_SECONDS = 5.0
+# With more files ready than this, or one ready for longer, inspection has fallen behind.
+_MOST_READY_FILES = 50
+_LONGEST_READY_SECONDS = 5.0
 
 _PNG, _PNG_END = b"\x89PNG", b"IEND\xaeB`\x82"
 _JPEG, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 
 
 class Arrival(NamedTuple):
-    """A file that waits. Times are of the station's clock, because a share's may be wrong."""
+    """A photo file in the watched folder that waits to be inspected.
+
+    Times are in seconds on the station's clock, because a network share's clock may be wrong.
+    """
 
     name: str
     stamp: Stamp
-    sign: FileEvent
-    part: str | None  # its part's key; only where the recipe has views
-    window: int | None  # the trigger in whose window it came
-    is_backlog: bool  # it came before the start, or while the folder was out of reach
-    is_new_frame: bool  # as far as one can tell unread, it was not just touched or moved
-    was_written: bool  # here, as events have shown; so it is not an earlier photo that was moved
-    since: float  # of its first event, or of the start of the look that found it
-    waits_from: float  # when an idle station would have noticed it
-    noticed: float  # by when it was surely there
-    seen: float = 0.0  # when this stamp was first seen
-    due: float = 0.0  # when to read it
+    event: FileEvent
+    # This key groups a part's files. It is None unless the model has several views.
+    part: str | None
+    window: int | None  # This is the ID of the trigger in whose time window the file arrived.
+    is_backlog: bool  # It came before the start, or while the folder was unreachable.
+    is_new_frame: bool  # As far as its metadata shows, it was not merely touched or moved.
+    was_written: bool  # Events showed it being written, so it is not an old photo that was moved.
+    since: float  # This is the time of its first event, or the start of the scan that found it.
+    waits_from: float  # An idle station would have noticed the file at this time.
+    noticed: float  # The file was certainly there by this time.
+    seen: float = 0.0  # The current `stamp` was first seen at this time.
+    due: float = 0.0  # The file may be read from this time on.
 
     @property
     def turn(self) -> tuple[float, int]:
+        """Return a key that sorts files into their order of arrival."""
         return self.since, self.stamp.modified_ns
 
 
 class Arrivals:
-    """The queue, on disk so that a backlog takes no memory."""
+    """The queue of files to inspect, kept in SQLite so that a large backlog takes no memory."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._run = database.execute
@@ -59,7 +64,10 @@ class Arrivals:
         self._run("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def make_due_together(self, since: float) -> None:
-        """Or the finds of one look would be read in the order of the listing."""
+        """Give all files found by the folder scan that began at `since` the same time to be read.
+
+        Otherwise they would be read in the order of the listing, not in that of their modification.
+        """
         finds = "is_backlog IN (0, 1) AND since = ?"
         last = f"SELECT max(due) FROM waiting INDEXED BY turns WHERE {finds}"
         self._run(f"UPDATE waiting SET due = ({last}) WHERE {finds}", (since, since))
@@ -71,28 +79,35 @@ class Arrivals:
         rows = self._run(f"SELECT arrival FROM waiting {clauses}", values)
         fields = (json.loads(row[0]) for row in rows)
         return [
-            Arrival(name, Stamp(*stamp), FileEvent(sign), *rest)
-            for name, stamp, sign, *rest in fields
+            Arrival(name, Stamp(*stamp), FileEvent(event), *rest)
+            for name, stamp, event, *rest in fields
         ]
 
     def named(self, name: str) -> Arrival | None:
         return next(iter(self._select("WHERE name = ?", os.fsencode(name))), None)
 
     def of_part(self, part: str) -> list[Arrival]:
+        """Return the waiting files of one part, in their order of arrival."""
         return self._select("WHERE part = ? ORDER BY since, modified, name", os.fsencode(part))
 
     def has_frame_from(self, turn: tuple[float, int]) -> bool:
-        """Whether a new frame waits that came at that turn or after it."""
+        """Return whether a new photo waits that came at or after this place in the arrival
+        order."""
         clauses = "is_backlog = 0 AND (since, modified) >= (?, ?) AND is_new_frame LIMIT 1"
         return bool(self._select(f"WHERE {clauses}", turn[0], float(turn[1])))
 
     def first_due(self) -> float | None:
+        """Return the earliest time at which a waiting file may be read, or None if none waits."""
         return self._run("SELECT min(due) FROM waiting").fetchone()[0]
 
     def next_ready(
         self, count: int, now: float, is_backlog: bool, keeps_order: bool
     ) -> list[Arrival]:
-        """The first to have come; but behind, the last, whose parts may still be on the line."""
+        """Return up to `count` files that are ready to be inspected, normally the oldest.
+
+        If inspection has fallen behind, the newest come first, because their parts may still be on
+        the line. `keeps_order` turns that off. `is_backlog` chooses between old and live files.
+        """
 
         def first(direction: str, skipped: int = 0) -> list[Arrival]:
             order = ", ".join(f"{column} {direction}" for column in ("since", "modified", "name"))
@@ -104,19 +119,22 @@ class Arrivals:
         oldest = first("ASC")
         if not oldest or keeps_order:
             return oldest
-        has_waited = not is_backlog and now - oldest[0].due > _LONGEST_IN_TURN_SECONDS
-        return first("DESC") if has_waited or first("ASC", _MOST_IN_TURN) else oldest
+        has_waited = not is_backlog and now - oldest[0].due > _LONGEST_READY_SECONDS
+        return first("DESC") if has_waited or first("ASC", _MOST_READY_FILES) else oldest
 
 
 def has_trailer(content: bytes) -> bool:
-    """Only PNG and JPEG files say that they have ended."""
+    """Return whether the bytes are a PNG or JPEG file that has its end marker."""
     if content.startswith(_PNG):
         return _PNG_END in content[-1024:]
     return content.startswith(_JPEG) and content.rstrip(b"\0\xff\r\n").endswith(_JPEG_END)
 
 
 def looks_finished(content: bytes) -> bool:
-    """Catches what decodes though it is unfinished: a missing trailer, or room not yet filled."""
+    """Guess whether an image file is fully written, since a partial one may still decode.
+
+    The signs of a partial file are a missing end marker, or preallocated zeros at the end.
+    """
     if content.startswith(_PNG):
         return has_trailer(content)
     if content.startswith(_JPEG):

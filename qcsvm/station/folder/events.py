@@ -1,4 +1,4 @@
-"""What the system says about the files in a folder, as soon as it happens."""
+"""Listens for the operating system's notifications of changes to the files in a folder."""
 
 import os
 import sys
@@ -16,16 +16,18 @@ from qcsvm.core.progress import log
 
 
 class FileEvent(IntEnum):
-    LISTED = auto()  # found by a look at the folder
-    TOUCHED = auto()  # its times or rights were set
-    APPEARED = auto()  # whether its writer is done is not known
-    WRITING = auto()  # its writer still has it open
-    CLOSED = auto()  # by its writer
-    RENAMED = auto()  # to this name
+    """The kinds of thing that can be observed to happen to a file in a watched folder."""
+
+    LISTED = auto()  # A scan of the folder found it.
+    TOUCHED = auto()  # Its times or permissions were set.
+    APPEARED = auto()  # It was created or changed, and its writer may not be done.
+    WRITING = auto()  # Its writer still has it open.
+    CLOSED = auto()  # Its writer has closed it.
+    RENAMED = auto()  # It was renamed to this name.
     GONE = auto()
 
 
-_SIGNS: dict[type[events.FileSystemEvent], FileEvent] = {
+_EVENT_KINDS: dict[type[events.FileSystemEvent], FileEvent] = {
     events.FileAttribEvent: FileEvent.TOUCHED,
     events.FileCreatedEvent: FileEvent.APPEARED,
     # Only Linux goes on to say when the file is closed.
@@ -49,7 +51,11 @@ def _observer() -> BaseObserver:
 
 
 class FileEvents(events.FileSystemEventHandler):
-    """Events only hasten a verdict. A network share sends none, and any system may drop some."""
+    """Collects the operating system's file events for a folder and its subfolders.
+
+    Events only speed up verdicts. Scans are still needed, because a network share sends no events,
+    and any system may drop some.
+    """
 
     def __init__(self, folder: Path, clock: Callable[[], float]) -> None:
         self._folder, self._clock = os.path.join(folder.resolve(), ""), clock
@@ -59,20 +65,22 @@ class FileEvents(events.FileSystemEventHandler):
         self._watched: tuple[int, int] | None = None
 
     def listen(self) -> None:
-        """Begin, or begin again if the folder was replaced or mounted anew."""
+        """Start listening for file events, or restart if the folder was replaced or remounted."""
         try:
             status = os.stat(self._folder)
         except OSError:
             self._watched = None
             return
-        has_died = self._observer and not all(x.is_alive() for x in self._observer.emitters)
+        has_died = self._observer and not all(
+            emitter.is_alive() for emitter in self._observer.emitters
+        )
         if self._watched == (status.st_dev, status.st_ino) and not has_died:
             return
         self.close()
         self._watched = status.st_dev, status.st_ino
         try:
             observer = _observer()
-            observer.schedule(self, self._folder, recursive=True, event_filter=list(_SIGNS))
+            observer.schedule(self, self._folder, recursive=True, event_filter=list(_EVENT_KINDS))
             observer.start()
         except OSError as error:
             log.warning("No file events (%s), so verdicts wait for --interval and --settle.", error)
@@ -80,21 +88,23 @@ class FileEvents(events.FileSystemEventHandler):
             self._observer = observer
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
-        for path, sign in (
-            (event.src_path, _SIGNS.get(type(event))),
+        for path, kind in (
+            (event.src_path, _EVENT_KINDS.get(type(event))),
             (event.dest_path, FileEvent.RENAMED),
         ):
-            if sign and (name := os.fsdecode(path)).startswith(self._folder):
+            if kind and (name := os.fsdecode(path)).startswith(self._folder):
                 relative = name.removeprefix(self._folder).replace(os.sep, "/")
-                self._heard.put((relative, sign, self._clock()))
+                self._heard.put((relative, kind, self._clock()))
         self._has_news.set()
 
     def take(self) -> Iterator[tuple[str, FileEvent, float]]:
-        """The names, relative to the folder, of what was heard up to now, and when."""
+        """Remove and return the file events so far, each as (relative path, kind of event,
+        time)."""
         self._has_news.clear()
         return (self._heard.get() for _ in range(self._heard.qsize()))
 
     def wait(self, seconds: float) -> None:
+        """Sleep until a file event arrives, but for at most `seconds`."""
         self._has_news.wait(seconds)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Which files in a watched folder have had their verdict."""
+"""Remembers which files in a watched folder have had a verdict, so that none is inspected twice."""
 
 import json
 import os
@@ -16,7 +16,8 @@ from qcsvm.station.logbook import EARLIER, Logbook
 
 @contextmanager
 def temporary_database() -> Iterator[sqlite3.Connection]:
-    """On disk, so that memory stays flat however many photos there are."""
+    """Open a temporary SQLite database on disk, so memory does not grow with the number of
+    photos."""
     database = sqlite3.connect("")
     try:
         yield database
@@ -27,12 +28,15 @@ def temporary_database() -> Iterator[sqlite3.Connection]:
 
 
 def _identity(stamp: Stamp, sha256: str | None) -> str:
-    """What a file keeps when it is renamed."""
+    """Return a key that survives a file's renaming: its hash, modification time and inode."""
     return f"{sha256} {stamp.modified_ns} {stamp.inode}"
 
 
 class KnownFiles:
-    """Built from the log. In doubt a file counts as new: a second verdict is the lesser harm."""
+    """An index of the files that have had a verdict, rebuilt from the verdict log at each start.
+
+    In doubt a file counts as new, because a second verdict does less harm than none.
+    """
 
     def __init__(self, database: sqlite3.Connection, folder: Path, logbook: Logbook) -> None:
         self._run, self._folder, self._logbook = database.execute, folder, logbook
@@ -61,23 +65,24 @@ class KnownFiles:
             self._run("REPLACE INTO judged VALUES (?, ?, ?)", (_identity(stamp, sha256), key, text))
 
     def forget(self, name: str) -> None:
-        """The file has left, so the next one of its name is a new photo, whatever it shows."""
+        """Record that a file is gone, so that the next file of its name counts as a new photo."""
         self._run("DELETE FROM latest WHERE name = ?", (os.fsencode(name),))
 
     def has_stamp(self, name: str, stamp: Stamp) -> bool:
+        """Return whether the file of this name is unchanged, by its metadata, since its verdict."""
         query = "SELECT 1 FROM latest WHERE name = ? AND stamp = ?"
         return bool(self._run(query, (os.fsencode(name), json.dumps(stamp))).fetchone())
 
     def has_file(self, stamp: Stamp) -> bool:
-        """Whether a file of this inode and time has had its verdict, under any name."""
+        """Return whether a file with this inode and modification time has had a verdict."""
         query = "SELECT 1 FROM files WHERE file = ?"
         return bool(self._run(query, (_identity(stamp, None),)).fetchone())
 
     def has_photo(self, name: str, stamp: Stamp, sha256: str | None, was_written: bool) -> bool:
-        """Whether the file was only touched or moved since its verdict."""
+        """Return whether a file has had its verdict, and was at most touched or moved since."""
         query = "SELECT sha256 FROM latest WHERE name = ?"
         latest = self._run(query, (os.fsencode(name),)).fetchone()
-        # An earlier photo of this name does not count: black, good, black are three frames.
+        # Only the latest photo of this name counts: black, good, black are three separate frames.
         if latest and latest[0] == sha256:
             return True
         query = "SELECT name, stamp FROM judged WHERE identity = ?"
@@ -90,18 +95,26 @@ class KnownFiles:
                 return not was_written and self._has_left(before, then)
         return False
 
-    def _has_left(self, name: str, then: Stamp) -> bool:
-        now = stamp_of(os.path.join(self._folder, name))
-        if now and now.modified_ns == then.modified_ns and then.inode in (now.inode, None):
+    def _has_left(self, name: str, old_stamp: Stamp) -> bool:
+        """Return whether an inspected file is no longer under its old name, and if so forget it."""
+        stamp = stamp_of(os.path.join(self._folder, name))
+        if (
+            stamp
+            and stamp.modified_ns == old_stamp.modified_ns
+            and old_stamp.inode in (stamp.inode, None)
+        ):
             return False
         query = "DELETE FROM latest WHERE name = ? AND stamp = ?"
-        self._run(query, (os.fsencode(name), json.dumps(then)))
+        self._run(query, (os.fsencode(name), json.dumps(old_stamp)))
         return True
 
-    def outlast_rotation(self, unlogged: Container[str], knows_every_file: bool) -> None:
-        """Note the files that the log no longer names, so that a restart still knows them.
+    def save_after_rotation(self, unlogged: Container[str], knows_every_file: bool) -> None:
+        """Save the list of inspected files beside the log, since a rotated log no longer names
+        them.
 
-        Until every file in the folder is known, one that seems gone may only have been moved.
+        Names in `unlogged` are left out. Files that are gone are left out only if
+        `knows_every_file`, because until the whole folder has been read, they may only have been
+        moved.
         """
         earlier = self._run("SELECT name, stamp, substr(identity, 1, 64) FROM judged")
         latest = self._run("SELECT name, stamp, sha256 FROM latest WHERE sha256 IS NOT NULL")

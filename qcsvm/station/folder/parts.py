@@ -1,4 +1,4 @@
-"""What a file's name says of its frame: the recipe, the trigger, the part and the view."""
+"""Works out from a file's name which part its photo shows, and collects the views of each part."""
 
 import json
 import math
@@ -19,16 +19,20 @@ from qcsvm.station.station import Station
 from qcsvm.station.triggers import trigger_in
 
 _REMEMBERED_IDS = 10_000
+_REUSED = Reason(
+    ReasonCode.REUSED_PART_ID,
+    "the part's ID was used just before, so the views may be of two parts; give each its own",
+)
 
 
 def part_key(recipe: str | None, trigger: int | None, part: str | None) -> str:
-    """What the frames of one part have in common."""
+    """Return a string that is the same for all photos of one part, and so groups them."""
     return json.dumps([recipe, trigger, part])
 
 
 @dataclass(frozen=True)
 class FrameLabel:
-    """Whose frame a file holds."""
+    """The product, trigger ID, part ID and camera view to which a photo file belongs."""
 
     recipe: Recipe | UnknownRecipe
     trigger: int | None
@@ -37,14 +41,15 @@ class FrameLabel:
 
     @property
     def key(self) -> str | None:
-        """Only for a frame that must wait for the other views of its part."""
+        """Return the key that groups this photo with its part's other views, or None if it has
+        none."""
         is_a_view = self.part and self.view in self.recipe.views
         return part_key(self.recipe.name, self.trigger, self.part) if is_a_view else None
 
 
 @dataclass(frozen=True)
 class WatchedFolder:
-    """A watched folder, the photos in it that count, and how their names are read."""
+    """A watched folder, with the patterns that select its photos and parse their file names."""
 
     path: Path
     include: str | None = None
@@ -55,7 +60,11 @@ class WatchedFolder:
         return os.path.join(self.path, *name.split("/"))
 
     def label(self, station: Station, name: str, window: int | None) -> FrameLabel:
-        """`window` is the trigger in whose window the file arrived."""
+        """Work out a photo's product, trigger, part and view from its path within the folder.
+
+        `window` is the ID of the trigger in whose time window the file arrived, used if the name
+        has none.
+        """
         trigger = trigger_in(found_in(name, self.trigger_pattern)) or window
         recipe = station.recipe_for(found_in(name, self.recipe_pattern) or None, trigger)
         record = PhotoRecord(self.path_of(name), name, "")
@@ -65,15 +74,10 @@ class WatchedFolder:
         return FrameLabel(recipe, trigger, part, record.view)
 
 
-_REUSED = Reason(
-    ReasonCode.REUSED_PART_ID,
-    "the part's ID was used just before, so the views may be of two parts; give each its own",
-)
-
-
 @dataclass
 class OpenPart:
-    """The frames of a part so far."""
+    """A part whose verdict is not yet logged, with those of its photos that are inspected so
+    far."""
 
     label: FrameLabel
     waits_until: float = 0.0
@@ -94,12 +98,15 @@ class OpenPart:
 
 
 class UsedIds:
-    """The IDs of recent parts with views. Where two parts under one ID may be less than `wait`
-    apart, a lost frame would pair their views, and nothing in the frames would show it."""
+    """Remembers the IDs of recent multi-view parts, to detect an ID that is reused too soon.
+
+    If two parts with one ID come less than `wait` seconds apart, one lost photo would pair the
+    views of different parts, and nothing in the photos would show it.
+    """
 
     def __init__(self, wait: float, logged: Iterable[LogLine]) -> None:
         self._wait = wait
-        # For each ID: from when on it may be used again.
+        # This gives the time from which each ID may safely be used again.
         self._free_from: OrderedDict[str, float] = OrderedDict()
         for line in logged:
             if "photos" in line:
@@ -114,6 +121,7 @@ class UsedIds:
             self._free_from.popitem(last=False)
 
     def doubt_about(self, key: str, now: float) -> Reason:
-        # One ID twice running is a camera that has only one, however long the pause was.
+        """Return a reason to doubt a part whose ID was used too recently, or else an empty one."""
+        # The same ID twice in a row suggests a camera with a fixed ID, however long the pause.
         is_last = key == next(reversed(self._free_from), None)
         return _REUSED if is_last or now < self._free_from.get(key, -math.inf) else Reason()

@@ -1,6 +1,6 @@
-"""Finding the photos that arrive in a folder, by file events and by looks at the whole of it.
+"""Finds the photos that arrive in a folder, by file events and by scanning it periodically.
 
-The looks find what events miss: all that is written to a network share from elsewhere.
+The scans find what events miss, such as files that another machine writes to a network share.
 """
 
 import math
@@ -19,32 +19,38 @@ from qcsvm.station.folder.parts import WatchedFolder
 from qcsvm.station.station import Station
 
 _USUAL_SETTLE_SECONDS = 0.5
-# How long a file is left alone after each sign, unless the user has set the time.
+# A file is read this many seconds after each kind of event, unless the user has set --settle.
 _DELAYS = {FileEvent.CLOSED: 0.0, FileEvent.RENAMED: 0.0, FileEvent.APPEARED: 0.025}
-# A look at a large folder is made in pieces, so that a new photo does not wait for it.
-_SECONDS_A_PIECE = 0.01
+# A large folder is scanned in slices, so that a new photo does not wait for the whole scan.
+_SECONDS_PER_SCAN_SLICE = 0.01
 
 
 @dataclass(frozen=True)
 class WatchTiming:
-    """The waits of `watch`, in seconds."""
+    """The waiting times of `qcsvm watch`, in seconds.
+
+    `interval` lies between folder scans, and `settle` is how long a file must stay unchanged.
+    `patience` is the wait for a half-written file, and `wait` that for a part's other views.
+    """
 
     interval: float = 0.25
-    # None: no wait for a file that is known to be finished, and the usual one for others.
+    # With None, a file that is known to be finished is read at once, and others after the default.
     settle: float | None = None
     patience: float = 30.0
     wait: float = 10.0
 
     @property
     def full_settle(self) -> float:
+        """Return the seconds that a file must stay unchanged if its writer may not be done."""
         return _USUAL_SETTLE_SECONDS if self.settle is None else self.settle
 
-    def delay_after(self, sign: FileEvent) -> float:
-        return _DELAYS.get(sign, self.full_settle) if self.settle is None else self.settle
+    def delay_after(self, event: FileEvent) -> float:
+        """Return the seconds to wait after a file event before the file is read."""
+        return _DELAYS.get(event, self.full_settle) if self.settle is None else self.settle
 
 
 class Scanner:
-    """Puts each new or changed file among the arrivals."""
+    """Finds the new or changed photo files in a watched folder, and queues them for inspection."""
 
     def __init__(
         self,
@@ -58,44 +64,47 @@ class Scanner:
         self._station, self._clock = station, station.clock
         self._folder, self._timing = folder, timing
         self._known, self._arrivals, self._events = known, arrivals, events
-        self._look: Iterator[None] | None = None
+        self._scan: Iterator[None] | None = None
         self._mount: tuple[int, int] | None = None
         self.hears_events = False
-        self.next_look = self._clock()
-        self.looks = 0
-        # Every file that was there by then has been noticed.
+        self.next_scan = self._clock()
+        self.finished_scans = 0
+        # Every file that existed at this time has been noticed.
         self.listed_until = -math.inf
+        # These are the folders that the last scan could not list.
         self.unlisted: set[str] = set()
 
-    def hear(self) -> None:
-        for name, sign, heard in self._events.take() if self._events else ():
+    def take_events(self) -> None:
+        """Update the queue of photos from the file events received since the last call."""
+        for name, event, heard in self._events.take() if self._events else ():
             if not is_listed_photo(name, self._folder.include):
                 continue
             self.hears_events = True
-            if sign == FileEvent.GONE:
+            if event == FileEvent.GONE:
                 self._known.forget(name)
-            self._notice(name, sign, heard)
+            self._notice(name, event, heard)
 
-    def look(self) -> None:
-        """Go on with the look at the folder, or begin one if it is time."""
-        if (started := self._clock()) < self.next_look:
+    def scan(self) -> None:
+        """Continue the scan of the folder for a few milliseconds, or begin one if it is due."""
+        if (started := self._clock()) < self.next_scan:
             return
-        self._look = self._look or self._whole_look()
-        piece_ends = time.monotonic() + _SECONDS_A_PIECE
-        for _ in self._look:
-            if time.monotonic() > piece_ends:
+        self._scan = self._scan or self._full_scan()
+        slice_ends = time.monotonic() + _SECONDS_PER_SCAN_SLICE
+        for _ in self._scan:
+            if time.monotonic() > slice_ends:
                 break
         else:
-            self._look = None
+            self._scan = None
         # A share that is lost may hang the listing, and report no error.
         self._station.note_absence(started)
 
-    def _whole_look(self) -> Iterator[None]:
+    def _full_scan(self) -> Iterator[None]:
+        """Scan the whole folder once, yielding after each file so that the caller can pause."""
         if self._events:
             self._events.listen()
         errors: list[OSError] = []
         started, folder = self._clock(), self._folder
-        # An empty mount point lists well, so a share that is back shows only as another folder.
+        # An empty mount point lists without error, so a share's return shows only in its inode.
         mount_before, self._mount = self._mount, _mount_of(folder)
         for name, _ in photos_below(folder.path, folder.include, False, errors.append):
             self._notice(name, FileEvent.LISTED, started, is_backlog=self._mount != mount_before)
@@ -105,53 +114,54 @@ class Scanner:
             if error.filename not in self.unlisted:
                 log.warning("Cannot list %s: %s. Trying again.", error.filename, error.strerror)
         self.unlisted = {error.filename for error in errors}
-        # Where events work or photos wait, looks at a large folder must not take all the time.
-        is_spare = self.hears_events or self._arrivals.first_due() is not None
+        # While events work or photos wait, scans of a large folder must not take all the time.
+        can_rest = self.hears_events or self._arrivals.first_due() is not None
         now = self._clock()
-        rest = min(2 * (now - started), 10) if is_spare else 0
-        self.next_look, self.listed_until = now + max(self._timing.interval, rest), started
-        self.looks += 1
+        rest = min(2 * (now - started), 10) if can_rest else 0
+        self.next_scan, self.listed_until = now + max(self._timing.interval, rest), started
+        self.finished_scans += 1
 
     def start_over(self, arrival: Arrival, stamp: Stamp | None) -> None:
-        """A waiting file has changed, or is gone, and no event has said so yet."""
+        """Restart the wait for a queued file that has changed, or drop it if `stamp` is None."""
         if stamp is None:
             self._arrivals.remove(arrival.name)
         else:
             self._wait(arrival, stamp, self._timing.full_settle)
 
-    def _notice(self, name: str, sign: FileEvent, since: float, is_backlog: bool = False) -> None:
+    def _notice(self, name: str, event: FileEvent, since: float, is_backlog: bool = False) -> None:
+        """Queue a file that an event or a scan has reported, unless it is known and unchanged."""
         if (stamp := stamp_of(self._folder.path_of(name))) is None:
             self._arrivals.remove(name)
             return
         is_known = self._known.has_stamp(name, stamp)
-        # Any other sign has the file read, for a clock may be too coarse to show a change.
-        if is_known and sign in (FileEvent.LISTED, FileEvent.TOUCHED, FileEvent.GONE):
+        # After any other event the file is read, as coarse timestamps may hide a change.
+        if is_known and event in (FileEvent.LISTED, FileEvent.TOUCHED, FileEvent.GONE):
             return
         before = self._arrivals.named(name)
-        if before and sign in (FileEvent.LISTED, FileEvent.GONE):
+        if before and event in (FileEvent.LISTED, FileEvent.GONE):
             if before.stamp != stamp:
                 self.start_over(before, stamp)
             return
-        was_written = sign in (FileEvent.WRITING, FileEvent.CLOSED) or bool(
+        was_written = event in (FileEvent.WRITING, FileEvent.CLOSED) or bool(
             before and before.was_written
         )
         if before and before.is_new_frame:
             # It keeps its turn, so a file that is written slowly cannot pass for the newest.
             # A copy that keeps a file's times may set them after it has closed the file.
-            sign = before.sign if sign == FileEvent.TOUCHED else sign
-            arrival = before._replace(sign=sign, was_written=was_written)
+            event = before.event if event == FileEvent.TOUCHED else event
+            arrival = before._replace(event=event, was_written=was_written)
         else:
             lost = tuple(os.path.join(folder, "") for folder in self.unlisted)
             is_backlog |= self._folder.path_of(name).startswith(lost)
             is_moved = not was_written and self._known.has_file(stamp)
-            is_new = not (is_known or is_moved or sign == FileEvent.TOUCHED)
+            is_new = not (is_known or is_moved or event == FileEvent.TOUCHED)
             window = self._station.triggers.delivery_begins() if is_new and not is_backlog else None
-            # The time by which a look was overdue counts against the deadline.
-            waits_from = self.next_look if sign == FileEvent.LISTED else since
+            # The time by which a scan was overdue counts against the deadline.
+            waits_from = self.next_scan if event == FileEvent.LISTED else since
             arrival = Arrival(
                 name=name,
                 stamp=stamp,
-                sign=sign,
+                event=event,
                 part=self._folder.label(self._station, name, window).key,
                 window=window,
                 is_backlog=is_backlog,
@@ -159,9 +169,9 @@ class Scanner:
                 was_written=was_written,
                 since=since,
                 waits_from=waits_from,
-                noticed=self._clock() if sign == FileEvent.LISTED else since,
+                noticed=self._clock() if event == FileEvent.LISTED else since,
             )
-        self._wait(arrival, stamp, self._timing.delay_after(sign))
+        self._wait(arrival, stamp, self._timing.delay_after(event))
 
     def _wait(self, arrival: Arrival, stamp: Stamp, seconds: float) -> None:
         now = self._clock()
@@ -169,6 +179,7 @@ class Scanner:
 
 
 def _mount_of(folder: WatchedFolder) -> tuple[int, int] | None:
+    """Return the folder's device and inode numbers, or None if it cannot be reached."""
     try:
         status = folder.path.stat()
     except OSError:

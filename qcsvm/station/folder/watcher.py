@@ -1,4 +1,4 @@
-"""Giving each photo that arrives in a folder one verdict, or each part where there are views."""
+"""The main loop of `qcsvm watch`, which gives one verdict to each photo or part in a folder."""
 
 import os
 import sqlite3
@@ -27,27 +27,28 @@ from qcsvm.station.repeated_frames import REMEMBERED_PARTS
 from qcsvm.station.station import CannotLog, Station, StationStatus
 
 # A backlog is worked off in batches, because each tick waits for the disk.
-_SECONDS_A_BATCH = 0.02
+_SECONDS_PER_BATCH = 0.02
 _RETRY_SECONDS = 0.25
 _LONGEST_SLEEP_SECONDS = 0.1
 _UNFINISHED = "the file ends as a half-written one does; if all photos do, set --patience 0"
 
 
 @dataclass(frozen=True)
-class _File:
-    """An arrival, as it was read."""
+class _ReadFile:
+    """A file from the watched folder, with its bytes and the part to which it belongs."""
 
     arrival: Arrival
     label: FrameLabel
     content: bytes | None
     sha256: str | None
-    failure: str  # why there is no content
+    failure: str  # If `content` is None, this says why.
 
 
 class Watcher:
-    """Makes a job of each part whose files are finished.
+    """Inspects the finished photo files in a folder, and hands each complete part to the station.
 
-    Its thread beats, and waits while the pool judges. So a photo that sticks stops the heartbeat.
+    Its thread sends the heartbeat and also waits for the pool's inspections, so the heartbeat stops
+    if a photo hangs.
     """
 
     def __init__(
@@ -60,7 +61,7 @@ class Watcher:
         events: FileEvents | None,
         once: bool = False,
     ) -> None:
-        """With `once` it works off what is there, from the oldest photo to the newest."""
+        """Set up the watch. With `once`, files are taken strictly from oldest to newest."""
         self._station, self._clock, self._folder = station, station.clock, folder
         self._pool, self._timing, self._events, self._once = pool, timing, events, once
         self._known = KnownFiles(database, folder.path, station.logbook)
@@ -68,9 +69,10 @@ class Watcher:
         self.scanner = Scanner(station, folder, timing, self._known, self._arrivals, events)
         self._used_ids = UsedIds(timing.wait, station.logbook.last_lines(REMEMBERED_PARTS))
         self._open_parts: dict[str, OpenPart] = {}
-        # Parts that have all the frames that they will get, until the log has taken them.
+        # Parts that will get no more photos wait here until their verdict is logged.
         self._closed_parts: deque[OpenPart] = deque()
-        self._rotations, self._notes_too_many = 0, False
+        self._rotations = 0
+        self._saved_list_needs_pruning = False
         in_use = {recipe.stored.sha256 for recipe in station.recipes.loaded.values()}
         if self._known.models - in_use - {""}:
             log.warning(
@@ -84,8 +86,9 @@ class Watcher:
 
     @property
     def is_idle(self) -> bool:
+        """Return whether the folder has been scanned, and every photo found has had its verdict."""
         has_work = self._unlogged_parts or self._arrivals.first_due() is not None
-        return bool(self.scanner.looks) and not has_work
+        return bool(self.scanner.finished_scans) and not has_work
 
     @property
     def _can_log(self) -> bool:
@@ -93,51 +96,58 @@ class Watcher:
         return self._once or self._station.status != StationStatus.CANNOT_LOG
 
     def step(self) -> None:
-        """Do the next few milliseconds of work, or one photo's if that takes longer."""
-        self.scanner.hear()
+        """Find, inspect and log new photos for a few milliseconds, or until one batch is done."""
+        self.scanner.take_events()
         if not self._next(is_backlog=False):
-            self.scanner.look()
-        batch_ends = time.monotonic() + _SECONDS_A_BATCH
+            self.scanner.scan()
+        batch_ends = time.monotonic() + _SECONDS_PER_BATCH
         while arrivals := self._next(is_backlog=False) or self._next(is_backlog=True):
-            self._take(arrivals)
+            self._inspect(arrivals)
             if time.monotonic() > batch_ends or not (self._once or arrivals[0].is_backlog):
                 break
-            self.scanner.hear()
+            self.scanner.take_events()
         self._close_parts()
         self._conclude()
-        # Not before the first look is done, or a new frame could be taken for a backlog.
-        if self.scanner.looks:
+        # The station is not ready before the first scan ends, since a new photo could be mistaken
+        # for backlog.
+        if self.scanner.finished_scans:
             self._station.beat()
         self._station.tick(self.scanner.listed_until, can_list=not self.scanner.unlisted)
-        # Noted at once, and again without the files that are gone once that is clear.
+        # After a log rotation, the list of inspected files is saved at once. It is saved again when
+        # the watcher is idle, and can tell which files are gone.
         rotations, is_idle = self._station.logbook.rotations, self.is_idle
-        if self._can_log and (rotations != self._rotations or (is_idle and self._notes_too_many)):
-            unlogged = {x.name for part in self._unlogged_parts for x in part.arrivals}
-            self._known.outlast_rotation(unlogged, knows_every_file=is_idle)
-            self._rotations, self._notes_too_many = rotations, not is_idle
+        if self._can_log and (
+            rotations != self._rotations or (is_idle and self._saved_list_needs_pruning)
+        ):
+            unlogged = {arrival.name for part in self._unlogged_parts for arrival in part.arrivals}
+            self._known.save_after_rotation(unlogged, knows_every_file=is_idle)
+            self._rotations, self._saved_list_needs_pruning = rotations, not is_idle
 
     def sleep(self) -> None:
-        """Until there is work, or the heartbeat is due."""
-        now, due = self._clock(), self._arrivals.first_due() if self._can_log else None
-        moments = [now + _LONGEST_SLEEP_SECONDS, self.scanner.next_look, *([due] if due else [])]
+        """Sleep until a file event arrives, or until a file, a scan or the heartbeat is due."""
+        now = self._clock()
+        due = self._arrivals.first_due() if self._can_log else None
+        moments = [now + _LONGEST_SLEEP_SECONDS, self.scanner.next_scan, *([due] if due else [])]
         if (seconds := min(moments) - now) > 0:
             (self._events.wait if self._events else time.sleep)(seconds)
         self._station.note_absence(now)
 
     def _next(self, is_backlog: bool) -> list[Arrival]:
-        """One for each core. A photo that is alone gets them all."""
+        """Return the next files to inspect, at most one per core, from the backlog or the live
+        ones."""
         # The order of a backlog is known only once all of it has been seen.
-        if (is_backlog and not self.scanner.looks) or not self._can_log:
+        if (is_backlog and not self.scanner.finished_scans) or not self._can_log:
             return []
         count = self._station.recipes.cores
         return self._arrivals.next_ready(count, self._clock(), is_backlog, keeps_order=self._once)
 
-    def _take(self, arrivals: list[Arrival]) -> None:
-        read = (self._read(*each) for each in self._labelled(arrivals))
+    def _inspect(self, arrivals: list[Arrival]) -> None:
+        """Read and inspect a batch of files in the thread pool, and add each photo to its part."""
+        read = (self._read(arrival, label) for arrival, label in self._labelled(arrivals))
         awake, is_busy = self._clock(), True
         judging = {self._pool.submit(self._detail, file): file for file in read if file}
         while is_busy:
-            # In short waits, which tell a frozen process from a slow model.
+            # Waiting in short steps tells a frozen process from a slow model.
             is_busy = bool(wait(judging, _LONGEST_SLEEP_SECONDS).not_done)
             self._station.note_absence(awake)
             awake = self._clock()
@@ -157,11 +167,16 @@ class Watcher:
                 self._gather(arrival.part, label, arrival, frame)
 
     def _labelled(self, arrivals: list[Arrival]) -> Iterator[tuple[Arrival, FrameLabel]]:
-        """With the other views of their parts, which a backlog may hold thousands of photos on."""
+        """Yield the given files and their parts' other views, each with its label, if they are due.
+
+        The other views are fetched now because, in a backlog, they may be thousands of files away.
+        """
         # One model judges a part, even if its file is replaced between two views.
         recipes = {key: part.label.recipe for key, part in self._open_parts.items()}
-        whole = (self._arrivals.of_part(x.part) if x.part else [x] for x in arrivals)
-        for arrival in dict.fromkeys(chain.from_iterable(whole)):
+        by_part = (
+            self._arrivals.of_part(first.part) if first.part else [first] for first in arrivals
+        )
+        for arrival in dict.fromkeys(chain.from_iterable(by_part)):
             label = self._folder.label(self._station, arrival.name, arrival.window)
             if arrival.part:
                 label = replace(label, recipe=recipes.setdefault(arrival.part, label.recipe))
@@ -169,6 +184,7 @@ class Watcher:
                 yield arrival, label
 
     def _gather(self, key: str, label: FrameLabel, arrival: Arrival, frame: JudgedFrame) -> None:
+        """Add an inspected photo to its multi-view part, and open that part if it is new."""
         if key in self._open_parts and self._open_parts[key].holds(arrival.name):
             # The camera has gone on to the next part, under the same name.
             self._close(key)
@@ -179,10 +195,12 @@ class Watcher:
         self._open_parts[key].arrivals.append(arrival)
 
     def _close_parts(self) -> None:
+        """Stop collecting photos for the parts that have all their views, or have waited too
+        long."""
         for key, part in list(self._open_parts.items()):
             is_due = self._clock() >= part.waits_until or part.has_every_view
             # A photo that has arrived counts, even if it is still being written.
-            if is_due and all(part.holds(each.name) for each in self._arrivals.of_part(key)):
+            if is_due and all(part.holds(arrival.name) for arrival in self._arrivals.of_part(key)):
                 self._close(key)
 
     def _close(self, key: str) -> None:
@@ -190,11 +208,13 @@ class Watcher:
         self._used_ids.add(key, self._clock(), part.has_every_view)
 
     def _conclude(self) -> None:
+        """Hand the complete parts to the station in order, for as long as the log can be
+        written."""
         if self._closed_parts and not self._once:
             # The next part may have come while this one was judged.
-            self.scanner.hear()
+            self.scanner.take_events()
             if not self.scanner.hears_events:
-                self.scanner.look()
+                self.scanner.scan()
         while self._closed_parts and self._can_log:
             try:
                 self._station.conclude(self._job(self._closed_parts[0]), waits_for_disk=True)
@@ -207,9 +227,8 @@ class Watcher:
     def _job(self, part: OpenPart) -> Job:
         def has_successor() -> bool:
             others = (other for other in self._unlogged_parts if other is not part)
-            return any(x.turn >= part.turn for x in others) or self._arrivals.has_frame_from(
-                part.turn
-            )
+            has_newer_part = any(other.turn >= part.turn for other in others)
+            return has_newer_part or self._arrivals.has_frame_from(part.turn)
 
         return Job(
             part.label.recipe,
@@ -225,25 +244,28 @@ class Watcher:
             has_successor=has_successor,
         )
 
-    def _read(self, arrival: Arrival, label: FrameLabel) -> _File | None:
-        """None for a file that has changed, or has had its verdict."""
+    def _read(self, arrival: Arrival, label: FrameLabel) -> _ReadFile | None:
+        """Read a queued file. Return None if it has changed meanwhile, or already has a verdict."""
         name, stamp, path = arrival.name, arrival.stamp, self._folder.path_of(arrival.name)
         content, failure = _content_of(path, stamp.bytes)
         if (after := stamp_of(path)) != stamp:
             self.scanner.start_over(arrival, after)
             return None
-        file = _File(arrival, label, content, sha256_of(content), failure)
+        file = _ReadFile(arrival, label, content, sha256_of(content), failure)
         if self._known.has_photo(name, stamp, file.sha256, arrival.was_written):
             self._note_done(file)
             return None
         return file
 
-    def _note_done(self, file: _File) -> None:
+    def _note_done(self, file: _ReadFile) -> None:
         self._arrivals.remove(file.arrival.name)
         self._known.remember(file.arrival.name, file.arrival.stamp, file.sha256)
 
-    def _detail(self, file: _File) -> Detail | None:
-        """None while the file may yet be finished. It runs in the pool, so it changes nothing."""
+    def _detail(self, file: _ReadFile) -> Detail | None:
+        """Inspect a photo file, or return None to try again later if it may be half-written.
+
+        This runs in the thread pool, so it must not change the watcher's state.
+        """
         arrival, label, content, failure = file.arrival, file.label, file.content, file.failure
         waited, timing, recipe = self._clock() - arrival.seen, self._timing, label.recipe
         is_settled = waited >= timing.full_settle
@@ -251,8 +273,8 @@ class Watcher:
         if content is None:
             return Detail.of_failure(f"the photo cannot be read: {failure}") if is_overdue else None
         is_whole = looks_finished(content)
-        is_vouched_for = is_settled or arrival.sign != FileEvent.APPEARED or has_trailer(content)
-        if not (is_overdue or (is_whole and is_vouched_for)):
+        is_writer_done = is_settled or arrival.event != FileEvent.APPEARED or has_trailer(content)
+        if not (is_overdue or (is_whole and is_writer_done)):
             return None
         if recipe.views and label.key is None:
             views = listed(recipe.views)
@@ -273,7 +295,7 @@ class Watcher:
 
 
 def _content_of(path: str, size: int) -> tuple[bytes | None, str]:
-    """A file's content, or the reason why there is none."""
+    """Return a file's bytes and an empty string, or None and the reason why it cannot be read."""
     if not os.path.isfile(path) or size > MAX_PHOTO_BYTES:
         return None, "it is not a file of a photo's size"
     try:

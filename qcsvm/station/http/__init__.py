@@ -1,1 +1,1 @@
-"""Inspecting photos that are sent over HTTP, and serving the operator's page."""
+"""The HTTP adapter, which inspects posted photos and serves the operator's status page."""

@@ -1,4 +1,7 @@
-"""Making a job of each request to /inspect."""
+"""Reads the photos in each POST to /inspect, and hands them to the station as one part.
+
+The file names in a form are never used.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -20,13 +23,15 @@ from qcsvm.station.triggers import LARGEST_TRIGGER, trigger_in
 
 _LONGEST_NAME = 200
 _MOST_FIELDS = 100
-_BYTES_A_READ = 2**18
-# What a request says of its part, in its query or in a text field of its form.
+_BYTES_PER_READ = 2**18
+# A request may give these facts about its part, in its query or in text fields of its form.
 _LABELS = "part", "recipe", "trigger"
 
 
 @dataclass(frozen=True)
 class RequestLimits:
+    """The limits on a request body's size and upload time, and on concurrent requests."""
+
     body_bytes: int
     body_seconds: float
     requests: int
@@ -34,22 +39,24 @@ class RequestLimits:
 
 @dataclass(frozen=True)
 class Submission:
-    """What a request brings."""
+    """The photos of one HTTP request, with the part, product and trigger that it names."""
 
     part: str | None
     recipe: str | None
     trigger: int | None
-    photos: list[tuple[str, bytes]]  # each with its view
+    photos: list[tuple[str, bytes]]  # Each pair is a view's name and an encoded image.
 
 
 class Refusal(Exception):
-    """A request that gets no verdict, and no line in the log."""
+    """Rejects an HTTP request with a status code and a reason. It gets no line in the verdict
+    log."""
 
     def __init__(self, status: int, reason: str) -> None:
         self.status, self.reason = status, reason
 
 
-def _name(text: str | None, what: str) -> str | None:
+def _checked_name(text: str | None, what: str) -> str | None:
+    """Return a client's text stripped, or None if empty. Refuse long or unprintable text."""
     text = (text or "").strip()
     if len(text) > _LONGEST_NAME or not text.isprintable():
         raise Refusal(400, f"the {what} must be printable text of up to {_LONGEST_NAME} characters")
@@ -57,14 +64,14 @@ def _name(text: str | None, what: str) -> str | None:
 
 
 def _add_label(labels: dict[str, str], key: str, text: str) -> None:
-    if (name := _name(text, key)) and labels.setdefault(key, name) != name:
+    if (name := _checked_name(text, key)) and labels.setdefault(key, name) != name:
         raise Refusal(400, f"the request names two {key}s")
 
 
 def _labels_in_query(request: web.Request) -> dict[str, str]:
     labels: dict[str, str] = {}
     for key, text in request.query.items():
-        # Or a mistyped `recipe` would have the part judged by another product's model.
+        # If a mistyped `recipe` key were ignored, another product's model could judge the part.
         if key not in (*_LABELS, "view"):
             known = ", ".join(_LABELS)
             raise Refusal(400, f"the query key {key[:40]!r} is unknown; there are {known} and view")
@@ -78,12 +85,15 @@ def check_size(size: int | None, limits: RequestLimits) -> None:
 
 
 async def submission_of(request: web.Request, limits: RequestLimits) -> Submission:
-    async def whole(
+    """Read a request whose body is one image, or a form of images, within the size and time
+    limits."""
+
+    async def read_all(
         read: Callable[[int], Awaitable[bytes]], has_ended: Callable[[], bool]
     ) -> bytes:
         chunks = []
         while not has_ended():
-            chunks.append(await read(_BYTES_A_READ))
+            chunks.append(await read(_BYTES_PER_READ))
             check_size(request.content.total_bytes, limits)
         return b"".join(chunks)
 
@@ -91,17 +101,17 @@ async def submission_of(request: web.Request, limits: RequestLimits) -> Submissi
     try:
         async with asyncio.timeout(limits.body_seconds):
             if request.content_type != "multipart/form-data":
-                body = await whole(request.content.read, request.content.at_eof)
+                body = await read_all(request.content.read, request.content.at_eof)
                 return _submission(labels, [(labels.get("view", ""), body)])
             fields = 0
             async for field in await request.multipart():
                 if not isinstance(field, BodyPartReader) or (fields := fields + 1) > _MOST_FIELDS:
                     raise ValueError(f"it is nested, or has more than {_MOST_FIELDS} fields")
-                content = await whole(field.read_chunk, field.at_eof)
+                content = await read_all(field.read_chunk, field.at_eof)
                 if field.name in _LABELS and not field.filename:
                     _add_label(labels, field.name, content.decode())
                 else:
-                    photos.append((_name(field.name, "view") or "", content))
+                    photos.append((_checked_name(field.name, "view") or "", content))
     except TimeoutError:
         raise Refusal(408, f"the body took over --timeout ({limits.body_seconds:g} s)") from None
     # aiohttp reports a malformed form through all of these.
@@ -126,7 +136,7 @@ def _submission(labels: dict[str, str], photos: list[tuple[str, bytes]]) -> Subm
 
 
 class Intake:
-    """It reads requests on the event loop, and has the pool judge them."""
+    """Reads inspection requests on the event loop, and inspects their photos in a thread pool."""
 
     def __init__(self, station: Station, pool: Executor, limits: RequestLimits) -> None:
         self._station, self._pool, self._limits = station, pool, limits
@@ -135,7 +145,10 @@ class Intake:
         self._ticked = station.clock()
 
     async def tick(self) -> float:
-        """The time up to which every request is known. A beat takes a photo's way to a worker."""
+        """Queue a heartbeat, and return the time up to which every request has been seen.
+
+        The heartbeat runs in the same thread pool as the inspections, so it stops if they all hang.
+        """
         self._station.note_absence(self._ticked)
         if self._beat is None or self._beat.done():
             self._beat = self._pool.submit(self._station.beat)
@@ -143,16 +156,21 @@ class Intake:
         return self._ticked
 
     def check_room(self, request: web.Request) -> None:
+        """Refuse a request if its declared body is too large, or too many requests are under
+        way."""
         check_size(request.content_length, self._limits)
         if self.under_way >= self._limits.requests:
             raise Refusal(503, f"the --queue of {self._limits.requests} requests is full")
 
     async def inspect(self, request: web.Request) -> LogLine:
+        """Inspect the part in an HTTP request, and return the log line of its verdict."""
         station = self._station
         station.note_absence(self._ticked)
         # Even a request that is refused shows that the line has gone on to the next part.
-        since, place = station.clock(), self.begun + 1
-        window, self.begun = station.triggers.delivery_begins(), place
+        since = station.clock()
+        window = station.triggers.delivery_begins()
+        self.begun += 1
+        request_number = self.begun
         self.check_room(request)
 
         def conclude() -> LogLine:
@@ -167,10 +185,10 @@ class Intake:
                 trigger,
                 [_frame(recipe, view, content) for view, content in submission.photos],
                 since,
-                turn=(since, place),
+                turn=(since, request_number),
                 noticed=since,
                 is_abandoned=lambda: (link := request.transport) is None or link.is_closing(),
-                has_successor=lambda: self.begun > place,
+                has_successor=lambda: self.begun > request_number,
             )
             return station.conclude(job)
 
@@ -185,9 +203,10 @@ class Intake:
 
 
 def _frame(recipe: Recipe | UnknownRecipe, view: str, content: bytes) -> JudgedFrame:
+    """Inspect one uploaded photo. An unknown view or an empty photo gets the verdict `error`."""
     if isinstance(recipe, UnknownRecipe):
         return JudgedFrame(judge_photo(recipe, view, content), view, content, sha256_of(content))
-    # Where there is no choice of view, a form may call its file anything.
+    # If the model has a single view, the form's field may have any name.
     view = view_for(recipe.stored.model, view if recipe.views else "")
     if recipe.views and view not in recipe.views:
         unnamed = "the photo has no view" if content else "the request holds no photo"

@@ -1,4 +1,4 @@
-"""The operator's page: the newest verdict in large letters, those before it, and any warning."""
+"""The operator's status page, which shows the newest verdict, earlier ones and any warnings."""
 
 import io
 import math
@@ -21,27 +21,31 @@ from qcsvm.station.jobs import Job, LoggedVerdict
 from qcsvm.station.recipes import Recipe
 from qcsvm.station.station import Station
 
-_LONGEST_SIDE = 900
-_PICTURES_HELD = 32
+_LONGEST_SIDE_PIXELS = 900
+_CACHED_PICTURES = 32
+# The page lists this many recent verdicts, and shows the photos of this many failed parts.
 _MOST_LISTED, _MOST_FAILED = 8, 4
 
 
 @dataclass(frozen=True)
 class _Card:
-    """A verdict or a refusal, as the page shows it. Only one with its job has pictures."""
+    """One verdict or refused request on the status page. It has pictures only if `job` is set."""
 
     line: LogLine
     job: Job | None = None
 
     @property
     def word(self) -> str:
-        """A late `good` is not that of the part which the operator sees."""
+        """Return the word to display: the verdict, or "late" for a `good` that came late.
+
+        A late `good` may not belong to the part that the operator is looking at.
+        """
         is_late = self.line["verdict"] == Verdict.GOOD and self.line["late"]
         return "late" if is_late else str(self.line["verdict"])
 
     @property
     def pictures(self) -> Sequence[tuple[str, LogLine]]:
-        """The address and the fields of each photo that the model could read."""
+        """Return the URL and the logged fields of each of the part's photos that was readable."""
         photos = enumerate(photos_of(self.line) if self.job else ())
         return [
             (f"pictures/{self.line['hash']}/{place}.jpg", photo)
@@ -51,7 +55,7 @@ class _Card:
 
 
 class StatusPage:
-    """It follows the station's results from now on."""
+    """Collects a station's latest verdicts, and renders them as the operator's web page."""
 
     def __init__(self, station: Station) -> None:
         self._station, self._started = station, datetime.now()
@@ -71,7 +75,7 @@ class StatusPage:
         self._failed: deque[_Card] = deque(maxlen=_MOST_FAILED)
         # On a fast line, a verdict is no longer the newest when the browser asks for its picture.
         self._shown: deque[list[_Card]] = deque(maxlen=3)
-        self.picture = lru_cache(_PICTURES_HELD)(self._picture)
+        self.picture = lru_cache(_CACHED_PICTURES)(self._picture)
         station.listeners.append(self._add_result)
 
     def _add_result(self, result: LoggedVerdict) -> None:
@@ -83,7 +87,10 @@ class StatusPage:
             self._failed.appendleft(card)
 
     def add_refusal(self, reason: str) -> None:
-        """Or the verdict of the part before would stay on top, or get there once it is judged."""
+        """Show a refused request as the newest result on the page, as an error.
+
+        Otherwise the previous part's verdict would be on top, and could be taken for this part's.
+        """
         self._refused_at = self._station.clock()
         line = {"time": datetime.now(UTC).isoformat(), "verdict": Verdict.ERROR, "late": False}
         self._newest = card = _Card(line | {"reason": f"refused: {reason}"})
@@ -93,7 +100,7 @@ class StatusPage:
         return self._page.render(board=self.board())
 
     def board(self) -> str:
-        """The part of the page that changes."""
+        """Render the HTML of the page's live section, with the verdicts, counts and warnings."""
         newest, failed = self._newest, list(self._failed)
         self._shown.append([newest, *failed] if newest else failed)
         return self._board.render(
@@ -105,22 +112,28 @@ class StatusPage:
             failed=failed,
         )
 
-    def _picture(self, line_hash: str, place: int) -> bytes | None:
-        """Drawn only when someone looks, so that no verdict waits for it."""
-        jobs = {x.line.get("hash"): x.job for cards in list(self._shown) for x in cards}
+    def _picture(self, line_hash: str, photo_index: int) -> bytes | None:
+        """Return one photo of a displayed part as a JPEG with its defect map, or None if it is
+        gone.
+
+        Pictures are drawn only when a browser asks for them, so no verdict waits for one.
+        """
+        jobs = {card.line.get("hash"): card.job for cards in list(self._shown) for card in cards}
         job = jobs.get(line_hash)
-        if job is None or place >= len(job.frames) or not isinstance(job.recipe, Recipe):
+        if job is None or photo_index >= len(job.frames) or not isinstance(job.recipe, Recipe):
             return None
-        frame, stored = job.frames[place], job.recipe.stored
-        whole = decoding_of(stored, frame.view).model_copy(update={"size": None, "colour": True})
+        frame, stored = job.frames[photo_index], job.recipe.stored
+        decoding = decoding_of(stored, frame.view).model_copy(update={"size": None, "colour": True})
         try:
-            pixels = whole.read(frame.content or b"").pixels
+            pixels = decoding.read(frame.content or b"").pixels
         except PhotoError:
             return None
         if (defect_map := frame.detail.inspection.map) is None:
-            image = shown(pixels, _LONGEST_SIDE)
+            image = shown(pixels, _LONGEST_SIDE_PIXELS)
         else:
-            image = overlay(pixels, defect_map, stored.model.decision.threshold, _LONGEST_SIDE)
+            image = overlay(
+                pixels, defect_map, stored.model.decision.threshold, _LONGEST_SIDE_PIXELS
+            )
         image.save(content := io.BytesIO(), "JPEG", quality=88)
         return content.getvalue()
 

@@ -1,4 +1,4 @@
-"""The routes, and the server that listens for them."""
+"""The station's HTTP server, with its routes and its access control."""
 
 import asyncio
 import hmac
@@ -25,12 +25,12 @@ from qcsvm.station.http.monitoring import Metrics, description, health_of
 from qcsvm.station.http.page import StatusPage
 from qcsvm.station.station import Station, StationStatus
 
-_VARIABLE = "QCSVM_TOKEN"
-_SHORTEST_TOKEN = 16
+_TOKEN_VARIABLE = "QCSVM_TOKEN"
+_LEAST_TOKEN_LENGTH = 16
 
 # A connection that is idle for this long is closed, as is one whose headers take as long.
 _IDLE_SECONDS = 75
-# A signal leaves a second to tidy up.
+# Open requests get this long at shutdown, since a signal leaves only one second to clean up.
 _SECONDS_TO_FINISH = 0.2
 _HEADERS_OF_REFUSALS = {
     401: {"WWW-Authenticate": 'Basic realm="qcsvm: any name, and the token as password"'},
@@ -48,20 +48,28 @@ def _is_loopback(host: str) -> bool:
 
 
 def token_for(host: str, environment: Mapping[str, str]) -> str | None:
-    """From the environment, because others can read a command line."""
-    token = environment.get(_VARIABLE, "").strip()
+    """Return the server's access token from QCSVM_TOKEN, or None if none is set or needed.
+
+    Any address but loopback needs one. It is not an option, because others can read a command line.
+    """
+    token = environment.get(_TOKEN_VARIABLE, "").strip()
     advice = (
-        f"Set {_VARIABLE} to a secret of {_SHORTEST_TOKEN} or more letters and digits, as from:\n"
+        f"Set {_TOKEN_VARIABLE} to a secret of {_LEAST_TOKEN_LENGTH} or more letters and digits, "
+        "as from:\n"
         'python -c "import secrets; print(secrets.token_hex())"'
     )
     if not token and not _is_loopback(host):
         raise ConfigError(f"On {host}, other machines could ask for verdicts. {advice}")
-    if token and (len(token) < _SHORTEST_TOKEN or not (token.isascii() and token.isprintable())):
+    if token and (
+        len(token) < _LEAST_TOKEN_LENGTH or not (token.isascii() and token.isprintable())
+    ):
         raise ConfigError(f"The token is too short, or is not plain ASCII. {advice}")
     return token or None
 
 
 def _offered_token(header: str) -> str:
+    """Return the Bearer token or Basic password in an Authorization header, or "" if it has
+    none."""
     scheme, _, rest = header.partition(" ")
     # A browser can only be asked for a password.
     with suppress(ValueError):
@@ -70,6 +78,10 @@ def _offered_token(header: str) -> str:
 
 
 def admit(request: web.Request, token: str | None) -> None:
+    """Refuse a request that comes from another site's page, or that lacks the access token.
+
+    If the server has no token, the request must be addressed to a loopback name.
+    """
     # Any web page can make a browser on this machine send a form here, or point its own name at
     # this address. Such a verdict would reach the controller.
     origin = request.headers.get("Origin")
@@ -78,7 +90,9 @@ def admit(request: web.Request, token: str | None) -> None:
     if token is None:
         name = request.host if request.host.endswith("]") else request.host.rsplit(":", 1)[0]
         if not _is_loopback(name.strip("[]")):
-            raise Refusal(403, f"without {_VARIABLE}, ask for localhost or 127.0.0.1 by that name")
+            raise Refusal(
+                403, f"without {_TOKEN_VARIABLE}, ask for localhost or 127.0.0.1 by that name"
+            )
         return
     offered = _offered_token(request.headers.get("Authorization", ""))
     if not hmac.compare_digest(offered.encode("utf-8", "replace"), token.encode()):
@@ -86,6 +100,8 @@ def admit(request: web.Request, token: str | None) -> None:
 
 
 class _Routes:
+    """The handlers of all HTTP routes. Without an `intake`, the inspection routes are left out."""
+
     def __init__(self, station: Station, intake: Intake | None, token: str | None) -> None:
         self._station, self._intake, self._token = station, intake, token
         self._page, self._metrics = StatusPage(station), Metrics(station)
@@ -111,6 +127,7 @@ class _Routes:
 
     @web.middleware
     async def _refusing(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        """Check each request's access, and turn refusals and client errors into JSON responses."""
         try:
             admit(request, self._token)
             return await handler(request)
@@ -120,11 +137,15 @@ class _Routes:
             advice = "POST a photo to /inspect, or see /openapi.json" if self._intake else "see /"
             refused = Refusal(error.status, f"{error.reason.lower()}; {advice}")
             answer = self._answer_to(request, refused)
-            answer.headers.extend({x: y for x, y in error.headers.items() if x == "Allow"})
+            if "Allow" in error.headers:
+                answer.headers["Allow"] = error.headers["Allow"]
             return answer
 
     def _answer_to(self, request: web.Request, refusal: Refusal) -> web.Response:
-        """With a verdict, for a client that reads nothing else."""
+        """Count a refused request, and return its JSON response.
+
+        The body holds the verdict `error`, for clients that do not check the HTTP status.
+        """
         self._metrics.refusals.labels(refusal.status).inc()
         if self._intake and request.method in ("POST", "PUT"):
             self._page.add_refusal(refusal.reason)
@@ -137,7 +158,7 @@ class _Routes:
         return answer
 
     async def _before_the_body(self, request: web.Request) -> web.Response | None:
-        """A client that asks first is spared sending what would be refused."""
+        """Answer `Expect: 100-continue`, so that a client does not upload what would be refused."""
         assert self._intake
         try:
             admit(request, self._token)
@@ -177,7 +198,7 @@ class _Routes:
         return web.Response(body=script, content_type="text/javascript")
 
     async def _events(self, request: web.Request) -> web.StreamResponse:
-        """Server-sent events: the page's board, or null while it is unchanged."""
+        """Stream the status page's HTML as server-sent events, with null while it is unchanged."""
         # The last header keeps nginx from holding the events back.
         headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         stream, sent = web.StreamResponse(headers=headers), None
@@ -207,8 +228,10 @@ class _Routes:
 
 @dataclass(frozen=True)
 class HttpServer:
+    """A running HTTP server: its URL, and the function that does its periodic work."""
+
     url: str
-    # With an intake, to be called ten times a second.
+    # If the server accepts photos, this must be called at least ten times a second.
     tick: Callable[[], None]
 
 
@@ -216,7 +239,10 @@ class HttpServer:
 def http_server(
     station: Station, intake: Intake | None, address: tuple[str, int], token: str | None
 ) -> Iterator[HttpServer]:
-    """Without an intake it takes no photos, and only shows how the station is doing."""
+    """Run the station's HTTP server on a background thread for the duration of a `with` block.
+
+    Without an `intake` it accepts no photos, and serves only the status page, health and metrics.
+    """
     runner = web.AppRunner(
         _Routes(station, intake, token).application(),
         access_log=None,
@@ -251,5 +277,5 @@ def http_server(
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """aiohttp would print a traceback for each request that is not HTTP, besides answering 400."""
+    """Return False for aiohttp's log records about malformed requests, to hide their tracebacks."""
     return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
