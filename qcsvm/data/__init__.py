@@ -1,1 +1,1 @@
-"""Photos, manifests, tables, splits and synthetic joints."""
+"""Reading photos and tables, with their labels, parts and copies, into a data set."""

@@ -1,4 +1,4 @@
-"""Corrections: sheets of `path,label` that relabel, add and drop photos, and move no file."""
+"""Applying corrections: sheets of `path,label` that relabel, add or drop photos."""
 
 import json
 import os
@@ -22,31 +22,37 @@ from qcsvm.data.sheets import WORKBOOK_SUFFIXES, find_header, workbook_texts
 from qcsvm.data.source import DataSource
 
 UNUSABLE = "unusable"
-# A label this similar to `good` or `unusable` is taken for a slip of the hand.
+# A label at least this similar to `good` or `unusable`, by difflib's ratio, is taken for a typo.
 SLIP_SIMILARITY = 0.85
 _COLUMNS = ("path", "label", "image_sha256", "part", "view")
 
 
 @dataclass(frozen=True)
 class Correction:
+    """One row of a corrections sheet, which gives a photo a new label."""
+
     where: str  # the file and the line
     name: str  # the path as it was written
     path: str
     label: str
-    sha256: str  # empty where the photo is not to be found
+    sha256: str  # of the photo's file; empty if that cannot be found
     part: str
     view: str
 
 
 def corrected(catalogue: Catalogue, source: DataSource, jobs: int) -> Catalogue:
-    """An added photo is pinned to training, since what was picked for review is no sample."""
+    """Return the catalogue with the corrections of `data.corrections` applied.
+
+    Photos are recognised by their content. An added photo always goes to training, because photos
+    that were picked for review are no random sample to test on.
+    """
     if not source.corrections:
         return catalogue
     known = {label_key(photo.label) for photo in catalogue.photos}
     latest: dict[str, Correction] = {}
     for path in source.corrections:
-        for key, each in _one_for_each_photo(_read(path, source)).items():
-            latest[key] = replace(each, label=_checked_label(each, source, known))
+        for key, row in _one_for_each_photo(_read(path, source)).items():
+            latest[key] = replace(row, label=_checked_label(row, source, known))
     hashes = list(ordered_map(file_sha256, (photo.path for photo in catalogue.photos), jobs))
     photos, dropped = [], []
     for place, (photo, sha256) in enumerate(zip(catalogue.photos, hashes, strict=True)):
@@ -60,7 +66,7 @@ def corrected(catalogue: Catalogue, source: DataSource, jobs: int) -> Catalogue:
                 replace(photo, label=correction.label, label_before=photo.label, mask=mask)
             )
     present = set(hashes)
-    new = [each for key, each in latest.items() if key not in present and each.label != UNUSABLE]
+    new = [row for key, row in latest.items() if key not in present and row.label != UNUSABLE]
     added, lost = _located(new, source)
     if not photos + added:
         raise QcsvmError(f"{listed(source.corrections)} calls every photo {UNUSABLE}.")
@@ -77,7 +83,10 @@ def _good_keys(source: DataSource) -> list[str]:
 
 
 def _checked_label(correction: Correction, source: DataSource, known: set[str]) -> str:
-    """`good` is understood whatever the data calls it. A slip must not become a kind of defect."""
+    """Return the label that a correction gives, and refuse one that is probably a mistake.
+
+    `good` stands for the data's own good label. A typo of it must not become a kind of defect.
+    """
     key, good = label_key(correction.label), (source.good or (GOOD,))[0]
     if key == UNUSABLE:
         return UNUSABLE
@@ -95,6 +104,7 @@ def _checked_label(correction: Correction, source: DataSource, known: set[str]) 
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    """Yield the place and the cells, by column name, of each labelled row of a corrections file."""
     if not path.is_file():
         raise ConfigError(
             f"The corrections {path} do not exist. In a config, a path is relative to the config "
@@ -128,7 +138,10 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
 
 
 def file_named(name: str, folders: Sequence[Path]) -> str:
-    """In the first folder that has it, however a system stores its accents and its slashes."""
+    """Return the path of a file in the first folder that has it, or else in the first folder.
+
+    The name may have either kind of slash, and either Unicode form of its accents.
+    """
     typed = name.replace("\\", "/")
     forms = dict.fromkeys([name, typed, normalize("NFC", typed), normalize("NFD", typed)])
     places = [os.path.abspath(folder / form) for folder in folders for form in forms]
@@ -136,7 +149,11 @@ def file_named(name: str, folders: Sequence[Path]) -> str:
 
 
 def _read(path: Path, source: DataSource) -> list[Correction]:
-    """A hidden file beside the sheet keeps the hashes that it lacks, for a later rename."""
+    """Read a corrections file, and find the hash of each photo that it names.
+
+    Hashes that the sheet lacks are saved in a hidden file beside it, so that a photo is still
+    recognised after it has been renamed.
+    """
     memo = path.with_name(f".{path.name}.hashes")
     before, typed, corrections = {}, {}, []
     with suppress(OSError, ValueError, AttributeError):
@@ -155,7 +172,7 @@ def _read(path: Path, source: DataSource) -> list[Correction]:
     if typed and typed != before:
         with suppress(QcsvmError):
             write_atomically(memo, json.dumps(typed).encode())
-    if unknown := [f"{each.name} ({each.where})" for each in corrections if not each.sha256]:
+    if unknown := [f"{row.name} ({row.where})" for row in corrections if not row.sha256]:
         raise QcsvmError(
             f"There is no photo {listed(unknown, 5)}.\nA path is taken from the folder of the "
             "corrections, or else from that of the data. Mend it, or delete the row."
@@ -164,14 +181,14 @@ def _read(path: Path, source: DataSource) -> list[Correction]:
 
 
 def _one_for_each_photo(corrections: Sequence[Correction]) -> dict[str, Correction]:
-    """Within a sheet, the order of the rows must not matter."""
+    """Return one sheet's corrections by the photo's hash, and refuse contradictory rows."""
     found: dict[str, Correction] = {}
-    for each in corrections:
-        other = found.setdefault(each.sha256, each)
-        if label_key(other.label) != label_key(each.label):
+    for row in corrections:
+        other = found.setdefault(row.sha256, row)
+        if label_key(other.label) != label_key(row.label):
             raise QcsvmError(
-                f"One photo is labelled {other.label!r} ({other.where}) and {each.label!r} "
-                f"({each.where}). Delete one of the rows."
+                f"One photo is labelled {other.label!r} ({other.where}) and {row.label!r} "
+                f"({row.where}). Delete one of the rows."
             )
     return found
 
@@ -179,33 +196,34 @@ def _one_for_each_photo(corrections: Sequence[Correction]) -> dict[str, Correcti
 def _located(
     corrections: Sequence[Correction], source: DataSource
 ) -> tuple[list[PhotoRecord], list[SkippedFile]]:
-    """A photo that was renamed is looked for in and below the folder in which it was."""
-    paths = {
-        each.sha256: each.path for each in corrections if file_sha256(each.path) == each.sha256
-    }
-    for folder in {Path(each.path).parent for each in corrections if each.sha256 not in paths}:
+    """Find the photos that corrections add, and return their records and those that are missing.
+
+    A photo that was renamed is looked for by its hash, in and below its former folder.
+    """
+    paths = {row.sha256: row.path for row in corrections if file_sha256(row.path) == row.sha256}
+    for folder in {Path(row.path).parent for row in corrections if row.sha256 not in paths}:
         for _, file in photos_below(folder, on_error=lambda _: None):
-            if all(each.sha256 in paths for each in corrections):
+            if all(row.sha256 in paths for row in corrections):
                 break
             paths.setdefault(file_sha256(file), file)
-    lost = [each for each in corrections if each.sha256 not in paths]
+    lost = [row for row in corrections if row.sha256 not in paths]
     if lost and not source.skip_unreadable:
         raise QcsvmError(
             f"Corrected photos are gone, or were overwritten: "
-            f"{listed((f'{each.name} ({each.where})' for each in lost), 5)}.\n"
+            f"{listed((f'{row.name} ({row.where})' for row in lost), 5)}.\n"
             "Put them back, mend or delete the rows, or set data.skip_unreadable to true."
         )
     added = [
         PhotoRecord(
-            paths[x.sha256],
-            x.name,
-            x.label,
-            part=x.part,
-            view=x.view,
+            paths[row.sha256],
+            row.name,
+            row.label,
+            part=row.part,
+            view=row.view,
             side="train",
             label_before="",
         )
-        for x in sorted(corrections, key=lambda each: each.sha256)
-        if x.sha256 in paths
+        for row in sorted(corrections, key=lambda row: row.sha256)
+        if row.sha256 in paths
     ]
-    return added, [SkippedFile(each.name, "corrected, but not to be found") for each in lost]
+    return added, [SkippedFile(row.name, "corrected, but not to be found") for row in lost]

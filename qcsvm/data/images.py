@@ -1,6 +1,6 @@
-"""The one path from a file or a camera's array to pixels, for training and prediction alike.
+"""Turning an image file or a camera's array into pixels, in training and prediction alike.
 
-Pixels are gray levels from 0 to 255: uint8 where that is exact, and float32 for deeper photos.
+Pixels are levels from 0 to 255: uint8 where that is exact, and float32 for deeper photos.
 """
 
 import io
@@ -22,7 +22,9 @@ from qcsvm.core.size_limits import MAX_PIXELS
 from qcsvm.data.formats.picture import TOO_LARGE, PhotoError, Picture, upright
 from qcsvm.data.formats.reading import FORMATS, read_picture
 
+# These are the weights of red, green and blue in gray (ITU-R BT.601).
 LUMA = np.array([0.299, 0.587, 0.114])
+# A large photo is converted to floats in strips of this many pixels, to save memory.
 STRIP_PIXELS = 1_000_000
 _WHITE_16_BITS = 65535.0
 _SMALL_FILE_BYTES = 4_000_000
@@ -31,14 +33,17 @@ _HIDDEN_PIXELS = "has transparent pixels, which are judged too; train with data.
 
 @dataclass(frozen=True)
 class Photo:
+    """A decoded photo: its pixels, and what was learnt about its file."""
+
     pixels: Array  # (height, width, channels)
     source_size: tuple[int, int]  # width and height before any resizing
     format: str
-    note: str = ""  # what was lost or looks wrong, as a predicate
+    note: str = ""  # what was lost or looks wrong, worded to follow the photo's name
     pixels_hash: str = ""  # of the upright pixels before any resizing, whatever file held them
 
 
 def within_pixel_limit(size: tuple[int, int]) -> tuple[int, int]:
+    """Return a (width, height) unchanged, or raise ValueError if it has too many pixels."""
     if size[0] * size[1] > MAX_PIXELS:
         raise ValueError(f"is above the limit of {MAX_PIXELS:,} pixels")
     return size
@@ -48,6 +53,7 @@ Size = Annotated[tuple[Count, Count], AfterValidator(within_pixel_limit)]
 
 
 def require_levels(black: float, white: float | None) -> None:
+    """Raise ValueError unless the black and white levels of deep photos make a valid range."""
     if white is None and black:
         raise ValueError("black_level needs a white_level")
     if white is not None and white <= black:
@@ -55,11 +61,14 @@ def require_levels(black: float, white: float | None) -> None:
 
 
 class Decoding(Stored):
-    """How photos become pixels."""
+    """The settings that turn an image file into pixels: size, colour, bit depth and transparency.
+
+    A model stores them, so that new photos are decoded exactly as its training photos were.
+    """
 
     kind = "photos"
-    size: Size | None = None
-    resize: bool = False
+    size: Size | None = None  # width and height; None accepts any size
+    resize: bool = False  # whether a photo of another size is resized, instead of refused
     colour: bool = False
     white_level: float | None = None
     black_level: float = 0.0
@@ -72,6 +81,7 @@ class Decoding(Stored):
         return self
 
     def white_of(self, dtype: DTypeLike) -> float:
+        """Return the sample value that stands for white in pictures of this data type."""
         if np.dtype(dtype) == np.uint8:
             return 255.0
         if self.white_level is not None:
@@ -79,11 +89,18 @@ class Decoding(Stored):
         return 1.0 if np.dtype(dtype).kind == "f" else _WHITE_16_BITS
 
     def read(self, source: Path | bytes) -> Photo:
+        """Decode an image file, given by its path or its content.
+
+        Raise PhotoError if that fails.
+        """
         with opened_picture(source, self.white_level is not None, not self.colour) as opened:
             return self._from_picture(*opened)
 
     def from_array(self, values: ArrayLike) -> Photo:
-        """A camera frame: (height, width), or with 1, 3 (RGB) or 4 (RGBA) channels last."""
+        """Convert a camera frame to a photo, just as if it had been read from a file.
+
+        The frame is (height, width), or has 1, 3 (RGB) or 4 (RGBA) channels last.
+        """
         try:
             array = np.asarray(values)
         except ValueError:
@@ -96,7 +113,10 @@ class Decoding(Stored):
         return self._from_picture(Picture.of_samples(frame), "array")
 
     def size_for(self, width: int, height: int) -> tuple[int, int]:
-        """The size at which a photo is judged. Another camera's photo is refused."""
+        """Return the (width, height) at which a photo of this size is judged.
+
+        Raise PhotoError if its size differs from that of the training photos, and may not.
+        """
         if self.size is None or self.resize or self.size == (width, height):
             return self.size or (width, height)
         advice = "train with data.size to resize photos, or with data.any_length for strips"
@@ -114,11 +134,11 @@ class Decoding(Stored):
         pixels = picture.on_black() if self.use_alpha else picture.samples
         note = _HIDDEN_PIXELS if not self.use_alpha and picture.is_cut_out else picture.note
         if pixels.dtype == np.uint8:
-            pixels = self._in_its_colours(pixels)
+            pixels = self._gray_unless_colour(pixels)
         pixels = upright(pixels, picture.orientation)
         height, width, channels = pixels.shape
         size = self.size_for(width, height)
-        # Before the resize, which would average away the noise that tells two shots apart.
+        # Hash before resizing, which would average away the noise that tells two shots apart.
         pixels_hash = _hash_of(pixels.repeat(3, 2) if self.colour and channels == 1 else pixels)
         if pixels.dtype != np.uint8:
             white = picture.white or self.white_of(pixels.dtype)
@@ -133,22 +153,27 @@ class Decoding(Stored):
         return Photo(pixels, (width, height), file_format, note, pixels_hash)
 
     def _deep_pixels(self, samples: Array, white: float, width: int) -> tuple[Array, bool]:
-        """Levels from 0 to 255, by a factor that the content cannot change; and if any is above.
+        """Scale deep samples to levels from 0 to 255, and also return whether any exceeds 255.
 
-        Each strip is to_float16 to `width` at once, so a large photo is never whole in floats.
+        The scale depends on the white level alone, never on the content. Each strip is resized to
+        `width` at once, so a large photo is never held whole in floats.
         """
         strips = [samples[rows] for rows in slices(len(samples), STRIP_PIXELS // samples.shape[1])]
-        # 257·v and v/255 must take the very path of the 8-bit v, rounding in a resize included.
+        # An 8-bit value v that was saved as 257·v or as v/255 must give the same pixels as v, so
+        # such photos go back to uint8 and are rounded alike when they are resized.
         is_exact = all(_is_eight_bit(self._levels(strip, white)) for strip in strips)
         done, is_bright = [], False
         for strip in strips:
             levels = self._levels(strip, white)
             is_bright |= bool(levels.max() > 255)
-            levels = self._in_its_colours(np.rint(levels).astype(np.uint8) if is_exact else levels)
+            levels = self._gray_unless_colour(
+                np.rint(levels).astype(np.uint8) if is_exact else levels
+            )
             done.append(resized(levels, (width, len(strip))) if self.resize else levels)
         return np.concatenate(done), is_bright
 
     def _levels(self, samples: Array, white: float) -> Array:
+        """Map samples linearly to float32, so that black is 0 and `white` is 255."""
         with np.errstate(over="ignore"):
             above_black = samples.astype(np.float64) - self.black_level
             levels = (above_black * 255 / (white - self.black_level)).astype(np.float32)
@@ -157,8 +182,8 @@ class Decoding(Stored):
         # A height map has 0 where it has no reading, which may lie far below black.
         return levels.clip(0) if self.black_level else levels
 
-    def _in_its_colours(self, pixels: Array) -> Array:
-        """Gray, unless the model sees colour."""
+    def _gray_unless_colour(self, pixels: Array) -> Array:
+        """Return the pixels as gray levels, unless the settings keep colour."""
         if self.colour or pixels.shape[2] == 1:
             return pixels
         if pixels.dtype != np.uint8:
@@ -170,7 +195,10 @@ class Decoding(Stored):
 def opened_picture(
     source: Path | bytes, has_white_level: bool, wants_gray: bool = False
 ) -> Iterator[tuple[Picture, str]]:
-    """A file's picture and its format. Whatever goes wrong with it becomes a PhotoError."""
+    """Open an image file, and yield its raw picture and the name of its format.
+
+    Any failure, also inside the `with` block, is raised as a PhotoError.
+    """
     try:
         with _opened(source) as file:
             yield read_picture(file, has_white_level, wants_gray)
@@ -187,35 +215,41 @@ def opened_picture(
 
 
 def _opened(source: Path | bytes) -> BinaryIO:
-    """Never a path: Pillow would map a plain TIFF into memory, and scramble one that is turned."""
+    """Return a file object for an image's path or content.
+
+    Pillow must never get the path itself. It would map an uncompressed TIFF into memory, and
+    scramble one that has an orientation tag.
+    """
     if isinstance(source, bytes):
         return io.BytesIO(source)
-    # One read for a small file, because threads queue for Python's lock after each.
+    # A small file is read in one call, because a thread waits for Python's lock after each read.
     is_small = 0 < source.stat().st_size < _SMALL_FILE_BYTES
     return io.BytesIO(source.read_bytes()) if is_small else source.open("rb")
 
 
 def _hash_of(samples: Array) -> str:
+    """Return a hash of the samples, which is the same for 8-bit values stretched to 16 bits."""
     if samples.dtype.kind != "f" and samples.itemsize > 1:
-        # 257·v is the 8-bit v. One row rules that out for nearly every deep photo.
+        # A stretched value is a multiple of 257. One row rules that out for most deep photos.
         is_eight_bit = not ((samples[len(samples) // 2] % 257).any() or (samples % 257).any())
         samples = samples.astype(np.uint8 if is_eight_bit else np.uint16, copy=False)
     return xxh3_128_hexdigest(np.ascontiguousarray(samples).data)
 
 
 def _is_eight_bit(levels: Array) -> bool:
+    """Return whether all levels are whole numbers from 0 to 255, up to rounding errors."""
     is_in_range = levels.min() >= 0 and levels.max() <= 255
     return bool(is_in_range and np.abs(levels - np.rint(levels)).max() < 1e-4)
 
 
 def resized(pixels: Array, size: tuple[int, int]) -> Array:
-    """Bilinear with antialiasing, channel by channel, to (width, height)."""
+    """Return a picture resized to (width, height), by bilinear interpolation with antialiasing."""
     # Pillow does three 8-bit channels at once, to the same result in half the time.
     is_rgb = pixels.dtype == np.uint8 and pixels.shape[2] == 3
     planes = []
     for plane in [pixels] if is_rgb else np.moveaxis(pixels, 2, 0):
         image = Image.fromarray(plane)
-        # Across and then down: each pass rounds, and Pillow's own order varies by version.
+        # The order is fixed here, since each pass rounds and Pillow's order varies by version.
         for step in ((size[0], image.height), size):
             image = image.resize(step, Image.Resampling.BILINEAR)
         planes.append(np.asarray(image))
@@ -223,13 +257,16 @@ def resized(pixels: Array, size: tuple[int, int]) -> Array:
 
 
 def size_with_area(width: int, height: int, area: int) -> tuple[int, int]:
-    """The same shape with about `area` pixels, or as it is if that is fewer."""
+    """Return a (width, height) shrunk to about `area` pixels, with its aspect ratio kept.
+
+    A size that is already smaller is returned unchanged.
+    """
     factor = min(1.0, (area / (width * height)) ** 0.5)
     return max(1, round(width * factor)), max(1, round(height * factor))
 
 
 def as_image(pixels: Array, white: float = 255.0) -> Image.Image:
-    """Pixels as an 8-bit picture to show."""
+    """Return pixels as an 8-bit Pillow image for display, in which the level `white` is 255."""
     if pixels.dtype != np.uint8:
         pixels = np.rint(np.clip(pixels * (255 / white), 0, 255)).astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)

@@ -1,4 +1,7 @@
-"""Synthetic photos of a wire brazed onto a pad, 200×50, in place of the paper's private ones."""
+"""Drawing synthetic 200×50 photos of a wire brazed onto a pad, with or without a defect.
+
+They stand in for the photos of the paper, which are not public.
+"""
 
 import contextlib
 import io
@@ -21,14 +24,17 @@ WIDTH, HEIGHT = 200, 50
 DEFECTS = ("starved", "cold", "burnt", "void", "crack", "misplaced")
 # The paper has 2,416 good parts among 4,740.
 _GOOD_SHARE = 2416 / 4740
-_SENSOR_NOISE = 6.0
+_SENSOR_NOISE = 6.0  # its standard deviation, in gray levels
 _SOURCE = "A synthetic joint, drawn by qcsvm synth"
 
 _Y, _X = np.mgrid[:HEIGHT, :WIDTH].astype(np.float32)
 
 
 def defects_in_turn(count: int) -> Iterator[str | None]:
-    """Good (None) and defective joints, mixed evenly. A smaller count gives the first of them."""
+    """Yield the defect of each of `count` joints, or None for a good one, evenly mixed.
+
+    A smaller count gives the start of the same sequence.
+    """
     defects = cycle(DEFECTS)
     for number in range(count):
         is_good = int((number + 1) * _GOOD_SHARE) > int(number * _GOOD_SHARE)
@@ -36,7 +42,7 @@ def defects_in_turn(count: int) -> Iterator[str | None]:
 
 
 def png_bytes(pixels: Array) -> bytes:
-    """The file says that it is synthetic, so that a report on it can."""
+    """Encode pixels as a PNG file whose metadata tells reports that it is synthetic."""
     content, notes = io.BytesIO(), PngImagePlugin.PngInfo()
     notes.add_text("Source", _SOURCE)
     Image.fromarray(pixels).save(content, "PNG", pnginfo=notes)
@@ -44,29 +50,35 @@ def png_bytes(pixels: Array) -> bytes:
 
 
 def is_synthetic(photo: Path) -> bool:
+    """Return whether a photo's metadata says that `qcsvm synth` drew it."""
     with contextlib.suppress(OSError), Image.open(photo, formats=["PNG"]) as image:
         return image.info.get("Source") == _SOURCE
     return False
 
 
 def _inside(depth: Array, softness: float = 0.7) -> Array:
-    """From 0 outside a shape to 1 inside, given the signed distance from its edge."""
+    """Return a soft mask, 0 outside a shape and 1 inside, from the signed distance to its edge."""
     return 0.5 + 0.5 * np.tanh(depth / (2 * softness))
 
 
 def _over(picture: Array, level: Array | float, cover: Array) -> Array:
+    """Blend a gray level over a picture, with an opacity `cover` from 0 to 1."""
     return picture + (level - picture) * cover
 
 
 def _texture(rng: np.random.Generator, grain: int) -> Array:
+    """Return smooth random noise of the photo's size, with blobs about `grain` pixels wide."""
     coarse = rng.standard_normal((HEIGHT // grain + 1, WIDTH // grain + 1), dtype=np.float32)
     return np.asarray(Image.fromarray(coarse).resize((WIDTH, HEIGHT), Image.Resampling.BICUBIC))
 
 
 def draw(seed: tuple[int, int], defect: str | None) -> Array:
-    """One photo. The part, its pose, the light and the noise depend on the seed alone."""
+    """Draw one synthetic joint as (50, 200) uint8 gray levels, with the named defect or none.
+
+    The part, its pose, the light and the noise depend on the seed alone.
+    """
     rng, flaw = np.random.default_rng([*seed, 0]), np.random.default_rng([*seed, 1])
-    # From barely there to gross. The mildest overlap with the scatter of good parts.
+    # Defects range from faint to gross. The mildest lie within the scatter of good parts.
     severity = dict.fromkeys(DEFECTS, 0.0) | {defect or "": 0.1 + 0.9 * flaw.beta(3, 1.6)}
 
     # The fixture lets the part shift and turn, and wanders slowly over the series.
@@ -114,6 +126,10 @@ def draw(seed: tuple[int, int], defect: str | None) -> Array:
 
 
 def write_joints(folder: Path, count: int, seed: int, by_kind: bool, jobs: int) -> None:
+    """Draw `count` synthetic joints, and write them into a subfolder for each label.
+
+    With `by_kind`, each kind of defect has its own folder.
+    """
     planned = {}
     for number, defect in enumerate(defects_in_turn(count)):
         label = (defect if by_kind else DEFECTIVE) if defect else GOOD

@@ -1,4 +1,4 @@
-"""Where in a photo its defects are: in a picture of their own, or outlined in a labelling tool."""
+"""Masks that mark the defects in a photo, read from image files or drawn from polygons."""
 
 import os
 from dataclasses import dataclass
@@ -12,25 +12,32 @@ from qcsvm.core.errors import QcsvmError
 from qcsvm.data.formats.picture import orientation_of, upright
 from qcsvm.data.formats.reading import FORMATS
 
-# Corners as (x, y), in shares of the photo's width and height.
+# An outline is a polygon. Its corners are (x, y), as fractions of the photo's width and height.
 Outline = tuple[tuple[float, float], ...]
 Colour = tuple[int, ...]
+# JPEG compression moves the black and white of a mask by up to this many gray levels.
 _JPEG_RIPPLE = 32
-# No picture with a camera's noise in it packs this well without loss.
-_FLAT_BYTES_A_PIXEL = 0.02
+# A PNG file smaller than this is no photo, since camera noise does not compress so well.
+_FLAT_BYTES_PER_PIXEL = 0.02
 
 
 class MaskSource(Protocol):
+    """Anything from which a photo's defect mask can be read."""
+
     def read(self, size: tuple[int, int]) -> Mask:
-        """True on a defect, as (height, width), for the upright photo of this (width, height)."""
+        """Return a mask that is True on defects, for an upright photo of this (width, height)."""
 
 
 @dataclass(frozen=True)
 class MaskFiles:
-    """Pictures in which any value above 0 is a defect. Some sets have one for each defect."""
+    """A defect mask that is stored in image files, in which any value above 0 marks a defect.
+
+    Some data sets have a file for each defect of a photo, so the files are joined.
+    """
 
     paths: tuple[str, ...]
-    background: tuple[Colour, ...] = ()  # where a label map names it, any other colour is one
+    # If a label map names the background's colours, then every other colour marks a defect.
+    background: tuple[Colour, ...] = ()
 
     def read(self, size: tuple[int, int]) -> Mask:
         return np.any(
@@ -43,8 +50,11 @@ class MaskFiles:
 
 @dataclass(frozen=True)
 class Outlines:
+    """A defect mask that is given as polygons, as labelling tools export it."""
+
     outlines: tuple[Outline, ...]
-    orientation: int = 1  # the photo's, where they were drawn on it as it is stored
+    # This is the photo's EXIF orientation, if the tool ignored it and showed the photo unturned.
+    orientation: int = 1
 
     def read(self, size: tuple[int, int]) -> Mask:
         size = size[::-1] if self.orientation >= 5 else size
@@ -60,16 +70,17 @@ class Outlines:
 
 
 def box(left: float, top: float, width: float, height: float) -> Outline:
+    """Return the four corners of an axis-aligned rectangle."""
     right, bottom = left + width, top + height
     return (left, top), (right, top), (right, bottom), (left, bottom)
 
 
 def is_flat(path: str) -> bool:
-    """Whether a picture is a few plain areas, as a mask is and a photo is not."""
+    """Return whether an image file consists of a few uniform areas, as a mask does."""
     try:
         with Image.open(path, formats=FORMATS) as image:
             area = image.width * image.height
-            if image.format == "PNG" and os.path.getsize(path) < _FLAT_BYTES_A_PIXEL * area:
+            if image.format == "PNG" and os.path.getsize(path) < _FLAT_BYTES_PER_PIXEL * area:
                 return True
             values = _values(image)
     except Exception:  # what cannot be read counts as a photo, so that it is reported
@@ -79,7 +90,7 @@ def is_flat(path: str) -> bool:
 
 
 def _values(image: Image.Image) -> Array:
-    """One number a pixel, which is 0 for the background."""
+    """Return one number for each pixel of a mask image, which is 0 on the background."""
     if image.format == "JPEG":
         values = np.asarray(image.convert("RGB")).max(axis=2)
         values[values < _JPEG_RIPPLE] = 0
@@ -94,12 +105,14 @@ def _values(image: Image.Image) -> Array:
 
 
 def _marked(path: str, background: tuple[Colour, ...]) -> Mask:
+    """Read a mask file, and return an upright boolean array that is True on defects."""
     try:
         with open(path, "rb") as file, Image.open(file, formats=FORMATS) as image:
             if background and image.format != "JPEG":
                 colours = np.asarray(image.convert("RGBA"))[..., :3]
-                marked = np.all([(colours != each).any(axis=2) for each in background], axis=0)
-            else:  # half of white is where a lossy mask's edge was
+                marked = np.all([(colours != colour).any(axis=2) for colour in background], axis=0)
+            else:
+                # JPEG blurs a mask's edge, whose true position is at half of white.
                 marked = _values(image) > (127 if image.format == "JPEG" else 0)
             return upright(marked, orientation_of(image)[0])
     # Pillow's decoders report damage through many exception types.
@@ -109,7 +122,7 @@ def _marked(path: str, background: tuple[Colour, ...]) -> Mask:
 
 
 def _scaled(marked: Mask, size: tuple[int, int]) -> Mask:
-    """A defect of one pixel survives shrinking."""
+    """Return a mask resized to (width, height). Even a defect of one pixel survives shrinking."""
     if marked.shape == size[::-1]:
         return marked
     return np.asarray(Image.fromarray(np.float32(marked)).resize(size, Image.Resampling.BOX)) > 0

@@ -1,4 +1,4 @@
-"""Which examples show one part, and which stay together in every split."""
+"""Grouping examples into parts, and splitting them so that no group is torn apart."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -14,25 +14,33 @@ Pairs = Sequence[tuple[int, int]]
 
 @dataclass(frozen=True)
 class Copies:
-    """Pairs of photos whose pixels differ, though they show one shot or one surface."""
+    """The pairs of photos, by row, that show the same shot or surface in different pixels."""
 
     near: Pairs = ()  # saved again, resized, mirrored, turned, re-exposed or slightly cropped
-    warped: Pairs = ()  # those, and the shifted, zoomed or stretched ones
+    warped: Pairs = ()  # the near-copies, and also shifted, zoomed or stretched ones
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """A number for each example. Every part lies within one group."""
+    """The part and the group of each example, as numbers.
+
+    A part is one physical piece. A group is one or more parts that stay on the same side of every
+    split.
+    """
 
     parts: Indices
     groups: Indices
-    part_names: list[str]  # for each example too
+    part_names: list[str]  # the name of each example's part
 
 
 def join_groups(
     count: int, groupings: Iterable[Sequence[object]], pairs: Iterable[tuple[int, int]] = ()
 ) -> Indices:
-    """A group number for each row. Rows that share a key or a pair, even at a remove, are one."""
+    """Return a group number for each of `count` rows, by joining the rows that are linked.
+
+    Two rows are linked if they form one of the `pairs`, or have the same non-empty key in one of
+    the `groupings`. The groups are the connected components.
+    """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -46,7 +54,11 @@ def join_groups(
 
 
 def grouping_of(dataset: Dataset, copies: Pairs = ()) -> Grouping:
-    """Without a named part, a group or a set of `copies` is one part. Exact copies always are."""
+    """Work out the part and the group of each example of a data set.
+
+    Examples with the same part name or the same pixels are one part. Where the data names no part,
+    a group or a set of `copies` counts as one.
+    """
     count, named = len(dataset), dataset.parts
     digests, names = [], dataset.names
     if isinstance(dataset, PhotoDataset):
@@ -68,7 +80,7 @@ def grouping_of(dataset: Dataset, copies: Pairs = ()) -> Grouping:
 
 
 def members_of(groups: Indices) -> list[list[int]]:
-    """The rows of each group, in the order in which the groups first appear."""
+    """Return the rows of each group, in the order in which the groups first appear."""
     members = defaultdict(list)
     for row, group in enumerate(groups.tolist()):
         members[group].append(row)
@@ -76,7 +88,7 @@ def members_of(groups: Indices) -> list[list[int]]:
 
 
 class _Subset:
-    """A fold or the holdout, as it fills up."""
+    """The counts of one fold, or of the holdout, while groups are being assigned to it."""
 
     def __init__(self, share: float) -> None:
         self._share, self._size = share, 0
@@ -84,15 +96,14 @@ class _Subset:
         self._kinds: Counter[int] = Counter()
 
     def fullness(self, classes: list[int], kinds: list[int]) -> tuple[float, float, float]:
-        """For its share: in a group's classes, then in its kinds, then in all.
+        """Return how full the subset would be for its share, if it were offered a group.
 
-        The group counts half, as in Sainte-Laguë's method, which favours no size of share.
+        The three values count the group's classes, its kinds, and all examples. The group itself
+        counts half, as in Sainte-Laguë's method, which favours neither large shares nor small.
         """
         in_classes = in_kinds = len(classes) ** 2 / 2
-        for each in classes:
-            in_classes += self._classes[each]
-        for each in kinds:
-            in_kinds += self._kinds[each]
+        in_classes += sum(self._classes[number] for number in classes)
+        in_kinds += sum(self._kinds[kind] for kind in kinds)
         return in_classes / self._share, in_kinds / self._share, self._size / self._share
 
     def add(self, classes: list[int], kinds: list[int]) -> None:
@@ -104,11 +115,13 @@ class _Subset:
 def stratified_split(
     classes: Indices, kinds: Indices, groups: Indices, shares: Sequence[float], seed: int
 ) -> Indices:
-    """Each row's subset, such that the subsets get the given shares of every class and kind.
+    """Assign each row to a subset, so that the subsets get their `shares` of every class and kind.
+
+    A kind is a finer label, such as the type of defect. The rows of a group stay together.
 
     scikit-learn has no splitter for unequal shares that is both stratified and grouped. Here each
-    group goes to the subset that is least full. Large groups go first, so that small ones can
-    even out; then one kind follows another, which spreads even a rare kind over the subsets.
+    group goes to the subset that is least full. Large groups go first, so that small ones can even
+    out. Then one kind follows another, which spreads even a rare kind over the subsets.
     """
     class_of, kind_of = classes.tolist(), kinds.tolist()
     members = members_of(groups)

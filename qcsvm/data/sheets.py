@@ -1,4 +1,8 @@
-"""CSV as spreadsheets save it: any common delimiter, titles above the header, blank rows."""
+"""Reading spreadsheets: CSV files, and the sheets of Excel and OpenDocument workbooks.
+
+A sheet may have any common delimiter, titles above its header, and blank rows. Workbooks are
+converted to CSV text first.
+"""
 
 import csv
 import io
@@ -17,27 +21,36 @@ from qcsvm.core.files import require_within
 from qcsvm.core.progress import Progress
 from qcsvm.core.size_limits import MAX_WORKBOOK_CELLS, WORKBOOK
 
-# Of two that fit alike, the comma is the one that may also be a decimal mark.
+# The comma is last, so that it loses a tie: it may also be a decimal mark.
 _DELIMITERS = "\t;|,"
+# The header and the delimiter are looked for in this many rows at the top.
 _HEAD_ROWS = 40
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 
 _TEXT_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-# Such as #N/A, #REF! and #DIV/0!, also in other languages, and LibreOffice's Err:502.
+# This matches formula errors such as #N/A and #REF! in any language, and LibreOffice's Err:502.
 _ERROR_VALUE = re.compile(r"#(N/[AD]|N[VB]|[¡¿]?[^\W\d_]{3,}(/0)?[!?])|Err:\d{3}")
+# These match cells in the XML inside a workbook.
+_FILLED_CELL = re.compile(rb'c r="([A-Z]+)(\d+)"[^>/]*>')
+_EXCEL_ERROR = re.compile(rb'(<(?:\w+:)?c [^>]*?)t="e"')
+_OPEN_DOCUMENT_ERROR = re.compile(
+    rb'(?: office:(?:string-)?value(?:-type)?="[^"]*")+ calcext:value-type="error"'
+)
 
-Line = tuple[int, list[str]]
+Line = tuple[int, list[str]]  # a row's line number and its cells
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """The text of a CSV file with its delimiter, which can be read row by row."""
+
     path: Path
     text: str
     delimiter: str
 
     def lines(self) -> Iterator[Line]:
-        """The line number and the stripped cells of each row that is not blank."""
+        """Yield the line number and the stripped cells of each row that is not blank."""
         lines = (found[0] for found in _TEXT_LINE.finditer(self.text))
         reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True)
         try:
@@ -49,10 +62,14 @@ class Sheet:
             raise self.error(reader.line_num, f"{error}. Is a quote left open?") from None
 
     def head(self) -> list[Line]:
+        """Return the first rows that are not blank, among which the header should be."""
         return list(islice(self.lines(), _HEAD_ROWS))
 
     def below(self, header: Line) -> Iterator[Line]:
-        """The rows under a header, each padded to its width. Repeats of the header are skipped."""
+        """Yield the rows under a header, each padded to its width.
+
+        Repeats of the header are skipped.
+        """
         header_number, names = header
         with Progress(f"Reading {self.path.name}", self.text.count("\n") + 1, "row") as progress:
             for number, cells in progress.over(self.lines()):
@@ -67,18 +84,23 @@ class Sheet:
                 yield number, cells + [""] * (len(names) - len(cells))
 
     def require_value(self, line: int, column: str, cell: str) -> None:
-        """Refuses the error that a formula left in a cell."""
+        """Raise an error if a cell holds a formula's error, such as #N/A, instead of a value."""
         if _ERROR_VALUE.fullmatch(cell):
             raise self.error(line, f"the column '{column}' holds the error {cell}. Mend the cell.")
 
     def error(self, line: int, message: str) -> QcsvmError:
+        """Return an error whose message starts with the file's name and the line number."""
         return QcsvmError(f"{self.path}, line {line}: {message}")
 
 
 def sheet_of(
     path: Path, text: str, is_header: Callable[[list[str]], bool] = lambda _: False
 ) -> Sheet:
-    """With the delimiter that gives such a header, or else the most rows of one width."""
+    """Return CSV text as a sheet, with its delimiter detected.
+
+    The delimiter is one that gives a row which passes `is_header`, or else the one that gives the
+    most rows of equal width.
+    """
 
     def fit(sheet: Sheet) -> tuple[bool, int]:
         rows = []
@@ -92,20 +114,13 @@ def sheet_of(
 def find_header(
     path: Path, text: str, is_header: Callable[[list[str]], bool]
 ) -> tuple[Sheet, Line] | None:
-    """The sheet, and its first row that passes the test."""
+    """Return CSV text as a sheet, with its first row that passes `is_header`; or else None."""
     sheet = sheet_of(path, text, is_header)
     return next(((sheet, line) for line in sheet.head() if is_header(line[1])), None)
 
 
-_FILLED_CELL = re.compile(rb'c r="([A-Z]+)(\d+)"[^>/]*>')
-_EXCEL_ERROR = re.compile(rb'(<(?:\w+:)?c [^>]*?)t="e"')
-_OPEN_DOCUMENT_ERROR = re.compile(
-    rb'(?: office:(?:string-)?value(?:-type)?="[^"]*")+ calcext:value-type="error"'
-)
-
-
 def workbook_texts(path: Path) -> dict[str, str]:
-    """Each visible sheet as CSV, by its name. A row keeps its number."""
+    """Return each visible sheet of a workbook as CSV text, by its name. Rows keep their numbers."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     # calamine does not know the merged cells of an OpenDocument sheet.
@@ -132,14 +147,17 @@ def workbook_texts(path: Path) -> dict[str, str]:
 
 
 def _with_errors_as_text(path: Path) -> io.BytesIO:
-    """The workbook with `#REF!` and its like marked as text. calamine reads an error as empty."""
+    """Return a copy of a workbook in which formula errors such as `#REF!` are marked as text.
+
+    The reader, calamine, would otherwise return them as empty cells.
+    """
     if not zipfile.is_zipfile(path):
         require_within(path, WORKBOOK)
         return io.BytesIO(path.read_bytes())
     copy = io.BytesIO()
     with zipfile.ZipFile(path) as old, zipfile.ZipFile(copy, "w") as new:
-        members = [each for each in old.infolist() if "media/" not in each.filename]
-        require_within(path, WORKBOOK, sum(each.file_size for each in members))
+        members = [member for member in old.infolist() if "media/" not in member.filename]
+        require_within(path, WORKBOOK, sum(member.file_size for member in members))
         for member in members:
             content = old.read(member)
             _require_few_cells(path, *_extent(content))
@@ -151,7 +169,10 @@ def _with_errors_as_text(path: Path) -> io.BytesIO:
 
 
 def _extent(sheet: bytes) -> tuple[int, int]:
-    """Rows and columns up to the last filled cell. calamine sets memory aside for all of them."""
+    """Return the numbers of rows and columns up to the last filled cell in a sheet's XML.
+
+    The reader, calamine, allocates memory for that whole rectangle.
+    """
     letters, rows = {b"A"}, b"0"
     for cell in _FILLED_CELL.finditer(sheet):
         letters.add(cell[1])
@@ -169,4 +190,5 @@ def _require_few_cells(path: Path, rows: int, columns: int) -> None:
 
 
 def _as_typed(cell: object) -> str:
+    """Return a cell's value as a user would have typed it, such as 7 for 7.0."""
     return f"{cell:.15g}" if isinstance(cell, float) else str(cell)

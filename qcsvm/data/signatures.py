@@ -1,4 +1,4 @@
-"""The few kilobytes of a photo by which its copies are known."""
+"""Signatures: summaries of a photo's texture and shading, by which its copies are recognised."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,29 +15,42 @@ from qcsvm.core.threads import ordered_map
 from qcsvm.data.photos import reduced
 from qcsvm.data.store import PhotoStore
 
+# The texture is kept at a resolution of at most this many pixels.
 _TEXTURE_AREA = 240 * 240
+# The shading and the contrast are square grids, with this many cells along a side.
 SHADING_SIDE, _CONTRAST_SIDE = 24, 8
-# A photo that is this much higher than wide is laid on its side, so its quarter turns lie alike.
+# A photo whose height exceeds its width by this factor is transposed. A copy that was turned by 90°
+# then differs from its original only by a mirroring.
 OBLONG = 1.1
+# The contrast is stored in bytes, with this many steps per unit of its natural logarithm.
 _CONTRAST_STEPS = 20
-_MOST_CHANNELS = 4  # that OpenCV resizes at once
-# Beyond this, data.size has taken the detail of one direction, as from an oblong's quarter turn.
+# OpenCV resizes at most this many channels at once.
+_MOST_CHANNELS = 4
+# If data.size changes a photo's aspect ratio by more than this factor, too much detail is lost
+# along one axis, so the signature is taken from the photo at its original size.
 _MOST_STRETCH = 3
 
 
 @dataclass(frozen=True)
 class Signature:
+    """A summary of one photo, a few kilobytes in size, by which its copies are recognised."""
+
     size: tuple[int, int]  # the file's width and height
     shape: tuple[int, int]  # the texture's rows and columns
-    # Where the photo is brighter than around it, a bit each. No exposure changes that, and faint
-    # grain counts as much as the edges that all parts share.
+    # The texture has one packed bit for each pixel, set where the photo is brighter than its
+    # surroundings. Exposure does not change that, and faint grain counts as much as the edges that
+    # all parts share.
     bits: Array
-    shading: Array  # gray levels
-    contrast: Array  # of the texture, on a logarithmic scale
+    shading: Array  # (24, 24): the mean gray level of each cell
+    contrast: Array  # (8, 8): the strength of each cell's texture, on a logarithmic scale
 
     @classmethod
     def of_several(cls, pictures: Sequence[Array], size: tuple[int, int]) -> list["Signature"]:
-        """Up to four of one shape. They are the channels of one picture, which saves calls."""
+        """Compute the signatures of up to four pictures of one shape.
+
+        `size` is the (width, height) of their files. The pictures are processed as the channels of
+        one array, which saves calls to OpenCV.
+        """
         from qcsvm.core.opencv import cv2
 
         def area_means(planes: Array, width: int, height: int) -> Array:
@@ -50,13 +63,13 @@ class Signature:
         if size[1] > OBLONG * size[0]:
             gray, size = cv2.transpose(gray), size[::-1]
         area = gray.shape[0] * gray.shape[1]
-        # In the file's proportions, which data.size may have changed.
+        # The texture gets the file's aspect ratio, which data.size may have changed.
         scale = (min(area, _TEXTURE_AREA) / (size[0] * size[1])) ** 0.5
         width, height = (max(round(scale * side), 1) for side in size)
-        # Smoothed before it shrinks, or a weave gives a moiré that any shift changes.
+        # Without smoothing, shrinking a woven surface gives a moiré that any shift changes.
         smooth = cv2.GaussianBlur(gray, (0, 0), 0.8 * (area / (width * height)) ** 0.5)
         smooth = area_means(smooth, width, height)
-        # Straight edges and stripes, which tell no part from another, have no such contrast.
+        # The mixed derivative ignores straight edges and stripes, which tell no part from another.
         corners = area_means(np.abs(cv2.Sobel(smooth, -1, 1, 1)), _CONTRAST_SIDE, _CONTRAST_SIDE)
         cell = [side // SHADING_SIDE | 1 for side in (width, height)]
         shading = area_means(cv2.blur(smooth, cell), SHADING_SIDE, SHADING_SIDE)
@@ -64,17 +77,20 @@ class Signature:
         is_brighter = np.atleast_3d(smooth > cv2.blur(smooth, (7, 7)))
         bits = np.packbits(np.moveaxis(is_brighter, 2, 0).reshape(len(pictures), -1), axis=1)
         fields = zip(bits, *(cv2.split(cv2.convertScaleAbs(each)) for each in levels), strict=True)
-        return [cls(size, (height, width), *own) for own in fields]
+        return [cls(size, (height, width), *arrays) for arrays in fields]
 
     def texture(self) -> Array:
+        """Return the texture as an array of ±0.5, positive where the photo is locally bright."""
         bits = np.unpackbits(self.bits, count=self.shape[0] * self.shape[1])
         return bits.reshape(self.shape) - np.float32(0.5)
 
     def linear_contrast(self) -> Array:
+        """Return the strength of the texture in each cell of an 8×8 grid, on a linear scale."""
         return np.exp(self.contrast / np.float32(_CONTRAST_STEPS))
 
 
 def signatures_of(store: PhotoStore) -> list[Signature]:
+    """Compute the signature of every photo in a store, in order."""
     photos = store.photos()
 
     def read(row: int) -> Array:
@@ -96,7 +112,10 @@ def signatures_of(store: PhotoStore) -> list[Signature]:
 
 
 class StoredSignatures(Stored):
-    """Those of one view's training photos, end to end."""
+    """The signatures of one view's training photos, concatenated for storing in a model file.
+
+    They let `evaluate` recognise copies of the training photos.
+    """
 
     kind = "signatures"
     view: str
@@ -125,12 +144,15 @@ class StoredSignatures(Stored):
         return self
 
     def is_of(self, view: str) -> bool:
+        """Return whether these signatures may be compared with photos of the given view."""
         return self.view.casefold() in ("", view.casefold())
 
     def _lengths(self) -> Array:
+        """Return the number of bytes in each photo's packed texture."""
         return (self.sizes.reshape(-1, 4)[:, 2:].prod(axis=1) + 7) // 8
 
     def unpacked(self) -> list[Signature]:
+        """Return the separate signature of each photo."""
         fields = zip(
             self.sizes.reshape(-1, 4).tolist(),
             np.split(self.bits.astype(np.uint8), self._lengths().cumsum()[:-1]),

@@ -32,20 +32,20 @@ Pattern = Annotated[str, AfterValidator(_compiled)]
 
 
 class DataSource(Record):
-    """Where the examples are, and how to read them."""
+    """Where the labelled photos or table rows are, and how to read them."""
 
     path: TypedPath
-    """Class folders, a manifest or a table; relative to the config file."""
+    """The folder of photos, the manifest or the table. The path is relative to the config file."""
     test: TypedPath | None = None
-    """More data of the same kind, to serve as the holdout."""
+    """A second folder, manifest or table, which is held out of training and used to test."""
     corrections: Annotated[tuple[TypedPath, ...], _ONE_OR_MORE] = ()
-    """Files of `path,label` that relabel, add and drop photos. A later one overrides an earlier."""
+    """Sheets of `path,label` that relabel, add or drop photos. The last to name a photo wins."""
     task: Task | None = None
-    """By default inspection for photos, and classification for tables."""
+    """What to predict. The default is inspection for photos, and classification for tables."""
     good: Annotated[Names, Field(min_length=1)] | None = None
     """The labels that mean a good part (by default `good`); every other label is a defect."""
     include: str | None = None
-    """A glob that a photo's path must match."""
+    """Use only the photos whose path matches this glob."""
     layout: str | None = None
     """How a folder gives its labels, such as `folders`, `yolo` or `auto`."""
     published_split: bool | None = None
@@ -53,7 +53,7 @@ class DataSource(Record):
     columns: dict[Column, str] | None = None
     """The names of a manifest's columns, where they are not the usual ones."""
     size: Size | None = None
-    """Width and height to resize to. Without it, all photos must have one size."""
+    """Resize photos to this width and height in pixels. Without it, all must have one size."""
     pixels_per_mm: Positive | None = None
     """The scale of the photos as they were taken. Sizes are then given in millimetres."""
     colour: bool = False
@@ -61,7 +61,7 @@ class DataSource(Record):
     white_level: float | None = None
     """The value of white in photos deeper than 8 bits: by default 65535, or 1 for floats."""
     black_level: float = 0.0
-    """The value of black in such photos, as for heights that lie far from 0."""
+    """The value of black in photos deeper than 8 bits, such as height maps that lie far from 0."""
     use_alpha: bool = False
     """Take transparent pixels as black, instead of judging the colours that they hide."""
     any_length: bool = False
@@ -77,17 +77,17 @@ class DataSource(Record):
     view_pattern: Pattern | None = None
     """A regular expression that finds the camera or side in a path."""
     group_near_copies: bool = True
-    """Count near-copies as one part, as exact copies always are."""
+    """Count a photo and its re-saved, resized, mirrored or slightly cropped copies as one part."""
     group_warped_copies: bool = False
-    """Also the photos of one surface that are shifted, zoomed or stretched."""
+    """Count photos of the same surface as one part, even if shifted, zoomed or stretched."""
     group_repeat_shots: bool = False
-    """The same, and file names that number the shots fill the gaps."""
+    """Count repeat shots as one part, found by their texture and by shot numbers in file names."""
     label: str | None = None
-    """A sheet's label column: in a table by default label, class, target, y or else the last."""
+    """The name of the label column. A table's default is label, class, target, y or the last."""
     ignore: Names = ()
     """Columns of a CSV table to leave out."""
     decimal: Literal[".", ","] | None = None
-    """A CSV table's decimal mark, where its numbers leave that open."""
+    """The decimal mark of a CSV table. Set it where numbers such as 1,234 are ambiguous."""
 
     @model_validator(mode="after")
     def _black_is_below_white(self) -> Self:

@@ -1,4 +1,7 @@
-"""A holdout that stays as photos come and go: a file records the side of each, by its content."""
+"""The split file, which keeps the holdout stable as photos are added, removed or renamed.
+
+It records, by the hash of each photo's content, whether the photo is for training or for testing.
+"""
 
 import math
 from dataclasses import dataclass
@@ -23,12 +26,16 @@ _ENOUGH_TO_HOLD_ONE_OUT = 5
 
 @dataclass(frozen=True)
 class SplitRecord:
-    """By content hash, the side and the part's name. What has left the data stays in here."""
+    """The content of a split file: for each photo's hash, `train` or `test` and its part's name.
+
+    Photos that have left the data keep their entries.
+    """
 
     entries: dict[str, tuple[str, str]]
 
     @classmethod
     def read(cls, path: Path) -> "SplitRecord":
+        """Read a split file. One that does not exist yet gives an empty record."""
         if not path.exists():
             return cls({})
         found = find_header(path, read_text(path), lambda x: set(_HEADER) <= set(map(label_key, x)))
@@ -48,10 +55,15 @@ class SplitRecord:
         return cls(entries)
 
     def holds_out(self, sha256: str) -> bool:
+        """Return whether the photo with this hash is recorded as part of the holdout."""
         return self.entries.get(sha256, ("", ""))[0] == "test"
 
     def sides_of(self, dataset: Dataset, groups: Indices) -> list[str]:
-        """Content decides. A part's name counts only where all photos of its group are new."""
+        """Return the recorded side of each example: `train`, `test`, or "" for a new one.
+
+        A photo is recognised by its hash. Its part's name is used only if all photos of its group
+        are new.
+        """
         sides = [self.entries.get(sha256, ("", ""))[0] for sha256 in dataset.hashes]
         by_part = {part: side for side, part in self.entries.values() if part}
         for rows in members_of(groups) if by_part else ():
@@ -61,6 +73,7 @@ class SplitRecord:
         return sides
 
     def write_with(self, path: Path, dataset: Dataset, is_held: Mask) -> None:
+        """Add the data set's new examples to the split file. Existing entries never change."""
         new = {
             sha256: ("test" if held else "train", part)
             for sha256, held, part in zip(dataset.hashes, is_held, dataset.parts, strict=True)
@@ -74,19 +87,20 @@ class SplitRecord:
 def held_by_content(
     dataset: Dataset, groups: Indices, is_held: Mask, is_new: Mask, share: float, seed: int
 ) -> Mask:
-    """`is_held` with some of the new groups added.
+    """Return which examples are held out, after adding about `share` of the new groups.
 
-    A group's content gives its random number, so even without the file nearly nothing moves.
-    Chance is overruled only where it would hold out none of a class, or twice its share.
+    A group's random number comes from its content, so even without a split file nearly nothing
+    changes sides. The draw is overruled only if it would hold out none of a class, or more than
+    twice its share.
     """
     is_held, members = is_held.copy(), members_of(groups)
     classes = np.array([dataset.classes[rows].max() for rows in members])
     for number in np.unique(classes):
-        own = [rows for rows, each in zip(members, classes, strict=True) if each == number]
-        already = sum(is_held[rows].any() for rows in own)
-        new = sorted((_uniform(dataset, rows, seed), rows) for rows in own if is_new[rows[0]])
-        least = int(len(own) >= _ENOUGH_TO_HOLD_ONE_OUT)
-        most = min(math.ceil(2 * share * len(own)), len(own) - 2)
+        of_class = [members[group] for group in np.flatnonzero(classes == number)]
+        already = sum(is_held[rows].any() for rows in of_class)
+        new = sorted((_uniform(dataset, rows, seed), rows) for rows in of_class if is_new[rows[0]])
+        least = int(len(of_class) >= _ENOUGH_TO_HOLD_ONE_OUT)
+        most = min(math.ceil(2 * share * len(of_class)), len(of_class) - 2)
         drawn = already + sum(value < share for value, _ in new)
         for _, rows in new[: max(min(max(drawn, least), most) - already, 0)]:
             is_held[rows] = True
@@ -94,5 +108,7 @@ def held_by_content(
 
 
 def _uniform(dataset: Dataset, rows: list[int], seed: int) -> float:
-    """From 0 to 1, and the same whatever the group's photos are called."""
+    """Return a pseudo-random number from 0 to 1 that depends only on the seed and a group's
+    content.
+    """
     return int(fingerprint(seed, min(dataset.hashes[row] for row in rows))[:12], 16) / 16**12

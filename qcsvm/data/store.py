@@ -1,4 +1,4 @@
-"""Reading every photo of a catalogue once, and handing its pixels out again on demand."""
+"""Decoding each photo of a catalogue once, and handing out its pixels again on demand."""
 
 import hashlib
 from collections import defaultdict
@@ -21,26 +21,28 @@ from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.images import Decoding, Photo, PhotoError
 from qcsvm.data.photos import Photos, is_reduced, reduced, require_room, resized_mask
 
-_PHOTOS_A_TASK = 16
+# One worker decodes this many photos at a time. Photos that are not held in memory may be large,
+# so fewer of them go into a task.
+_PHOTOS_PER_TASK, _LARGE_PHOTOS_PER_TASK = 16, 4
 
 
 def pixel_digest(pixels: Array) -> int:
-    """A positive number that only copies of the same decoded photo share."""
+    """Return a 64-bit hash of a picture's pixel values. It is never zero."""
     return int.from_bytes(hashlib.sha256(np.ascontiguousarray(pixels).data).digest()[:8]) | 1
 
 
 @dataclass(frozen=True)
 class PhotoFacts:
-    """What decoding a photo showed."""
+    """The hashes, sizes, format and bit depth of one photo, as found by decoding it."""
 
     sha256: str  # of the file
     digest: int  # of the pixels
-    shape: tuple[int, ...]
-    source_size: tuple[int, int]
+    shape: tuple[int, ...]  # height, width and channels, after any resizing
+    source_size: tuple[int, int]  # width and height in the file
     format: str
     note: str
-    is_deep: bool
-    brightest: float  # taken as white in an 8-bit photo
+    is_deep: bool  # whether it has more than 8 bits a sample
+    brightest: float  # its highest gray level; always 255 for an 8-bit photo
 
     @classmethod
     def of(cls, photo: Photo, sha256: str) -> Self:
@@ -65,10 +67,14 @@ def _content_of(record: PhotoRecord) -> bytes:
 
 
 class PhotoStore:
-    """Making one reads the photos. `catalogue` then lists those that could be read.
+    """Decodes all photos of a catalogue when it is created, and serves their pixels afterwards.
 
-    With a `budget`, photos of one size stay in memory. Otherwise the cache keeps a reduced copy
-    of each for this run and later ones, and a large photo is decoded whenever it is asked for.
+    Its `catalogue` lists the photos that could be read, and `unreadable` describes the rest.
+
+    With a memory `budget`, photos of one size stay in memory. Otherwise the disk cache keeps a
+    reduced copy of each, and a large photo is decoded again whenever it is asked for.
+
+    With `as_one_type`, 8-bit photos are served as float32 if any other photo is deeper.
     """
 
     def __init__(
@@ -86,8 +92,7 @@ class PhotoStore:
         self.facts: list[PhotoFacts] = []
         self.unreadable: list[str] = []
         records, kept = catalogue.photos, []
-        # Few at a time where they may be large, since every task's photos are in memory at once.
-        parts = slices(len(records), _PHOTOS_A_TASK if budget else 4)
+        parts = slices(len(records), _PHOTOS_PER_TASK if budget else _LARGE_PHOTOS_PER_TASK)
         batches = ordered_map(lambda part: list(map(self._attempt, records[part])), parts, jobs)
         with Progress("Reading", len(records), "photo") as progress:
             outcomes = progress.over(outcome for batch in batches for outcome in batch)
@@ -102,12 +107,16 @@ class PhotoStore:
                     kept.append(replace(record, sha256=facts.sha256))
         self.catalogue = replace(catalogue, photos=tuple(kept))
         # Among deeper photos, an 8-bit one must not be rounded where they are not.
-        self.is_deep = any(each.is_deep for each in self.facts)
+        self.is_deep = any(facts.is_deep for facts in self.facts)
         self._dtype = np.float32 if self.is_deep and as_one_type else None
-        if len({each.shape for each in self.facts}) > 1:
+        if len({facts.shape for facts in self.facts}) > 1:
             self._held = None
 
     def _attempt(self, record: PhotoRecord) -> tuple[PhotoFacts, Array] | PhotoError:
+        """Return a photo's facts and pixels, or the error that stopped its decoding.
+
+        The pixels are the reduced copy if the store uses the cache.
+        """
         try:
             content = _content_of(record)
             sha256, decoding = hashlib.sha256(content).hexdigest(), self._decoding_of(record)
@@ -121,7 +130,7 @@ class PhotoStore:
     def _cached(
         self, record: PhotoRecord, sha256: str, decoded: Callable[[], Photo]
     ) -> tuple[PhotoFacts, Array]:
-        """With the reduced picture."""
+        """Return a photo's facts and reduced copy from the cache, or else by calling `decoded`."""
 
         def computed() -> tuple[tuple[Any, ...], Array]:
             photo = decoded()
@@ -132,6 +141,7 @@ class PhotoStore:
         return PhotoFacts(*facts), small
 
     def _hold(self, pixels: Array, budget: Budget) -> None:
+        """Copy the next photo into the array of all photos, which is allocated on first use."""
         if self._held is None:
             require_room(self._count, pixels, budget)
             self._held = np.zeros((self._count, *pixels.shape), pixels.dtype)
@@ -148,24 +158,23 @@ class PhotoStore:
             return self._read_reduced(number)
         return np.asarray(self._decoded_again(number).pixels, self._dtype)
 
-    def _decoded_again(self, number: int) -> Photo:
+    def _decoded_again(self, number: int, **changes: object) -> Photo:
+        """Decode a photo anew, and refuse it if its file has changed since the first reading."""
         record = self.catalogue.photos[number]
         with suppress(PhotoError):
             if hashlib.sha256(content := _content_of(record)).hexdigest() == record.sha256:
-                return self._decoding_of(record).read(content)
+                return self._decoding_of(record).model_copy(update=changes).read(content)
         raise QcsvmError(f"{record.path} changed while it was in use. Start again.")
 
     def unresized(self, number: int) -> Array:
-        record = self.catalogue.photos[number]
-        return (
-            self._decoding_of(record)
-            .model_copy(update={"size": None})
-            .read(Path(record.path))
-            .pixels
-        )
+        """Return a photo's pixels at the size that they have in its file."""
+        return self._decoded_again(number, size=None).pixels
 
     def _read_reduced(self, number: int) -> Array:
-        record = self.catalogue.photos[number]
+        record, facts = self.catalogue.photos[number], self.facts[number]
+        if self._dtype and not facts.is_deep and not is_reduced(facts.shape):
+            # The cached copy was rounded to 8 bits, but one made from photos in memory is not.
+            return reduced(self._read(number))
         _, small = self._cached(record, record.sha256, lambda: self._decoded_again(number))
         return np.asarray(small, self._dtype)
 
@@ -177,24 +186,27 @@ class PhotoStore:
         return mask if size == facts.source_size else resized_mask(mask, size)
 
     def photos(self) -> Photos:
+        """Return all readable photos, as a collection that fetches pixels on demand."""
         count = len(self.facts)
         return Photos(
             np.arange(count),
             self._read,
             self._read_mask,
-            np.array([each.shape for each in self.facts]),
-            np.array([each.digest for each in self.facts], np.uint64),
+            np.array([facts.shape for facts in self.facts]),
+            np.array([facts.digest for facts in self.facts], np.uint64),
             self._read_reduced if self._cache else None,
             None if self._held is None else Rows.of_pictures(self._held[:count]),
+            is_widened=bool(self._dtype) and not all(facts.is_deep for facts in self.facts),
         )
 
     def notes(self) -> list[str]:
+        """Return sentences for the user about what was lost, or looked wrong, in decoding."""
         noted = defaultdict(list)
         for record, facts in zip(self.catalogue.photos, self.facts, strict=True):
             if facts.note:
                 noted[facts.note].append(record.name)
         notes = [f"Each of {listed(names, 3)} {note}." for note, names in noted.items()]
-        if self.is_deep and max(each.brightest for each in self.facts) < 64:
+        if self.is_deep and max(facts.brightest for facts in self.facts) < 256 / 4:
             notes.append(
                 "No photo reaches a quarter of white. If the camera gives 10 or 12 bits in a "
                 "16-bit file, set data.white_level to 1023 or 4095."

@@ -1,4 +1,4 @@
-"""Tables of numbers, in LIBSVM's format or as CSV."""
+"""Reading labelled tables of numbers, from CSV files or from files in LIBSVM's sparse format."""
 
 import io
 import math
@@ -25,19 +25,23 @@ from qcsvm.core.size_limits import MAX_TABLE_COLUMNS, TABLE
 from qcsvm.data.sheets import Line, Sheet, sheet_of
 
 _LABEL_COLUMNS = ("label", "class", "target", "y")
-
-
+_LIBSVM_LINE = re.compile(r"^[ \t]*([^\s:#;]+[ \t]+)?\d+:\S+([ \t]+\d+:\S+)*[ \t]*(#.*)?\r?$", re.M)
+_IDENTIFIER = re.compile(r"(.*[ _-])?id|serial([ _-]?(number|no\.?))?")
 _NUMERIC = re.compile(r"[+\-−]?[\d.,\s']*\d[\d.,\s']*([eE][+-]?\d+)?")
 # 1,234 and 1.234 are each a thousand in one country and about one in another.
 _EITHER_WAY = re.compile(r"[+\-−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
 def looks_numeric(cell: str) -> bool:
+    """Return whether a cell looks like a number, with any country's decimal and thousands marks."""
     return _NUMERIC.fullmatch(cell) is not None
 
 
 class NumberReader:
-    """Reads all numbers of a sheet by one convention, which the sheet itself must make plain."""
+    """Parses the numbers of a CSV sheet, all with the same decimal and thousands marks.
+
+    Unless the decimal mark is given, it is inferred from the sheet. An ambiguous sheet is refused.
+    """
 
     def __init__(self, sheet: Sheet, header: Line, decimal: Literal[".", ","] | None) -> None:
         self._sheet, self._names = sheet, header[1]
@@ -49,6 +53,7 @@ class NumberReader:
         self._separators = re.compile(rf"[{thousands}'\s]")
 
     def _evident_decimal(self, header: Line) -> str:
+        """Return the decimal mark that the first unambiguous number of the sheet uses."""
         if self._sheet.delimiter == "," and '"' not in self._sheet.text:
             return "."
         doubtful = None
@@ -69,17 +74,19 @@ class NumberReader:
         return "."
 
     def _number(self, cell: str) -> float:
-        """The value, or NaN where the cell holds none."""
+        """Return the number in a cell, or NaN if it holds none."""
         cell = cell.replace("−", "-")
         if not (looks_numeric(cell) and self._spelt.fullmatch(cell)):
             return math.nan
         return float(self._separators.sub("", cell).replace(",", "."))
 
     def label(self, cell: str) -> str:
+        """Return a cell as a label. One that is a number is rewritten with a decimal point."""
         is_plain = cell.isalnum() or math.isnan(self._number(cell))
         return cell if is_plain else repr(self._number(cell))
 
     def row(self, line: int, cells: list[str], places: Sequence[int]) -> list[float]:
+        """Return the numbers in a row's columns at `places`, and refuse a cell that holds none."""
         if self._decimal == ".":
             try:
                 values = [float(cells[place]) for place in places]
@@ -100,12 +107,11 @@ class NumberReader:
         return values
 
 
-_LIBSVM_LINE = re.compile(r"^[ \t]*([^\s:#;]+[ \t]+)?\d+:\S+([ \t]+\d+:\S+)*[ \t]*(#.*)?\r?$", re.M)
-_IDENTIFIER = re.compile(r"(.*[ _-])?id|serial([ _-]?(number|no\.?))?")
-
-
 class Columns(Stored):
-    """The columns that a model reads: by name from CSV, by number from LIBSVM files."""
+    """The columns of the training table, which a model looks for in every new table.
+
+    CSV columns are found by name, and those of LIBSVM files by number.
+    """
 
     kind = "table"
     width: Annotated[int, Field(ge=1, le=MAX_TABLE_COLUMNS)]
@@ -116,6 +122,8 @@ class Columns(Stored):
 
 @dataclass(frozen=True)
 class Table:
+    """The numbers of a table as (rows, columns), with each row's label, line number and group."""
+
     values: DenseOrSparse
     columns: Columns
     labels: list[str]  # empty strings where the file has none
@@ -125,7 +133,7 @@ class Table:
 
 @lru_cache(maxsize=1024)
 def plain_label(label: str) -> str:
-    """One spelling for +1, 1 and 1.0."""
+    """Return a numeric label in one spelling, so that +1, 1 and 1.0 agree. Others are unchanged."""
     try:
         return f"{float(label):.15g}"
     except ValueError:
@@ -139,7 +147,7 @@ def read_table(
     ignore: Sequence[str] = (),
     decimal: Literal[".", ","] | None = None,
 ) -> Table:
-    """Read a table; with `known`, into the columns of an earlier one."""
+    """Read a CSV or LIBSVM file. With `known`, read the same columns as in an earlier table."""
     text = read_text(path, TABLE)
     if _is_libsvm(text):
         if known and known.names:
@@ -151,7 +159,7 @@ def read_table(
 
 
 def descriptive_columns(path: Path) -> list[str]:
-    """The columns of a CSV table that measure nothing: notes, dates and serial numbers."""
+    """Return the names of a CSV table's columns that hold notes, dates or serial numbers."""
     text = read_text(path, TABLE)
     if _is_libsvm(text):
         return []
@@ -171,6 +179,7 @@ def _is_libsvm(text: str) -> bool:
 
 
 def _usual_label(names: Sequence[str]) -> str:
+    """Return the column that holds the labels by default: one with a usual name, or the last."""
     return next((name for name in _LABEL_COLUMNS if name in names), names[-1])
 
 
@@ -210,7 +219,7 @@ def _read_libsvm(path: Path, text: str, known: Columns | None) -> Table:
 
 
 def _header(path: Path, text: str) -> tuple[Sheet, Line]:
-    """The sheet, and the row that names its columns."""
+    """Return a CSV table's sheet and its header row. A table without one gets numbered columns."""
     sheet = sheet_of(path, text)
     head = sheet.head()
     filled = [sum(map(bool, cells)) for _, cells in head]
@@ -281,6 +290,7 @@ def _read_csv(
 
 
 def require_labels(path: Path, table: Table) -> None:
+    """Raise an error that names the lines of a table that have no label, if there are any."""
     if unlabelled := [
         line for line, label in zip(table.lines, table.labels, strict=True) if not label
     ]:

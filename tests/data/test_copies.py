@@ -13,7 +13,7 @@ from PIL import Image
 from scipy import ndimage
 from support.common import ROOT, command, save, summary_of, train
 
-from qcsvm.data.duplicates.neighbours import Neighbours
+from qcsvm.data.duplicates.neighbours import NeighbourIndex
 from qcsvm.data.duplicates.search import find_copies
 from qcsvm.data.joints import defects_in_turn, draw
 from qcsvm.data.parts import join_groups
@@ -206,7 +206,7 @@ def test_the_quick_look_at_many_photos_drops_none_that_the_full_ranking_would_ma
     pictures = [Image.fromarray(each) for each in joint_pictures(60)]
     pictures += [as_jpeg(each, 75) for each in pictures[:5]] + [pictures[5].rotate(180)]
     signatures = [signature(np.asarray(each)) for each in pictures]
-    neighbours, rows = Neighbours(signatures, fully=False), np.arange(len(pictures))
+    neighbours, rows = NeighbourIndex(signatures, fully=False), np.arange(len(pictures))
     ranked = {x.row for x in neighbours.by_shading(rows) if np.isfinite(x.differences).any()}
     assert len(ranked) == 12 and ranked <= set(neighbours.with_like_shading(rows)) < set(rows)
     monkeypatch.setattr("qcsvm.data.duplicates.search._MOST_TO_SEARCH_FULLY", 10)

@@ -1,4 +1,4 @@
-"""Settling which examples are one part, and which of them a model was trained on."""
+"""Deciding which examples show the same part, and which are copies of a model's training photos."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,16 +16,21 @@ from qcsvm.data.signatures import StoredSignatures
 
 @dataclass(frozen=True)
 class FoundParts:
+    """The parts and groups of a data set, and the copies that were found among its photos."""
+
     grouping: Grouping
-    copies: Copies  # also those that the config leaves apart
-    # For each example: whether it is a near-copy of a training photo, and whether any copy.
-    near_training: Mask
-    like_training: Mask
+    copies: Copies  # all copies, also those that the config does not join into one part
+    near_training: Mask  # for each example, whether it is a near-copy of a training photo
+    like_training: Mask  # the same, but shifted, zoomed and stretched copies count too
 
 
 def find_parts(
     dataset: Dataset, naming: Naming, jobs: int, training: Sequence[StoredSignatures] = ()
 ) -> FoundParts:
+    """Search a data set for copies, and group its examples into parts as `naming` prescribes.
+
+    `training` holds the signatures of a model's training photos, whose copies are flagged.
+    """
     near_training, like_training = np.zeros((2, len(dataset)), bool)
     if not isinstance(dataset, PhotoDataset):
         return FoundParts(grouping_of(dataset), Copies(), near_training, like_training)
@@ -33,23 +38,25 @@ def find_parts(
 
     joins_warped = naming.group_warped_copies or naming.group_repeat_shots
     near, warped, series = (list[tuple[int, int]]() for _ in range(3))
-    # View by view, since what is usual for a part differs between them.
+    # Each view is searched alone, because how alike different parts look depends on the view.
     for view in dataset.view_names:
-        every = dataset.rows_of(view, np.arange(len(dataset)))
-        _, firsts, of_row = np.unique(dataset.photos.digests[every], True, True)
-        rows = np.sort(every[firsts])
-        places = np.searchsorted(rows, every[firsts][of_row])
+        in_view = dataset.rows_of(view, np.arange(len(dataset)))
+        # Of exact copies, only the first is searched.
+        digests = dataset.photos.digests[in_view]
+        _, firsts, of_row = np.unique(digests, return_index=True, return_inverse=True)
+        rows = np.sort(in_view[firsts])
+        places = np.searchsorted(rows, in_view[firsts][of_row])
         signatures = [dataset.signatures[row] for row in rows]
-        signatures += [x for own in training if own.is_of(view) for x in own.unpacked()]
+        signatures += [x for stored in training if stored.is_of(view) for x in stored.unpacked()]
         found = find_copies(signatures, jobs, len(rows), fully=joins_warped)
-        for is_trained, own, pairs in (
+        for is_trained, links, pairs in (
             (near_training, near, found.near),
             (like_training, warped, found.warped),
         ):
             # Two copies of one training photo are copies of each other.
             parts = join_groups(len(signatures), [], pairs)
-            is_trained[every] = np.isin(parts[places], parts[len(rows) :])
-            own += _links(rows, parts[: len(rows)])
+            is_trained[in_view] = np.isin(parts[places], parts[len(rows) :])
+            links += _links(rows, parts[: len(rows)])
         if naming.group_repeat_shots:
             names = [dataset.catalogue.photos[row].name for row in rows]
             series += _links(rows, completed_series(names, parts[: len(rows)]))
@@ -59,6 +66,6 @@ def find_parts(
 
 
 def _links(rows: Indices, parts: Indices) -> Pairs:
-    """Every two rows of one part."""
-    members = (rows[own].tolist() for own in members_of(parts) if len(own) > 1)
-    return [pair for own in members for pair in combinations(own, 2)]
+    """Return every pair of rows that have the same part number."""
+    members = (rows[part].tolist() for part in members_of(parts) if len(part) > 1)
+    return [pair for part in members for pair in combinations(part, 2)]

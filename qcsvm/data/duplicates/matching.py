@@ -1,7 +1,7 @@
-"""How well two photos' textures match, tile by tile, by phase correlation.
+"""Measuring how well the textures of two photos match, tile by tile, by phase correlation.
 
-A *placement* is a 3×3 affine map from one photo's points to the other's. Points count from the
-centre, in shares of the width and the height.
+A *placement* is a 3×3 affine map from one photo's points to the other's. Points are measured from
+the centre, as fractions of the width and the height.
 """
 
 from functools import cached_property
@@ -16,22 +16,23 @@ from qcsvm.core.opencv import cv2
 from qcsvm.core.records import fingerprint
 from qcsvm.data.signatures import Signature
 
-_TILE = 48
-# Unrelated tiles match to about 0.2.
+_TILE_SIDE = 48  # in pixels of the texture
+# A tile's match counts from this value on. Unrelated tiles reach about 0.2.
 ABOVE_CHANCE = 0.3
 
 
 def _to_pixels(shape: tuple[int, ...]) -> Matrix:
+    """Return the affine map from centred, fractional coordinates to the pixels of this shape."""
     height, width = shape
     return np.array([[width, 0, (width - 1) / 2], [0, height, (height - 1) / 2], [0, 0, 1]])
 
 
 class Tiles:
-    """One photo's texture, ready to be matched with others."""
+    """One photo's texture, cut into square tiles that can be matched with other photos."""
 
     def __init__(self, signature: Signature) -> None:
         self._signature, self._shape = signature, signature.shape
-        self.side = side = min(_TILE, *self._shape)
+        self.side = side = min(_TILE_SIDE, *self._shape)
         starts = (np.linspace(0, n - side, round(n / side)).astype(int) for n in self._shape)
         self._tops, self._lefts = np.meshgrid(*starts, indexing="ij")
         fade = np.hanning(side + 2)[1:-1].astype(np.float32)
@@ -50,9 +51,10 @@ class Tiles:
         return self._phases_of(self._texture)
 
     def match(self, other: Signature, placement: Matrix | None) -> tuple[Vector, Matrix]:
-        """Each tile's match, of which 1 is the same texture; and the placement, made exact.
+        """Return how well each tile matches another photo, and the refined map between the two.
 
-        Without a placement, the best shift is sought.
+        A match of 1 means the same texture. `placement` is a first guess at the affine map; without
+        one, the best pure shift is used.
         """
         placement = self._shift_to(other) if placement is None else placement
         texture = other.texture()
@@ -62,7 +64,7 @@ class Tiles:
             return matches, placement
         centres = np.column_stack([self._lefts.ravel(), self._tops.ravel()])[found] + self.side / 2
         moves, _ = cv2.estimateAffine2D(centres, centres + shifts[found], None, cv2.RANSAC, 1.5, 50)
-        # Tiles in one line do not fix a map.
+        # Tiles that lie in one line do not determine an affine map.
         if moves is None or not np.isfinite(moves).all():
             return matches, placement
         moves = np.vstack([moves, [0, 0, 1]])
@@ -71,26 +73,27 @@ class Tiles:
         return (better, exact) if better.mean() > matches.mean() else (matches, placement)
 
     def _shift_to(self, other: Signature) -> Matrix:
-        """The placement that only shifts, by any distance."""
+        """Return the pure shift that best lays this photo over another, as an affine map."""
         (across, down), _ = cv2.phaseCorrelate(
             self._texture, self._placed(other.texture(), np.eye(3))
         )
         return np.array([[1, 0, across / self._shape[1]], [0, 1, down / self._shape[0]], [0, 0, 1]])
 
     def _placed(self, texture: Array, placement: Matrix) -> Array:
+        """Return another photo's texture, warped by the placement onto this photo's pixels."""
         pixels = _to_pixels(texture.shape) @ placement @ self._from_pixels
         flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
         return cv2.warpAffine(texture, pixels[:2], self._shape[::-1], flags=flags)
 
     def _phases_of(self, texture: Array) -> Array:
-        """Of the lower half of each tile's frequencies, which survives resampling."""
+        """Return each tile's Fourier phases in the low frequencies, which survive resampling."""
         tiles = sliding_window_view(texture, self._fade.shape)[self._tops.flat, self._lefts.flat]
         spectra = fft.rfft2((tiles - tiles.mean(axis=(1, 2), keepdims=True)) * self._fade)
         kept = spectra[:, np.arange(-self._band, self._band), : self._band + 1]
         return kept / (np.abs(kept) + 1e-3)
 
     def _peaks(self, texture: Array) -> tuple[Vector, Array]:
-        """Each tile's best match, and the shift across and down that gives it."""
+        """Return each tile's peak correlation with an aligned texture, and its (x, y) shift."""
         band, side = self._band, 4 * self._band
         cross = np.zeros((len(self._phases), side, side // 2 + 1), np.complex64)
         cross[:, np.arange(-band, band), : band + 1] = (
@@ -102,8 +105,11 @@ class Tiles:
         return surfaces.max(axis=1) * side**2 / (2 * band * (2 * band + 1)), shifts
 
 
-class RememberedTiles(Tiles):
-    """Its matches stay in the cache, since a later search tries mostly the same pairs."""
+class CachedTiles(Tiles):
+    """A photo's tiles whose matches are cached on disk, since later searches try the same pairs.
+
+    A match depends only on the two textures and the placement, and the keys cover all three.
+    """
 
     def __init__(self, signature: Signature, cache: Cache) -> None:
         super().__init__(signature)
@@ -117,7 +123,8 @@ class RememberedTiles(Tiles):
             self._known[key] = super().match(other, placement)
         return self._known[key]
 
-    def remember(self) -> None:
+    def save(self) -> None:
+        """Write the matches to the cache, if any are new."""
         if len(self._known) > self._count:
             results = map(np.array, zip(*self._known.values(), strict=True))
             self._cache.put(self._key, (tuple(self._known), *results))

@@ -1,4 +1,9 @@
-"""Which photos are worth matching: those of like shading, and those of like spectrum."""
+"""Shortlisting the photos that may be copies of a photo, before the costly matching of textures.
+
+Photos are compared by their shading, which is a coarse grid of gray levels, and by the spectrum of
+their texture. A *placement* is a 3×3 affine map, such as a mirroring or a crop, that lays one photo
+over another.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,32 +14,40 @@ import numpy as np
 from qcsvm.core.arrays import Array, Indices, Matrix, Vector
 from qcsvm.data.signatures import OBLONG, SHADING_SIDE, Signature
 
+# Shadings are compared on a square grid with this many cells along a side.
 _SIDE = 12
+# Each photo's nearest neighbours are ranked, and the first of them are candidates for matching.
 _MOST_NEIGHBOURS, MOST_CANDIDATES = 50, 12
-# Saving a photo again changes its shading by at most so many gray levels.
+# Saving a photo again changes its shading by at most this many gray levels (root mean square).
 _MOST_LEVELS = 1.2
-_ALONG = 3
+# A difference in shading counts this many times more along the directions in which parts differ.
+_PART_DIRECTION_WEIGHT = 3
 _MIRRORS = [np.diag([across, down, 1.0]) for across in (1, -1) for down in (1, -1)]
 _TURNS = [mirror[[1, 0, 2]] for mirror in _MIRRORS]
-# Pixels cut off before and after, on both axes. In a small photo they change the shading much.
+# Each of these crops is tried: the pixels cut off at the start and at the end of both axes. In a
+# small photo, a few pixels change the shading a lot.
 _CROPS = ((4, 4), (2, 2), (7, 7), (-4, -4), (4, 0), (0, 4))
+# Spectra are compared in this many of the lowest frequencies along each axis.
 _FREQUENCIES = 24
-# The principal axes along which shadings are first compared, and room for rounding there.
+# The quick search compares shadings along this many principal axes, and widens its radius by this
+# factor to allow for rounding.
 _AXES, _SLACK = 16, 1.01
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """One photo's neighbours by shading, from the nearest on."""
+    """The photos that are most like one photo in their shading, nearest first."""
 
     row: int
     others: Indices
-    placements: Indices
-    # For the first few: how far the shading differs, as a share of how far another part's does.
+    placements: Indices  # for each of the others, the number of the placement that fits best
+    # For the first few neighbours, this is the difference in shading, as a fraction of the
+    # difference from a photo of another part.
     differences: Vector
 
 
 def _placements(size: tuple[int, int], cuts: Sequence[tuple[int, int]], with_turns: bool) -> Array:
+    """Return the mirrorings, crops and quarter turns to try, as (placements, 3, 3) affine maps."""
     crops = np.tile(np.eye(3), (len(cuts), 1, 1))
     for axis, side in enumerate(size):
         before, after = np.clip(np.transpose(cuts) / side, -0.2, 0.2)
@@ -43,7 +56,7 @@ def _placements(size: tuple[int, int], cuts: Sequence[tuple[int, int]], with_tur
 
 
 def _samplers(placements: Array, axis: int) -> Array:
-    """For each placement, the weights that smooth and sample a shading along one axis."""
+    """Return each placement's matrix for smoothing and resampling a shading along one axis."""
     points, cells = ((np.arange(n) + 0.5) / n - 0.5 for n in (_SIDE, SHADING_SIDE))
     points = placements[:, axis, :2].sum(axis=1, keepdims=True) * points + placements[:, axis, 2:]
     weights = np.exp(-0.5 * ((points[..., None] - cells) * SHADING_SIDE) ** 2 / 0.8**2) + 1e-12
@@ -59,7 +72,7 @@ def _unit(vectors: Array) -> Array:
 
 
 def _spectrum(signature: Signature) -> Vector:
-    """The magnitudes of the texture's low frequencies, which no shift changes."""
+    """Return the magnitudes of a texture's low frequencies, which a shift does not change."""
     from scipy import fft, ndimage
 
     size = [max(side, 2 * _FREQUENCIES) for side in signature.shape]
@@ -70,7 +83,12 @@ def _spectrum(signature: Signature) -> Vector:
     return (levels / (ndimage.uniform_filter(levels, 7) + 1e-6)).ravel()
 
 
-class Neighbours:
+class NeighbourIndex:
+    """Finds the photos that resemble a given one in their coarse shading or in their spectrum.
+
+    With `fully`, more crops of each photo are tried.
+    """
+
     def __init__(self, signatures: Sequence[Signature], fully: bool) -> None:
         with_turns = any(each.size[0] <= OBLONG * each.size[1] for each in signatures)
 
@@ -87,13 +105,17 @@ class Neighbours:
         shadings = np.stack([down @ each.shading @ across for down, each, across in samplers], 1)
         is_turned = self._placements[0][:, 0, 0] == 0
         shadings[is_turned] = shadings[is_turned].mT
-        # By placement, and then by photo.
+        # The shape is (placements, photos, cells).
         self._shadings = shadings.reshape(len(shadings), len(signatures), -1)
-        # Mean 0 and norm 1 take out the exposure.
+        # Scaling to mean 0 and norm 1 removes differences in exposure.
         self._patterns = _unit(self._shadings - self._shadings.mean(axis=2, keepdims=True))
 
     def with_like_shading(self, rows: Indices) -> Indices:
-        """Those that may be another photo saved again. Along fewer axes no distance grows."""
+        """Return those of the rows whose shading is close enough to another photo's to be a copy.
+
+        The search uses only a few principal axes. That can only shrink a distance, so it misses no
+        close pair.
+        """
         from scipy.spatial import KDTree
 
         centred = self._shadings[0] - self._shadings[0].mean(axis=0)
@@ -105,6 +127,7 @@ class Neighbours:
         return rows[(np.isfinite(distances) & is_other).any(axis=1)]
 
     def by_shading(self, rows: Indices) -> Iterator[Ranking]:
+        """Rank the other photos by their similarity in shading, for each photo in `rows`."""
         similarity = self._patterns[0, rows] @ self._patterns.mT
         ranked = _ranked(similarity.max(axis=0), rows)
         placed = np.take_along_axis(similarity, ranked[None], axis=2).argmax(axis=0)
@@ -114,14 +137,16 @@ class Neighbours:
         directions = _unit(far - far.mean(axis=1, keepdims=True)).mT
         levels, along = _rms(near), _rms(near @ directions)
         other_part = _rms(far[:, :1]) + 1e-3, np.median(_rms(far @ directions), 1)[:, None] + 1e-3
-        shares = np.maximum(levels / other_part[0], _ALONG * along / other_part[1])
+        shares = np.maximum(levels / other_part[0], _PART_DIRECTION_WEIGHT * along / other_part[1])
         shares[levels > _MOST_LEVELS] = np.inf
         return map(Ranking, rows.tolist(), ranked, placed, shares)
 
     def placement(self, row: int, number: int) -> Matrix:
+        """Return one of the affine maps that are tried for a photo, by its number."""
         return self._placements[row][number]
 
     def by_spectrum(self, row: int) -> list[int]:
+        """Return the photos whose texture spectrum is most like this photo's, nearest first."""
         ranked = _ranked((self._spectra @ self._spectra[row])[None], np.array([row]))
         return list(map(int, ranked[0, :MOST_CANDIDATES]))
 
@@ -132,6 +157,7 @@ class Neighbours:
 
 
 def _ranked(similarity: Matrix, rows: Indices) -> Indices:
+    """Return the most similar other photos for each row, from (rows, photos) similarities."""
     similarity[np.arange(len(rows)), rows] = -np.inf
     most = min(_MOST_NEIGHBOURS, similarity.shape[1] - 1)
     best = np.argpartition(-similarity, most - 1, axis=1)[:, :most]

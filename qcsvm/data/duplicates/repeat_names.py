@@ -1,4 +1,4 @@
-"""What file names say about repeat shots."""
+"""Recognising repeat shots of one part from their file names."""
 
 import re
 from bisect import bisect_left
@@ -9,27 +9,33 @@ from qcsvm.core.arrays import Indices
 from qcsvm.data.catalogue import found_in
 from qcsvm.data.parts import Pairs
 
+# One part is taken to have at most this many photos.
 MOST_SHOTS = 40
+# A naming pattern is trusted only if it finds at least this many parts.
 _FEWEST_PARTS = 3
 _SHOT_WORDS = "shot|exposure|exp|take|repeat|rep|retry|camera|cam|c|view|side|angle|light"
 _SHOT = re.compile(rf"(?<![a-z])({_SHOT_WORDS})([-_ ]?)\d{{1,2}}(?!\d)", re.IGNORECASE)
 _COPY_NUMBER = r"(?: ?\(\d+\))?\.\w+$"
 # MVTec AD 2 shows only its test parts under several lights.
 _LIGHTING = r"_(?:regular|overexposed|underexposed|shift_\d+)\.\w+$"
-# So many photos of other parts may be taken between two shots of one.
+# The next shot of a part is looked for among this many following photos.
 _INTERLEAVED = 8
-# Names are believed where the texture bears out this share of the links that they suggest.
+# The names are trusted if the texture confirms this share, and at least this number, of the links
+# that they suggest.
 _CONFIRMED, _FEWEST_CONFIRMED = 0.6, 8
 
 
 def part_pattern_for(names: Sequence[str]) -> str | None:
-    """A value for `data.part_pattern`, if the names alone tell which photos show one part."""
+    """Return a regular expression that finds the part in each file name, or None if none does.
+
+    The expression is meant for `data.part_pattern`.
+    """
     for in_file_name in _patterns(names):
         with_folder = f"^(.*/)?{in_file_name}"
-        if _settles(with_folder, names):
+        if _finds_parts(with_folder, names):
             # A part's shots may lie in several label folders, unless each folder counts anew.
             anywhere = f"(?:^|/){in_file_name}"
-            return anywhere if _settles(anywhere, names) else with_folder
+            return anywhere if _finds_parts(anywhere, names) else with_folder
     return None
 
 
@@ -38,6 +44,7 @@ def _file_name(name: str) -> str:
 
 
 def _patterns(names: Sequence[str]) -> Iterator[str]:
+    """Yield regular expressions that may capture the part's name in these file names."""
     words = {word + gap for name in names for word, gap in _SHOT.findall(_file_name(name))}
     for word in sorted(words, key=lambda word: (-len(word), word)):
         shot = rf"(?<![A-Za-z]){word}\d+"
@@ -49,13 +56,16 @@ def _patterns(names: Sequence[str]) -> Iterator[str]:
     yield rf"([^/]*){_LIGHTING}"
 
 
-def _settles(pattern: str, names: Sequence[str]) -> bool:
+def _finds_parts(pattern: str, names: Sequence[str]) -> bool:
+    """Return whether a pattern groups the names into plausible parts, each with distinct shots."""
     shots = defaultdict(list)
     for name in names:
         if part := found_in(name, pattern):
             shots[part].append(_file_name(name))
-    repeated = [each for each in shots.values() if len(each) > 1]
-    if not repeated or any(len({_shot_of(name) for name in each}) < len(each) for each in repeated):
+    repeated = [files for files in shots.values() if len(files) > 1]
+    if not repeated or any(
+        len({_shot_of(name) for name in files}) < len(files) for files in repeated
+    ):
         return False
     # A few names with many numbers each are lots, or files that were renamed all at once.
     longest = max(map(len, repeated))
@@ -66,12 +76,17 @@ def _settles(pattern: str, names: Sequence[str]) -> bool:
 
 
 def _shot_of(file_name: str) -> tuple[str, ...]:
+    """Return the pieces of a file name that tell shots apart, such as `cam2` or `(3)`."""
     marks = [match[0] for match in _SHOT.finditer(file_name)]
     return (*marks, *re.findall(rf"\(\d+\)|{_LIGHTING}", file_name))
 
 
 def completed_series(names: Sequence[str], parts: Indices) -> Indices:
-    """The parts, joined further where names number shots that the texture left apart."""
+    """Return each photo's part number, after joining parts that the file names show to be one.
+
+    `parts` come from matching textures. Shot numbers in the names are trusted only if they mostly
+    agree with those parts.
+    """
     parts = parts.copy()
     for shots, links in _possible_series(names):
         confirmed = sum(parts[first] == parts[second] for first, second in links)
@@ -89,8 +104,11 @@ def completed_series(names: Sequence[str], parts: Indices) -> Indices:
 
 
 def _possible_series(names: Sequence[str]) -> Iterator[tuple[dict[int, int], Pairs]]:
-    """Each reading of the names as a running number and a shot number, as in exp2_num_542: the
-    rows' shot numbers, and the links from a row to the first that follows with the next one."""
+    """Yield each way to read the names as a shot number and a running number, as in exp2_num_542.
+
+    Each comes as the shot number of every row, and the pairs of rows that would be consecutive
+    shots of one part.
+    """
     numbers_by_form: dict[str, dict[int, list[int]]] = defaultdict(dict)
     for row, name in enumerate(map(_file_name, names)):
         numbers = [int(digits) for digits in re.findall("[0-9]+", name)]
@@ -106,6 +124,7 @@ def _possible_series(names: Sequence[str]) -> Iterator[tuple[dict[int, int], Pai
 
 
 def _links(shots: dict[int, int], running: dict[int, int]) -> Iterator[tuple[int, int]]:
+    """Yield each row with the first one soon after it that has the next shot number."""
     order = sorted(shots, key=lambda row: (running[row], shots[row]))
     values = sorted(set(shots.values()))
     for place, row in enumerate(order):

@@ -9,25 +9,28 @@ from qcsvm.core.arrays import Array
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.size_limits import MAX_PIXELS
 
+# These two messages are worded to follow a photo's name.
 SEVERAL_PAGES = "holds several pages or frames; save each as a file of its own"
 TOO_LARGE = f"has more than the limit of {MAX_PIXELS:,} pixels"
 
 
 class PhotoError(QcsvmError):
-    """A photo cannot be used. The message is a predicate, to follow the photo's name."""
+    """An error that says why a photo cannot be used, worded to follow the photo's name."""
 
 
 @dataclass(frozen=True)
 class Picture:
+    """The raw samples of an image file, before they are turned upright, scaled or made gray."""
+
     samples: Array  # (height, width, 1 or 3), of any depth
     orientation: int = 1  # as EXIF numbers them
     note: str = ""
     alpha: Array | None = None  # (height, width, 1)
-    white: float | None = None  # where the file fixes it
+    white: float | None = None  # the sample value of white, if the file states it
 
     @classmethod
     def of_samples(cls, samples: Array, orientation: int = 1, note: str = "") -> "Picture":
-        """From gray or RGB samples, either of which may have alpha last."""
+        """Make a picture from an array of gray or RGB samples, which may have alpha last."""
         samples = np.atleast_3d(samples)
         if samples.shape[2] in (2, 4):
             return cls(samples[..., :-1], orientation, note, samples[..., -1:])
@@ -35,6 +38,7 @@ class Picture:
 
     @classmethod
     def of_image(cls, image: Image.Image, orientation: int = 1, note: str = "") -> "Picture":
+        """Make a picture from a Pillow image of any mode."""
         mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
         mode += "A" if image.has_transparency_data else ""
         if image.mode not in (mode, "F") and not image.mode.startswith("I"):
@@ -43,22 +47,26 @@ class Picture:
 
     @property
     def is_cut_out(self) -> bool:
-        """Whether alpha hides some areas and shows the rest. Cameras fill it with anything."""
+        """Whether the alpha channel really makes some areas transparent and others opaque.
+
+        Having an alpha channel is not enough, because cameras fill it with arbitrary values.
+        """
         if self.alpha is None or self.alpha.min() > 0:
             return False
-        opacity = _shares(self.alpha[::4, ::4])
+        opacity = _opacity(self.alpha[::4, ::4])
         return bool(opacity.max() == 1 and np.isin(opacity, (0, 1)).mean() > 0.5)
 
     def on_black(self) -> Array:
-        """The samples as a viewer shows them on a black ground."""
+        """Return the samples blended onto a black background, according to their alpha."""
         if self.alpha is None:
             return self.samples
-        shown = self.samples * _shares(self.alpha)
+        shown = self.samples * _opacity(self.alpha)
         is_whole = self.samples.dtype.kind != "f"
         return (np.rint(shown) if is_whole else shown).astype(self.samples.dtype)
 
 
-def _shares(alpha: Array) -> Array:
+def _opacity(alpha: Array) -> Array:
+    """Return an alpha channel as floats from 0 (transparent) to 1 (opaque)."""
     opaque = 1 if alpha.dtype.kind == "f" else np.iinfo(alpha.dtype).max
     return alpha.astype(np.float32) / opaque
 
@@ -69,7 +77,7 @@ def require_within_limit(width: int, height: int) -> None:
 
 
 def orientation_of(image: Image.Image) -> tuple[int, str]:
-    """Its EXIF orientation, and a note if that cannot be told."""
+    """Return an image's EXIF orientation (1 to 8), and a note if its EXIF data is damaged."""
     try:
         found = image.getexif().get(ExifTags.Base.Orientation, 1)
     except Exception:  # Pillow reports damage through many exception types
@@ -78,6 +86,7 @@ def orientation_of(image: Image.Image) -> tuple[int, str]:
 
 
 def upright(pixels: Array, orientation: int) -> Array:
+    """Return the pixels turned and mirrored as their EXIF orientation (1 to 8) prescribes."""
     if orientation >= 5:
         pixels = pixels.swapaxes(0, 1)
     down = -1 if orientation in (3, 4, 7, 8) else 1

@@ -1,4 +1,8 @@
-"""Choosing the reader for a file by its content."""
+"""Reading the raw samples of an image file, whose format is recognised by its content.
+
+Pillow reads most formats. PNG, JPEG and deep TIFF go through other libraries, because Pillow loses
+their depth or overlooks their damage.
+"""
 
 import re
 from contextlib import suppress
@@ -25,13 +29,20 @@ _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_START = b"\x89PNG\r\n\x1a\n"
 _PNG_METADATA = (b"acTL", b"eXIf", b"exif", b".xmp")  # signs of an animation or an orientation
 _DEPTH_LOST = "is 16-bit colour, read at 8 bits; set data.white_level to keep its depth"
-_MP_ENTRIES = 0xB002
-
+_MP_ENTRIES = 0xB002  # the tag that lists the pictures of an MPO file
+# These warnings of libjpeg prove that a file is damaged.
+_DAMAGE = re.compile(r"premature end|bad (huffman|arithmetic) code|instead of rst", re.IGNORECASE)
+# This warning proves nothing, because some working cameras pad their data.
+_LEFT_OVER = re.compile(r"extraneous bytes before marker 0xd[0-79]")
 _PNG_HEAD = Struct(">16xIIx?")  # the width, the height, and whether it is more than plain gray
 
 
 def read_picture(file: BinaryIO, has_white_level: bool, wants_gray: bool) -> tuple[Picture, str]:
-    """A file's picture and its format. Deep colour keeps its depth only with a white level."""
+    """Decode an image file, and return its raw picture and the name of its format.
+
+    16-bit colour is cut to 8 bits unless the user has set a white level. With `wants_gray`, a
+    colour JPEG may be returned as gray, which is faster.
+    """
     head = file.read(_PNG_HEAD.size)
     file.seek(0)
     if head.startswith(_PNG_START) and len(head) == _PNG_HEAD.size:
@@ -55,19 +66,24 @@ def read_picture(file: BinaryIO, has_white_level: bool, wants_gray: bool) -> tup
 
 
 def header_of(path: str) -> tuple[tuple[int, int], int]:
-    """A photo's upright size and its EXIF orientation. What is unreadable is reported later."""
+    """Return a photo's upright (width, height) and its EXIF orientation, without decoding it.
+
+    An unreadable file gives ((1, 1), 1). It is reported later, when it is decoded.
+    """
     try:
         with Image.open(path, formats=FORMATS) as image:
             orientation, _ = orientation_of(image)
-            is_on_its_side = orientation >= 5 and image.format != "TIFF"  # which Pillow has turned
+            # Pillow already reports the upright size of a TIFF.
+            is_on_its_side = orientation >= 5 and image.format != "TIFF"
             return (image.size[::-1] if is_on_its_side else image.size), orientation
     except Exception:  # Pillow reports damage through many exception types
         return (1, 1), 1
 
 
 def _decoded(image: Any, file: BinaryIO, wants_gray: bool) -> Picture:
+    """Return the picture of a file that Pillow has opened, and that is neither PNG nor TIFF."""
     if image.format in ("JPEG", "MPO"):
-        return read_jpeg(image, file, wants_gray)
+        return _jpeg(image, file, wants_gray)
     if getattr(image, "is_animated", False):
         raise PhotoError(SEVERAL_PAGES)
     if image.format == "PPM" and image.tile[0].codec_name != "raw":
@@ -77,11 +93,14 @@ def _decoded(image: Any, file: BinaryIO, wants_gray: bool) -> Picture:
 
 
 def _png(file: BinaryIO) -> Picture:
-    """By libpng. Pillow drops the low byte of deep colour, and passes a file that lacks rows."""
+    """Decode a PNG file with libpng.
+
+    Pillow would drop the low byte of 16-bit colour, and accept a file that lacks rows.
+    """
     from imagecodecs import png_decode
 
     content, orientation, note = file.read(), 1, ""
-    # Pillow takes half as long to open a small file as libpng does to decode it.
+    # Opening a small file in Pillow adds half to the time, so do it only if there is metadata.
     if any(mark in content for mark in _PNG_METADATA):
         image = Image.open(file, formats=["PNG"])
         if getattr(image, "is_animated", False):
@@ -91,14 +110,18 @@ def _png(file: BinaryIO) -> Picture:
 
 
 def _netpbm_with_its_own_white(image: Any, file: BinaryIO) -> Picture:
-    """Its header gives white, as 4095 for a 12-bit camera. Pillow stretches that to full range."""
+    """Decode a PGM or PPM file whose header states an unusual white, such as 4095 for 12 bits.
+
+    The samples are stretched to the full range of 8 or 16 bits.
+    """
     codec, _, offset, header = image.tile[0]
     largest = header[1] if isinstance(header, tuple) else 1
     if image.mode != "I":
         note = "is 16-bit colour, read at 8 bits; save it as plain gray" if largest > 255 else ""
         return Picture.of_image(image, note=note)
     samples: Array
-    if codec == "ppm":  # which Pillow would stretch in a loop, at a second for a million pixels
+    if codec == "ppm":
+        # Pillow would stretch these in a Python loop, which takes a second for a million pixels.
         file.seek(offset)
         stored = np.asarray(Image.frombytes("I;16B", image.size, file.read()))
         samples = np.rint(np.minimum(stored / largest, 1) * 65535).astype(np.uint16)
@@ -107,12 +130,8 @@ def _netpbm_with_its_own_white(image: Any, file: BinaryIO) -> Picture:
     return Picture(samples[..., None], white=None if largest == 65535 else 65535)
 
 
-_DAMAGE = re.compile(r"premature end|bad (huffman|arithmetic) code|instead of rst", re.IGNORECASE)
-# Some sound cameras pad their data, so this proves nothing.
-_LEFT_OVER = re.compile(r"extraneous bytes before marker 0xd[0-79]")
-
-
-def read_jpeg(image: Image.Image, file: BinaryIO, wants_gray: bool) -> Picture:
+def _jpeg(image: Image.Image, file: BinaryIO, wants_gray: bool) -> Picture:
+    """Decode a JPEG file strictly, so that a truncated or damaged one raises PhotoError."""
     if image.format == "MPO" and _has_further_photos(image):
         raise PhotoError(SEVERAL_PAGES)
     orientation, note = orientation_of(image)
@@ -135,7 +154,7 @@ def read_jpeg(image: Image.Image, file: BinaryIO, wants_gray: bool) -> Picture:
 
 
 def _has_further_photos(image: Any) -> bool:
-    """Whether an MPO file holds another view, and not only previews or maps of depth or gain."""
+    """Return whether a multi-picture JPEG holds a second photo, not just previews or depth maps."""
     first = image.size, image.mode
     for number, entry in enumerate(image.mpinfo[_MP_ENTRIES][1:], 1):
         kind = entry["Attribute"]["MPType"]
@@ -151,7 +170,11 @@ def _has_further_photos(image: Any) -> bool:
 
 
 def _skips_a_restart(content: bytes) -> bool:
-    """Restart markers count from 0 to 7, over and over. libjpeg stops at its first warning."""
+    """Return whether a JPEG's restart markers are out of sequence, which shows lost data.
+
+    The markers count from 0 to 7, over and over. They are checked here because libjpeg reports only
+    its first warning.
+    """
     last_scan = content.rpartition(b"\xff\xda")[2].partition(b"\xff\xd9")[0]
     markers = b"".join(re.findall(rb"\xff([\xd0-\xd7])", last_scan))
     return any((later - earlier) % 8 != 1 for earlier, later in pairwise(markers))

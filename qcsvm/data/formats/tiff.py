@@ -11,11 +11,15 @@ from qcsvm.core.arrays import Array
 from qcsvm.data.formats.picture import SEVERAL_PAGES, PhotoError, Picture, require_within_limit
 
 _GRAY = tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.MINISWHITE
-# Programs widen a camera's samples to 32 bits, but no camera gives more than these.
+# No camera gives samples above this value, though programs may store them in 32 bits.
 _DEEPEST_CAMERA = 2**24
 
 
 def read_tiff(file: BinaryIO, has_white_level: bool) -> Picture:
+    """Decode the single photo in a TIFF file.
+
+    tifffile finds the page and reads deep samples, of which Pillow misreads several kinds.
+    """
     # OME's metadata also counts the planes that lie in other files.
     with tifffile.TiffFile(file, name="photo.tif", is_ome=False) as tiff:
         page = _photo_page(tiff)
@@ -32,7 +36,10 @@ def read_tiff(file: BinaryIO, has_white_level: bool) -> Picture:
 
 
 def _photo_page(tiff: Any) -> Any:
-    """The one picture that is no thumbnail. An ImageJ stack may keep all its frames in one page."""
+    """Return the one page of a TIFF that is not a thumbnail, and refuse a file with several.
+
+    An ImageJ stack, which may keep all its frames in one page, is refused too.
+    """
     if not tiff.pages:
         raise PhotoError("is truncated")
     levels = [x for x in tiff.series if not (x.keyframe.is_reduced or x.keyframe.is_mask)]
@@ -44,7 +51,7 @@ def _photo_page(tiff: Any) -> Any:
 
 
 def _require_all_strips(page: Any, file_size: int) -> None:
-    """Both decoders would fill a missing strip or tile with black."""
+    """Refuse a TIFF page that lacks a strip or a tile, which the decoders would fill with black."""
     starts, lengths = page.dataoffsets, page.databytecounts
     is_listed = len(starts) == len(lengths) >= np.prod(page.chunked)
     if not (is_listed and all(starts) and all(lengths)) or max(np.add(starts, lengths)) > file_size:
@@ -52,6 +59,7 @@ def _require_all_strips(page: Any, file_size: int) -> None:
 
 
 def _samples_of(page: Any, has_white_level: bool) -> Picture:
+    """Read a gray or RGB TIFF page with tifffile, at its full bit depth."""
     channels = 1 if page.photometric in _GRAY else 3
     if not channels <= page.samplesperpixel <= channels + 1 or page.dtype.kind not in "uif":
         raise PhotoError(
@@ -61,7 +69,7 @@ def _samples_of(page: Any, has_white_level: bool) -> Picture:
     stored = np.moveaxis(stored, page.axes.index("S"), 2) if "S" in page.axes else stored
     picture = Picture.of_samples(stored, int(page.tags.valueof("Orientation", 1)))
     samples = picture.samples
-    # Not page.photometric, which says the same where the tag is missing.
+    # The tag itself is read, because page.photometric also says this when the tag is missing.
     if page.tags.valueof("PhotometricInterpretation") == tifffile.PHOTOMETRIC.MINISWHITE:
         samples = _inverted(samples, page.bitspersample)
     is_wide = samples.dtype.kind in "ui" and samples.itemsize == 4 and not has_white_level
@@ -71,6 +79,7 @@ def _samples_of(page: Any, has_white_level: bool) -> Picture:
 
 
 def _inverted(samples: Array, bits: int) -> Array:
+    """Return the negative of samples that have this many bits."""
     if samples.dtype.kind == "f":
         return 1 - samples
     return samples.dtype.type(2 ** (bits - (samples.dtype.kind == "i")) - 1) - samples

@@ -1,4 +1,8 @@
-"""The ways in which people lay photos out, each read into a catalogue."""
+"""Reading a folder or a manifest of photos into a catalogue, in whichever way it is laid out.
+
+A *layout* is a way to give photos their labels: class folders, a manifest, masks, or the export of
+a labelling tool. `LAYOUTS` lists a reader for each.
+"""
 
 import os
 from collections import Counter, defaultdict
@@ -8,6 +12,7 @@ from pathlib import Path
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.labels import GOOD
+from qcsvm.core.text import counted
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, Side, SkippedFile
 from qcsvm.data.layouts.annotation_files import read_coco, read_cvat
 from qcsvm.data.layouts.class_folders import read_class_folders, read_file_names
@@ -24,9 +29,10 @@ from qcsvm.data.layouts.yolo import read_yolo
 from qcsvm.data.sheets import WORKBOOK_SUFFIXES
 from qcsvm.data.source import DataSource
 
-_OF_TOOLS = ("coco", "cvat", "label_studio", "yolo", "voc", "labelme")
-# A file that may be named in place of its folder.
-_BY_SUFFIX = {
+_MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
+_TOOL_LAYOUTS = ("coco", "cvat", "label_studio", "yolo", "voc", "labelme")
+# The user may name a tool's file instead of its folder. Its suffix then says what to try.
+_LAYOUTS_BY_SUFFIX = {
     ".json": ["coco", "label_studio"],
     ".xml": ["cvat"],
     ".yaml": ["yolo"],
@@ -34,7 +40,7 @@ _BY_SUFFIX = {
 }
 
 
-# Tried in this order. A reader answers None where the folder is not laid out its way.
+# The readers are tried in this order. Each returns None if the folder does not have its layout.
 LAYOUTS: dict[str, Callable[[Listing, Request], Catalogue | None]] = {
     "visa": read_visa,
     "real_iad": read_real_iad,
@@ -53,7 +59,10 @@ LAYOUTS: dict[str, Callable[[Listing, Request], Catalogue | None]] = {
 
 
 def read_catalogue(source: DataSource, needs_good: bool = True) -> Catalogue | None:
-    """The labelled photos at `source.path`; None where that is a table of numbers."""
+    """List the labelled photos at `source.path`, or return None if that is a table of numbers.
+
+    With `needs_good`, the data must include good parts.
+    """
     good = source.good or ((GOOD,) if source.task in (None, "inspection") else ())
     request = Request(source, good, needs_good)
     if listing := _listing(source):
@@ -62,11 +71,14 @@ def read_catalogue(source: DataSource, needs_good: bool = True) -> Catalogue | N
         catalogue = manifest_catalogue(source.path, text, request)
     else:
         return None
-    return _pooled(catalogue) if source.published_split is False else catalogue
+    return _without_split(catalogue) if source.published_split is False else catalogue
 
 
 def recognise(source: DataSource) -> tuple[DataSource, Catalogue] | None:
-    """For `init`: the photos, and the source with its layout and its good labels filled in."""
+    """Detect the layout and the good label of a data source, for writing a first config.
+
+    Return the source with both filled in, and its photos; or None for a table of numbers.
+    """
     layout, good = None, source.good or ()
     if listing := _listing(source):
         good = good or good_labels(listing.folder_names)
@@ -83,7 +95,10 @@ def recognise(source: DataSource) -> tuple[DataSource, Catalogue] | None:
 
 
 def catalogue_to_evaluate(source: DataSource, side: Side = "") -> Catalogue | None:
-    """For `evaluate`: all labelled photos, or one side of the data's own split."""
+    """List the labelled photos to test a model on, or return None for a table of numbers.
+
+    With a `side`, list only those that the data's own split marks as `train` or as `test`.
+    """
     catalogue = read_catalogue(source, needs_good=False)
     if catalogue is None:
         return None
@@ -101,13 +116,13 @@ def catalogue_to_evaluate(source: DataSource, side: Side = "") -> Catalogue | No
 
 
 def skipped_lines(skipped: Iterable[SkippedFile]) -> list[str]:
-    """A sentence for each reason."""
+    """Return sentences that tell the user which files were left out, one for each reason."""
     names = defaultdict(list)
     for file in skipped:
         names[file.reason].append(file.name)
     return [
-        f"Left out {len(x):,} file{'s' if len(x) > 1 else ''} ({reason}): {listed(x, 3)}."
-        for reason, x in names.items()
+        f"Left out {counted(len(files), 'file')} ({reason}): {listed(files, 3)}."
+        for reason, files in names.items()
     ]
 
 
@@ -116,7 +131,10 @@ def _labels(catalogue: Catalogue) -> set[str]:
 
 
 def _listing(source: DataSource) -> Listing | None:
-    """Of the folder; or of the one that a labelling tool's file describes."""
+    """List the folder at `source.path`, or the folder that a labelling tool's file describes.
+
+    Return None for any other file, such as a manifest or a table.
+    """
     path = source.path
     if not path.exists():
         raise ConfigError(
@@ -124,12 +142,12 @@ def _listing(source: DataSource) -> Listing | None:
         )
     if path.is_dir():
         return list_folder(path, source.include)
-    if path.suffix.lower() not in _BY_SUFFIX:
+    if path.suffix.lower() not in _LAYOUTS_BY_SUFFIX:
         return None
     has_photos = any(photos_below(path.parent))
     folder = path.parent if has_photos else Path(os.path.normpath(path.parent / ".."))
     listing = list_folder(folder, source.include)
-    rivals = listing.documents_like(*_BY_SUFFIX)
+    rivals = listing.documents_like(*_LAYOUTS_BY_SUFFIX)
     kept = {
         name: file
         for name, file in listing.documents.items()
@@ -139,19 +157,19 @@ def _listing(source: DataSource) -> Listing | None:
 
 
 def _read_folder(listing: Listing, request: Request) -> tuple[str, Catalogue]:
-    """By the layout that is asked for, or else by the first that fits."""
+    """Read a folder by the requested layout, or the first that fits, and return its name too."""
     path, asked = request.source.path, request.source.layout
     if asked not in (None, "auto", *LAYOUTS):
         raise ConfigError(f"{asked!r} is no layout. There are: {listed(LAYOUTS, 20)}.")
     if asked in LAYOUTS:
         names = [str(asked)]
     elif path.is_file():
-        names = _BY_SUFFIX[path.suffix.lower()]
+        names = _LAYOUTS_BY_SUFFIX[path.suffix.lower()]
     else:
         names = list(LAYOUTS) if request.good or request.may_assume else ["folders"]
     for name in names:
         if (catalogue := LAYOUTS[name](listing, request)) is not None:
-            if name in _OF_TOOLS and len(names) > 1 and not listing.has_good_folder(request):
+            if name in _TOOL_LAYOUTS and len(names) > 1 and not listing.has_good_folder(request):
                 _require_agreement(listing, request, name, catalogue, names)
             return name, catalogue
     raise ConfigError(
@@ -163,9 +181,9 @@ def _read_folder(listing: Listing, request: Request) -> tuple[str, Catalogue]:
 def _require_agreement(
     listing: Listing, request: Request, name: str, catalogue: Catalogue, names: list[str]
 ) -> None:
-    """A photo that one tool leaves unmarked is not good if a second tool's file marks it."""
+    """Refuse a folder in which one labelling tool marks a photo that another leaves unmarked."""
     good = {photo.name for photo in catalogue.photos if photo.label == request.good_label}
-    for other in (each for each in names[names.index(name) + 1 :] if each in _OF_TOOLS):
+    for other in (later for later in names[names.index(name) + 1 :] if later in _TOOL_LAYOUTS):
         photos = rival.photos if (rival := LAYOUTS[other](listing, request)) else ()
         if marked := [x.name for x in photos if x.name in good and x.label != request.good_label]:
             raise ConfigError(
@@ -175,12 +193,10 @@ def _require_agreement(
             )
 
 
-def _pooled(catalogue: Catalogue) -> Catalogue:
+def _without_split(catalogue: Catalogue) -> Catalogue:
+    """Return the catalogue with the data's own split into training and test photos erased."""
     photos = (replace(photo, side="") if photo.side else photo for photo in catalogue.photos)
     return replace(catalogue, photos=tuple(photos))
-
-
-MANIFEST_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES)
 
 
 def photos_at(
@@ -189,14 +205,14 @@ def photos_at(
     skipped: Counter[str],
     on_error: Callable[[OSError], None] | None = None,
 ) -> Iterator[PhotoRecord]:
-    """The photos of a folder, one at a time; those of a manifest; or else the file itself.
+    """Yield the photos to judge at a path: those of a folder or a manifest, or the file itself.
 
-    `skipped` counts the pictures that are left out, by their reason.
+    They need no labels. `skipped` counts the pictures that are left out, by their reason.
     """
     place = Path(path)
     if place.is_dir():
         yield from _photos_in(place, include, skipped, on_error)
-    elif place.suffix.lower() in MANIFEST_SUFFIXES and place.is_file():
+    elif place.suffix.lower() in _MANIFEST_SUFFIXES and place.is_file():
         if not (text := manifest_text(place)):
             raise QcsvmError(f"{path} is no photo, and lists no photos.")
         request = Request(DataSource(path=place, include=include), (), False)
@@ -213,6 +229,7 @@ def _photos_in(
     skipped: Counter[str],
     on_error: Callable[[OSError], None] | None,
 ) -> Iterator[PhotoRecord]:
+    """Yield the photos below a folder one at a time, and leave out the masks among them."""
     is_mask, masks, has_photos = MaskSpotter(), 0, False
     for name, file in photos_below(folder, on_error=on_error):
         if not matches(name, include):
@@ -222,7 +239,8 @@ def _photos_in(
         else:
             has_photos = True
             yield PhotoRecord(file, name, "")
-    if masks and include and not has_photos:  # the glob asks for these very pictures
+    if masks and include and not has_photos:
+        # The glob matches nothing but masks, so the user means them as photos.
         found = photos_below(folder, include, on_error=lambda _: None)
         yield from (PhotoRecord(file, name, "") for name, file in found)
     elif masks:

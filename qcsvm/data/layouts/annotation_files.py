@@ -1,4 +1,4 @@
-"""COCO: JSON files that list photos, and boxes or polygons on them."""
+"""The layouts in which one annotation file lists many photos: COCO's JSON, and CVAT's XML."""
 
 from collections import defaultdict
 from typing import Any
@@ -13,9 +13,10 @@ from qcsvm.data.masks import box
 
 
 def read_coco(listing: Listing, request: Request) -> Catalogue | None:
+    """Read a folder with COCO annotations, or return None if it has none."""
     entries, classes = [], []
     for name, path in listing.each_document(".json"):
-        # Two keys of three, so that a file which was cut short is still known, and refused.
+        # Two of COCO's three keys suffice, so that a truncated file is recognised and refused.
         text = text_with(path, '"images"') or text_with(path, '"categories"')
         if '"file_name"' in text or '"annotations"' in text:
             with reading(path, "COCO"):
@@ -24,19 +25,21 @@ def read_coco(listing: Listing, request: Request) -> Catalogue | None:
                     classes += _classes(content["categories"])
     if not entries:
         return None
-    # Some tools list only the photos with a mark. If this one lists others, the rest are unseen.
+    # Some tools list only the photos with a mark, so unlisted photos are good. If the file also
+    # lists unmarked photos, then nobody has looked at the unlisted ones.
     lists_all = request.source.path.is_file() or not all(entry.marks for entry in entries)
     unlisted = "not in the COCO file" if lists_all else ""
     return listed_catalogue(listing, request, entries, classes, unlisted)
 
 
 def _classes(categories: list[Any]) -> list[str]:
-    """Roboflow lists the heading of its classes as one of them."""
+    """Return the names of COCO's categories, without Roboflow's entry for their supercategory."""
     headings = {x.get("supercategory") for x in categories if x.get("supercategory") != x["name"]}
-    return [str(each["name"]) for each in categories if each["name"] not in headings]
+    return [str(category["name"]) for category in categories if category["name"] not in headings]
 
 
 def _entries(document: str, content: Any) -> list[Entry]:
+    """Return an entry for each image of a parsed COCO file, with its polygons or boxes."""
     # Tools disagree on whether an id is a number or a text.
     kinds = {str(category["id"]): str(category["name"]) for category in content["categories"]}
     images = {str(image["id"]): image for image in content["images"]}
@@ -49,8 +52,8 @@ def _entries(document: str, content: Any) -> list[Entry]:
             raise ValueError(f"an annotation is on the image {key}, which it does not list")
         shapes = annotation.get("segmentation")
         # A run-length mask is a dictionary, and its box stands in for it.
-        polygons = [each for each in shapes if len(each) >= 6] if isinstance(shapes, list) else []
-        corners = [tuple(zip(each[::2], each[1::2], strict=True)) for each in polygons]
+        polygons = [flat for flat in shapes if len(flat) >= 6] if isinstance(shapes, list) else []
+        corners = [tuple(zip(flat[::2], flat[1::2], strict=True)) for flat in polygons]
         if not corners and annotation.get("bbox"):
             corners = [box(*map(float, annotation["bbox"]))]
         kind = kinds[str(annotation["category_id"])]
@@ -59,6 +62,7 @@ def _entries(document: str, content: Any) -> list[Entry]:
 
 
 def read_cvat(listing: Listing, request: Request) -> Catalogue | None:
+    """Read a folder with CVAT's XML export for images, or return None if it has none."""
     entries, classes = [], []
     for name, path in listing.each_document(".xml"):
         if not text_with(path, "<annotations"):
@@ -78,7 +82,10 @@ def read_cvat(listing: Listing, request: Request) -> Catalogue | None:
 
 
 def _shapes(element: Element) -> list[Points]:
-    """None for a tag. The box of a run-length mask stands in for it."""
+    """Return the polygons of one CVAT element, in pixels.
+
+    A tag has none, and a run-length mask is replaced by its bounding box.
+    """
 
     def numbers(*names: str) -> list[float]:
         return [float(element.attrib[name]) for name in names]

@@ -1,4 +1,7 @@
-"""A folder for each label, at any depth: `good/` and `bad/`, MVTec AD and AD 2, BTAD."""
+"""The layouts in which paths give the labels: a folder for each label, or words in file names.
+
+Class folders such as `good/` and `bad/` may lie at any depth, as in MVTec AD, AD 2 and BTAD.
+"""
 
 import os
 import re
@@ -17,17 +20,19 @@ from qcsvm.data.layouts.words import (
 )
 
 _ANNOTATIONS = re.compile(r"ground[ _-]?truths?|gt|masks|annotations|overlays?", re.IGNORECASE)
+# A word has one run of letters. Several runs between digits are a serial number.
+_WORD = re.compile(r"\d*([^\W\d_]+)\d*")
 
 
 def read_class_folders(listing: Listing, request: Request) -> Catalogue:
-    """Labels are the folders at the depth where a good label is found."""
+    """Label each photo by its folder, at the depth at which a folder has the good label."""
     folders = {name: class_folders(name) for name in listing.photos}
     if request.needs_good and listing.folder_names:
         require_good(request.good, listing.folder_names)
     depth = _label_depth(listing, request, {tuple(names) for names in folders.values()})
     photos, skipped, loose, left_out = [], [], [], set()
     for name, above in folders.items():
-        if folder := next((each for each in above[: depth + 1] if _is_no_label(each, request)), ""):
+        if folder := next((x for x in above[: depth + 1] if _is_no_label(x, request)), ""):
             skipped.append(SkippedFile(name, f"in {folder}/, which is no label"))
             left_out.add(f"{folder}/")
         elif len(above) <= depth:
@@ -50,13 +55,15 @@ def read_class_folders(listing: Listing, request: Request) -> Catalogue:
 
 
 def _is_no_label(folder: str, request: Request) -> bool:
+    """Return whether a folder's name, such as `unsorted`, says that its photos have no label."""
     is_inspection = request.source.task in (None, "inspection")
     if not is_inspection and folder.casefold() in ("unknown", "unsure", "uncertain", "pending"):
-        return False  # a fair name for a class
+        return False  # in classification, these are plausible names for a class
     return means_unlabelled(folder) and not request.is_good(folder)
 
 
 def _label_depth(listing: Listing, request: Request, layouts: set[tuple[str, ...]]) -> int:
+    """Return the depth of the folders that are labels, which is that of the good label's folder."""
     example_at: dict[int, str] = {}
     for names in sorted(layouts):
         if depths := [depth for depth, name in enumerate(names) if request.is_good(name)]:
@@ -72,12 +79,11 @@ def _label_depth(listing: Listing, request: Request, layouts: set[tuple[str, ...
     return min(example_at, default=0)
 
 
-# Letters between digits are part of a serial number.
-_WORD = re.compile(r"\d*([^\W\d_]+)\d*")
-
-
 def read_file_names(listing: Listing, request: Request) -> Catalogue | None:
-    """A photo's label is the words of its name, less those that all names share."""
+    """Label each photo by the words of its file name, without those that all names share.
+
+    Return None if the names do not seem to give labels.
+    """
     is_asked = request.source.layout == "file_names"
     if not (is_asked or all(map(is_container, listing.folder_names))):
         return None
@@ -88,7 +94,7 @@ def read_file_names(listing: Listing, request: Request) -> Catalogue | None:
 
     shared = set.intersection(*map(set, words.values()))
     shared = {word for word in shared if not (is_good(word) or hints_at_defect(word))}
-    labels = {name: " ".join(x for x in own if x not in shared) for name, own in words.items()}
+    labels = {name: " ".join(x for x in found if x not in shared) for name, found in words.items()}
     kinds = {label for label in labels.values() if label and not is_good(label)}
     has_good = any(map(is_good, labels.values()))
     only_defects = not request.needs_good and all(map(hints_at_defect, labels.values()))
@@ -114,10 +120,12 @@ def read_file_names(listing: Listing, request: Request) -> Catalogue | None:
 
 
 def _words(name: str) -> list[str]:
+    """Return the words of a photo's file name that may say something about its quality."""
     stem = label_key(os.path.splitext(name.rpartition("/")[2])[0])
     found = filter(None, map(_WORD.fullmatch, re.split(r"[\W_]+", stem)))
     return [word[1] for word in found if not is_neutral(word[1])]
 
 
 def _denies_good(label: str) -> bool:
+    """Return whether a label with a word for good in it, such as `not ok`, means a defect."""
     return hints_at_defect(label) or not {"not", "no", "non", "nicht"}.isdisjoint(label.split())

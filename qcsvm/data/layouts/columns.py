@@ -1,4 +1,4 @@
-"""Finding a manifest's header, and which of its columns is which."""
+"""Finding a manifest's header, and which of its columns give the path, the label and the rest."""
 
 import re
 from collections.abc import Iterable
@@ -17,13 +17,12 @@ from qcsvm.data.layouts.words import hints_at_defect, means_good, means_unlabell
 from qcsvm.data.sheets import Line, Sheet, find_header, sheet_of
 from qcsvm.data.tables import plain_label
 
+# A column's role is what it says about each photo.
 _ROLES = ("path", "label", "group", "part", "view", "split", "mask", "annotation_id")
 
 ROBOFLOW_FILE = "_classes.csv"
 _FLAGS = {"0": False, "1": True, "false": False, "true": True}
-
-
-_USUAL = {
+_USUAL_NAMES = {
     "path": re.compile(
         r"(image|img|photo|picture|file)(file)?(name|path)?|(rel(ative)?|full)?path"
     ),
@@ -36,24 +35,31 @@ _USUAL = {
 
 
 @dataclass(frozen=True)
-class Rows:
+class ManifestRows:
+    """The cells of a manifest below its header, by the role of their column, such as `path`."""
+
     sheet: Sheet
-    numbers: list[int]  # of the lines
+    numbers: list[int]  # the line number of each row
     cells: dict[str, list[str]]  # a column for each role that the sheet has
     notes: tuple[str, ...]
 
     def column(self, role: str) -> list[str]:
+        """Return the cells of the column with this role, or empty ones if it is absent."""
         return self.cells.get(role) or [""] * len(self.numbers)
 
 
-def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -> Rows:
+def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -> ManifestRows:
+    """Read a manifest's CSV text, and work out the role of each of its columns.
+
+    Columns are found by the names in the config, by their usual names, or by what their cells hold.
+    """
     columns = request.source.columns or {}
     named: dict[str, str] = {role: label_key(name) for role, name in columns.items()}
     if request.source.label:
         named.setdefault("label", label_key(request.source.label))
     sheet, header = _header(path, text)
     names, lines = header[1], list(sheet.below(header))
-    # There, every other column is a class, whatever it is called.
+    # In Roboflow's file, every column after the first is a class, whatever it is called.
     is_roboflow = path.name.lower() == ROBOFLOW_FILE and label_key(names[0]) == "filename"
     places = {"path": 0} if is_roboflow else _named_places(sheet, header, named)
     if "label" not in named and (regions := _regions_beside_choice(names, lines)) is not None:
@@ -68,7 +74,7 @@ def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -
             places[role] = found[0]
             notes.append(f"The column '{names[found[0]]}' gives each photo's {role}.")
         elif role == "label" and not found:
-            flagged = labels_from_flags(sheet, free, lines, request)
+            flagged = _labels_from_flags(sheet, free, lines, request)
             notes.append("The labels are the names of the columns that hold a 1.")
         if not (role in places or flagged or role == "mask"):
             raise _unclear(path, role, [names[place] for place in found or free], bool(found))
@@ -80,11 +86,11 @@ def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -
         cells[role] = one_spelling([normalize("NFKC", cell) for cell in cells[role]])
     if flagged:
         cells["label"] = flagged
-    return Rows(sheet, numbers, cells, tuple(notes))
+    return ManifestRows(sheet, numbers, cells, tuple(notes))
 
 
 def _require_values(sheet: Sheet, name: str, role: str, lines: list[int], cells: list[str]) -> None:
-    """A formula that failed must not pass for a cell that was left empty."""
+    """Refuse a column in which a formula has failed, so that the cell is not taken for empty."""
     hides_errors = sheet.path.suffix.lower() == ".xls" and role in ("part", "group", "split")
     hides_errors = hides_errors and any(cells)
     for number, cell in zip(lines, cells, strict=True):
@@ -98,6 +104,7 @@ def _require_values(sheet: Sheet, name: str, role: str, lines: list[int], cells:
 
 
 def _named_places(sheet: Sheet, header: Line, named: dict[str, str]) -> dict[str, int]:
+    """Return the index of each column that is called by its role, or as the config names it."""
     keys, places = list(map(label_key, header[1])), {}
     keys = ["annotation_id" if _bare(key) == "annotationid" else key for key in keys]
     for role in _ROLES:
@@ -114,7 +121,10 @@ def _named_places(sheet: Sheet, header: Line, named: dict[str, str]) -> dict[str
 
 
 def _regions_beside_choice(names: list[str], lines: list[Line]) -> int | None:
-    """Label Studio calls the column of boxes `label`, also where `choice` holds the label."""
+    """Return the index of the `label` column if it holds boxes, and `choice` holds the labels.
+
+    Label Studio exports its columns under those names. For any other sheet, return None.
+    """
     if not {"choice", "label"} <= set(names):
         return None
     place = names.index("label")
@@ -122,7 +132,7 @@ def _regions_beside_choice(names: list[str], lines: list[Line]) -> int | None:
 
 
 def _is_usual(role: str, name: str) -> bool:
-    return bool(_USUAL[role].fullmatch(_bare(name)))
+    return bool(_USUAL_NAMES[role].fullmatch(_bare(name)))
 
 
 def _bare(name: str) -> str:
@@ -130,9 +140,10 @@ def _bare(name: str) -> str:
 
 
 def _header(path: Path, text: str) -> tuple[Sheet, Line]:
+    """Return a manifest's sheet and its header row."""
     if found := find_header(path, text, lambda row: {"path", "label"} <= set(map(label_key, row))):
         return found
-    # Under other names, it is a row above the first photo: one with a usual name, or the last.
+    # Otherwise the header lies above the first photo. Prefer a row with a usual name for the path.
     sheet = sheet_of(path, text)
     head = sheet.head()
     first = next((row for row, (_, cells) in enumerate(head) if _has_photo(cells)), 0)
@@ -152,7 +163,10 @@ def _has_photo(cells: Iterable[str]) -> bool:
 
 
 def _candidates(role: str, free: dict[int, str], lines: list[Line], request: Request) -> list[int]:
-    """The columns with a usual name; of several, or of all, those whose cells fit the role."""
+    """Return the indices of the unassigned columns that may have this role.
+
+    Columns with a usual name for the role are preferred, and their cells must fit it.
+    """
     usual = [place for place, name in free.items() if _is_usual(role, name)]
     if role == "label" and len(usual) == 1:
         return usual
@@ -162,7 +176,7 @@ def _candidates(role: str, free: dict[int, str], lines: list[Line], request: Req
         if role != "label":
             return _has_photo(values)
         is_good = request.is_good if request.source.good else means_good
-        return any(holds_marks(each) or (is_good(each) and not is_picture(each)) for each in values)
+        return any(holds_marks(cell) or (is_good(cell) and not is_picture(cell)) for cell in values)
 
     fitting = list(filter(fits, usual))
     if role == "mask":
@@ -182,10 +196,13 @@ def _unclear(path: Path, role: str, seen: list[str], several: bool) -> ConfigErr
     )
 
 
-def labels_from_flags(
+def _labels_from_flags(
     sheet: Sheet, names: dict[int, str], lines: list[Line], request: Request
 ) -> list[str] | None:
-    """`names` are the free columns, by their place. None where they are not such flags."""
+    """Return each row's label from one-hot columns of 0 and 1, or None if there are no such.
+
+    `names` are the unassigned columns, by their index. A label is the name of a column with a 1.
+    """
     flags = {
         place: name
         for place, name in names.items()
@@ -193,7 +210,7 @@ def labels_from_flags(
     }
     good = [name for name in flags.values() if request.is_good(name) or means_good(name)]
     if sheet.path.name.lower() != ROBOFLOW_FILE:
-        # Elsewhere such a column may as well tell the shift, so a photo must have exactly one 1.
+        # In other sheets a 0/1 column may mean anything, so each photo must have exactly one 1.
         counts = {sum(bool(_flag(cells[place])) for place in flags) for _, cells in lines}
         is_single = len(flags) == 1 and (good or any(map(hints_at_defect, flags.values())))
         if not (is_single or (good and counts == {1})):

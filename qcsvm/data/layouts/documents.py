@@ -1,4 +1,4 @@
-"""The JSON, XML and YAML files of labelling tools, read within the limits."""
+"""Parsing the JSON, XML and YAML files of labelling tools, within limits on size and nesting."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ _TOO_DEEP = f"it nests deeper than the limit of {MAX_MARKUP_DEPTH} levels"
 
 @contextmanager
 def reading(path: Path | str, tool: str) -> Iterator[None]:
-    """Names the file whose content is not what the tool writes."""
+    """Turn a parsing error in the `with` block into a message that names the file and its tool."""
     try:
         yield
     except (
@@ -31,17 +31,18 @@ def reading(path: Path | str, tool: str) -> Iterator[None]:
 
 
 def text_with(path: str, *markers: str) -> str:
-    """The text of a file that holds all these markers; else nothing."""
+    """Return a file's text if it contains all the markers, and "" otherwise."""
     text = read_text(Path(path), ANNOTATIONS)
     return text if all(marker in text for marker in markers) else ""
 
 
 def parsed_json(text: str) -> Any:
-    """Unlike Python's own parser, this one stops at MAX_MARKUP_DEPTH."""
+    """Parse JSON with pydantic's parser, which limits the depth of nesting, unlike Python's own."""
     return from_json(text)
 
 
 def parsed_xml(path: str) -> ElementTree.Element:
+    """Return the root of an XML file, and refuse one that is too large or too deeply nested."""
     require_within(Path(path), ANNOTATIONS)
     depth = 0
     with open(path, "rb") as file:
@@ -53,7 +54,7 @@ def parsed_xml(path: str) -> ElementTree.Element:
 
 
 def parsed_yaml(text: str) -> Any:
-    """Every value as text, or a class called `no` would become False."""
+    """Parse YAML with every value as a string, so that a class called `no` is not read as False."""
     depth = 0
     for event in yaml.parse(text, yaml.BaseLoader):
         depth += isinstance(event, yaml.CollectionStartEvent)

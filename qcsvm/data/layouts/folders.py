@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-# The second line holds formats that we cannot decode: a photo must fail loudly, not go unseen.
+# The last row lists formats that cannot be decoded. Such a photo must cause an error, and not be
+# overlooked.
 PHOTO_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".dib", ".tif", ".tiff", ".gif", ".webp"),
     *(".pgm", ".ppm", ".pbm", ".pnm", ".pfm"),
@@ -15,7 +16,7 @@ _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Informat
 
 
 def matches(relative: str, include: str | None) -> bool:
-    """Whether a glob matches the end of a path, in any case. `*` also crosses folders."""
+    """Return whether a glob matches the end of a path, ignoring case. `*` also crosses folders."""
     if include is None:
         return True
     pattern = include.replace("\\", "/").replace("**/", "*").casefold()
@@ -28,7 +29,10 @@ def photos_below(
     in_order: bool = True,
     on_error: Callable[[OSError], None] | None = None,
 ) -> Iterator[tuple[str, str]]:
-    """Each picture's path relative to the folder, and its path to open. Masks are among them."""
+    """Yield each image file below a folder, as its relative name and its path.
+
+    Masks are included.
+    """
     return (
         (name, path)
         for name, path in files_below(folder, in_order, on_error)
@@ -41,7 +45,7 @@ def is_picture(name: str) -> bool:
 
 
 def is_listed_photo(relative: str, include: str | None) -> bool:
-    """Whether `photos_below` would yield a file of this name."""
+    """Return whether a relative path names a visible image file that matches `include`."""
     is_hidden = any(map(_is_hidden, relative.split("/")))
     return not is_hidden and is_picture(relative) and matches(relative, include)
 
@@ -53,7 +57,11 @@ def _is_hidden(name: str) -> bool:
 def files_below(
     folder: Path, in_order: bool = True, on_error: Callable[[OSError], None] | None = None
 ) -> Iterator[tuple[str, str]]:
-    """Links are followed, but not round a loop. Hidden files are passed over."""
+    """Yield each file below a folder that is not hidden, as its relative name and its path.
+
+    Symbolic links are followed, unless they make a loop. A folder that cannot be listed raises its
+    error, or passes it to `on_error`.
+    """
 
     def walk(current: str, prefix: str, above: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
         try:

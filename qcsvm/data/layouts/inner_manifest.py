@@ -1,4 +1,4 @@
-"""A folder whose labels are in a manifest inside it, or in one for each split."""
+"""Reading a folder that has no class folders: it holds a manifest, or only photos of good parts."""
 
 import os
 from dataclasses import replace
@@ -21,11 +21,16 @@ from qcsvm.data.layouts.words import (
 )
 from qcsvm.data.sheets import WORKBOOK_SUFFIXES
 
-_OUR_OWN = (".split.csv", "corrections.csv")
+# These sheets list photos too, but they are qcsvm's split files and corrections.
+_NOT_MANIFESTS = (".split.csv", "corrections.csv")
 _UNLISTED = "not in the manifest"
 
 
 def read_inner_manifest(listing: Listing, request: Request) -> Catalogue | None:
+    """Read a folder by the manifest inside it, or by one for each split.
+
+    Return None if it has none.
+    """
     is_sorted = listing.has_good_folder(request) or (
         not request.needs_good and any(map(hints_at_defect, listing.folder_names))
     )
@@ -33,7 +38,7 @@ def read_inner_manifest(listing: Listing, request: Request) -> Catalogue | None:
         return None
     texts = {
         name: text
-        for name, path in sheets_in(listing).items()
+        for name, path in _sheets_in(listing).items()
         if (text := manifest_text(Path(path))) and not _is_our_output(text)
     }
     if not texts:
@@ -52,10 +57,12 @@ def read_inner_manifest(listing: Listing, request: Request) -> Catalogue | None:
         skipped += part.skipped
         notes += part.notes
         for photo in part.photos:
-            own = Path(os.path.relpath(photo.path, listing.folder)).as_posix()
-            if matches(own, request.source.include):
-                photos.append(replace(photo, name=own, mask=photo.mask or listing.masks.get(own)))
-                splits[own] = photo.side or split_in_name(name)
+            relative = Path(os.path.relpath(photo.path, listing.folder)).as_posix()
+            if matches(relative, request.source.include):
+                photos.append(
+                    replace(photo, name=relative, mask=photo.mask or listing.masks.get(relative))
+                )
+                splits[relative] = photo.side or split_in_name(name)
     named = {*splits, *(file.name.rpartition("/")[2] for file in skipped)}
     unseen = (name for name in listing.photos if not {name, name.rpartition("/")[2]} & named)
     listing = listing.without(unseen, _UNLISTED)
@@ -64,7 +71,11 @@ def read_inner_manifest(listing: Listing, request: Request) -> Catalogue | None:
 
 
 def _require_good_rows(listing: Listing, photos: list[PhotoRecord], request: Request) -> None:
-    """A list of boxes has no row for a good photo, and neither has one that is unfinished."""
+    """Refuse a manifest that has no good label and leaves some photos unlisted.
+
+    A list of boxes omits the good photos, but so does an unfinished list, so they cannot be assumed
+    to be good.
+    """
     labels = {photo.label for photo in photos}
     unlisted = [file.name for file in listing.skipped if file.reason == _UNLISTED]
     has_good = any(request.is_good(label) or means_good(label) for label in labels)
@@ -76,24 +87,29 @@ def _require_good_rows(listing: Listing, photos: list[PhotoRecord], request: Req
         )
 
 
-def sheets_in(listing: Listing) -> dict[str, str]:
-    """The files that may hold the labels."""
+def _sheets_in(listing: Listing) -> dict[str, str]:
+    """Return the spreadsheets in a folder that may be its manifest, as paths by name."""
     sheets = listing.documents_like(".csv", ".tsv", *WORKBOOK_SUFFIXES)
     return {name: path for name, path in sheets.items() if _is_in_place(name)}
 
 
 def _is_in_place(name: str) -> bool:
+    """Return whether a sheet lies where a manifest would: not inside a class folder."""
     is_near = all(map(is_container, class_folders(name))) or name.lower().endswith(ROBOFLOW_FILE)
-    return is_near and not name.endswith(_OUR_OWN)
+    return is_near and not name.endswith(_NOT_MANIFESTS)
 
 
 def _is_our_output(text: str) -> bool:
-    """A model's verdicts are no labels."""
+    """Return whether a sheet is the output of `predict`, whose verdicts are not labels."""
     return "score,verdict" in text.partition("\n")[0]
 
 
 def read_good_only(listing: Listing, request: Request) -> Catalogue | None:
-    """Only `init`, which says what it assumed, may take photos as good that nothing calls so."""
+    """Label all photos of a folder as good, or return None if nothing suggests that they are.
+
+    The folder's name or `data.layout` must say so. Only `init` may simply assume it, and it then
+    tells the user.
+    """
     own_name = listing.folder.resolve().name
     if request.source.layout != "good_only":
         is_flat = all(map(is_container, listing.folder_names))
@@ -102,7 +118,7 @@ def read_good_only(listing: Listing, request: Request) -> Catalogue | None:
             return None
         doubts = [name for name in listing.photos if _may_be_defective(name)]
         doubts += listing.documents_like(".json", ".xml")
-        doubts += [name for name, path in sheets_in(listing).items() if _is_unread(path)]
+        doubts += [name for name, path in _sheets_in(listing).items() if _is_unread(path)]
         if not is_called_good and (doubts or hints_at_defect(own_name)):
             raise ConfigError(
                 f"No folder in {listing.folder} gives a label, and these suggest that not all "
@@ -117,7 +133,7 @@ def read_good_only(listing: Listing, request: Request) -> Catalogue | None:
 
 
 def _is_unread(sheet: str) -> bool:
-    """It names no photo's file, and yet may hold labels."""
+    """Return whether a spreadsheet names no photo files, so its labels would be missed."""
     return manifest_text(Path(sheet)) is None
 
 

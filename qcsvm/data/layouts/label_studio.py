@@ -1,4 +1,4 @@
-"""Label Studio's JSON, and the JSON in the cells of its CSV."""
+"""Reading Label Studio's JSON export, and the JSON in the cells of its CSV export."""
 
 from collections import defaultdict
 from typing import Any
@@ -13,10 +13,12 @@ from qcsvm.data.layouts.marks import Entry, Mark, ellipse, in_shares, listed_cat
 from qcsvm.data.layouts.words import means_unlabelled
 from qcsvm.data.masks import Outline, box
 
+# Results of these types say nothing about defects.
 _NO_MARKS = ("textarea", "rating", "number", "datetime", "relation")
 
 
 def read_label_studio(listing: Listing, request: Request) -> Catalogue | None:
+    """Read a folder with Label Studio's JSON export, or return None if it has none."""
     entries: list[Entry] = []
     for name, path in listing.each_document(".json"):
         if not (text := text_with(path, '"annotation').lstrip()).startswith("["):
@@ -32,27 +34,35 @@ def read_label_studio(listing: Listing, request: Request) -> Catalogue | None:
 
 
 def _entries(document: str, tasks: list[Any]) -> list[Entry]:
-    """Drafts, skipped tasks and a model's predictions are no annotations. Any one's mark counts."""
+    """Return an entry for each task, with the marks of all its annotators together.
+
+    Drafts, skipped tasks and a model's predictions do not count as annotations.
+    """
     done = [
         [_regions(x["result"]) for x in task["annotations"] if not x.get("was_cancelled")]
         for task in tasks
     ]
-    marks = [[mark for regions in own for mark in _marks(regions)] for own in done]
+    marks = [[mark for regions in annotations for mark in _marks(regions)] for annotations in done]
     # Where there is nothing to draw, an annotation without a choice says nothing.
-    has_shapes = any("choices" not in x for own in done for regions in own for x in regions)
+    has_shapes = any(
+        "choices" not in x for annotations in done for regions in annotations for x in regions
+    )
     entries = []
-    for task, own, found in zip(tasks, done, marks, strict=True):
+    for task, annotations, found in zip(tasks, done, marks, strict=True):
         photos = [x for x in map(str, task["data"].values()) if is_picture(path_in(x))]
         if len(photos) != 1:
             raise ValueError(f"the task {task.get('id', '')} has {len(photos)} photos, not one")
         is_unsure = bool(found) and all(not x.outlines and means_unlabelled(x.kind) for x in found)
-        is_done = own and (found or has_shapes) and not is_unsure
+        is_done = annotations and (found or has_shapes) and not is_unsure
         entries.append(Entry(document, photos[0], found if is_done else None))
     return entries
 
 
 def _regions(results: list[Any]) -> list[dict[str, Any]]:
-    """As its CSV has them. A shape and its labels may be two results with one id."""
+    """Return one annotation's results as regions, in the form that the CSV export has.
+
+    A shape and its labels may be two results with the same id, which are merged.
+    """
     regions: dict[object, dict[str, Any]] = defaultdict(dict)
     for number, result in enumerate(results):
         if result.get("type") not in _NO_MARKS:
@@ -62,11 +72,12 @@ def _regions(results: list[Any]) -> list[dict[str, Any]]:
 
 
 def holds_marks(cell: str) -> bool:
+    """Return whether a CSV cell holds Label Studio's JSON, and not a plain label."""
     return cell.startswith(('[{"', '{"'))
 
 
 def marks_in(cell: str) -> list[Mark]:
-    """A cell's choices, or its regions in percent of the photo."""
+    """Return the annotations in a CSV cell, which holds a plain choice or regions as JSON."""
     if not holds_marks(cell):
         return [Mark(cell)] if cell.strip("[]") else []
     content = parsed_json(cell)
@@ -84,6 +95,7 @@ def _marks(regions: list[Any]) -> list[Mark]:
 
 
 def _outlines(region: dict[str, Any]) -> tuple[Outline, ...]:
+    """Return a region's polygon, from coordinates in percent of the photo. A choice has none."""
     if "points" in region:
         return (in_shares(region["points"], 100, 100),)
     if "x" not in region:

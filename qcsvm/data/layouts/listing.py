@@ -1,4 +1,4 @@
-"""What a folder holds, sorted into photos, masks and documents. Every layout starts from this."""
+"""Sorting a folder's files into photos, masks and documents, which every layout's reader needs."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,12 +27,14 @@ from qcsvm.data.source import DataSource
 
 _CLUTTER = ("thumbs.db", "desktop.ini")
 
-_FILES = ("labelmap.txt", "label_colors.txt")
+# A label map is a text file that says which class each colour of the masks stands for.
+_LABEL_MAP_FILES = ("labelmap.txt", "label_colors.txt")
 _BACKGROUND = ("background", "_background_", "void", "unlabeled", "unlabelled")
 _BLACK = 0, 0, 0
+_NAME_FIRST = re.compile(r"(?P<name>[^#:]+):\s*(?P<colour>\d+\s*,\s*\d+\s*,\s*\d+)")
+_COLOUR_FIRST = re.compile(r"\s*(?P<colour>\d+\s+\d+\s+\d+)\s+(?P<name>.+)")
 
-
-_DOCUMENTS = (
+_DOCUMENT_SUFFIXES = (
     *(".csv", ".tsv", *WORKBOOK_SUFFIXES, ".json", ".xml", ".yaml", ".yml"),
     *(".txt", ".names", ".labels", ".md"),
 )
@@ -40,14 +42,17 @@ _DOCUMENTS = (
 
 @dataclass(frozen=True)
 class Request:
+    """What a layout's reader is asked for: the data source, and which labels mean a good part."""
+
     source: DataSource
-    good: tuple[str, ...]  # none where the task has no good label, or it is yet to be found
-    needs_good: bool
-    may_assume: bool = False  # in `init`, which writes down what it assumed
+    good: tuple[str, ...]  # empty if the task has no good label, or it is yet to be found
+    needs_good: bool  # whether the data must include good parts
+    # Whether unlabelled photos may be taken as good. Only `init` allows it, and says so.
+    may_assume: bool = False
 
     @property
     def good_label(self) -> str:
-        """For a layout that tells good parts without naming them."""
+        """The label to give to good parts, in layouts that have no word of their own for them."""
         return self.good[0] if self.good else GOOD
 
     @cached_property
@@ -60,20 +65,27 @@ class Request:
 
 @dataclass(frozen=True)
 class Listing:
-    """Files by their name, which is relative to the folder. The values are paths to open."""
+    """The files of a data folder, sorted into photos, masks and documents such as annotations.
+
+    Each dictionary maps a file's name, relative to the folder, to the path to open.
+    """
 
     folder: Path
     photos: dict[str, str]
     masks: dict[str, MaskFiles]  # by the photo's name
     documents: dict[str, str]
     skipped: tuple[SkippedFile, ...]
-    all_photos: tuple[str, ...]  # also those that are left out
+    all_photos: tuple[str, ...]  # the names of all photos, including those that are left out
 
     @cached_property
     def folder_names(self) -> set[str]:
+        """The names of all folders that hold photos at any depth, except splits such as `train`."""
         return {folder for name in self.photos for folder in class_folders(name)}
 
     def record(self, name: str, label: str) -> PhotoRecord:
+        """Return the catalogue entry for one photo, with this label and with its mask if it has
+        one.
+        """
         return PhotoRecord(self.photos[name], name, label, mask=self.masks.get(name))
 
     def catalogue(
@@ -83,25 +95,34 @@ class Listing:
         notes: Iterable[str] = (),
         splits: dict[str, str] | None = None,
     ) -> Catalogue:
-        """Where `splits` does not name a photo's, folders such as `train` and `test` do."""
+        """Return a catalogue of these photos, each marked for training or testing if that is known.
+
+        `splits` gives the split by the photo's name. Otherwise folders such as `test` give it.
+        """
         named = [(splits or {}).get(photo.name) or split_above(photo.name) for photo in photos]
         return Catalogue(with_sides(photos, named), (*self.skipped, *skipped), tuple(notes))
 
     def documents_like(self, *suffixes: str) -> dict[str, str]:
+        """Return the documents whose names end in one of the suffixes."""
         named = self.documents.items()
         return {name: path for name, path in named if name.lower().endswith(suffixes)}
 
     def each_document(self, suffix: str) -> Iterator[tuple[str, str]]:
-        """The name and the path of each, with progress."""
+        """Yield the name and the path of each document with this suffix, and show progress."""
         documents = self.documents_like(suffix)
         with Progress(f"Reading {suffix} files", len(documents), "file") as progress:
             yield from progress.over(documents.items())
 
     def has_good_folder(self, request: Request) -> bool:
+        """Return whether a folder is named with a good label, so that folders give the labels."""
         return any(map(request.is_good, self.folder_names))
 
     def without_unseen(self, annotated: Iterable[str]) -> "Listing":
-        """Where no mark means good, a photo that nobody has looked at must not."""
+        """Return the listing without the photos that probably nobody has annotated yet.
+
+        They have no marks, and would otherwise count as good. They are those in folders such as
+        `unsorted`, and those in a test folder that has no annotations at all.
+        """
         listing, tested = self, [name for name in self.photos if split_above(name) == "test"]
         if set(tested).isdisjoint(annotated):
             listing = self.without(tested, "in a test folder that has no annotations")
@@ -111,6 +132,7 @@ class Listing:
         return listing
 
     def without(self, names: Iterable[str], reason: str) -> "Listing":
+        """Return the listing with these photos moved to the skipped files, for the given reason."""
         gone = dict.fromkeys(name for name in names if name in self.photos)
         return replace(
             self,
@@ -120,10 +142,12 @@ class Listing:
 
 
 def not_included(include: str | None) -> str:
+    """Return the reason that is shown for a photo which the `data.include` glob leaves out."""
     return f"does not match data.include ({include})"
 
 
 def list_folder(folder: Path, include: str | None) -> Listing:
+    """Walk a folder, sort its files, and pair each mask with its photo."""
     photos: dict[str, str] = {}
     masks: dict[str, str] = {}
     documents, others = {}, []
@@ -131,14 +155,15 @@ def list_folder(folder: Path, include: str | None) -> Listing:
     for name, path in files_below(folder):
         if is_picture(name):
             (masks if is_mask(name, path) else photos)[name] = path
-        elif name.lower().endswith(_DOCUMENTS):
+        elif name.lower().endswith(_DOCUMENT_SUFFIXES):
             documents[name] = path
         elif not name.lower().endswith(_CLUTTER):
             others.append(SkippedFile(name, "not a photo"))
     if include and not any(matches(name, include) for name in photos):
-        photos, masks = photos | masks, {}  # the glob asks for these very pictures
+        # The glob matches nothing but masks, so the user means them as photos.
+        photos, masks = photos | masks, {}
     by_photo, unpaired = paired(photos, masks)
-    by_photo = with_backgrounds(by_photo, documents)
+    by_photo = _with_backgrounds(by_photo, documents)
     listing = Listing(folder, photos, by_photo, documents, (*others, *unpaired), tuple(photos))
     listing = listing.without(
         (name for name in photos if not matches(name, include)), not_included(include)
@@ -150,15 +175,15 @@ def list_folder(folder: Path, include: str | None) -> Listing:
     return listing
 
 
-_NAME_FIRST = re.compile(r"(?P<name>[^#:]+):\s*(?P<colour>\d+\s*,\s*\d+\s*,\s*\d+)")
-_COLOUR_FIRST = re.compile(r"\s*(?P<colour>\d+\s+\d+\s+\d+)\s+(?P<name>.+)")
-
-
-def with_backgrounds(
+def _with_backgrounds(
     masks: dict[str, MaskFiles], documents: dict[str, str]
 ) -> dict[str, MaskFiles]:
-    """Each photo's masks, with the colours that the nearest label map above it calls no defect."""
-    maps = {name: path for name, path in documents.items() if Path(name).name.lower() in _FILES}
+    """Return each photo's masks, with the background colours from the nearest label map."""
+    maps = {
+        name: path
+        for name, path in documents.items()
+        if Path(name).name.lower() in _LABEL_MAP_FILES
+    }
     for name in sorted(maps, key=len):
         if not (background := _background(Path(maps[name]))):
             continue
@@ -173,11 +198,16 @@ def with_backgrounds(
 
 
 def _background(path: Path) -> tuple[Colour, ...]:
-    """Black is among them, unless it is the colour of a defect. None where it is the only one."""
-    is_sound: dict[Colour, bool] = {_BLACK: True}
+    """Return the colours that a label map does not call a defect, or nothing if only black is such.
+
+    Black is a background colour unless the map gives it to a defect.
+    """
+    is_background: dict[Colour, bool] = {_BLACK: True}
     for line in read_text(path, SMALL_TEXT).splitlines():
         if found := _NAME_FIRST.match(line) or _COLOUR_FIRST.match(line):
             colour = tuple(map(int, re.findall(r"\d+", found["colour"])))
-            is_sound[colour] = label_key(found["name"]) in _BACKGROUND or means_good(found["name"])
-    background = tuple(colour for colour in is_sound if is_sound[colour])
+            is_background[colour] = label_key(found["name"]) in _BACKGROUND or means_good(
+                found["name"]
+            )
+    background = tuple(colour for colour in is_background if is_background[colour])
     return () if background == (_BLACK,) else background

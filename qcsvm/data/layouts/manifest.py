@@ -1,4 +1,7 @@
-"""A sheet that lists photos: `path,label`, and any of `part`, `view`, `group`, `split`, `mask`."""
+"""Reading a manifest: a sheet that lists photos, with the columns `path` and `label`.
+
+It may also have the columns `part`, `view`, `group`, `split` and `mask`.
+"""
 
 import os
 from collections import Counter
@@ -12,7 +15,7 @@ from qcsvm.core.files import read_text, text_of
 from qcsvm.core.labels import is_missing, label_key
 from qcsvm.core.progress import Progress
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
-from qcsvm.data.layouts.columns import Rows, manifest_rows
+from qcsvm.data.layouts.columns import ManifestRows, manifest_rows
 from qcsvm.data.layouts.documents import reading
 from qcsvm.data.layouts.finder import PhotoFinder, is_address
 from qcsvm.data.layouts.folders import PHOTO_SUFFIXES, matches
@@ -24,27 +27,29 @@ from qcsvm.data.layouts.words import means_unlabelled, split_named, with_sides
 from qcsvm.data.masks import MaskFiles, MaskSource
 from qcsvm.data.sheets import WORKBOOK_SUFFIXES, workbook_texts
 
-_START = 20_000
+# A file is a manifest if it names a photo within this many characters of its start.
+_HEAD_LENGTH = 20_000
+# At most about this many paths are tried, to find the folder that they are relative to.
 _PATHS_TO_TRY = 10_000
 
 
 def _lists_photos(text: str) -> bool:
-    """Whether a text is meant as a manifest rather than as a table of numbers."""
-    start = text[:_START].lower()
+    """Return whether a text is meant as a manifest rather than as a table of numbers."""
+    start = text[:_HEAD_LENGTH].lower()
     return any(suffix in start for suffix in PHOTO_SUFFIXES)
 
 
 def manifest_text(path: Path) -> str | None:
-    """The file as CSV, or None if it lists no photos."""
+    """Return a CSV file or a workbook as CSV text, or None if it lists no photos."""
     if path.suffix.lower() not in WORKBOOK_SUFFIXES:
         with path.open("rb") as file:
-            start = file.read(_START)
+            start = file.read(_HEAD_LENGTH)
         return read_text(path) if _lists_photos(text_of(start)) else None
     texts = {name: text for name, text in workbook_texts(path).items() if _lists_photos(text)}
     if len(texts) > 1:
         raise QcsvmError(
             f"Several sheets of {path} list photos: {listed(texts)}. Join them in one sheet, or "
-            "save the one that counts as a file of its own."
+            "save the one that counts as a file of its beside."
         )
     return next(iter(texts.values()), None)
 
@@ -52,7 +57,10 @@ def manifest_text(path: Path) -> str | None:
 def manifest_catalogue(
     path: Path, text: str, request: Request, needs_labels: bool = True
 ) -> Catalogue:
-    """The photos in the order of their paths, so that sorting the sheet changes nothing."""
+    """Build a catalogue from a manifest's CSV text.
+
+    The photos are sorted by path, so that reordering the sheet's rows changes nothing.
+    """
     table, include = manifest_rows(path, text, request, needs_labels), request.source.include
     reader = _RowReader(table, request)
     splits, notes = _splits(table)
@@ -101,6 +109,7 @@ def _is_no_label(label: str, request: Request) -> bool:
 
 
 def _with_masks_beside(photos: list[PhotoRecord], request: Request) -> list[PhotoRecord]:
+    """Return the photos, each defective one with the mask files that lie in its folder."""
     defective = [photo.path for photo in photos if not request.is_good(photo.label)]
     masks = masks_beside(defective, listed=[photo.path for photo in photos])
     return [replace(photo, mask=masks.get(photo.path)) for photo in photos]
@@ -116,7 +125,7 @@ def _require_masks(path: Path, photos: list[PhotoRecord]) -> None:
 
 
 def _require_distinct_views(path: Path, photos: list[PhotoRecord]) -> None:
-    """A slip would make a camera of its own, which every other part then lacks."""
+    """Refuse views that differ only in trailing punctuation, since a typo would add a camera."""
     first: dict[str, str] = {}
     for view in sorted({photo.view for photo in photos}):
         if (other := first.setdefault(view.rstrip(".,;: "), view)) != view:
@@ -124,7 +133,7 @@ def _require_distinct_views(path: Path, photos: list[PhotoRecord]) -> None:
 
 
 def _repeated_rows(photos: list[PhotoRecord]) -> list[str]:
-    """As where two people label each photo, or each defect has a row."""
+    """Return a note if several rows name the same photo, as when two people label each photo."""
     counts = Counter(photo.name for photo in photos)
     repeated = [name for name, count in counts.items() if count > 1]
     labels = {(x.name, label_key(x.label)) for x in photos if counts[x.name] > 1}
@@ -136,17 +145,20 @@ def _repeated_rows(photos: list[PhotoRecord]) -> list[str]:
 
 
 class _RowReader:
-    def __init__(self, table: Rows, request: Request) -> None:
+    """Turns the rows of a manifest into photo records, and finds the files that they name."""
+
+    def __init__(self, table: ManifestRows, request: Request) -> None:
         self._sheet, self._request = table.sheet, request
         names, masks = (
             [cell.replace("\\", "/") for cell in table.column(role) if cell]
             for role in ("path", "mask")
         )
-        own, tried = table.sheet.path.parent, names[:: len(names) // _PATHS_TO_TRY + 1]
+        beside = table.sheet.path.parent
+        tried = names[:: len(names) // _PATHS_TO_TRY + 1]
         # A set may keep its lists apart, in a folder beside the photos.
-        places = own, Path(os.path.normpath(own / "..")), own / "images"
+        places = beside, Path(os.path.normpath(beside / "..")), beside / "images"
         home = next((x for x in places if any(os.path.exists(_file(x, n)) for n in tried)), None)
-        self._folder = home or own
+        self._folder = home or beside
         self._moved = {} if home else self._finder.relocated(names) | self._finder.relocated(masks)
         self.notes = [
             f"The paths lead to no file, so the photos were found by name: {old} is {new}."
@@ -163,9 +175,11 @@ class _RowReader:
 
     @staticmethod
     def is_unfinished(row: dict[str, str]) -> bool:
+        """Return whether a row is a Label Studio task that nobody has annotated."""
         return is_missing(row.get("annotation_id", "given")) and is_missing(row.get("label", ""))
 
     def name_or_cell(self, cell: str) -> str:
+        """Return the name of the photo that a path cell refers to, or else the cell itself."""
         found = self._finder.find(cell) if is_address(cell) else []
         return found[0] if len(found) == 1 else self._local(cell)
 
@@ -197,10 +211,12 @@ class _RowReader:
             return marks_in(cell)
 
     def _local(self, cell: str) -> str:
+        """Return a written path with forward slashes, updated if the photos have been moved."""
         name = cell.replace("\\", "/")
         return self._moved.get(name, name)
 
     def _name(self, number: int, cell: str) -> str:
+        """Return the name of the photo that a path cell refers to, and refuse an unclear one."""
         if not cell:
             raise self._sheet.error(number, "the path is empty. Fill it in, or delete the row.")
         if not is_address(cell) or os.path.exists(cell):
@@ -215,13 +231,17 @@ class _RowReader:
 
 
 def _file(folder: Path, name: str) -> str:
-    """macOS stores an accent apart from its letter, and the other systems joined to it."""
+    """Join a folder and a name, in whichever Unicode form of its accents exists on disk.
+
+    macOS stores an accent apart from its letter, and other systems store the two as one character.
+    """
     forms = [name] if name.isascii() else [name, normalize("NFC", name), normalize("NFD", name)]
     paths = [os.path.join(folder, form) for form in forms]
     return next(filter(os.path.exists, paths), paths[0]) if paths[1:] else paths[0]
 
 
-def _splits(table: Rows) -> tuple[list[str], list[str]]:
+def _splits(table: ManifestRows) -> tuple[list[str], list[str]]:
+    """Return each row's split (`train`, `test`, `val` or ""), and notes on how they are used."""
     cells = list(zip(table.numbers, table.column("split"), strict=True))
     splits = [split_named(cell) for _, cell in cells]
     odd = [(number, cell) for number, cell in cells if not (is_missing(cell) or split_named(cell))]

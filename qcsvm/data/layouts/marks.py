@@ -1,4 +1,7 @@
-"""What labelling tools share: a photo with a mark is defective, and one without is good."""
+"""Turning the annotations of labelling tools into labels and masks.
+
+A photo with a marked defect is defective, and a photo without one is good.
+"""
 
 import math
 import os
@@ -23,20 +26,22 @@ _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]+\.\w+$")
 
 @dataclass(frozen=True)
 class Mark:
+    """One annotation on a photo: its class, and the polygons that were drawn for it, if any."""
+
     kind: str
     outlines: tuple[Outline, ...] = ()
     size: tuple[float, float] | None = None  # of the photo, as the tool saw it
 
     @classmethod
     def drawn(cls, kind: str, shapes: Iterable[Points], width: float, height: float) -> "Mark":
-        """From corners in pixels."""
+        """Make an annotation from polygons in pixels, on a photo of this width and height."""
         size = float(width), float(height)
         return cls(kind, tuple(in_shares(shape, *size) for shape in shapes), size)
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One photo, in a file that lists many."""
+    """One photo's entry in an annotation file that lists many photos."""
 
     document: str
     written: str  # the photo's path, as the tool wrote it
@@ -45,14 +50,18 @@ class Entry:
 
 
 def label_of(marks: Sequence[Mark], request: Request) -> str:
-    """A mark of a class such as `ok` is no defect."""
+    """Return a photo's label: the classes of its defects joined by commas, or the good label.
+
+    An annotation of a class such as `ok` is no defect.
+    """
     if defects := _defects(marks, request):
         return ",".join(sorted({mark.kind.strip() or DEFECTIVE for mark in defects}))
     return next((mark.kind for mark in marks if request.is_good(mark.kind)), request.good_label)
 
 
 def mask_of(marks: Sequence[Mark], request: Request, orientation: int = 1) -> Outlines | None:
-    outlines = tuple(each for mark in _defects(marks, request) for each in mark.outlines)
+    """Return the polygons of a photo's defects as its mask, or None if none were drawn."""
+    outlines = tuple(outline for mark in _defects(marks, request) for outline in mark.outlines)
     return Outlines(outlines, orientation) if outlines else None
 
 
@@ -61,12 +70,16 @@ def _defects(marks: Iterable[Mark], request: Request) -> list[Mark]:
 
 
 def original_of(name: str) -> str:
-    """Roboflow writes several altered copies of a photo, which must stay on one side of a split."""
+    """Return the name of the photo from which Roboflow made this augmented copy, or else "".
+
+    All copies of one photo must stay on the same side of a split.
+    """
     found = _ROBOFLOW_COPY.search(name)
     return found[1] if found else ""
 
 
 def in_shares(points: Points, width: float, height: float) -> Outline:
+    """Convert a polygon's corners from pixels to fractions of the photo's width and height."""
     outline = tuple((float(x) / width, float(y) / height) for x, y in points)
     if len(outline) < 2 or not all(math.isfinite(x + y + width + height) for x, y in outline):
         raise ValueError("a shape lacks corners, or has one that is not a number")
@@ -74,19 +87,19 @@ def in_shares(points: Points, width: float, height: float) -> Outline:
 
 
 def ellipse(across: float, down: float) -> Outline:
-    """With these radii, about the origin."""
+    """Return a polygon that approximates an ellipse with these radii, centred on the origin."""
     turns = (step * math.tau / 32 for step in range(32))
     return tuple((across * math.cos(turn), down * math.sin(turn)) for turn in turns)
 
 
 def placed(points: Points, x: float, y: float, degrees: float = 0.0) -> Outline:
-    """Turned clockwise about the origin, which is then moved to (x, y)."""
+    """Return points turned clockwise about the origin, and then shifted by (x, y)."""
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     return tuple((x + a * cos - b * sin, y + a * sin + b * cos) for a, b in points)
 
 
 def require_no_strays(listing: Listing, request: Request, strays: Collection[str]) -> None:
-    """Refuses files of marks that fit no photo, since the photo that was meant would be good."""
+    """Refuse annotation files that fit no photo, since the intended photo would count as good."""
     if strays and not listing.has_good_folder(request):
         raise QcsvmError(
             f"In {listing.folder}, no photo fits {listed(sorted(strays), 3)}, so a defective photo "
@@ -101,7 +114,11 @@ def listed_catalogue(
     classes: Iterable[str] = (),
     unlisted: str = "",
 ) -> Catalogue:
-    """With a reason in `unlisted`, the photos that have no entry are left out, and not good."""
+    """Build a catalogue from the entries of annotation files that each list many photos.
+
+    Photos without an entry count as good, unless `unlisted` gives a reason to leave them out.
+    `classes` are those that the files declare.
+    """
     finder = PhotoFinder(listing.all_photos)
     marks: dict[str, list[Mark]] = {}
     first: dict[str, Entry] = {}
@@ -134,7 +151,11 @@ def marked_catalogue(
     splits: dict[str, str] | None = None,
     classes: Iterable[str] = (),
 ) -> Catalogue:
-    """`marks` and `splits` are by the photo's name. Folders that give labels keep that job."""
+    """Build a catalogue from each photo's annotations, which are given by the photo's name.
+
+    If the photos are also sorted into class folders, the folders give the labels, and the
+    annotations give only the masks.
+    """
     orientations = _ignored_orientations(listing, marks)
 
     def marked(photo: PhotoRecord) -> PhotoRecord:
@@ -159,7 +180,9 @@ def marked_catalogue(
 
     photos = [marked(listing.record(name, label(name))) for name in listing.photos]
     notes = ["The labels come from the annotations: a photo with none is good."]
-    notes += _never_marked(classes, (mark.kind for own in marks.values() for mark in own), request)
+    notes += _never_marked(
+        classes, (mark.kind for of_photo in marks.values() for mark in of_photo), request
+    )
     if bare := sum(x.name not in marks and x.label == request.good_label for x in photos):
         notes.append(
             f"{bare:,} photos are not mentioned in the annotations, and count as good. "
@@ -171,6 +194,7 @@ def marked_catalogue(
 def _marked_as_good(
     folders: Catalogue, marks: dict[str, list[Mark]], request: Request
 ) -> list[str]:
+    """Return a warning if photos in the good folder have defects marked on them."""
     good = (photo.name for photo in folders.photos if request.is_good(photo.label))
     if not (marked := [name for name in good if _defects(marks.get(name, ()), request)]):
         return []
@@ -181,7 +205,7 @@ def _marked_as_good(
 
 
 def _never_marked(classes: Iterable[str], marked: Iterable[str], request: Request) -> list[str]:
-    """A warning, where an export may have lost the marks of a class."""
+    """Return a warning if a declared class is never used, as when an export has lost marks."""
     used = set(map(label_key, set(marked))) | {"", "background", "_background_", "__background__"}
     named = _defects(map(Mark, dict.fromkeys(classes)), request)
     if not (unused := [mark.kind for mark in named if label_key(mark.kind) not in used]):
@@ -193,11 +217,12 @@ def _never_marked(classes: Iterable[str], marked: Iterable[str], request: Reques
 
 
 def _ignored_orientations(listing: Listing, marks: dict[str, list[Mark]]) -> dict[str, int]:
-    """The EXIF orientation of each photo that a tool showed as it is stored, and not upright.
+    """Return the EXIF orientation of each photo that the tool displayed without turning it upright.
 
-    The size that the tool states tells that of a photo on its side, and so of the tool.
+    For a photo that is stored on its side, the size that the tool states reveals this. For the
+    other photos, the tool is assumed to do what it does for most of those.
     """
-    stated = {name: mark.size for name, own in marks.items() for mark in own if mark.size}
+    stated = {name: mark.size for name, of_photo in marks.items() for mark in of_photo if mark.size}
     turned, is_ignored = {}, {}
     for name in stated.keys() & listing.photos.keys():
         (width, height), turned[name] = header_of(listing.photos[name])

@@ -1,4 +1,4 @@
-"""VisA: each product's `image_anno.csv` gives the kinds, and `split_csv/1cls.csv` the split."""
+"""The layouts of published data sets: VisA, Real-IAD, and sets that are labelled by masks alone."""
 
 import os
 import re
@@ -18,10 +18,18 @@ from qcsvm.data.layouts.words import class_folders, hints_at_defect, is_containe
 from qcsvm.data.masks import MaskFiles
 from qcsvm.data.source import DataSource
 
-_MOST_PHOTOS_A_PART = 16
+# Numbered folders are taken for parts if they hold fewer photos than this on average.
+_MOST_PHOTOS_PER_PART = 16
+_REAL_IAD_PATH = re.compile(
+    r"(?P<part>(?P<product>(?:.*/)?)(?:OK|NG/(?P<kind>[^/]+))/S\d+)/(?:[^/]*_)?(?P<view>C\d+)[_.][^/]*"
+)
 
 
 def read_visa(listing: Listing, request: Request) -> Catalogue | None:
+    """Read a folder of the VisA data set, or return None if it is not one.
+
+    Each product's `image_anno.csv` gives the labels, and `split_csv/1cls.csv` gives the split.
+    """
     sheets = [Path(path) for path in listing.documents_like("image_anno.csv").values()]
     if not sheets:
         return None
@@ -39,6 +47,7 @@ def read_visa(listing: Listing, request: Request) -> Catalogue | None:
 
 
 def _by_file(sheets: list[Path]) -> dict[str, PhotoRecord]:
+    """Return the photos that some manifests list, by their absolute paths."""
     found: dict[str, PhotoRecord] = {}
     for sheet in sheets:
         request = Request(DataSource(path=sheet), (), needs_good=False)
@@ -47,13 +56,12 @@ def _by_file(sheets: list[Path]) -> dict[str, PhotoRecord]:
     return found
 
 
-_PHOTO = re.compile(
-    r"(?P<part>(?P<product>(?:.*/)?)(?:OK|NG/(?P<kind>[^/]+))/S\d+)/(?:[^/]*_)?(?P<view>C\d+)[_.][^/]*"
-)
-
-
 def read_real_iad(listing: Listing, request: Request) -> Catalogue | None:
-    found = {name: match for name in listing.photos if (match := _PHOTO.fullmatch(name))}
+    """Read a folder of the Real-IAD data set, or return None if it is not one.
+
+    Each photo's path gives its label, its part and its camera view.
+    """
+    found = {name: match for name in listing.photos if (match := _REAL_IAD_PATH.fullmatch(name))}
     if len(found) < len(listing.photos):
         return None
     marked_parts = {found[name]["part"] for name in found if name in listing.masks}
@@ -77,6 +85,7 @@ def read_real_iad(listing: Listing, request: Request) -> Catalogue | None:
 
 
 def _published_split(product: Path) -> dict[str, str]:
+    """Return `train` or `test` for each photo of a Real-IAD product, from the set's own lists."""
     product = product.resolve()
     for above in product.parents[:2]:
         for folder in ("realiad_jsons", "realiad_jsons/realiad_jsons"):
@@ -90,6 +99,10 @@ def _published_split(product: Path) -> dict[str, str]:
 
 
 def read_by_masks(listing: Listing, request: Request) -> Catalogue | None:
+    """Label each photo by its mask: defective if that marks anything, and otherwise good.
+
+    Return None if there are no masks, or if the folders seem to give the labels.
+    """
     is_asked = request.source.layout == "masks"
     may_be_labels = any(
         request.is_good(name) or means_good(name) or hints_at_defect(name)
@@ -120,6 +133,7 @@ def read_by_masks(listing: Listing, request: Request) -> Catalogue | None:
 
 
 def _require_clear_masks(listing: Listing, request: Request, defective: set[str]) -> None:
+    """Refuse non-empty masks that fit no photo, and masks that make every photo defective."""
     if any(name not in listing.masks for name in listing.photos):
         strays = [file.name for file in listing.skipped if file.reason.startswith("a mask")]
         is_empty = {x: MaskFiles((str(listing.folder / x),)).is_empty() for x in strays}
@@ -137,20 +151,24 @@ def _is_marked(listing: Listing, name: str) -> bool:
 
 
 def _piece(name: str) -> str:
+    """Return a photo's folder, which may stand for one part, or "" for a name like `images`."""
     is_named = not all(map(is_container, class_folders(name)))
     return name.rpartition("/")[0] if is_named else ""
 
 
 def _are_parts(listing: Listing, piece_of: dict[str, str], defective: set[str]) -> bool:
-    """Parts have numbers, or show their defect in only some of their photos. Labels do neither."""
+    """Return whether the folders stand for physical parts, and not for classes.
+
+    The folders of parts are numbered, or show a defect in only some of their photos.
+    """
     marks = defaultdict(list)
     for name, piece in piece_of.items():
         marks[piece].append(name in defective)
     if set(marks) == {""}:
         return True
     are_numbered = all(any(map(str.isdigit, piece)) for piece in marks)
-    if are_numbered and len(marks) > max(2, len(piece_of) / _MOST_PHOTOS_A_PART):
+    if are_numbered and len(marks) > max(2, len(piece_of) / _MOST_PHOTOS_PER_PART):
         return True
-    shares = [sum(each) / len(each) for each in marks.values() if any(each)]
+    shares = [sum(flags) / len(flags) for flags in marks.values() if any(flags)]
     is_complete = all(name in listing.masks for name in piece_of)
     return is_complete and 2 * sum(share < 0.9 for share in shares) > len(shares)

@@ -1,4 +1,4 @@
-"""A file of marks for each photo: Pascal VOC's XML, and LabelMe's JSON."""
+"""The layouts with an annotation file for each photo: Pascal VOC's XML, and LabelMe's JSON."""
 
 import math
 import os
@@ -15,15 +15,17 @@ from qcsvm.data.layouts.marks import Mark, ellipse, marked_catalogue, placed, re
 from qcsvm.data.layouts.words import words_of
 from qcsvm.data.masks import box
 
-# The photo that a file names inside, and its marks. None for a file of another kind.
+# A parsed file gives the photo that it names and its marks, or None if it is of another format.
 Sidecar = tuple[str, list[Mark]] | None
 
 
 def read_voc(listing: Listing, request: Request) -> Catalogue | None:
+    """Read a folder with Pascal VOC annotations, or return None if it has none."""
     return _read(listing, request, ".xml", "Pascal VOC", "<annotation", _voc)
 
 
 def read_labelme(listing: Listing, request: Request) -> Catalogue | None:
+    """Read a folder with LabelMe annotations, or return None if it has none."""
     return _read(listing, request, ".json", "LabelMe", '"shapes"', _labelme)
 
 
@@ -35,7 +37,10 @@ def _read(
     marker: str,
     parse: Callable[[str], Sidecar],
 ) -> Catalogue | None:
-    """A file belongs to the photo that it is named after, or else to the one that it names."""
+    """Parse each annotation file that contains the `marker`, and build a catalogue from them all.
+
+    A file belongs to the photo that it is named after, or else to the one that it names inside.
+    """
     if not any(text_with(path, marker) for _, path in listing.each_document(suffix)):
         return None
     finder = PhotoFinder(listing.all_photos, stem_key)
@@ -48,14 +53,14 @@ def _read(
             sidecar = parse(path) if owners or text_with(path, marker) else None
         if sidecar is None:
             continue
-        written, own = sidecar
+        written, drawn = sidecar
         inside = finder.find(written, near=name) if written else []
         owners = _one_photo(path, [x for x in owners if x in inside] or owners or inside, written)
         for owner in owners:
-            marks[owner] += own
-        if own and not owners:
+            marks[owner] += drawn
+        if drawn and not owners:
             strays.append(name)
-        elif own and len(inside) == 1:
+        elif drawn and len(inside) == 1:
             named_inside[inside[0]] = path, owners[0]
     require_no_strays(listing, request, strays)
     for photo, (path, owner) in named_inside.items():
@@ -67,7 +72,10 @@ def _read(
 
 
 def _one_photo(path: str, found: list[str], written: str) -> list[str]:
-    """`p1.png` and `p1.jpg` in one folder are one photo, unless the file names one of them."""
+    """Return the photo that an annotation file belongs to, and refuse a file that fits several.
+
+    `p1.png` and `p1.jpg` in one folder both get the marks, unless the file names one of them.
+    """
     if len({os.path.splitext(name)[0] for name in found}) > 1:
         raise QcsvmError(f"{path} fits {listed(found, 3)}. Move it beside its photo.")
     suffix = label_key(os.path.splitext(written)[1])
@@ -84,7 +92,7 @@ def _voc(path: str) -> Sidecar:
         left, top, right, bottom = (
             float(found.findtext(f"bndbox/{edge}", "")) for edge in ("xmin", "ymin", "xmax", "ymax")
         )
-        # The first pixel is 1, and a box includes its last.
+        # VOC counts pixels from 1, and a box includes its last pixel.
         corners = box(left - 1, top - 1, right - left + 1, bottom - top + 1)
         marks.append(Mark.drawn(found.findtext("name", "").strip() or "defect", [corners], *size))
     return (root.findtext("filename") or root.findtext("path", "")).strip(), marks

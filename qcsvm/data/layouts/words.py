@@ -1,4 +1,4 @@
-"""What the usual names of folders and labels mean."""
+"""Recognising what usual folder names and labels mean: good, defective, unsorted or test."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ _DEFECTIVE = re.compile(
     r"bad|ng|nok|nio|ko|def|defect\w*|fault\w*|fail\w*|reject\w*|anomal\w*|abnormal|scrap|broken"
     r"|damage\w*|crack\w*|scratch\w*|dent(s|ed)?|stain\w*|schlecht"
 )
-# Words that say nothing of quality, as in ok_front and MT_Free.
+# These words say nothing about quality, as in ok_front and MT_Free.
 _NEUTRAL = re.compile(
     r"front|back|top|bottom|side|left|right|mt|class|train|test|teile"
     r"|(part|image|img|photo|sample|piece)s?"
@@ -29,13 +29,13 @@ _UNLABELLED = re.compile(
     r"|testprivate(mixed)?"
     r"|unknown|unsure|uncertain|undecided|inbox|pending|unsortiert"
 )
-# Verdicts, and what people answer when they see no defect.
+# These are the program's own verdicts, and what people write when they see no defect.
 _NO_ANSWER = re.compile(
     r"review|error|no|none|nothing|(all|is|looks)?(clean|fine|good|ok|okay|perfect)|skip(ped)?"
     r"|maybe|notsure|unclear|dontknow|false(alarm|positive|reject)|pseudo(defect)?"
 )
-# Labels that name no defect: the words to leave out, and what the rest then spells. The review
-# page applies these too, so they keep to what JavaScript's patterns share with Python's.
+# Each pair recognises labels that name no defect: the words to ignore, and a pattern for the rest.
+# The review page uses them too, so they must also be valid in JavaScript.
 NO_DEFECT_PATTERNS = ((_NEUTRAL, _GOOD), (_CONTAINER, _UNLABELLED), (_CONTAINER, _NO_ANSWER))
 _SPLIT = re.compile(
     r"(?:(?P<train>train(ing)?)|(?P<test>test(ing)?|hold[ _-]?out)|(?P<val>val(id(ation)?)?))"
@@ -44,10 +44,12 @@ _SPLIT = re.compile(
 
 
 def words_of(name: str) -> list[str]:
+    """Return the words of a name in lower case, without digits and punctuation."""
     return re.findall(r"[^\W\d_]+", label_key(name))
 
 
 def means_good(label: str) -> bool:
+    """Return whether a label is a usual word for a good part, such as `OK` or `no_defect`."""
     return bool(_GOOD.fullmatch("".join(w for w in words_of(label) if not is_neutral(w))))
 
 
@@ -56,16 +58,19 @@ def is_neutral(word: str) -> bool:
 
 
 def hints_at_defect(name: str) -> bool:
+    """Return whether a name contains a usual word for a defect, such as `NG` or `scratch`."""
     return not means_good(name) and any(map(_DEFECTIVE.fullmatch, words_of(name)))
 
 
 @lru_cache(maxsize=1024)
 def means_unlabelled(name: str) -> bool:
+    """Return whether a name, such as `unsorted` or `to_review`, says that there is no label yet."""
     words = [word for word in words_of(name) if not _CONTAINER.fullmatch(word)]
     return bool(_UNLABELLED.fullmatch("".join(words)))
 
 
 def names_no_defect(label: str) -> bool:
+    """Return whether a label means good, unlabelled or unsure, and so is no kind of defect."""
     return any(
         pattern.fullmatch("".join(word for word in words_of(label) if not ignored.fullmatch(word)))
         for ignored, pattern in NO_DEFECT_PATTERNS
@@ -73,17 +78,18 @@ def names_no_defect(label: str) -> bool:
 
 
 def is_container(folder: str) -> bool:
-    """Whether a folder's name says only that it holds photos."""
+    """Return whether a folder's name, such as `images`, says only that it holds photos."""
     return bool(_CONTAINER.fullmatch(folder.casefold()))
 
 
 def good_labels(labels: Iterable[str]) -> tuple[str, ...]:
-    """The one label that plainly means a good part; none where there are several."""
+    """Return the one label that plainly means a good part, or nothing if none or several do."""
     found = {label_key(label): label for label in distinct(labels) if means_good(label)}
     return tuple(found.values()) if len(found) == 1 else ()
 
 
 def require_good_labels(labels: Iterable[str]) -> tuple[str, ...]:
+    """Return the one label that plainly means a good part, or raise an error that asks for it."""
     labels = distinct(labels)
     if good := good_labels(labels):
         return good
@@ -95,28 +101,33 @@ def require_good_labels(labels: Iterable[str]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=1024)
 def split_named(word: str) -> str:
-    """`train`, `test` or `val`, for a word such as `Test_data`; else nothing."""
+    """Return `train`, `test` or `val` for a word such as `Test_data`, and "" for any other word."""
     found = _SPLIT.fullmatch(word.casefold())
     return next(name for name, text in found.groupdict().items() if text) if found else ""
 
 
 def split_above(name: str) -> str:
+    """Return the split (`train`, `test` or `val`) that a folder in this path names, or ""."""
     return next(filter(None, map(split_named, name.split("/")[:-1])), "")
 
 
 def split_in_name(name: str) -> str:
-    """The split that a file such as `test/labels.csv` or `instances_val2017.json` is for."""
+    """Return the split that a path such as `test/labels.csv` or `instances_val2017.json` names."""
     words = re.split(r"[_. -]", name.rpartition("/")[2])
     return split_above(name) or next(filter(None, map(split_named, words)), "")
 
 
 def class_folders(name: str) -> list[str]:
-    """The folders above a photo, less those such as `train` and `test_data`."""
+    """Return the folders in a photo's path, except those that name a split, such as `train`."""
     return [folder for folder in name.split("/")[:-1] if not split_named(folder)]
 
 
 def with_sides(photos: Sequence[PhotoRecord], splits: Sequence[str]) -> tuple[PhotoRecord, ...]:
-    """The folds do the validating, so `val` is trained on, unless nothing else is held out."""
+    """Return the photos marked for training or testing, according to the name of each one's split.
+
+    Cross-validation makes a validation set needless, so `val` photos are trained on. They are the
+    holdout only if there are no `test` photos.
+    """
     sides: dict[str, Side] = {"": "", "train": "train", "test": "test"}
     sides["val"] = "train" if "test" in splits else "test"
     return tuple(

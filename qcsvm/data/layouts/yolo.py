@@ -1,4 +1,4 @@
-"""YOLO: a text file for each photo, with a line `class x y width height` or a polygon a defect."""
+"""The YOLO layout: a text file for each photo, with a line for each defect's box or polygon."""
 
 import os
 import re
@@ -23,6 +23,7 @@ _CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 
 def read_yolo(listing: Listing, request: Request) -> Catalogue | None:
+    """Read a folder with YOLO annotations, or return None if it has none."""
     first_lines = {name: _first_line(path) for name, path in listing.each_document(".txt")}
     if not first_lines:
         return None
@@ -44,7 +45,10 @@ def read_yolo(listing: Listing, request: Request) -> Catalogue | None:
 
 
 def _owners(photos: tuple[str, ...], texts: list[str]) -> dict[str, list[str]]:
-    """Each text's photos: by the usual folders, or else by the name, wherever the two are kept."""
+    """Return the photos that each text file annotates.
+
+    They are paired by YOLO's usual `images` and `labels` folders, or else by file name alone.
+    """
     by_key = defaultdict(list)
     for photo in photos:
         by_key[_key(photo)].append(photo)
@@ -60,7 +64,7 @@ def _owners(photos: tuple[str, ...], texts: list[str]) -> dict[str, list[str]]:
 
 
 def _listed_splits(listing: Listing) -> dict[str, str]:
-    """From files such as `train.txt` and `val.txt`, with a photo's path on each line."""
+    """Return each photo's split from files such as `train.txt`, which list a path on each line."""
     finder = PhotoFinder(listing.photos)
     splits: dict[str, str] = {}
     for name, path in listing.documents_like(".txt").items():
@@ -71,12 +75,11 @@ def _listed_splits(listing: Listing) -> dict[str, str]:
 
 
 def _key(name: str) -> tuple[str, ...]:
-    """The same for `images/train/1.png` and `labels/train/1.txt`, or `1.png.txt`."""
+    """Return a key that a photo and its labels share, as `images/1.png` and `labels/1.txt` do."""
     *folders, stem = os.path.splitext(name)[0].casefold().split("/")
-    bare = (_SPLIT_AND_CONTENT.sub(r"\1", each) for each in folders)
-    return *(each for each in bare if not (each in _LABEL_FOLDERS or is_container(each))), stem_key(
-        stem
-    )
+    bare = (_SPLIT_AND_CONTENT.sub(r"\1", folder) for folder in folders)
+    kept = (folder for folder in bare if not (folder in _LABEL_FOLDERS or is_container(folder)))
+    return *kept, stem_key(stem)
 
 
 def _is_in_label_folder(name: str) -> bool:
@@ -84,7 +87,7 @@ def _is_in_label_folder(name: str) -> bool:
 
 
 def _first_line(path: str) -> str:
-    """The first that is neither blank nor a comment."""
+    """Return a file's first line that is neither blank nor a comment."""
     with open(path, "rb") as file:
         lines = text_of(file.read(100_000)).splitlines()
     return next(filter(None, (line.partition("#")[0].strip() for line in lines)), "")
@@ -112,10 +115,13 @@ def _marks(path: str, kinds: dict[int, str]) -> list[Mark]:
 
 
 def _mark(line: str, kinds: dict[int, str]) -> Mark:
+    """Parse one line: `class x y width height`, or a class and a polygon, in fractions of the
+    photo.
+    """
     number, *values = map(float, line.replace(",", ".").split())
     if len(values) % 2:
         values.pop()  # a detector's confidence
-    # Tools let a box stick out a little; far more means pixels.
+    # Tools let a box stick out a little. Values far outside 0 to 1 are probably in pixels.
     if len(values) < 4 or not number.is_integer() or not all(-1 <= x <= 2 for x in values):
         raise ValueError(line)
     if len(values) == 4:
@@ -127,6 +133,7 @@ def _mark(line: str, kinds: dict[int, str]) -> Mark:
 
 
 def _class_names(listing: Listing) -> dict[int, str]:
+    """Return the name of each class number, from a file such as `classes.txt` or `data.yaml`."""
     for name, path in sorted(listing.documents.items(), key=lambda item: item[0].count("/")):
         if name.lower().endswith(_CLASS_LISTS):
             lines = read_text(Path(path), SMALL_TEXT).strip().splitlines()
