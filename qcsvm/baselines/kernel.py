@@ -1,4 +1,4 @@
-"""The textbook SVM: the hinge loss, and a bias term."""
+"""Kernel baselines: the textbook SVM with a bias term, kernel least squares and kernel lasso."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -41,7 +41,7 @@ class StandardSvm(MarginLearner):
 
 
 class Rlsc(KernelLearner, Penalised):
-    """Kernel least squares. One factorisation serves every λ; every row is a support vector."""
+    """Kernel least squares with a ridge penalty λ. Every training row is a support vector."""
 
     name = "rlsc"
     path_keys = Penalised.path_keys
@@ -68,7 +68,7 @@ class Rlsc(KernelLearner, Penalised):
 
 
 class KernelLasso(KernelLearner, Penalised):
-    """A kernel model whose number of vectors falls as λ rises."""
+    """Kernel least squares with an ℓ1 penalty λ. The larger λ, the fewer vectors are kept."""
 
     name = "kernel_lasso"
     path_keys = Penalised.path_keys

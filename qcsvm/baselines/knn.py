@@ -1,4 +1,4 @@
-"""k nearest neighbours, for classes and for regression."""
+"""The k-nearest-neighbours learner, for classes and for regression."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -13,11 +13,11 @@ from qcsvm.core.learner import Fit
 from qcsvm.core.records import Count
 from qcsvm.svm.vector_learner import Fold, Shape, VectorLearner
 
-_ROWS_A_BLOCK = 128
+_ROWS_PER_BLOCK = 128
 
 
 class Knn(VectorLearner):
-    """The mean of the nearest training rows' targets."""
+    """Predict the mean target of the k nearest training rows."""
 
     name = "knn"
     uses_distances = True
@@ -32,7 +32,7 @@ class Knn(VectorLearner):
         return 1 / self.k
 
     def memory(self, shape: Shape, capacity: int) -> int:
-        return 32 * _ROWS_A_BLOCK * shape.train + shape.dense_bytes
+        return 32 * _ROWS_PER_BLOCK * shape.train + shape.dense_bytes
 
     def certificate(self) -> str:
         return "Nothing is optimised, so there is nothing to certify."
@@ -47,7 +47,7 @@ class Knn(VectorLearner):
         most = min(max(setting.k for setting in settings), count)
         order = np.empty((len(matrices.test), most), np.intp)
         distances = np.empty(order.shape)
-        for part in slices(len(order), _ROWS_A_BLOCK):
+        for part in slices(len(order), _ROWS_PER_BLOCK):
             block = matrices.distances(slice(None), slice(count + part.start, count + part.stop))
             order[part], distances[part] = nearest(np.ascontiguousarray(block.T), most)
         for setting in settings:

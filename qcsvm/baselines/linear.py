@@ -1,4 +1,4 @@
-"""What the linear learners share."""
+"""Linear baselines: ridge regression, the lasso, the elastic net and an ℓ1 classifier."""
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, Self
@@ -17,34 +17,36 @@ from qcsvm.svm.vector_learner import Fold, Penalised, Shape
 
 
 def design_of(fold: Fold) -> FeatureDesign:
+    """Return a fold's training features as the centred matrix X of a least-squares problem."""
     return FeatureDesign(fold.matrices.train.evaluated())
 
 
 class LinearLearner(Penalised):
+    """The base of learners whose model is f(x) = wᵀx + b, with a penalty on the weights w."""
+
     def memory(self, shape: Shape, capacity: int) -> int:
         return 3 * shape.dense_bytes + 40 * min(shape.train, shape.width, MOST_TO_FACTORISE) ** 2
 
     def fit_of(self, fold: Fold, solutions: Sequence[LinearSolution]) -> Fit:
+        """Score a fold's held-out rows with a solution for each target column, as a `Fit`."""
         predictor = Linear(
             weights=np.array([solution.weights for solution in solutions]),
             bias=np.array([solution.bias for solution in solutions]),
         )
-        gap, count = (
-            max(solution.gap for solution in solutions),
-            np.count_nonzero(predictor.weights),
-        )
+        gap = max(solution.gap for solution in solutions)
+        count = int(np.count_nonzero(predictor.weights))
         outputs = predictor.outputs(fold.matrices.test)
-        return Fit(outputs, int(count), int(count), gap, gap <= self.tolerance, lambda: predictor)
+        return Fit(outputs, count, count, gap, gap <= self.tolerance, lambda: predictor)
 
 
 class Ridge(LinearLearner):
-    """Least squares with small weights."""
+    """Linear least squares with a penalty λ on the squared norm of the weights."""
 
     name = "ridge"
 
     def penalty_range(self, probe: Fold) -> tuple[float, int]:
         rows = probe.matrices.train
-        # The trace of XᵀX, which no eigenvalue exceeds.
+        # The path starts at the trace of XᵀX, which no eigenvalue exceeds.
         return len(rows) * rows.scale**2 * float(column_moments(rows)[1].sum()), 19
 
     @classmethod
@@ -55,12 +57,12 @@ class Ridge(LinearLearner):
 
 
 class Lasso(LinearLearner):
-    """Least squares with few weights that are not zero."""
+    """Linear least squares with an ℓ1 penalty λ, which sets most weights to zero."""
 
     name = "lasso"
 
     def penalties(self) -> tuple[float, float]:
-        """The λ and the ρ of ½‖y − Xw − b‖² + λ‖w‖₁ + ½ρ‖w‖²."""
+        """Return the λ and the ρ of the objective ½‖y − Xw − b‖² + λ‖w‖₁ + ½ρ‖w‖²."""
         return self.weight, 0.0
 
     def penalty_range(self, probe: Fold) -> tuple[float, int]:
@@ -82,11 +84,11 @@ class Lasso(LinearLearner):
 
 
 class ElasticNet(Lasso):
-    """The lasso with a ridge penalty too, which keeps alike features together."""
+    """The lasso with an added ridge penalty, which keeps correlated features together."""
 
     name = "elastic_net"
     lambda2: NotNegative = 1.0
-    """The weight of the squared norm."""
+    """The weight of the ridge penalty, which is on the squared norm of the weights."""
 
     def penalties(self) -> tuple[float, float]:
         return self.weight / 2, self.lambda2
@@ -98,7 +100,7 @@ class L1Classifier(LinearLearner):
     name = "l1_classifier"
     tasks = CLASSES_ONLY
     loss: Literal["logistic", "hinge", "squared_hinge"] = "logistic"
-    """The hinge is a linear program, and much the slowest."""
+    """The loss function. The hinge needs a linear program, and is much the slowest."""
 
     def penalty_range(self, probe: Fold) -> tuple[float, int]:
         centred = probe.targets - probe.targets.mean(axis=0)

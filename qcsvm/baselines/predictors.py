@@ -1,4 +1,4 @@
-"""Prediction from the nearest training rows."""
+"""Fitted models that predict from stored training rows: by neighbours, or by sparse codes."""
 
 from abc import abstractmethod
 from functools import cached_property
@@ -16,7 +16,10 @@ from qcsvm.core.rows import Rows, column_moments
 
 
 def nearest(distances: Array, count: int) -> tuple[Indices, Matrix]:
-    """The nearest columns of each row and their distances. Among equals, the first is nearer."""
+    """Return the positions and the values of the `count` smallest distances in each row.
+
+    Both have the shape (rows, count), nearest first. Of equal distances, the earlier comes first.
+    """
     count = min(count, distances.shape[1])
     furthest = np.partition(distances, count - 1, axis=1)[:, count - 1]
     order = np.empty((len(distances), count), np.intp)
@@ -27,17 +30,26 @@ def nearest(distances: Array, count: int) -> tuple[Indices, Matrix]:
 
 
 def inverse_weights(squared_distances: Matrix) -> Matrix:
-    """1/distance², relative to the nearest of each row. An exact match takes all the weight."""
+    """Return weights of 1/distance², scaled so that the nearest in each row has weight 1.
+
+    An exact match takes all of the weight.
+    """
     floored = squared_distances.clip(1e-200)
     return floored.min(axis=-1, keepdims=True) / floored
 
 
 def vote(targets: Matrix, order: Indices, distances: Matrix, weighted: bool) -> Matrix:
+    """Return the mean target of each row's neighbours, optionally weighted by 1/distance².
+
+    `order` and `distances` are the neighbours' positions and squared distances, as (rows, k).
+    """
     weights = inverse_weights(distances) if weighted else np.ones_like(distances)
     return np.einsum("ik,ikw->iw", weights, targets[order]) / weights.sum(axis=1, keepdims=True)
 
 
 class Neighbours(Predictor):
+    """A fitted k-nearest-neighbours model: the training rows with their targets."""
+
     kind = "neighbours"
     examples: Examples
     targets: StoredMatrix
@@ -54,6 +66,8 @@ Order = Literal["constant", "linear", "quadratic"]
 
 
 class Coded(Predictor):
+    """A model that writes a row as a sparse sum of training rows, and predicts from that sum."""
+
     examples: Examples
     targets: StoredMatrix
     epsilon: Epsilon
@@ -63,9 +77,11 @@ class Coded(Predictor):
         return Dictionary(self.examples.rows.evaluated())
 
     @abstractmethod
-    def output(self, row: Rows, code: Code, dictionary: Dictionary) -> Vector: ...
+    def output(self, row: Rows, code: Code, dictionary: Dictionary) -> Vector:
+        """Return the scores of a single row, one for each target column, from its sparse code."""
 
     def from_codes(self, rows: Rows, codes: list[Code], dictionary: Dictionary) -> Matrix:
+        """Return scores as (rows, outputs), from sparse codes that are already computed."""
         outputs = np.empty((len(rows), self.targets.shape[1]))
         for place, code in enumerate(codes):
             outputs[place] = self.output(rows.take(slice(place, place + 1)), code, dictionary)
@@ -77,7 +93,11 @@ class Coded(Predictor):
 
 
 class SparseRepresentation(Coded):
-    """Wright et al. (2009): the class whose part of the code leaves the least residual."""
+    """A fitted sparse representation classifier (Wright et al., 2009).
+
+    The class wins whose training rows, with their weights in the sparse code, reconstruct the row
+    with the smallest residual.
+    """
 
     kind = "sparse_representation"
 
@@ -92,7 +112,10 @@ class SparseRepresentation(Coded):
 
 
 class LocalRegression(Coded):
-    """SPARROW (Noorzad and Sturm, 2012): a polynomial fitted to the rows that the code uses."""
+    """A fitted SPARROW regression (Noorzad and Sturm, 2012).
+
+    For each row, it fits a polynomial to the training rows that the row's sparse code uses.
+    """
 
     kind = "local_regression"
     order: Order
@@ -113,7 +136,7 @@ class LocalRegression(Coded):
         level = shares @ targets
         if self.order == "constant":
             return level
-        # The inner products of the Taylor terms, so that the d² quadratic ones are never formed.
+        # Only inner products of the Taylor terms are used, so the d² quadratic ones are not formed.
         products = offsets @ offsets.T
         if self.order == "quadratic":
             products += (products**2 + offsets**2 @ (offsets**2).T) / 2

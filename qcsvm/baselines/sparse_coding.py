@@ -1,4 +1,4 @@
-"""What SRC and SPARROW share: one sparse code for each held-out row."""
+"""The learners `src` and `sparrow`, which write each row as a sparse sum of training rows."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
@@ -17,10 +17,12 @@ from qcsvm.svm.vector_learner import Fold, Shape, VectorLearner
 
 
 class CodeLearner(VectorLearner):
+    """The base of learners that store the training rows, and find a sparse code to predict."""
+
     epsilon: Epsilon = 0.05
-    """The residual that a code may leave, over the row's norm. 0 is plain basis pursuit."""
+    """The residual that a sparse code may leave, as a share of the row's norm."""
     tolerance: Annotated[float, Field(ge=1e-12, lt=1)] = 1e-6
-    """The relative duality gap that certifies a code."""
+    """A sparse code counts as optimal once its relative duality gap is at most this."""
 
     @abstractmethod
     def predictor(self, examples: Examples, targets: Matrix) -> Coded: ...
@@ -62,7 +64,7 @@ class Sparrow(CodeLearner):
     tasks = ("regression",)
     path_keys = frozenset({"order", "lambda"})
     order: Order = "constant"
-    """Of the local polynomial."""
+    """The order of the polynomial that is fitted around each row."""
     ridge: NotNegative = Field(0.0, alias="lambda")
     """The ridge penalty on the polynomial's slopes and curvatures."""
 

@@ -1,4 +1,4 @@
-"""Every column to mean 0 and variance 1."""
+"""The feature step `standardize`, which gives every column mean 0 and variance 1."""
 
 import numpy as np
 
@@ -7,10 +7,13 @@ from qcsvm.core.records import StoredVector
 from qcsvm.core.rows import Rows, column_moments
 from qcsvm.core.steps import ColumnStep, Transform
 
+# Centring makes a sparse table dense, so one with more cells than this is only scaled.
 _MOST_CELLS_TO_FILL_IN = 20_000_000
 
 
 class Standardization(Transform):
+    """The fitted step `standardize`: each column becomes (value − centre) · factor."""
+
     kind = "standardize"
     centre: StoredVector
     factor: StoredVector

@@ -1,4 +1,4 @@
-"""From scikit-learn's conventions to ours."""
+"""Base classes that give qcsvm's learners scikit-learn's interface and input checks."""
 
 import warnings
 from typing import Any
@@ -26,6 +26,8 @@ def _rows(values: Any) -> Rows:
 
 
 class Estimator(BaseEstimator):
+    """A scikit-learn estimator that takes dense or sparse matrices, and keeps pixels 8-bit."""
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
@@ -40,7 +42,7 @@ class Estimator(BaseEstimator):
 
 
 def class_targets(y: Array) -> tuple[Array, Matrix]:
-    """The classes in scikit-learn's order, and the targets that learners fit."""
+    """Return the sorted classes of the labels `y`, and the labels encoded as targets of ±1."""
     check_classification_targets(y)
     classes, numbers = np.unique(y, return_inverse=True)
     if len(classes) < 2:
@@ -49,6 +51,8 @@ def class_targets(y: Array) -> tuple[Array, Matrix]:
 
 
 class Predicting(Estimator):
+    """An estimator that fits one of qcsvm's learners, and scores new rows with the result."""
+
     _transforms: tuple[Transform, ...] = ()
 
     def _fit(
@@ -58,6 +62,7 @@ class Predicting(Estimator):
         return self._keep(next(learner.path([learner], fold)))
 
     def _keep(self, fit: Fit) -> Fit:
+        """Keep a fit's predictor, and warn if the fit did not reach its tolerance."""
         if not fit.converged:
             message = f"The fit is not certified: its duality gap is {fit.gap:.1e}."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -72,14 +77,19 @@ class Predicting(Estimator):
 
 
 class Classifier(ClassifierMixin, Predicting):
+    """An estimator that predicts the class with the highest score."""
+
     classes_: Array
 
     def decision_function(self, X: Any) -> Array:
-        """With two classes, a score that is positive for the second; else a column for each."""
+        """Return the scores of rows: one column for each class, or with two classes a vector.
+
+        In that vector, a positive score stands for the second class.
+        """
         outputs = self._outputs(X)
         return outputs[:, 0] if outputs.shape[1] == 1 else outputs
 
     def predict(self, X: Any) -> Array:
-        """A tie goes to the later class."""
+        """Return the predicted class of each row. A tie goes to the later class in `classes_`."""
         numbers = predicted_classes(self._outputs(X))
         return self.classes_[numbers]

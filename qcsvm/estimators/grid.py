@@ -1,4 +1,4 @@
-"""The SVM's grid search, with its matrices shared and its paths warm-started."""
+"""The SVM's cross-validated grid search, as a scikit-learn classifier."""
 
 from collections.abc import Sequence
 from itertools import product

@@ -1,4 +1,4 @@
-"""One setting of a learner."""
+"""Single settings of the learners `svm`, `src` and `sparrow`, as scikit-learn estimators."""
 
 from typing import Any, Self
 
@@ -14,10 +14,11 @@ from qcsvm.svm.learner import Svm
 
 
 class SVMClassifier(Classifier):
-    """The learner `svm`: min C·Σ ℓ(yᵢf(xᵢ)) + ½‖f‖², with no bias term.
+    """The paper's kernel SVM, which minimises C·Σ ℓ(yᵢf(xᵢ)) + ½‖f‖² and has no bias term.
 
-    The parameters are those of a config, but for two. `sigma=None` takes the median distance
-    between the training rows, and `class_weight` may also be a dict, as in scikit-learn.
+    The parameters are those of the learner `svm` in a config, with two differences. `sigma=None`
+    takes the median distance between the training rows, and `class_weight` may also be a dict, as
+    in scikit-learn.
 
     After `fit`: `classes_`, `sigma_`, `gap_` (the relative duality gap), `converged_`, and
     `nonzeros_` (the number of support vectors).
@@ -69,7 +70,10 @@ class SVMClassifier(Classifier):
 
 
 class SRCClassifier(Classifier):
-    """The learner `src`: sparse representation classification (Wright et al., 2009)."""
+    """Classify a row by writing it as a sparse sum of training rows (Wright et al., 2009).
+
+    This is the learner `src`. `epsilon` is the residual allowed, as a share of the row's norm.
+    """
 
     def __init__(self, *, epsilon: float = 0.05) -> None:
         self.epsilon = epsilon
@@ -88,7 +92,11 @@ class SRCClassifier(Classifier):
 
 
 class SparrowRegressor(RegressorMixin, Predicting):
-    """The learner `sparrow`. `ridge` is a config's `lambda`, which Python keeps for itself."""
+    """Fit a local polynomial to the training rows that a row's sparse code picks (SPARROW).
+
+    This is the learner `sparrow`. Its `lambda` is called `ridge` here, since Python reserves that
+    word.
+    """
 
     def __init__(
         self, *, order: str = "constant", epsilon: float = 0.05, ridge: float = 0.0

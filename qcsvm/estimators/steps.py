@@ -1,4 +1,4 @@
-"""The paper's two feature steps."""
+"""The paper's scaling and pixel ranking, as scikit-learn transformers."""
 
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from qcsvm.svm.preprocessing import Fisher, fisher_scores, root_mean_squared_nor
 
 
 class NormScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
-    """The step `norm_scale`: divide by `norm_`, the root of the rows' mean squared norm."""
+    """Divide all features by one number, `norm_`: the root of the rows' mean squared norm."""
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self.norm_ = root_mean_squared_norm(self._rows(X, reset=True)) or 1.0
@@ -25,7 +25,7 @@ class NormScaler(OneToOneFeatureMixin, TransformerMixin, Estimator):
 
 
 class FisherSelector(SelectorMixin, Estimator):
-    """The step `fisher`: keep the columns whose `scores_` reach the threshold."""
+    """Keep the columns whose Fisher score, in `scores_`, is at least the threshold."""
 
     def __init__(self, *, threshold: float = 0.1) -> None:
         self.threshold = threshold
@@ -36,7 +36,7 @@ class FisherSelector(SelectorMixin, Estimator):
         return tags
 
     def fit(self, X: Any, y: Any) -> Self:
-        Fisher(threshold=self.threshold)
+        Fisher(threshold=self.threshold)  # This refuses an invalid threshold.
         rows, y = self._examples(X, y)
         self.scores_ = fisher_scores(rows, class_targets(y)[1])
         return self

@@ -18,32 +18,36 @@ from qcsvm.svm.kernels.gram import Gram
 from qcsvm.svm.predictor import KernelExpansion
 from qcsvm.svm.vector_learner import Fold, Iterative, PositiveOrAuto, VectorLearner
 
+# `sigma: auto` tries these multiples of the median distance between training rows.
 _SIGMAS_OVER_MEDIAN = (0.25, 0.5, 1, 2, 4)
-_SAMPLE = 400
-_KEYS_OF = {"gaussian": {"sigma"}, "linear": set(), "polynomial": {"degree", "offset"}}
+_ROWS_FOR_MEDIAN = 400
+_PARAMETERS_OF_KERNEL = {"gaussian": {"sigma"}, "linear": set(), "polynomial": {"degree", "offset"}}
 
 
 def median_distance(rows: Rows, seed: int = 0) -> float:
-    sample = rows.take(fixed_sample(len(rows), _SAMPLE, seed))
+    """Return the median Euclidean distance between distinct rows, from a random sample."""
+    sample = rows.take(fixed_sample(len(rows), _ROWS_FOR_MEDIAN, seed))
     distances = Points.of(sample).pairwise()
     apart = distances[distances > 1e-12 * distances.max()]
     return rows.scale * float(np.sqrt(np.median(apart))) if len(apart) else 1.0
 
 
 class KernelLearner(Iterative, VectorLearner):
+    """The base of learners whose model is a weighted sum of kernels at training rows."""
+
     uses_distances = True
     kernel: Literal["gaussian", "linear", "polynomial"] = "gaussian"
-    """exp(−‖x − z‖²/2σ²), ⟨x, z⟩, or (⟨x, z⟩ + offset)^degree."""
+    """The kernel k(x, z): exp(−‖x − z‖²/2σ²), ⟨x, z⟩, or (⟨x, z⟩ + offset)^degree."""
     sigma: PositiveOrAuto = "auto"
-    """The Gaussian's width; `auto` gives five values around the median distance."""
+    """The Gaussian kernel's width. `auto` tries five values around the median distance."""
     degree: Annotated[int, Field(ge=1, le=20)] = 3
-    """Of the polynomial kernel."""
+    """The exponent of the polynomial kernel."""
     offset: NotNegative = 1.0
-    """Of the polynomial kernel."""
+    """The constant that the polynomial kernel adds to the inner product."""
 
     def parameters(self) -> dict[str, Any]:
-        idle = {"sigma", "degree", "offset"} - _KEYS_OF[self.kernel]
-        return {key: value for key, value in super().parameters().items() if key not in idle}
+        unused = {"sigma", "degree", "offset"} - _PARAMETERS_OF_KERNEL[self.kernel]
+        return {key: value for key, value in super().parameters().items() if key not in unused}
 
     def resolved(self, probe: Callable[[], Fold]) -> Sequence[Self]:
         if self.kernel != "gaussian" or self.sigma != "auto":
@@ -58,6 +62,7 @@ class KernelLearner(Iterative, VectorLearner):
 
     @property
     def formula(self) -> Kernel:
+        """The kernel function that this setting's parameters describe."""
         if self.kernel == "gaussian":
             assert self.sigma != "auto"
             return Gaussian(sigma=self.sigma)
@@ -66,7 +71,11 @@ class KernelLearner(Iterative, VectorLearner):
         return Polynomial(degree=self.degree, offset=self.offset)
 
     def fit_of(self, fold: Fold, gram: Gram, solutions: Sequence[LinearSolution]) -> Fit:
-        """From coefficients over the training rows, a solution for each column of the targets."""
+        """Score a fold's held-out rows with solved coefficients, and return that as a `Fit`.
+
+        There is one solution for each column of the targets, with a coefficient for each training
+        row.
+        """
         coefficients = np.array([solution.weights for solution in solutions])
         bias = np.array([solution.bias for solution in solutions])
         support = np.flatnonzero(coefficients.any(axis=0))
@@ -87,17 +96,20 @@ class KernelLearner(Iterative, VectorLearner):
 
 
 class MarginLearner(KernelLearner):
+    """The base of the SVM classifiers, which have a parameter C and may weight their classes."""
+
     tasks = CLASSES_ONLY
     default_axes: ClassVar[dict[str, list[Any]]] = {"C": [1, 10, 100, 1000]}
     C: Positive
-    """The weight of the loss against the norm of f."""
+    """The weight of the training loss against smoothness. A larger C fits more closely."""
     class_weight: Positive | Literal["balanced"] = 1.0
-    """What a defective part weighs against a good one; `balanced` makes the classes weigh alike."""
+    """The weight of a defective part against a good one. `balanced` evens out the classes."""
 
     def flexibility(self) -> float:
         return self.C
 
     def row_weights(self, signs: Vector) -> Vector:
+        """Return the class weight of each training row, given its label of ±1."""
         if self.class_weight != "balanced":
             return np.where(signs > 0, self.class_weight, 1.0)
         return len(signs) / (2 * np.where(signs > 0, (signs > 0).sum(), (signs < 0).sum()))

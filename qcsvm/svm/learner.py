@@ -1,4 +1,4 @@
-"""The SVM of Boț, Heinrich and Wanka: min C·Σ ℓ(yᵢf(xᵢ)) + ½‖f‖², with no bias term."""
+"""The learner `svm`: its parameters, and the fitting of a grid of losses and C on one fold."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
@@ -20,9 +20,10 @@ from qcsvm.svm.solvers.reduced import SPARE_ROWS, reduced_set
 from qcsvm.svm.vector_learner import Fold, Shape
 
 _ANY_EXPONENT = "generalized_hinge"
+# The estimate of memory assumes that a solver's working set has at most this many rows.
 _LARGEST_WORKING_SET = 4500
-# By class weight and C, a solution for each column of the targets.
-_Starts = Mapping[tuple[float | str, float], Sequence[Solution]]
+# This maps a class weight and a C to a solution for each column of the targets.
+_WarmStarts = Mapping[tuple[float | str, float], Sequence[Solution]]
 
 
 def _known_loss(name: str) -> str:
@@ -37,20 +38,23 @@ LossName = Annotated[
 
 
 class Svm(MarginLearner):
-    """The paper's kernel SVM, with no bias term."""
+    """The paper's kernel SVM, which has no bias term.
+
+    It solves the paper's problem (1): minimise C·Σ ℓ(yᵢf(xᵢ)) + ½‖f‖² over the functions f.
+    """
 
     name = "svm"
     path_keys = frozenset({"loss", "u", "C", "class_weight", "max_support_vectors"})
     loss: LossName = "hinge"
-    """`generalized_hinge` also takes `u`."""
+    """The loss function. `generalized_hinge` also needs the exponent `u`."""
     u: Annotated[float, Field(gt=1, le=20)] | None = None
     """The exponent of `generalized_hinge`."""
     solver: Route = "fast"
-    """`interior_point` is CVXOPT for the two QPs, and the barrier solver for the rest."""
+    """The solver. `interior_point` uses standard convex solvers, and finds the same optimum."""
     max_support_vectors: Count | None = None
-    """Refit a larger model on this many of the training rows."""
+    """The most support vectors to keep. A model with more is refitted on this many rows."""
     nystrom: Count | None = None
-    """Approximate the kernel through this many random training rows."""
+    """Approximate the kernel through this many random training rows (Nyström's method)."""
 
     @model_validator(mode="before")
     @classmethod
@@ -74,12 +78,14 @@ class Svm(MarginLearner):
 
     @property
     def loss_function(self) -> Loss:
+        """The loss function that this setting's `loss` and `u` describe."""
         return (
             GeneralizedHinge(self.u) if self.u and self.loss == _ANY_EXPONENT else LOSSES[self.loss]
         )
 
     def family(self) -> dict[str, Any]:
-        # Interior points gain little from a shared matrix, and a long task is much to lose.
+        # Interior-point fits gain little from sharing a Gram matrix. A task for each loss is
+        # shorter, so an interrupted run loses less work.
         return super().family() | ({"loss": self.loss} if self.solver != "fast" else {})
 
     def place(self) -> tuple[Any, ...]:
@@ -95,6 +101,7 @@ class Svm(MarginLearner):
 
     @property
     def uses_working_sets(self) -> bool:
+        """Whether the solver works on a bounded subset of the training rows at a time."""
         loss = self.loss_function
         return self.solver == "fast" and (loss.suits_newton or loss.quadratic_dual == 0)
 
@@ -125,9 +132,12 @@ class Svm(MarginLearner):
                 yield setting._capped(fold, gram, solved)
 
     def _solve(
-        self, gram: Gram, fold: Fold, costs: list[float], starts: _Starts
+        self, gram: Gram, fold: Fold, costs: list[float], starts: _WarmStarts
     ) -> Iterator[tuple[Solution, ...]]:
-        own = {cost: each for (weight, cost), each in starts.items() if weight == self.class_weight}
+        """Yield, for each C in rising order, a solution for each column of the targets."""
+        same_weight = {
+            cost: each for (weight, cost), each in starts.items() if weight == self.class_weight
+        }
         loss, stopping = self.loss_function, self.stopping
         paths = [
             solve_path(
@@ -138,17 +148,18 @@ class Svm(MarginLearner):
                 costs,
                 self.solver,
                 stopping,
-                {cost: each[column] for cost, each in own.items()},
+                {cost: each[column] for cost, each in same_weight.items()},
             )
             for column, signs in enumerate(np.ascontiguousarray(fold.targets.T))
         ]
         return zip(*paths, strict=True)
 
     def _capped(self, fold: Fold, gram: Gram, solutions: Sequence[Solution]) -> Fit:
+        """Turn solutions into a `Fit`, refitting on fewer rows if they have too many vectors."""
         alpha = np.sum([solution.alpha for solution in solutions], axis=0)
         if self.max_support_vectors and np.count_nonzero(alpha) > self.max_support_vectors:
             values = fold.targets * np.stack([solution.margins for solution in solutions], axis=1)
-            # The squared hinge's curvature, at the support vectors; it serves any loss.
+            # Each support vector is weighted by the squared hinge's curvature, whatever the loss.
             weights = 2 * self.C * (alpha > alpha.max() / 100)
             kept = reduced_set(gram, values, weights, self.max_support_vectors)
             gram = LowRankGram.through(gram, kept)

@@ -1,4 +1,4 @@
-"""What a loss must say of itself."""
+"""The loss functions of section 3 of the paper, with the conjugates that define their duals."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -10,44 +10,54 @@ from qcsvm.core.arrays import Vector
 
 
 class Loss(ABC):
-    """A convex loss ℓ of the margin m = y·f(x).
+    """A convex loss ℓ of the margin m = y·f(x), which the paper writes as v(f(x), y).
 
-    The dual variables are α = cost·a, where a lies between 0 and `upper`.
+    The dual variables are α = cost·a, where a lies between 0 and `upper`. Every loss here is finite
+    everywhere, so it meets the condition (QC). By Theorem 2 the duality gap then closes.
     """
 
     upper: float
-    # Whether it is nowhere zero, so that every row is a support vector.
+    # This is true of a loss that is never zero, with which every row is a support vector.
     is_dense = False
 
     @abstractmethod
-    def value(self, margins: Vector) -> Vector: ...
+    def value(self, margins: Vector) -> Vector:
+        """Return the loss ℓ(m) of each margin."""
 
     @abstractmethod
     def conjugate(self, a: Vector) -> Vector:
-        """ℓ*(−a) = sup over m of −a·m − ℓ(m), for a within its bounds."""
+        """Return the convex conjugate ℓ*(−a) = sup over m of −a·m − ℓ(m), for 0 ≤ a ≤ `upper`.
+
+        With a = αᵢ/C, this is the term (v(·, yᵢ))*(−Pᵢ/C) of the paper's equation (4).
+        """
 
     @abstractmethod
     def conjugate_derivatives(self, a: Vector) -> tuple[Vector, Vector]:
-        """The first two derivatives of `conjugate`, for a strictly within its bounds."""
+        """Return the first and second derivatives of ℓ*(−a) by a, for 0 < a < `upper`."""
 
     @property
     def quadratic_dual(self) -> float | None:
-        """The q for which `conjugate` is q·a²/2 − a, if there is one."""
+        """The q with ℓ*(−a) = q·a²/2 − a, or None if the dual is not a quadratic program."""
         return None
 
     @property
     def suits_newton(self) -> bool:
-        """Whether Newton's method on the primal is known to do well; see `derivatives`."""
+        """Whether the loss is smooth enough for Newton's method on the primal to do well."""
         return False
 
     def derivatives(self, margins: Vector) -> tuple[Vector, Vector]:
-        """Minus the slope, and the curvature. Only Newton's method needs them."""
+        """Return −ℓ'(m) and ℓ''(m) for each margin. Only Newton's method needs them."""
         raise NotImplementedError(f"{type(self).__name__} has no second derivative")
 
 
 @dataclass(frozen=True)
 class Hinge(Loss):
-    """(1 − margin)₊"""
+    """The hinge loss (1 − margin)₊ of equation (7), in section 3.1 of the paper.
+
+    Its conjugate is ℓ*(−a) = −a for 0 ≤ a ≤ 1. That gives the dual (D_hl) of equation (8):
+
+        minimise  ½ Σ αᵢαⱼyᵢyⱼKᵢⱼ − Σ αᵢ  over  0 ≤ αᵢ ≤ C
+    """
 
     upper = 1.0
 
@@ -67,7 +77,14 @@ class Hinge(Loss):
 
 @dataclass(frozen=True)
 class GeneralizedHinge(Loss):
-    """(1 − margin)₊ᵘ for an exponent u > 1."""
+    """The loss (1 − margin)₊ᵘ for an exponent u > 1: equation (9), in section 3.2 of the paper.
+
+    Its conjugate is ℓ*(−a) = (u − 1)·(a/u)^(u/(u−1)) − a for a ≥ 0. That gives (D^u_ghl):
+
+        minimise  ½ Σ αᵢαⱼyᵢyⱼKᵢⱼ + (u − 1)/(C·uᵘ)^(1/(u−1)) · Σ αᵢ^(u/(u−1)) − Σ αᵢ  over  αᵢ ≥ 0
+
+    The middle term is Σ αᵢ²/(4C) in (D²_ghl), and 2/√(27C) · Σ αᵢ^(3/2) in (D³_ghl).
+    """
 
     u: float
     upper = np.inf
@@ -77,7 +94,7 @@ class GeneralizedHinge(Loss):
         return shortfall * shortfall ** (self.u - 1)
 
     def _shortfall(self, a: Vector) -> Vector:
-        """The 1 − margin at which the loss has the slope −a."""
+        """Return the value of 1 − margin at which the loss has the slope −a."""
         return (a / self.u) ** (1 / (self.u - 1))
 
     def conjugate(self, a: Vector) -> Vector:
@@ -103,7 +120,7 @@ class GeneralizedHinge(Loss):
 
 @dataclass(frozen=True)
 class Logistic(Loss):
-    """ln(1 + exp(−margin))"""
+    """The logistic loss ln(1 + exp(−margin)), which is not in the paper."""
 
     upper = 1.0
     is_dense = True

@@ -25,7 +25,11 @@ def plan_memory(
     budget: Budget,
     jobs: int,
 ) -> Allowance:
-    """Return the allowance for folds of up to this shape. `sample` is any row of such a fold."""
+    """Return how many folds to fit at once, and how many Gram matrix rows each may hold.
+
+    `shape` is the size of the largest fold, and `sample` is any one of its rows. A run that cannot
+    fit within the budget is refused.
+    """
     free = budget.free
     own_copy = 0 if folds_share_rows else 2 * shape.dense_bytes
     points = distances = 0

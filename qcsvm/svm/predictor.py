@@ -1,4 +1,4 @@
-"""What a learner leaves behind: a function from features to outputs."""
+"""The fitted kernel and linear models, which compute scores from feature vectors."""
 
 from functools import cached_property
 
@@ -19,7 +19,10 @@ def _weighted_sums(values: Matrix, weights: Matrix) -> Matrix:
 
 
 class KernelExpansion(Predictor):
-    """f(x) = Σ cᵢ k(x, xᵢ) + bias"""
+    """A fitted kernel model, f(x) = Σ cᵢ k(x, xᵢ) + bias, summed over the support vectors.
+
+    This is the representer form, the paper's equation (2). The paper's SVM has a bias of zero.
+    """
 
     kind = "kernel_expansion"
     kernel: Kernel
@@ -29,18 +32,21 @@ class KernelExpansion(Predictor):
 
     @cached_property
     def norms(self) -> Vector:
+        """The squared norm of each support vector, before scaling."""
         return squared_norms(self.vectors.rows.values)
 
     def outputs(self, rows: Rows) -> Matrix:
-        own = squared_norms(rows.unscaled()) if self.kernel.needs_norms else np.zeros(len(rows))
+        row_norms = (
+            squared_norms(rows.unscaled()) if self.kernel.needs_norms else np.zeros(len(rows))
+        )
         distances = self.vectors.distances_from(rows)
         norms = self.norms if self.kernel.needs_norms else np.zeros(distances.shape[1])
-        kernels = self.kernel.evaluate(distances, own[:, None], norms, self.vectors.scale)
+        kernels = self.kernel.evaluate(distances, row_norms[:, None], norms, self.vectors.scale)
         return _weighted_sums(kernels, self.weights) + self.bias
 
 
 class Linear(Predictor):
-    """f(x) = wᵀx + bias"""
+    """A fitted linear model, f(x) = wᵀx + bias."""
 
     kind = "linear"
     weights: StoredMatrix  # outputs × features
@@ -48,6 +54,7 @@ class Linear(Predictor):
 
     @cached_property
     def _used(self) -> tuple[Indices, Matrix]:
+        """The features that have a weight other than zero, and their weights."""
         columns = np.flatnonzero(self.weights.any(axis=0))
         return columns, self.weights.take(columns, axis=1)
 

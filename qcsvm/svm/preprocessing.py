@@ -1,4 +1,4 @@
-"""The paper's global scaling."""
+"""The preprocessing of section 4.2 of the paper: one global scale, and a ranking of pixels."""
 
 from dataclasses import replace
 
@@ -10,16 +10,19 @@ from qcsvm.core.records import NotNegative, Positive, StoredIntegers, StoredVect
 from qcsvm.core.rows import Rows, column_moments
 from qcsvm.core.steps import ColumnStep, NoFeaturesError, Transform
 
-# Stands for infinity, where a column is constant within each class and differs between them.
-_PERFECT = 1e12
+# A column that is constant within each class, and differs between them, gets this finite score.
+_PERFECT_SCORE = 1e12
 
 
 def root_mean_squared_norm(rows: Rows) -> float:
+    """Return (1/n · Σ ‖mₜ‖²)^½ over the n rows mₜ, by which section 4.2 divides every photo."""
     mean, variance = column_moments(rows)
     return rows.scale * float(np.sqrt((variance + mean**2).sum()))
 
 
 class Scaling(Transform):
+    """The fitted step `norm_scale`, which divides every feature by one stored number."""
+
     kind = "norm_scale"
     norm: Positive
 
@@ -40,20 +43,28 @@ class NormScale(ColumnStep):
 
 
 def fisher_scores(rows: Rows, targets: Matrix) -> Vector:
-    """(m₊ − m₋)² / (s₊² + s₋²) for each column; with several classes, the best against the rest."""
+    """Return each column's Fisher score, which says how well it alone separates the classes.
+
+    This is Sᵢ = (μᵢ(D⁺) − μᵢ(D⁻))² / (σᵢ²(D⁺) + σᵢ²(D⁻)) of section 4.2, from the mean and the
+    variance within each class. With more than two classes, it is the highest score of any class
+    against the rest.
+    """
     best = np.zeros(rows.width)
     for signs in targets.T:
         if signs.min() == signs.max():
             continue
         mean, variance = column_moments(rows.take(np.flatnonzero(signs > 0)))
         other_mean, other_variance = column_moments(rows.take(np.flatnonzero(signs < 0)))
-        apart, spread = (mean - other_mean) ** 2, variance + other_variance
-        separates = _PERFECT * (apart > (1e-12 * mean) ** 2)
-        best = np.maximum(best, np.divide(apart, spread, out=separates, where=spread > 0))
-    return np.minimum(best, _PERFECT)
+        between = (mean - other_mean) ** 2
+        within = variance + other_variance
+        if_constant = np.where(between > (1e-12 * mean) ** 2, _PERFECT_SCORE, 0.0)
+        best = np.maximum(best, np.divide(between, within, out=if_constant, where=within > 0))
+    return np.minimum(best, _PERFECT_SCORE)
 
 
 class Selection(Transform):
+    """The fitted step `fisher`: the columns that it keeps, and the scores of all columns."""
+
     kind = "fisher"
     columns: StoredIntegers
     scores: StoredVector
@@ -63,11 +74,11 @@ class Selection(Transform):
 
 
 class Fisher(ColumnStep):
-    """Keep the columns that tell the classes apart on their own."""
+    """Keep the columns whose Fisher score shows that they separate the classes on their own."""
 
     name = "fisher"
     threshold: NotNegative = 0.1
-    """The least Fisher score of a column that is kept."""
+    """The lowest Fisher score of a column that is kept. The paper uses 0.1."""
 
     def fit(self, rows: Rows, targets: Matrix) -> Selection:
         if (np.abs(targets) != 1).any():

@@ -2,10 +2,10 @@
 
 Each photo is one row of pixels, and the rows are divided into folds. For every fold:
 
-1. All rows are divided by the root of the training rows' mean squared norm.
-2. The pixels are ranked by their Fisher score, and those below a threshold are dropped.
-3. The Gram matrix of the remaining pixels is computed, once for each σ.
-4. The dual problem is solved for each loss and each C, and its solution scores the held-out rows.
+1. All rows are divided by the root of the training rows' mean squared norm (section 4.2).
+2. The pixels are ranked by their Fisher score, and those below a threshold are dropped (4.2).
+3. The Gram matrix of the remaining pixels is computed, once for each σ (4.3).
+4. The problem of section 3 is solved for each loss and each C, and f scores the held-out rows.
 5. A held-out row is an error if the sign of its score differs from its label.
 
 The mean error of each setting over the folds is one cell of the paper's Table 4.1. A config may
@@ -37,7 +37,7 @@ _ROWS_FOR_AUTO = 256
 
 @dataclass(frozen=True)
 class VectorTrainer(Trainer):
-    """Rows of features, with the scaling and the ranking that were fitted for each fold."""
+    """Fits learners on feature vectors, fold by fold, each with its own preprocessing."""
 
     rows: Rows  # (examples and their mirror images, features), before steps 1 and 2
     folds: Folds
@@ -46,7 +46,7 @@ class VectorTrainer(Trainer):
 
     @classmethod
     def of(cls, rows: Rows, folds: Folds, steps: Sequence[ColumnStep], jobs: int) -> Self:
-        """Steps 1 and 2: fit the scaling and the ranking on the training rows of each fold."""
+        """Fit the scaling and the ranking on the training rows of each fold (steps 1 and 2)."""
 
         def fitted(fold: int) -> tuple[Transform, ...]:
             train = folds.train(fold)
@@ -63,13 +63,13 @@ class VectorTrainer(Trainer):
     def fold(
         self, number: int, shared: SharedDistances | None = None, capacity: int | None = None
     ) -> Fold:
-        """Step 3: return a fold whose Gram matrices are computed when a learner asks for them."""
+        """Return a fold whose Gram matrices are computed when they are needed (step 3)."""
         train = self.folds.train(number)
         matrices = Matrices(self._training_and_held_out(number), len(train), shared, capacity)
         return Fold(matrices, self.folds.targets_of(train), seed=self.folds.seed)
 
     def fitter(self, allowance: Allowance, jobs: int = 1) -> Fitter:
-        """Step 4: return the function that solves a family of settings on one fold."""
+        """Return the function that solves a family of settings on one fold (step 4)."""
         shared = None
         if self._folds_share_one_matrix:
             # The distances over the pixels that every fold keeps are then computed only once.
@@ -122,5 +122,5 @@ class VectorTrainer(Trainer):
 
 
 def errors_in_percent(outputs: Matrix, targets: Matrix) -> Vector:
-    """Step 5: return 100 for each row that is put in a wrong class, and 0 for each other row."""
+    """Return 100 for each row that is put in a wrong class, and 0 for each other (step 5)."""
     return 100.0 * (predicted_classes(outputs) != predicted_classes(targets))

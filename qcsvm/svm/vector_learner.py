@@ -19,9 +19,11 @@ PositiveOrAuto = Positive | Literal["auto"]
 
 @dataclass(frozen=True)
 class Fold:
+    """What a learner gets for one fold: its rows and their matrices, and the training targets."""
+
     matrices: Matrices
-    targets: Matrix  # of the training rows alone
-    weights: Vector | float = 1.0  # of each training row, in the svm's loss
+    targets: Matrix  # (training rows, outputs)
+    weights: Vector | float = 1.0  # the weight of each training row in the SVM's loss
     seed: int = 0  # for the random draws of a fit
 
 
@@ -29,10 +31,10 @@ class Fold:
 class Shape:
     """The size of a fold, known before any of its matrices is built."""
 
-    train: int
-    total: int
-    width: int
-    dense_bytes: int  # of the features in float64; sparse ones stay sparse
+    train: int  # the number of training rows
+    total: int  # the number of training and held-out rows
+    width: int  # the number of features
+    dense_bytes: int  # the size of all features in float64, or as stored if they are sparse
 
 
 class VectorLearner(Learner):
@@ -55,8 +57,10 @@ class VectorLearner(Learner):
 
 
 class Iterative(Learner):
+    """The base of learners that iterate until their duality gap is small enough."""
+
     tolerance: Annotated[float, Field(ge=1e-12, lt=1)] = 1e-6
-    """The relative duality gap that certifies a fit."""
+    """A fit counts as optimal once its relative duality gap is at most this."""
     max_iterations: Count = 1000
     """A fit that is not certified after this many rounds is marked, and never chosen."""
 
@@ -66,16 +70,19 @@ class Iterative(Learner):
 
 
 class Penalised(Iterative, VectorLearner):
+    """The base of learners with a penalty weight λ, which are fitted from large λ to small."""
+
     path_keys = frozenset({"lambda"})
     penalty: PositiveOrAuto = Field("auto", alias="lambda")
-    """The penalty's weight; `auto` gives a falling path."""
+    """The weight λ of the penalty. `auto` tries a falling series that suits the data."""
 
     @abstractmethod
     def penalty_range(self, probe: Fold) -> tuple[float, int]:
-        """Where an automatic path starts, and how many steps of 1, 2, 5 it falls."""
+        """Return the largest λ for `auto`, and how many values of the series 5, 2, 1 to try."""
 
     @property
     def weight(self) -> float:
+        """The penalty weight λ as a number, once `auto` has been replaced."""
         assert self.penalty != "auto"
         return self.penalty
 

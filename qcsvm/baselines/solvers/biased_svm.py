@@ -1,4 +1,4 @@
-"""The standard SVM, whose bias term is free, by LIBSVM on a Gram matrix that we computed."""
+"""The textbook SVM, which has a bias term, solved by LIBSVM and then refined in float64."""
 
 from collections.abc import Iterable, Iterator
 
@@ -10,19 +10,22 @@ from qcsvm.svm.kernels.cholesky import solve_factored
 from qcsvm.svm.solvers.barrier import longest_step
 from qcsvm.svm.solvers.base import StoppingCriteria, factorise_shifted
 
-_STEPS_AN_ITERATION = 10_000
+_LIBSVM_STEPS_PER_ITERATION = 10_000
 _LIBSVM_TOLERANCE = 1e-3
+# LIBSVM's solution is refined at most this many times, over at most this many rows.
 _MOST_REFINEMENTS = 6
 _MOST_OPEN_ROWS = 4000
-# A row this near to its margin may still change sides.
+# A row whose margin is within this distance of 1 may still cross to the other side.
 _NEAR = 0.005
-
+# The interior-point method stops after this many steps, or at this relative duality gap.
 _MOST_STEPS = 60
 _GAP = 1e-12
+# These are the signs with which α enters its distances to the lower and the upper bound.
+_SIDES = np.array([[1.0], [-1.0]])
 
 
 def centre(kernel: Matrix) -> Vector:
-    """Centre K in place, and return the means of its rows.
+    """Centre a Gram matrix in place, and return the means that its rows had.
 
     With a bias the coefficients sum to zero, so this changes no solution. But LIBSVM holds K in
     float32, which at large sigma would keep few digits of what tells the rows apart.
@@ -40,19 +43,23 @@ def biased_path(
     all_costs: Iterable[Vector],
     stopping: StoppingCriteria,
 ) -> Iterator[LinearSolution]:
+    """Yield the SVM's coefficients, bias and duality gap for each vector of row costs.
+
+    `centred` and `means` are the Gram matrix after `centre`, and what that returned.
+    """
     from sklearn.svm import SVC
 
     for costs in all_costs:
         if signs.min() == signs.max():
             yield LinearSolution(np.zeros(len(signs)), float(signs[0]), 0.0)
             continue
-        steps = min(_STEPS_AN_ITERATION * stopping.max_iterations, 2**31 - 1)
-        problem = SVC(kernel="precomputed", tol=_LIBSVM_TOLERANCE, max_iter=steps)
-        problem.fit(centred, signs, sample_weight=costs)
+        steps = min(_LIBSVM_STEPS_PER_ITERATION * stopping.max_iterations, 2**31 - 1)
+        libsvm = SVC(kernel="precomputed", tol=_LIBSVM_TOLERANCE, max_iter=steps)
+        libsvm.fit(centred, signs, sample_weight=costs)
         c = np.zeros(len(signs))
-        c[problem.support_] = problem.dual_coef_[0]
+        c[libsvm.support_] = libsvm.dual_coef_[0]
         best = LinearSolution(c, 0.0, np.inf)
-        for point in _refinements(centred, signs, costs, c, float(problem.intercept_[0])):
+        for point in _refinements(centred, signs, costs, c, float(libsvm.intercept_[0])):
             if (gap := _gap(centred, signs, costs, *point)) < best.gap:
                 best = LinearSolution(point[0], point[1] - float(means @ point[0]), gap)
             if gap <= stopping.tolerance:
@@ -63,7 +70,10 @@ def biased_path(
 def _refinements(
     kernel: Matrix, signs: Vector, costs: Vector, c: Vector, bias: float
 ) -> Iterator[tuple[Vector, float]]:
-    """LIBSVM's float32 seldom reaches a gap of 1e-6. These finish in float64, cheapest first."""
+    """Yield candidates (c, bias) that refine LIBSVM's solution in float64, cheapest first.
+
+    LIBSVM works in float32, and so seldom reaches a duality gap of 1e-6.
+    """
     yield _polished(kernel, signs, costs, c, bias)
     yield c, bias
     is_open = np.zeros(len(c), bool)
@@ -74,14 +84,14 @@ def _refinements(
         is_open |= is_near if attempt else is_near & (alpha > 0)
         if not 0 < is_open.sum() <= _MOST_OPEN_ROWS:
             return
-        c, bias = _resolved(kernel, signs, costs, c, np.flatnonzero(is_open))
+        c, bias = _solve_near_margin(kernel, signs, costs, c, np.flatnonzero(is_open))
         yield c, bias
 
 
-def _resolved(
+def _solve_near_margin(
     kernel: Matrix, signs: Vector, costs: Vector, c: Vector, rows: Indices
 ) -> tuple[Vector, float]:
-    """The dual over these rows with the others held, by interior points.
+    """Solve the dual again over some rows, with the others fixed, and return c and the bias.
 
     It is for a singular K, where more rows lie on the margin than `_polished` can place.
     """
@@ -99,6 +109,7 @@ def _resolved(
 
 
 def _gap(kernel: Matrix, signs: Vector, costs: Vector, c: Vector, bias: float) -> float:
+    """Return the relative duality gap of the coefficients and the bias, or 1 if infeasible."""
     alpha = signs * c
     is_in_box = alpha.min() >= 0 and (alpha <= costs * (1 + 1e-12)).all()
     if not is_in_box or abs(c.sum()) > 1e-10 * alpha.sum():
@@ -111,7 +122,7 @@ def _gap(kernel: Matrix, signs: Vector, costs: Vector, c: Vector, bias: float) -
 def _polished(
     kernel: Matrix, signs: Vector, costs: Vector, c: Vector, bias: float
 ) -> tuple[Vector, float]:
-    """Put the free rows on their margins in float64."""
+    """Return the c and bias that put each row with 0 < α < C exactly on its margin."""
     free = np.flatnonzero((c != 0) & (signs * c < costs * (1 - 1e-9)))
     if not len(free):
         return c, bias
@@ -127,19 +138,17 @@ def _polished(
     return moved, bias + float(step[-1])
 
 
-# A quadratic program over a box with one equation, which is what a free bias adds to the dual.
-#
-#     minimise ½ αᵀQα + linearᵀα  subject to  0 ≤ α ≤ upper  and  signsᵀα = total
-#
-# It is Mehrotra's predictor-corrector method. CVXOPT would do as well, but some platforms lack it.
-_SIDES = np.array([[1.0], [-1.0]])
-
-
 def solve_balanced_qp(
     signed_gram: Matrix, linear: Vector, upper: Vector, signs: Vector, total: float
 ) -> tuple[Vector, float]:
-    """α, and the equation's multiplier, which is the bias."""
-    # The distances to the two bounds, of which the first is α, and their multipliers.
+    """Solve the dual of an SVM with a bias term, and return α and the bias.
+
+        minimise ½ αᵀQα + linearᵀα  subject to  0 ≤ α ≤ upper  and  signsᵀα = total
+
+    The bias is the equation's multiplier. This is Mehrotra's predictor-corrector method. CVXOPT
+    would do as well, but some platforms lack it.
+    """
+    # `room` holds the distances to the two bounds, so its first row is α itself.
     room, bias = np.array([upper, upper]) / 2, 0.0
     multipliers = np.full(room.shape, 1 + np.abs(signed_gram @ room[0] + linear).max())
     for _ in range(_MOST_STEPS):

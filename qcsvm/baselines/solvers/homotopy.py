@@ -11,13 +11,16 @@ from qcsvm.core.jit import compiled
 from qcsvm.core.row_loops import combine
 from qcsvm.svm.kernels.cholesky import solve_factored
 
+# An atom, which is a column of D, counts as spanned by the active atoms if less than this share of
+# its squared norm is left.
 _DEPENDENT = 1e-11
+# Once λ has fallen to this share of its first value, it is taken to be zero.
 _END_OF_PATH = 1e-10
 
 
 @compiled
 def _append(factor: Matrix, gram: Matrix, active: Indices, atom: int) -> bool:
-    """Grow the Cholesky factor by an atom, unless the active ones already span it."""
+    """Extend the active atoms' Cholesky factor by an atom, or return False if they span it."""
     size = len(active)
     column = gram[atom][active]
     for i in range(size):
@@ -36,7 +39,7 @@ def _append(factor: Matrix, gram: Matrix, active: Indices, atom: int) -> bool:
 
 @compiled
 def _remove(factor: Matrix, size: int, place: int) -> None:
-    """Delete a column of the factor, and rotate it back to a triangle."""
+    """Delete a column of a Cholesky factor, and restore the triangle by Givens rotations."""
     for i in range(size):
         for k in range(max(place, i - 1), size - 1):
             factor[i, k] = factor[i, k + 1]
@@ -55,9 +58,10 @@ def _remove(factor: Matrix, size: int, place: int) -> None:
 def homotopy(
     gram: Matrix, correlations: Vector, least_weight: float, gain: float, most_atoms: int
 ) -> tuple[Vector, Vector, float]:
-    """Follow the path until λ is `least_weight`, or the squared residual has fallen by `gain`.
+    """Follow the lasso's path as λ falls, and return the weights a, their derivative and λ.
 
-    Returns a, its derivative as λ falls, and λ.
+    It stops when λ reaches `least_weight`, or when the squared residual has fallen by `gain`.
+    `gram` is DᵀD, `correlations` is Dᵀz, and the derivative is by the fall of λ.
     """
     count = len(correlations)
     # `unexplained` holds the atoms' correlations with the residual.
@@ -72,11 +76,9 @@ def homotopy(
             break
         if entering >= 0:
             if size < most_atoms and _append(factor, gram, active[:size], entering):
-                active[size], signs[size], is_active[entering] = (
-                    entering,
-                    np.sign(unexplained[entering]),
-                    True,
-                )
+                active[size] = entering
+                signs[size] = np.sign(unexplained[entering])
+                is_active[entering] = True
                 size += 1
             else:
                 is_spanned[entering] = True

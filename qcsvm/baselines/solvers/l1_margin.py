@@ -1,6 +1,7 @@
-"""min Σ ℓ(yᵢ·wᵀxᵢ) + λ‖w‖₁: LIBLINEAR for the smooth losses, a linear program for the hinge.
+"""Solvers for a linear classifier with an ℓ1 penalty: minimise Σ ℓ(yᵢ·wᵀxᵢ) + λ‖w‖₁.
 
-The last column of X is the constant 1, so the bias is penalised like any weight, as in LIBLINEAR.
+Smooth losses go to LIBLINEAR, and the hinge is a linear program. The last column of X is the
+constant 1, so the bias is penalised like any weight, as in LIBLINEAR.
 """
 
 import threading
@@ -19,6 +20,7 @@ _liblinear = threading.Lock()
 
 
 def with_constant(values: DenseOrSparse) -> DenseOrSparse:
+    """Return a matrix with a column of ones appended, whose weight is then the bias."""
     from scipy import sparse
 
     ones = np.ones((values.shape[0], 1))
@@ -32,6 +34,7 @@ def with_constant(values: DenseOrSparse) -> DenseOrSparse:
 def solve_l1(
     values: DenseOrSparse, signs: Vector, loss_name: str, penalty: float, stopping: StoppingCriteria
 ) -> LinearSolution:
+    """Return the classifier's weights, bias and duality gap for the penalty weight λ."""
     loss = LOSSES[loss_name]
 
     def certified(weights: Vector, duals: Vector) -> LinearSolution:
@@ -71,6 +74,8 @@ def _liblinear_weights(
 
     if signs.min() == signs.max():
         return np.append(np.zeros(values.shape[1] - 1), signs[0] * 1e-3)
+    # The seed only orders the coordinates, so it need not follow validation.seed: the duality
+    # gap holds every order to the same optimal value.
     options = {"C": 1 / penalty, "fit_intercept": False, "tol": tolerance, "random_state": 0}
     if loss_name == "logistic":
         steps = max(1, stopping.max_iterations // 20)
@@ -84,7 +89,7 @@ def _liblinear_weights(
 def _polished(
     values: DenseOrSparse, signs: Vector, loss: Loss, penalty: float, weights: Vector
 ) -> Vector:
-    """Proximal Newton steps near LIBLINEAR's support, for the digits that a certificate needs."""
+    """Refine LIBLINEAR's weights by proximal Newton steps, so that the duality gap can close."""
     from qcsvm.baselines.solvers.homotopy import homotopy
 
     for _ in range(_NEWTON_STEPS):
@@ -116,7 +121,10 @@ def _polished(
 
 
 def _linear_program(values: DenseOrSparse, signs: Vector, penalty: float) -> tuple[Vector, Vector]:
-    """The weights and the dual point, from max Σa over 0 ≤ a ≤ 1 and |Xᵀ(y·a)| ≤ λ."""
+    """Solve the hinge's dual as a linear program, and return the weights and the dual point.
+
+    The dual is to maximise Σa over 0 ≤ a ≤ 1 and |Xᵀ(y·a)| ≤ λ.
+    """
     from scipy import sparse
     from scipy.optimize import linprog
 

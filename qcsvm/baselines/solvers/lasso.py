@@ -1,4 +1,4 @@
-"""min ½‖y − Xw − b‖² + λ‖w‖₁ + ½ρ‖w‖², over working sets of columns, with its certificate."""
+"""Solvers for the lasso and the elastic net: minimise ½‖y − Xw − b‖² + λ‖w‖₁ + ½ρ‖w‖²."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -10,15 +10,17 @@ from qcsvm.core.arrays import Matrix, Vector
 from qcsvm.svm.certificate import LinearSolution
 from qcsvm.svm.solvers.base import StoppingCriteria, largest
 
+# Each round adds at least this many columns to the working set. A fit gives up once it has more
+# weights, or has taken more rounds, than the next two limits.
 _NEW_COLUMNS = 64
 _MOST_COLUMNS = 6000
 _MOST_ROUNDS = 40
-_EPOCHS_A_ROUND = 1000
+_EPOCHS_PER_ROUND = 1000
 
 
 @dataclass(frozen=True)
 class Subproblem:
-    """The same problem over a few columns."""
+    """A lasso or elastic-net problem over a working set of columns, given as XᵀX and Xᵀy."""
 
     gram: Matrix
     correlations: Vector
@@ -37,6 +39,7 @@ def lasso_path(
     solve: Callable[[Subproblem], Vector],
     stopping: StoppingCriteria,
 ) -> Iterator[LinearSolution]:
+    """Yield the weights, bias and duality gap for each λ, starting from the previous weights."""
     centred = targets - targets.mean()
     correlations = design.correlations(centred)
     weights = np.zeros(len(correlations))
@@ -50,15 +53,14 @@ def lasso_path(
                 np.abs(residual_correlations) * (weights == 0), max(_NEW_COLUMNS, len(support))
             )
             columns = np.union1d(support, more)
-            allowed = stopping.aim * primal / 4
             part = Subproblem(
-                design.gram(columns),
-                correlations[columns],
-                centred,
-                l1,
-                l2,
-                weights[columns],
-                allowed,
+                gram=design.gram(columns),
+                correlations=correlations[columns],
+                targets=centred,
+                l1=l1,
+                l2=l2,
+                start=weights[columns],
+                allowed_gap=stopping.aim * primal / 4,
             )
             previous, weights = weights, np.zeros_like(weights)
             weights[columns] = solve(part)
@@ -71,7 +73,7 @@ def lasso_path(
 
 
 def by_coordinate_descent(part: Subproblem) -> Vector:
-    """scikit-learn's solver, started from the weights so far."""
+    """Return a subproblem's weights, found by scikit-learn's coordinate descent."""
     from sklearn.linear_model import enet_path
 
     count, total = len(part.targets), part.l1 + part.l2
@@ -86,13 +88,16 @@ def by_coordinate_descent(part: Subproblem) -> Vector:
         coef_init=part.start.copy(),
         check_input=False,
         tol=part.allowed_gap / (part.targets @ part.targets),
-        max_iter=_EPOCHS_A_ROUND,
+        max_iter=_EPOCHS_PER_ROUND,
     )[1][:, 0]
     return _polished(part, weights)
 
 
 def by_homotopy(part: Subproblem) -> Vector:
-    """For columns so alike, as a kernel's are, that coordinate descent would converge slowly."""
+    """Return a subproblem's weights, found by following the lasso's exact path.
+
+    This suits highly correlated columns, such as a kernel's, on which coordinate descent is slow.
+    """
     from qcsvm.baselines.solvers.homotopy import homotopy
 
     return _polished(
@@ -101,7 +106,7 @@ def by_homotopy(part: Subproblem) -> Vector:
 
 
 def _polished(part: Subproblem, weights: Vector) -> Vector:
-    """Head for the exact minimum with these signs, as far as the signs hold."""
+    """Move the weights towards the exact minimum for their signs, until one reaches zero."""
     support = np.flatnonzero(weights)
     matrix = part.gram[support].take(support, axis=1) + part.l2 * np.eye(len(support))
     start = weights[support]

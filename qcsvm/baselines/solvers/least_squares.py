@@ -1,4 +1,4 @@
-"""The matrix X of a least-squares problem, with its columns centred to take out the bias."""
+"""Least squares: the centred design matrix, the ridge solver, and the duality gap."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -10,48 +10,51 @@ from qcsvm.core.arrays import DenseOrSparse, Indices, Matrix, Vector, dense, is_
 from qcsvm.svm.certificate import LinearSolution, relative_gap
 from qcsvm.svm.kernels.gram import Gram
 
-_NARROW = 2500
-
+# With up to this many columns, all of XᵀX is computed once and kept.
+_MOST_COLUMNS_FOR_WHOLE_GRAM = 2500
+# Ridge regression factorises a matrix of up to this many rows, and iterates on larger problems.
 MOST_TO_FACTORISE = 5000
 
 
 class Design(ABC):
-    # The columns' means before centring; one for each column.
+    """The matrix X of a least-squares problem, with its columns centred to take out the bias."""
+
+    # This holds the mean that each column had before it was centred.
     means: Vector
 
     @abstractmethod
     def times(self, weights: Vector) -> Vector:
-        """Xw"""
+        """Return X·w, the centred prediction for each row."""
 
     @abstractmethod
     def correlations(self, residual: Vector) -> Vector:
-        """Xᵀr, for an r that sums to zero."""
+        """Return Xᵀr, the product of each column with a residual r that sums to zero."""
 
     @abstractmethod
     def gram(self, columns: Indices) -> Matrix:
-        """Those rows and columns of XᵀX."""
+        """Return the part of XᵀX at some columns."""
 
 
 class FeatureDesign(Design):
-    """Sparse features are centred only in the formulas, so that they stay sparse."""
+    """A design matrix of features. Sparse ones are centred implicitly, and so stay sparse."""
 
     def __init__(self, values: DenseOrSparse) -> None:
-        """Takes ownership of `values`."""
+        """Wrap a matrix of the shape (rows, features). A dense one is centred in place."""
         self.means = np.asarray(values.mean(axis=0)).ravel()
-        self._left = self.means if is_sparse(values) else np.zeros_like(self.means)
+        self._unsubtracted_means = self.means if is_sparse(values) else np.zeros_like(self.means)
         if not is_sparse(values):
             values -= self.means
         self.values = values
 
     def times(self, weights: Vector) -> Vector:
-        return self.values @ weights - self._left @ weights
+        return self.values @ weights - self._unsubtracted_means @ weights
 
     def correlations(self, residual: Vector) -> Vector:
         return self.values.T @ residual
 
     def _gram_of(self, columns: Indices | slice) -> Matrix:
         part = self.values if isinstance(columns, slice) else self.values[:, columns]
-        left = self._left[columns]
+        left = self._unsubtracted_means[columns]
         return dense(part.T @ part) - part.shape[0] * np.outer(left, left)
 
     @cached_property
@@ -59,19 +62,19 @@ class FeatureDesign(Design):
         return self._gram_of(slice(None))
 
     def gram(self, columns: Indices) -> Matrix:
-        if len(self.means) > _NARROW:
+        if len(self.means) > _MOST_COLUMNS_FOR_WHOLE_GRAM:
             return self._gram_of(columns)
         return self._whole_gram[columns].take(columns, axis=1)
 
     def row_gram(self) -> Matrix:
-        """XXᵀ"""
+        """Return XXᵀ, the inner products among the centred rows."""
         products = dense(self.values @ self.values.T)
         products -= products.mean(axis=0)
         return products - products.mean(axis=1, keepdims=True)
 
 
 class KernelDesign(Design):
-    """The columns of a Gram matrix as features."""
+    """A design matrix whose features are the columns of a Gram matrix."""
 
     def __init__(self, gram: Gram) -> None:
         self._gram = gram
@@ -90,7 +93,7 @@ class KernelDesign(Design):
 
 
 def shifted_solver(matrix: Matrix) -> Callable[[Vector, float], Vector]:
-    """Solves (matrix + λI)x = b for any b and λ, from one eigendecomposition."""
+    """Return a function of b and λ that solves (matrix + λI)x = b, by one eigendecomposition."""
     values, vectors = np.linalg.eigh(matrix)
     values = values.clip(0)
     return lambda right, shift: vectors @ (right @ vectors / (values + shift))
@@ -99,7 +102,7 @@ def shifted_solver(matrix: Matrix) -> Callable[[Vector, float], Vector]:
 def ridge_path(
     design: FeatureDesign, targets: Matrix, penalties: Iterable[float]
 ) -> Iterator[list[LinearSolution]]:
-    """For each λ, a solution for each column of targets."""
+    """Yield, for each λ, the ridge regression's solution for each column of the targets."""
     solve = _solver(design)
     for penalty in penalties:
         yield [
@@ -109,6 +112,7 @@ def ridge_path(
 
 
 def _solver(design: FeatureDesign) -> Callable[[Vector, float], Vector]:
+    """Return a function of centred targets and λ that gives the ridge regression's weights."""
     count, width = design.values.shape
     if width <= min(count, MOST_TO_FACTORISE):
         primal = shifted_solver(design.gram(np.arange(width)))
@@ -132,7 +136,10 @@ def _centred(values: Vector) -> Vector:
 def certify_squares(
     design: Design, targets: Vector, weights: Vector, l1: float, l2: float
 ) -> tuple[LinearSolution, float, Vector]:
-    """The certified solution, its objective, and the columns' correlations with its residual."""
+    """Compute the duality gap of weights for ½‖y − Xw − b‖² + l1·‖w‖₁ + ½·l2·‖w‖².
+
+    Returns the solution with its gap, its objective, and each column's product with the residual.
+    """
     centred = targets - targets.mean()
     residual = centred - design.times(weights)
     residual_correlations = design.correlations(residual)

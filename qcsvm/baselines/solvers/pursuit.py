@@ -16,15 +16,17 @@ from qcsvm.svm.certificate import relative_gap
 
 @dataclass(frozen=True)
 class Code:
-    """A row z over its norm, as a sparse combination of atoms."""
+    """A sparse code: a row z, scaled to norm 1, as a weighted sum of a few training rows."""
 
-    atoms: Indices
-    values: Vector
-    correlations: Vector  # of z with these atoms
-    gap: float
+    atoms: Indices  # the positions of the training rows that are used
+    values: Vector  # their weights
+    correlations: Vector  # their inner products with z, after scaling them to norm 1
+    gap: float  # the relative duality gap
 
 
 class Dictionary:
+    """The training rows scaled to norm 1, called atoms, from which sparse codes are built."""
+
     def __init__(self, examples: DenseOrSparse) -> None:
         self._examples = examples
         # A row of zeros stays one, and is never used.
@@ -34,6 +36,7 @@ class Dictionary:
         self.gram /= self.norms[:, None]
 
     def codes(self, rows: DenseOrSparse, epsilon: float) -> Iterator[Code]:
+        """Yield each row's sparse code, which leaves a residual of `epsilon` times its norm."""
         from qcsvm.baselines.solvers.homotopy import homotopy
 
         gain = 1 - epsilon**2 if epsilon else np.inf
@@ -47,7 +50,7 @@ class Dictionary:
                 yield Code(atoms, path[0][atoms], correlations[atoms], gap)
 
     def _gap(self, correlations: Vector, code: Vector, derivative: Vector, weight: float) -> float:
-        """That of the lasso at λ = `weight`, whose solution this is; at λ = 0, basis pursuit's."""
+        """Return a code's duality gap in the lasso at λ = `weight`, or at 0 in basis pursuit."""
         atoms = np.flatnonzero((code != 0) | (derivative != 0))
         size = np.abs(code).sum()
         residual_correlations = correlations - code[atoms] @ self.gram[atoms]

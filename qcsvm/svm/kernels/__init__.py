@@ -1,1 +1,1 @@
-"""Distances, kernels and Gram matrices."""
+"""Kernel functions, and the Gram matrices that solvers read."""

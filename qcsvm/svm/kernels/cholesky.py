@@ -1,4 +1,4 @@
-"""Cholesky's factorisation, in place and without Python's lock, which scipy's wrapper holds."""
+"""The Cholesky factorisation and its uses. Unlike scipy's wrapper, it releases Python's GIL."""
 
 import ctypes
 
@@ -15,7 +15,7 @@ _potrf = ctypes.CFUNCTYPE(None, ctypes.c_char_p, _INTEGER, ctypes.c_void_p, _INT
 
 
 def factorise(matrix: Matrix) -> Matrix:
-    """Overwrite the upper triangle with U, where UᵀU is the matrix."""
+    """Overwrite a matrix's upper triangle with its Cholesky factor U, where UᵀU is the matrix."""
     assert matrix.flags.c_contiguous and matrix.dtype == np.float64
     size, status = ctypes.c_int(len(matrix)), ctypes.c_int()
     if len(matrix):
@@ -27,7 +27,7 @@ def factorise(matrix: Matrix) -> Matrix:
 
 @compiled
 def solve_factored(factor: Matrix, right: Vector) -> Vector:
-    """Solve UᵀU x = right, with U in the upper triangle of a matrix at least that large."""
+    """Solve UᵀU·x = right, where U is the upper triangle of the top left corner of `factor`."""
     x = right.copy()
     size = len(x)
     for i in range(size):
@@ -49,7 +49,7 @@ def solve_factored(factor: Matrix, right: Vector) -> Vector:
 def newton_within_box(
     factor: Matrix, start: Vector, gradient: Vector, lower: Vector, upper: Vector, most_fixed: int
 ) -> Vector:
-    """An active-set method for a quadratic whose matrix has this Cholesky factor.
+    """Return a better point for a quadratic within bounds, given its Hessian's Cholesky factor.
 
     It follows Newton's step until a coordinate meets a bound, fixes it there, and turns to the
     minimum over the others, which takes one more solve with the same factor.

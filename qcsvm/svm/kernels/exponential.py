@@ -1,4 +1,4 @@
-"""The Gaussian kernel's exponential. Without AVX-512, numpy's takes one slow value at a time."""
+"""Fast exponentials for the Gaussian kernel, since numpy's is slow without AVX-512."""
 
 import math
 
@@ -13,7 +13,7 @@ _SERIES = tuple(math.log(2) ** power / math.factorial(power) for power in range(
 
 @compiled
 def decay(distances: Array, rows: Indices, rate: float, floor: float, out: Matrix) -> None:
-    """out[:] = exp(−rate·distances[rows]), or 0 where the exponent is below `floor`."""
+    """Write exp(−rate·distances[rows]) into `out`, with 0 where the exponent is below `floor`."""
     factor, least = -rate / math.log(2), floor / math.log(2)
     for i in range(len(out)):
         source, target = distances[rows[i]], out[i]
@@ -23,7 +23,7 @@ def decay(distances: Array, rows: Indices, rate: float, floor: float, out: Matri
             rest, series = exponent - whole, 0.0
             for term in _SERIES:
                 series = series * rest + term
-            # 2 to a whole power, written straight into a float's exponent bits.
+            # A whole power of 2 is made by writing straight into a float's exponent bits.
             power = np.int64((np.int64(np.int32(whole)) + 1023) << 52).view(np.float64)
             target[j] = 0.0 if exponent < least else series * power
 
@@ -32,7 +32,11 @@ def decay(distances: Array, rows: Indices, rate: float, floor: float, out: Matri
 def decay_of_integers(
     distances: Array, rows: Indices, rate: float, floor: float, out: Matrix
 ) -> None:
-    """The same for int32, from a table for each of a distance's three digits in base 2,048."""
+    """Write exp(−rate·distances[rows]) into `out` for int32 distances, by table look-ups.
+
+    A distance has three digits in base 2,048, and its exponential is the product of one factor for
+    each. Values below exp(floor) become 0.
+    """
     tables = np.empty((3, 2048))
     for place in range(3):
         for digit in range(2048):

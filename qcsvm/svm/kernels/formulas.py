@@ -8,30 +8,40 @@ import numpy as np
 from qcsvm.core.arrays import Array, Indices, Matrix, slices
 from qcsvm.core.records import Count, NotNegative, Positive, Stored
 
-# Products of smaller values are denormal numbers, a hundred times slower.
+# Kernel values below exp(−200) become 0. Their products would be denormal numbers, with which a
+# processor is a hundred times slower.
 _LEAST_EXPONENT = -200.0
+# Kernels are evaluated this many rows at a time, so that the work stays in the CPU's cache.
 _ROWS_IN_CACHE = 16
 
 
 class Kernel(Stored):
+    """A kernel function k(x, z), computed from squared distances and squared norms."""
+
     needs_norms: ClassVar[bool] = True
 
     @abstractmethod
     def evaluate(
         self, distances: Array, left: Array, right: Array, scale: float, out: Matrix | None = None
     ) -> Matrix:
-        """k(scale·x, scale·z) from ‖x − z‖², ‖x‖² and ‖z‖², which broadcast together."""
+        """Return k(scale·x, scale·z) from ‖x − z‖², `left` = ‖x‖² and `right` = ‖z‖².
+
+        The three arrays must broadcast together.
+        """
 
     def fill(
         self, distances: Array, rows: Indices, left: Array, right: Array, scale: float, out: Matrix
     ) -> None:
-        """The same for distances[rows], in a Gram matrix, where numba is worth its import."""
+        """Write the kernel values of `distances[rows]` into `out`, as rows of a Gram matrix.
+
+        Only training calls this, so unlike `evaluate` it may import numba, which is slow to load.
+        """
         for part in slices(len(rows), _ROWS_IN_CACHE):
             self.evaluate(distances[rows[part]], left[part], right, scale, out[part])
 
 
 class Gaussian(Kernel):
-    """exp(−‖x − z‖² / 2σ²)"""
+    """The Gaussian kernel k(x, z) = exp(−‖x − z‖² / 2σ²), of section 4.3 of the paper."""
 
     kind = "gaussian"
     needs_norms = False
@@ -54,7 +64,7 @@ class Gaussian(Kernel):
 
 
 class Polynomial(Kernel):
-    """(⟨x, z⟩ + offset)^degree, which is the linear kernel at degree 1 and offset 0."""
+    """The kernel (⟨x, z⟩ + offset)^degree. With degree 1 and offset 0, it is the linear kernel."""
 
     kind = "polynomial"
     degree: Count

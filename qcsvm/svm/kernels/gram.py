@@ -1,4 +1,4 @@
-"""The Gram matrix of a fold's training rows, as solvers see it."""
+"""The Gram matrix Kᵢⱼ = k(xᵢ, xⱼ) of a fold's training rows (section 2 of the paper)."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,19 +12,25 @@ from qcsvm.core.memory import Recycler
 from qcsvm.core.row_loops import combine, gather, gather_symmetric, symmetric_times
 from qcsvm.svm.kernels.submatrices import LowRank, Packer, Submatrix, ThroughRows
 
+# The low-rank sketch of K has this many columns, and is built from a sample of this many rows.
 _SKETCH_RANK = 96
 _SKETCH_SAMPLE = 640
-# What a sketch misses is spread over many directions, so its norm is far below its trace.
+# What a sketch misses is spread over many directions, so its norm is taken to be this many times
+# smaller than its trace.
 _TRACE_OVER_NORM = 300
+# A submatrix of up to this many rows may be copied into a float32 triangle.
 _MOST_ROWS_TO_PACK = 12_000
+# A block's missing entries are computed directly if under one in this many rows of K is missing.
 _ROW_OVER_BLOCK = 4
-_ROWS_A_FILL = 400
+# Missing rows of K are computed in batches of this many.
+_ROWS_PER_FILL = 400
+# A product that needs this share of the rows reads one half of the symmetric K instead.
 _DENSE_SHARE = 0.6
 _FLOAT32_ROUNDING = 6e-8
 
 
 def _inverse_root(matrix: Matrix) -> Matrix:
-    """An R for which RRᵀ is the pseudo-inverse of a positive semidefinite matrix."""
+    """Return an R for which RRᵀ is the pseudo-inverse of a positive semidefinite matrix."""
     values, vectors = np.linalg.eigh(matrix)
     # Duplicate rows leave directions that hold nothing but rounding.
     kept = values > max(1e-13 * values[-1], 0)
@@ -32,56 +38,62 @@ def _inverse_root(matrix: Matrix) -> Matrix:
 
 
 class Gram(ABC):
-    """K, of `size` training rows. Held-out rows are reached through `held_out` alone."""
+    """The Gram matrix K of `size` training rows, which solvers read through these methods.
+
+    It also knows the kernels between training rows and held-out rows, in order to score those.
+    """
 
     size: int
     diagonal: Vector
-    # The most rows that a solution may rest on.
+    # At most this many rows of K fit in memory, which also limits the number of support vectors.
     capacity: int
 
     @abstractmethod
     def block(self, rows: Indices, dtype: DTypeLike = np.float64) -> Array:
-        """A fresh copy of K[rows][:, rows]."""
+        """Return a new array that holds K[rows][:, rows]."""
 
     @abstractmethod
     def rows(self, rows: Indices) -> Matrix:
-        """K[rows], followed by the columns of the held-out rows."""
+        """Return K[rows], followed by a column of kernel values for each held-out row."""
 
     @abstractmethod
     def times(self, rows: Indices, weights: Vector) -> Vector:
-        """weights @ K[rows]"""
+        """Return `weights @ K[rows]`, which has a value for each training row."""
 
     @abstractmethod
     def held_out(self, rows: Indices, weights: Vector) -> Vector:
-        """The same sum of kernels, at the held-out rows."""
+        """Return Σ weightᵢ·k(x, xᵢ) over some training rows xᵢ, for each held-out row x."""
 
     @abstractmethod
     def expansion(self, rows: Indices, weights: Vector) -> tuple[Indices, Vector]:
-        """The same function, as the training rows and weights that a model stores."""
+        """Return the training rows and the weights that a model stores for this sum of kernels."""
 
     @abstractmethod
     def submatrix(self, rows: Indices, error: float) -> Submatrix:
-        """K[rows][:, rows], in the quickest form that is within that error in norm."""
+        """Return K[rows][:, rows] in the fastest form whose error in norm is at most `error`."""
 
     def apply(self, coefficients: Vector) -> Vector:
+        """Return K·c, reading only the rows whose coefficient is not zero."""
         support = np.flatnonzero(coefficients)
         return self.times(support, coefficients[support])
 
     @cached_property
     def sketch(self) -> Matrix:
-        """A thin Z for which ZZᵀ is near K, and never above it.
+        """A matrix Z of few columns for which ZZᵀ approximates K from below.
 
-        It is Nyström's approximation through the leading directions of a sample, with which
-        conjugate gradients need about half as many steps as through so many single rows.
+        It is Nyström's approximation through the leading directions of a sample of rows. As a
+        preconditioner, it needs about half the steps of one through the same number of single rows.
         """
+        # These samples need not follow validation.seed. The sketch only guides the search, and
+        # the duality gap is computed from K itself, so any sample gives a fit within tolerance.
         sample = fixed_sample(self.size, min(_SKETCH_SAMPLE, self.capacity))
         block = self.block(sample)
-        # One step of the power method.
+        # One step of the power method finds the sample's leading directions well enough.
         basis = np.linalg.qr(block[:, fixed_sample(len(sample), _SKETCH_RANK)])[0]
         return self._columns_times(sample, basis @ _inverse_root(basis.T @ block @ basis))
 
     def _columns_times(self, columns: Indices, weights: Matrix) -> Matrix:
-        """K[:, columns] @ weights"""
+        """Return `K[:, columns] @ weights`."""
         total = np.zeros((self.size, weights.shape[1]))
         for part in slices(len(columns), 128):
             total += self.rows(columns[part])[:, : self.size].T @ weights[part]
@@ -89,12 +101,12 @@ class Gram(ABC):
 
     @cached_property
     def unsketched(self) -> Vector:
-        """The diagonal of K − ZZᵀ."""
+        """The diagonal of K − ZZᵀ, which is what the low-rank sketch Z misses of each row."""
         return np.maximum(self.diagonal - np.einsum("ij,ij->i", self.sketch, self.sketch), 0)
 
 
 class ExactGram(Gram):
-    """Computes a row of K when it is first needed, because most settings touch only a few.
+    """A Gram matrix that computes each row when it is first needed, as most fits need few.
 
     Most rows of a solver's block never get a weight. Where whole rows are costly, `fill_block`
     computes just what the block needs of them.
@@ -121,7 +133,7 @@ class ExactGram(Gram):
 
     @classmethod
     def of(cls, matrix: Matrix) -> "ExactGram":
-        """Of a K that is already at hand."""
+        """Wrap a Gram matrix that has already been computed in full."""
 
         def fill(rows: Indices, out: Matrix) -> None:
             np.take(matrix, rows, axis=0, out=out, mode="clip")
@@ -129,7 +141,10 @@ class ExactGram(Gram):
         return cls(fill, None, matrix.diagonal().copy(), 0, len(matrix), Recycler())
 
     def _slots(self, rows: Indices) -> Indices:
-        """Where the rows are stored. New ones take the places that were unused for longest."""
+        """Return where some rows of K are stored, computing any that are missing.
+
+        New rows replace those that were least recently used.
+        """
         slots = self._slot_of[rows]
         self._clock += 1
         self._last_use[slots[slots >= 0]] = self._clock
@@ -142,7 +157,7 @@ class ExactGram(Gram):
         self._slot_of[evicted[evicted >= 0]] = -1
         self._slot_of[missing], self._row_in[places] = places, missing
         self._last_use[places] = self._clock
-        for part in slices(len(missing), _ROWS_A_FILL):
+        for part in slices(len(missing), _ROWS_PER_FILL):
             first, last = places[part][[0, -1]]
             if last - first == part.stop - part.start - 1:
                 self._fill(missing[part], self._store[first : last + 1])
@@ -194,6 +209,7 @@ class ExactGram(Gram):
         return values
 
     def _sum(self, rows: Indices, weights: Vector, start: int, stop: int) -> Vector:
+        """Return the weighted sum of some stored rows, over the columns from `start` to `stop`."""
         total = np.zeros(stop - start)
         for part in slices(len(rows), self.capacity):
             total += combine(self._store, self._slots(rows[part]), weights[part], start, stop)
@@ -202,7 +218,7 @@ class ExactGram(Gram):
     def times(self, rows: Indices, weights: Vector) -> Vector:
         if self.capacity < self.size or len(rows) < _DENSE_SHARE * self.size:
             return self._sum(rows, weights, 0, self.size)
-        # Products wait for memory, and half of K is less of it than this many whole rows.
+        # Reading memory is the bottleneck, and half of K is less to read than these whole rows.
         spread = np.zeros(self.size)
         spread[rows] = weights
         return symmetric_times(self._store, self._slots(np.arange(self.size)), spread)
@@ -215,7 +231,7 @@ class ExactGram(Gram):
 
 
 class LowRankGram(Gram):
-    """ZZᵀ, the kernel of the functions that a few landmark rows span (Nyström's method)."""
+    """Nyström's low-rank approximation ZZᵀ of a Gram matrix, through a few landmark rows."""
 
     def __init__(self, factor: Matrix, size: int, landmarks: Indices, to_landmarks: Matrix) -> None:
         self.factor, self.size, self.capacity = factor, size, size
@@ -224,6 +240,7 @@ class LowRankGram(Gram):
 
     @classmethod
     def through(cls, gram: Gram, landmarks: Indices) -> "LowRankGram":
+        """Approximate a Gram matrix through the training rows at the positions `landmarks`."""
         columns = gram.rows(landmarks)
         to_landmarks = _inverse_root(columns[:, landmarks])
         return cls(columns.T @ to_landmarks, gram.size, landmarks, to_landmarks)

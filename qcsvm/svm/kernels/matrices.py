@@ -17,14 +17,16 @@ from qcsvm.core.threads import Once
 from qcsvm.svm.kernels.formulas import Kernel
 from qcsvm.svm.kernels.gram import ExactGram
 
+# Distances are added this many rows at a time, so that the work stays in the CPU's cache.
 _ROWS_IN_CACHE = 64
 
 
 class SharedDistances:
-    """Distances over the columns that every fold keeps, to which each fold adds its own.
+    """Squared distances over the features that every fold keeps, computed once for all folds.
 
-    Nothing leaks through them: a distance depends on its two rows alone. Either the whole `matrix`
-    is kept, or else some `rows`, in the memory that the Gram matrices of `workers` do not use.
+    Each fold adds the distances over its further features. No label leaks between folds, because a
+    distance depends on its two rows alone. If the whole `matrix` does not fit in memory, recently
+    used `rows` are kept in the space that the workers' Gram matrices have not yet filled.
     """
 
     def __init__(self, folds: Sequence[Rows], jobs: int, workers: int = 1) -> None:
@@ -38,10 +40,15 @@ class SharedDistances:
 
     @property
     def matrix(self) -> Array:
+        """The whole symmetric matrix of squared distances, computed on first use."""
         return self._once.get("matrix", lambda: Points.of(self._rows).pairwise(self._jobs))
 
     def rows(self, places: Indices, idle_gram_rows: int) -> Array:
-        """matrix[places], for int32 distances. Folds have most support vectors in common."""
+        """Return `matrix[places]` in int32, without building the whole matrix.
+
+        Recent rows are kept, because folds have most of their support vectors in common.
+        `idle_gram_rows` says how many rows of the caller's Gram matrix are still unused.
+        """
         points = self._once.get("points", lambda: Points.of(self._rows))
         found = np.empty((len(places), len(points)), np.int32)
         with self._lock:
@@ -62,10 +69,10 @@ class SharedDistances:
 
 
 class Matrices:
-    """A fold's rows, the training rows first, and what learners derive from them.
+    """The feature rows of one fold, with their norms, distances and Gram matrices.
 
-    With a `capacity`, no matrix is kept whole: distances are computed on demand, and a Gram
-    matrix holds that many rows at most.
+    The first `size` rows are for training, and the rest are held out. With a `capacity`, no matrix
+    is kept whole: distances are computed on demand, and a Gram matrix holds at most that many rows.
     """
 
     def __init__(
@@ -82,7 +89,7 @@ class Matrices:
 
     @property
     def norms(self) -> Vector:
-        """Squared, before scaling, of all rows."""
+        """The squared norm of each training and held-out row, before scaling."""
 
         def compute() -> Vector:
             parts = slices(len(self.rows), 1024)
@@ -91,7 +98,7 @@ class Matrices:
         return self.once.get("norms", compute)
 
     def distances(self, rows: Indices | slice, columns: slice = slice(None)) -> Array:
-        """Squared, before scaling, from some training rows to a range of all rows."""
+        """Return squared distances, before scaling, from training rows to a range of all rows."""
         if self._capacity is None:
             return self.once.get("distances", self._all_distances)[: self.size, columns][rows]
         return self._points[: self.size][rows].distances_to(self._points[columns])
@@ -106,36 +113,40 @@ class Matrices:
         distances = self._shared.spare_distances.empty(
             (self.size, len(self.rows)), distance_type(self.rows), self
         )
-        own, places = self._beside(self._shared)
-        self._add_own(own, places, np.arange(self.size), self._shared.matrix, places, distances)
+        own, places = self._unshared_points(self._shared)
+        self._add_unshared(
+            own, places, np.arange(self.size), self._shared.matrix, places, distances
+        )
         return distances
 
-    def _beside(self, shared: SharedDistances) -> tuple[Points, Indices]:
-        """This fold's points in the columns that are not shared, and its rows' shared places."""
+    def _unshared_points(self, shared: SharedDistances) -> tuple[Points, Indices]:
+        """Return the fold's points in its unshared features, and their rows in `shared`."""
         columns = np.setdiff1d(self.rows.column_numbers, shared.columns)
         own = Points.of(replace(self.rows, columns=columns))
         return own, np.searchsorted(shared.index, self.rows.row_numbers)
 
     @staticmethod
-    def _add_own(
+    def _add_unshared(
         own: Points, places: Indices, rows: Indices, shared: Array, slots: Indices, out: Array
     ) -> None:
-        """out[:] = the distances from these rows, whose shared part is in shared[slots]."""
+        """Write into `out` the distances from some rows: `shared[slots]` plus those of `own`."""
         for part in slices(len(rows), _ROWS_IN_CACHE):
             left = own[rows[part]]
             products = left.products_with(own)
             add_distances(shared, slots[part], places, products, left.norms, own.norms, out[part])
 
     def _through_shared_rows(self, rows: Indices, idle_gram_rows: int) -> Array:
+        """Return the distances from some training rows, reusing what other folds computed."""
         shared = self._shared
         assert shared is not None
-        own, places = self.once.get("own", lambda: self._beside(shared))
+        own, places = self.once.get("own", lambda: self._unshared_points(shared))
         distances = np.empty((len(rows), len(self.rows)), np.int32)
         found = shared.rows(places[rows], idle_gram_rows)
-        self._add_own(own, places, rows, found, np.arange(len(rows)), distances)
+        self._add_unshared(own, places, rows, found, np.arange(len(rows)), distances)
         return distances
 
     def gram(self, kernel: Kernel, capacity: int | None = None) -> ExactGram:
+        """Return the Gram matrix of a kernel, which holds up to `capacity` rows at a time."""
         norms = self.norms if kernel.needs_norms else np.zeros(len(self.rows))
         scale, is_stored = self.rows.scale, self._capacity is None
         # Only exact distances are the same whichever fold computed them.

@@ -10,12 +10,16 @@ from qcsvm.core.arrays import Array, Indices, Matrix, Vector
 from qcsvm.core.row_loops import combine
 from qcsvm.svm.kernels.triangle import pack_lines, triangle_times
 
-_WASTE = 1.3
+# A packed triangle is rebuilt once its unused lines make a product this many times as costly.
+_MAX_SLOWDOWN = 1.3
 
 
 @dataclass(frozen=True)
 class Submatrix(ABC):
-    """A *place* is a position in `rows`. Products are quickest on the first places."""
+    """The part K[rows][:, rows] of a Gram matrix, in a form for fast products with vectors.
+
+    A *place* is a position in `rows`. Products are fastest on the first places.
+    """
 
     rows: Indices
 
@@ -23,7 +27,7 @@ class Submatrix(ABC):
     def _times(self, places: Indices, x: Vector) -> Vector: ...
 
     def product_on(self, places: Indices) -> Callable[[Vector], Vector]:
-        """Multiplies by the part at these places, which rise."""
+        """Return a function that multiplies by the part at some places, given in rising order."""
         return lambda x: self._times(places, x)
 
     def times(self, x: Vector) -> Vector:
@@ -32,7 +36,7 @@ class Submatrix(ABC):
 
 @dataclass(frozen=True)
 class ThroughRows(Submatrix):
-    """Exact, and with no copy: it sums whole rows of K."""
+    """A submatrix that is exact and copies nothing, because it sums whole rows of K."""
 
     sum_of_rows: Callable[[Indices, Vector], Vector]
 
@@ -43,18 +47,18 @@ class ThroughRows(Submatrix):
 
 @dataclass(frozen=True)
 class PackedTriangle(Submatrix):
-    """Part of a lower triangle in float32, less a `level` that all entries share."""
+    """A submatrix stored as a lower triangle in float32, with `level` taken off each entry."""
 
     triangle: Array
     level: float
-    lines: Indices  # of the triangle, for each place; they rise
+    lines: Indices  # the line of the triangle that holds each place, in rising order
 
     def _times(self, places: Indices, x: Vector) -> Vector:
         return triangle_times(self.triangle, self.lines[places], x, self.level)
 
 
 class Packer:
-    """Keeps one packed triangle, and adds lines to it for as long as little of it is idle.
+    """Keeps one float32 triangle of K, and appends lines to it as the working set changes.
 
     A triangle that it gave out is overwritten by the next one.
     """
@@ -64,12 +68,16 @@ class Packer:
         self._rows, self._level = np.empty(0, np.intp), 0.0
 
     def pack(self, matrix: Matrix, slots: Indices, rows: Indices, level: float) -> PackedTriangle:
-        """Of matrix[slots][:, rows]. It may put the rows in another order."""
+        """Return `matrix[slots][:, rows]` as a float32 triangle, whose rows may be reordered."""
         is_new = ~np.isin(rows, self._rows)
         first_new, joined = len(self._rows), np.append(self._rows, rows[is_new])
         lines = np.flatnonzero(np.isin(joined, rows))
-        # A line costs as much to read as its number.
-        if first_new and len(joined) <= self._most_lines and lines.mean() < _WASTE * len(rows) / 2:
+        # Line i has i + 1 entries, so the mean line number measures the cost of a product.
+        if (
+            first_new
+            and len(joined) <= self._most_lines
+            and lines.mean() < _MAX_SLOWDOWN * len(rows) / 2
+        ):
             slots = slots[is_new]
         else:
             first_new, joined, lines, self._level = 0, rows, np.arange(len(rows)), level
@@ -80,7 +88,7 @@ class Packer:
 
 @dataclass(frozen=True)
 class LowRank(Submatrix):
-    """factor @ factor.T + diag(diagonal)"""
+    """A submatrix stored as `factor @ factor.T + diag(diagonal)`."""
 
     factor: Matrix
     diagonal: Vector

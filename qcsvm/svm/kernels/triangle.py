@@ -10,7 +10,10 @@ from qcsvm.core.jit import compiled
 def pack_lines(
     matrix: Matrix, slots: Indices, rows: Indices, first: int, level: float, out: Array
 ) -> None:
-    """Write the lines from `first` on. Line first + k is matrix[slots[k], rows] − level."""
+    """Write lines of a packed lower triangle into `out`, from line number `first` on.
+
+    Line `first + k` holds `matrix[slots[k], rows] − level`, as far as the diagonal.
+    """
     columns, rounded = rows.astype(np.uint32), np.empty(rows.max() + 1, np.float32)
     for i in range(first, len(rows)):
         source, target = matrix[slots[i - first]], _row(out, i)
@@ -32,7 +35,10 @@ def _row(triangle: Array, i: int) -> Array:
 
 @compiled
 def triangle_times(triangle: Array, places: Indices, x: Vector, level: float) -> Vector:
-    """(matrix + level)[places][:, places] @ x, for rising places. It reads only their rows."""
+    """Return `(M + level)[places][:, places] @ x`, where M is the packed symmetric matrix.
+
+    The places must be in rising order. Only their lines of the triangle are read.
+    """
     padded = np.zeros(places[-1] + 1, np.float32)
     total, result, x_sum = np.zeros_like(padded), np.empty(len(x)), 0.0
     for k in range(len(x)):
@@ -60,7 +66,7 @@ def triangle_times(triangle: Array, places: Indices, x: Vector, level: float) ->
 
 @compiled
 def _add_corner(triangle: Array, places: Indices, x: Array, total: Array) -> None:
-    """Add the products of a few rows with each other."""
+    """Add `M[places][:, places] @ x[places]` to `total[places]`, for a few places."""
     for i in places:
         for j in places:
             total[i] += triangle[max(i, j) * (max(i, j) + 1) // 2 + min(i, j)] * x[j]

@@ -1,1 +1,1 @@
-"""Solvers for the SVM's dual problem."""
+"""Solvers for the SVM's training problem. `path.solver_for` chooses among them."""

@@ -1,4 +1,8 @@
-"""The dual of any loss, by a primal-dual logarithmic barrier method."""
+"""The SVM's dual for any loss, by a primal-dual logarithmic barrier method.
+
+It is the solver for convex differentiable problems that the paper's Remark 3 asks for, to solve
+(D³_ghl). It serves every other (D^u_ghl) too.
+"""
 
 import numpy as np
 
@@ -7,13 +11,17 @@ from qcsvm.svm.kernels.cholesky import solve_factored
 from qcsvm.svm.losses import Loss
 from qcsvm.svm.solvers.base import factorise_shifted
 
+# A step goes at most this share of the way to a bound, so that the iterate stays inside.
 _TO_BOUNDARY = 0.995
 
 
 def solve_barrier(
     signed_gram: Matrix, costs: Vector, loss: Loss, gap: float, most_steps: int
 ) -> Vector:
-    """Minimise ½ αᵀQα + Σ cost·ℓ*(−α/cost) − μ·Σ ln(distance to each bound), as μ falls."""
+    """Return the α that solves the dual to the relative `gap`, where Qᵢⱼ = yᵢyⱼKᵢⱼ is given.
+
+    It minimises ½ αᵀQα + Σ cost·ℓ*(−α/cost) − μ·Σ ln(distance to each bound), while μ falls.
+    """
     size = len(costs)
     sides = np.array([[1.0], [-1.0]] if np.isfinite(loss.upper) else [[1.0]])
     bounds = np.array([np.zeros(size), costs * loss.upper][: sides.size])
@@ -70,5 +78,5 @@ def solve_barrier(
 
 
 def longest_step(positive: Matrix, step: Matrix) -> float:
-    """The longest step, up to 1, that stays clear of zero."""
+    """Return the largest share of a step, up to 1, that keeps every value above zero."""
     return _TO_BOUNDARY / max(float((-step / positive).max()), _TO_BOUNDARY)

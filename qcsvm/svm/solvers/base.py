@@ -10,27 +10,29 @@ from qcsvm.svm.kernels.cholesky import factorise
 
 @dataclass(frozen=True)
 class StoppingCriteria:
+    """When a solver stops: at a relative duality gap, or after a number of iterations."""
+
     tolerance: float = 1e-6
-    # Counted, not timed, so that a slow machine gives the same table as a fast one.
+    # Iterations are counted, not timed, so that a slow machine gives the same results.
     max_iterations: int = 1000
 
     @property
     def aim(self) -> float:
-        """Below the tolerance, since a solver's running sums drift from the recomputed ones."""
+        """The gap to aim for: half the tolerance, since a solver's running sums drift."""
         return self.tolerance / 2
 
 
 @dataclass(frozen=True)
-class Start:
-    """The solution of a similar problem, at the same or a smaller cost."""
+class WarmStart:
+    """The solution of a similar problem, at the same or a smaller C, for a solver to start from."""
 
     alpha: Vector
     margins: Vector
-    growth: float  # the present cost over that one
+    growth: float  # the present C divided by that problem's C
 
 
 def largest(values: Vector, count: int) -> Indices:
-    """The positions of up to `count` of the largest positive values."""
+    """Return the positions of up to `count` of the largest positive values, in no set order."""
     positive = np.flatnonzero(values > 0)
     if len(positive) <= count:
         return positive
@@ -38,7 +40,7 @@ def largest(values: Vector, count: int) -> Indices:
 
 
 def factorise_shifted(matrix: Matrix, shift: Vector | float) -> Matrix:
-    """The Cholesky factor of matrix + diag(shift), in place.
+    """Overwrite a matrix with the Cholesky factor of matrix + diag(shift), and return it.
 
     Duplicate rows make K singular, and rounding can then make it indefinite. A shift of the size
     of that rounding prevents that, and only changes the search direction a little.

@@ -23,7 +23,7 @@ def conjugate_gradients(
     right: Vector,
     is_enough: Callable[[Vector, Vector], bool],
 ) -> tuple[Vector, Vector]:
-    """The first x for (K + diag(shift))·x = right that `is_enough`, and the residual it leaves.
+    """Solve (K + diag(shift))·x = right until `is_enough(x, residual)`, and return both.
 
     `times` multiplies by K, and `precondition` by something near the system's inverse.
     """
@@ -48,9 +48,10 @@ def conjugate_gradients(
 
 
 def nystrom_preconditioner(gram: Gram, rows: Indices, shift: Vector) -> LinearMap:
-    """The inverse of K[rows][:, rows] + diag(shift), with K taken as its sketch plus a diagonal.
+    """Return a function that multiplies by roughly (K[rows][:, rows] + diag(shift))⁻¹.
 
-    The sketch holds the few large eigenvalues that would stall plain conjugate gradients.
+    K is replaced by its low-rank sketch plus a diagonal. The sketch holds the few large eigenvalues
+    that would stall plain conjugate gradients.
     """
     scale = (shift + gram.unsketched[rows]) ** -0.5
     is_mild = scale**2 @ gram.diagonal[rows] < _LARGEST_FOR_FLOAT32

@@ -1,4 +1,9 @@
-"""The hinge's dual, by pair steps within working sets."""
+"""The hinge loss's dual (D_hl), equation (8) of the paper, by coordinate descent on pairs.
+
+Each round solves the problem over a working set of rows, and holds the others fixed. A row is
+*free* if its coefficient lies strictly between its bounds. It is a *violator* if it lies at a
+bound, but its gradient shows that it should move.
+"""
 
 import numpy as np
 
@@ -6,22 +11,26 @@ from qcsvm.core.arrays import Array, Indices, Vector
 from qcsvm.svm.certificate import Problem, Solution, certify
 from qcsvm.svm.kernels.cholesky import newton_within_box
 from qcsvm.svm.kernels.gram import Gram
-from qcsvm.svm.solvers.base import Start, StoppingCriteria, factorise_shifted, largest
+from qcsvm.svm.solvers.base import StoppingCriteria, WarmStart, factorise_shifted, largest
 from qcsvm.svm.solvers.pairs import MOST_COORDINATES, box_gap, descend
 
+# A working set takes at least this many rows from each bound, and at most this many free rows.
 _NEW_ROWS = 128
 _MOST_FREE_ROWS = 4000
 _MOST_NEW_ROWS = (MOST_COORDINATES - _MOST_FREE_ROWS) // 2
 # A working set is solved until this share of its gap is left.
 _INNER_SHARE = 0.02
+# Above this many training rows, violators of every rank are sampled, and not just the worst.
 _MANY_ROWS = 10_000
+# Pair steps and Newton's steps alternate at most this many times on one working set.
 _INNER_ROUNDS = 12
+# A float32 working set that leaves more than this share of its gap is given up for float64.
 _LEAST_PROGRESS = 0.75
 _LEAST_ROWS_FOR_FLOAT32 = 400
 
 
-def solve_hinge(problem: Problem, start: Start | None, stopping: StoppingCriteria) -> Solution:
-    """Search in the signed coefficients c = y·α, whose gradient is Kc − y."""
+def solve_hinge(problem: Problem, start: WarmStart | None, stopping: StoppingCriteria) -> Solution:
+    """Solve the hinge loss's dual in the signed coefficients c = y·α, whose gradient is Kc − y."""
     gram, signs = problem.gram, problem.signs
     lower, upper = np.minimum(signs * problem.costs, 0), np.maximum(signs * problem.costs, 0)
     c, gradient = _first_point(problem, start)
@@ -52,8 +61,8 @@ def solve_hinge(problem: Problem, start: Start | None, stopping: StoppingCriteri
     return certify(problem, signs * c)
 
 
-def _first_point(problem: Problem, start: Start | None) -> tuple[Vector, Vector]:
-    """c and its gradient."""
+def _first_point(problem: Problem, start: WarmStart | None) -> tuple[Vector, Vector]:
+    """Return the coefficients c to start from, and the gradient Kc − y there."""
     signs = problem.signs
     if start is None:
         return np.zeros(len(signs)), -signs
@@ -70,10 +79,10 @@ def _first_point(problem: Problem, start: Start | None) -> tuple[Vector, Vector]
 def _choose_rows(
     c: Vector, gradient: Vector, lower: Vector, upper: Vector, capacity: int
 ) -> Indices:
-    """The free rows, and the worst violators of each direction.
+    """Return the next working set: the free rows, and the worst violators at each bound.
 
-    Each direction, because at large sigma the worst violators all ask for the same sign, and the
-    rows that could balance them would be missing.
+    Both bounds get a share, because at a large sigma the worst violators all ask for the same sign,
+    and the rows that could balance them would be missing.
     """
     is_free = (c > lower) & (c < upper)
     free = largest(is_free * (np.abs(gradient) + 1e-300), min(_MOST_FREE_ROWS, capacity))
@@ -94,17 +103,15 @@ def _choose_rows(
 
 
 class _WorkingSet:
-    """The problem over a few rows, with all others held."""
+    """The hinge loss's dual over a subset of the rows, with all other coefficients fixed."""
 
     def __init__(
         self, gram: Gram, rows: Indices, lower: Vector, upper: Vector, may_round: bool
     ) -> None:
         self.rows, self.is_rounded = rows, may_round and len(rows) > _LEAST_ROWS_FOR_FLOAT32
-        self._gram, self._all_bounds, self._bounds = (
-            gram,
-            (lower, upper),
-            (lower[rows], upper[rows]),
-        )
+        self._gram = gram
+        self._all_bounds = lower, upper
+        self._bounds = lower[rows], upper[rows]
         self._matrix = gram.block(rows, np.float32 if self.is_rounded else np.float64)
 
     def gap(self, c: Vector, gradient: Vector) -> float:
@@ -116,12 +123,12 @@ class _WorkingSet:
         return bool(np.delete(violates, self.rows).any())
 
     def solve(self, c: Vector, gradient: Vector, target_gap: float) -> Vector:
-        """A better c for these rows.
+        """Return better coefficients for the working set's rows, aiming at `target_gap`.
 
         Pair steps find which rows are free; where they converge slowly, Newton's step finishes.
         """
         c, gradient = c[self.rows], gradient[self.rows].astype(self._matrix.dtype)
-        # About as much work as the factorisation that would follow.
+        # This many pair steps take about as long as the factorisation that would follow.
         steps = 4 * len(c) + len(c) ** 2 // 200
         for _ in range(_INNER_ROUNDS):
             if descend(self._matrix, c, gradient, *self._bounds, target_gap, steps) < steps:
@@ -130,7 +137,7 @@ class _WorkingSet:
         return c
 
     def _newton_on_free_rows(self, c: Vector, gradient: Array) -> None:
-        """Head for the minimum over the free rows, in place."""
+        """Move `c` towards the minimum over the free rows, and update its gradient, in place."""
         lower, upper = self._bounds
         free = np.flatnonzero((c > lower) & (c < upper))
         if not len(free):

@@ -1,4 +1,4 @@
-"""The interior-point route: CVXOPT for the quadratic duals, the barrier solver for the rest.
+"""The standard solvers of the paper's Remark 3: CVXOPT for QPs, and else a barrier method.
 
 An iteration costs the cube of the number of rows, and most rows end at a bound: at α = 0 beyond
 their margin and, for the hinge, at α = C inside it. So the dual is solved over a working set, with
@@ -12,77 +12,85 @@ import numpy as np
 from qcsvm.core.arrays import Indices, Mask, Vector, fixed_sample
 from qcsvm.svm.certificate import Problem, Solution, certify
 from qcsvm.svm.solvers.barrier import solve_barrier
-from qcsvm.svm.solvers.base import Start, StoppingCriteria, largest
+from qcsvm.svm.solvers.base import StoppingCriteria, WarmStart, largest
 
+# A working set may grow by at least this many rows in a round.
 _LEAST_NEW_ROWS = 300
+# The rough fit that chooses the first working set uses at most this many rows.
 _LARGEST_SAMPLE = 2000
+# A fit tries at most this many working sets, each with at most this many interior-point steps.
 _MOST_ROUNDS = 30
 _MOST_STEPS = 200
 # Pruning must leave room for the gap, so working sets are solved this much more tightly.
 _TIGHTER = 1e-3
-# A row this near to its margin may change sides.
+# A row whose margin is within this distance of 1 may still cross to the other side.
 _NEAR = 0.1
 
 
-def solve_interior(problem: Problem, start: Start | None, stopping: StoppingCriteria) -> Solution:
+def solve_interior(
+    problem: Problem, start: WarmStart | None, stopping: StoppingCriteria
+) -> Solution:
+    """Solve the SVM's dual by an interior-point method, on working sets that grow as needed."""
     margins = start.margins if start else _margins_from_a_sample(problem, stopping)
-    is_full = _is_well_inside(problem, margins)
-    rows = np.sort(largest(_nearness(problem, margins) * ~is_full, problem.gram.capacity))
+    is_at_upper = _is_well_inside(problem, margins)
+    rows = np.sort(largest(_nearness(problem, margins) * ~is_at_upper, problem.gram.capacity))
     has_joined = np.zeros(problem.gram.size, bool)
     for _ in range(min(_MOST_ROUNDS, stopping.max_iterations)):
-        solution = certify(problem, _solve_over(problem, rows, is_full, stopping))
+        solution = certify(problem, _solve_over(problem, rows, is_at_upper, stopping))
         if solution.gap <= stopping.tolerance:
-            return _pruned(problem, solution, is_full, stopping)
+            return _pruned(problem, solution, is_at_upper, stopping)
         margins = solution.margins
         # A row that had to join is never held again, so that the working sets cannot cycle.
         nearness = _nearness(problem, margins)
         is_inside = _is_well_inside(problem, margins)
         kept = rows[has_joined[rows] | ((nearness > 0) & ~is_inside)[rows]]
-        violations = np.where(is_full, margins - (1 - _NEAR), nearness)
+        violations = np.where(is_at_upper, margins - (1 - _NEAR), nearness)
         violations[rows] = 0
         room = min(max(len(rows), _LEAST_NEW_ROWS), problem.gram.capacity - len(kept))
         if not (room and (violations > 0).any()):
-            released = np.union1d(rows, np.flatnonzero(is_full))
+            released = np.union1d(rows, np.flatnonzero(is_at_upper))
             if not len(rows) < len(released) <= problem.gram.capacity:
                 break
             # The held rows' sum can be so large that its rounding spoils the working set's QP.
-            rows, has_joined[released], is_full[:] = released, True, False
+            rows, has_joined[released], is_at_upper[:] = released, True, False
             continue
-        is_full[rows] = is_inside[rows]
+        is_at_upper[rows] = is_inside[rows]
         joining = largest(violations, room)
         rows, has_joined[joining] = np.union1d(kept, joining), True
-        is_full[rows] = False
+        is_at_upper[rows] = False
     return solution
 
 
 def _nearness(problem: Problem, margins: Vector) -> Vector:
-    """Above zero for the rows that lie inside their margin, or just beyond it."""
+    """Return a value that is positive for each row whose margin is below 1, or just above it."""
     return problem.loss.value(margins - _NEAR)
 
 
 def _is_well_inside(problem: Problem, margins: Vector) -> Mask:
-    """The rows whose α is likely to stay at its upper bound, which only the hinge's reaches."""
+    """Return a mask of the rows whose α is likely to stay at C. Only the hinge has such rows."""
     return (margins < 1 - _NEAR) & (problem.loss.quadratic_dual == 0)
 
 
 def _margins_from_a_sample(problem: Problem, stopping: StoppingCriteria) -> Vector:
-    """Those of a rough fit on a sample, weighted to stand for all rows."""
+    """Return the margins of all rows under a rough fit on a sample, to choose a working set."""
     gram = problem.gram
     count = min(max(gram.size // 4, _LEAST_NEW_ROWS), _LARGEST_SAMPLE, gram.capacity)
     if count >= gram.size:
         return np.ones(gram.size)
     weighted = replace(problem, costs=problem.costs * gram.size / count)
-    sample, rough = fixed_sample(gram.size, count), replace(stopping, tolerance=1.0)
-    return certify(
-        weighted, _solve_over(weighted, sample, np.zeros(gram.size, bool), rough)
-    ).margins
+    # The sample need not follow validation.seed. It only chooses the first working set, and from
+    # any such set the solver goes on until the duality gap over all rows is within tolerance.
+    sample = fixed_sample(gram.size, count)
+    rough = replace(stopping, tolerance=1.0)
+    alpha = _solve_over(weighted, sample, np.zeros(gram.size, bool), rough)
+    return certify(weighted, alpha).margins
 
 
 def _solve_over(
-    problem: Problem, rows: Indices, is_full: Mask, stopping: StoppingCriteria
+    problem: Problem, rows: Indices, is_at_upper: Mask, stopping: StoppingCriteria
 ) -> Vector:
-    """The best α for these rows. Any other's is at its upper bound where `is_full`, or else 0."""
-    alpha = problem.costs * is_full
+    """Return α optimised over `rows`. Each other α is its cost where `is_at_upper`, or else 0."""
+    alpha = problem.costs * is_at_upper
     gap, most_steps = stopping.tolerance * _TIGHTER, min(_MOST_STEPS, stopping.max_iterations)
     if not len(rows):
         return alpha
@@ -99,18 +107,21 @@ def _solve_over(
 
 
 def _pruned(
-    problem: Problem, solution: Solution, is_full: Mask, stopping: StoppingCriteria
+    problem: Problem, solution: Solution, is_at_upper: Mask, stopping: StoppingCriteria
 ) -> Solution:
-    """Interior iterates are never exactly zero. Drop the rows that lie beyond their margin, as
-    many as the certificate accepts."""
+    """Set α to zero for the rows beyond their margin, as far as the fit stays certified.
+
+    An interior-point method never makes an α exactly zero, so without this every row of the working
+    set would count as a support vector.
+    """
     for beyond in (1e-5, 1e-4, 1e-3, 1e-2):
         is_needed = (problem.loss.value(solution.margins - beyond) > 0) & (solution.alpha > 0)
         if np.count_nonzero(is_needed) in (0, len(solution.support)):
             break
         pruned = certify(problem, solution.alpha * is_needed)
         if pruned.gap > stopping.tolerance:
-            rows = np.flatnonzero(is_needed & ~is_full)
-            pruned = certify(problem, _solve_over(problem, rows, is_full, stopping))
+            rows = np.flatnonzero(is_needed & ~is_at_upper)
+            pruned = certify(problem, _solve_over(problem, rows, is_at_upper, stopping))
         if pruned.gap <= stopping.tolerance:
             return pruned
     return solution

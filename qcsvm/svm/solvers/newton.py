@@ -1,7 +1,8 @@
 """Newton's method on the primal of a smooth loss, over a working set of rows.
 
 With Q = yyᵀ∘K, the margins are m = Qα, and the primal is Σ costᵢ·ℓ(mᵢ) + ½αᵀQα. At its minimum,
-α = −cost·ℓ'(m). A step takes ℓ' to be linear around some margins z, and solves that equation:
+α = −cost·ℓ'(m), which is condition (i) of the paper's Theorem 3. A step takes ℓ' to be linear
+around some margins z, and solves that equation:
 
     (I + WQ)·step = residual,  where  W = diag(cost·ℓ''(z)),
                                       residual = −cost·ℓ'(z) − W·(m − z) − α.
@@ -23,10 +24,13 @@ from qcsvm.svm.losses import Loss
 from qcsvm.svm.solvers.base import factorise_shifted
 from qcsvm.svm.solvers.conjugate_gradients import conjugate_gradients, nystrom_preconditioner
 
-# Above the first, conjugate gradients are quicker. Up to the second, care is worth the time.
-_MOST_ROWS_FOR_CHOLESKY, _MOST_ROWS_FOR_CAREFUL_CHOLESKY = 250, 1000
+# Above this many active rows, conjugate gradients are faster than a Cholesky factorisation.
+_MOST_ROWS_FOR_CHOLESKY = 250
+# After a stall, the factorisation's accuracy is worth its time up to this many rows.
+_MOST_ROWS_FOR_CAREFUL_CHOLESKY = 1000
+# This many full steps are tried before a line search takes over.
 _UNDAMPED_STEPS = 12
-# The error that conjugate gradients may leave, as a share of what the step gains.
+# Conjugate gradients may leave an error of this share of what the step gains.
 _FORCING = 0.01
 _FINEST_PRECISION = 1e-13
 # The logistic loss's curvature never reaches zero, but its inverse must stay a number.
@@ -34,12 +38,15 @@ _LEAST_CURVATURE = 1e-60
 
 # Armijo's condition: a step must gain this share of what its first slope promises.
 _SUFFICIENT_DECREASE = 0.1
-_PRECISION = 0.05
-_SHORTEST = 1e-12
+# The line search finds a step's length to this relative precision.
+_LENGTH_PRECISION = 0.05
+_SHORTEST_STEP = 1e-12
 
 
 @dataclass(frozen=True)
 class _Step:
+    """One step of Newton's method, as the changes that it makes on the working set."""
+
     alpha: Vector  # the change in α
     margins: Vector  # the change that it makes to the margins
     # What the margins would further change by, had the system been solved exactly for this α.
@@ -47,10 +54,10 @@ class _Step:
 
 
 class Newton:
-    """The iterate, on the rows of `submatrix`. All other rows have α = 0, and are ignored.
+    """Newton's method for a smooth SVM loss, on the rows of `submatrix`. Others keep α = 0.
 
-    On the way α may leave its bounds, which the primal allows. A careful search takes damped steps
-    alone, and prefers factorisations to conjugate gradients.
+    On the way α may leave its bounds, which the primal allows. With `is_careful`, every step has a
+    line search, and factorisations are preferred to conjugate gradients.
     """
 
     def __init__(
@@ -76,10 +83,11 @@ class Newton:
             self._run_damped(aim, most_steps)
 
     def _run_undamped(self, aim: float, most_steps: int) -> bool:
-        """Full steps, which usually find the active rows soonest, but need not converge.
+        """Take full Newton steps, and return whether they reached the duality gap `aim`.
 
-        At large C, active rows lie so close to their margins that the error of conjugate gradients
-        would decide their side. So z leaves that error out, and the sign of α decides instead.
+        They usually find the active rows soonest, but need not converge. At a large C, active rows
+        lie so close to their margins that the error of conjugate gradients would decide their side.
+        So z leaves that error out, and the sign of α decides instead.
         """
         around, least_primal = self.margins, np.inf
         while self.steps < most_steps:
@@ -92,7 +100,7 @@ class Newton:
         return False
 
     def _run_damped(self, aim: float, most_steps: int) -> None:
-        """Steps with z = m and a line search, which converge from any start."""
+        """Take Newton steps with a line search, which converge from any start."""
         loss, costs = self._part.loss, self._part.costs
         previous, precision = np.inf, aim
         while self.steps < most_steps:
@@ -119,7 +127,7 @@ class Newton:
         self.steps += 1
 
     def _step(self, around: Vector, allowed_error: float) -> _Step:
-        """The step for z = `around`."""
+        """Return the Newton step with the loss's slope linearised at the margins `around`."""
         gram, signs, costs = self._part.gram, self._part.signs, self._part.costs
         negative_slopes, curvatures = self._part.loss.derivatives(around)
         residual = costs * (negative_slopes - curvatures * (self.margins - around)) - self.alpha
@@ -146,7 +154,7 @@ class Newton:
     def _solve_iteratively(
         self, active: Indices, shift: Vector, residual: Vector, change: Vector, allowed_error: float
     ) -> tuple[Vector, Vector]:
-        """c, and what is left unsolved of the active rows' system."""
+        """Solve the active rows' system by conjugate gradients, and return c and its residual."""
         signs = self._part.signs[active]
         own_residual, own_change = signs * residual[active], signs * change[active]
         right, inactive_gain = shift * own_residual - own_change, residual @ change
@@ -164,13 +172,13 @@ class Newton:
         return conjugate_gradients(times, shift, precondition, right, is_enough)
 
     def _exact_change(self, step: Vector) -> Vector:
-        """Q·step from the rows of K itself, which is quick where few rows move."""
+        """Return the change Q·step in the margins, from exact rows of K for the rows that move."""
         signs, moved = self._part.signs, np.flatnonzero(step)
         values = self._part.gram.times(self.rows[moved], (signs * step)[moved])
         return signs * values[self.rows]
 
     def _project_if_within(self, aim: float) -> bool:
-        """Whether the nearest feasible α is good enough, which then becomes the iterate."""
+        """Move to the nearest feasible α if its duality gap is within `aim`, and say if it was."""
         alpha = self._part.feasible(self.alpha) * (self._part.loss.value(self.margins) > 0)
 
         def is_good(margins: Vector) -> bool:
@@ -190,7 +198,7 @@ class Newton:
 def step_length(
     loss: Loss, costs: Vector, margins: Vector, step: Vector, change: Vector, slack: float
 ) -> float:
-    """The share to take of a `step` in α, which would alter the margins by `change`.
+    """Return how much to take of a `step` in α, which in full alters the margins by `change`.
 
     It is 1 if that gains enough, give or take `slack`, since only a full step sets an α exactly to
     zero. Otherwise it is the minimum along the line, found by bisection.
@@ -212,7 +220,7 @@ def step_length(
     if first_slope >= 0:
         return 0.0
     low, high = 0.0, 1.0
-    while high - low > _PRECISION * high and high > _SHORTEST:
+    while high - low > _LENGTH_PRECISION * high and high > _SHORTEST_STEP:
         middle = (low + high) / 2
         low, high = (middle, high) if slope(middle) < 0 else (low, middle)
     return low

@@ -2,8 +2,9 @@
 
     minimise ½ cᵀKc − yᵀc  subject to  lower ≤ c ≤ upper
 
-Pairs, because with no bias term K is nearly constant at large sigma: one coordinate alone moves
-every margin, and the next step undoes it.
+This is the paper's equation (8), with c for its P. The steps are on pairs because, with no bias
+term, K is nearly constant at a large sigma: one coordinate alone moves every margin, and the next
+step undoes it.
 """
 
 import numpy as np
@@ -20,7 +21,7 @@ _STEPS_BETWEEN_CHECKS = 32
 
 @compiled
 def box_gap(c: Vector, gradient: Array, lower: Vector, upper: Vector) -> float:
-    """The duality gap."""
+    """Return the absolute duality gap of a quadratic program within bounds, at the point `c`."""
     total = 0.0
     for k in range(len(c)):
         total += max(gradient[k] * (c[k] - lower[k]), gradient[k] * (c[k] - upper[k]))
@@ -42,7 +43,7 @@ def _best_pair(
     box: tuple[float, float, float, float],
     least_curvature: float,
 ) -> tuple[float, float]:
-    """The minimum of ½(a·s² + 2b·s·t + d·t²) + g·s + h·t over a box around zero."""
+    """Return the (s, t) that minimises ½(a·s² + 2b·s·t + d·t²) + g·s + h·t within `box`."""
     s_low, s_high, t_low, t_high = box
     # Minimise over t with s free; then clip s if it leaves its range, and t once more.
     curvature = max(d - b * b / a, least_curvature * d)
@@ -56,7 +57,7 @@ def _best_pair(
 
 @compiled
 def _moved(value: float, step: float, low: float, high: float) -> float:
-    """value + step, landing on a bound exactly."""
+    """Return value + step within the bounds, landing exactly on a bound that the step reaches."""
     if step <= low - value:
         return low
     return high if step >= high - value else value + step
@@ -64,6 +65,7 @@ def _moved(value: float, step: float, low: float, high: float) -> float:
 
 @compiled
 def _key(value: float, position: int) -> np.int32:
+    """Pack a value and its position into an integer that sorts like the value."""
     return np.int32((np.float32(value).view(np.int32) & ~_POSITION) | position)
 
 
@@ -77,12 +79,12 @@ def descend(
     target_gap: float,
     most_steps: int,
 ) -> int:
-    """Improve `c` and its gradient in place. Returns the number of steps taken.
+    """Minimise by steps on pairs, updating `c` and its gradient, and return the step count.
 
     The matrix and the gradient are both float64, or both float32 for twice the speed.
     """
     size, real = len(c), matrix.dtype.type
-    # As a share of the diagonal; anything less is rounding.
+    # A curvature below this share of the diagonal is only rounding error.
     least_curvature = real(40 * np.finfo(matrix.dtype).eps)
     diagonal = np.empty_like(gradient)
     # -1 where a coordinate can rise, and +1 where it can fall: the gradient's sign that moves it.

@@ -1,4 +1,4 @@
-"""The duals that are quadratic programs, by CVXOPT's interior-point solver."""
+"""The paper's quadratic duals, (D_hl) and (D²_ghl), by CVXOPT's interior-point solver."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -18,8 +18,9 @@ from qcsvm.svm.solvers.conjugate_gradients import (
     nystrom_preconditioner,
 )
 
+# Above this many rows, the squared hinge's linear systems are solved by conjugate gradients.
 _MOST_ROWS_FOR_CHOLESKY = 1000
-# The residual that conjugate gradients may leave, as a share of the right side.
+# Conjugate gradients may leave a residual of this share of the right-hand side.
 _RESIDUAL_SHARE = 1e-7
 _MOST_CONJUGATE_STEPS = 80
 
@@ -38,9 +39,9 @@ def _import_cvxopt() -> ModuleType:
 
 
 def _run_cvxopt(*arguments: Any, **options: Any) -> dict[str, Any]:
-    """`cvxopt.solvers.qp`, with a breakdown reported as numpy reports its own.
+    """Call `cvxopt.solvers.qp`, and raise numpy's `LinAlgError` if it breaks down.
 
-    Its status is of no interest: `unknown` also comes with a point, and a certificate decides.
+    Its status is ignored, because even `unknown` comes with a point, which the duality gap judges.
     """
     try:
         return _import_cvxopt().solvers.qp(*arguments, **options)
@@ -53,11 +54,12 @@ def _run_cvxopt(*arguments: Any, **options: Any) -> dict[str, Any]:
 
 
 def _view(column: Any) -> Vector:
+    """Return a numpy view of a CVXOPT column vector."""
     return np.asarray(column)[:, 0]
 
 
 class _Hessian:
-    """Q + diag(q/cost) over some rows, where Q = yyᵀ∘K."""
+    """The dual's Hessian Q + diag(q/cost) over some rows, where Qᵢⱼ = yᵢyⱼKᵢⱼ."""
 
     def __init__(self, problem: Problem, rows: Indices) -> None:
         assert problem.loss.quadratic_dual is not None
@@ -74,7 +76,7 @@ class _Hessian:
         return self._signs * self._kernel_times(self._signs * x) + self._ridge * x
 
     def solver(self, diagonal: Vector) -> LinearMap:
-        """Solves systems with this matrix plus that diagonal."""
+        """Return a function that solves linear systems with the Hessian plus diag(diagonal)."""
         shift = self._ridge + diagonal
         solve = self._iterative(shift) if self._is_iterative else self._direct(shift)
         return lambda right: self._signs * solve(self._signs * right)
@@ -91,7 +93,7 @@ class _Hessian:
 
             def is_enough(_: Vector, residual: Vector) -> bool:
                 nonlocal steps
-                # Beyond so many steps a factorisation is quicker, and later systems get one.
+                # If a system takes too many steps, later ones are factorised, which is faster.
                 steps += 1
                 self._is_iterative &= steps < _MOST_CONJUGATE_STEPS
                 return bool(residual @ (residual / shift) <= allowed)
@@ -102,9 +104,11 @@ class _Hessian:
 
 
 def solve_qp(problem: Problem, rows: Indices, held: Vector, gap: float, most_steps: int) -> Vector:
-    """Minimise ½ αᵀ(Q + diag(q/cost))α − Σα within 0 ≤ α ≤ cost·upper, over these rows alone.
+    """Return the α of some rows that solves the dual, with the other rows' α fixed at `held`.
 
-    `held` is the α of all other rows, and is zero at these.
+    It minimises ½ αᵀ(Q + diag(q/cost))α − Σα within 0 ≤ α ≤ cost·upper, where Qᵢⱼ = yᵢyⱼKᵢⱼ. That
+    is (D_hl) of section 3.1 for q = 0, and (D²_ghl) of section 3.2 for q = ½. `held` must be zero
+    at `rows`.
     """
     cvxopt, loss, size = _import_cvxopt(), problem.loss, len(rows)
     hessian = _Hessian(problem, rows)

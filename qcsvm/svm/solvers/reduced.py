@@ -1,4 +1,4 @@
-"""Choosing the few training rows that a small model may rest on."""
+"""Choosing the training rows that an SVM keeps when its support vectors are limited in number."""
 
 from collections.abc import Callable
 
@@ -7,15 +7,16 @@ import numpy as np
 from qcsvm.core.arrays import Indices, Matrix, Vector
 from qcsvm.svm.kernels.gram import Gram
 
-# So many further rows are shortlisted, beyond those that are kept.
+# The shortlist has this many more rows than are finally kept.
 SPARE_ROWS = 300
 
 
 def reduced_set(gram: Gram, values: Matrix, weights: Vector, count: int) -> Indices:
-    """Rows whose kernels come nearest to the functions f with these values.
+    """Return `count` training rows whose kernels can best approximate a fitted SVM f.
 
-    Near means a small ‖g − f‖² + Σ weightᵢ·(g(xᵢ) − f(xᵢ))², which is about what g adds to the
-    SVM's objective. The sum is costly, so the norm alone first draws up a shortlist.
+    `values` holds f at each training row, as (rows, outputs). An approximation g is good if ‖g −
+    f‖² + Σ weightᵢ·(g(xᵢ) − f(xᵢ))² is small, which is about what g adds to the SVM's objective.
+    The sum is costly, so the norm alone first draws up a shortlist.
     """
 
     def kernel_row(row: int) -> Vector:
@@ -32,7 +33,7 @@ def reduced_set(gram: Gram, values: Matrix, weights: Vector, count: int) -> Indi
 def _pivots(
     row_of: Callable[[int], Vector], diagonal: Vector, correlations: Matrix, count: int
 ) -> Indices:
-    """A pivoted Cholesky factorisation of a matrix of inner products.
+    """Choose `count` rows greedily, by a pivoted Cholesky factorisation of their inner products.
 
     `correlations` holds each row's inner products with the functions. The next pivot is the row
     that explains the most of what is left of them.
