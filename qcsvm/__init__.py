@@ -15,7 +15,16 @@ if TYPE_CHECKING:
     from qcsvm.model.inspection import Inspection
     from qcsvm.model.inspector import Inspector
 
-__all__ = ["ConfigError", "Inspection", "Inspector", "QcsvmError", "__version__", "load", "run"]
+__all__ = [
+    "ConfigError",
+    "Inspection",
+    "Inspector",
+    "QcsvmError",
+    "__version__",
+    "load",
+    "reproduce",
+    "run",
+]
 
 # ONNX Runtime and the model hub's client report their use to their makers, unless these are set
 # before they are imported.
@@ -60,6 +69,23 @@ def run(
     folder = default_folder(Path(config)) if out is None else Path(out)
     earlier = None if from_run is None else Path(from_run)
     return run_experiment(checked, folder, jobs, scheduler, earlier).summary.as_json()
+
+
+def reproduce(
+    run: str | os.PathLike[str],
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+) -> dict[str, Any]:
+    """Run a finished run again, and return what `qcsvm reproduce --format json` prints.
+
+    The key `same` says whether the results are the same. `overrides` holds what `--set` would.
+    """
+    from qcsvm.experiment import reproduce
+    from qcsvm.experiment.config.overrides import as_assignment
+
+    assignments = [as_assignment(key, value) for key, value in (overrides or {}).items()]
+    return reproduce.reproduce(Path(run), assignments, _checked_jobs(jobs)).as_json()
 
 
 def _checked_jobs(jobs: int | None) -> int:

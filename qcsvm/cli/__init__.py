@@ -16,6 +16,7 @@ from qcsvm.version import __version__
         training.audit,
         training.regions,
         training.run,
+        training.reproduce,
         inspecting.info,
         assessing.evaluate,
         inspecting.predict,

@@ -1,3 +1,5 @@
+"""The commands that prepare, make and repeat a run: from `init` to `reproduce`."""
+
 import json
 from pathlib import Path
 
@@ -5,6 +7,7 @@ import click
 
 from qcsvm.cli import options
 
+# Without --full, the audit names this many cases of each finding.
 _CASES_SHOWN = 3
 
 
@@ -56,7 +59,7 @@ def init(
     "--run",
     "run_folder",
     type=options.FOLDER,
-    help="A finished run, whose scores show likely wrong labels.  [default: the config's own]",
+    help="A finished run, whose scores show likely wrong labels.",
 )
 @options.overrides
 @click.option("--full", is_flag=True, help="Name every file, not only a few.")
@@ -150,11 +153,33 @@ def run(
 
 
 @click.command()
+@options.run_folder
+@options.overrides
+@options.formats("text", "json")
+@options.jobs
+def reproduce(run: Path, overrides: tuple[str, ...], output_format: str, jobs: int) -> None:
+    """Run a finished run again, and compare its tables, verdicts and model.
+
+    The exit status is 0 if the results are the same, and 1 if not. Each photo or row that was
+    added, removed, changed or relabelled is named, and so is any version or processor that
+    differs. RUN is left as it is. If the data has moved, give --set data.path=PATH.
+    """
+    from qcsvm.core.errors import QcsvmError
+    from qcsvm.experiment import reproduce
+
+    outcome = reproduce.reproduce(run, overrides, jobs)
+    if output_format == "json":
+        click.echo(json.dumps(outcome.as_json(), indent=2))
+    else:
+        click.echo("\n".join(outcome.lines()))
+    if not outcome.is_same:
+        raise QcsvmError(f"The results differ from those in {run}.")
+
+
+@click.command()
 @click.argument("folder", metavar="DIR", type=options.FOLDER)
 @click.option("--count", type=options.COUNT, default=4740, metavar="N", help="Photos to draw.")
-@click.option(
-    "--seed", type=click.IntRange(min=0), default=0, metavar="S", help="Decides the photos."
-)
+@click.option("--seed", type=click.IntRange(min=0), default=0, metavar="S", help="The random seed.")
 @click.option("--by-kind", is_flag=True, help="Give each kind of defect a folder of its own.")
 def synth(folder: Path, count: int, seed: int, by_kind: bool) -> None:
     """Draw synthetic brazed joints into good/ and defective/."""

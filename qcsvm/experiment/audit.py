@@ -1,6 +1,10 @@
-"""The audit of a config's data. `run` and `audit` share it, so they agree."""
+"""Checking a config's data for duplicates, leaks and other reasons to distrust a result.
+
+The commands `run` and `audit` share this code, so they report the same findings.
+"""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,19 +18,21 @@ from qcsvm.experiment.splits.partition import correction_findings, with_holdout
 from qcsvm.results.audit.data_checks import audit_data, too_few
 from qcsvm.results.audit.findings import Finding
 from qcsvm.results.audit.run_checks import split_findings
-from qcsvm.results.folder import default_folder
 from qcsvm.results.run import Partition
 
 # These checks need the scores of a run.
-_AFTER_A_RUN = ("suspect_good", "one_class", "mislabelled")
+_CHECKS_OF_SCORES = ("suspect_good", "one_class", "mislabelled")
 # These checks repeat messages from the readers of the data, which name files in full.
-_QUOTING_READERS = ("layout", "skipped", "decoding")
-# These are reasons to stop and add data, so a run says them before it trains.
-OF_THE_SPLIT = ("too_few", "leak", "holdout_lacks_kind")
+_CHECKS_QUOTING_READERS = ("layout", "skipped", "decoding")
+# These checks give reasons to stop and add data, so a run reports them before it trains.
+CHECKS_OF_THE_SPLIT = ("too_few", "leak", "holdout_lacks_kind")
 
 
 def audited(config: Config, dataset: Dataset, jobs: int) -> tuple[Partition, list[Finding]]:
-    """The partition has its holdout, but no folds yet. Nothing is written."""
+    """Set the holdout aside and check the data. Return the partition and the findings.
+
+    The partition has no folds yet, and no file is written.
+    """
     found = find_parts(dataset, Naming.of(config.data), jobs)
     partition = with_holdout(dataset, found.grouping, config.validation)
     findings = [
@@ -40,7 +46,7 @@ def audited(config: Config, dataset: Dataset, jobs: int) -> tuple[Partition, lis
 
 def _without_folder(finding: Finding, dataset: Dataset) -> Finding:
     """Make a finding's paths relative, if it quotes a message from the readers of the data."""
-    if finding.check not in _QUOTING_READERS:
+    if finding.check not in _CHECKS_QUOTING_READERS:
         return finding
     files = [[dataset.without_folder(file) for file in case] for case in finding.files]
     return replace(finding, message=dataset.without_folder(finding.message), files=files)
@@ -49,22 +55,31 @@ def _without_folder(finding: Finding, dataset: Dataset) -> Finding:
 def full_audit(
     config: Config, config_path: Path, run_folder: Path | None, jobs: int
 ) -> list[Finding]:
-    """With what a finished run on the same data adds."""
+    """Return the findings on a config's data, with those that need the scores of a finished run.
+
+    That run is `run_folder`, or else the run whose own config.yaml is being audited.
+    """
     if run_folder and not (run_folder / "summary.json").is_file():
         raise ConfigError(f"{run_folder} is not a finished run: it has no summary.json.")
     dataset = config.load_dataset(jobs)
     _, findings = audited(config, dataset, jobs)
-    for folder in [run_folder] if run_folder else [config_path.parent, default_folder(config_path)]:
-        if (path := folder / "summary.json").is_file():
-            try:
-                summary = json.loads(path.read_bytes())
-                if summary["data"]["fingerprint"] == dataset.fingerprint:
-                    later = [Finding(**each) for each in summary["audit"]]
-                    return findings + [each for each in later if each.check in _AFTER_A_RUN]
-                problem = f"The run in {folder} was made on other data."
-            except (ValueError, KeyError, TypeError):
-                problem = f"{path} is not the summary of a run."
-            if run_folder:
-                raise QcsvmError(problem)
+    if run_folder:
+        return findings + _findings_from_scores(run_folder, dataset)
+    if config_path.name == "config.yaml":
+        with suppress(QcsvmError):
+            return findings + _findings_from_scores(config_path.parent, dataset)
     log.info("After a run, --run FOLDER also lists the photos most likely to be mislabelled.")
     return findings
+
+
+def _findings_from_scores(run: Path, dataset: Dataset) -> list[Finding]:
+    """Return the findings that a finished run on the same data drew from its scores."""
+    path = run / "summary.json"
+    try:
+        summary = json.loads(path.read_bytes())
+        if summary["data"]["fingerprint"] != dataset.fingerprint:
+            raise QcsvmError(f"The run in {run} was made on other data.")
+        findings = [Finding(**fields) for fields in summary["audit"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        raise QcsvmError(f"{path} is not the summary of a run.") from None
+    return [finding for finding in findings if finding.check in _CHECKS_OF_SCORES]

@@ -1,4 +1,4 @@
-"""A whole run: from a config to a run folder."""
+"""A whole run: reading the data, training every branch, and writing the run folder."""
 
 import hashlib
 import json
@@ -12,7 +12,8 @@ from qcsvm.core.files import printable
 from qcsvm.core.memory import Budget
 from qcsvm.core.progress import Stopwatch, log
 from qcsvm.core.threads import one_blas_thread
-from qcsvm.experiment.audit import OF_THE_SPLIT, audited
+from qcsvm.data.dataset import Dataset
+from qcsvm.experiment.audit import CHECKS_OF_THE_SPLIT, audited
 from qcsvm.experiment.conclusion import (
     RunPlan,
     conclude,
@@ -27,6 +28,7 @@ from qcsvm.model.file import model_bytes
 from qcsvm.results.defect_trials import Retraining
 from qcsvm.results.folder import RunFolder
 from qcsvm.results.holdout_uses import HoldoutUses
+from qcsvm.results.provenance import examples_csv
 from qcsvm.results.run import RunResult
 from qcsvm.results.run_files import grid_csv, maps_npz, scores_csv
 from qcsvm.results.summary import Summary, about_model
@@ -34,13 +36,25 @@ from qcsvm.results.summary import Summary, about_model
 
 @dataclass(frozen=True)
 class FinishedRun:
+    """The results of a run in memory, and the summary that was written to its folder."""
+
     result: RunResult
     summary: Summary
 
 
 def run_experiment(
-    config: Config, out: Path, jobs: int, scheduler: str | None = None, from_run: Path | None = None
+    config: Config,
+    out: Path,
+    jobs: int,
+    scheduler: str | None = None,
+    from_run: Path | None = None,
+    dataset: Dataset | None = None,
 ) -> FinishedRun:
+    """Cross-validate a config's grid, refit the best setting, and write the run folder `out`.
+
+    `scheduler` is the address of a Dask cluster for the fits, and `from_run` an earlier run to
+    compare verdicts with. `dataset` is the config's data, if the caller has already read it.
+    """
     folder, stopwatch = RunFolder(out), Stopwatch()
     folder.own_files()
     if scheduler and (local := [x.name for x in config.all_learners() if x.takes_tokens]):
@@ -50,14 +64,18 @@ def run_experiment(
         )
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
-        # Whether a fit converged is for its certificate to say.
+        # Convergence is judged by the duality gap, so scikit-learn's own warnings add nothing.
         warnings.filterwarnings("ignore", module="sklearn")
         client = stack.enter_context(connect(scheduler)) if scheduler else None
-        plan = plan_run(config, jobs, stopwatch)
+        if dataset is None:
+            with stopwatch.stage("read"):
+                dataset = config.load_dataset(jobs)
+        plan = plan_run(config, dataset, jobs, stopwatch)
         earlier = earlier_model(from_run, config.name, plan.dataset) if from_run else None
         stack.enter_context(folder.locked())
         trainer = BranchTrainer(plan.config, plan.dataset, jobs, folder.journal, client, stopwatch)
-        budget, trained = Budget(config.memory).less(plan.dataset.held_bytes), []
+        budget = Budget(config.memory).less(dataset.held_bytes)
+        trained = []
         for branch in plan.branches:
             trained.append(trainer.train(branch, budget))
             budget = budget.less(trained[-1].features.trainer.held_bytes)
@@ -74,15 +92,14 @@ def run_experiment(
     return FinishedRun(result, summary)
 
 
-def plan_run(config: Config, jobs: int, stopwatch: Stopwatch) -> RunPlan:
-    with stopwatch.stage("read"):
-        dataset = config.load_dataset(jobs)
+def plan_run(config: Config, dataset: Dataset, jobs: int, stopwatch: Stopwatch) -> RunPlan:
+    """Audit and split the data, and plan a branch of the model for each view and region."""
     config = config.fitted_to(dataset)
     with stopwatch.stage("audit"):
         partition, findings = audited(config, dataset, jobs)
         partition = with_folds(dataset, partition, config.validation, config.needs.defects)
     for finding in findings:
-        if finding.check in OF_THE_SPLIT:
+        if finding.check in CHECKS_OF_THE_SPLIT:
             log.warning("%s", finding.message)
     with stopwatch.stage("features"):
         branches = list(plan_branches(config, dataset, partition, jobs))
@@ -98,17 +115,21 @@ def _write(
     folder: RunFolder,
     stopwatch: Stopwatch,
 ) -> Summary:
+    """Write all files of the run folder, and count this run as one look at its holdout."""
     from qcsvm.pages.report import report_page
 
     model = model_bytes(result.model, about_model(result))
     sha256 = hashlib.sha256(model).hexdigest()
-    summary = Summary.of(result, folder.path, sha256, retraining, stopwatch.seconds())
+    summary = Summary.of(
+        result, folder.path, sha256, retraining, stopwatch.seconds(), config.memory
+    )
     uses = None
     if held := result.holdout:
         uses = HoldoutUses(folder.path, sha256, config.validation.split_file, held.table)
     so_far = uses.count() if uses else None
     files = {
         "config.yaml": printable(config.relative_to(folder.path).as_yaml()).encode(),
+        "examples.csv": examples_csv(result.dataset),
         "grid.csv": grid_csv(result.searches),
         "predictions.csv": scores_csv(result.out_of_fold.table),
         "model.qcsvm": model,

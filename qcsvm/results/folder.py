@@ -18,6 +18,7 @@ from qcsvm.data.dataset import data_folder
 
 FILES = (
     "config.yaml",
+    "examples.csv",
     "grid.csv",
     "predictions.csv",
     "holdout.csv",

@@ -19,6 +19,7 @@ from qcsvm.results.audit.findings import Finding, distrust_of
 from qcsvm.results.defect_trials import PlantedDefect, Retraining
 from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.limits import ExpectedRates
+from qcsvm.results.provenance import MachineFacts
 from qcsvm.results.rates import roc_auc
 from qcsvm.results.readiness import Readiness
 from qcsvm.results.run import BranchSearch, Certificate, RunResult
@@ -163,6 +164,7 @@ class Summary:
     audit: list[Finding]
     warnings: list[str]
     versions: dict[str, str]
+    machine: MachineFacts
     model_sha256: str
     timings: dict[str, float | None]
 
@@ -174,6 +176,7 @@ class Summary:
         model_sha256: str,
         retraining: Retraining | None,
         seconds: dict[str, float],
+        memory_budget: int,
     ) -> "Summary":
         first, decision = result.searches[0], result.model.decision
         return cls(
@@ -203,6 +206,7 @@ class Summary:
             audit=result.findings,
             warnings=result.warnings,
             versions=versions(),
+            machine=MachineFacts.of(result.model, memory_budget),
             model_sha256=model_sha256,
             timings={**seconds, "one_example": first.seconds(first.chosen)},
         )

@@ -1,0 +1,276 @@
+"""`qcsvm reproduce`: running a finished run again, and saying what differs and why."""
+
+import json
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from qcsvm.core.errors import ConfigError, QcsvmError, listed
+from qcsvm.core.files import as_typed, printable, read_text, relative_path
+from qcsvm.core.packing import pack
+from qcsvm.core.progress import log
+from qcsvm.core.text import counted
+from qcsvm.data.dataset import Dataset, TableDataset
+from qcsvm.data.sheets import find_header
+from qcsvm.experiment.config.config import Config, read_config
+from qcsvm.experiment.data_changes import DataChange, ListedExample, changes_between
+from qcsvm.experiment.run import run_experiment
+from qcsvm.model.file import read_model
+from qcsvm.results.folder import path_from
+
+Row = dict[str, str]
+
+# From this format version on, paths are relative and a run lists its examples and its machine.
+_FIRST_PORTABLE_FORMAT = 4
+_SCORE_TABLES = ("predictions.csv", "holdout.csv")
+# These columns hold results, and have meant the same in every format.
+_RESULT_COLUMNS = ("label", "fold", "score", "verdict")
+# At most this many rows are named as examples of a difference in a table.
+_ROWS_NAMED = 5
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    """The outcome of running a finished run again."""
+
+    differences: list[str]  # a sentence for each result that differs
+    data_changes: list[DataChange]
+    environment_changes: list[str]  # a sentence for each version or property of the machine
+    notes: list[str]  # a sentence for each thing that could not be compared
+
+    @property
+    def is_same(self) -> bool:
+        return not self.differences
+
+    def as_json(self) -> dict[str, Any]:
+        return {"same": self.is_same, **asdict(self)}
+
+    def lines(self) -> Iterator[str]:
+        """Yield the outcome as text: the answer first, and then all that has changed."""
+        if self.is_same:
+            yield "The run is reproduced: its results are the same."
+        else:
+            yield "The run is not reproduced."
+            yield from (f"  {difference}" for difference in self.differences)
+        if self.data_changes:
+            yield f"The data has changed in {counted(len(self.data_changes), 'example')}:"
+            yield from (f"  {change}" for change in self.data_changes)
+        if self.environment_changes:
+            yield "The software or the machine differs:"
+            yield from (f"  {change}" for change in self.environment_changes)
+        if not (self.is_same or self.data_changes or self.environment_changes):
+            yield (
+                "No photo, row, label, version or processor is known to differ. Look for an edit "
+                "to the run's own files, to masks, to a manifest's other columns, to the split "
+                "file, or to the network's weights."
+            )
+        yield from self.notes
+
+
+def reproduce(run: Path, overrides: Sequence[str], jobs: int) -> Reproduction:
+    """Run a run folder's config again in a scratch folder, and compare the results.
+
+    The run, its split file and its count of looks at the holdout are left as they are.
+    `overrides` are `--set` assignments, by which a user says where the data lies now.
+    """
+    summary = _read_summary(run)
+    version = summary["format_version"]
+    config = read_config(run / "config.yaml", overrides)
+    if not config.data.path.exists():
+        raise ConfigError(
+            f"The data of {run} is not at {config.data.path}. Put it there, or say where it is "
+            "with --set data.path=PATH."
+        )
+    if budget := summary["machine"].get("memory_budget"):
+        resources = config.resources.model_copy(
+            update={"memory": config.resources.memory or budget}
+        )
+        config = replace(config, resources=resources)
+    dataset = config.load_dataset(jobs)
+    old_name = _NameInData(path_from(run, summary["data"]["path"]), config.data.path.is_dir())
+    data_changes = _data_changes(run, dataset, old_name)
+    with tempfile.TemporaryDirectory(prefix="qcsvm-") as name:
+        again = Path(name, "run")
+        config = _with_copy_of_split_file(config, Path(name))
+        try:
+            finished = run_experiment(config, again, jobs, dataset=dataset)
+        except QcsvmError as error:
+            # The changes to the data are then most likely the cause, so they are still reported.
+            return Reproduction([f"It cannot be run again: {error}"], data_changes, [], [])
+        differences = [
+            *_grid_differences(run, again),
+            *(
+                x
+                for table in _SCORE_TABLES
+                for x in _score_differences(run, again, table, old_name)
+            ),
+            *_model_differences(run, again, version),
+        ]
+    environment_changes = list(_environment_changes(summary, finished.summary.as_json()))
+    return Reproduction(differences, data_changes, environment_changes, _notes(run, version))
+
+
+def _read_summary(run: Path) -> dict[str, Any]:
+    """Return a run's summary.json, after checking that it has the keys that every format has."""
+    if not (path := run / "summary.json").is_file():
+        raise ConfigError(
+            f"{run} is not a finished run: it has no summary.json. Name the folder that "
+            "`qcsvm run` wrote."
+        )
+    try:
+        summary: dict[str, Any] = json.loads(path.read_bytes())
+        summary["format_version"] = int(summary["format_version"])
+        summary["data"]["path"] = str(summary["data"]["path"])
+        summary["versions"] = dict(summary["versions"])
+        summary["machine"] = dict(summary.get("machine", {}))
+    except (ValueError, KeyError, TypeError):
+        raise QcsvmError(f"{path} is not as the run wrote it. Restore it.") from None
+    # A damaged model, or one of a later release, is refused before any time is spent.
+    read_model(run / "model.qcsvm", to_predict=False)
+    return summary
+
+
+def _read_rows(path: Path, *columns: str) -> list[Row]:
+    """Return the rows of one of a run's CSV files, which must have the named columns."""
+    if not path.is_file():
+        return []
+    found = find_header(path, read_text(path), lambda cells: set(cells) >= set(columns))
+    if found is None:
+        raise QcsvmError(f"{path} is not as the run wrote it: its header is missing. Restore it.")
+    sheet, header = found
+    blank = dict.fromkeys(header[1], "")
+    rows = (zip(header[1], map(as_typed, cells), strict=False) for _, cells in sheet.below(header))
+    return [blank | dict(row) for row in rows]
+
+
+@dataclass(frozen=True)
+class _NameInData:
+    """Turns a path in a run's tables into a name within the data, as format 4 writes it."""
+
+    data_path: Path  # as the run recorded it, which need not exist any more
+    is_folder: bool
+
+    def __call__(self, path: str) -> str:
+        folder = self.data_path if self.is_folder else self.data_path.parent
+        return relative_path(path, folder) if os.path.isabs(path) else path
+
+
+def _data_changes(run: Path, dataset: Dataset, old_name: _NameInData) -> list[DataChange]:
+    """Compare the examples that the run lists with those of the data as it is now."""
+    if (run / "examples.csv").is_file():
+        rows = _read_rows(run / "examples.csv", "path", "label", "sha256")
+    else:
+        rows = [row for name in _SCORE_TABLES for row in _read_rows(run / name, "path", "label")]
+    before = [
+        ListedExample(old_name(x["path"]), x["label"], x.get("sha256", x.get("image_sha256", "")))
+        for x in rows
+    ]
+    now = [
+        ListedExample(printable(name), printable(label), sha256)
+        for name, label, sha256 in zip(dataset.names, dataset.labels, dataset.hashes, strict=True)
+    ]
+    return changes_between(before, now, isinstance(dataset, TableDataset))
+
+
+def _with_copy_of_split_file(config: Config, scratch: Path) -> Config:
+    """Point the config at a copy of its split file, because a run writes to it and beside it."""
+    split_file = config.validation.split_file
+    if split_file is None:
+        return config
+    copy = scratch / "split.csv"
+    if split_file.is_file():
+        shutil.copyfile(split_file, copy)
+    elif config.validation.holdout:
+        log.warning("The split file %s is gone, so the holdout is drawn anew.", split_file)
+    return replace(config, validation=config.validation.model_copy(update={"split_file": copy}))
+
+
+def _grid_differences(run: Path, again: Path) -> Iterator[str]:
+    before, now = (_read_rows(folder / "grid.csv", "learner") for folder in (run, again))
+    if len(before) != len(now):
+        yield f"grid.csv had {counted(len(before), 'setting')}, and now has {len(now):,}."
+        return
+    # Earlier formats have fewer columns, and give a local network by its full path.
+    columns = [name for name in now[0] if name in before[0] and not name.endswith(".model")]
+    differing = [
+        [name for name in columns if old[name] != new[name]]
+        for old, new in zip(before, now, strict=True)
+    ]
+    if count := sum(map(bool, differing)):
+        names = dict.fromkeys(name for of_row in differing for name in of_row)
+        yield f"grid.csv differs in {count:,} of {counted(len(now), 'setting')}: {listed(names)}."
+
+
+def _score_differences(run: Path, again: Path, table: str, old_name: _NameInData) -> Iterator[str]:
+    """Compare the labels, folds, scores and verdicts in predictions.csv or in holdout.csv."""
+    old_rows, new_rows = (_read_rows(x / table, "path", "score", "verdict") for x in (run, again))
+    before = {old_name(row["path"]): row for row in old_rows}
+    now = {row["path"]: row for row in new_rows}
+    if before.keys() != now.keys():
+        gone, new = len(before.keys() - now.keys()), len(now.keys() - before.keys())
+        yield f"{table} has lost {counted(gone, 'example')} and gained {new:,}."
+    pairs = {name: (before[name], row) for name, row in now.items() if name in before}
+    for column in _RESULT_COLUMNS:
+        differing = [
+            name for name, (old, new) in pairs.items() if old.get(column) != new.get(column)
+        ]
+        if not differing:
+            continue
+        start = f"{table}: the {column} differs in {len(differing):,} of {len(pairs):,} rows"
+        if column == "score":
+            largest = max(_score_distance(*pairs[name]) for name in differing)
+            yield f"{start}, by up to {largest:.3g}."
+        else:
+            yield f"{start}: {listed(differing, _ROWS_NAMED)}."
+
+
+def _score_distance(old: Row, new: Row) -> float:
+    """Return how far two rows' scores are apart: infinitely far if one is not a number."""
+    try:
+        return abs(float(old["score"]) - float(new["score"]))
+    except ValueError:
+        return math.inf
+
+
+def _model_differences(run: Path, again: Path, version: int) -> Iterator[str]:
+    """Compare all that prediction uses. The release that wrote a file does not count."""
+    old, new = (read_model(x / "model.qcsvm", to_predict=False).model for x in (run, again))
+    limits = [(model.decision.pass_below, model.decision.fail_from) for model in (old, new)]
+    if limits[0] != limits[1]:
+        yield (
+            f"The model's limits were {limits[0][0]:.12g} and {limits[0][1]:.12g}, and are now "
+            f"{limits[1][0]:.12g} and {limits[1][1]:.12g}."
+        )
+    elif version >= _FIRST_PORTABLE_FORMAT and pack(old, {}) != pack(new, {}):
+        yield "model.qcsvm differs, though its limits are the same."
+
+
+def _environment_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:
+    """Compare the versions and the machine in two summaries, as far as the first records them."""
+
+    def facts(summary: Mapping[str, Any]) -> dict[str, Any]:
+        machine = dict(summary["machine"])
+        processor = {f"processor {key}": x for key, x in machine.pop("processor", {}).items()}
+        others = {key.replace("_", " "): value for key, value in machine.items()}
+        return {**summary["versions"], **processor, **others}
+
+    present = facts(now)
+    for name, recorded in facts(before).items():
+        if recorded != present.get(name):
+            yield f"{name} was {recorded}, and is now {present.get(name, 'not installed')}."
+
+
+def _notes(run: Path, version: int) -> list[str]:
+    if version >= _FIRST_PORTABLE_FORMAT:
+        return []
+    unknown = "table rows or photos" if version == 1 else "table rows"
+    return [
+        f"{run} is of format version {version}. It records neither its machine nor the content of "
+        f"{unknown}, and of its model only the limits can be compared. For the closest match, run "
+        "its config.yaml with the release that wrote it."
+    ]
