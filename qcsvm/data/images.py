@@ -19,8 +19,7 @@ from xxhash import xxh3_128_hexdigest
 from qcsvm.core.arrays import Array, slices
 from qcsvm.core.records import Count, Stored
 from qcsvm.core.size_limits import MAX_PIXELS
-from qcsvm.data.formats.picture import TOO_LARGE, PhotoError, Picture, upright
-from qcsvm.data.formats.reading import FORMATS, read_picture
+from qcsvm.data.formats import FORMATS, TOO_LARGE, PhotoError, Picture, read_picture, upright
 
 # These are the weights of red, green and blue in gray (ITU-R BT.601).
 LUMA = np.array([0.299, 0.587, 0.114])

@@ -9,8 +9,7 @@ from PIL import Image, ImageDraw
 
 from qcsvm.core.arrays import Array, Mask
 from qcsvm.core.errors import QcsvmError
-from qcsvm.data.formats.picture import orientation_of, upright
-from qcsvm.data.formats.reading import FORMATS
+from qcsvm.data.formats import FORMATS, orientation_of, upright
 
 # An outline is a polygon. Its corners are (x, y), as fractions of the photo's width and height.
 Outline = tuple[tuple[float, float], ...]

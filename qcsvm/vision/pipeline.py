@@ -126,8 +126,7 @@ def run_photo_steps(
 def _fitted(step: PhotoStep, photos: Photos, seed: int) -> PhotoTransform:
     """Fit a step on the photos, through the cache if fitting it is costly."""
     if step.is_costly_to_fit:
-        content = fingerprint(photos.digests, photos.picture)
-        transform = Cache(step, seed).get(content, lambda: step.fit(photos, seed))
+        transform = Cache(step, seed).get(photos.content_key, lambda: step.fit(photos, seed))
     else:
         transform = step.fit(photos, seed)
     assert isinstance(transform, PhotoTransform)

@@ -45,7 +45,7 @@ def test_an_8_bit_photo_has_another_cache_key_where_it_is_served_as_floats(files
 
 
 def test_an_overview_is_the_same_from_memory_and_from_a_cold_or_a_warm_cache(files):
-    held = store_of(files, Budget(10**8)).photos().overview()
+    held = store_of(files, Budget(10**9)).photos().overview()
     for _ in range(2):
         cached = store_of(files).photos().overview()
         assert cached.content_key == held.content_key
@@ -57,7 +57,7 @@ def test_an_overview_is_the_same_from_memory_and_from_a_cold_or_a_warm_cache(fil
 )
 def test_a_photo_is_not_taken_from_the_cache_of_other_decoding_settings(files, settings):
     store_of(files[1:])
-    cached, held = store_of(files[1:], **settings), store_of(files[1:], Budget(10**8), **settings)
+    cached, held = store_of(files[1:], **settings), store_of(files[1:], Budget(10**9), **settings)
     assert cached.facts == held.facts
 
 

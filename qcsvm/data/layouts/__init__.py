@@ -19,7 +19,7 @@ from qcsvm.data.layouts.class_folders import read_class_folders, read_file_names
 from qcsvm.data.layouts.folders import matches, photos_below
 from qcsvm.data.layouts.inner_manifest import read_good_only, read_inner_manifest
 from qcsvm.data.layouts.label_studio import read_label_studio
-from qcsvm.data.layouts.listing import Listing, Request, list_folder
+from qcsvm.data.layouts.listing import LayoutRequest, Listing, list_folder
 from qcsvm.data.layouts.manifest import manifest_catalogue, manifest_text
 from qcsvm.data.layouts.pairing import MaskSpotter
 from qcsvm.data.layouts.published_sets import read_by_masks, read_real_iad, read_visa
@@ -41,7 +41,7 @@ _LAYOUTS_BY_SUFFIX = {
 
 
 # The readers are tried in this order. Each returns None if the folder does not have its layout.
-LAYOUTS: dict[str, Callable[[Listing, Request], Catalogue | None]] = {
+LAYOUTS: dict[str, Callable[[Listing, LayoutRequest], Catalogue | None]] = {
     "visa": read_visa,
     "real_iad": read_real_iad,
     "coco": read_coco,
@@ -64,7 +64,7 @@ def read_catalogue(source: DataSource, needs_good: bool = True) -> Catalogue | N
     With `needs_good`, the data must include good parts.
     """
     good = source.good or ((GOOD,) if source.task in (None, "inspection") else ())
-    request = Request(source, good, needs_good)
+    request = LayoutRequest(source, good, needs_good)
     if listing := _listing(source):
         _, catalogue = _read_folder(listing, request)
     elif text := manifest_text(source.path):
@@ -82,11 +82,13 @@ def recognise(source: DataSource) -> tuple[DataSource, Catalogue] | None:
     layout, good = None, source.good or ()
     if listing := _listing(source):
         good = good or good_labels(listing.folder_names)
-        request = Request(source, good, needs_good=True, may_assume=True)
+        request = LayoutRequest(source, good, needs_good=True, may_assume=True)
         layout, catalogue = _read_folder(listing, request)
         labels = listing.folder_names if layout == "folders" else _labels(catalogue)
     elif text := manifest_text(source.path):
-        catalogue = manifest_catalogue(source.path, text, Request(source, good, needs_good=True))
+        catalogue = manifest_catalogue(
+            source.path, text, LayoutRequest(source, good, needs_good=True)
+        )
         labels = _labels(catalogue)
     else:
         return None
@@ -156,7 +158,7 @@ def _listing(source: DataSource) -> Listing | None:
     return replace(listing, documents=kept)
 
 
-def _read_folder(listing: Listing, request: Request) -> tuple[str, Catalogue]:
+def _read_folder(listing: Listing, request: LayoutRequest) -> tuple[str, Catalogue]:
     """Read a folder by the requested layout, or the first that fits, and return its name too."""
     path, asked = request.source.path, request.source.layout
     if asked not in (None, "auto", *LAYOUTS):
@@ -179,7 +181,7 @@ def _read_folder(listing: Listing, request: Request) -> tuple[str, Catalogue]:
 
 
 def _require_agreement(
-    listing: Listing, request: Request, name: str, catalogue: Catalogue, names: list[str]
+    listing: Listing, request: LayoutRequest, name: str, catalogue: Catalogue, names: list[str]
 ) -> None:
     """Refuse a folder in which one labelling tool marks a photo that another leaves unmarked."""
     good = {photo.name for photo in catalogue.photos if photo.label == request.good_label}
@@ -215,7 +217,7 @@ def photos_at(
     elif place.suffix.lower() in _MANIFEST_SUFFIXES and place.is_file():
         if not (text := manifest_text(place)):
             raise QcsvmError(f"{path} is no photo, and lists no photos.")
-        request = Request(DataSource(path=place, include=include), (), False)
+        request = LayoutRequest(DataSource(path=place, include=include), (), False)
         catalogue = manifest_catalogue(place, text, request, needs_labels=False)
         skipped.update(file.reason for file in catalogue.skipped)
         yield from catalogue.photos

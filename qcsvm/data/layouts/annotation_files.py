@@ -7,12 +7,12 @@ from xml.etree.ElementTree import Element
 from qcsvm.core.errors import QcsvmError
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.layouts.documents import parsed_json, parsed_xml, reading, text_with
-from qcsvm.data.layouts.listing import Listing, Request
-from qcsvm.data.layouts.marks import Entry, Mark, Points, ellipse, listed_catalogue, placed
+from qcsvm.data.layouts.listing import LayoutRequest, Listing
+from qcsvm.data.layouts.marks import Annotation, Entry, Points, ellipse, listed_catalogue, placed
 from qcsvm.data.masks import box
 
 
-def read_coco(listing: Listing, request: Request) -> Catalogue | None:
+def read_coco(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     """Read a folder with COCO annotations, or return None if it has none."""
     entries, classes = [], []
     for name, path in listing.each_document(".json"):
@@ -57,11 +57,13 @@ def _entries(document: str, content: Any) -> list[Entry]:
         if not corners and annotation.get("bbox"):
             corners = [box(*map(float, annotation["bbox"]))]
         kind = kinds[str(annotation["category_id"])]
-        marks[key].append(Mark.drawn(kind, corners, images[key]["width"], images[key]["height"]))
+        marks[key].append(
+            Annotation.drawn(kind, corners, images[key]["width"], images[key]["height"])
+        )
     return [Entry(document, str(image["file_name"]), marks[key]) for key, image in images.items()]
 
 
-def read_cvat(listing: Listing, request: Request) -> Catalogue | None:
+def read_cvat(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     """Read a folder with CVAT's XML export for images, or return None if it has none."""
     entries, classes = [], []
     for name, path in listing.each_document(".xml"):
@@ -74,7 +76,7 @@ def read_cvat(listing: Listing, request: Request) -> Catalogue | None:
             classes += [x.text or "" for x in root.iterfind("meta/*/labels/label/name")]
             for image in root.iterfind("image"):
                 size = float(image.attrib["width"]), float(image.attrib["height"])
-                marks = [Mark.drawn(x.attrib["label"], _shapes(x), *size) for x in image]
+                marks = [Annotation.drawn(x.attrib["label"], _shapes(x), *size) for x in image]
                 entries.append(Entry(name, image.attrib["name"], marks, image.get("subset", "")))
     if not entries:
         return None

@@ -9,7 +9,7 @@ import re
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.labels import label_key, require_good
 from qcsvm.data.catalogue import Catalogue, SkippedFile
-from qcsvm.data.layouts.listing import Listing, Request
+from qcsvm.data.layouts.listing import LayoutRequest, Listing
 from qcsvm.data.layouts.words import (
     class_folders,
     hints_at_defect,
@@ -24,7 +24,7 @@ _ANNOTATIONS = re.compile(r"ground[ _-]?truths?|gt|masks|annotations|overlays?",
 _WORD = re.compile(r"\d*([^\W\d_]+)\d*")
 
 
-def read_class_folders(listing: Listing, request: Request) -> Catalogue:
+def read_class_folders(listing: Listing, request: LayoutRequest) -> Catalogue:
     """Label each photo by its folder, at the depth at which a folder has the good label."""
     folders = {name: class_folders(name) for name in listing.photos}
     if request.needs_good and listing.folder_names:
@@ -54,7 +54,7 @@ def read_class_folders(listing: Listing, request: Request) -> Catalogue:
     return listing.catalogue(photos, skipped, [note] if left_out else [])
 
 
-def _is_no_label(folder: str, request: Request) -> bool:
+def _is_no_label(folder: str, request: LayoutRequest) -> bool:
     """Return whether a folder's name, such as `unsorted`, says that its photos have no label."""
     is_inspection = request.source.task in (None, "inspection")
     if not is_inspection and folder.casefold() in ("unknown", "unsure", "uncertain", "pending"):
@@ -62,7 +62,7 @@ def _is_no_label(folder: str, request: Request) -> bool:
     return means_unlabelled(folder) and not request.is_good(folder)
 
 
-def _label_depth(listing: Listing, request: Request, layouts: set[tuple[str, ...]]) -> int:
+def _label_depth(listing: Listing, request: LayoutRequest, layouts: set[tuple[str, ...]]) -> int:
     """Return the depth of the folders that are labels, which is that of the good label's folder."""
     example_at: dict[int, str] = {}
     for names in sorted(layouts):
@@ -79,7 +79,7 @@ def _label_depth(listing: Listing, request: Request, layouts: set[tuple[str, ...
     return min(example_at, default=0)
 
 
-def read_file_names(listing: Listing, request: Request) -> Catalogue | None:
+def read_file_names(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     """Label each photo by the words of its file name, without those that all names share.
 
     Return None if the names do not seem to give labels.

@@ -11,8 +11,8 @@ from qcsvm.core.labels import DEFECTIVE, label_key, one_spelling
 from qcsvm.data.layouts.finder import path_in
 from qcsvm.data.layouts.folders import is_picture
 from qcsvm.data.layouts.label_studio import holds_marks
-from qcsvm.data.layouts.listing import Request
-from qcsvm.data.layouts.marks import Mark, label_of
+from qcsvm.data.layouts.listing import LayoutRequest
+from qcsvm.data.layouts.marks import Annotation, label_of
 from qcsvm.data.layouts.words import hints_at_defect, means_good, means_unlabelled
 from qcsvm.data.sheets import Line, Sheet, find_header, sheet_of
 from qcsvm.data.tables import plain_label
@@ -48,7 +48,9 @@ class ManifestRows:
         return self.cells.get(role) or [""] * len(self.numbers)
 
 
-def manifest_rows(path: Path, text: str, request: Request, needs_labels: bool) -> ManifestRows:
+def manifest_rows(
+    path: Path, text: str, request: LayoutRequest, needs_labels: bool
+) -> ManifestRows:
     """Read a manifest's CSV text, and work out the role of each of its columns.
 
     Columns are found by the names in the config, by their usual names, or by what their cells hold.
@@ -162,7 +164,9 @@ def _has_photo(cells: Iterable[str]) -> bool:
     return any(is_picture(path_in(cell)) for cell in cells)
 
 
-def _candidates(role: str, free: dict[int, str], lines: list[Line], request: Request) -> list[int]:
+def _candidates(
+    role: str, free: dict[int, str], lines: list[Line], request: LayoutRequest
+) -> list[int]:
     """Return the indices of the unassigned columns that may have this role.
 
     Columns with a usual name for the role are preferred, and their cells must fit it.
@@ -197,7 +201,7 @@ def _unclear(path: Path, role: str, seen: list[str], several: bool) -> ConfigErr
 
 
 def _labels_from_flags(
-    sheet: Sheet, names: dict[int, str], lines: list[Line], request: Request
+    sheet: Sheet, names: dict[int, str], lines: list[Line], request: LayoutRequest
 ) -> list[str] | None:
     """Return each row's label from one-hot columns of 0 and 1, or None if there are no such.
 
@@ -228,7 +232,7 @@ def _labels_from_flags(
             return kinds[0]
         if good and not kinds:
             return DEFECTIVE if len(flags) == 1 else "unlabelled"
-        return label_of([Mark(kind) for kind in kinds], request)
+        return label_of([Annotation(kind) for kind in kinds], request)
 
     return [label(*line) for line in lines]
 

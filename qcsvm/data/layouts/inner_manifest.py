@@ -9,7 +9,7 @@ from qcsvm.core.labels import distinct
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.layouts.columns import ROBOFLOW_FILE
 from qcsvm.data.layouts.folders import matches
-from qcsvm.data.layouts.listing import Listing, Request
+from qcsvm.data.layouts.listing import LayoutRequest, Listing
 from qcsvm.data.layouts.manifest import manifest_catalogue, manifest_text
 from qcsvm.data.layouts.words import (
     class_folders,
@@ -26,7 +26,7 @@ _NOT_MANIFESTS = (".split.csv", "corrections.csv")
 _UNLISTED = "not in the manifest"
 
 
-def read_inner_manifest(listing: Listing, request: Request) -> Catalogue | None:
+def read_inner_manifest(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     """Read a folder by the manifest inside it, or by one for each split.
 
     Return None if it has none.
@@ -70,7 +70,7 @@ def read_inner_manifest(listing: Listing, request: Request) -> Catalogue | None:
     return listing.catalogue(photos, skipped, dict.fromkeys(notes), splits)
 
 
-def _require_good_rows(listing: Listing, photos: list[PhotoRecord], request: Request) -> None:
+def _require_good_rows(listing: Listing, photos: list[PhotoRecord], request: LayoutRequest) -> None:
     """Refuse a manifest that has no good label and leaves some photos unlisted.
 
     A list of boxes omits the good photos, but so does an unfinished list, so they cannot be assumed
@@ -104,7 +104,7 @@ def _is_our_output(text: str) -> bool:
     return "score,verdict" in text.partition("\n")[0]
 
 
-def read_good_only(listing: Listing, request: Request) -> Catalogue | None:
+def read_good_only(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     """Label all photos of a folder as good, or return None if nothing suggests that they are.
 
     The folder's name or `data.layout` must say so. Only `init` may simply assume it, and it then

@@ -8,8 +8,8 @@ from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.layouts.documents import parsed_json, reading, text_with
 from qcsvm.data.layouts.finder import path_in
 from qcsvm.data.layouts.folders import is_picture
-from qcsvm.data.layouts.listing import Listing, Request
-from qcsvm.data.layouts.marks import Entry, Mark, ellipse, in_shares, listed_catalogue, placed
+from qcsvm.data.layouts.listing import LayoutRequest, Listing
+from qcsvm.data.layouts.marks import Annotation, Entry, ellipse, in_shares, listed_catalogue, placed
 from qcsvm.data.layouts.words import means_unlabelled
 from qcsvm.data.masks import Outline, box
 
@@ -17,7 +17,7 @@ from qcsvm.data.masks import Outline, box
 _NO_MARKS = ("textarea", "rating", "number", "datetime", "relation")
 
 
-def read_label_studio(listing: Listing, request: Request) -> Catalogue | None:
+def read_label_studio(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     """Read a folder with Label Studio's JSON export, or return None if it has none."""
     entries: list[Entry] = []
     for name, path in listing.each_document(".json"):
@@ -76,21 +76,21 @@ def holds_marks(cell: str) -> bool:
     return cell.startswith(('[{"', '{"'))
 
 
-def marks_in(cell: str) -> list[Mark]:
+def marks_in(cell: str) -> list[Annotation]:
     """Return the annotations in a CSV cell, which holds a plain choice or regions as JSON."""
     if not holds_marks(cell):
-        return [Mark(cell)] if cell.strip("[]") else []
+        return [Annotation(cell)] if cell.strip("[]") else []
     content = parsed_json(cell)
     return _marks(content if isinstance(content, list) else [content])
 
 
-def _marks(regions: list[Any]) -> list[Mark]:
+def _marks(regions: list[Any]) -> list[Annotation]:
     marks = []
     for region in regions:
         labels = [kind for key in region if key.endswith("labels") for kind in region[key]]
         paths = [path[-1] for path in region.get("taxonomy", ())]
         kinds = labels or region.get("choices") or paths or ["defect"]
-        marks += [Mark(str(kind), _outlines(region)) for kind in kinds]
+        marks += [Annotation(str(kind), _outlines(region)) for kind in kinds]
     return marks
 
 

@@ -41,7 +41,7 @@ _DOCUMENT_SUFFIXES = (
 
 
 @dataclass(frozen=True)
-class Request:
+class LayoutRequest:
     """What a layout's reader is asked for: the data source, and which labels mean a good part."""
 
     source: DataSource
@@ -113,7 +113,7 @@ class Listing:
         with Progress(f"Reading {suffix} files", len(documents), "file") as progress:
             yield from progress.over(documents.items())
 
-    def has_good_folder(self, request: Request) -> bool:
+    def has_good_folder(self, request: LayoutRequest) -> bool:
         """Return whether a folder is named with a good label, so that folders give the labels."""
         return any(map(request.is_good, self.folder_names))
 

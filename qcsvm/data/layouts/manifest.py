@@ -20,8 +20,8 @@ from qcsvm.data.layouts.documents import reading
 from qcsvm.data.layouts.finder import PhotoFinder, is_address
 from qcsvm.data.layouts.folders import PHOTO_SUFFIXES, matches
 from qcsvm.data.layouts.label_studio import holds_marks, marks_in
-from qcsvm.data.layouts.listing import Request, not_included
-from qcsvm.data.layouts.marks import NOT_ANNOTATED, Mark, label_of, mask_of, original_of
+from qcsvm.data.layouts.listing import LayoutRequest, not_included
+from qcsvm.data.layouts.marks import NOT_ANNOTATED, Annotation, label_of, mask_of, original_of
 from qcsvm.data.layouts.pairing import masks_beside
 from qcsvm.data.layouts.words import means_unlabelled, split_named, with_sides
 from qcsvm.data.masks import MaskFiles, MaskSource
@@ -55,7 +55,7 @@ def manifest_text(path: Path) -> str | None:
 
 
 def manifest_catalogue(
-    path: Path, text: str, request: Request, needs_labels: bool = True
+    path: Path, text: str, request: LayoutRequest, needs_labels: bool = True
 ) -> Catalogue:
     """Build a catalogue from a manifest's CSV text.
 
@@ -103,12 +103,12 @@ def manifest_catalogue(
     return Catalogue(tuple(in_order), tuple(skipped), (*table.notes, *reader.notes, *notes))
 
 
-def _is_no_label(label: str, request: Request) -> bool:
+def _is_no_label(label: str, request: LayoutRequest) -> bool:
     is_inspection = request.source.task in (None, "inspection")
     return is_inspection and means_unlabelled(label) and not request.is_good(label)
 
 
-def _with_masks_beside(photos: list[PhotoRecord], request: Request) -> list[PhotoRecord]:
+def _with_masks_beside(photos: list[PhotoRecord], request: LayoutRequest) -> list[PhotoRecord]:
     """Return the photos, each defective one with the mask files that lie in its folder."""
     defective = [photo.path for photo in photos if not request.is_good(photo.label)]
     masks = masks_beside(defective, listed=[photo.path for photo in photos])
@@ -147,7 +147,7 @@ def _repeated_rows(photos: list[PhotoRecord]) -> list[str]:
 class _RowReader:
     """Turns the rows of a manifest into photo records, and finds the files that they name."""
 
-    def __init__(self, table: ManifestRows, request: Request) -> None:
+    def __init__(self, table: ManifestRows, request: LayoutRequest) -> None:
         self._sheet, self._request = table.sheet, request
         names, masks = (
             [cell.replace("\\", "/") for cell in table.column(role) if cell]
@@ -206,7 +206,7 @@ class _RowReader:
             mask=mask,
         )
 
-    def _marks(self, number: int, cell: str) -> list[Mark]:
+    def _marks(self, number: int, cell: str) -> list[Annotation]:
         with reading(f"{self._sheet.path}, line {number},", "Label Studio"):
             return marks_in(cell)
 

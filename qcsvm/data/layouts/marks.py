@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.labels import DEFECTIVE, label_key
 from qcsvm.data.catalogue import WARNING, Catalogue, PhotoRecord
-from qcsvm.data.formats.reading import header_of
+from qcsvm.data.formats import header_of
 from qcsvm.data.layouts.class_folders import read_class_folders
 from qcsvm.data.layouts.finder import PhotoFinder
-from qcsvm.data.layouts.listing import Listing, Request
+from qcsvm.data.layouts.listing import LayoutRequest, Listing
 from qcsvm.data.layouts.words import hints_at_defect, means_good, split_in_name, split_named
 from qcsvm.data.masks import Outline, Outlines
 
@@ -25,7 +25,7 @@ _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]+\.\w+$")
 
 
 @dataclass(frozen=True)
-class Mark:
+class Annotation:
     """One annotation on a photo: its class, and the polygons that were drawn for it, if any."""
 
     kind: str
@@ -33,7 +33,9 @@ class Mark:
     size: tuple[float, float] | None = None  # of the photo, as the tool saw it
 
     @classmethod
-    def drawn(cls, kind: str, shapes: Iterable[Points], width: float, height: float) -> "Mark":
+    def drawn(
+        cls, kind: str, shapes: Iterable[Points], width: float, height: float
+    ) -> "Annotation":
         """Make an annotation from polygons in pixels, on a photo of this width and height."""
         size = float(width), float(height)
         return cls(kind, tuple(in_shares(shape, *size) for shape in shapes), size)
@@ -45,11 +47,11 @@ class Entry:
 
     document: str
     written: str  # the photo's path, as the tool wrote it
-    marks: list[Mark] | None  # None where nobody has annotated it
+    marks: list[Annotation] | None  # None where nobody has annotated it
     split: str = ""
 
 
-def label_of(marks: Sequence[Mark], request: Request) -> str:
+def label_of(marks: Sequence[Annotation], request: LayoutRequest) -> str:
     """Return a photo's label: the classes of its defects joined by commas, or the good label.
 
     An annotation of a class such as `ok` is no defect.
@@ -59,13 +61,15 @@ def label_of(marks: Sequence[Mark], request: Request) -> str:
     return next((mark.kind for mark in marks if request.is_good(mark.kind)), request.good_label)
 
 
-def mask_of(marks: Sequence[Mark], request: Request, orientation: int = 1) -> Outlines | None:
+def mask_of(
+    marks: Sequence[Annotation], request: LayoutRequest, orientation: int = 1
+) -> Outlines | None:
     """Return the polygons of a photo's defects as its mask, or None if none were drawn."""
     outlines = tuple(outline for mark in _defects(marks, request) for outline in mark.outlines)
     return Outlines(outlines, orientation) if outlines else None
 
 
-def _defects(marks: Iterable[Mark], request: Request) -> list[Mark]:
+def _defects(marks: Iterable[Annotation], request: LayoutRequest) -> list[Annotation]:
     return [mark for mark in marks if not (request.is_good(mark.kind) or means_good(mark.kind))]
 
 
@@ -98,7 +102,7 @@ def placed(points: Points, x: float, y: float, degrees: float = 0.0) -> Outline:
     return tuple((x + a * cos - b * sin, y + a * sin + b * cos) for a, b in points)
 
 
-def require_no_strays(listing: Listing, request: Request, strays: Collection[str]) -> None:
+def require_no_strays(listing: Listing, request: LayoutRequest, strays: Collection[str]) -> None:
     """Refuse annotation files that fit no photo, since the intended photo would count as good."""
     if strays and not listing.has_good_folder(request):
         raise QcsvmError(
@@ -109,7 +113,7 @@ def require_no_strays(listing: Listing, request: Request, strays: Collection[str
 
 def listed_catalogue(
     listing: Listing,
-    request: Request,
+    request: LayoutRequest,
     entries: Sequence[Entry],
     classes: Iterable[str] = (),
     unlisted: str = "",
@@ -120,7 +124,7 @@ def listed_catalogue(
     `classes` are those that the files declare.
     """
     finder = PhotoFinder(listing.all_photos)
-    marks: dict[str, list[Mark]] = {}
+    marks: dict[str, list[Annotation]] = {}
     first: dict[str, Entry] = {}
     for entry in entries:
         path, found = listing.documents[entry.document], finder.find(entry.written, entry.document)
@@ -146,8 +150,8 @@ def listed_catalogue(
 
 def marked_catalogue(
     listing: Listing,
-    request: Request,
-    marks: dict[str, list[Mark]],
+    request: LayoutRequest,
+    marks: dict[str, list[Annotation]],
     splits: dict[str, str] | None = None,
     classes: Iterable[str] = (),
 ) -> Catalogue:
@@ -192,7 +196,7 @@ def marked_catalogue(
 
 
 def _marked_as_good(
-    folders: Catalogue, marks: dict[str, list[Mark]], request: Request
+    folders: Catalogue, marks: dict[str, list[Annotation]], request: LayoutRequest
 ) -> list[str]:
     """Return a warning if photos in the good folder have defects marked on them."""
     good = (photo.name for photo in folders.photos if request.is_good(photo.label))
@@ -204,10 +208,12 @@ def _marked_as_good(
     ]
 
 
-def _never_marked(classes: Iterable[str], marked: Iterable[str], request: Request) -> list[str]:
+def _never_marked(
+    classes: Iterable[str], marked: Iterable[str], request: LayoutRequest
+) -> list[str]:
     """Return a warning if a declared class is never used, as when an export has lost marks."""
     used = set(map(label_key, set(marked))) | {"", "background", "_background_", "__background__"}
-    named = _defects(map(Mark, dict.fromkeys(classes)), request)
+    named = _defects(map(Annotation, dict.fromkeys(classes)), request)
     if not (unused := [mark.kind for mark in named if label_key(mark.kind) not in used]):
         return []
     return [
@@ -216,7 +222,7 @@ def _never_marked(classes: Iterable[str], marked: Iterable[str], request: Reques
     ]
 
 
-def _ignored_orientations(listing: Listing, marks: dict[str, list[Mark]]) -> dict[str, int]:
+def _ignored_orientations(listing: Listing, marks: dict[str, list[Annotation]]) -> dict[str, int]:
     """Return the EXIF orientation of each photo that the tool displayed without turning it upright.
 
     For a photo that is stored on its side, the size that the tool states reveals this. For the

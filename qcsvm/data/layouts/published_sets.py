@@ -11,7 +11,7 @@ from qcsvm.core.files import read_text
 from qcsvm.core.labels import DEFECTIVE
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.layouts.documents import parsed_json, reading, text_with
-from qcsvm.data.layouts.listing import Listing, Request
+from qcsvm.data.layouts.listing import LayoutRequest, Listing
 from qcsvm.data.layouts.manifest import manifest_catalogue
 from qcsvm.data.layouts.marks import require_no_strays
 from qcsvm.data.layouts.words import class_folders, hints_at_defect, is_container, means_good
@@ -25,7 +25,7 @@ _REAL_IAD_PATH = re.compile(
 )
 
 
-def read_visa(listing: Listing, request: Request) -> Catalogue | None:
+def read_visa(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     """Read a folder of the VisA data set, or return None if it is not one.
 
     Each product's `image_anno.csv` gives the labels, and `split_csv/1cls.csv` gives the split.
@@ -50,13 +50,13 @@ def _by_file(sheets: list[Path]) -> dict[str, PhotoRecord]:
     """Return the photos that some manifests list, by their absolute paths."""
     found: dict[str, PhotoRecord] = {}
     for sheet in sheets:
-        request = Request(DataSource(path=sheet), (), needs_good=False)
+        request = LayoutRequest(DataSource(path=sheet), (), needs_good=False)
         catalogue = manifest_catalogue(sheet, read_text(sheet), request, needs_labels=False)
         found |= {os.path.abspath(photo.path): photo for photo in catalogue.photos}
     return found
 
 
-def read_real_iad(listing: Listing, request: Request) -> Catalogue | None:
+def read_real_iad(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     """Read a folder of the Real-IAD data set, or return None if it is not one.
 
     Each photo's path gives its label, its part and its camera view.
@@ -98,7 +98,7 @@ def _published_split(product: Path) -> dict[str, str]:
     return {}
 
 
-def read_by_masks(listing: Listing, request: Request) -> Catalogue | None:
+def read_by_masks(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     """Label each photo by its mask: defective if that marks anything, and otherwise good.
 
     Return None if there are no masks, or if the folders seem to give the labels.
@@ -132,7 +132,7 @@ def read_by_masks(listing: Listing, request: Request) -> Catalogue | None:
     return listing.catalogue(photos, notes=notes)
 
 
-def _require_clear_masks(listing: Listing, request: Request, defective: set[str]) -> None:
+def _require_clear_masks(listing: Listing, request: LayoutRequest, defective: set[str]) -> None:
     """Refuse non-empty masks that fit no photo, and masks that make every photo defective."""
     if any(name not in listing.masks for name in listing.photos):
         strays = [file.name for file in listing.skipped if file.reason.startswith("a mask")]

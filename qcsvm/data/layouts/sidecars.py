@@ -10,28 +10,34 @@ from qcsvm.core.labels import label_key
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.layouts.documents import parsed_json, parsed_xml, reading, text_with
 from qcsvm.data.layouts.finder import PhotoFinder, stem_key
-from qcsvm.data.layouts.listing import Listing, Request
-from qcsvm.data.layouts.marks import Mark, ellipse, marked_catalogue, placed, require_no_strays
+from qcsvm.data.layouts.listing import LayoutRequest, Listing
+from qcsvm.data.layouts.marks import (
+    Annotation,
+    ellipse,
+    marked_catalogue,
+    placed,
+    require_no_strays,
+)
 from qcsvm.data.layouts.words import words_of
 from qcsvm.data.masks import box
 
 # A parsed file gives the photo that it names and its marks, or None if it is of another format.
-Sidecar = tuple[str, list[Mark]] | None
+Sidecar = tuple[str, list[Annotation]] | None
 
 
-def read_voc(listing: Listing, request: Request) -> Catalogue | None:
+def read_voc(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     """Read a folder with Pascal VOC annotations, or return None if it has none."""
     return _read(listing, request, ".xml", "Pascal VOC", "<annotation", _voc)
 
 
-def read_labelme(listing: Listing, request: Request) -> Catalogue | None:
+def read_labelme(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     """Read a folder with LabelMe annotations, or return None if it has none."""
     return _read(listing, request, ".json", "LabelMe", '"shapes"', _labelme)
 
 
 def _read(
     listing: Listing,
-    request: Request,
+    request: LayoutRequest,
     suffix: str,
     tool: str,
     marker: str,
@@ -44,7 +50,7 @@ def _read(
     if not any(text_with(path, marker) for _, path in listing.each_document(suffix)):
         return None
     finder = PhotoFinder(listing.all_photos, stem_key)
-    marks: dict[str, list[Mark]] = defaultdict(list)
+    marks: dict[str, list[Annotation]] = defaultdict(list)
     strays, named_inside = [], {}
     for name, path in listing.each_document(suffix):
         owners = finder.find(os.path.splitext(name)[0])
@@ -94,7 +100,9 @@ def _voc(path: str) -> Sidecar:
         )
         # VOC counts pixels from 1, and a box includes its last pixel.
         corners = box(left - 1, top - 1, right - left + 1, bottom - top + 1)
-        marks.append(Mark.drawn(found.findtext("name", "").strip() or "defect", [corners], *size))
+        marks.append(
+            Annotation.drawn(found.findtext("name", "").strip() or "defect", [corners], *size)
+        )
     return (root.findtext("filename") or root.findtext("path", "")).strip(), marks
 
 
@@ -102,7 +110,7 @@ def _labelme(path: str) -> Sidecar:
     content = parsed_json(text_with(path))
     if not isinstance(content, dict) or "shapes" not in content:
         return None
-    marks = [Mark(flag) for flag, is_set in (content.get("flags") or {}).items() if is_set]
+    marks = [Annotation(flag) for flag, is_set in (content.get("flags") or {}).items() if is_set]
     for shape in content["shapes"]:
         points = tuple((float(x), float(y)) for x, y in shape["points"])
         form = "".join(words_of(shape.get("shape_type") or "polygon"))
@@ -115,5 +123,5 @@ def _labelme(path: str) -> Sidecar:
         elif form in ("point", "points", "line", "linestrip"):
             points += points[::-1]  # a line or a point encloses nothing
         size = content["imageWidth"], content["imageHeight"]
-        marks.append(Mark.drawn(str(shape["label"]), [points], *size))
+        marks.append(Annotation.drawn(str(shape["label"]), [points], *size))
     return str(content.get("imagePath") or ""), marks

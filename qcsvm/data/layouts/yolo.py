@@ -11,8 +11,8 @@ from qcsvm.core.size_limits import SMALL_TEXT
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.layouts.documents import parsed_yaml, reading, text_with
 from qcsvm.data.layouts.finder import PhotoFinder, stem_key
-from qcsvm.data.layouts.listing import Listing, Request
-from qcsvm.data.layouts.marks import Mark, marked_catalogue, require_no_strays
+from qcsvm.data.layouts.listing import LayoutRequest, Listing
+from qcsvm.data.layouts.marks import Annotation, marked_catalogue, require_no_strays
 from qcsvm.data.layouts.words import is_container, split_above, split_in_name, words_of
 from qcsvm.data.masks import box
 
@@ -22,7 +22,7 @@ _SPLIT_AND_CONTENT = re.compile(r"^(train|test|val|valid)[ _-](?:images|labels)$
 _CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 
 
-def read_yolo(listing: Listing, request: Request) -> Catalogue | None:
+def read_yolo(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     """Read a folder with YOLO annotations, or return None if it has none."""
     first_lines = {name: _first_line(path) for name, path in listing.each_document(".txt")}
     if not first_lines:
@@ -35,7 +35,7 @@ def read_yolo(listing: Listing, request: Request) -> Catalogue | None:
     numbered = {name for name, line in first_lines.items() if _ROW_OF_NUMBERS.match(line)}
     require_no_strays(listing, request, numbered - owners.keys())
     kinds = _class_names(listing)
-    marks: dict[str, list[Mark]] = defaultdict(list)
+    marks: dict[str, list[Annotation]] = defaultdict(list)
     for name, path in listing.each_document(".txt"):
         for photo in owners.get(name, ()):
             marks[photo] += _marks(path, kinds)
@@ -100,7 +100,7 @@ def _is_mark(line: str) -> bool:
         return False
 
 
-def _marks(path: str, kinds: dict[int, str]) -> list[Mark]:
+def _marks(path: str, kinds: dict[int, str]) -> list[Annotation]:
     marks = []
     for number, line in enumerate(text_with(path).splitlines(), 1):
         try:
@@ -114,7 +114,7 @@ def _marks(path: str, kinds: dict[int, str]) -> list[Mark]:
     return marks
 
 
-def _mark(line: str, kinds: dict[int, str]) -> Mark:
+def _mark(line: str, kinds: dict[int, str]) -> Annotation:
     """Parse one line: `class x y width height`, or a class and a polygon, in fractions of the
     photo.
     """
@@ -129,7 +129,7 @@ def _mark(line: str, kinds: dict[int, str]) -> Mark:
         outline = box(x - width / 2, y - height / 2, width, height)
     else:
         outline = tuple(zip(values[::2], values[1::2], strict=True))
-    return Mark(kinds.get(int(number), f"class {int(number)}"), (outline,))
+    return Annotation(kinds.get(int(number), f"class {int(number)}"), (outline,))
 
 
 def _class_names(listing: Listing) -> dict[int, str]:

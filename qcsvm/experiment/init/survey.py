@@ -15,7 +15,7 @@ from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.memory import default_budget
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import PhotoRecord
-from qcsvm.data.formats.picture import PhotoError, Picture, upright
+from qcsvm.data.formats import PhotoError, Picture, upright
 from qcsvm.data.images import Decoding, opened_picture, size_with_area
 from qcsvm.data.masks import is_flat
 

@@ -161,7 +161,7 @@ def _locator(good: Pictures, reference: Array | None) -> Locator:
     """Fit a locator to the good photos, or take the one that the cache holds for them."""
     from qcsvm.vision.locate.fitting import OUTLINE_PHOTOS, fit_locator
 
-    key = fingerprint(good.photos.digests[:OUTLINE_PHOTOS], reference)
+    key = fingerprint(good.photos.take(slice(OUTLINE_PHOTOS)).content_key, reference)
     return Cache(Locator.kind).get(key, lambda: fit_locator(good, reference))
 
 
