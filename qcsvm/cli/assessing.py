@@ -59,7 +59,9 @@ def evaluate(
     from qcsvm.results.readiness import readiness_lines
 
     stored = read_model(model)
-    limits = evaluation.Limits(max_escape_rate, max_false_reject_rate, max_review_rate, on_bound)
+    limits = evaluation.RateLimits(
+        max_escape_rate, max_false_reject_rate, max_review_rate, on_bound
+    )
     if limits.is_gate and (task := stored.model.targets.task) != "inspection":
         raise ConfigError(f"The limits are for inspection, but the model's task is {task}.")
     if sheet:
@@ -170,11 +172,11 @@ def threshold(run: Path, out: Path | None, output_format: str, **asked: float | 
     """
     from qcsvm.core.errors import ConfigError
     from qcsvm.core.progress import log
-    from qcsvm.experiment.threshold import NewRule, Request
+    from qcsvm.experiment.threshold import NewRule, RequestedLimits
     from qcsvm.results.saved_run import SavedRun
 
-    request = Request(**asked)
-    is_new = request != Request()
+    request = RequestedLimits(**asked)
+    is_new = request != RequestedLimits()
     if out and not is_new:
         raise ConfigError("-o needs a rate, --pass-below, --fail-from or --review-band.")
     saved = SavedRun(run, "threshold")

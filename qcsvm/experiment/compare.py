@@ -1,4 +1,4 @@
-"""Two models' verdicts on the same parts, which neither of them was trained on."""
+"""The `compare` command: two models' verdicts on the parts that neither was trained on."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -33,6 +33,8 @@ from qcsvm.results.scores import ScoreTable, column, score_examples
 
 @dataclass(frozen=True)
 class NamedData:
+    """Labelled data that the user names for a comparison, with the options for reading it."""
+
     path: Path
     good: tuple[str, ...] = ()
     include: str | None = None
@@ -94,7 +96,11 @@ class _Entry:
 
 
 def pair_up(a: Contender, b: Contender, data: NamedData | None, jobs: int) -> Pairing:
-    """Where the labels of the two differ, B's count."""
+    """Score the same examples with both models, leaving out parts that either was trained on.
+
+    The examples are those of `data`, or else of the runs' holdouts. Where the two runs label an
+    example differently, B's label counts.
+    """
     require_alike(a, b)
     entries, notes, distrust = (_Entry(a), _Entry(b)), list[str](), list[str]()
     if data:
@@ -129,13 +135,14 @@ def pair_up(a: Contender, b: Contender, data: NamedData | None, jobs: int) -> Pa
 
 
 def _plain_label(label: str, is_defective: bool) -> str:
+    """Return `good` for any label of a good part, so that both models read it alike."""
     return GOOD if not is_defective else DEFECTIVE if label_key(label) == GOOD else label
 
 
 def _from_data(
     entries: Sequence[_Entry], data: NamedData, notes: list[str], jobs: int
 ) -> tuple[list[_Example], list[str]]:
-    """The candidates, and the reasons to distrust them."""
+    """Read the named data for each entry. Return its examples, and any serious audit findings."""
     models = [entry.contender.stored for entry in entries]
     datasets = [
         labelled_data(x, data.path, data.good, data.include, data.side, jobs) for x in models
@@ -176,7 +183,7 @@ def _from_data(
 
 
 def _joined(namings: Sequence[Sequence[str]]) -> list[str]:
-    """A part for each example: what any naming takes for one part is one."""
+    """Merge several lists of part names into one, joining what any list takes for one part."""
     numbers = join_groups(len(namings[0]), namings).tolist()
     name_of: dict[int, str] = {}
     for naming in namings:
@@ -187,6 +194,7 @@ def _joined(namings: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _from_holdouts(entries: Sequence[_Entry], notes: list[str], jobs: int) -> list[_Example]:
+    """Return the examples of both holdouts, and read for each entry those that it lacks."""
     contenders = [entry.contender for entry in entries]
     require_holdout(*contenders)
     # Format version 1 stored no hashes, so its photos can be matched only by their paths.

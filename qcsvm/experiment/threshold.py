@@ -1,4 +1,4 @@
-"""Other limits for a run's model, from the scores that the run stored."""
+"""The `threshold` command: other limits for a run's model, from the scores that the run stored."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -23,14 +23,17 @@ from qcsvm.results.scores import ScoreTable
 from qcsvm.results.shots import escape_threshold
 from qcsvm.results.wording import figure_lines
 
+# The table of trade-offs has a row for a limit that stops each of these shares of good parts.
 _GOOD_SHARES = (0.5, 0.3, 0.2, 0.15, 0.1, 0.07, 0.03, 0.02, 0.01, 0.005, 0.001)
-# The last is out of reach, and so allows no escape.
+# It also has a row for each of these escape rates. No test can prove the last, so none may escape.
 _ESCAPE_RATES = (0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 1e-6)
 
 
 @dataclass(frozen=True)
 class TradeOff:
-    rule: str  # `now`, `new`, or empty
+    """A pair of limits, with the escapes and the stopped good parts that it gives out of fold."""
+
+    rule: str  # This is `now` for the run's limits, `new` for those asked for, and otherwise empty.
     decision: Decision
     figures: InspectionFigures
     expected: ExpectedRates | None
@@ -42,6 +45,7 @@ class TradeOff:
 
     @property
     def counts(self) -> tuple[int, int, int]:
+        """The numbers of parts that escape, are falsely rejected, and are good but do not pass."""
         figures = self.figures
         return figures.escaped_parts, figures.rejected_parts, figures.not_passed_parts
 
@@ -55,6 +59,7 @@ class TradeOff:
         }
 
     def cells(self) -> tuple[str, ...]:
+        """Return the texts of this row in the printed table."""
         figures, tested = self.figures, self.figures.tested_defective_parts
         return (
             self.rule,
@@ -70,7 +75,10 @@ class TradeOff:
 
 
 def trade_offs(folded: ScoreTable, new: Decision | None) -> list[TradeOff]:
-    """Out of fold, so that choosing among them leaves the holdout unseen."""
+    """Return the error rates at a range of limits, from strict to lenient.
+
+    They are out of fold, so that choosing among them leaves the holdout unseen.
+    """
     now, parts = folded.model.decision, folded.part_scores
     last = new or now
 
@@ -90,6 +98,7 @@ def trade_offs(folded: ScoreTable, new: Decision | None) -> list[TradeOff]:
 
 
 def trade_lines(rows: Sequence[TradeOff]) -> Iterator[str]:
+    """Yield the table of trade-offs as lines for the terminal."""
     yield "From strict to lenient: what each limit does to the training parts, out of fold."
     above = "", "pass", "fail", "", "95%", "good parts", "expected", "95%", "false"
     below = "", "below", "from", "escapes", "bound", "not passed", "if new", "bound", "rejects"
@@ -97,8 +106,8 @@ def trade_lines(rows: Sequence[TradeOff]) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Request:
-    """What the user asks of `threshold`."""
+class RequestedLimits:
+    """The options of `threshold`: either target rates or the limits themselves, and a band."""
 
     max_escape_rate: float | None = None
     max_false_reject_rate: float | None = None
@@ -108,6 +117,7 @@ class Request:
     review_band: float | None = None
 
     def decision(self, run: SavedRun) -> Decision:
+        """Return the limits that these options give for a run's model."""
         now = run.stored.model.decision
         band = now.review_band if self.review_band is None else self.review_band
         rates = self.max_escape_rate, self.max_false_reject_rate, self.max_review_rate
@@ -119,7 +129,7 @@ class Request:
         return self._typed(now).with_band(self.review_band or 0)
 
     def _typed(self, now: Decision) -> Decision:
-        """A limit that is not typed stays, unless the other one passes it."""
+        """Return the limits that the user gave. One not given stays, unless the other passes it."""
         low, high = self.pass_below, self.fail_from
         if low is None:
             low = now.pass_below if high is None else min(now.pass_below, high)
@@ -130,7 +140,7 @@ class Request:
         return Decision(pass_below=low, fail_from=high)
 
     def _for_rates(self, run: SavedRun, band: float) -> Decision:
-        """An escape rate or a false reject rate replaces both of the run's."""
+        """Place limits for the rates. An escape or false reject rate replaces both of the run's."""
         now, parts = run.stored.model.decision, run.out_of_fold.part_scores
         rates = self if self.max_escape_rate or self.max_false_reject_rate else now
         escape, reject = rates.max_escape_rate, rates.max_false_reject_rate
@@ -150,7 +160,7 @@ class Request:
 
 
 def write_model(run: SavedRun, change: ThresholdChange, path: Path) -> str:
-    """Returns the file's hash."""
+    """Write the run's model with new limits and their figures, and return the file's SHA-256."""
     if path.name in FILES and (path.parent / "summary.json").is_file():
         raise ConfigError(f"{path} belongs to a run, and stays as that wrote it. Change -o.")
     about, held = run.stored.about, change.holdout
@@ -167,7 +177,7 @@ def write_model(run: SavedRun, change: ThresholdChange, path: Path) -> str:
 
 @dataclass(frozen=True)
 class NewRule:
-    """What `threshold` prints. Without a new rule, that is the trade alone."""
+    """The result of `threshold`: the table of trade-offs, and the effect of any new limits."""
 
     before: ScoreTable
     trade_offs: list[TradeOff]
@@ -177,6 +187,7 @@ class NewRule:
 
     @classmethod
     def of(cls, run: SavedRun, decision: Decision | None, out: Path | None) -> "NewRule":
+        """Try new limits, record the look at the holdout, and write the model if `out` is given."""
         trade = trade_offs(run.out_of_fold, decision)
         if decision is None:
             return cls(run.out_of_fold, trade)

@@ -1,4 +1,4 @@
-"""Some scored examples, with all figures that follow from them."""
+"""How well a model did beyond its verdicts: its defect maps, probabilities and named kinds."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -18,24 +18,27 @@ from qcsvm.results.rates import (
 from qcsvm.results.scores import ScoreTable
 from qcsvm.results.wording import confusion_lines, figure_lines
 
-# As a share of the photo's width.
-NEAR = 0.03
+# A map's peak is near a defect within this distance, as a share of the photo's width.
+_NEAR = 0.03
+# The AUC over pixels is computed on a sample of this many, from all photos together.
 _PIXELS_SAMPLED = 4_000_000
 
 
 @dataclass(frozen=True)
 class Localisation:
-    masked_photos: int  # defective, with a mask that marks something
+    """How well a model's defect maps agree with the masks that mark the true defects."""
+
+    masked_photos: int  # This counts the defective photos whose mask marks something.
     peak_on_defect: int
     peak_near_defect: int
-    pixel_auc: float | None  # over those photos and the good ones
+    pixel_auc: float | None  # This is over the pixels of those photos and of the good ones.
 
     @property
     def sentence(self) -> str:
         auc = "" if self.pixel_auc is None else f" Pixel AUC {self.pixel_auc:.3f}."
         return (
             f"Of {counted(self.masked_photos, 'photo')} with a mask, the map's peak lies on the "
-            f"defect in {self.peak_on_defect:,}, and within {NEAR:.0%} of the photo's width from "
+            f"defect in {self.peak_on_defect:,}, and within {_NEAR:.0%} of the photo's width from "
             f"it in {self.peak_near_defect:,}.{auc}"
         )
 
@@ -70,18 +73,18 @@ def localisation_of(dataset: PhotoDataset, table: ScoreTable) -> Localisation | 
     return Localisation(
         len(distances),
         int((np.array(distances) == 0).sum()),
-        int((np.array(distances) <= NEAR).sum()),
+        int((np.array(distances) <= _NEAR).sum()),
         roc_auc(np.concatenate(scores), np.concatenate(marks)),
     )
 
 
 @dataclass(frozen=True)
 class NamedKinds:
-    """Over the defective examples that were caught."""
+    """How often a model named the right kind of defect, among the defects that it caught."""
 
     count: int
     right: int
-    confusion: dict[str, dict[str, int]]  # by label, and then by the kind that was named
+    confusion: dict[str, dict[str, int]]  # The keys are the label, then the kind named.
 
     @classmethod
     def of(cls, table: ScoreTable) -> "NamedKinds | None":
@@ -127,10 +130,12 @@ class Assessment:
         return self.table.figures
 
     def lines(self, with_confusion: bool = True) -> list[str]:
+        """Return all the figures as lines for the terminal."""
         notes = [self.localisation.sentence] if self.localisation else []
         lines = figure_lines(self.figures, with_confusion, notes)
         if self.kinds:
-            lines += ["", *confusion_lines("label \\ kind", self.kinds.confusion)] * with_confusion
+            if with_confusion:
+                lines += ["", *confusion_lines("label \\ kind", self.kinds.confusion)]
             lines.append(self.kinds.sentence)
         return lines
 

@@ -12,7 +12,7 @@ from qcsvm.core.text import counted
 
 CONFIDENCE = 0.95
 
-Outcome = Literal["better", "worse", "trade", "too_few_parts"]
+ComparisonOutcome = Literal["better", "worse", "trade", "too_few_parts"]
 
 
 def upper_bound(misses: int, count: int) -> float:
@@ -64,7 +64,7 @@ class Paired:
         return self.p_value < 1 - CONFIDENCE and self.b > self.a
 
 
-def outcome_of(escapes: Paired, stopped: Paired) -> Outcome:
+def outcome_of(escapes: Paired, stopped: Paired) -> ComparisonOutcome:
     """Judge model B against A, by the defective parts that pass and the good ones that do not.
 
     No saving on good parts makes B better if it has more escapes, or if a class was not tested.

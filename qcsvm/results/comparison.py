@@ -16,7 +16,7 @@ from qcsvm.data.images import Decoding
 from qcsvm.data.layouts.folders import is_picture
 from qcsvm.data.parts import members_of
 from qcsvm.model.file import ModelFile, read_model
-from qcsvm.results.bounds import Outcome, Paired, outcome_of, outcome_sentence
+from qcsvm.results.bounds import ComparisonOutcome, Paired, outcome_of, outcome_sentence
 from qcsvm.results.rates import roc_auc
 from qcsvm.results.saved_run import SavedRun, require_inspection
 from qcsvm.results.scores import ScoreTable
@@ -27,18 +27,22 @@ WAY_OUT = (
     "that runs keep one holdout."
 )
 
-_MOST_PRINTED = 12
+_MAX_PRINTED_PARTS = 12
+# Parts whose verdict changed are listed in this order, which puts the worst change first.
+_EFFECTS = ("now escapes", "now stopped", "now caught", "now passes", "still stopped")
 
 
 @dataclass(frozen=True)
 class Contender:
+    """One of two models that are compared, with its run folder if it has one."""
+
     path: Path
     stored: ModelFile
     run: SavedRun | None
 
     @classmethod
     def at(cls, path: Path) -> "Contender":
-        """A run's own model brings the run with it."""
+        """Open a run folder or a model file. A model that lies in its run folder brings the run."""
         if path.is_dir():
             run = SavedRun(path, "compare")
             return cls(path, run.stored, run)
@@ -53,6 +57,7 @@ class Contender:
 
     @property
     def training(self) -> ScoreTable | None:
+        """The out-of-fold scores of the model's training examples, if its run is known."""
         return self.run.out_of_fold if self.run else None
 
     @property
@@ -75,6 +80,7 @@ class Contender:
 
 
 def require_alike(a: Contender, b: Contender) -> None:
+    """Refuse to compare two models that do not take the same sort of input, or the same views."""
     if a.is_of_photos != b.is_of_photos:
         raise ConfigError(f"Of {a.path} and {b.path}, one takes photos and the other a table.")
     views = [sorted(view.casefold() for view in x.stored.model.views) for x in (a, b)]
@@ -87,6 +93,7 @@ def require_alike(a: Contender, b: Contender) -> None:
 
 
 def require_holdout(a: Contender, b: Contender) -> None:
+    """Refuse to compare two models on their holdouts if those cannot be matched, or are absent."""
     if not (a.holdout or b.holdout):
         raise QcsvmError(
             f"Neither {a.path} nor {b.path} comes with a holdout, so no parts are known that are "
@@ -102,23 +109,26 @@ def require_holdout(a: Contender, b: Contender) -> None:
 
 @dataclass(frozen=True)
 class Pairing:
-    """The same examples in the same order. Those of good parts are labelled `good`."""
+    """Two models' scores on the same examples, in one order. Good ones are labelled `good`."""
 
     a: ScoreTable
     b: ScoreTable
     notes: list[str]
-    distrust: list[str]  # of the named data
+    distrust: list[str]  # These are serious findings of the audit, in data that the user named.
 
 
 @dataclass(frozen=True)
 class PartVerdicts:
-    """A part with shots of both labels is there once for each."""
+    """The verdicts of models A and B on one part.
+
+    A part that has both good and defective shots gets one of these for each label.
+    """
 
     part: str
     label: str
     a: str
     b: str
-    rows: Indices  # of the pairing
+    rows: Indices  # These are the part's rows in the two tables.
 
     @property
     def is_defective(self) -> bool:
@@ -129,7 +139,7 @@ class PartVerdicts:
 
     @property
     def effect(self) -> str:
-        """What B does to the part."""
+        """What changing from model A to model B does to the part, in words."""
         if self.is_wrong(self.a) == self.is_wrong(self.b):
             return "still stopped"
         if self.is_defective:
@@ -137,11 +147,8 @@ class PartVerdicts:
         return "now passes" if self.b == GOOD else "now stopped"
 
 
-_EFFECTS = ("now escapes", "now stopped", "now caught", "now passes", "still stopped")
-
-
 def _part_verdict(table: ScoreTable, rows: Indices, is_defective: bool) -> str:
-    """Repeat shots count against the model, as in all figures."""
+    """Return one verdict for a part's shots. If they disagree, the wrong one counts."""
     shots, passes = table.shots, table.passes[rows]
     is_complete = len(set(shots.views[rows[passes]].tolist())) == shots.view_count
     if is_complete and (is_defective or passes.all()):
@@ -151,6 +158,7 @@ def _part_verdict(table: ScoreTable, rows: Indices, is_defective: bool) -> str:
 
 
 def _parts(pairing: Pairing) -> Iterator[PartVerdicts]:
+    """Yield both models' verdicts on each part."""
     a, b = pairing.a, pairing.b
     of_defective = b.shots.of_defective_parts(b.is_defective)
     for members in members_of(2 * b.shots.parts + of_defective):
@@ -161,6 +169,7 @@ def _parts(pairing: Pairing) -> Iterator[PartVerdicts]:
 
 
 def _part_auc(table: ScoreTable) -> float | None:
+    """Return the area under the ROC curve, from one score for each part."""
     good, defective = table.shots.scores(table.scores, table.is_defective)
     is_defective: Mask = np.arange(len(good) + len(defective)) >= len(good)
     return roc_auc(np.concatenate([good, defective]), is_defective)
@@ -168,12 +177,15 @@ def _part_auc(table: ScoreTable) -> float | None:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The paired tests of model B against model A, and the parts whose verdict changed."""
+
     a: Contender
     b: Contender
     pairing: Pairing
     escapes: Paired
     false_rejects: Paired
-    # Good parts that fail or go to review. This decides, or reviewing everything would win.
+    # This counts good parts that fail or go to review. It decides the outcome, because by false
+    # rejects alone a model that sends everything to review would win.
     not_passed: Paired
     changed: list[PartVerdicts]
     notes: list[str]
@@ -196,7 +208,7 @@ class Comparison:
         )
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> ComparisonOutcome:
         return outcome_of(self.escapes, self.not_passed)
 
     @property
@@ -206,16 +218,21 @@ class Comparison:
 
     @property
     def is_trusted(self) -> bool:
-        """Distrust of the old model is a reason for a new one, and does not count against it."""
+        """Whether the audit found nothing serious in B's run or in the data.
+
+        A finding in A's run is a reason to replace A, and does not count against B.
+        """
         return not (self.b.stored.about.distrust or self.pairing.distrust)
 
     @property
     def distrust(self) -> list[str]:
+        """The serious findings of the audit, in either model's run and in the data."""
         runs = ((name, each.stored.about) for name, each in (("A", self.a), ("B", self.b)))
         own = [f"The run of {name}: {x}" for name, about in runs for x in about.distrust]
         return [*own, *self.pairing.distrust]
 
     def meets(self, requirement: str) -> bool:
+        """Whether B meets the requirement, which is `better` or `not-worse`."""
         enough = ("better",) if requirement == "better" else ("better", "too_few_parts")
         return self.is_trusted and self.outcome in enough
 
@@ -225,13 +242,14 @@ class Comparison:
         return " and ".join(dict.fromkeys(filter(None, names)))
 
     def rows(self) -> Iterator[tuple[str, ...]]:
-        """What is counted; A's count and bound; B's; and the paired test."""
+        """Yield table rows: what is counted, A's count and bound, B's, and the paired test."""
         sides = self.pairing.a, self.pairing.b
         first, second = (rate_rows(replace(each.inspection_figures, by_kind={})) for each in sides)
         tests = self.escapes, self.false_rejects, self.not_passed
-        for (what, a, _, bound_a), (_, b, _, bound_b), x in zip(first, second, tests, strict=True):
-            test = f"{x.only_a:,}", f"{x.only_b:,}", f"{x.p_value:.2g}"
-            yield what, a, bound_a, b, bound_b, *(test if x.parts else ("", "", ""))
+        for row_a, row_b, test in zip(first, second, tests, strict=True):
+            (what, a, _, bound_a), (_, b, _, bound_b) = row_a, row_b
+            cells = f"{test.only_a:,}", f"{test.only_b:,}", f"{test.p_value:.2g}"
+            yield what, a, bound_a, b, bound_b, *(cells if test.parts else ("", "", ""))
         for what, (a, b) in {
             "Good, to review": (f"{x.inspection_figures.reviewed_good_parts:,}" for x in sides),
             "Defective, to review": (
@@ -251,7 +269,7 @@ class Comparison:
         yield from aligned([header, *self.rows()])
         yield ""
         yield f"The verdict changed for {counted(len(self.changed), 'part')}."
-        if shown := self.changed[:_MOST_PRINTED]:
+        if shown := self.changed[:_MAX_PRINTED_PARTS]:
             rows = [(x.part, x.label, x.a, x.b, x.effect) for x in shown]
             yield from aligned([("part", "label", "A", "B", ""), *rows], left=5)
         if rest := len(self.changed) - len(shown):
@@ -283,7 +301,7 @@ class Comparison:
 
 
 def _cautions(a: Contender, b: Contender, pairing: Pairing, on_holdout: bool) -> Iterator[str]:
-    """This also records the look at each holdout that the comparison drew on."""
+    """Yield the notes on a comparison, and record its look at each holdout that it used."""
     keys, looks = set(pairing.b.keys), []
     for name, each, table in (("A", a, pairing.a), ("B", b, pairing.b)):
         if unusable := table.inspection_figures.unusable_defective_parts:

@@ -8,10 +8,10 @@ from qcsvm.core.errors import listed
 from qcsvm.core.text import aligned, counted
 
 # Each size of a synthetic defect is drawn into this many good photos.
-PHOTOS_A_SIZE = 3
+PHOTOS_PER_SIZE = 3
 
 PLANTED_CAUTION = (
-    f"Each was drawn into {PHOTOS_A_SIZE} good photos that were not trained on, and counts as "
+    f"Each was drawn into {PHOTOS_PER_SIZE} good photos that were not trained on, and counts as "
     "stopped if none of them passed. Real defects look otherwise, so this is no escape rate."
 )
 

@@ -1,4 +1,4 @@
-"""A saved model's figures on labelled data."""
+"""The `evaluate` command: a saved model's error rates on labelled data, held against limits."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -20,31 +20,34 @@ from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness, readiness_of
 from qcsvm.results.scores import score_examples
 
-# With the lamp out nothing escapes either, and that must not pass a gate.
-_USUAL_REVIEW_LIMIT = 0.5
+# Reviews are limited even if no limit is given, since nothing escapes a camera with its lamp out.
+_DEFAULT_MAX_REVIEW_RATE = 0.5
 
 
 @dataclass(frozen=True)
-class Limits:
-    """Shares of parts. With any of them, an evaluation is a gate."""
+class RateLimits:
+    """The highest error rates, as shares of parts, with which an evaluation may succeed."""
 
     escape: float | None = None
     false_reject: float | None = None
     review: float | None = None
-    on_bound: bool = True
+    on_bound: bool = True  # The 95% bound must meet a limit, and not just the rate that was seen.
 
     @property
     def is_gate(self) -> bool:
+        """Whether any limit is set, so that the evaluation can fail."""
         return any(limit is not None for limit in (self.escape, self.false_reject, self.review))
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A saved model's results on labelled data, with what the audit found in that data."""
+
     dataset: Dataset
     assessment: Assessment
     findings: list[Finding]
     readiness: Readiness | None
-    training_photos: int
+    training_photos: int  # This counts the photos that the model was trained on, or their copies.
     unreadable: list[str]
     model_sha256: str
     time: str
@@ -61,7 +64,8 @@ class Evaluation:
         }
 
 
-def evaluate(stored: ModelFile, dataset: Dataset, limits: Limits, jobs: int) -> Evaluation:
+def evaluate(stored: ModelFile, dataset: Dataset, limits: RateLimits, jobs: int) -> Evaluation:
+    """Inspect all of a labelled dataset with a saved model, and audit the data."""
     model = stored.model
     found = parts_for(model, dataset, jobs)
     table = score_examples(model, dataset, found.grouping, np.arange(len(dataset)), jobs)
@@ -76,13 +80,11 @@ def evaluate(stored: ModelFile, dataset: Dataset, limits: Limits, jobs: int) -> 
     ]
     if knows_no_copies(model):
         findings.append(Finding("format", f"This model {KNOWS_NO_COPIES}"))
-    # A limit of 0 checks master parts, and no number of parts could show it.
     readiness = readiness_of(
         assessment.figures,
         True,
-        (0 < (limits.escape or 0) < 1 and limits.escape) or model.decision.max_escape_rate,
-        (0 < (limits.false_reject or 0) < 1 and limits.false_reject)
-        or model.decision.max_false_reject_rate,
+        _target(limits.escape, model.decision.max_escape_rate),
+        _target(limits.false_reject, model.decision.max_false_reject_rate),
         distrust_of(findings),
     )
     now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -98,7 +100,14 @@ def evaluate(stored: ModelFile, dataset: Dataset, limits: Limits, jobs: int) -> 
     )
 
 
+def _target(limit: float | None, models_own: float | None) -> float | None:
+    """Return the limit as the rate to prove, or else the rate that the model was made for."""
+    # No number of parts could prove a rate of 0, and a rate of 1 needs no proof.
+    return limit if limit is not None and 0 < limit < 1 else models_own
+
+
 def _leaks(dataset: Dataset, found: FoundParts) -> Iterator[Finding]:
+    """Yield a finding if the test data holds training photos, or other shots of their parts."""
     is_warped = found.like_training & ~found.near_training
     for is_seen, what, harmless in (
         (found.near_training, "training photos, or copies of them", 0.0),
@@ -115,8 +124,8 @@ def _leaks(dataset: Dataset, found: FoundParts) -> Iterator[Finding]:
             )
 
 
-def broken_limits(result: Evaluation, limits: Limits) -> list[str]:
-    """Why the evaluation fails its gate; nothing if it passes, or if there is no gate."""
+def broken_limits(result: Evaluation, limits: RateLimits) -> list[str]:
+    """Return a sentence for each limit that the evaluation fails. Without limits there are none."""
     figures = result.assessment.figures
     if not (limits.is_gate and isinstance(figures, InspectionFigures)):
         return []
@@ -130,9 +139,9 @@ def broken_limits(result: Evaluation, limits: Limits) -> list[str]:
             broken.append(f"The data has no parts by which to check the {words}.")
         elif limit is not None:
             broken += _above(words, misses, count, limit, limits.on_bound)
-    review = _USUAL_REVIEW_LIMIT if limits.review is None else limits.review
+    review = _DEFAULT_MAX_REVIEW_RATE if limits.review is None else limits.review
     on_bound = limits.on_bound and limits.review is not None
-    # A defect that its score sends to review is stopped. Only master parts must do better.
+    # A defect that its score sends to review counts as stopped, unless no review is allowed at all.
     unjudged = figures.unusable_defective_parts if review else figures.reviewed_defective_parts
     return [
         *broken,
@@ -142,7 +151,11 @@ def broken_limits(result: Evaluation, limits: Limits) -> list[str]:
 
 
 def _above(words: str, misses: int, count: int, limit: float, on_bound: bool) -> Iterator[str]:
-    """A limit of 0 checks master parts and is exact, since no number of parts could show it."""
+    """Yield a sentence if `misses` among `count` parts exceed the limit, or their bound does.
+
+    A limit of 0 checks reference parts. It is held against the count alone, since no number of
+    parts gives a bound of 0.
+    """
     if count and misses / count > limit:
         yield f"The {words} is {percent(misses / count)}, above the limit of {percent(limit)}."
     elif count and on_bound and 0 < limit < (upper := upper_bound(misses, count)):

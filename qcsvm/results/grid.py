@@ -17,9 +17,9 @@ from qcsvm.vision.pipeline import Pipeline
 
 @dataclass(frozen=True)
 class Setting:
-    """One point of the grid."""
+    """One point of the grid: a pipeline of feature steps, and a learner with its parameters."""
 
-    features: int  # a position in the search's list of them
+    features: int  # This is the pipeline's position among those of the search.
     pipeline: Pipeline
     learner: Learner
 
@@ -33,15 +33,15 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What is kept of one setting's fit on one fold."""
+class FoldResult:
+    """The outputs of one setting's fit on the fold that it held out, with facts about the fit."""
 
     outputs: Matrix
     nonzeros: int
     size: int
     gap: float | None
     converged: bool
-    seconds_a_row: float | None  # measured in the first fold only
+    seconds_a_row: float | None  # The time to predict is measured in the first fold only.
     maps: tuple[DefectMap, ...] = ()
 
 
@@ -50,20 +50,22 @@ Rule = Literal["best", "one_standard_error", "first"]
 
 @dataclass(frozen=True)
 class CrossValidationResult:
+    """One setting's out-of-fold outputs, and its cost, size and convergence over all folds."""
+
     setting: Setting
-    outputs: Matrix  # each example's, from the fold that held it out
+    outputs: Matrix  # Each example's row comes from the fold that held it out.
     cost: float
     standard_error: float
-    nonzeros: int  # this and the size are means over the folds
+    nonzeros: int  # This and the size are means over the folds.
     size: int
-    gap: float | None  # the worst fold's
+    gap: float | None  # This is the largest relative duality gap of any fold.
     converged: bool
     seconds_a_row: float | None
-    maps: tuple[DefectMap, ...] = ()  # like the outputs, where the learner gives maps
+    maps: tuple[DefectMap, ...] = ()  # These are out of fold too, if the learner gives maps.
 
     @classmethod
     def of(
-        cls, setting: Setting, outcomes: Sequence[Outcome], folds: Folds, criterion: Criterion
+        cls, setting: Setting, outcomes: Sequence[FoldResult], folds: Folds, criterion: Criterion
     ) -> "CrossValidationResult":
         outputs = np.empty(folds.targets.shape)
         for fold, outcome in enumerate(outcomes):
@@ -87,7 +89,11 @@ class CrossValidationResult:
 
 
 def choose(results: Sequence[CrossValidationResult], rule: Rule = "best") -> CrossValidationResult:
-    """Of the certified settings: the best, the smallest that is about as good, or the first."""
+    """Choose among the settings whose fits converged on every fold.
+
+    `best` takes the lowest cost, with ties going to the simplest setting. `one_standard_error`
+    takes the smallest model within one standard error of that, and `first` takes the first setting.
+    """
     certified = [result for result in results if result.converged]
     if not certified:
         raise QcsvmError(
@@ -98,7 +104,7 @@ def choose(results: Sequence[CrossValidationResult], rule: Rule = "best") -> Cro
         return certified[0]
     least = min(result.cost for result in certified)
     tied = [result for result in certified if result.cost <= least * (1 + 1e-12)]
-    # Flexibility has its own scale in each learner, so across learners the size decides.
+    # Flexibility has its chosen_values scale in each learner, so across learners the size decides.
     simplest: dict[str, CrossValidationResult] = {}
     for result in sorted(
         tied, key=lambda result: (result.setting.learner.flexibility(), result.size)
@@ -114,9 +120,11 @@ def choose(results: Sequence[CrossValidationResult], rule: Rule = "best") -> Cro
 
 @dataclass(frozen=True)
 class Edge:
+    """A parameter whose chosen value is the smallest or the largest that the grid tried."""
+
     key: str
     value: float
-    inner: float  # the next value towards the grid's middle
+    inner: float  # This is the next value towards the grid's middle.
 
     def __str__(self) -> str:
         word = "smallest" if self.value < self.inner else "largest"
@@ -124,17 +132,17 @@ class Edge:
 
 
 def edges_of(chosen: CrossValidationResult, results: Sequence[CrossValidationResult]) -> list[Edge]:
-    """The axes along which the cost still falls where the grid ends."""
-    own = chosen.setting.parameters()
+    """Return the parameters along which the cost is still falling where the grid ends."""
+    chosen_values = chosen.setting.parameters()
     others = [(result.setting.parameters(), result.cost) for result in results if result.converged]
     edges = []
-    for key, value in own.items():
+    for key, value in chosen_values.items():
         if isinstance(value, bool) or not isinstance(value, int | float):
             continue
         line = sorted(
             (values[key], cost)
             for values, cost in others
-            if isinstance(values.get(key), int | float) and values | {key: value} == own
+            if isinstance(values.get(key), int | float) and values | {key: value} == chosen_values
         )
         for end, inner in ((0, 1), (-1, -2)):
             if len(line) > 1 and line[end][0] == value and line[end][1] < line[inner][1]:

@@ -1,4 +1,4 @@
-"""All that a finished run knows. The tables, the summary and the page are made from it."""
+"""The results of a finished run, from which its tables, its summary and its report are made."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,39 +22,46 @@ from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness
 from qcsvm.results.scores import ScoreTable
 
-# Among fewer defective parts, the best AUC is mostly luck.
+# Choosing a setting takes this many defective parts. With fewer, the best AUC is mostly luck.
 DEFECTS_TO_CHOOSE_BY = 15
 
 
 @dataclass(frozen=True)
 class Partition:
+    """The split of a dataset into training rows, their folds, and a holdout for the final test."""
+
     training: Indices
-    folds: Indices  # of the training rows
+    folds: Indices  # This has a fold number for each training row.
     holdout: Indices
-    # Rows that are pinned to training but share a group with the holdout. They serve nothing.
+    # These rows are marked for training but share a group with the holdout, so they are left out.
     dropped: Indices
-    grouping: Grouping  # of all rows
-    # The paths of photos that the holdout would hold, had corrections not dropped them.
+    grouping: Grouping  # This gives the part and the group of every row.
+    # These photos would be in the holdout, had corrections not marked them as unusable.
     unusable_in_holdout: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class KindScores:
-    """Of one kind's photos, and of one fold's good ones."""
+    """Scores of one kind of defect from models trained with and without that kind.
+
+    The arrays cover that kind's photos, and one fold's good photos to compare them with.
+    """
 
     kind: str
     is_defective: Mask
-    seen: Vector  # out of fold
-    unseen: Vector  # from a fit without the kind
+    seen: Vector  # These are the ordinary out-of-fold scores.
+    unseen: Vector  # These come from a fit without any photo of the kind.
 
 
 @dataclass(frozen=True)
 class Certificate:
+    """The evidence that a fit reached its optimum, such as its duality gap, and the fit's size."""
+
     gap: float | None
     converged: bool
     nonzeros: int
     size: int
-    covers: str
+    covers: str  # This says in words what the evidence proves.
 
     @classmethod
     def of(cls, learner: Learner, fit: Fit) -> "Certificate":
@@ -63,25 +70,26 @@ class Certificate:
 
 @dataclass(frozen=True)
 class BranchSearch:
-    """The grid of one view or region."""
+    """The cross-validation of every setting for one view or region, and the setting chosen."""
 
     view: str
     region: str
-    rows: Indices  # of the dataset, in the order of the settings' outputs
+    rows: Indices  # These are rows of the dataset, in the order of the settings' outputs.
     folds: Folds
-    transforms: tuple[Transform, ...]  # of the chosen setting, fitted on all of its rows
-    # The plain error first; the last one made the choice.
+    # These are the chosen setting's feature steps, fitted on all rows.
+    transforms: tuple[Transform, ...]
+    # The plain error comes first, and the last criterion made the choice.
     criteria: list[Criterion]
     rule: Rule
     cv_results: list[CrossValidationResult]
     chosen: CrossValidationResult
-    certificate: Certificate  # of the refit
-    # For each pipeline, the time that its steps take on one example.
+    certificate: Certificate  # This is for the final fit on all rows.
+    # For each feature pipeline, this is the time that its steps take on one example.
     feature_seconds: list[float]
     fits_from_journal: int
     is_short_of_memory: bool
-    left_out: list[str]
-    suspects: list[int]  # rows of the dataset labelled good that the refit would not learn from
+    left_out: list[str]  # These are warnings about settings that could not be tried.
+    suspects: list[int]  # The final fit left out these rows, which are labelled good but look odd.
     unseen_kinds: list[KindScores]
     learning_curve: LearningCurve | None
 
@@ -95,22 +103,25 @@ class BranchSearch:
         return bool((targets == targets[0]).all())
 
     def value(self, cv_result: CrossValidationResult, criterion: Criterion) -> float:
+        """Return a setting's cross-validated cost by the given criterion."""
         folds, outputs = self.folds, cv_result.outputs - cv_result.setting.learner.boundary
         return float(criterion.costs(outputs, folds.targets, folds.parts).mean())
 
     def seconds(self, cv_result: CrossValidationResult) -> float | None:
-        """From an example in memory to its score."""
-        own = cv_result.seconds_a_row
-        return own and own + self.feature_seconds[cv_result.setting.features]
+        """Return how long a setting takes to score one example that is already in memory."""
+        predicting = cv_result.seconds_a_row
+        return predicting and predicting + self.feature_seconds[cv_result.setting.features]
 
 
 @dataclass(frozen=True)
 class RunResult:
-    config_yaml: str  # for the report, so each path is cut to its last name
+    """All that a run found: the final model, its scores, the searches behind it, and the audit."""
+
+    config_yaml: str  # This is for the report, so each path is cut to its last name.
     data_path: Path
     dataset: Dataset
     partition: Partition
-    searches: list[BranchSearch]  # one for each branch of the model
+    searches: list[BranchSearch]  # There is one for each branch of the model.
     model: Model
     out_of_fold: Assessment
     holdout: Assessment | None
@@ -126,7 +137,7 @@ class RunResult:
         return [side.table for side in (self.out_of_fold, self.holdout) if side]
 
     def rule_lines(self) -> Iterator[str]:
-        """The limits in words, and what they should cost."""
+        """Yield sentences on the model's limits, and on how many good parts they should stop."""
         yield self.model.decision.rule
         folded = self.out_of_fold.figures
         if self.expected and isinstance(folded, InspectionFigures):
@@ -134,6 +145,6 @@ class RunResult:
 
     @property
     def further_warnings(self) -> list[str]:
-        """Those that the plain answer does not already give."""
+        """The warnings that the statement on the model's readiness does not already contain."""
         said = (self.readiness.statement, *self.readiness.reasons) if self.readiness else ()
         return [warning for warning in self.warnings if warning not in said]

@@ -5,6 +5,7 @@ import json
 import pytest
 from support.common import ROOT, command, save, spot, train, write_spots
 
+from qcsvm.model.earlier_formats import with_distrust
 from qcsvm.model.file import About, read_model
 
 
@@ -69,7 +70,7 @@ def test_an_older_format_gave_its_distrust_among_its_reasons():
     assert not fields.pop("distrust")
     reasons = ["A shortcut.", "Escapes: 0 of 5 defective parts passed.", "False rejects: none."]
     fields["readiness"] = {"status": "not_to_be_trusted", "reasons": reasons}
-    assert list(About(**fields).distrust) == ["A shortcut."]
+    assert list(About(**with_distrust(fields)).distrust) == ["A shortcut."]
 
 
 def test_the_report_says_once_only_of_a_holdout_that_was_not_used_before(spots, tmp_path):

@@ -173,8 +173,8 @@ def test_a_labelled_defect_that_passes_is_named(tmp_path):
     hidden = save(data / "bad/unseen.png", spot(999, False))
     run = train(tmp_path, data, [{"svm": {"C": 0.1, "sigma": 0.2}}], features=["norm_scale"])
     inspector, summary = qcsvm.load(run / "model.qcsvm"), summary_of(run)
-    passing = [str(x) for x in (data / "bad").iterdir() if inspector.inspect(x).verdict == "good"]
-    assert summary["passing_defects"] == passing == [str(hidden)]
+    passing = [x for x in (data / "bad").iterdir() if inspector.inspect(x).verdict == "good"]
+    assert passing == [hidden] and summary["passing_defects"] == ["bad/unseen.png"]
     assert any("unseen.png" in warning for warning in summary["warnings"])
     assert "passes 1 example" in (run / "report.html").read_text()
     assert "unseen.png" in command("threshold", run, "--fail-from", 0.5).stdout

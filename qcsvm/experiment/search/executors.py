@@ -14,10 +14,10 @@ from qcsvm.core.progress import log
 from qcsvm.core.threads import thread_pool
 from qcsvm.experiment.search.plan import Task
 from qcsvm.experiment.search.runner import TaskRunner
-from qcsvm.results.grid import Outcome
+from qcsvm.results.grid import FoldResult
 from qcsvm.version import __version__
 
-Finished = Iterator[tuple[Task, list[Outcome]]]
+Finished = Iterator[tuple[Task, list[FoldResult]]]
 _CONNECT_SECONDS = 10
 
 
@@ -89,7 +89,7 @@ def run_on_cluster(client: Any, runner: TaskRunner, tasks: Sequence[Task]) -> Fi
             client.unregister_scheduler_plugin(name)
 
 
-def _on_worker(name: str, task: Task, version: str) -> list[Outcome]:
+def _on_worker(name: str, task: Task, version: str) -> list[FoldResult]:
     if version != __version__:
         raise QcsvmError(f"A worker has qcsvm {__version__}, but this run has {version}.")
     # Not undone afterwards, because the worker's other threads are still at work.

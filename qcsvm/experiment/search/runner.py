@@ -12,7 +12,7 @@ from qcsvm.core.folds import REFIT
 from qcsvm.core.learner import Allowance, Fit, Fitter, Learner, Trainer
 from qcsvm.core.threads import Once, one_blas_thread
 from qcsvm.experiment.search.plan import Task
-from qcsvm.results.grid import Outcome
+from qcsvm.results.grid import FoldResult
 
 # Predictors whose sizes differ by less than this factor are timed only once.
 _SIMILAR_SIZES = 1.5
@@ -35,10 +35,10 @@ class TaskRunner:
         # A cluster's worker gets the examples, and computes its own matrices from them.
         return TaskRunner, (self.trainers, self.allowances, 1)
 
-    def run(self, task: Task) -> list[Outcome]:
+    def run(self, task: Task) -> list[FoldResult]:
         """Fit the task's settings on its fold, and return what the search keeps of each fit."""
         return [
-            Outcome(
+            FoldResult(
                 fit.outputs,
                 int(fit.nonzeros),
                 int(fit.size),

@@ -18,7 +18,7 @@ from qcsvm.experiment.search.features import Features
 from qcsvm.experiment.search.plan import Task, grid_settings, plan_tasks
 from qcsvm.experiment.search.runner import TaskRunner
 from qcsvm.results.criteria import Criterion
-from qcsvm.results.grid import CrossValidationResult, Outcome, Setting
+from qcsvm.results.grid import CrossValidationResult, FoldResult, Setting
 
 
 class Journal:
@@ -31,15 +31,15 @@ class Journal:
         """`data_identity` is a hash of the training examples."""
         self._cache = Cache(data_identity, folder=folder)
 
-    def find(self, key: str) -> list[Outcome] | None:
+    def find(self, key: str) -> list[FoldResult] | None:
         if (entries := self._cache.find(key)) is None:
             return None
         return [
-            Outcome(outputs, nonzeros, size, gap, True, seconds, tuple(map(DefectMap, maps)))
+            FoldResult(outputs, nonzeros, size, gap, True, seconds, tuple(map(DefectMap, maps)))
             for outputs, nonzeros, size, gap, seconds, maps in entries
         ]
 
-    def add(self, key: str, outcomes: Sequence[Outcome]) -> None:
+    def add(self, key: str, outcomes: Sequence[FoldResult]) -> None:
         """Keep a task's outcomes, unless one is not certified: a failure is tried again."""
         if all(outcome.converged for outcome in outcomes):
             entries = []
@@ -144,11 +144,11 @@ class _Outcomes:
 
     def __init__(self, settings: Sequence[Setting], folds: Folds, criterion: Criterion) -> None:
         self._settings, self._folds, self._criterion = settings, folds, criterion
-        self._by_fold: list[dict[int, Outcome]] = [{} for _ in settings]
+        self._by_fold: list[dict[int, FoldResult]] = [{} for _ in settings]
         # For each setting: minus the number of finished folds, and its cost on those.
         self._standings: dict[int, tuple[int, float]] = {}
 
-    def add(self, task: Task, outcomes: Sequence[Outcome]) -> None:
+    def add(self, task: Task, outcomes: Sequence[FoldResult]) -> None:
         for position, outcome in zip(task.positions, outcomes, strict=True):
             self._by_fold[position][task.fold] = outcome
 

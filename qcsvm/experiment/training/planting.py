@@ -17,7 +17,7 @@ from qcsvm.data.dataset import PhotoDataset
 from qcsvm.experiment.training.branch import TrainedBranch
 from qcsvm.model.branch import Branch
 from qcsvm.model.model import Model
-from qcsvm.results.defect_trials import PHOTOS_A_SIZE, PlantedDefect
+from qcsvm.results.defect_trials import PHOTOS_PER_SIZE, PlantedDefect
 from qcsvm.vision.patch_grid import PatchGrid
 from qcsvm.vision.pipeline import with_caches
 
@@ -90,12 +90,12 @@ def planted_defects(
     search, limit = trained.search, model.decision.pass_below
     features, learner, folds = trained.features, search.chosen.setting.learner, search.folds
     passes = branch.rescaled(search.chosen.outputs[:, 0]) < limit
-    fold = int(np.bincount(folds.numbers, passes).clip(max=PHOTOS_A_SIZE).argmax())
+    fold = int(np.bincount(folds.numbers, passes).clip(max=PHOTOS_PER_SIZE).argmax())
     rows = folds.test(fold)[passes[folds.test(fold)]]
-    rows = rows[np.argsort(dataset.photos.digests[search.rows[rows]])[:PHOTOS_A_SIZE]]
+    rows = rows[np.argsort(dataset.photos.digests[search.rows[rows]])[:PHOTOS_PER_SIZE]]
     # A flaw most likely passes in the photo that scores lowest, which saves trying the others.
     rows = rows[np.argsort(search.chosen.outputs[rows, 0])].tolist()
-    if len(rows) < PHOTOS_A_SIZE:
+    if len(rows) < PHOTOS_PER_SIZE:
         return
     with one_blas_thread:
         predictor = features.trainer.fit(learner, fold).predictor()
@@ -104,7 +104,7 @@ def planted_defects(
     unseen, grids = branch.model_copy(update=own), [held_out.one(x) for x in range(len(rows))]
     cells = [trained.frames[row].resized(x.shape[::-1]) for row, x in zip(rows, grids, strict=True)]
     photos = (dataset.photos.one(search.rows[row]) for row in rows)
-    seeds = (PHOTOS_A_SIZE * folds.seed + number for number in range(len(rows)))
+    seeds = (PHOTOS_PER_SIZE * folds.seed + number for number in range(len(rows)))
     sites = list(map(_site, photos, grids, cells, seeds))
     source_size = dataset.store.facts[search.rows[rows[0]]].source_size
     enlargement = math.sqrt(math.prod(source_size) / math.prod(size_of(sites[0].photo)))
