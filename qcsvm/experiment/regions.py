@@ -85,11 +85,13 @@ def _canvas(config: Config, dataset: PhotoDataset, view: str, folder: Path, jobs
 
 def _most_typical(located: LocatedView, dataset: PhotoDataset, rows: Indices) -> int:
     """The best match among the photos that show the part as most do: alone, or in a scene."""
-    from qcsvm.vision.locate.survey import Survey
+    from qcsvm.vision.locate.survey import PhotoObjects
 
     ranked = np.argsort([-seen.match for seen in located.sightings], kind="stable").tolist()
     is_on_belt = not located.fitted.template.is_scene
-    alike = (x for x in ranked if Survey.of(dataset.photos.one(rows[x])).is_alone == is_on_belt)
+    alike = (
+        x for x in ranked if PhotoObjects.of(dataset.photos.one(rows[x])).is_alone == is_on_belt
+    )
     return int(next(alike, ranked[0]))
 
 

@@ -9,7 +9,7 @@ from qcsvm.core.arrays import Mask, Vector
 from qcsvm.core.progress import log
 from qcsvm.station.jobs import Job
 from qcsvm.station.recipes import Recipe, Recipes
-from qcsvm.vision.guard.guard import MEASURES, WORDS, Envelope
+from qcsvm.vision.guard.appearance import MEASURES, WORDS, Envelope
 
 # The two CUSUM parameters, in standard deviations: the shift per photo that is tolerated, and the
 # accumulated excess that raises the alarm.

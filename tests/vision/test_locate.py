@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 import yaml
+from PIL import Image
 from scipy import ndimage
 from support.boards import (
     CENTRE,
@@ -20,9 +21,10 @@ from support.boards import (
     washer,
     write_boards,
 )
-from support.common import command, refusal, save, summary_of, train
+from support.common import command, refusal, save, train, write_config
 
 import qcsvm
+from qcsvm.core.cache import content_hash
 from qcsvm.core.geometry import Pose, wrapped
 from qcsvm.core.verdicts import ReasonCode
 from qcsvm.model.file import read_model
@@ -56,6 +58,16 @@ def test_a_part_is_found_at_any_angle_to_within_a_pixel(shape, period):
     assert not any(locator.locate(picture).reason for picture in new)
     cut_outs = np.array([locator.of_picture(picture) for picture in new], float)
     assert cut_outs[0].size < 0.3 * new[0].size and cut_outs.std(axis=0).mean() < 5
+
+
+def test_a_square_part_is_cut_out_along_its_sides():
+    def chip(draw):
+        middle = np.divide(draw.im.size, 2)
+        draw.regular_polygon((*middle, middle[1] / 2), 4, fill=(170, 170, 175))
+
+    for seed in range(3):
+        locator = fit_locator(photos(seed, 6, shape=chip))
+        assert abs(wrapped(locator.sight(photo(7, (0, 0, 0), shape=chip)).pose.angle, 90)) < 3
 
 
 def perforated(seed, pose, slip=0):
@@ -185,20 +197,24 @@ def test_typed_limits_replace_the_learnt_ones_and_the_pose_is_in_the_cameras_pix
     assert "shifted" not in near.reason and "turned" not in near.reason and "shifted" in far.reason
 
 
-def test_retraining_keeps_the_locator_until_one_of_its_photos_goes(features, tmp_path):
-    def cut_out():
+def test_a_locator_depends_on_its_photos_alone(features, tmp_path, monkeypatch):
+    def locator(project, out):
         data = {"path": "parts", "colour": True}
-        run = train(tmp_path, data, LEARNERS, features=features, locate={})
-        locator = read_model(run / "model.qcsvm").model.branches[0].locator
-        return locator.of_picture(photo(7, (3, 2, 20))), summary_of(run)["model_sha256"]
+        config = write_config(project, data, LEARNERS, features=features, locate={})
+        command("run", config, "--out", project / "runs" / out)
+        model = read_model(project / "runs" / out / "model.qcsvm").model
+        return content_hash(model.branches[0].locator)
 
-    write_boards(tmp_path / "parts", 20)
-    (first, model), (_, again) = cut_out(), cut_out()
-    write_boards(tmp_path / "parts", 4, seed=1)
-    kept, retrained = cut_out()
-    assert np.array_equal(first, kept) and model == again != retrained
-    (tmp_path / "parts/good/0-0.png").unlink()
-    assert not np.array_equal(first, cut_out()[0])
+    grown, fresh = tmp_path / "grown", tmp_path / "fresh"
+    write_boards(grown / "parts", 14)
+    before = locator(grown, "first")
+    write_boards(grown / "parts", 4, seed=1)
+    beside_an_earlier_run = locator(grown, "second")
+    # The same photos in another order, with no earlier run and an empty cache.
+    for number, path in enumerate(sorted((grown / "parts/good").iterdir())):
+        save(fresh / f"parts/good/{99 - number}.png", np.asarray(Image.open(path)))
+    monkeypatch.setenv("QCSVM_CACHE", str(tmp_path / "empty"))
+    assert locator(fresh, "only") == beside_an_earlier_run != before
 
 
 def test_init_locates_parts_and_leaves_textures_alone(tiny_default_network, tmp_path):

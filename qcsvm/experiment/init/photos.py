@@ -43,7 +43,8 @@ from qcsvm.experiment.init.survey import (
 from qcsvm.experiment.init.tokens import TimingSample, TokenProposal, propose_tokens
 from qcsvm.vision.backbones.files import DEFAULT_NETWORK, NoNetworkError, locate
 from qcsvm.vision.backbones.loading import WITHOUT_NETWORK
-from qcsvm.vision.locate.fitting import TRIAL_PHOTOS, useful_locator
+from qcsvm.vision.locate.constants import TUNING
+from qcsvm.vision.locate.fitting import useful_locator
 from qcsvm.vision.locate.locator import Locator
 from qcsvm.vision.tokens import PHOTOS_TO_SAMPLE
 
@@ -199,7 +200,7 @@ def locators_of(
     """For the views in which locating helps. They are trials: the run fits its own."""
     locators = {}
     for view in survey.sizes:
-        sample = sample_of([x for x in good if x.view == view], survey, TRIAL_PHOTOS)
+        sample = sample_of([x for x in good if x.view == view], survey, TUNING.trial_photos)
         locator = useful_locator(sample)
         if locator and len({*_sizes([x for x in photos if x.view == view])}) <= 1:
             locators[view] = locator

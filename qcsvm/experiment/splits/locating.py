@@ -18,6 +18,7 @@ from qcsvm.data.dataset import PhotoDataset
 from qcsvm.data.images import PhotoError
 from qcsvm.data.photos import Photos
 from qcsvm.experiment.config.sections import Locate, View
+from qcsvm.vision.locate.constants import TUNING
 from qcsvm.vision.locate.locator import Locator
 from qcsvm.vision.locate.pose_limits import PoseLimits, Sighting
 from qcsvm.vision.regions import Rectangle
@@ -159,9 +160,9 @@ class LocatedView:
 
 def _locator(good: Pictures, reference: Array | None) -> Locator:
     """Fit a locator to the good photos, or take the one that the cache holds for them."""
-    from qcsvm.vision.locate.fitting import OUTLINE_PHOTOS, fit_locator
+    from qcsvm.vision.locate.fitting import fit_locator
 
-    key = fingerprint(good.photos.take(slice(OUTLINE_PHOTOS)).content_key, reference)
+    key = fingerprint(good.photos.take(slice(TUNING.outline_photos)).content_key, reference)
     return Cache(Locator.kind).get(key, lambda: fit_locator(good, reference))
 
 

@@ -30,8 +30,6 @@ from qcsvm.vision.guard.appearance import (
     shrunk,
     thumbnails,
 )
-from qcsvm.vision.guard.appearance import MEASURES as MEASURES
-from qcsvm.vision.guard.appearance import WORDS as WORDS
 from qcsvm.vision.guard.limits import Evidence, GuardLimits
 from qcsvm.vision.guard.reference import Reference
 from qcsvm.vision.guard.traits import Traits, traits_of

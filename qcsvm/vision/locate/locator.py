@@ -1,4 +1,4 @@
-"""The fitted locator: from a photo to the upright part."""
+"""The fitted locator, which finds the part in a photo and cuts it out upright."""
 
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property
@@ -18,23 +18,19 @@ from qcsvm.core.threads import ordered_map
 from qcsvm.core.verdicts import Reason
 from qcsvm.data.photos import Photos
 from qcsvm.data.store import pixel_digest
+from qcsvm.vision.locate.constants import FIXED
 from qcsvm.vision.locate.edges import Edges
 from qcsvm.vision.locate.matching import Matcher, Template
 from qcsvm.vision.locate.pose_limits import PoseLimits, Sighting
 from qcsvm.vision.steps import PictureTransform
 
-_LARGE_AREA = 500 * 500
-
-_SPECK = (5, 5)  # dust is smaller than this, in pixels of the edges
-_OF_A_SECOND_PART = 0.3  # the least share of the first part's edges that it shows
-_POOR_MATCH = 0.6
-_NOISE = 3.5  # its strongest edges are at most so many times its usual ones
-
 
 @dataclass(frozen=True)
 class Located:
+    """A part that was cut out of a photo, with its pose and any reason why it may not pass."""
+
     picture: Array  # the cut-out
-    frame: Frame  # of the cut-out, in the photo
+    frame: Frame  # where the cut-out lies in the photo
     sighting: Sighting
     reason: Reason
 
@@ -44,6 +40,8 @@ class Located:
 
 
 class Locator(PictureTransform):
+    """The step that replaces a photo with an upright cut-out of the part, and checks its pose."""
+
     kind = "locate"
     selects_area = follows_content = True
     template: Template
@@ -58,22 +56,25 @@ class Locator(PictureTransform):
 
     @property
     def frame(self) -> Frame:
-        """Of the cut-out, round the upright part's centre."""
+        """Return the cut-out's frame, relative to the centre of the upright part."""
         return Frame(shift(*self.window[:2]), self.window[2:])
 
     @property
     def interpolation(self) -> str:
-        """Linear blurs each photo by another amount, which only a large cut-out can afford."""
-        return "linear" if self.window[2] * self.window[3] > _LARGE_AREA else "cubic"
+        """Return how the cut-out is resampled: "linear" if it is large, and otherwise "cubic"."""
+        # Linear sampling blurs each photo by another amount, which a small cut-out cannot afford.
+        width, height = self.frame.size
+        return "linear" if width * height > FIXED.large_cut_out_area else "cubic"
 
     @property
     def border(self) -> str:
-        """A mirrored scene is still the scene, but a mirrored part would be a second one."""
+        """Return how the cut-out is filled where it reaches beyond the photo."""
+        # A mirrored scene is still the scene, but a mirrored part would be a second one.
         return "reflect" if self.template.is_scene else "replicate"
 
     @cached_property
     def part_mask(self) -> Mask:
-        """The pixels of the cut-out that good parts reach, with a margin. The rest is belt."""
+        """Return a mask of the cut-out's pixels that good parts may reach. The rest is belt."""
         if self.outline is None:
             return np.ones(self.frame.size[::-1], bool)
         enlarged = Frame.whole(size_of(self.outline)).resized(self.frame.size)
@@ -83,9 +84,9 @@ class Locator(PictureTransform):
         return self.model_copy(update={"limits": limits})
 
     def sight(self, picture: Array) -> Sighting:
-        from qcsvm.vision.locate.edges import Edges
-
-        edges, matcher = Edges.of(picture, self.template.scale), self.template.matcher
+        """Find the part in a picture, and measure its pose, its match and the belt beside it."""
+        edges = Edges.of(picture, self.template.scale)
+        matcher = self.template.matcher
         match = matcher.find(edges)
         seen = Sighting(match.pose, match.correlation)
         if self.outline is None or self.fixtures is None:
@@ -94,7 +95,7 @@ class Locator(PictureTransform):
         return with_belt(seen, edges, self.outline, frame, self.fixtures, matcher)
 
     def frame_for(self, seen: Sighting) -> Frame:
-        """Without a part, the cut-out shows the place where parts usually lie."""
+        """Return where the cut-out lies in the photo: on the part, or else at its usual place."""
         is_found = seen.match >= self.template.least_match
         return self.frame.at(seen.pose if is_found else Pose(*self.template.usual_pose))
 
@@ -102,6 +103,7 @@ class Locator(PictureTransform):
         return self.frame_for(seen).sample(picture, self.border, self.interpolation)
 
     def locate(self, picture: Array) -> Located:
+        """Find the part in a picture, cut it out upright, and judge how it lies."""
         seen = self.sight(picture)
         reason = self.limits.reason(seen, self.template)
         return Located(self._cut_out(picture, seen), self.frame_for(seen), seen, reason)
@@ -125,7 +127,8 @@ class Locator(PictureTransform):
         )
 
     def sightings(self, photos: Photos, jobs: int = 1) -> list[tuple[Sighting, int]]:
-        """For photos of a data set, from the cache; each with the digest of its cut-out."""
+        """Return each photo's sighting and a hash of its cut-out's pixels, by way of the cache."""
+        # The limits are no part of the key, since neither result depends on them.
         cache = Cache(self.template, self.window, self.outline, self.fixtures)
 
         def measured(row: int) -> tuple[Any, int]:
@@ -140,8 +143,9 @@ class Locator(PictureTransform):
             return list(progress.over(ordered_map(cached, range(len(photos)), jobs)))
 
     def over(self, photos: Photos) -> Photos:
+        """Return the photos' cut-outs, each of which is made when it is read."""
         found = dict(zip(photos.index.tolist(), self.sightings(photos), strict=True))
-        # By their pixels, so that cut-outs keep their cached features when only the limits change.
+        # Cut-outs are keyed by their pixels, so their cached features outlive a change of limits.
         keys = photos.keys.copy()
         keys[list(found)] = np.array([digest for _, digest in found.values()], np.uint64)
         cut_outs = photos.changed(
@@ -154,31 +158,36 @@ class Locator(PictureTransform):
 
 
 def covered(edges: Edges, outline: Array, frame: Frame) -> Mask:
-    """The pixels of the edges that an outline covers, which has this frame in the photo."""
+    """Flag the pixels of a photo's edges that lie inside the outline, placed at `frame`."""
     return frame.inverse(edges.size).then(edges.frame).sample(outline, order="nearest") > 0
 
 
 def with_belt(
     seen: Sighting, edges: Edges, outline: Array, frame: Frame, fixtures: Array, matcher: Matcher
 ) -> Sighting:
-    """`fixtures` are the edges that every photo has in the same place, such as a belt's rails."""
+    """Add to a sighting how much of the part is cut off, and what else lies on the belt.
+
+    `frame` places the part's outline in the photo. `fixtures` are the edges that every photo has
+    in the same place, such as a belt's rails.
+    """
     in_photo = edges.seen_in(frame, np.ones(edges.strength.shape, np.uint8)) > 0
     cut_off = float(np.mean(~in_photo[outline > 0]))
     part = covered(edges, outline, frame)
     if not part.any():
         return replace(seen, cut_off=cut_off)
     stray = np.where(part, 0, np.maximum(edges.strength - fixtures, 0)).astype(np.float32)
-    _, strongest, _, place = cv2.minMaxLoc(cv2.blur(stray, _SPECK))
-    own = edges.strength[part]
+    _, strongest, _, place = cv2.minMaxLoc(cv2.blur(stray, (FIXED.dust_side, FIXED.dust_side)))
+    part_edges = edges.strength[part]
     # Edges are matched at any contrast, so the noise of an empty belt can pass for a poor match.
-    if seen.match < _POOR_MATCH and np.quantile(own, 0.99) < _NOISE * np.median(edges.strength):
+    is_poor = seen.match < FIXED.poor_match
+    if is_poor and np.quantile(part_edges, 0.99) < FIXED.noise_peak * np.median(edges.strength):
         return replace(seen, match=0.0)
-    has_room = stray.sum() > _OF_A_SECOND_PART * own.sum()
+    has_room = stray.sum() > FIXED.second_part_edges * part_edges.sum()
     x, y = edges.frame.to_source(np.add(place, 0.5)).tolist()
     return replace(
         seen,
         cut_off=cut_off,
-        stray_edges=strongest / max(float(np.quantile(own, 0.95)), 1e-6),
+        stray_edges=strongest / max(float(np.quantile(part_edges, 0.95)), 1e-6),
         stray_place=(x, y),
         second_match=matcher.find(replace(edges, strength=stray)).correlation if has_room else 0.0,
     )
