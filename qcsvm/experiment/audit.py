@@ -36,7 +36,7 @@ def audited(config: Config, dataset: Dataset, jobs: int) -> tuple[Partition, lis
     found = find_parts(dataset, Naming.of(config.data), jobs)
     partition = with_holdout(dataset, found.grouping, config.validation)
     findings = [
-        *audit_data(dataset, found, dataset.classes[partition.training]),
+        *audit_data(dataset, found, dataset.classes[partition.training], config.validation.seed),
         *too_few(dataset, found.grouping, partition.training, config.validation.folds),
         *split_findings(dataset, partition),
         *correction_findings(dataset, partition),

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.stats import random_table
 from support.common import (
     command,
     refusal,
@@ -179,10 +180,10 @@ def test_a_wrong_label_is_found_after_a_run(tmp_path):
 def test_a_few_defects_make_no_shortcut_by_chance(defects, spots):
     dataset = load_dataset(DataSource(path=spots), 1, 10**9)
     rng, found = np.random.default_rng(0), 0
-    for _ in range(200):
+    for seed in range(200):
         is_bad = rng.permutation(len(dataset)) < defects
         shuffled = replace(dataset, labels=np.where(is_bad, "bad", "good").tolist())
-        found += len(list(find_shortcuts(shuffled, np.arange(len(dataset)))))
+        found += len(list(find_shortcuts(shuffled, np.arange(len(dataset)), seed)))
     assert found <= 1
 
 
@@ -191,6 +192,21 @@ def test_three_defects_in_another_format_are_a_shortcut(tmp_path):
     for number in range(3):
         save(tmp_path / f"parts/bad/{number}.bmp", spot(number, True))
     assert audit(write_config(tmp_path, "parts"))["shortcut"]["severity"] == "distrust"
+
+
+def test_the_shuffles_for_shortcuts_are_drawn_from_the_seed_of_the_config(tmp_path, monkeypatch):
+    write_spots(tmp_path / "parts", [("good", False)], count=40)
+    for number in range(3):
+        save(tmp_path / f"parts/bad/{number}.bmp", spot(number, True))
+    seeds = []
+
+    def recording(*totals, seed):
+        seeds.append(seed)
+        return random_table(*totals, seed=seed)
+
+    monkeypatch.setattr("scipy.stats.random_table", recording)
+    audit(write_config(tmp_path, "parts", validation={"seed": 7}))
+    assert set(seeds) == {7}
 
 
 def test_the_audit_agrees_with_the_run_and_writes_nothing(tmp_path):

@@ -1,1 +1,1 @@
-"""Checks for reasons to distrust a result."""
+"""The audit: checks of the data and of a run for reasons to distrust the reported error rates."""

@@ -1,4 +1,4 @@
-"""The checks that need only the data."""
+"""The audit's checks of the data alone: unread files, copies, too few parts, and shortcuts."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,21 +15,31 @@ from qcsvm.results.audit.findings import Finding, Severity
 from qcsvm.results.audit.shortcuts import find_shortcuts
 from qcsvm.results.bounds import upper_bound
 
+# With fewer defective parts than this, the user is warned of how little they can prove.
 _FEW_DEFECTS = 30
+# Copies that count as separate parts make the figures unreliable above this share of the photos.
 HARMLESS_SHARE_OF_COPIES = 0.05
 
 
-def audit_data(dataset: Dataset, found: FoundParts, trained_classes: Indices) -> list[Finding]:
-    """`trained_classes` are those that the model learns from; none where that is not known."""
+def audit_data(
+    dataset: Dataset, found: FoundParts, trained_classes: Indices, seed: int = 0
+) -> list[Finding]:
+    """Check a set of photos for problems in reading, for copies, and for shortcuts to the label.
+
+    `trained_classes` are the class numbers that the model learns from, or empty if unknown. `seed`
+    drives the permutation test for shortcuts. A table of numbers gives no findings.
+    """
     if not isinstance(dataset, PhotoDataset):
         return []
     findings = [*_reading(dataset), *_copies(dataset, found.grouping, found.copies)]
     if dataset.targets.classes:
-        findings += _shortcuts(dataset, found.grouping, set(trained_classes.tolist()) == {0})
+        is_good_only = set(trained_classes.tolist()) == {0}
+        findings += _shortcuts(dataset, found.grouping, is_good_only, seed)
     return findings
 
 
 def _reading(dataset: PhotoDataset) -> Iterator[Finding]:
+    """Yield findings on how the layout was read, and on files that were left out or lost detail."""
     for note in dataset.catalogue.notes:
         severity: Severity = "warning" if note.startswith(WARNING) else "note"
         yield Finding("layout", note.removeprefix(WARNING), severity=severity)
@@ -47,6 +57,11 @@ def _reading(dataset: PhotoDataset) -> Iterator[Finding]:
 
 
 def _copies(dataset: PhotoDataset, grouping: Grouping, copies: Copies) -> Iterator[Finding]:
+    """Yield findings on photos that are copies of each other, though the data does not say so.
+
+    Copies that may fall on both sides of a split flatter the figures. Copies with different labels
+    are reported too.
+    """
     count, digests = len(dataset), dataset.photos.digests.tolist()
     declared = join_groups(count, [dataset.parts, *dataset.groupings])
     exact = join_groups(count, [digests])
@@ -54,7 +69,7 @@ def _copies(dataset: PhotoDataset, grouping: Grouping, copies: Copies) -> Iterat
     warped = join_groups(count, [digests], copies.warped)
 
     def spanning(sets: Indices, *keys: Indices) -> list[list[int]]:
-        """The sets whose members differ in each of the keys."""
+        """Return the rows of each set whose members do not all agree in any one of the keys."""
         several = (rows for rows in members_of(sets) if len(rows) > 1)
         return [rows for rows in several if all(len(set(key[rows])) > 1 for key in keys)]
 
@@ -84,7 +99,7 @@ def _copies(dataset: PhotoDataset, grouping: Grouping, copies: Copies) -> Iterat
             yield finding(check, apart, what, then, "distrust" if is_leak else "warning")
         elif sets:
             yield finding(check, sets, what, "Each set counts as one part.", "note")
-    # The first two of each set disagree, since a short list names no more.
+    # A short listing names only two files of a set, so those two must show the disagreement.
     if sets := [
         _other_class_first(rows, dataset.classes) for rows in spanning(near, dataset.classes)
     ]:
@@ -94,15 +109,21 @@ def _copies(dataset: PhotoDataset, grouping: Grouping, copies: Copies) -> Iterat
 
 
 def _other_class_first(rows: list[int], classes: Indices) -> list[int]:
+    """Reorder the rows so that the first two are of different classes."""
     other = next(row for row in rows if classes[row] != classes[rows[0]])
     return [other, *(row for row in rows if row != other)]
 
 
 def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> Iterator[Finding]:
-    """Of the rows to train on. Good parts alone are a way to train, and no fault."""
+    """Yield a finding for each class that has too few parts among the training `rows`.
+
+    A class needs a group for each fold, and defects must be enough to bound the escape rate. Having
+    no defects at all is fine, since a model can be trained on good parts alone.
+    """
     for number, name in enumerate(dataset.targets.classes):
-        own = rows[dataset.classes[rows] == number]
-        parts, groups = (len(np.unique(each[own])) for each in (grouping.parts, grouping.groups))
+        of_class = rows[dataset.classes[rows] == number]
+        parts = len(np.unique(grouping.parts[of_class]))
+        groups = len(np.unique(grouping.groups[of_class]))
         if 0 < groups < folds:
             what = counted(parts, "part")
             if groups != parts:
@@ -111,7 +132,7 @@ def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> 
                 f"Too few parts are {name} for the folds: {what} for {folds} folds, so some folds "
                 "hold none. Add more, or lower validation.folds."
             )
-            yield Finding("too_few", message, [[dataset.names[row]] for row in own])
+            yield Finding("too_few", message, [[dataset.names[row]] for row in of_class])
         elif dataset.targets.task == "inspection" and number and 0 < parts < _FEW_DEFECTS:
             yield Finding(
                 "too_few",
@@ -120,15 +141,18 @@ def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> 
             )
 
 
-def _shortcuts(dataset: PhotoDataset, grouping: Grouping, is_good_only: bool) -> Iterator[Finding]:
-    # Repeat shots would predict one another, so each part speaks once for each of its classes.
+def _shortcuts(
+    dataset: PhotoDataset, grouping: Grouping, is_good_only: bool, seed: int
+) -> Iterator[Finding]:
+    """Yield a finding for each irrelevant property, like file format, that predicts labels."""
+    # Repeat shots would predict one another, so a part counts once for each of its classes.
     keys = np.column_stack([grouping.parts, dataset.classes])
     for view in dataset.view_names:
         rows = dataset.rows_of(view, np.arange(len(dataset)))
         rows = rows[np.sort(np.unique(keys[rows], axis=0, return_index=True)[1])]
         where = f" in the view {view}" if view else ""
-        for shortcut in find_shortcuts(dataset, rows):
-            is_usable = shortcut.tells_from_good_alone or not is_good_only
+        for shortcut in find_shortcuts(dataset, rows, seed):
+            is_usable = shortcut.is_unusual_for_good_parts or not is_good_only
             harm = (
                 "A model may learn that instead of the defects"
                 if is_usable
@@ -136,7 +160,7 @@ def _shortcuts(dataset: PhotoDataset, grouping: Grouping, is_good_only: bool) ->
             )
             yield Finding(
                 "shortcut",
-                f"A shortcut{where}: {shortcut.what} alone predicts "
+                f"A shortcut{where}: {shortcut.property_name} alone predicts "
                 f"the label with a balanced accuracy of {shortcut.balanced_accuracy:.0%} (chance "
                 f"is {shortcut.chance:.0%}). {harm}; take all classes' photos in the same way.",
                 [[f"{dataset.names[row]} ({value})"] for row, value in shortcut.examples],

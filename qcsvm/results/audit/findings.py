@@ -1,4 +1,4 @@
-"""What the audit found, and its wording."""
+"""The findings of the audit, and how they are printed."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -6,13 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-# A note only informs, and `distrust` makes a run's figures untrustworthy.
+# A `note` only informs, a `warning` asks for a look, and `distrust` means that the reported error
+# rates cannot be relied on.
 Severity = Literal["note", "warning", "distrust"]
 
 
 @dataclass(frozen=True)
 class Finding:
-    check: str
+    """A problem that the audit found in the data or in a run, with the files concerned."""
+
+    check: str  # the name of the check that found it, such as `near_copies`
     message: str
     # Each inner list is one case: a file, or files that belong together.
     files: list[list[str]] = field(default_factory=list)
@@ -20,11 +23,16 @@ class Finding:
 
 
 def distrust_of(findings: Sequence[Finding]) -> list[str]:
+    """Return the messages of the findings that make the reported error rates unreliable."""
     return [finding.message for finding in findings if finding.severity == "distrust"]
 
 
 def case_words(files: Sequence[str], most: int | None, data: Path) -> str:
-    """With paths relative to the data's folder, or to that of its manifest."""
+    """Return a set of related files as one line, such as `a.png = b.png and 3 more`.
+
+    At most `most` are named. Their paths are made relative to the data's folder, or to that of its
+    manifest.
+    """
     root = os.path.join(data if data.is_dir() else data.parent, "")
     shown = [file.removeprefix(root) for file in files[:most]]
     words, rest = " = ".join(shown), len(files) - len(shown)
@@ -32,7 +40,10 @@ def case_words(files: Sequence[str], most: int | None, data: Path) -> str:
 
 
 def finding_lines(findings: Sequence[Finding], data: Path, most: int | None) -> Iterator[str]:
-    """Warnings first, each with up to `most` cases. Notes list their files only in full."""
+    """Yield the lines that print the findings, warnings first, each with up to `most` of its cases.
+
+    With `most` as None, all cases are listed, and those of notes too.
+    """
     for finding in sorted(findings, key=lambda finding: finding.severity == "note"):
         is_note = finding.severity == "note"
         yield f"- Note: {finding.message}" if is_note else f"- {finding.message}"

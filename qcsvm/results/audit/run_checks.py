@@ -1,4 +1,4 @@
-"""The checks that need a run's out-of-fold scores."""
+"""The audit's checks of a run: its split, its search over settings, and its out-of-fold scores."""
 
 from collections.abc import Iterator
 
@@ -15,15 +15,18 @@ from qcsvm.results.limits import outliers
 from qcsvm.results.run import DEFECTS_TO_CHOOSE_BY, BranchSearch, Partition
 from qcsvm.results.scores import ScoreTable
 
+# At most this many examples are listed as possibly mislabelled.
 _MOST_SUSPECTS = 20
 
 
 def audit_scores(table: ScoreTable) -> Iterator[Finding]:
+    """Yield findings on examples that seem mislabelled, or on a model that predicts one class."""
     targets, decision = table.model.targets, table.model.decision
     if not targets.classes:
         return
     truth, guesses = table.classes, predicted_classes(table.outputs, decision.threshold)
-    # Limits that are placed for the good parts leave some of them beyond, with the right label.
+    # A limit that is set by the false reject rate always rejects some good parts, so being
+    # rejected is no sign of a wrong label. Only outliers are suspects then.
     if truth.min() == truth.max() or decision.max_false_reject_rate:
         good = np.flatnonzero(truth == truth.min())
         suspects = good[outliers(table.scores[good])]
@@ -48,9 +51,9 @@ def audit_scores(table: ScoreTable) -> Iterator[Finding]:
 
 
 def _like_another_class(outputs: Matrix, truth: Indices, guesses: Indices) -> Indices:
-    """The most doubtful first."""
+    """Return the rows that score like typical members of another class, the most doubtful first."""
     votes = outputs if outputs.shape[1] > 1 else np.hstack([-outputs, outputs])
-    # Above zero, a score lies beyond those of most examples that truly are of the other class.
+    # The doubt is positive where a score is above the lowest tenth of the other class's scores.
     doubt = np.full(len(truth), -np.inf)
     for number, column in enumerate(votes.T):
         is_claimed = (truth != number) & (guesses == number)
@@ -62,6 +65,7 @@ def _like_another_class(outputs: Matrix, truth: Indices, guesses: Indices) -> In
 
 
 def split_findings(dataset: Dataset, partition: Partition) -> Iterator[Finding]:
+    """Yield findings on examples that would leak into the holdout, and on defect kinds it lacks."""
     if len(dropped := partition.dropped):
         message = (
             f"{len(dropped):,} training examples are copies of ones in the holdout, or share a "
@@ -80,6 +84,7 @@ def split_findings(dataset: Dataset, partition: Partition) -> Iterator[Finding]:
 
 
 def suspect_findings(dataset: Dataset, search: BranchSearch) -> Iterator[Finding]:
+    """Yield a finding on photos labelled good that the anomaly detector screened out as unusual."""
     if isinstance(dataset, PhotoDataset) and len(search.suspects):
         names = [dataset.catalogue.photos[row].name for row in search.suspects]
         where = f" of the {search.name}" if search.name else ""
@@ -93,6 +98,7 @@ def suspect_findings(dataset: Dataset, search: BranchSearch) -> Iterator[Finding
 
 
 def search_warnings(search: BranchSearch) -> Iterator[str]:
+    """Yield warnings about a search over settings, such as unconverged fits or a narrow grid."""
     where = f"For the {search.name}: " if search.name else ""
     yield from (where + warning for warning in _search_warnings(search))
 
