@@ -1,4 +1,6 @@
-"""The `data` section of a config."""
+"""The `data` section of a config, which says where the photos or the table are and how to read
+them.
+"""
 
 import re
 from pathlib import Path

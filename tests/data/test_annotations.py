@@ -234,7 +234,7 @@ def test_masks_whose_background_has_a_colour(label_map, dent, tmp_path):
 @pytest.mark.parametrize("orientation", range(2, 9))
 @pytest.mark.parametrize("ignores_exif", [False, True])
 def test_a_box_follows_a_photo_that_exif_turns(orientation, ignores_exif, tmp_path):
-    """The stored photos have a white spot. The tool boxed it, as stored or upright."""
+    """Each photo has a white spot, which the tool boxed with or without its EXIF orientation."""
     content, expected = coco(), []
     for number, own in enumerate([orientation, 6]):
         exif = Image.Exif()

@@ -147,7 +147,7 @@ def test_tiny_and_blank_photos_are_stored_and_join_nothing(count, height, width,
 
 @pytest.fixture(scope="module")
 def six_qualities(tmp_path_factory):
-    """Twelve new joints."""
+    """Write twelve synthetic joints that were not trained on, each in several JPEG qualities."""
     folder = tmp_path_factory.mktemp("qualities")
     for number in range(12):
         label, pixels = (

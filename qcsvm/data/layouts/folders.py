@@ -41,6 +41,9 @@ def photos_below(
 
 
 def is_picture(name: str) -> bool:
+    """Return whether a file name has the suffix of an image format, even one that cannot be
+    decoded.
+    """
     return name.lower().endswith(PHOTO_SUFFIXES)
 
 

@@ -49,7 +49,7 @@ def manifest_text(path: Path) -> str | None:
     if len(texts) > 1:
         raise QcsvmError(
             f"Several sheets of {path} list photos: {listed(texts)}. Join them in one sheet, or "
-            "save the one that counts as a file of its beside."
+            "save the one that counts as a file of its own."
         )
     return next(iter(texts.values()), None)
 

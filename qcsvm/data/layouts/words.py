@@ -54,6 +54,7 @@ def means_good(label: str) -> bool:
 
 
 def is_neutral(word: str) -> bool:
+    """Return whether a word, such as `front` or `image`, says nothing about a part's quality."""
     return bool(_NEUTRAL.fullmatch(word))
 
 
