@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from qcsvm.core.records import fingerprint
 from qcsvm.version import __version__
 
@@ -24,7 +26,7 @@ class Processor:
 
     name: str  # the architecture and the model family, such as `x86_64 znver5`
     instructions: str  # a short hash of the list of its instruction sets, such as AVX2 and VNNI
-    blas: str  # the BLAS library and the kernels that it chose, such as `openblas Haswell`
+    blas: str  # numpy's BLAS library and the kernels that it chose, such as `openblas Haswell`
 
 
 @cache
@@ -33,15 +35,29 @@ def processor() -> Processor:
     from llvmlite import binding
     from threadpoolctl import threadpool_info
 
-    # numpy and scipy each bring a BLAS. Both choose the same kernels, so they count as one.
-    libraries = [each for each in threadpool_info() if each["user_api"] == "blas"]
-    blas = {f"{each['internal_api']} {each.get('architecture', '')}".strip() for each in libraries}
+    blas = {
+        f"{library['internal_api']} {library.get('architecture', '')}".strip()
+        for library in threadpool_info()
+        if library["user_api"] == "blas" and _serves_numpy(Path(library["filepath"]))
+    }
     features = binding.get_host_cpu_features()
     return Processor(
         name=f"{platform.machine()} {binding.get_host_cpu_name()}",
         instructions=fingerprint(sorted(name for name in features if features[name]))[:12],
         blas=", ".join(sorted(blas)),
     )
+
+
+def _serves_numpy(library: Path) -> bool:
+    """Return whether a BLAS file is numpy's own or the system's, and not another package's.
+
+    OpenCV and CVXOPT bring an older OpenBLAS, which may choose other kernels on a new processor.
+    If those counted, the description would depend on what has been imported so far.
+    """
+    packages = Path(np.__file__).resolve().parents[1]
+    if not library.is_relative_to(packages):
+        return True
+    return library.relative_to(packages).parts[0].startswith("numpy")
 
 
 @cache

@@ -17,16 +17,17 @@ from qcsvm.core.progress import log
 from qcsvm.core.size_limits import SHEET, TextLimit
 
 _ENCODINGS = ("utf-8", "cp1252", "latin-1")
-_HEAD_LINES = 40  # titles and a header are no rows
+# A file may have this many lines beyond its limit on rows, for titles and a header.
+_HEAD_LINES = 40
+# Reading a file above this size takes long enough to be announced.
 _SLOW_BYTES = 20_000_000
-
-
+# A spreadsheet runs a cell that starts like this as a formula.
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
 def read_text(path: Path, limit: TextLimit = SHEET) -> str:
-    """The text of a file that an editor or a spreadsheet saved."""
+    """Return the text of a file in any common encoding. A file above the limit is refused."""
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise QcsvmError(f"{path} is a workbook. Save its sheet as CSV.")
     require_within(path, limit)
@@ -34,7 +35,7 @@ def read_text(path: Path, limit: TextLimit = SHEET) -> str:
 
 
 def text_of(content: bytes) -> str:
-    """By its byte-order mark; without one as UTF-8, or else as Windows-1252."""
+    """Decode bytes by their byte-order mark, or else as UTF-8, or failing that as Windows-1252."""
     from bs4.dammit import UnicodeDammit
 
     # It would warn of an empty file, as of one that it could not decode.
@@ -42,7 +43,10 @@ def text_of(content: bytes) -> str:
 
 
 def require_within(path: Path, limit: TextLimit, size: int | None = None) -> None:
-    """Refuses a file that is past the limit, without holding it. `size` is that when unpacked."""
+    """Raise an error if a file has more bytes or lines than the limit, without loading it.
+
+    For a compressed file, pass its unpacked `size` in bytes.
+    """
     size, past = size or path.stat().st_size, ""
     if size > limit.megabytes * 1e6:
         past = f"{limit.megabytes:,} MB"
@@ -63,7 +67,7 @@ def _line_count(path: Path) -> int:
 
 
 def file_sha256(path: str | Path) -> str:
-    """Empty where the file cannot be read."""
+    """Return the SHA-256 of a file in hexadecimal, or an empty string if it cannot be read."""
     try:
         with open(path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -73,7 +77,10 @@ def file_sha256(path: str | Path) -> str:
 
 @contextmanager
 def atomic_file(path: Path, durable: bool = True) -> Iterator[BinaryIO]:
-    """A file that replaces `path` only once it is whole."""
+    """Open a temporary file for writing, which replaces `path` only once it is complete.
+
+    With `durable`, the content is flushed to the disk first, so that it survives a power cut.
+    """
     partial = path.parent / f".qcsvm-{secrets.token_hex(6)}.partial"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -108,11 +115,12 @@ def relative_path(path: str | Path, folder: Path) -> str:
 
 
 def printable(text: str) -> str:
-    """Text that can be encoded, also where a file's name was not valid Unicode."""
+    """Escape the characters that UTF-8 cannot encode, as in a wrongly encoded file name."""
     return text.encode("utf-8", "backslashreplace").decode()
 
 
 def _cell(value: object) -> object:
+    """Format a value for a CSV cell, and escape text that a spreadsheet would run as a formula."""
     if isinstance(value, bool):
         return "true" if value else "false"
     if isinstance(value, float):
@@ -124,23 +132,27 @@ def _cell(value: object) -> object:
 
 
 def as_typed(cell: str) -> str:
-    """Without the apostrophe that keeps a text from running as a formula."""
+    """Remove from a CSV cell the apostrophe that was added to stop it from running as a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 
 
 def csv_line(cells: Iterable[object]) -> str:
-    """One record without its line end. Text that would run as a formula gets an apostrophe."""
+    """Return one CSV record without a line end. Text like a formula gets a leading apostrophe."""
     line = io.StringIO()
     csv.writer(line).writerow([_cell(cell) for cell in cells])
     return line.getvalue().removesuffix("\r\n")
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Iterable[object]]) -> bytes:
+    """Return a whole CSV file in UTF-8 that is safe to open in a spreadsheet."""
     return "".join(f"{csv_line(row)}\n" for part in ([header], rows) for row in part).encode()
 
 
 class Stamp(NamedTuple):
-    """A file's size, times and inode. The fields are keys of the log."""
+    """A file's size, times and inode, which show whether it has changed or been replaced.
+
+    The inspection log stores the fields under these names.
+    """
 
     bytes: int
     modified_ns: int
@@ -151,7 +163,11 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(path: str | os.PathLike[str]) -> Stamp | None:
-    """None for a file that is gone. A link that leads nowhere is there, and must get `error`."""
+    """Return a file's size, times and inode, or None if the file does not exist.
+
+    A broken symbolic link gets the stamp of the link itself, so that it is reported as unreadable
+    and not skipped.
+    """
     for follows_links in (True, False):
         try:
             status = os.stat(path, follow_symlinks=follows_links)

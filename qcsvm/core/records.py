@@ -17,15 +17,18 @@ Rate = Annotated[float, Field(ge=1e-9, lt=1)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 
-def _without_exponent(value: object) -> object:
+def _parse_scientific(value: object) -> object:
+    """Convert a text such as `1e4` to a number, so that a count may be written that way."""
     is_scientific = isinstance(value, str) and re.fullmatch(r"[\d.]*\d[eE]\+?\d", value)
     return float(str(value)) if is_scientific else value
 
 
-Count = Annotated[int, Field(ge=1), BeforeValidator(_without_exponent)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_parse_scientific)]
 
 
 class Record(BaseModel):
+    """An immutable pydantic model that refuses unknown keys and numbers that are not finite."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -36,23 +39,23 @@ class Record(BaseModel):
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        """By their keys in a config."""
+        """Return the default value of each field, by its key in a config file."""
         return {field.alias or key: field.default for key, field in cls.model_fields.items()}
 
 
 class Choice(Record):
-    """A feature step or a learner, with one value for each of its parameters."""
+    """A feature step or a learner that a config names, with one value for each parameter."""
 
     name: ClassVar[str]
-    # Parameters whose default is a whole axis of the grid.
+    # A grid search tries these lists of values for the parameters that the config leaves out.
     default_axes: ClassVar[dict[str, list[Any]]] = {}
 
     def parameters(self) -> dict[str, Any]:
-        """The values that have an effect, by their keys in a config."""
+        """Return the parameters that affect the result, by their keys in a config file."""
         return self.model_dump(by_alias=True, exclude_none=True)
 
     def located(self, folder: Path) -> Self:
-        """The same, with any relative path taken from the config's folder."""
+        """Return a copy whose relative paths are resolved against the config file's folder."""
         return self
 
     def with_paths(self, rewritten: Callable[[Path], Path]) -> Self:
@@ -61,7 +64,7 @@ class Choice(Record):
 
 
 class Stored(Record):
-    """A part of a model file. The file names it by `kind`, never by an import path."""
+    """A record that is saved in a model file, which names its class by `kind`, not by a path."""
 
     kind: ClassVar[str]
     kinds: ClassVar[dict[str, type["Stored"]]] = {}
@@ -72,11 +75,13 @@ class Stored(Record):
             Stored.kinds[cls.kind] = cls
 
     def migrated(self) -> "Stored":
-        """What stands for this part once it is read. A kind of an older format gives today's."""
+        """Return the record to use after loading. One of an older format converts itself."""
         return self
 
 
 def _array_of(dimensions: int, dtype_kinds: str) -> PlainValidator:
+    """Return a validator for finite numpy arrays with these dimensions and kinds of dtype."""
+
     def check(value: object) -> Array:
         if not isinstance(value, np.ndarray) or value.dtype.kind not in dtype_kinds:
             raise ValueError("is not an array of the right type")
@@ -93,7 +98,7 @@ StoredIntegers = Annotated[Array, _array_of(1, "iu")]
 
 
 def fingerprint(*parts: object) -> str:
-    """A hash of the content of arrays, and of the `repr` of anything else."""
+    """Return a SHA-256 in hexadecimal of the content of arrays, and the `repr` of other values."""
     digest = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
