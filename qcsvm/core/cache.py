@@ -160,8 +160,13 @@ def fields_hash(record: Stored) -> str:
     return content_hash((record.kind, fields))
 
 
+def cache_home() -> Path:
+    """Return the folder in which qcsvm keeps things between runs on this machine."""
+    return Path(os.environ.get(FOLDER_VARIABLE) or user_cache_path("qcsvm"))
+
+
 def _cache_root() -> Path:
-    return Path(os.environ.get(FOLDER_VARIABLE) or user_cache_path("qcsvm")) / "qcsvm-features"
+    return cache_home() / "qcsvm-features"
 
 
 def _cache_limit() -> float:

@@ -12,7 +12,7 @@ from qcsvm.core.steps import Stage
 from qcsvm.data.images import Size, resized
 from qcsvm.data.photos import Photos
 from qcsvm.vision.backbones.backbone import Backbone
-from qcsvm.vision.backbones.files import pixel_statistics, weights_hash
+from qcsvm.vision.backbones.files import pixel_statistics, registered, weights_hash
 from qcsvm.vision.backbones.loading import PretrainedStep, backbone_from_files
 from qcsvm.vision.steps import PhotoTransform
 from qcsvm.vision.tiling import grid_shape
@@ -74,12 +74,11 @@ class Embedding(PretrainedStep):
         folder, revision = self.files()
         sha256 = weights_hash(folder)
         mean, deviation = pixel_statistics(folder)
-        stride = backbone_from_files(
-            self.model, revision, sha256, mean, deviation, self.layers
-        ).stride
+        source = registered(folder, sha256) if self.is_local else self.model
+        stride = backbone_from_files(source, revision, sha256, mean, deviation, self.layers).stride
         down, across = grid_shape(photos.picture[1], photos.picture[0], self.size, stride)
         embedder = Embedder(
-            source=self.model,
+            source=source,
             revision=revision,
             sha256=sha256,
             size=(across * stride, down * stride),

@@ -1,11 +1,13 @@
 """With tiny untrained networks, so that nothing is downloaded."""
 
 import shutil
+import subprocess
+import zipfile
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from support.common import command, photo_of, refusal, rows_of, spot, summary_of, train
+from support.common import command, photo_of, refusal, rows_of, spot, start, summary_of, train
 
 from qcsvm.core.rows import Rows
 from qcsvm.vision.embedding import Embedding
@@ -45,7 +47,11 @@ def test_the_model_pins_its_backbone_by_hash(kind, tmp_path, spots, monkeypatch)
     run = train(tmp_path, spots, ["svm"], features=features, validation={"holdout": 0.2})
     model, held = run / "model.qcsvm", rows_of(run / "holdout.csv")[0]
     assert summary_of(run)["holdout"]["accuracy"] > 0.9
+    assert tmp_path.name not in zipfile.Path(model, "model.json").read_text()
+    assert start("predict", model, photo_of(run, held)).wait() == 0
     shutil.move(tmp_path / "net", tmp_path / "on the line")
+    lost = start("predict", model, photo_of(run, held), stderr=subprocess.PIPE)
+    assert b"Set QCSVM_BACKBONE" in lost.communicate()[1]
     monkeypatch.setenv("QCSVM_BACKBONE", str(tmp_path / "on the line"))
     assert rows_of(command("predict", model, photo_of(run, held)))[0]["score"] == held["score"]
     command("explain", model, photo_of(run, held), "--out", tmp_path)

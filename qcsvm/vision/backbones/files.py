@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from qcsvm.core.cache import cache_home
 from qcsvm.core.errors import QcsvmError
+from qcsvm.core.files import write_atomically
 from qcsvm.core.progress import log
 
 FOLDER_VARIABLE = "QCSVM_BACKBONE"
@@ -22,6 +24,13 @@ _STATISTICS = "preprocessor_config.json"
 _DEFAULT_REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 _DEFAULT_HASH = "841979360ebc5a2880fca1c78ec69e7b8449f55957dc10102004b6985682bbd2"
 _IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+
+# A model names a network from a local folder by this prefix and the folder's own name.
+_LOCAL_PREFIX = "./"
+# This folder of the cache holds the path of each local network, in a file named after its hash.
+_NOTES_FOLDER = "qcsvm-networks"
+# These are the same paths, for this process, in case the cache cannot be written.
+_local_folders: dict[str, Path] = {}
 
 Colour = tuple[float, float, float]
 
@@ -55,6 +64,37 @@ def locate(source: str, revision: str | None = None) -> tuple[Path, str | None]:
             f"{_DEFAULT_REVISION[:7]}: their hash differs.\n{_by_hand(source, _DEFAULT_REVISION)}"
         )
     return folder, _DEFAULT_REVISION
+
+
+def registered(folder: Path, sha256: str) -> str:
+    """Note where a local network lies, and return the name under which a model may store it.
+
+    A model must not give away its author's folders, so the path is kept in this machine's cache,
+    under the hash of the weights.
+    """
+    _local_folders[sha256] = folder
+    with suppress(QcsvmError):
+        write_atomically(cache_home() / _NOTES_FOLDER / sha256, os.fsencode(folder))
+    return f"{_LOCAL_PREFIX}{folder.name}"
+
+
+def folder_for_model(source: str, revision: str | None, sha256: str) -> Path:
+    """Return the folder with the files of the network that a model was trained with."""
+    if not source.startswith(_LOCAL_PREFIX):
+        return locate(source, revision)[0]
+    places = [_local_folders.get(sha256), Path(source)]
+    # The hash comes from a model file, so it is checked before it becomes a part of a path.
+    if sha256.isalnum():
+        with suppress(OSError):
+            note = (cache_home() / _NOTES_FOLDER / sha256).read_bytes()
+            places.insert(1, Path(os.fsdecode(note)))
+    for place in places:
+        if place and (place / WEIGHTS).is_file():
+            return place
+    raise NoNetworkError(
+        f"The model was trained with the network in a folder called {Path(source).name}, which is "
+        f"not to be found. Set {FOLDER_VARIABLE} to that folder, or to a copy of it."
+    )
 
 
 def _fetched(source: str, revision: str | None) -> Path:

@@ -21,6 +21,7 @@ from qcsvm.vision.backbones.files import (
     WEIGHTS,
     Colour,
     NoNetworkError,
+    folder_for_model,
     how_to_mend,
     locate,
     pixel_statistics,
@@ -97,7 +98,7 @@ def _from_files(
     count: int,
     copy: str | None,
 ) -> Backbone:
-    folder = Path(copy) if copy else locate(source, revision)[0]
+    folder = Path(copy) if copy else folder_for_model(source, revision, sha256)
     if weights_hash(folder) != sha256:
         raise QcsvmError(
             f"The backbone in {folder} is not the one that the model was trained with "
@@ -197,7 +198,7 @@ class PretrainedStep(PhotoStep):
         return self.model_copy(update={"model": str(path.resolve())}) if path.is_dir() else self
 
     def with_paths(self, rewritten: Callable[[Path], Path]) -> Self:
-        if not Path(self.model).is_absolute():
+        if not self.is_local:
             return self
         return self.model_copy(update={"model": rewritten(Path(self.model)).as_posix()})
 
@@ -205,9 +206,14 @@ class PretrainedStep(PhotoStep):
         return super().parameters() | {"model": self.network_name}
 
     @property
+    def is_local(self) -> bool:
+        """Whether `model` is a folder on this machine, which `located` has made absolute."""
+        return Path(self.model).is_absolute()
+
+    @property
     def network_name(self) -> str:
         """The network as tables and models name it: a local folder goes by its own name alone."""
-        return Path(self.model).name if Path(self.model).is_absolute() else self.model
+        return Path(self.model).name if self.is_local else self.model
 
     def files(self) -> tuple[Path, str | None]:
         """The network's folder, and its revision if it came from Hugging Face."""
