@@ -1,4 +1,4 @@
-"""Labelled examples. Whether they are photos or a table's rows is settled here, once."""
+"""Loading labelled photos or table rows into a dataset, which gives both kinds one interface."""
 
 import os
 import re
@@ -29,6 +29,7 @@ from qcsvm.data.source import DataSource
 from qcsvm.data.store import PhotoStore
 from qcsvm.data.tables import Columns, Table, plain_label, read_table, require_labels
 
+# These keys of `data` make sense only for photos, and are refused for a table.
 _PHOTO_KEYS = (
     *("size", "flips", "colour", "include", "white_level", "layout", "columns", "published_split"),
     *("corrections", "black_level", "use_alpha", "any_length", "group_pattern", "part_pattern"),
@@ -48,7 +49,10 @@ def name_in(folder: Path | None, path: str | Path) -> str:
 
 @dataclass(frozen=True)
 class Dataset(ABC):
-    """In the lists of texts, an empty one means that the data does not say."""
+    """Labelled examples, which are either photos or the rows of a table.
+
+    Each sequence has an entry for every example. An empty text means that the data does not say.
+    """
 
     targets: Targets
     # The folder that names are relative to. Without one, a name is a path as the user typed it.
@@ -57,7 +61,7 @@ class Dataset(ABC):
     labels: Sequence[str]
     sides: Sequence[str]  # `train` or `test`, where the data pins an example
     parts: Sequence[str]
-    groupings: Sequence[Sequence[str]]  # each names a group for every example
+    groupings: Sequence[Sequence[str]]  # each names groups that no split may divide
     views: Sequence[str]
 
     def __len__(self) -> int:
@@ -65,19 +69,21 @@ class Dataset(ABC):
 
     @cached_property
     def classes(self) -> Indices:
+        """The class number of each example. In inspection, 0 is good and 1 is defective."""
         return self.targets.class_numbers(self.labels)
 
     @cached_property
     def is_test(self) -> Mask:
+        """For each example, whether the data itself marks it as a test example."""
         return np.array([side == "test" for side in self.sides])
 
     @cached_property
     def view_names(self) -> tuple[str, ...]:
-        """One empty name where there are no views."""
+        """The sorted names of the camera views. Data without views has one empty name."""
         return tuple(sorted(set(self.views)))
 
     def without_folder(self, message: str) -> str:
-        """Return a reader's message with its paths relative to the data's folder, like names."""
+        """Return a message with each absolute path in it made relative to the data's folder."""
         if self.folder is None:
             return message
         for levels, folder in enumerate([self.folder, *self.folder.parents][:-1]):
@@ -86,32 +92,38 @@ class Dataset(ABC):
         return message
 
     def rows_of(self, view: str, among: Indices) -> Indices:
+        """Return those of the row numbers `among` whose photos show the given camera view."""
         return among[np.array([self.views[row] == view for row in among], bool)]
 
     @property
     @abstractmethod
-    def examples(self) -> Photos | Rows: ...
+    def examples(self) -> Photos | Rows:
+        """The photos, or the table's rows of numbers."""
 
     @property
     @abstractmethod
-    def held_bytes(self) -> int: ...
+    def held_bytes(self) -> int:
+        """The memory that the examples take while the dataset is in use."""
 
     @property
     @abstractmethod
     def fingerprint(self) -> str:
-        """A hash of the decoded content and the labels, in their order."""
+        """A hash of all decoded examples and their labels, in their order."""
 
     @property
     @abstractmethod
     def hashes(self) -> Sequence[str]:
-        """Of each example's content."""
+        """A hash of each example's content: of a photo's file, or of a row's values."""
 
     @abstractmethod
-    def reader_of(self, view: str) -> Decoding | Columns: ...
+    def reader_of(self, view: str) -> Decoding | Columns:
+        """Return how a model should read new examples of a view."""
 
 
 @dataclass(frozen=True)
 class TableDataset(Dataset):
+    """A dataset whose examples are the rows of numbers in one or two tables."""
+
     rows: Rows
     columns: Columns
 
@@ -122,7 +134,7 @@ class TableDataset(Dataset):
         targets_of: Callable[[list[str]], Targets],
         folder: Path | None = None,
     ) -> "TableDataset":
-        """A second table is the first one's holdout."""
+        """Join a training table and an optional second one, whose rows become the holdout."""
         for path, table in tables:
             require_labels(path, table)
         first = tables[0][1]
@@ -138,8 +150,18 @@ class TableDataset(Dataset):
         groups = [x for _, table in tables for x in table.groups or [""] * len(table.labels)]
         files = {path: name_in(folder, path) for path, _ in tables}
         names = [f"{files[path]}:{line}" for path, table in tables for line in table.lines]
-        keys = sides, unsaid, [groups], unsaid
-        return cls(targets_of(labels), folder, names, labels, *keys, Rows(values), first.columns)
+        return cls(
+            targets=targets_of(labels),
+            folder=folder,
+            names=names,
+            labels=labels,
+            sides=sides,
+            parts=unsaid,
+            groupings=[groups],
+            views=unsaid,
+            rows=Rows(values),
+            columns=first.columns,
+        )
 
     @property
     def examples(self) -> Rows:
@@ -167,6 +189,8 @@ class TableDataset(Dataset):
 
 @dataclass(frozen=True)
 class PhotoDataset(Dataset):
+    """A dataset whose examples are photos, held in memory or read again when they are needed."""
+
     store: PhotoStore
     decodings: Mapping[str, Decoding]  # by view
 
@@ -178,14 +202,23 @@ class PhotoDataset(Dataset):
         decodings: Mapping[str, Decoding],
         folder: Path | None = None,
     ) -> "PhotoDataset":
+        """Make a dataset of the readable photos in a store, named relative to `folder`."""
+
         def column(name: str) -> list[str]:
             return [getattr(record, name) for record in store.catalogue.photos]
 
-        names = [name_in(folder, path) for path in column("path")]
-        labels = one_spelling(column("label"))
-        groupings = [column("group"), column("pattern_group")]
-        keys = column("side"), column("part"), groupings, column("view")
-        return cls(targets, folder, names, labels, *keys, store, decodings)
+        return cls(
+            targets=targets,
+            folder=folder,
+            names=[name_in(folder, path) for path in column("path")],
+            labels=one_spelling(column("label")),
+            sides=column("side"),
+            parts=column("part"),
+            groupings=[column("group"), column("pattern_group")],
+            views=column("view"),
+            store=store,
+            decodings=decodings,
+        )
 
     @property
     def catalogue(self) -> Catalogue:
@@ -201,9 +234,11 @@ class PhotoDataset(Dataset):
 
     @cached_property
     def signatures(self) -> list[Signature]:
+        """A small description of each photo, by which its near-copies are recognised."""
         return signatures_of(self.store)
 
     def stored_signatures(self, among: Indices) -> tuple[StoredSignatures, ...]:
+        """Return some photos' near-copy signatures by view, in the form that a model stores."""
         by_view = {view: self.rows_of(view, among) for view in self.view_names}
         return tuple(
             StoredSignatures.of(view, [self.signatures[row] for row in rows])
@@ -228,7 +263,11 @@ class PhotoDataset(Dataset):
         return [record.sha256 for record in self.catalogue.photos]
 
     def reader_of(self, view: str) -> Decoding:
-        """Where a view's photos have one size, a photo of another is a mistake."""
+        """Return how a model should decode a view's photos.
+
+        If all of them have one size, the model requires that size, so that it refuses a wrong
+        photo.
+        """
         sizes = set(self.photos.take(self.rows_of(view, np.arange(len(self)))).sizes)
         size = sizes.pop() if len(sizes) == 1 else None
         return self.decodings[view].model_copy(update={"size": size})
@@ -236,11 +275,11 @@ class PhotoDataset(Dataset):
 
 @dataclass(frozen=True)
 class Needs:
-    """What the steps and learners ask of the data."""
+    """The conditions that the feature steps and learners of a config put on the data."""
 
-    defects: bool = True
-    one_size: bool = True
-    all_pixels: bool = True  # in one array
+    defects: bool = True  # there must be defective examples
+    one_size: bool = True  # the photos of a view must have the same size
+    all_pixels: bool = True  # the pixels of all photos must be held in one array
 
 
 def load_dataset(
@@ -250,6 +289,11 @@ def load_dataset(
     needs: Needs = Needs(),
     size_of_view: Callable[[str], tuple[int, int] | None] = lambda view: None,
 ) -> Dataset:
+    """Read the photos or the table that a config's `data` section names, with its corrections.
+
+    `memory` is the budget in bytes. `size_of_view` gives a view's own width and height to resize
+    to, or None.
+    """
     catalogue = read_catalogue(source)
     if catalogue is None:
         return _load_tables(source)
@@ -271,7 +315,8 @@ def load_dataset(
                 "train on them too, set data.published_split to false."
             ) from None
 
-    targets_of(catalogue.photos)  # a wrong label should not wait for the decoding
+    # The labels are checked first, so that a wrong one is reported before the slow decoding.
+    targets_of(catalogue.photos)
     views = sorted({record.view for record in catalogue.photos})
     sizes = {view: size_of_view(view) or source.size for view in views}
     if source.any_length and (needs.one_size or any(sizes.values())):
@@ -292,6 +337,7 @@ def load_dataset(
 
 
 def _with_test(catalogue: Catalogue, source: DataSource) -> Catalogue:
+    """Add the photos of `data.test`, if there is one, as the holdout."""
     if not source.test:
         return catalogue
     test = read_catalogue(source.model_copy(update={"path": source.test}), needs_good=False)
@@ -303,6 +349,7 @@ def _with_test(catalogue: Catalogue, source: DataSource) -> Catalogue:
 
 
 def _report_unreadable(store: PhotoStore, count: int, may_skip: bool) -> None:
+    """Stop if any photo cannot be read, or only warn if the config allows skipping it."""
     if store.unreadable and not (may_skip and store.facts):
         raise QcsvmError(
             f"{len(store.unreadable):,} of {count:,} photos cannot be read:\n  "
@@ -314,6 +361,7 @@ def _report_unreadable(store: PhotoStore, count: int, may_skip: bool) -> None:
 
 
 def _require_one_size(dataset: PhotoDataset, rows: Indices) -> None:
+    """Raise an error that names the photos whose size differs from the most common one."""
     sizes = dataset.photos.take(rows).sizes
     usual, count = Counter(sizes).most_common(1)[0]
     odd = [

@@ -1,4 +1,7 @@
-"""The paper's stages on all of the data, with the same code that a run uses."""
+"""`qcsvm chain`: running the paper's method one stage at a time, on all of the data.
+
+The stages use the same code as a run, and each can write its arrays to a file.
+"""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -39,14 +42,15 @@ from qcsvm.svm.preprocessing import Fisher, NormScale, Scaling, Selection
 from qcsvm.svm.protocol import VectorTrainer
 from qcsvm.vision.pipeline import Pipeline
 
-_NEEDS = {"gram": ("load", "scale", "rank"), "solve": ("gram",), "save": ("solve",)}
+# These stages may come just before the given one. `scale` and `rank` are like `gram`.
+_MAY_FOLLOW = {"gram": ("load", "scale", "rank"), "solve": ("gram",), "save": ("solve",)}
 
 
 def run_chain(stages: Sequence[tuple[str, dict[str, Any]]]) -> Iterator[str]:
-    """A line about each stage, as it ends."""
+    """Run the named stages with their options in turn, and yield a line about each as it ends."""
     names = [name for name, _ in stages]
     for before, name in zip([None, *names], names, strict=False):
-        allowed = (None,) if name == "load" else _NEEDS.get(name, _NEEDS["gram"])
+        allowed = (None,) if name == "load" else _MAY_FOLLOW.get(name, _MAY_FOLLOW["gram"])
         if before not in allowed or names.count(name) > 1:
             raise ConfigError(
                 f"The stage {name} is out of place. The order is: load, scale, rank, gram, solve, "
@@ -64,7 +68,7 @@ def run_chain(stages: Sequence[tuple[str, dict[str, Any]]]) -> Iterator[str]:
 
 
 def _write(path: Path | None, **arrays: Any) -> None:
-    """A callable stands for an array that is only worth making if it is written."""
+    """Save arrays to an .npz file, if a path is given. A function is called for its array."""
     if path:
         with atomic_file(path) as file:
             np.savez(
@@ -73,9 +77,10 @@ def _write(path: Path | None, **arrays: Any) -> None:
 
 
 class _Chain:
-    """Making one checks the options of every stage."""
+    """The state that passes from stage to stage. Each stage is a method that returns a message."""
 
     def __init__(self, given: dict[str, dict[str, Any]]) -> None:
+        """Check the options of every stage, so that a wrong one is refused before any work."""
         self._source = validated(DataSource, given["load"], "load")
         self._fisher = validated(Fisher, given.get("rank", {}), "rank")
         kernel = {"C": 1} | given.get("gram", {})
@@ -86,6 +91,7 @@ class _Chain:
         self._jobs, self._memory = usable_cores(), default_budget()
 
     def load(self, out: Path | None) -> str:
+        """Read the data as one vector of numbers for each example."""
         self._dataset = dataset = load_dataset(self._source, self._jobs, self._memory)
         if len(dataset.view_names) > 1:
             raise ConfigError("The chain takes one view, but the data has several. Use `run`.")
@@ -103,17 +109,20 @@ class _Chain:
         return f"{len(self._rows):,} vectors of {self._rows.width:,} values"
 
     def _fit(self, step: ColumnStep) -> Any:
+        """Fit a preprocessing step to the current vectors, apply it, and return its transform."""
         self._steps.append(step)
         self._transforms.append(step.fit(self._rows, self._targets))
         self._rows = apply_all(self._transforms[-1:], self._rows)
         return self._transforms[-1]
 
     def scale(self, out: Path | None) -> str:
+        """Divide the vectors by the root of their mean squared norm."""
         scaling: Scaling = self._fit(NormScale())
         _write(out, values=lambda: dense(self._rows.evaluated()), norm=scaling.norm)
         return f"divided by {scaling.norm:.6g}"
 
     def rank(self, out: Path | None) -> str:
+        """Keep the features whose Fisher score reaches the threshold."""
         selection: Selection = self._fit(self._fisher)
         _write(out, scores=selection.scores, columns=selection.columns)
         kept = f"kept {len(selection.columns):,} of {len(selection.scores):,} values"
@@ -126,6 +135,7 @@ class _Chain:
         return VectorTrainer(self._loaded, folds, tuple(self._steps), fitted)
 
     def gram(self, out: Path | None) -> str:
+        """Prepare the matrix of kernel values between all pairs of examples."""
         count = len(self._rows)
         capacity = self._trainer.allowance([self._svm], self._budget, 1).capacity
         if out and capacity:
@@ -135,6 +145,7 @@ class _Chain:
         return f"{count:,} × {count:,}, {self._svm.kernel} kernel"
 
     def solve(self, out: Path | None) -> str:
+        """Fit the SVM, and refuse a fit whose duality gap is above the tolerance."""
         self._result = fit = require_certified(next(Svm.path([self._svm], self._fold)))
         predictor = fit.predictor()
         assert isinstance(predictor, KernelExpansion)
@@ -145,6 +156,7 @@ class _Chain:
         return f"{fit.nonzeros:,} support vectors, duality gap {fit.gap:.1e}"
 
     def save(self, out: Path) -> str:
+        """Write the fitted stages as a model file."""
         dataset, rows = self._dataset, np.arange(len(self._rows))
         grouping, view = grouping_of(dataset), dataset.view_names[0]
         folds = replace(self._trainer.folds, parts=grouping.parts, groups=grouping.groups)

@@ -1,4 +1,4 @@
-"""What the page shows of each view: good parts, and the rectangles that the config has."""
+"""`qcsvm regions`: writing the page on which a user draws regions on photos of good parts."""
 
 import os
 from dataclasses import asdict, dataclass
@@ -21,27 +21,32 @@ from qcsvm.pages.pictures import data_uri, shown
 from qcsvm.pages.rendering import write_page
 from qcsvm.vision.regions import Rectangle
 
-_PHOTOS, _LONGER_SIDE = 12, 1100
+# The page shows this many photos of each view, with at most this many pixels on the longer side.
+_PHOTOS_SHOWN = 12
+_MAX_SIDE_PIXELS = 1100
 
 
 @dataclass(frozen=True)
 class Area:
-    name: str | None  # None for one to ignore
+    """A rectangle on the page: a named region to inspect, or an area to ignore."""
+
+    name: str | None  # None for an area to ignore
     box: Rectangle
 
 
 @dataclass(frozen=True)
 class Canvas:
-    """One view. All rectangles are in the pixels that a config counts."""
+    """All that the page shows of one camera view. Rectangles are in the config's pixels."""
 
     view: str
-    keys: dict[str, Any]  # its other keys under `views`
-    bounds: tuple[int, ...]  # of the pictures
+    keys: dict[str, Any]  # the view's keys in the config, apart from its rectangles
+    bounds: tuple[int, ...]  # the left, top, width and height that the pictures cover
     photos: list[tuple[str, str]]  # each one's name and data URI
     areas: list[Area]
 
 
 def write_editor(config: Config, source: Path, out: Path, jobs: int) -> None:
+    """Write the drawing page to `out`, for the config that was read from the file `source`."""
     dataset = config.load_dataset(jobs)
     if not isinstance(dataset, PhotoDataset):
         raise ConfigError(f"Regions are for photos, but {config.data.path} is a table.")
@@ -52,6 +57,7 @@ def write_editor(config: Config, source: Path, out: Path, jobs: int) -> None:
 
 
 def _canvas(config: Config, dataset: PhotoDataset, view: str, folder: Path, jobs: int) -> Canvas:
+    """Choose a view's good photos to show, cut out upright if the part is located."""
     is_good = dataset.classes == 0 if dataset.targets.good else np.ones(len(dataset), bool)
     rows = dataset.rows_of(view, np.flatnonzero(is_good & ~dataset.is_test))
     if not len(rows):
@@ -71,11 +77,13 @@ def _canvas(config: Config, dataset: PhotoDataset, view: str, folder: Path, jobs
             areas = _carried_over(areas, before, located, first)
         keys["locate"] = _locate_keys(settings, folder)
         frame, photos = located.frame, located.locator.over(photos)
-    places = list(dict.fromkeys([first, *fixed_sample(len(rows), _PHOTOS).tolist()]))[:_PHOTOS]
+    places = list(dict.fromkeys([first, *fixed_sample(len(rows), _PHOTOS_SHOWN).tolist()]))[
+        :_PHOTOS_SHOWN
+    ]
     pictures = [
         (
             printable("/".join(PurePath(dataset.names[rows[place]]).parts[-2:])),
-            data_uri(shown(photos.one(place), min(_LONGER_SIDE, 2 * max(frame.size))), "JPEG"),
+            data_uri(shown(photos.one(place), min(_MAX_SIDE_PIXELS, 2 * max(frame.size))), "JPEG"),
         )
         for place in places
     ]
@@ -84,7 +92,11 @@ def _canvas(config: Config, dataset: PhotoDataset, view: str, folder: Path, jobs
 
 
 def _most_typical(located: LocatedView, dataset: PhotoDataset, rows: Indices) -> int:
-    """The best match among the photos that show the part as most do: alone, or in a scene."""
+    """Choose the reference photo, and return its position in `rows`.
+
+    It is the best match to the template among the photos that show the part as most do: alone on a
+    background, or within a scene.
+    """
     from qcsvm.vision.locate.survey import PhotoObjects
 
     ranked = np.argsort([-seen.match for seen in located.sightings], kind="stable").tolist()
@@ -98,7 +110,10 @@ def _most_typical(located: LocatedView, dataset: PhotoDataset, rows: Indices) ->
 def _carried_over(
     areas: list[Area], before: LocatedView, after: LocatedView, place: int
 ) -> list[Area]:
-    """Rectangles that were typed for the usual pose, by way of one photo to the reference's."""
+    """Convert rectangles from the part's usual pose to its pose in the new reference photo.
+
+    `place` is that photo's position among the sightings of both fits.
+    """
     if areas and not before.has_usual_pose:
         log.warning("The config's rectangles are left out: its parts have no usual, upright pose.")
         return []
@@ -108,15 +123,13 @@ def _carried_over(
         to_photo = on_photo @ np.linalg.inv(before.frame.matrix)
         frame = Frame(after.frame.matrix @ np.linalg.inv(anew) @ to_photo, (1, 1))
         corners = frame.cropped(*area.box).corners.round().astype(int).clip(0)
-        (left, top), (width, height) = (
-            corners.min(axis=0).tolist(),
-            np.ptp(corners, axis=0).tolist(),
-        )
+        left, top = corners.min(axis=0).tolist()
+        width, height = np.ptp(corners, axis=0).tolist()
         moved.append(Area(area.name, (left, top, max(width, 1), max(height, 1))))
     return moved
 
 
 def _locate_keys(settings: Locate, folder: Path) -> dict[str, Any]:
-    """With the reference's path from the config's folder, so that the two can move together."""
+    """Return the `locate` keys for the config, with the reference relative to its folder."""
     reference = relative_path(os.path.realpath(settings.reference or ""), folder.resolve())
     return settings.model_dump(exclude_none=True) | {"reference": printable(reference)}

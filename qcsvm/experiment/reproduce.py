@@ -150,7 +150,7 @@ def _read_rows(path: Path, *columns: str) -> list[Row]:
 
 @dataclass(frozen=True)
 class _NameInData:
-    """Turns a path in a run's tables into a name within the data, as format 4 writes it."""
+    """A function that makes a path from a run's tables relative to the data's folder."""
 
     data_path: Path  # as the run recorded it, which need not exist any more
     is_folder: bool

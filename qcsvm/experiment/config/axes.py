@@ -1,4 +1,4 @@
-"""The `features` and `learners` of a config, in which any list of values is an axis of the grid."""
+"""Reading the `features` and `learners` of a config, where each list of values is a grid axis."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,12 +19,12 @@ AnyChoice = TypeVar("AnyChoice", bound=Choice)
 
 @dataclass(frozen=True)
 class GridItem(Generic[AnyChoice]):
-    """One item of such a list, with its axes multiplied out."""
+    """One learner or feature step of a config, with a choice for each combination of its values."""
 
     choices: tuple[AnyChoice, ...]
 
     def filled(self) -> dict[str, Any]:
-        """The item as a config would spell it, with every default."""
+        """Return the item as it is written in a config, with every default filled in."""
         dumps = [choice.model_dump(mode="json", by_alias=True) for choice in self.choices]
         keys = self.choices[0].parameters() | dumps[0]
         axes = {key: list(dict.fromkeys(dump[key] for dump in dumps)) for key in keys}
@@ -32,6 +32,7 @@ class GridItem(Generic[AnyChoice]):
 
 
 def require_few(count: int) -> None:
+    """Refuse a grid that has more than `MAX_SETTINGS` settings."""
     if count > MAX_SETTINGS:
         raise ConfigError(
             f"The grid has at least {count:,} settings, above the limit of {MAX_SETTINGS:,}. "
@@ -42,6 +43,10 @@ def require_few(count: int) -> None:
 def read_entries(
     items: Any, section: str, kinds: Mapping[str, type[AnyChoice]], folder: Path
 ) -> list[GridItem[AnyChoice]]:
+    """Read a config's list of learners or of feature steps.
+
+    `kinds` maps each allowed name to its class, and relative paths start from `folder`.
+    """
     if not isinstance(items, list):
         raise error_at(section, f"{section} must be a list: begin each item's line with '- '.")
     entries: list[GridItem[AnyChoice]] = []
@@ -54,6 +59,7 @@ def read_entries(
 def _entry(
     item: Any, section: str, kinds: Mapping[str, type[AnyChoice]], folder: Path
 ) -> GridItem[AnyChoice]:
+    """Read one item, such as `svm: {C: [1, 10]}`, and multiply its lists of values out."""
     item = {item: None} if isinstance(item, str) else item
     if not isinstance(item, dict) or not item:
         raise error_at(section, f"each item of {section} is a name, or a name with its keys.")
@@ -69,7 +75,7 @@ def _entry(
     kind = kinds[name]
     given = as_mapping(item[name], name, kind)
     values = given | {key: axis for key, axis in kind.default_axes.items() if key not in given}
-    # One order, however the keys were typed, so that the same grid gives the same table.
+    # The keys are put in a fixed order, so that a grid gives the same table however it was typed.
     values = dict(sorted(values.items(), key=lambda pair: -list(kind.defaults()).index(pair[0])))
     axes: list[Sequence[Any]] = [x if isinstance(x, list) else [x] for x in values.values()]
     for key, axis in zip(values, axes, strict=True):

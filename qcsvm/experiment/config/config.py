@@ -1,4 +1,4 @@
-"""A whole config: read, checked, and written back with its defaults."""
+"""Reading and checking a config, and writing it back with its defaults filled in."""
 
 import math
 import os
@@ -40,7 +40,8 @@ from qcsvm.vision.pipeline import Pipeline
 # In `views`, the name that stands for every view without an entry of its own.
 ANY_VIEW = "all"
 MAX_NAME_LENGTH = 100
-_ORDER = (
+# These are the top-level keys of a config, in the order in which they are written.
+_SECTION_NAMES = (
     "name",
     "data",
     "locate",
@@ -55,8 +56,10 @@ _ORDER = (
 
 @dataclass(frozen=True)
 class Config:
+    """A checked experiment: its data, feature steps, learners, validation and decision rule."""
+
     data: DataSource
-    # A list for each pipeline; None until the data says which default applies.
+    # This holds a list of steps for each pipeline. It is None until the data decides the default.
     features: list[list[GridItem[Step]]] | None
     learners: list[GridItem[Learner]]
     validation: Validation
@@ -80,6 +83,7 @@ class Config:
             raise ConfigError("data.test is the holdout. Remove it, or validation.holdout.")
 
     def _require_partners(self) -> None:
+        """Require a learner for every pipeline of features, and a pipeline for every learner."""
         pipelines, learners = self.pipelines() or [Pipeline(())], self.all_learners()
         for learner in learners:
             if not any(pipeline.suits(learner) for pipeline in pipelines):
@@ -98,24 +102,32 @@ class Config:
 
     @property
     def memory(self) -> int:
+        """The memory budget in bytes: `resources.memory`, or else a share of the machine's."""
         return int(self.resources.memory or default_budget())
 
     def pipelines(self) -> list[Pipeline]:
+        """Return the grid's sequences of feature steps, one for each combination of values."""
         choices = ([entry.choices for entry in entries] for entries in self.features or [])
         return list(dict.fromkeys(Pipeline(steps) for axes in choices for steps in product(*axes)))
 
     def all_learners(self) -> list[Learner]:
+        """Return every learner in the grid, one for each combination of values."""
         return [learner for entry in self.learners for learner in entry.choices]
 
     @property
     def has_tokens(self) -> bool:
+        """Whether any pipeline describes photos by a pretrained network's patch tokens."""
         return any(step.name == "tokens" for each in self.pipelines() for step in each.steps)
 
     def view(self, name: str) -> View:
+        """Return the settings of a camera view: its own, or else those given for all views."""
         return self.views.get(name) or self.views.get(ANY_VIEW) or View()
 
     def locate_of(self, view: str) -> Locate | None:
-        """A view's own keys come before those of the config's `locate`."""
+        """Return the settings for locating the part in a view, or None if it is not located.
+
+        A view's own keys override those of the top-level `locate`.
+        """
         own = self.view(view).locate
         if own is None or own is False:
             return self.locate if own is None else None
@@ -123,6 +135,7 @@ class Config:
 
     @property
     def needs(self) -> Needs:
+        """The conditions that the feature steps and learners put on the data."""
         pipelines = self.pipelines() or [Pipeline(())]
         is_cut_out = bool(self.locate) or any(
             view.regions or view.ignore or view.locate for view in self.views.values()
@@ -138,7 +151,7 @@ class Config:
         return load_dataset(self.data, jobs, self.memory, self.needs, lambda x: self.view(x).size)
 
     def fitted_to(self, dataset: Dataset) -> "Config":
-        """With the defaults that depend on the data, once the rest is known to suit it."""
+        """Check that the config suits the data, and fill in the defaults that depend on it."""
         targets = dataset.targets
         for learner in self.all_learners():
             if targets.task not in learner.tasks:
@@ -164,7 +177,10 @@ class Config:
         )
 
     def with_targets(self, branch_count: int, has_defects: bool) -> "Config":
-        """Only targets can place limits on a score whose zero is no boundary."""
+        """Fill in default target rates, where the verdict's limits cannot be set without them.
+
+        That is so without defective examples, and where a score of 0 is not the class boundary.
+        """
         has_boundary = branch_count == 1 and not any(x.boundary for x in self.all_learners())
         rule = self.decision
         goes_by_escapes = rule.max_escape_rate and not rule.max_false_reject_rate
@@ -172,6 +188,7 @@ class Config:
         return replace(self, decision=rule.completed(needs_targets))
 
     def _require_inspection(self, dataset: Dataset) -> None:
+        """Refuse the keys that need good and defective parts, if the task is another."""
         targets = dataset.targets
         asked = {
             "decision.max_escape_rate": self.decision.max_escape_rate,
@@ -215,6 +232,7 @@ class Config:
         return self.with_paths(lambda path: Path(path.name))
 
     def as_yaml(self) -> str:
+        """Return the config as YAML text, with every default spelt out."""
         tree: dict[str, Any] = {
             name: getattr(self, name).model_dump(mode="json") for name in SECTIONS
         }
@@ -222,15 +240,16 @@ class Config:
         tree["features"] = pipelines if len(pipelines) > 1 else pipelines[0]
         tree["learners"] = [entry.filled() for entry in self.learners]
         tree["views"] = {str(key): x.model_dump(mode="json") for key, x in self.views.items()}
-        tree["name"], tree["locate"] = (
-            self.name,
-            self.locate and self.locate.model_dump(mode="json"),
-        )
-        ordered = {name: tree[name] for name in _ORDER if tree.get(name) not in ("", {}, None)}
+        tree["name"] = self.name
+        tree["locate"] = self.locate and self.locate.model_dump(mode="json")
+        ordered = {
+            name: tree[name] for name in _SECTION_NAMES if tree.get(name) not in ("", {}, None)
+        }
         return yaml.safe_dump(ordered, sort_keys=False, allow_unicode=True, default_flow_style=None)
 
 
 def read_config(path: Path, overrides: Sequence[str] = ()) -> Config:
+    """Read and check a config file. `overrides` are `KEY=VALUE` assignments from `--set`."""
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise ConfigError(
@@ -245,6 +264,10 @@ def read_config(path: Path, overrides: Sequence[str] = ()) -> Config:
 
 
 def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] = ()) -> Config:
+    """Check a config's YAML text, and make its paths absolute.
+
+    `source` names the text in error messages, and relative paths start from `folder`.
+    """
     tree = parse_yaml(text, source)
     if not isinstance(tree, dict):
         raise ConfigError(f"{source} is not a config. `qcsvm init DATA` writes one.")
@@ -253,10 +276,10 @@ def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] 
     for assignment in overrides:
         apply_override(tree, assignment)
     for key in tree:
-        if key not in _ORDER:
-            raise unknown_name(key, "a section of a config", _ORDER)
-    # The keys as they were typed, which know their lines.
-    names = {name: name for name in _ORDER} | {key: key for key in tree}
+        if key not in _SECTION_NAMES:
+            raise unknown_name(key, "a section of a config", _SECTION_NAMES)
+    # A key as it was typed knows its line number, which error messages give.
+    names = {name: name for name in _SECTION_NAMES} | {key: key for key in tree}
     sections: dict[str, Any] = {
         name: validated(kind, as_mapping(tree.get(name), names[name], kind), names[name])
         for name, kind in SECTIONS.items()
@@ -272,12 +295,13 @@ def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] 
         features = ["tokens"]
     if features is not None:
         several = isinstance(features, list) and {type(item) for item in features} == {list}
-        pipelines, features = features if several else [features], []
+        pipelines = features if several else [features]
+        features = []
         for items in pipelines:
             features.append(read_entries(items, names["features"], STEPS, folder))
             require_few(sum(len(entry.choices) for each in features for entry in each))
     config = Config(features=features, learners=learners, **sections)
-    return config.with_paths(partial(_from, folder))
+    return config.with_paths(partial(_absolute, folder))
 
 
 def _product_name(value: Any, key: str) -> str:
@@ -303,13 +327,15 @@ def _views(tree: Any, section: str) -> dict[str, View]:
 
 
 def _locate(values: Any, name: str) -> Locate | Literal[False] | None:
+    """Read a `locate` section. Return None if it is absent, and False if it is turned off."""
     if values is None or values in (False, "false"):
         return None if values is None else False
     keys = {} if values in (True, "true") else as_mapping(values, name, Locate)
     return validated(Locate, keys, name)
 
 
-def _from(folder: Path, path: Path) -> Path:
+def _absolute(folder: Path, path: Path) -> Path:
+    """Return a path of the config as an absolute one, with `~` and links resolved."""
     if "\0" in str(path):
         raise ConfigError(f"The path {str(path)!r} holds a character that no path can.")
     return Path(os.path.realpath(folder / os.path.expanduser(path)))

@@ -1,4 +1,4 @@
-"""`--set KEY=VALUE`, applied to a config before it is checked."""
+"""Applying `--set KEY=VALUE` to a config before it is checked."""
 
 import json
 import re
@@ -8,12 +8,13 @@ from typing import Any
 from qcsvm.core.errors import ConfigError
 from qcsvm.experiment.config.yaml_text import Text, parse_yaml
 
-_PATHS = (["data", "path"], ["data", "test"], ["validation", "split_file"])
+# The values of these keys are taken as paths from the current folder, and not parsed as YAML.
+_PATH_KEYS = (["data", "path"], ["data", "test"], ["validation", "split_file"])
 
 
 def as_assignment(key: str, value: Any) -> str:
-    """A Python value as `--set` would take it."""
-    if key.split(".") in _PATHS and value is not None:
+    """Return the `KEY=VALUE` text with which `--set` would give a key this Python value."""
+    if key.split(".") in _PATH_KEYS and value is not None:
         return f"{key}={value}"
     plain = json.dumps(
         value, ensure_ascii=False, default=lambda x: getattr(x, "tolist", x.__str__)()
@@ -22,13 +23,17 @@ def as_assignment(key: str, value: Any) -> str:
 
 
 def apply_override(tree: dict[str, Any], assignment: str) -> None:
-    """Keys are joined by dots. In a list, a key is a position from 0, or a name."""
+    """Change a config's parsed YAML in place, by one `KEY=VALUE` assignment.
+
+    Dots separate the levels of the key. An item of a list is named by its position from 0, or by
+    its name, as in `learners.svm.C`.
+    """
     key, equals, text = assignment.partition("=")
     where = f"--set {key}"
     parts = [Text.at(part, where) for part in re.findall(r"[^.\[\]\s]+", key)]
     if not (equals and parts):
         raise ConfigError(f"--set takes KEY=VALUE, as in validation.folds=5, not '{assignment}'.")
-    if parts in _PATHS and text not in ("", "null"):
+    if parts in _PATH_KEYS and text not in ("", "null"):
         # What is typed in a shell is relative to that shell's folder.
         value = Text.at(str(Path(text).expanduser().absolute()), where)
     elif parts == ["data", "include"] and text[:1] not in "'\"" and text != "null":
@@ -40,6 +45,7 @@ def apply_override(tree: dict[str, Any], assignment: str) -> None:
 
 
 def _assign(node: Any, parts: list[Text], value: Any) -> bool:
+    """Set the value at a sequence of keys below a node, and return whether that place exists."""
     first, *rest = parts
     if isinstance(node, dict):
         if not rest:

@@ -1,4 +1,4 @@
-"""The JSON Schema of a config, for editors."""
+"""The JSON Schema of a config, with which editors complete and check its keys."""
 
 import ast
 import inspect
@@ -14,6 +14,7 @@ Schema = dict[str, Any]
 
 
 def config_schema() -> Schema:
+    """Return the JSON Schema of a whole config."""
     sections = {name: _described(kind) for name, kind in SECTIONS.items()}
     data = sections["data"]["properties"]
     # One value may stand for a list of one, and an editor takes a label such as 1 for a number.
@@ -50,6 +51,7 @@ def config_schema() -> Schema:
 
 
 def _item(kinds: Mapping[str, type[Choice]]) -> Schema:
+    """Return the schema of one learner or feature step: a bare name, or a name with its keys."""
     named = {
         "type": "object",
         "minProperties": 1,
@@ -61,6 +63,7 @@ def _item(kinds: Mapping[str, type[Choice]]) -> Schema:
 
 
 def _with_axes(kind: type[Choice]) -> Schema:
+    """Return the schema of a learner or step in which each key takes a value or a list of them."""
     schema = _described(kind)
     for key, one in schema["properties"].items():
         axis = {"type": "array", "minItems": 1, "items": one}
@@ -72,9 +75,10 @@ def _with_axes(kind: type[Choice]) -> Schema:
 
 
 def _described(kind: type[Record]) -> Schema:
-    """Each key's description is the docstring below its field.
+    """Return a record's schema, with the docstring below each field as that key's description.
 
-    pydantic can read those too, but only as a class is made, which would slow every command.
+    pydantic can read those docstrings too, but only while a class is being defined, which would
+    slow the start of every command.
     """
     schema = kind.model_json_schema()
     for base in reversed([each for each in kind.__mro__ if issubclass(each, Record)]):

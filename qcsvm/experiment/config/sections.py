@@ -1,4 +1,7 @@
-"""The sections of a config that hold plain values, and how any record is read from one."""
+"""The `validation`, `locate`, `views` and `resources` sections of a config.
+
+The functions here check any section against its record class, and word the errors for users.
+"""
 
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -22,17 +25,17 @@ class Validation(Record):
     folds: Annotated[int, Field(ge=2, le=1000)] = 10
     """The number of stratified folds."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    """Decides the folds and the holdout."""
+    """The seed of every random draw: the folds, the holdout, and the samples within a fit."""
     holdout: Annotated[float, Field(ge=0, le=0.9)] = 0
-    """The share that is set aside before anything is fitted or chosen."""
+    """The share of parts that is set aside for testing, before anything is fitted or chosen."""
     split_file: TypedPath | None = None
-    """Records each photo's side, so that the holdout stays as photos come and go."""
+    """A file that records which photos are held out, so that they stay so as the data grows."""
     preprocessing: Literal["per_fold", "all_data"] = "per_fold"
-    """`all_data` scales and ranks on all rows, as the paper does; it leaks labels into folds."""
+    """Where scaling and feature ranking are fitted. `all_data`, as in the paper, leaks labels."""
     metric: Literal["error", "balanced_error", "auc"] = "error"
-    """`balanced_error` weighs each class alike, however rare; `auc` needs no threshold."""
+    """The measure by which settings are compared. `balanced_error` weighs all classes alike."""
     selection: Literal["best", "one_standard_error"] = "best"
-    """`one_standard_error` takes the smallest model within one standard error of the best."""
+    """Choose the best setting, or the smallest model within one standard error of the best."""
     widen_grid: bool = False
     """Where the best `C`, `sigma` or `lambda` is the first or last one tried, try further ones."""
     unseen_kinds: bool = True
@@ -44,31 +47,34 @@ class Validation(Record):
 
 
 class Locate(Record):
-    """Find the part, and cut it out upright."""
+    """How to find the part in each photo, so that it can be cut out upright."""
 
     reference: TypedPath | None = None
     """The good photo on which the regions were drawn; `qcsvm regions` sets it."""
     max_shift: NotNegative | None = None
-    """The pixels by which a part may lie off its place; by default as far as good ones do."""
+    """How many pixels a part may lie from its usual place; by default as far as good ones do."""
     max_turn: Annotated[float, Field(ge=0, le=180)] | None = None
-    """The degrees by which a part may be turned; by default as far as good ones are."""
+    """By how many degrees a part may be turned; by default as far as good ones are."""
 
 
 class View(Record):
-    """One camera or side. Rectangles are [left, top, width, height], in pixels after any size."""
+    """The settings for the photos from one camera, or of one side of the part.
+
+    Rectangles are [left, top, width, height], in pixels of the photo after any resizing.
+    """
 
     size: Size | None = None
     """Width and height to resize this view's photos to, in place of data.size."""
     locate: Locate | Literal[False] | None = None
-    """In place of the config's own `locate`; false turns that off for this view."""
+    """This view's own settings for locating the part; false turns locating off for it."""
     regions: dict[Annotated[str, Field(min_length=1)], Rectangle] = {}  # noqa: RUF012
     """Rectangles by name. Each is inspected by itself, and what lies outside them is not."""
     ignore: tuple[Rectangle, ...] = ()
-    """Rectangles that are never looked at."""
+    """Rectangles of the photo that are left out of the inspection."""
 
 
 class Resources(Record):
-    """What a run may use."""
+    """The share of the machine that a run may use."""
 
     memory: ByteSize | None = None
     """The memory budget, such as `8 GB`; by default 70% of what the process may use."""
@@ -90,7 +96,7 @@ SECTIONS: dict[str, type[Record]] = {
 
 
 def as_mapping(values: Any, name: str, kind: type[Record]) -> dict[str, Any]:
-    """The keys under `name`, each of them known."""
+    """Return the keys and values of the section `name`, refusing any key that `kind` lacks."""
     keys = list(kind.defaults())
     if not isinstance(values, dict | None):
         example = f" as in {name}: {{{keys[0]}: …}}" if keys else " but it has none"
@@ -108,6 +114,7 @@ def as_mapping(values: Any, name: str, kind: type[Record]) -> dict[str, Any]:
 
 
 def validated(kind: type[AnyRecord], values: dict[str, Any], name: str) -> AnyRecord:
+    """Build a record from the values of the section `name`, or raise a `ConfigError` for users."""
     try:
         return kind.model_validate({str(key): _untagged(value) for key, value in values.items()})
     except ValidationError as error:
@@ -115,6 +122,7 @@ def validated(kind: type[AnyRecord], values: dict[str, Any], name: str) -> AnyRe
 
 
 def _untagged(value: Any) -> Any:
+    """Return parsed YAML with plain strings in place of those that carry their line numbers."""
     if isinstance(value, dict):
         return {str(key): _untagged(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -123,6 +131,7 @@ def _untagged(value: Any) -> Any:
 
 
 def _worded(error: ValidationError, values: dict[str, Any], name: str) -> ConfigError:
+    """Turn pydantic's first complaint into an error that gives the line, the key and the value."""
     problems = error.errors()
     field = problems[0]["loc"][:1]
     causes = dict.fromkeys(

@@ -1,7 +1,7 @@
-"""YAML as plain lists, mappings and text.
+"""Parsing YAML into plain lists, dicts and text, with line numbers for error messages.
 
-Every scalar stays the text that was typed, and gets its type from the key that takes it. So
-`1e-3` can be a number, while `no` and `010` can be labels.
+Every scalar stays the text that was typed, and gets its type from the key that takes it. So `1e-3`
+can be a number, while `no` and `010` can be labels.
 """
 
 from collections.abc import Iterable
@@ -15,12 +15,12 @@ from qcsvm.core.progress import log
 from qcsvm.core.size_limits import MAX_CONFIG_DEPTH, MAX_CONFIG_VALUES
 
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
-# Left empty by accident, these would quietly change which parts pass.
-_TARGETS = ("max_escape_rate", "max_false_reject_rate", "max_review_rate")
+# An empty value of these keys gets a warning, because it would quietly change which parts pass.
+_RATE_KEYS = ("max_escape_rate", "max_false_reject_rate", "max_review_rate")
 
 
 class Text(str):
-    """A scalar that knows where it was typed."""
+    """A string from a config that holds, in `where`, the file and line on which it was typed."""
 
     where = ""
 
@@ -32,11 +32,13 @@ class Text(str):
 
 
 def error_at(place: object, message: str) -> ConfigError:
+    """Return a config error that starts with the file and line of `place`, if that is a `Text`."""
     where = getattr(place, "where", "")
     return ConfigError(f"{where}: {message}" if where else message)
 
 
 def unknown_name(name: str, what: str, known: Iterable[str]) -> ConfigError:
+    """Return the error for an unknown name, which suggests the closest known one or lists all."""
     by_case = {each.casefold(): each for each in known}
     close = get_close_matches(name.casefold(), by_case, 1)
     advice = f"Did you mean '{by_case[close[0]]}'?" if close else "Known are: "
@@ -45,7 +47,11 @@ def unknown_name(name: str, what: str, known: Iterable[str]) -> ConfigError:
 
 
 class _Reader(yaml.SafeLoader):
-    """Counts values as they are parsed and again as aliases expand, to refuse either early."""
+    """A YAML loader that refuses a config with too many values or levels.
+
+    Values are counted while they are parsed, and again as aliases expand, so that a small file
+    cannot fill the memory.
+    """
 
     def __init__(self, text: str, source: str, has_lines: bool) -> None:
         super().__init__(text)
@@ -69,6 +75,7 @@ class _Reader(yaml.SafeLoader):
         return root and self._plain(root, 0)
 
     def _plain(self, node: yaml.Node, depth: int) -> Any:
+        """Convert a YAML node to lists, dicts and `Text`, refusing tags and repeated keys."""
         self._tally()
         if depth > MAX_CONFIG_DEPTH:
             raise RecursionError
@@ -92,7 +99,7 @@ class _Reader(yaml.SafeLoader):
                 raise error_at(key, f"the key '{key}' is repeated. Keep one of them.")
             else:
                 own[key] = value
-                if value is None and not value_node.value and key in _TARGETS:
+                if value is None and not value_node.value and key in _RATE_KEYS:
                     log.warning(
                         "%s: %s is empty, so there is no such target. Give it a rate such as 0.01, "
                         "or write null.",
@@ -102,6 +109,7 @@ class _Reader(yaml.SafeLoader):
 
 
 def parse_yaml(text: str, source: str, has_lines: bool = True) -> Any:
+    """Return YAML text as lists, dicts and `Text`, or raise a `ConfigError` that names `source`."""
     try:
         return _Reader(text, source, has_lines).tree()
     except RecursionError:

@@ -1,4 +1,4 @@
-"""Where tasks run: on this machine's threads, or on a Dask cluster."""
+"""Running the fits of a grid search on this machine's threads, or on a Dask cluster."""
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -24,7 +24,11 @@ _CONNECT_SECONDS = 10
 def run_on_threads(
     runner: TaskRunner, tasks: Sequence[Task], ahead: Iterable[Callable[[], object]] = ()
 ) -> Finished:
-    """`ahead` is later work that keeps its result. On its own it would leave cores idle."""
+    """Run the tasks on threads, and yield each with its outcomes as it finishes.
+
+    `ahead` holds functions whose results are needed later and which remember them. They share the
+    pool, because on their own they would leave cores idle.
+    """
     ahead = iter(ahead)
     for features, some in groupby(tasks, key=lambda task: task.features):
         with thread_pool(runner.allowances[features].workers) as pool:
@@ -36,6 +40,7 @@ def run_on_threads(
 
 
 def connect(address: str) -> Any:
+    """Return a client of the Dask scheduler at an address."""
     distributed = import_extra("distributed", "dask")
     try:
         return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
@@ -44,15 +49,16 @@ def connect(address: str) -> Any:
 
 
 def run_on_cluster(client: Any, runner: TaskRunner, tasks: Sequence[Task]) -> Finished:
+    """Run the tasks on a Dask cluster, and yield each with its outcomes as it finishes."""
     distributed = import_extra("distributed", "dask")
 
     # The scheduler keeps a plugin, and hands it to each worker that joins or is restarted.
-    class Delivery(distributed.WorkerPlugin):  # type: ignore[name-defined]
+    class DeliverData(distributed.WorkerPlugin):  # type: ignore[name-defined]
         def __init__(self) -> None:
             self.runner = runner
 
-    # A run that is killed cannot take its plugin back, and each worker would hold its data.
-    class Collection(distributed.SchedulerPlugin):  # type: ignore[name-defined]
+    # A killed run cannot remove its plugin, so this one does, and the workers free the data.
+    class CleanUpAfterClient(distributed.SchedulerPlugin):  # type: ignore[name-defined]
         def remove_client(self, scheduler: Any, client: str) -> None:
             if client == owner:
                 scheduler.remove_plugin(name)
@@ -63,8 +69,8 @@ def run_on_cluster(client: Any, runner: TaskRunner, tasks: Sequence[Task]) -> Fi
     if not client.nthreads():
         log.warning("The scheduler has no workers yet; the run waits for them.")
     try:
-        client.register_plugin(Collection(), name=name)
-        client.register_plugin(Delivery(), name=name)
+        client.register_plugin(CleanUpAfterClient(), name=name)
+        client.register_plugin(DeliverData(), name=name)
         running = {
             client.submit(_on_worker, name, task, __version__, key=f"{name}-{n}", priority=-n): task
             for n, task in enumerate(tasks)
@@ -90,9 +96,10 @@ def run_on_cluster(client: Any, runner: TaskRunner, tasks: Sequence[Task]) -> Fi
 
 
 def _on_worker(name: str, task: Task, version: str) -> list[FoldResult]:
+    """Run one task on a Dask worker, with the data that the plugin called `name` delivered."""
     if version != __version__:
         raise QcsvmError(f"A worker has qcsvm {__version__}, but this run has {version}.")
-    # Not undone afterwards, because the worker's other threads are still at work.
+    # The limit is not lifted afterwards, because the worker's other threads are still at work.
     threadpool_limits(1)
     worker = import_extra("distributed", "dask").get_worker()
     return worker.plugins[name].runner.run(task)

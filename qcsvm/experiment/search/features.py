@@ -36,7 +36,7 @@ class Features:
         return *self.photo_transforms, *self.trainer.transforms(REFIT)
 
     def on_folds(self, folds: Folds, jobs: int) -> "Features":
-        """Return the same features, divided into other folds."""
+        """Return the same features, divided into other cross-validation folds."""
         return replace(self, trainer=self.trainer.on_folds(folds, jobs))
 
     def identity(self) -> str:
@@ -48,7 +48,7 @@ class Features:
 
 @dataclass(frozen=True)
 class Prepared:
-    """The features of all pipelines that leave something to learn from."""
+    """The features of every pipeline that could be computed, and the reasons for any others."""
 
     all_features: list[Features]
     left_out: list[str]  # a sentence for each other pipeline, with the cause

@@ -1,4 +1,4 @@
-"""The settings of a grid, and the tasks that fit them."""
+"""Listing the settings of a grid, dividing their fits into tasks, and widening the grid."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -12,27 +12,27 @@ from qcsvm.core.size_limits import MAX_SETTINGS
 from qcsvm.experiment.search.features import Features
 from qcsvm.results.grid import CrossValidationResult, Edge, Setting, choose, edges_of
 
-# Their values are positive, and spaced by factors.
-_KEYS = ("C", "sigma", "lambda")
-_MOST_STEPS = 3
+# The grid can be widened along these keys, whose values are positive and spaced by factors.
+_WIDENED_KEYS = ("C", "sigma", "lambda")
+_MAX_WIDENINGS = 3
 
 
 @dataclass(frozen=True)
 class Task:
-    """Settings of one family, which a learner fits on one fold along shared paths."""
+    """A unit of work: settings that can share a kernel matrix or a bank, fitted on one fold."""
 
-    features: int
+    features: int  # the pipeline's position in the search
     fold: int
-    positions: tuple[int, ...]  # in the list of settings
+    positions: tuple[int, ...]  # the settings' positions in the grid
     learners: tuple[Learner, ...]
 
 
 def grid_settings(all_features: Sequence[Features], learners: Sequence[Learner]) -> list[Setting]:
-    """Every learner on every pipeline that suits it, with each `auto` replaced by its values."""
+    """Return a setting for each learner on each pipeline that suits it, with `auto` filled in."""
     settings: dict[str, Setting] = {}
     for place, features in enumerate(all_features):
         suited = filter(features.pipeline.suits, learners)
-        # Where the first setting is kept, it should be one that learns from the defects too.
+        # With too few defects to compare settings, the first is chosen, so it should use them.
         for learner in sorted(suited, key=lambda learner: not learner.uses_defects):
             for resolved in features.trainer.settings_of(learner):
                 setting = Setting(place, features.pipeline, resolved)
@@ -46,9 +46,10 @@ def grid_settings(all_features: Sequence[Features], learners: Sequence[Learner])
 
 
 def plan_tasks(settings: Sequence[Setting], fold_count: int, workers: Sequence[int]) -> list[Task]:
-    """Tasks for the (setting, fold) pairs, in waves of as many folds as there are workers.
+    """Divide the fits of all settings on all folds into tasks, in the order in which to run them.
 
-    So no worker waits for another's distances, and only a wave's matrices are held at a time.
+    `workers` gives the number of threads for each pipeline. The tasks come in waves of that many
+    folds, so no thread waits for another's distances, and only one wave's matrices are in memory.
     """
     family_numbers: dict[str, int] = {}
     families = [
@@ -70,13 +71,16 @@ def plan_tasks(settings: Sequence[Setting], fold_count: int, workers: Sequence[i
 def with_wider_grid(
     results: list[CrossValidationResult], run: Callable[..., list[CrossValidationResult]]
 ) -> list[CrossValidationResult]:
-    """The results, and those of further settings, which `run` takes as `settings`."""
-    for _ in range(_MOST_STEPS):
+    """Extend the grid while the best `C`, `sigma` or `lambda` lies on its edge.
+
+    `run(settings=...)` cross-validates the new settings. Return the old and the new results.
+    """
+    for _ in range(_MAX_WIDENINGS):
         chosen = choose(results)
         edges = [
             edge
             for edge in edges_of(chosen, results)
-            if edge.key in _KEYS and min(edge.value, edge.inner) > 0
+            if edge.key in _WIDENED_KEYS and min(edge.value, edge.inner) > 0
         ]
         known, further = {repr(result.setting.parameters()) for result in results}, []
         line = [result.setting for result in results if _are_alike(result.setting, chosen.setting)]
@@ -96,6 +100,7 @@ def _are_alike(one: Setting, other: Setting) -> bool:
 
 
 def _beyond(setting: Setting, edge: Edge) -> Setting:
+    """Return the setting one step past the grid's edge, by the same factor as the last step."""
     learner = setting.learner
     value = {edge.key: float(f"{edge.value**2 / edge.inner:.2g}")}
     return replace(

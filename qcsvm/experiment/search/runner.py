@@ -22,7 +22,7 @@ _LARGE_SIZE = 2_000_000
 
 
 class TaskRunner:
-    """The trainers of a search, one for each pipeline, and the work that their fits share."""
+    """Fits the tasks of a grid search, keeping the matrices and timings that the fits share."""
 
     def __init__(
         self, trainers: Sequence[Trainer], allowances: Sequence[Allowance], jobs: int

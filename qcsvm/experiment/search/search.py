@@ -28,10 +28,11 @@ class Journal:
     """
 
     def __init__(self, folder: Path, data_identity: str) -> None:
-        """`data_identity` is a hash of the training examples."""
+        """Open the journal in a folder. `data_identity` is a hash of the training examples."""
         self._cache = Cache(data_identity, folder=folder)
 
     def find(self, key: str) -> list[FoldResult] | None:
+        """Return the outcomes of a task that was finished earlier, or None."""
         if (entries := self._cache.find(key)) is None:
             return None
         return [
@@ -62,7 +63,7 @@ class Search:
         journal: Journal | None = None,
         client: Any = None,
     ) -> None:
-        """`client` is that of a Dask cluster, if the fits are to run on one."""
+        """Plan the search. `client` is that of a Dask cluster, if the fits are to run on one."""
         self.folds, self._journal, self._client = all_features[0].folds, journal, client
         self._all_features, trainers = all_features, [each.trainer for each in all_features]
 

@@ -1,4 +1,4 @@
-"""What each branch of a model is trained on: a view's photos, or a region of them."""
+"""Planning the branches of a model: one for each camera view, or for each region of a view."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,6 +23,8 @@ from qcsvm.vision.steps import PhotoStep, photos_after
 
 @dataclass(frozen=True)
 class BranchPlan:
+    """The examples, folds, feature pipelines and learners with which one branch is trained."""
+
     view: str
     region: str
     rows: Indices
@@ -33,10 +35,12 @@ class BranchPlan:
 
     @property
     def leading(self) -> tuple[Transform, ...]:
+        """The fitted steps that come before every pipeline: the locator, if there is one."""
         return (self.located.locator,) if self.located else ()
 
     @property
     def defective_parts(self) -> int:
+        """The number of distinct defective parts among the training examples."""
         return len(np.unique(self.folds.parts[self.folds.targets[:, 0] > 0]))
 
 
@@ -46,6 +50,7 @@ def plan_branches(
     partition: Partition,
     jobs: int,
 ) -> Iterator[BranchPlan]:
+    """Yield a plan for each view and region, after fitting each view's locator if it has one."""
     fold_of = np.full(len(dataset), -1)
     fold_of[partition.training] = partition.folds
     for view in dataset.view_names:
@@ -56,7 +61,7 @@ def plan_branches(
             located = LocatedView.fit(dataset, view, rows, settings, jobs)
             rectangles = located.on_cut_out(rectangles)
         for region in rectangles.regions or [""]:
-            name, steps = branch_name(view, region), _own_steps(rectangles, region)
+            name, steps = branch_name(view, region), _region_steps(rectangles, region)
             targets = _targets(dataset, rows, located, steps)
             learners = config.all_learners()
             if dataset.targets.task == "inspection":
@@ -76,7 +81,9 @@ def plan_branches(
                 seed=config.validation.seed,
             )
             suited = [x for x in config.pipelines() if any(map(x.suits, learners))]
-            pipelines = [_within(x, rectangles, region, bool(config.data.flips)) for x in suited]
+            pipelines = [
+                _pipeline_for_region(x, rectangles, region, bool(config.data.flips)) for x in suited
+            ]
             yield BranchPlan(view, region, rows, folds, pipelines, learners, located)
 
 
@@ -84,17 +91,23 @@ def _crop(area: Rectangle) -> Crop:
     return Crop(left=area[0], top=area[1], width=area[2], height=area[3])
 
 
-def _own_steps(view: View, region: str) -> list[PhotoStep]:
-    """The steps that leave the picture of one region."""
+def _region_steps(view: View, region: str) -> list[PhotoStep]:
+    """Return the steps that blank the ignored areas and crop a photo to one region."""
     steps: list[PhotoStep] = [Ignore(areas=view.ignore)] if view.ignore else []
     return [*steps, _crop(view.regions[region])] if region else steps
 
 
-def _within(pipeline: Pipeline, view: View, region: str, is_mirrored: bool) -> Pipeline:
-    """Where it can, the network sees all regions at once, and each takes its own patches."""
+def _pipeline_for_region(
+    pipeline: Pipeline, view: View, region: str, is_mirrored: bool
+) -> Pipeline:
+    """Return the pipeline with the steps added that restrict it to one region.
+
+    Where possible, the network runs once on all regions together, and each region then takes its
+    own patches. Otherwise the photo is cropped to the region first.
+    """
     has_crop = any(isinstance(step, Crop) for step in pipeline.steps)
     if len(view.regions) < 2 or not pipeline.gives_tokens or has_crop or is_mirrored:
-        return Pipeline((*_own_steps(view, region), *pipeline.steps))
+        return Pipeline((*_region_steps(view, region), *pipeline.steps))
     areas = list(view.regions.values())
     box, (left, top, width, height) = bounding_box(areas), view.regions[region]
     hidden = (*view.ignore, *gaps_between(areas))
@@ -106,7 +119,10 @@ def _within(pipeline: Pipeline, view: View, region: str, is_mirrored: bool) -> P
 def _targets(
     dataset: Dataset, rows: Indices, located: LocatedView | None, steps: list[PhotoStep]
 ) -> Matrix:
-    """Where a mask puts a photo's defects elsewhere, this region of it is a good one."""
+    """Return the training targets of one region, of shape (rows, outputs).
+
+    A defective photo counts as good (-1) in a region in which its mask marks no defect.
+    """
     targets = dataset.targets.encode([dataset.labels[row] for row in rows])
     if not (steps and len(rows) and isinstance(dataset, PhotoDataset) and dataset.targets.good):
         return targets

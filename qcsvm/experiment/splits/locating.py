@@ -23,14 +23,17 @@ from qcsvm.vision.locate.locator import Locator
 from qcsvm.vision.locate.pose_limits import PoseLimits, Sighting
 from qcsvm.vision.regions import Rectangle
 
-_LEAST_SIDE = 32
+_MIN_SIDE_PIXELS = 32
+# A median correlation with the template below this gets a warning.
 _POOR_MATCH = 0.5
-# In degrees. Beyond these, a rectangle on a photo is none on the upright part.
-_MOST_TILT, _MOST_SCATTER = 10, 20
+# If parts are tilted or vary in angle by more than this, a rectangle that was measured on a photo
+# does not mark the same area of the upright part.
+_MAX_TILT_DEGREES = 10
+_MAX_SCATTER_DEGREES = 20
 
 
-class Pictures(Sequence[Array]):
-    """Photos in the order of their content, each read when it is asked for."""
+class _DistinctPhotos(Sequence[Array]):
+    """A sequence of distinct photos, sorted by content hash and decoded only on demand."""
 
     def __init__(self, photos: Photos) -> None:
         self.photos = photos.take(np.unique(photos.digests, return_index=True)[1])
@@ -44,10 +47,12 @@ class Pictures(Sequence[Array]):
 
 @dataclass(frozen=True)
 class LocatedView:
+    """A locator that was fitted for one camera view, and where it found the part in each photo."""
+
     settings: Locate
-    fitted: Locator  # its limits are those of a sample
+    fitted: Locator  # its limits on the pose come from a sample of the photos only
     reference: Array | None
-    # For each of the view's rows.
+    # These two have an entry for each of the view's training photos.
     sightings: list[Sighting]
     is_good: Mask
 
@@ -60,18 +65,21 @@ class LocatedView:
         settings: Locate,
         jobs: int,
     ) -> "LocatedView":
-        """From the good photos among the rows; where no class is good, from all."""
+        """Fit a locator to the good photos among `rows`, and find the part in all of them.
+
+        In a task that has no good class, it is fitted to all the photos.
+        """
         photos, is_good = dataset.photos.take(rows), np.ones(len(rows), bool)
         if dataset.targets.good:
             is_good = dataset.classes[rows] == 0
         if not is_good.any():
             raise QcsvmError(f"locate learns from good photos, but the view {view} has none.")
-        if min(size := photos.sizes[0]) < _LEAST_SIDE:
+        if min(size := photos.sizes[0]) < _MIN_SIDE_PIXELS:
             raise ConfigError(
-                f"locate takes photos of at least {_LEAST_SIDE} pixels a side, but these are "
+                f"locate takes photos of at least {_MIN_SIDE_PIXELS} pixels a side, but these are "
                 f"{size[0]}×{size[1]}. Raise data.size, or remove locate."
             )
-        good = Pictures(photos.take(np.flatnonzero(is_good)))
+        good = _DistinctPhotos(photos.take(np.flatnonzero(is_good)))
         reference = _reference(dataset, view, settings)
         locator = _locator(good, reference)
         sightings = [seen for seen, _ in locator.sightings(photos, jobs)]
@@ -84,6 +92,7 @@ class LocatedView:
         return cls(settings, locator, reference, sightings, is_good)
 
     def _limits(self, among: Mask) -> PoseLimits:
+        """Fit the limits on shift and turn to the selected photos, or else to all good ones."""
         good = [
             self.sightings[row] for row in np.flatnonzero(among if among.any() else self.is_good)
         ]
@@ -92,10 +101,11 @@ class LocatedView:
 
     @cached_property
     def locator(self) -> Locator:
+        """The locator for the model, with limits on the pose that are fitted to all good photos."""
         return self.fitted.with_limits(self._limits(self.is_good))
 
     def out_of_fold(self, folds: Indices) -> tuple[tuple[Pose, Reason], ...]:
-        """Each photo's pose, judged by the limits of the other folds."""
+        """Return each photo's pose, and any fault of it by limits fitted to the other folds."""
         limits = {
             fold: self._limits(self.is_good & (folds != fold)) for fold in set(folds.tolist())
         }
@@ -105,17 +115,21 @@ class LocatedView:
         )
 
     def as_trained(self, rows: Indices) -> tuple[tuple[Pose, Reason], ...]:
-        """The same by the locator's own limits."""
+        """Return some photos' poses, and any fault of each by the final model's limits."""
         seen = (self.sightings[row] for row in rows)
         return tuple((x.pose, self.locator.limits.reason(x, self.fitted.template)) for x in seen)
 
     @cached_property
     def frame(self) -> Frame:
-        """Of the cut-out, in the pixels that a config's rectangles count."""
+        """The place of the part's cut-out, in the coordinates that a config's rectangles use.
+
+        Those are the pixels of the reference photo with its part set upright, or else of a photo in
+        which the part has its usual pose.
+        """
         template = self.fitted.template
         if self.reference is not None:
             pose = self.fitted.sight(self.reference).pose
-            # Far enough from the corner that no rectangle on the upright part is negative.
+            # The centre is kept far enough from the corner that no coordinate becomes negative.
             least = 0.6 * np.array(size_of(template.plane)) / template.scale
             x, y = np.maximum((pose.x, pose.y), least).round()
             return self.fitted.frame.at(Pose(x, y, 0))
@@ -133,15 +147,20 @@ class LocatedView:
 
     @property
     def has_usual_pose(self) -> bool:
+        """Whether the good parts lie at much the same angle, and that angle is nearly upright."""
         period = self.fitted.template.period or 360
         usual = median_pose(self._good_poses, period).angle
         turns = wrapped(np.array([pose.angle for pose in self._good_poses]) - usual, period)
         return bool(
-            abs(wrapped(usual, 90)) <= _MOST_TILT and np.median(abs(turns)) <= _MOST_SCATTER
+            abs(wrapped(usual, 90)) <= _MAX_TILT_DEGREES
+            and np.median(abs(turns)) <= _MAX_SCATTER_DEGREES
         )
 
     def on_cut_out(self, view: View) -> View:
-        """With its rectangles in pixels of the cut-out. Those to ignore may lie beside it."""
+        """Return a view's settings with the rectangles converted to pixels of the part's cut-out.
+
+        An ignored area outside the cut-out is dropped, and a region outside it is an error.
+        """
         regions = {name: self._rectangle(area) for name, area in view.regions.items()}
         for name in (name for name, area in regions.items() if area is None):
             raise ConfigError(
@@ -152,13 +171,14 @@ class LocatedView:
         return view.model_copy(update={"regions": regions, "ignore": ignore})
 
     def _rectangle(self, area: Rectangle) -> Rectangle | None:
+        """Return the part of a config's rectangle that lies on the cut-out, or None."""
         to_cut_out = self.frame.inverse(area[2:])
         corners = to_cut_out.cropped(*area).corners.round().clip(0, self.frame.size)
         start, sides = corners.min(axis=0).astype(int), np.ptp(corners, axis=0).astype(int)
         return (*start.tolist(), *sides.tolist()) if sides.all() else None
 
 
-def _locator(good: Pictures, reference: Array | None) -> Locator:
+def _locator(good: _DistinctPhotos, reference: Array | None) -> Locator:
     """Fit a locator to the good photos, or take the one that the cache holds for them."""
     from qcsvm.vision.locate.fitting import fit_locator
 
@@ -167,6 +187,7 @@ def _locator(good: Pictures, reference: Array | None) -> Locator:
 
 
 def _reference(dataset: PhotoDataset, view: str, settings: Locate) -> Array | None:
+    """Return the pixels of the photo that `locate.reference` names, or None without one."""
     if settings.reference is None:
         return None
     try:

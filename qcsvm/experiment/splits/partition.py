@@ -22,21 +22,24 @@ _REGRESSION_STRATA = 10
 
 
 def with_holdout(dataset: Dataset, grouping: Grouping, validation: Validation) -> Partition:
-    """All training rows are still in one fold."""
+    """Divide the examples into holdout and training, keeping each group on one side.
+
+    The folds are not dealt yet, so every training row has the fold number 0.
+    """
     groups = grouping.groups
     path = validation.split_file if validation.holdout else None
     record = SplitRecord.read(path) if path else None
     sides = np.array(dataset.sides)
     if record:
         sides = np.where(sides == "", record.sides_of(dataset, groups), sides)
-    # An example that nothing pins follows its group.
+    # An example whose side is not fixed by the data or the split file goes where its group goes.
     is_held = np.isin(groups, groups[sides == "test"]) & (sides != "train")
     is_new = ~np.isin(groups, groups[sides != ""])
     unusable = [photo for _, photo in catalogue_of(dataset).unusable]
     lost = [photo.path for photo in unusable if photo.side == "test"]
     if record:
         lost += [x.path for x in unusable if not x.side and record.holds_out(x.sha256)]
-        # What was picked for review is no random sample.
+        # Corrected photos were picked for review, so they are no random sample for a holdout.
         is_new &= ~np.isin(groups, groups[corrected_rows(dataset)])
         is_held = held_by_content(
             dataset, groups, is_held, is_new, validation.holdout, validation.seed
@@ -63,7 +66,7 @@ def with_holdout(dataset: Dataset, grouping: Grouping, validation: Validation) -
 def with_folds(
     dataset: Dataset, partition: Partition, validation: Validation, needs_defects: bool
 ) -> Partition:
-    """Once the folds stand, the split file records the holdout."""
+    """Deal the training rows into stratified folds, and record the holdout in any split file."""
     rows = partition.training
     classes, kinds = _strata(dataset.targets, dataset.labels)
     folds = _folds(classes[rows], kinds[rows], partition.grouping.groups[rows], validation)
@@ -75,6 +78,7 @@ def with_folds(
 
 
 def _folds(classes: Indices, kinds: Indices, groups: Indices, validation: Validation) -> Indices:
+    """Return each row's fold number, with the classes and kinds of defect spread evenly."""
     if (count := len(np.unique(groups))) < validation.folds:
         raise QcsvmError(
             f"There are {validation.folds} folds, but only {count} independent examples or groups "
@@ -87,6 +91,7 @@ def _folds(classes: Indices, kinds: Indices, groups: Indices, validation: Valida
 def require_classes_in_folds(
     dataset: Dataset, classes: Indices, folds: Indices, needs_defects: bool, where: str = ""
 ) -> None:
+    """Refuse folds in which a class is so rare that some fit would have no example of it."""
     names = dataset.targets.classes
     for number, name in enumerate(names if needs_defects else names[:1]):
         in_folds = len(np.unique(folds[classes == number]))
@@ -98,7 +103,10 @@ def require_classes_in_folds(
 
 
 def _strata(targets: Targets, labels: Sequence[str]) -> tuple[Indices, Indices]:
-    """Each row's class, and its kind of defect; in regression, its decile for both."""
+    """Return the two numbers by which each row is stratified: its class and its kind of defect.
+
+    In regression, both are the decile of the row's target value.
+    """
     if targets.classes:
         classes, spelt = targets.class_numbers(labels), np.unique(labels, return_inverse=True)[1]
         kinds = np.column_stack([classes, spelt]) @ [spelt.max() + 1, 1]
@@ -109,17 +117,19 @@ def _strata(targets: Targets, labels: Sequence[str]) -> tuple[Indices, Indices]:
 
 
 def catalogue_of(dataset: Dataset) -> Catalogue:
+    """Return a dataset's list of photos, which is empty for a table."""
     return dataset.catalogue if isinstance(dataset, PhotoDataset) else Catalogue(())
 
 
 def corrected_rows(dataset: Dataset) -> list[int]:
+    """Return the rows of the photos that a corrections file relabelled or added."""
     photos = catalogue_of(dataset).photos
     return [row for row, photo in enumerate(photos) if photo.label_before is not None]
 
 
 @dataclass(frozen=True)
 class Uncorrected:
-    """The examples that nothing pins, as they were before any correction.
+    """The examples that may be drawn for the holdout, as they were before any correction.
 
     The holdout is drawn among these, so that a correction moves no photo into it or out of it.
     """
@@ -131,6 +141,7 @@ class Uncorrected:
 
     @classmethod
     def of(cls, dataset: Dataset, groups: Indices, is_new: Mask) -> "Uncorrected":
+        """Undo the corrections on the examples that `is_new` marks as not yet on either side."""
         catalogue = catalogue_of(dataset)
         rows, labels, numbers = list(range(len(dataset))), list(dataset.labels), groups.tolist()
         for row in corrected_rows(dataset):
@@ -152,10 +163,12 @@ class Uncorrected:
 
 
 def _key(photo: PhotoRecord) -> str:
+    """Return the name of a photo's group or part, or else its content hash."""
     return photo.group or photo.pattern_group or photo.part or photo.sha256
 
 
 def correction_findings(dataset: Dataset, partition: Partition) -> Iterator[Finding]:
+    """Yield audit findings that list what the corrections changed, in all and in the holdout."""
     catalogue, rows = catalogue_of(dataset), corrected_rows(dataset)
     if not (rows or catalogue.unusable):
         return

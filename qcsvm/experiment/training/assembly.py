@@ -1,4 +1,4 @@
-"""Putting a model together from what a run or a chain fitted."""
+"""Putting a model together from the fitted steps, predictors and guards of its branches."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -28,6 +28,8 @@ from qcsvm.vision.steps import photos_after
 
 @dataclass(frozen=True)
 class GuardFit:
+    """A fitted guard, which objects to photos unlike the training ones, and its fold results."""
+
     survey: GuardSurvey
     size: tuple[int, int] | None  # None where it sees the region as it is
     out_of_fold: Callable[[], list[Objection]]
@@ -36,6 +38,7 @@ class GuardFit:
 def survey_for_guard(
     dataset: Dataset, rows: Indices, folds: Folds, transforms: Sequence[Transform], jobs: int
 ) -> GuardFit | None:
+    """Measure a branch's training photos and fit its guard to them. Return None for a table."""
     if not isinstance(dataset, PhotoDataset):
         return None
     region = photos_after(leading_crops(transforms), dataset.photos.take(rows))
@@ -57,6 +60,7 @@ def survey_for_guard(
 
 
 def require_certified(fit: Fit) -> Fit:
+    """Return the fit, or raise an error if its duality gap does not prove it optimal."""
     if not fit.converged:
         raise QcsvmError(
             f"The fit on all training rows was not certified: its duality gap is {fit.gap:.1e}. "
@@ -73,6 +77,7 @@ def branch_of(
     view: str = "",
     region: str = "",
 ) -> Branch:
+    """Return the stored form of one view or region: its reader, steps, predictor and guard."""
     return Branch(
         view=view,
         region=region,
@@ -92,6 +97,7 @@ def model_of(
     decision: Decision,
     review_unlike: bool = True,
 ) -> Model:
+    """Join branches into a model, with the hashes by which it recognises its training `rows`."""
     digests, signatures = np.empty(0, np.uint64), tuple[StoredSignatures, ...]()
     if isinstance(dataset, PhotoDataset):
         digests = np.unique(dataset.photos.digests[rows])

@@ -1,4 +1,4 @@
-"""Training one branch: its grid, the choice of a setting, the refit and the guard."""
+"""Training the model of one view or region: the grid search, the refit and the guard."""
 
 import math
 import timeit
@@ -37,6 +37,8 @@ from qcsvm.vision.steps import frames_after
 
 @dataclass(frozen=True)
 class TrainedBranch:
+    """A trained branch of a model, with the search results and features that it came from."""
+
     search: BranchSearch
     features: Features  # of the chosen setting
     branch: Branch
@@ -52,14 +54,20 @@ class TrainedBranch:
         return self.located.out_of_fold(self.search.folds.numbers) if self.located else ()
 
     def out_of_fold(self, branch: Branch) -> tuple[BranchResult, list[Objection]]:
-        """From fits and guards that never saw the example, on the scale of the model's branch."""
+        """Return each training example's result and objection, from fits that never saw it.
+
+        `branch` is this branch as the final model holds it, which gives the scale of the scores.
+        """
         chosen = self.search.chosen
         result = branch.result_of(chosen.outputs, chosen.maps or (), self.frames, self.sizes)
         result = replace(result, kinds=self.out_of_fold_kinds, findings=self._out_of_fold_findings)
         return result, self.guard.out_of_fold() if self.guard else []
 
     def as_trained(self, branch: Branch, rows: Indices) -> tuple[BranchResult, list[Objection]]:
-        """What the model's branch makes of some of its own rows, from their features at hand."""
+        """Return the final branch's results and objections for some of its own training rows.
+
+        Their features are still in memory, so no photo is read again.
+        """
         prediction = branch.predictor.predict(self.features.trainer.inputs(rows, REFIT))
         frames, sizes = ([x[row] for row in rows if x] for x in (self.frames, self.sizes))
         result = branch.result_of(prediction.outputs, prediction.maps or (), frames, sizes)
@@ -70,6 +78,8 @@ class TrainedBranch:
 
 @dataclass(frozen=True)
 class BranchTrainer:
+    """Trains the branches of one run, with what they share: config, data, threads and journal."""
+
     config: Config
     dataset: Dataset
     jobs: int
@@ -78,6 +88,7 @@ class BranchTrainer:
     stopwatch: Stopwatch
 
     def train(self, plan: BranchPlan, budget: Budget) -> TrainedBranch:
+        """Cross-validate the grid, refit the chosen setting, and run the optional studies."""
         dataset, flips, jobs = self.dataset, self.config.data.flips, self.jobs
         criteria, rule = self._criteria(plan)
         with self.stopwatch.stage("features"):
@@ -103,7 +114,7 @@ class BranchTrainer:
                 survey = pool.submit(guards[setting.features])
                 fit, guard = refit.result(), survey.result()
             branch = branch_of(dataset, features.transforms, fit, guard, plan.view, plan.region)
-            seconds = [self._seconds_an_example(plan, each) for each in prepared.all_features]
+            seconds = [self._seconds_per_example(plan, each) for each in prepared.all_features]
             kinds = None
             if dataset.targets.task == "inspection":
                 kinds = fit_kinds(features, chosen, [dataset.labels[x] for x in plan.rows], jobs)
@@ -166,6 +177,7 @@ class BranchTrainer:
     def _cross_validated(
         self, features: Features, cv_result: CrossValidationResult, budget: Budget, folds: Folds
     ) -> Matrix:
+        """Cross-validate one setting again on other folds, and return its out-of-fold outputs."""
         refitted = features.on_folds(folds, self.jobs)
         search = Search(
             [refitted], [cv_result.setting.learner], self.jobs, budget, client=self.client
@@ -173,17 +185,22 @@ class BranchTrainer:
         return search.run(MISRANKED)[0].outputs
 
     def _criteria(self, plan: BranchPlan) -> tuple[list[Criterion], Rule]:
+        """Return the measures to report, of which the last chooses, and the rule for choosing."""
         validation, decision = self.config.validation, self.config.decision
         if not self.dataset.targets.classes:
             return [SQUARED_ERROR], validation.selection
         criteria = [ERROR, BALANCED_ERROR] if validation.metric == "balanced_error" else [ERROR]
-        rate, is_noise = decision.max_escape_rate, plan.defective_parts < DEFECTS_TO_CHOOSE_BY
-        ranks = decision.max_false_reject_rate and (is_noise or not rate)
+        rate, has_few_defects = (
+            decision.max_escape_rate,
+            plan.defective_parts < DEFECTS_TO_CHOOSE_BY,
+        )
+        ranks = decision.max_false_reject_rate and (has_few_defects or not rate)
         if ranks or validation.metric == "auc" or not plan.defective_parts:
-            return [*criteria, MISRANKED], "first" if is_noise else validation.selection
+            return [*criteria, MISRANKED], "first" if has_few_defects else validation.selection
         return [*criteria, false_rejects_at(rate)] if rate else criteria, validation.selection
 
-    def _seconds_an_example(self, plan: BranchPlan, features: Features) -> float:
+    def _seconds_per_example(self, plan: BranchPlan, features: Features) -> float:
+        """Return the seconds that a pipeline's feature steps take on one example."""
         first = self.dataset.examples.take(plan.rows[:1])
         example = first if isinstance(first, Rows) else Rows.of_pictures(first.pictures())
         return min(
@@ -194,6 +211,7 @@ class BranchTrainer:
 def _needed_whatever_is_chosen(
     search: Search, guards: Sequence[Callable[[], GuardFit | None]]
 ) -> Iterator[Callable[[], object]]:
+    """Yield the later work that does not depend on which setting wins, so that it can start now."""
     if len(guards) == 1:
         yield lambda: (guard := guards[0]()) and guard.out_of_fold()
     if len(search.settings) == 1:

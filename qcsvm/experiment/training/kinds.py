@@ -1,4 +1,4 @@
-"""Learning the kinds of defect from the defective training examples, on a branch's features."""
+"""Training the classifier that names the kind of a defect, on a branch's features."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,14 +18,16 @@ from qcsvm.svm.kernels.matrices import Matrices
 from qcsvm.svm.learner import Svm
 from qcsvm.svm.vector_learner import Fold
 
-_PARTS_FOR_A_KIND = 3
+_MIN_PARTS_PER_KIND = 3
 # The support vectors go into the model file, which should stay small.
-_MOST_EXAMPLES = 500
-_COST = 10.0
+_MAX_EXAMPLES = 500
+_SVM_C = 10.0
 
 
 @dataclass(frozen=True)
 class KindsFit:
+    """A classifier of defect kinds, and the kind that cross-validation gave each example."""
+
     classifier: KindClassifier
     out_of_fold: list[str]  # for each example; empty for a good one
 
@@ -33,18 +35,21 @@ class KindsFit:
 def fit_kinds(
     features: Features, chosen: CrossValidationResult, labels: Sequence[str], jobs: int
 ) -> KindsFit | None:
-    """None unless at least two kinds have a few parts each."""
+    """Fit and cross-validate a classifier of defect kinds on the defective training examples.
+
+    Return None unless at least two kinds have `_MIN_PARTS_PER_KIND` parts each.
+    """
     folds, kinds = features.folds, np.array(labels)
     is_defective = folds.targets[:, 0] > 0
     names = [
         name
         for name in distinct(kinds[is_defective].tolist())
-        if len(np.unique(folds.parts[is_defective & (kinds == name)])) >= _PARTS_FOR_A_KIND
+        if len(np.unique(folds.parts[is_defective & (kinds == name)])) >= _MIN_PARTS_PER_KIND
     ]
     if len(names) < 2:
         return None
     members = [np.flatnonzero(is_defective & (kinds == name)) for name in names]
-    most = max(_MOST_EXAMPLES // len(names), _PARTS_FOR_A_KIND)
+    most = max(_MAX_EXAMPLES // len(names), _MIN_PARTS_PER_KIND)
     used = np.sort(
         np.concatenate([own[fixed_sample(len(own), most, folds.seed)] for own in members])
     )
@@ -71,11 +76,11 @@ def fit_kinds(
 
 
 def _classifier(rows: Rows, labels: list[str], seed: int) -> KindClassifier:
-    """One fixed setting, since each kind's few examples could not choose among several."""
+    """Fit an SVM with a fixed setting, since each kind has too few examples to tune one."""
     names = distinct(labels)
     targets = signs_of(np.array([names.index(label) for label in labels]), len(names))
     svm = Svm(
-        loss="squared_hinge", C=_COST, sigma=median_distance(rows, seed), class_weight="balanced"
+        loss="squared_hinge", C=_SVM_C, sigma=median_distance(rows, seed), class_weight="balanced"
     )
     fit = next(Svm.path([svm], Fold(Matrices(rows, len(rows)), targets)))
     return KindClassifier(names=tuple(names), predictor=fit.predictor())

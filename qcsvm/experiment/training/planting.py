@@ -1,4 +1,4 @@
-"""Finding the smallest planted defects that a model stops, in good photos that it never saw."""
+"""Drawing synthetic defects into held-out good photos, to find the smallest that a model stops."""
 
 import math
 from bisect import bisect_left
@@ -22,22 +22,32 @@ from qcsvm.vision.patch_grid import PatchGrid
 from qcsvm.vision.pipeline import with_caches
 
 _WHITE = 255
-_SCRATCH_WIDTH = 1 / 16  # of its length; and at least a pixel
-_SIZES, _FACTOR = 7, 1.55
+# A scratch's width is this share of its length, but at least one pixel.
+_SCRATCH_WIDTH = 1 / 16
+# Each flaw is tried in this many sizes, each of them larger than the last by this factor.
+_SIZE_COUNT = 7
+_SIZE_FACTOR = 1.55
 # Flaws lie at least this share as deep inside the part as its innermost patch does.
-_LEAST_DEPTH = 0.5
+_MIN_DEPTH_SHARE = 0.5
 _PLACES_TO_CHOOSE_FROM = 8
 
 
 @dataclass(frozen=True)
 class Flaw:
+    """A type of synthetic defect: its shape, and its contrast with the part."""
+
     kind: Literal["spot", "scratch", "missing piece"]
-    # As a share of the range from black to white. A missing piece takes the colour round it.
+    # This is a share of the range from black to white. It is None for a missing piece, which takes
+    # the colour of its surroundings.
     contrast: float | None
 
 
 def planted(photo: Array, flaw: Flaw, centre: Array, length: float, angle: float) -> Array:
-    """A copy with the flaw. `centre` is (x, y), and `length` a spot's diameter, in pixels."""
+    """Return a copy of a photo with a synthetic defect drawn into it.
+
+    `centre` is (x, y), and `length` is a spot's diameter or a scratch's length, in pixels. `angle`
+    is a scratch's direction in radians.
+    """
     start = np.floor(centre - 0.75 * length - 2).clip(0).astype(int)
     stop = np.ceil(centre + 0.75 * length + 2).astype(int)
     result = photo.copy()
@@ -53,7 +63,7 @@ def planted(photo: Array, flaw: Flaw, centre: Array, length: float, angle: float
     if flaw.contrast is None:
         change = np.median(window[distances >= min(radius, distances.max())], axis=0) - window
     else:
-        # Towards black or white, whichever leaves more room.
+        # The flaw is dark on a bright part and bright on a dark one, so that it is not clipped.
         is_bright = np.average(window.mean(axis=2), weights=covered[..., 0] + 1e-9) > _WHITE / 2
         change = flaw.contrast * _WHITE * (-1 if is_bright else 1)
     levels = (window + covered * change).clip(0, _WHITE)
@@ -61,7 +71,7 @@ def planted(photo: Array, flaw: Flaw, centre: Array, length: float, angle: float
     return result
 
 
-# Each flaw, with its smallest length in patches. Every further size is larger by the factor.
+# These are the flaws to try, each with its smallest length, measured in patches of the network.
 _FLAWS = {
     Flaw("spot", 0.4): 0.15,
     Flaw("spot", 0.15): 0.2,
@@ -73,9 +83,11 @@ _FLAWS = {
 
 @dataclass(frozen=True)
 class _Site:
+    """A good photo, and the places in it at which synthetic defects are drawn."""
+
     photo: Array
-    centre: Array  # of a spot or a scratch
-    detailed_centre: Array  # where there is something that can go missing
+    centre: Array  # the (x, y) of a spot or a scratch
+    detailed_centre: Array  # the (x, y) of a missing piece, where the part has visible detail
     angle: float
 
     def with_flaw(self, flaw: Flaw, length: float) -> Rows:
@@ -86,7 +98,11 @@ class _Site:
 def planted_defects(
     model: Model, branch: Branch, trained: TrainedBranch, dataset: PhotoDataset, jobs: int
 ) -> Iterator[PlantedDefect]:
-    """The fit of one fold is tried on that fold's photos, against the model's own limit."""
+    """Yield the smallest size of each type of synthetic defect that the model stops.
+
+    The defects are drawn into good photos of one fold, and scored by the fit that never saw that
+    fold. A size counts as stopped if it reaches the model's `pass_below` in every photo tried.
+    """
     search, limit = trained.search, model.decision.pass_below
     features, learner, folds = trained.features, search.chosen.setting.learner, search.folds
     passes = branch.rescaled(search.chosen.outputs[:, 0]) < limit
@@ -115,12 +131,12 @@ def planted_defects(
             return all(result.outputs[0, 0] >= limit for result in judged)
 
         least = max(_FLAWS[flaw] * float(cells[0].pixel_sides.mean()), 1.0)
-        lengths = [least * _FACTOR**step for step in range(_SIZES)]
+        lengths = [least * _SIZE_FACTOR**step for step in range(_SIZE_COUNT)]
         first = bisect_left(lengths, True, key=is_caught)
-        length = enlargement * lengths[min(first, _SIZES - 1)]
+        length = enlargement * lengths[min(first, _SIZE_COUNT - 1)]
         in_mm = model.pixels_per_mm and float(f"{length / model.pixels_per_mm:.2g}")
         return PlantedDefect(
-            search.name, flaw.kind, flaw.contrast, first < _SIZES, round(length), in_mm
+            search.name, flaw.kind, flaw.contrast, first < _SIZE_COUNT, round(length), in_mm
         )
 
     with Progress("Planting defects", len(_FLAWS), "kind") as progress:
@@ -128,11 +144,12 @@ def planted_defects(
 
 
 def _site(photo: Array, grid: PatchGrid, cells: Frame, seed: int) -> _Site:
+    """Choose random places for defects well inside the area that a photo's patches cover."""
     from scipy import ndimage
 
     random, is_run = np.random.default_rng(seed), grid.spread(np.ones(len(grid.cells)), 0)
     depths = ndimage.distance_transform_edt(np.pad(is_run, 1))[1:-1, 1:-1]
-    inner = np.argwhere(depths >= _LEAST_DEPTH * depths.max())[:, ::-1]
+    inner = np.argwhere(depths >= _MIN_DEPTH_SHARE * depths.max())[:, ::-1]
     places = random.choice(inner, _PLACES_TO_CHOOSE_FROM) + random.uniform(0.25, 0.75, 2)
     centres = cells.to_source(places).clip(0, np.subtract(size_of(photo), 1))
     reach = math.ceil(cells.pixel_sides.max() / 2)
