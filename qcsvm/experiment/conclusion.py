@@ -59,11 +59,11 @@ def on_one_scale(trained: Sequence[TrainedBranch]) -> list[Branch]:
     if len(trained) == 1:
         return [trained[0].branch]
     branches = []
-    for each in trained:
-        good = each.search.chosen.outputs[each.search.folds.targets < 0]
+    for training in trained:
+        good = training.search.chosen.outputs[training.search.folds.targets < 0]
         median, high = np.quantile(good, [0.5, _SHARE_BELOW_ONE_SIGMA])
         scale = {"centre": float(median), "spread": float(high - median) or 1}
-        branches.append(each.branch.model_copy(update=scale))
+        branches.append(training.branch.model_copy(update=scale))
     return branches
 
 
@@ -79,7 +79,9 @@ def _out_of_fold(model: Model, trained: Sequence[TrainedBranch], plan: RunPlan) 
     details: dict[int, Detail] = {}
     for view in plan.dataset.view_names:
         pairs = _branches_of(model, trained, view)
-        results, objections = zip(*(x.out_of_fold(branch) for branch, x in pairs), strict=True)
+        results, objections = zip(
+            *(training.out_of_fold(branch) for branch, training in pairs), strict=True
+        )
         rows = pairs[0][1].search.rows.tolist()
         details |= zip(rows, model.combine(view, results, objections), strict=True)
     table = ScoreTable.of(model, plan.dataset, plan.partition.grouping, details)
@@ -97,7 +99,7 @@ def _trained_scores(table: ScoreTable, trained: Sequence[TrainedBranch], jobs: i
     def judged(view: str, places: Indices) -> list[Detail]:
         pairs = _branches_of(model, trained, view)
         results, objections = zip(
-            *(x.as_trained(branch, places) for branch, x in pairs), strict=True
+            *(training.as_trained(branch, places) for branch, training in pairs), strict=True
         )
         return model.combine(view, results, objections)
 
@@ -162,18 +164,17 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
     table = replace(table, model=model)
     folded, held = Assessment.of(table, dataset), None
     if len(partition.holdout):
-        held = Assessment.of(
-            score_examples(model, dataset, grouping, partition.holdout, jobs), dataset
-        )
+        held_table = score_examples(model, dataset, grouping, partition.holdout, jobs)
+        held = Assessment.of(held_table, dataset)
     expected = None
     if model.decision.max_false_reject_rate or model.decision.max_escape_rate:
         expected = ExpectedRates.of(table.part_scores, model.decision)
-    suspects = [x for each in trained for x in suspect_findings(dataset, each.search)]
+    suspects = [x for training in trained for x in suspect_findings(dataset, training.search)]
     findings = [*plan.findings, *suspects]
     findings += audit_scores(table)
     rates, distrust = (rule.max_escape_rate, rule.max_false_reject_rate), distrust_of(findings)
     readiness = readiness_of((held or folded).figures, held is not None, *rates, distrust)
-    searches = [each.search for each in trained]
+    searches = [training.search for training in trained]
     cautions = [warning for search in searches for warning in search_warnings(search)] + distrust
     cautions += [finding.message for finding in suspects]
     if readiness and readiness.status == "not_shown_yet" and any(rates):
@@ -182,9 +183,9 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
         cautions.append(passing_defects_warning(passing))
     planted: list[PlantedDefect] = []
     if config.validation.planted_defects and isinstance(dataset, PhotoDataset):
-        for branch, each in zip(model.branches, trained, strict=True):
-            if each.search.has_one_class and branch.predictor.has_maps:
-                planted += planted_defects(model, branch, each, dataset, jobs)
+        for branch, training in zip(model.branches, trained, strict=True):
+            if training.search.has_one_class and branch.predictor.has_maps:
+                planted += planted_defects(model, branch, training, dataset, jobs)
     return RunResult(
         config_yaml=config.without_folders().as_yaml(),
         data_path=config.data.path,

@@ -216,6 +216,7 @@ class NewRule:
         }
 
     def lines(self) -> Iterator[str]:
+        """Yield the table of trade-offs, then what any new limits change, for the terminal."""
         yield from trade_lines(self.trade_offs)
         if (change := self.change) is None:
             return

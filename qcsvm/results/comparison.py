@@ -260,6 +260,7 @@ class Comparison:
             yield what, a, "", b, "", "", "", ""
 
     def lines(self) -> Iterator[str]:
+        """Yield the outcome, the table of error rates and the changed parts, for the terminal."""
         yield from (self.sentence, *(f"- {reason}" for reason in self.distrust), "")
         for name, each in (("A", self.a), ("B", self.b)):
             model = each.stored.model

@@ -1,4 +1,4 @@
-"""A run folder: one run at a time, and no file overwritten that a run did not write."""
+"""Writing a run folder: one run at a time, and never over a file that no run wrote."""
 
 import hashlib
 import json
@@ -16,6 +16,7 @@ from qcsvm.core.files import file_sha256, write_atomically
 from qcsvm.core.progress import log
 from qcsvm.data.dataset import data_folder
 
+# A run writes these files, in this order.
 FILES = (
     "config.yaml",
     "examples.csv",
@@ -30,6 +31,7 @@ FILES = (
 
 
 def default_folder(config_path: Path) -> Path:
+    """Return the folder to which a run of this config is written if none is named."""
     return Path("runs") / config_path.stem
 
 
@@ -62,11 +64,13 @@ def training_folder(model: Path) -> Path:
 
 
 class RunFolder:
+    """The folder to which a run writes its results."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._state = path / ".qcsvm"
         self.journal = self._state / "journal"
-        # The hashes of what runs wrote here.
+        # This file lists the hashes of all that runs wrote here.
         self._record = self._state / "written.json"
 
     def _hashes(self) -> dict[str, str]:
@@ -79,7 +83,7 @@ class RunFolder:
         return hashes
 
     def own_files(self) -> dict[str, str]:
-        """The hashes of the files that a run would replace, all of which runs must have written."""
+        """Return the hashes of the files that a run would replace. Refuse any that no run wrote."""
         if self.path.exists() and not self.path.is_dir():
             raise ConfigError(f"{self.path} is a file, but a run needs a folder. Change --out.")
         hashes, written = self._hashes(), set()
@@ -94,6 +98,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Keep other runs out of the folder, or refuse if one is already using it."""
         self._state.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self._state / "lock").acquire(timeout=0)
@@ -107,7 +112,10 @@ class RunFolder:
             yield
 
     def write(self, files: dict[str, bytes]) -> None:
-        """All files are replaced or none. A run with another model is kept below `earlier`."""
+        """Replace the run's files, all or none.
+
+        If the run that was here had another model, it is kept in the subfolder `earlier`.
+        """
         before = self.own_files()
         after = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         old_model = before.get("model.qcsvm", after["model.qcsvm"])
@@ -131,6 +139,7 @@ class RunFolder:
 
 
 def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """Move each file to its target. If one move fails, undo those that were made."""
     with ExitStack() as undo:
         for source, target in moves:
             try:

@@ -67,6 +67,7 @@ class CrossValidationResult:
     def of(
         cls, setting: Setting, outcomes: Sequence[FoldResult], folds: Folds, criterion: Criterion
     ) -> "CrossValidationResult":
+        """Combine one setting's results on the folds, and compute its cost by the criterion."""
         outputs = np.empty(folds.targets.shape)
         for fold, outcome in enumerate(outcomes):
             outputs[folds.test(fold)] = outcome.outputs

@@ -143,6 +143,7 @@ def _class_figures(
     shots: Shots,
     threshold: float,
 ) -> ClassFigures:
+    """Compute accuracy, kappa, AUC and the confusion matrix, as any classifier has them."""
     truth, guess = targets.class_numbers(labels), predicted_classes(outputs, threshold)
     names = [targets.classes[n] if n >= 0 else x for n, x in zip(truth, labels, strict=True)]
     pairs = Counter(zip(names, verdicts.tolist(), strict=True))

@@ -1,4 +1,4 @@
-"""summary.json: a run's facts, for programs."""
+"""A run's facts for programs, as summary.json and the model file's header hold them."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -27,7 +27,10 @@ from qcsvm.results.run import BranchSearch, Certificate, RunResult
 
 @dataclass(frozen=True)
 class UnseenKind:
-    """Photos count as caught from `pass_below` upwards, without the guard's help."""
+    """How well one kind of defect is caught by models trained with it, and without it.
+
+    A photo counts as caught if its score reaches the limit for passing. The guard is left aside.
+    """
 
     kind: str
     branch: str
@@ -39,21 +42,32 @@ class UnseenKind:
 
 
 def unseen_kinds_of(result: RunResult) -> list[UnseenKind]:
+    """Return the results of leaving each kind of defect out of training, for every branch."""
     threshold, found = result.model.decision.pass_below, []
     for search, branch in zip(result.searches, result.model.branches, strict=True):
-        for each in search.unseen_kinds:
+        for trial in search.unseen_kinds:
             seen, unseen = (
-                int((branch.rescaled(scores[each.is_defective]) >= threshold).sum())
-                for scores in (each.seen, each.unseen)
+                int((branch.rescaled(scores[trial.is_defective]) >= threshold).sum())
+                for scores in (trial.seen, trial.unseen)
             )
-            aucs = roc_auc(each.seen, each.is_defective), roc_auc(each.unseen, each.is_defective)
-            photos = int(each.is_defective.sum())
-            found.append(UnseenKind(each.kind, search.name, photos, seen, unseen, *aucs))
+            found.append(
+                UnseenKind(
+                    kind=trial.kind,
+                    branch=search.name,
+                    photos=int(trial.is_defective.sum()),
+                    caught_if_seen=seen,
+                    caught_if_unseen=unseen,
+                    auc_if_seen=roc_auc(trial.seen, trial.is_defective),
+                    auc_if_unseen=roc_auc(trial.unseen, trial.is_defective),
+                )
+            )
     return found
 
 
 @dataclass(frozen=True)
 class DataFacts:
+    """A description of a run's data: its size, its fingerprint, and what was trained on."""
+
     path: str
     fingerprint: str
     synthetic: bool
@@ -89,6 +103,7 @@ class DataFacts:
 
 
 def _usual_size(dataset: Dataset, rows: Indices) -> list[int] | None:
+    """Return the commonest width and height of these photos in pixels, or None for a table."""
     if not isinstance(dataset, PhotoDataset):
         return None
     return list(Counter(dataset.store.facts[row].source_size for row in rows).most_common(1)[0][0])
@@ -96,6 +111,8 @@ def _usual_size(dataset: Dataset, rows: Indices) -> list[int] | None:
 
 @dataclass(frozen=True)
 class BranchFacts:
+    """The setting that was chosen for one view or region, with its proof of optimality."""
+
     view: str
     region: str
     setting: dict[str, Any]
@@ -113,6 +130,8 @@ class BranchFacts:
 
 @dataclass(frozen=True)
 class Fits:
+    """How many settings and fits the cross-validation took, and how many were proven optimal."""
+
     settings: int
     certified_settings: int
     total: int
@@ -136,7 +155,11 @@ class Fits:
 
 @dataclass(frozen=True)
 class Summary:
-    """With several branches, `chosen`, `criterion`, `certificate` and the curve are the first's."""
+    """The content of summary.json.
+
+    With several branches, `chosen`, `criterion`, `certificate` and `learning_curve` are those of
+    the first.
+    """
 
     format_version: int
     name: str
@@ -216,6 +239,7 @@ class Summary:
 
 
 def about_model(result: RunResult) -> About:
+    """Return the facts about its training that a model file carries in its header."""
     branches = [asdict(BranchFacts.of(search, result.dataset)) for search in result.searches]
     return About(
         setting=branches[0]["setting"],
@@ -235,7 +259,8 @@ def _data_facts(result: RunResult, path: str) -> DataFacts:
 
 
 def _cross_validation(result: RunResult) -> dict[str, Any]:
+    """Return the out-of-fold figures, marked as optimistic because they chose the setting."""
     first = result.searches[0]
-    values = {each.column: first.value(first.chosen, each) for each in first.criteria}
+    values = {cost.column: first.value(first.chosen, cost) for cost in first.criteria}
     folds = int(result.partition.folds.max()) + 1
     return {"folds": folds, "optimistic": True, **values, **result.out_of_fold.as_json()}
