@@ -1,3 +1,5 @@
+"""The commands that assess a model: `evaluate`, `compare`, `threshold`, `sign-off` and `review`."""
+
 import json
 from pathlib import Path
 from typing import Literal
@@ -7,13 +9,20 @@ import click
 from qcsvm.cli import options
 
 _SHARE = options.Number(0, 1)
+_RATE = options.Number(1e-9, 1, max_open=True)
+_SCORE = options.Number(-1e300, 1e300)
 
 
 @click.command()
 @options.model
 @click.argument("data", type=options.EXISTING)
-@click.option("--max-escape-rate", type=_SHARE, metavar="SHARE", help="Fail above this rate.")
-@click.option("--max-false-reject-rate", type=_SHARE, metavar="SHARE", help="Fail above this rate.")
+@click.option("--max-escape-rate", type=_SHARE, metavar="SHARE", help="Fail if more defects pass.")
+@click.option(
+    "--max-false-reject-rate",
+    type=_SHARE,
+    metavar="SHARE",
+    help="Fail if more good parts are called defective.",
+)
 @click.option(
     "--max-review-rate",
     type=_SHARE,
@@ -23,9 +32,11 @@ _SHARE = options.Number(0, 1)
 @click.option(
     "--on-bound/--on-rate",
     default=True,
-    help="Hold the 95% bounds to the limits, or only the rates seen.  [default: on-bound]",
+    help="Compare the limits with the 95% bounds, or with the rates seen.  [default: on-bound]",
 )
-@click.option("--split", type=click.Choice(["train", "test"]), help="Only this side of the data.")
+@click.option(
+    "--split", type=click.Choice(["train", "test"]), help="Use only this split of the data."
+)
 @click.option("--sheet", type=options.FILE, help="Also write a sign-off sheet, as HTML.")
 @options.good
 @options.include
@@ -47,9 +58,10 @@ def evaluate(
 ) -> None:
     """Measure error rates, with bounds, on labelled data.
 
-    DATA is laid out as for training. Rates count parts. The exit status is 1 if a photo is
-    unreadable; and with any limit, also if one is broken or the result is not to be trusted. A
-    limit holds the 95% bound, but a limit of 0, for master parts, is exact.
+    DATA is laid out as for training. Rates count parts, not photos. The exit status is 1 if a photo
+    is unreadable. If a maximum rate is set, it is also 1 if that is exceeded or the result cannot
+    be trusted. A maximum applies to the rate's 95% upper bound, except that a maximum of 0, for
+    master parts, applies to the rate itself.
     """
     from qcsvm.core.errors import ConfigError, QcsvmError
     from qcsvm.model.file import read_model
@@ -91,9 +103,9 @@ def evaluate(
 @click.option(
     "--require",
     type=click.Choice(["better", "not-worse"]),
-    help="Make the exit status 1 unless RUN_B is this.",
+    help="Exit with status 1 unless RUN_B compares to RUN_A in this way.",
 )
-@click.option("--split", type=click.Choice(["train", "test"]), help="Only this side of DATA.")
+@click.option("--split", type=click.Choice(["train", "test"]), help="Use only this split of DATA.")
 @options.good
 @options.include
 @options.formats("text", "json")
@@ -112,8 +124,8 @@ def compare(
 ) -> None:
     """Say whether a new model is better than an old one.
 
-    RUN_A is the old run folder or model file, and RUN_B the new one. They are tried on the parts
-    of the labelled DATA, or else of their holdouts, that neither was trained on.
+    RUN_A is the old run folder or model file, and RUN_B the new one. Both are tested on the parts
+    that neither was trained on, from the labelled DATA or else from their holdouts.
     """
     from qcsvm.core.errors import ConfigError, QcsvmError
     from qcsvm.experiment.compare import NamedData, pair_up
@@ -138,24 +150,35 @@ def compare(
         raise QcsvmError(f"--require {require} is not met. {result.sentence}")
 
 
-_RATE = options.Number(1e-9, 1, max_open=True)
-_SCORE = options.Number(-1e300, 1e300)
-
-
 @click.command()
 @options.run_folder
 @click.option(
-    "--max-false-reject-rate", type=_RATE, metavar="SHARE", help="Of good parts called defective."
+    "--max-false-reject-rate",
+    type=_RATE,
+    metavar="SHARE",
+    help="The share of good parts that may be called defective.",
 )
 @click.option(
     "--max-review-rate",
     type=options.Number(0, 1, max_open=True),
     metavar="SHARE",
-    help="Of good parts that go to review besides.",
+    help="The further share of good parts that may go to review.",
 )
-@click.option("--max-escape-rate", type=_RATE, metavar="SHARE", help="Of defects that pass.")
-@click.option("--pass-below", type=_SCORE, metavar="SCORE", help="A limit, in place of rates.")
-@click.option("--fail-from", type=_SCORE, metavar="SCORE", help="The other limit.")
+@click.option(
+    "--max-escape-rate",
+    type=_RATE,
+    metavar="SHARE",
+    help="The share of defective parts that may pass.",
+)
+@click.option(
+    "--pass-below",
+    type=_SCORE,
+    metavar="SCORE",
+    help="Pass parts that score below this, in place of setting rates.",
+)
+@click.option(
+    "--fail-from", type=_SCORE, metavar="SCORE", help="Reject parts that score this or more."
+)
 @click.option(
     "--review-band",
     type=options.Number(0),
@@ -165,10 +188,10 @@ _SCORE = options.Number(-1e300, 1e300)
 @click.option("-o", "--out", type=options.FILE, help="Write the model with the new limits here.")
 @options.formats("text", "json")
 def threshold(run: Path, out: Path | None, output_format: str, **asked: float | None) -> None:
-    """Give a run's model other limits, with no refit.
+    """Change a model's pass and fail limits without retraining.
 
-    Without a rate, a limit or a band, it only prints the trade from strict to lenient, and leaves
-    the holdout unseen.
+    Without a rate, a limit or a review band, it only prints the error rates that limits from strict
+    to lenient would give, and does not look at the holdout.
     """
     from qcsvm.core.errors import ConfigError
     from qcsvm.core.progress import log
@@ -222,7 +245,9 @@ def sign_off(run: Path, out: Path, model: Path | None) -> None:
     type=options.EXISTING,
     help="The model that gave a file's verdicts, for its maps and its good parts.",
 )
-@click.option("--most", type=options.COUNT, default=200, metavar="N", help="Photos on the page.")
+@click.option(
+    "--most", type=options.COUNT, default=200, metavar="N", help="The most photos to show."
+)
 @options.jobs
 def review(source: Path, out: Path, model: Path | None, most: int, jobs: int) -> None:
     """Write a page for labelling the doubtful photos.

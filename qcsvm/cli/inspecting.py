@@ -1,4 +1,4 @@
-"""Printing a line for each verdict."""
+"""The commands that use a trained model: `predict`, `explain` and `info`."""
 
 import json
 import sys
@@ -12,18 +12,31 @@ from qcsvm.cli import options
 from qcsvm.core.files import csv_line
 
 _COLUMNS = ("score", "verdict", "reason")
-_DETAILS = ("x", "y", "boxes", "kind", "probability", "defect_share", "reason_code", "product")
-_NESTED = ("sizes", "pose", "regions")
+_DETAIL_COLUMNS = (
+    "x",
+    "y",
+    "boxes",
+    "kind",
+    "probability",
+    "defect_share",
+    "reason_code",
+    "product",
+)
+_NESTED_COLUMNS = ("sizes", "pose", "regions")
 
 
 class VerdictPrinter:
-    """JSON holds the details that a row has; CSV holds them on request, in fixed columns."""
+    """Prints one line for each verdict, as CSV or as JSON Lines, and counts the errors.
+
+    `key` names the first column, and `more` any further ones. JSON always holds all the details
+    that a row has, such as the defect's position. CSV holds them only with `details`.
+    """
 
     def __init__(
         self, output_format: str, key: str = "path", details: bool = False, more: Sequence[str] = ()
     ) -> None:
         self._is_csv = output_format == "csv"
-        further = (*_DETAILS, *_NESTED) if details or not self._is_csv else ()
+        further = (*_DETAIL_COLUMNS, *_NESTED_COLUMNS) if details or not self._is_csv else ()
         self._columns = (key, *_COLUMNS, *further, *more)
         self.errors = 0
         if self._is_csv:
@@ -32,7 +45,10 @@ class VerdictPrinter:
     def print(self, row: dict[str, Any]) -> None:
         self.errors += row["verdict"] == "error"
         if self._is_csv:
-            row = row | {x: json.dumps(row[x]) if row.get(x) else None for x in ("boxes", *_NESTED)}
+            row = row | {
+                name: json.dumps(row[name]) if row.get(name) else None
+                for name in ("boxes", *_NESTED_COLUMNS)
+            }
             line = csv_line(map(row.get, self._columns))
         else:
             line = json.dumps({column: row[column] for column in self._columns if column in row})
@@ -51,7 +67,9 @@ class VerdictPrinter:
     default="photo",
     help="A row for each photo, or for each part with all its views and shots.",
 )
-@click.option("--details", is_flag=True, help="In CSV too: reason code, place, kind and more.")
+@click.option(
+    "--details", is_flag=True, help="Add CSV columns such as the defect's position and kind."
+)
 @click.option("--maps", type=options.FOLDER, metavar="DIR", help="Write each defect map here.")
 @options.include
 @options.jobs
@@ -102,11 +120,15 @@ def predict(
 @click.command()
 @options.model
 @click.argument("images", metavar="IMAGE...", nargs=-1, required=True, type=options.FILE)
-@click.option("-o", "--out", type=options.FOLDER, default="explained", help="The pictures' folder.")
-@click.option("--view", default="", metavar="NAME", help="Of the photos, unless their names say.")
+@click.option(
+    "-o", "--out", type=options.FOLDER, default="explained", help="The folder for the pictures."
+)
+@click.option(
+    "--view", default="", metavar="NAME", help="The photos' view, if their names do not give it."
+)
 @options.jobs
 def explain(model: Path, images: tuple[Path, ...], out: Path, view: str, jobs: int) -> None:
-    """Draw where a photo's score comes from.
+    """Draw which areas of a photo look defective.
 
     Each picture holds the photo, a map of what is suspect, and similar training photos.
     """
@@ -131,7 +153,7 @@ def explain(model: Path, images: tuple[Path, ...], out: Path, view: str, jobs: i
 @options.model
 @options.formats("text", "json")
 def info(model: Path, output_format: str) -> None:
-    """Say what a model is, and what it was trained on."""
+    """Describe a model and the data it was trained on."""
     from qcsvm.model.file import read_model, refusing_damage
     from qcsvm.pages.model_info import fact_lines, facts_of
 

@@ -1,3 +1,5 @@
+"""The `log` command, which checks a station's verdict log and summarizes a shift."""
+
 import json
 import re
 from dataclasses import asdict
@@ -9,14 +11,14 @@ import click
 from qcsvm.cli import options
 
 
-def _moment(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
+def _parse_time(_: click.Context, __: click.Parameter, text: str | None) -> datetime | None:
     try:
         return datetime.fromisoformat(text.strip()).astimezone() if text else None
     except (ValueError, OverflowError):
         raise click.BadParameter(f"write {text} in the form 2025-03-31T06:00.") from None
 
 
-def _hash(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+def _parse_hash(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     if text is not None and not re.fullmatch("[0-9a-fA-F]{16,64}", text):
         raise click.BadParameter("give the hash, or at least its first 16 digits.")
     return text and text.lower()
@@ -30,9 +32,24 @@ def _hash(_: click.Context, __: click.Parameter, text: str | None) -> str | None
     required=True,
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
 )
-@click.option("--since", callback=_moment, metavar="TIME", help="As in 2025-03-31T06:00.")
-@click.option("--until", callback=_moment, metavar="TIME", help="Times are local by default.")
-@click.option("--expect", callback=_hash, metavar="HASH", help="A last hash that you noted before.")
+@click.option(
+    "--since",
+    callback=_parse_time,
+    metavar="TIME",
+    help="The start of the shift, as in 2025-03-31T06:00.",
+)
+@click.option(
+    "--until",
+    callback=_parse_time,
+    metavar="TIME",
+    help="The end of the shift. Times are local by default.",
+)
+@click.option(
+    "--expect",
+    callback=_parse_hash,
+    metavar="HASH",
+    help="A hash noted earlier, which the log must still hold.",
+)
 @options.formats("text", "json")
 def check_log(
     logs: tuple[Path, ...],

@@ -15,7 +15,10 @@ COUNT = click.IntRange(min=1)
 
 
 class Number(click.FloatRange):
-    """click's own range lets `nan` through, and no rate is ever above that."""
+    """A click type for a finite number within a range.
+
+    click's own FloatRange accepts `nan`, and no rate would ever exceed such a limit.
+    """
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if isinstance(value, str) and {"%", ","} & set(value):
@@ -25,6 +28,8 @@ class Number(click.FloatRange):
 
 
 class _FileNotFolder(click.Path):
+    """A click type for an existing file, which gives advice if a folder is named instead."""
+
     def __init__(self, advice: str) -> None:
         super().__init__(exists=True, dir_okay=False, path_type=Path)
         self._advice = advice
@@ -42,12 +47,13 @@ def _or_all_cores(_: click.Context, __: click.Parameter, count: int | None) -> i
 
 
 def formats(*names: str) -> Any:
+    """Return a --format option that offers these output formats, the first being the default."""
     return click.option(
         "--format",
         "output_format",
         type=click.Choice(names),
         default=names[0],
-        help="Of the output.",
+        help="The format of the output.",
     )
 
 

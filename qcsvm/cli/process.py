@@ -1,4 +1,4 @@
-"""Messages, exit statuses and signals."""
+"""How qcsvm behaves as a process: its error messages, exit statuses and handling of signals."""
 
 import gc
 import io
@@ -22,10 +22,12 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Stopped(BaseException):
-    """Ctrl-C or SIGTERM, with the signal's number."""
+    """Raised in the main thread on Ctrl-C or SIGTERM. Its argument is the signal's number."""
 
 
-class _Messages(logging.Handler):
+class _StderrHandler(logging.Handler):
+    """A logging handler that writes to standard error without breaking a progress bar."""
+
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
@@ -34,13 +36,14 @@ class _Messages(logging.Handler):
 
 
 class Commands(click.Group):
-    """Turns the failures that a user can mend into messages."""
+    """A click group that reports expected failures as a message and exit status, not a
+    traceback."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
     def invoke(self, ctx: click.Context) -> Any:
-        log, handler = logging.getLogger("qcsvm"), _Messages()
+        log, handler = logging.getLogger("qcsvm"), _StderrHandler()
         log.setLevel(logging.INFO)
         log.addHandler(handler)
         try:
@@ -60,8 +63,8 @@ class Commands(click.Group):
         raise click.exceptions.Exit(status)
 
 
-def _leave(status: int) -> NoReturn:
-    """Without waiting for worker threads, which may be in compiled code for minutes."""
+def _exit_now(status: int) -> NoReturn:
+    """Flush the output and exit, without waiting for threads that may compute for minutes."""
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError, ValueError):
             stream.flush()
@@ -72,44 +75,50 @@ def _stop(number: int, _: object) -> None:
     raise _Stopped(number)
 
 
-def _leave_after_a_signal(alarm: socket.socket) -> None:
-    # The main thread runs no handler while it is in compiled code itself.
-    while (number := alarm.recv(1)[0]) not in (signal.SIGINT, signal.SIGTERM):
+def _force_exit_after_signal(wakeup_reader: socket.socket) -> None:
+    """Wait for Ctrl-C or SIGTERM, allow a second to clean up, and then end the process.
+
+    This needs its own thread, because Python runs no signal handler while the main thread is in
+    compiled code.
+    """
+    while (number := wakeup_reader.recv(1)[0]) not in (signal.SIGINT, signal.SIGTERM):
         pass
     time.sleep(_SECONDS_TO_TIDY_UP)
     os._exit(128 + number)
 
 
 def _quieten_decoders() -> None:
-    """What matters of their warnings reaches the user with the photo's name."""
+    """Silence the image libraries' warnings, since qcsvm reports real faults with the photo's
+    name."""
     warnings.filterwarnings("ignore", module=r"PIL\.")
     for name in ("tifffile", "imagecodecs", "PIL"):
         logging.getLogger(name).addHandler(logging.NullHandler())
 
 
 def run_as_process(command: click.Command) -> None:
-    # At Python's default of 700, a tenth of a run goes into searching the libraries' objects.
+    """Run a click command as the whole program, with UTF-8 output and a prompt exit on signals."""
+    # At Python's default of 700, garbage collection takes a tenth of a run's time.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _quieten_decoders()
-    # Or pydantic would open the metadata of every installed package.
+    # Otherwise pydantic reads the metadata of every installed package in search of plugins.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    alarm, bell = socket.socketpair()
-    bell.setblocking(False)
-    signal.set_wakeup_fd(bell.fileno())
-    threading.Thread(target=_leave_after_a_signal, args=[alarm], daemon=True).start()
+    wakeup_reader, wakeup_writer = socket.socketpair()
+    wakeup_writer.setblocking(False)
+    signal.set_wakeup_fd(wakeup_writer.fileno())
+    threading.Thread(target=_force_exit_after_signal, args=[wakeup_reader], daemon=True).start()
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)
     try:
         command.main(prog_name="qcsvm")
     except _Stopped as stop:
         click.echo("\nStopped.", err=True)
-        _leave(128 + stop.args[0])
+        _exit_now(128 + stop.args[0])
     except SystemExit as done:
         if done.code:
-            _leave(int(done.code))
+            _exit_now(int(done.code))
     finally:
         signal.set_wakeup_fd(-1)
-        bell.detach()
+        wakeup_writer.detach()

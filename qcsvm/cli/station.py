@@ -1,4 +1,4 @@
-"""The options that `watch` and `serve` share, and the station that they describe."""
+"""The `serve` command, and the options and station set-up that it shares with `watch`."""
 
 import math
 import os
@@ -19,22 +19,28 @@ if TYPE_CHECKING:
     from qcsvm.station.station import Station, StationRules
 
 _LOOPBACK = "127.0.0.1"
-_DEADLINE_WITH_MODBUS = 10.0
-
-_SECONDS_A_TICK = 0.05
+_MODBUS_DEADLINE_SECONDS = 10.0
+_SECONDS_PER_TICK = 0.05
 
 
 models = click.argument("model", type=options.EXISTING)
-host = click.option("--host", default=_LOOPBACK, help="Any other address needs QCSVM_TOKEN.")
+host = click.option(
+    "--host",
+    default=_LOOPBACK,
+    help="The address to listen on. Any but loopback needs QCSVM_TOKEN.",
+)
 PORT = click.IntRange(0, 65_535)
 
 
 def seconds(flag: str, default: float | None, meaning: str, least: float = 0) -> Any:
+    """Return a click option for a duration in seconds, from `least` up to one day."""
     kind = options.Number(least, 86_400)
     return click.option(flag, default=default, help=meaning, type=kind, metavar="SECONDS")
 
 
-def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[str, int] | None:
+def _parse_address(
+    _: click.Context, __: click.Parameter, text: str | None
+) -> tuple[str, int] | None:
     if text is None:
         return None
     host, _colon, port = text.rpartition(":")
@@ -45,7 +51,7 @@ def _address(_: click.Context, __: click.Parameter, text: str | None) -> tuple[s
 
 @dataclass(frozen=True)
 class StationOptions:
-    """One field for each option of `station_options`."""
+    """The values of the command-line options that `watch` and `serve` have in common."""
 
     jobs: int
     deadline: float | None
@@ -65,14 +71,20 @@ class StationOptions:
             raise click.UsageError("--handshake needs --modbus.")
         if self.camera_delay and not self.handshake:
             raise click.UsageError("--camera-delay needs --handshake.")
-        deadline = self.deadline or (_DEADLINE_WITH_MODBUS if self.modbus else math.inf)
+        deadline = self.deadline or (_MODBUS_DEADLINE_SECONDS if self.modbus else math.inf)
         return StationRules(deadline, self.allow_repeats, self.handshake, self.camera_delay)
 
     @contextmanager
     def opened(
-        self, model: Path, log: Path, prepare: Callable[["ModelFile"], "ModelFile"] = lambda x: x
+        self,
+        model: Path,
+        log: Path,
+        prepare: Callable[["ModelFile"], "ModelFile"] = lambda stored_model: stored_model,
     ) -> Iterator["Station"]:
-        """The station, with the adapters that take its verdicts to a controller."""
+        """Load the models, open the log, start Modbus and MQTT if requested, and yield the station.
+
+        `prepare` is applied to each model when it is loaded or reloaded.
+        """
         from qcsvm.core.errors import ConfigError, import_extra
         from qcsvm.core.threads import one_blas_thread
         from qcsvm.station.archive import PhotoArchive
@@ -108,7 +120,8 @@ class StationOptions:
 
 
 def station_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options, and pass them as the one argument `setup`."""
+    """Add the options common to `watch` and `serve` to a command, bundled as its `setup`
+    argument."""
 
     @options.jobs
     @seconds(
@@ -124,7 +137,7 @@ def station_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--modbus",
         metavar="[HOST:]PORT",
-        callback=_address,
+        callback=_parse_address,
         help="Offer the latest verdict over Modbus TCP; without HOST, to this machine only.",
     )
     @seconds("--modbus-hold", 10.0, "How long a verdict stays in its register.", least=0.01)
@@ -145,8 +158,8 @@ def station_options(command: Callable[..., None]) -> Callable[..., None]:
     )
     @wraps(command)
     def with_setup(**arguments: Any) -> None:
-        own = {name: arguments.pop(name) for name in StationOptions.__annotations__}
-        command(setup=StationOptions(**own), **arguments)
+        values = {name: arguments.pop(name) for name in StationOptions.__annotations__}
+        command(setup=StationOptions(**values), **arguments)
 
     return with_setup
 
@@ -154,7 +167,7 @@ def station_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.command()
 @models
 @host
-@click.option("--port", default=8000, type=PORT, metavar="N", help="0 takes a free one.")
+@click.option("--port", default=8000, type=PORT, metavar="N", help="The port; 0 picks a free one.")
 @click.option("--log", type=options.FILE, default="serve.jsonl", help="The append-only log.")
 @click.option(
     "--max-megabytes",
@@ -178,7 +191,7 @@ def serve(
     queue: int,
     setup: StationOptions,
 ) -> None:
-    """Give verdicts over HTTP.
+    """Inspect photos that are sent over HTTP.
 
     POST a photo's bytes to /inspect, or a form with a file for each view. Each verdict is logged
     before it is answered. To change the model, replace its file. If MODEL is a folder, each
@@ -196,4 +209,4 @@ def serve(
             click.echo(f"Serving {model} on {server.url}; the log is {log}.", err=True)
             while True:
                 server.tick()
-                time.sleep(_SECONDS_A_TICK)
+                time.sleep(_SECONDS_PER_TICK)

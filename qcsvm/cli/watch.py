@@ -1,3 +1,5 @@
+"""The `watch` command, which inspects photos as they arrive in a folder."""
+
 import os
 import re
 import sys
@@ -19,11 +21,12 @@ if TYPE_CHECKING:
     from qcsvm.station.logbook import LogCursor
     from qcsvm.station.station import Station
 
+# By default, the first folder in a photo's path names its recipe.
 _FIRST_FOLDER = "^([^/]+)/"
 
 
-def _printer_of(station: "Station", cursor: "LogCursor", output_format: str) -> VerdictPrinter:
-    """It prints each line of the log, beginning with those that a kill kept from being printed."""
+def _print_verdicts(station: "Station", cursor: "LogCursor", output_format: str) -> VerdictPrinter:
+    """Print each of a station's verdicts from now on, after any that a crash left unprinted."""
     has_views = [bool(recipe.views) for recipe in station.recipes.loaded.values()]
     more = ["part"] if any(has_views) and not all(has_views) else []
     more += ["recipe"] if station.recipes.is_folder or output_format == "jsonl" else []
@@ -41,7 +44,7 @@ def _printer_of(station: "Station", cursor: "LogCursor", output_format: str) -> 
     return printer
 
 
-def _compiled(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+def _check_regex(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     try:
         return text and re.compile(text).pattern
     except re.error as error:
@@ -49,14 +52,20 @@ def _compiled(_: click.Context, __: click.Parameter, text: str | None) -> str | 
 
 
 def _pattern(what: str, meaning: str) -> Callable[..., Any]:
-    return click.option(f"--{what}-pattern", callback=_compiled, metavar="REGEX", help=meaning)
+    return click.option(f"--{what}-pattern", callback=_check_regex, metavar="REGEX", help=meaning)
 
 
 def _with_patterns(stored: "ModelFile", has_triggers: bool, **patterns: str | None) -> "ModelFile":
+    """Return the model with the user's file-name patterns for part and view in place of its own.
+
+    A model with several views is refused if its files could not be grouped into parts.
+    """
     from qcsvm.core.errors import ConfigError, listed
 
     model = stored.model
-    naming = model.naming.model_copy(update={key: x for key, x in patterns.items() if x})
+    naming = model.naming.model_copy(
+        update={key: pattern for key, pattern in patterns.items() if pattern}
+    )
     if len(model.views) > 1 and not ((naming.part_pattern or has_triggers) and naming.view_pattern):
         raise ConfigError(
             f"The model has the views {listed(model.views)}, but does not know how a file's name "
@@ -66,8 +75,8 @@ def _with_patterns(stored: "ModelFile", has_triggers: bool, **patterns: str | No
     return replace(stored, model=model.model_copy(update={"naming": naming}))
 
 
-def _show(station: "Station", host: str, port: int, stack: ExitStack) -> str:
-    """The address of the status page, which lasts as long as the stack."""
+def _start_status_page(station: "Station", host: str, port: int, stack: ExitStack) -> str:
+    """Serve the station's status page until `stack` is closed, and return the page's URL."""
     from qcsvm.station.http.server import http_server, token_for
 
     server = http_server(station, None, (host, port), token_for(host, os.environ))
@@ -80,16 +89,16 @@ def _show(station: "Station", host: str, port: int, stack: ExitStack) -> str:
     "folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
 )
 @click.option("--log", type=options.FILE, default="watch.jsonl", help="The append-only log.")
-@seconds("--interval", 0.25, "The pause between two looks at the whole folder.")
+@seconds("--interval", 0.25, "The pause between two scans of the whole folder.")
 @seconds(
     "--settle",
     None,
     "How long a file must stay unchanged.  [default: 0.5, or 0 where it is known to be finished]",
 )
-@seconds("--patience", 30.0, "The wait for a half-written file.")
-@seconds("--wait", 10.0, "The wait for the other views of a part.")
-@_pattern("part", "In place of the model's.")
-@_pattern("view", "In place of the model's.")
+@seconds("--patience", 30.0, "How long to wait for a half-written file to be finished.")
+@seconds("--wait", 10.0, "How long to wait for the other views of a part.")
+@_pattern("part", "Finds the part's ID in a file's path.  [default: the model's]")
+@_pattern("view", "Finds the view in a file's path.  [default: the model's]")
 @_pattern("recipe", "Finds the recipe in a file's path.  [default: its trigger's, or first folder]")
 @_pattern("trigger", "Finds the trigger ID in a file's path.")
 @click.option("--port", type=PORT, metavar="N", help="Offer the status page, health and metrics.")
@@ -145,9 +154,13 @@ def watch(
         view_pattern=view_pattern,
     )
     with setup.opened(model, log, prepare) as station, ExitStack() as stack:
-        page = "" if port is None else f" The status page is {_show(station, host, port, stack)}."
+        page = (
+            ""
+            if port is None
+            else f" The status page is {_start_status_page(station, host, port, stack)}."
+        )
         cursor = stack.enter_context(closing(LogCursor(station.logbook, PRINTED)))
-        printer = _printer_of(station, cursor, output_format)
+        printer = _print_verdicts(station, cursor, output_format)
         watcher = Watcher(
             station,
             stack.enter_context(thread_pool(setup.jobs)),

@@ -1,1 +1,1 @@
-"""Looking at the user's data, and writing a config that suits it."""
+"""The work of `qcsvm init`, which examines the user's data and writes a config that suits it."""

@@ -1,4 +1,4 @@
-"""Settling which photos show one part, and from which view."""
+"""Works out, for a new config, which photos show the same part, and from which camera view."""
 
 import re
 from collections import Counter
@@ -16,34 +16,49 @@ from qcsvm.data.duplicates.grouping import find_parts
 from qcsvm.data.duplicates.repeat_names import part_pattern_for
 from qcsvm.data.parts import grouping_of, join_groups
 from qcsvm.data.store import PhotoStore
-from qcsvm.experiment.init.survey import PhotoSurvey, spread
+from qcsvm.experiment.init.survey import PhotoSurvey, evenly_spaced
 
+# The search for copies compares a sample of photos, whose count lies within these bounds and
+# otherwise follows from the budget of pixels.
 _MOST_TO_COMPARE, _LEAST_TO_COMPARE = 300, 80
 _MOST_PIXELS = 120_000_000
 
 _SIDES = "top|bottom|left|right|front|back|rear|side|inner|outer|inside|outside|oben|unten"
 _CAMERAS = ("camera", "cam", "view", "station", "side", "angle", "pos", "c", "v")
+# These match the ways in which a path may name a view, such as top_left, cam2 or view-b.
+_VIEW_NAME_PATTERNS = (
+    rf"(?:{_SIDES})(?:[-_]?(?:{_SIDES}))?",
+    *(rf"{word}[-_ ]?\d{{1,2}}(?!\d)" for word in _CAMERAS),
+    *(rf"{word}[-_ ]?[a-h]" for word in _CAMERAS[:5]),
+)
 _MOST_VIEWS = 12
-# A few parts may lack a view.
+# Each view must be present in this share of the parts, since a few parts may lack one.
 _LEAST_COVERAGE = 0.8
 
 
 @dataclass(frozen=True)
 class PartsFound:
+    """How photos group into physical parts, with the config keys and messages that say so."""
+
     naming: Naming
-    groups: Indices  # of each photo, as far as names and a sample tell
+    groups: Indices  # This numbers each photo's group, as far as names and a sample show.
+    # This is the share of the photos for which copies and repeat shots would have been found.
     share_compared: float
     sentences: tuple[str, ...]
 
 
 def with_views(catalogue: Catalogue) -> tuple[Catalogue, Naming]:
+    """Detect camera views in the photos' paths. Return the updated catalogue and the patterns."""
     found = view_patterns(catalogue.photos)
     naming = Naming(view_pattern=found.view, part_pattern=found.part) if found else Naming()
     return naming.applied_to(catalogue, must_match=True), naming
 
 
 def parts_of(catalogue: Catalogue, naming: Naming, survey: PhotoSurvey, jobs: int) -> PartsFound:
-    """Repeat shots are looked for only where the data does not name its parts or groups."""
+    """Group photos that show the same part, by their names and by comparing a sample of them.
+
+    Repeat shots are searched for only if the data does not name its parts or groups itself.
+    """
     photos, sentences = catalogue.photos, list(_view_sentences(catalogue.photos, naming))
     is_named = any(photo.part or photo.group for photo in photos)
     naming = naming.model_copy(
@@ -55,37 +70,43 @@ def parts_of(catalogue: Catalogue, naming: Naming, survey: PhotoSurvey, jobs: in
         parts = join_groups(len(names), [[found_in(name, pattern) for name in names]])
         sentences.append(
             f"By their names, the {len(names):,} photos show {parts.max() + 1:,} parts. "
-            f"{_example(names, parts)}. If that is wrong, remove data.part_pattern."
+            f"{_example_pair(names, parts)}. If that is wrong, remove data.part_pattern."
         )
     catalogue = naming.applied_to(catalogue)
     affordable = _MOST_PIXELS // max(width * height for width, height in survey.sizes.values())
     most = min(max(affordable, _LEAST_TO_COMPARE), _MOST_TO_COMPARE)
-    sample = replace(catalogue, photos=tuple(spread(catalogue.photos, most)))
-    keys = [[x.part for x in catalogue.photos], [x.group for x in catalogue.photos]]
-    # Among few photos, the number of folds hangs on how many are copies.
+    sample = replace(catalogue, photos=tuple(evenly_spaced(catalogue.photos, most)))
+    keys = [
+        [record.part for record in catalogue.photos],
+        [record.group for record in catalogue.photos],
+    ]
+    # In a small set, the number of folds depends on how many photos are copies.
     if (is_whole := len(sample) == len(catalogue)) or not is_named:
-        # As the run will read them, which then finds them in the cache.
+        # The photos are decoded as training will decode them, so that it finds them in the cache.
         store = PhotoStore(sample, lambda _: survey.decoding, jobs)
         if not store.facts:
             raise QcsvmError(f"No photo can be read: {store.unreadable[0]}.")
         dataset = PhotoDataset.of(store, Targets(task="inspection"), {})
         grouping, read = find_parts(dataset, naming, jobs).grouping, store.catalogue.photos
-        group_of = dict(zip((x.name for x in read), grouping.groups.tolist(), strict=True))
+        group_of = dict(
+            zip((record.name for record in read), grouping.groups.tolist(), strict=True)
+        )
         keys.append([str(group_of.get(name, "")) for name in names])
         if (count := grouping.parts.max() + 1) <= grouping_of(dataset).parts.max():
+            example = _example_pair([record.name for record in read], grouping.parts)
             undo = "" if is_named else "data.group_repeat_shots and "
             sentences.append(
                 f"Some photos are copies or repeat shots: {'the' if is_whole else 'a sample of'} "
                 f"{len(read):,} photos show {count:,} parts. "
-                f"{_example([x.name for x in read], grouping.parts)}. A part's photos stay "
-                f"together and count once. If that is wrong, set {undo}"
-                "data.group_near_copies to false."
+                f"{example}. A part's photos stay together and count once. If that is wrong, set "
+                f"{undo}data.group_near_copies to false."
             )
     share = 1 if is_named or naming.part_pattern else len(sample) / len(catalogue)
     return PartsFound(naming, join_groups(len(photos), keys), share, tuple(sentences))
 
 
-def _example(names: Sequence[str], parts: Indices) -> str:
+def _example_pair(names: Sequence[str], parts: Indices) -> str:
+    """Return a phrase that names two photos of the same part, as an example for the user."""
     first, second = np.flatnonzero(parts == np.argmax(np.bincount(parts) > 1))[:2]
     return f"For example, {names[first]} and {names[second]} are one part"
 
@@ -104,23 +125,21 @@ def _view_sentences(photos: Sequence[PhotoRecord], naming: Naming) -> list[str]:
     ]
 
 
-_MARKS = (
-    rf"(?:{_SIDES})(?:[-_]?(?:{_SIDES}))?",
-    *(rf"{word}[-_ ]?\d{{1,2}}(?!\d)" for word in _CAMERAS),
-    *(rf"{word}[-_ ]?[a-h]" for word in _CAMERAS[:5]),
-)
-
-
 @dataclass(frozen=True)
 class ViewPatterns:
+    """The regular expressions that find the camera view and the part's ID in a photo's path."""
+
     view: str
     part: str | None
 
 
 def view_patterns(photos: Sequence[PhotoRecord]) -> ViewPatterns | None:
-    """Where the data itself names views or parts, only patterns that agree with it."""
+    """Guess regular expressions for the view and the part in the photos' paths, or return None.
+
+    If the data already names views or parts, the patterns must agree with those names.
+    """
     names = [photo.name for photo in photos]
-    for view_pattern, part_patterns in _candidates(names):
+    for view_pattern, part_patterns in _candidate_patterns(names):
         views = [found_in(name, view_pattern) for name in names]
         if not (all(views) and 1 < len(set(views)) <= _MOST_VIEWS):
             continue
@@ -137,16 +156,22 @@ def view_patterns(photos: Sequence[PhotoRecord]) -> ViewPatterns | None:
     return None
 
 
-def _candidates(names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
-    """For each, the patterns for a part: first those that leave out the folder of its label."""
-    for mark in _MARKS:
+def _candidate_patterns(names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    """Yield each regular expression that may find the view in a path, with candidates for the part.
+
+    The part patterns that ignore the label's folder come first.
+    """
+    for mark in _VIEW_NAME_PATTERNS:
         bounded = rf"(?i)(?<![a-z])({mark})(?![a-z])"
         if not re.search(bounded, names[0]):
             continue
-        # The very words that were seen make a pattern that a reader can check.
-        seen = sorted({found_in(name, bounded) for name in names}, key=lambda x: (-len(x), x))
+        # Listing the exact words that were seen gives a pattern that the user can check.
+        seen = sorted(
+            {found_in(name, bounded) for name in names}, key=lambda word: (-len(word), word)
+        )
         words = "|".join(map(re.escape, seen))
-        view, plain = (rf"(?<![A-Za-z])({x}{words})(?![A-Za-z])" for x in ("", "?:"))
+        view = rf"(?<![A-Za-z])({words})(?![A-Za-z])"
+        plain = rf"(?<![A-Za-z])(?:{words})(?![A-Za-z])"
         folders = "(?:^|/)", "([^/]*)/", "^(.*)/"
         # The part's name goes to the controller, so it must not keep the `_` before the view.
         before, after = r"([^/]+?)[-_. ]*", r"[-_. ]*([^/]+)\.\w+$"
@@ -165,10 +190,16 @@ def _candidates(names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
 
 
 def _covers(parts: Sequence[str], views: Sequence[str]) -> bool:
+    """Return whether there are at least three parts, and each view appears in most of them."""
     pairs = Counter(view for _, view in set(zip(parts, views, strict=True)))
     return len(set(parts)) > 2 and min(pairs.values()) >= _LEAST_COVERAGE * len(set(parts))
 
 
 def _agree(parts: Sequence[str], given: Sequence[str]) -> bool:
+    """Return whether guessed part IDs group the photos just as the given ones do, where given."""
     pairs = {pair for pair in zip(parts, given, strict=True) if pair[1]}
-    return len(pairs) == len({part for part, _ in pairs}) == len({own for _, own in pairs})
+    return (
+        len(pairs)
+        == len({part for part, _ in pairs})
+        == len({given_part for _, given_part in pairs})
+    )

@@ -1,4 +1,4 @@
-"""The config for photos."""
+"""Drafts the config for a data set of photos, and the messages that explain its choices."""
 
 import math
 import shlex
@@ -35,9 +35,9 @@ from qcsvm.experiment.init.parts import PartsFound, parts_of, with_views
 from qcsvm.experiment.init.survey import (
     PhotoSurvey,
     PixelSizes,
+    evenly_spaced,
     pixel_sizes,
     shrinking_sentences,
-    spread,
     survey_of,
 )
 from qcsvm.experiment.init.tokens import TimingSample, TokenProposal, propose_tokens
@@ -48,7 +48,7 @@ from qcsvm.vision.locate.fitting import useful_locator
 from qcsvm.vision.locate.locator import Locator
 from qcsvm.vision.tokens import PHOTOS_TO_SAMPLE
 
-_LIMITS = (
+_DEFAULT_RATES_SENTENCE = (
     "The limits aim to call 2% of good parts defective, and to send 4% more to review. The keys "
     "under `decision` change that."
 )
@@ -57,24 +57,31 @@ _LIMITS = (
 def photo_draft(
     source: DataSource, catalogue: Catalogue, latency: float | None, jobs: int
 ) -> Draft:
+    """Examine a data set of photos, and choose the features, learners and validation for it.
+
+    `latency` is the time allowed for inspecting one photo, in seconds, or None for no limit.
+    """
     catalogue, naming = with_views(catalogue)
     photos, good = catalogue.photos, source.good or ()
     labels = one_spelling([photo.label for photo in photos])
     is_good = Targets.of("inspection", labels, good, needs_defects=False).class_numbers(labels) == 0
     warn_of_near_misses(good, labels)
     survey = survey_of(photos, is_good, jobs)
-    parts, sides = parts_of(catalogue, naming, survey, jobs), [photo.side for photo in photos]
-    pixels, split = pixel_sizes(survey, len(photos)), split_for(source, sides, is_good, parts, True)
+    parts = parts_of(catalogue, naming, survey, jobs)
+    pixels = pixel_sizes(survey, len(photos))
+    sides = [photo.side for photo in photos]
+    split = split_for(source, sides, is_good, parts, learns_from_good=True)
     _require_enough(split, parts)
     locators = locators_of(photos, list(compress(photos, is_good)), survey)
     tokens, offline = None, None
     if split.good >= LEAST_GOOD:
         try:
             locate(DEFAULT_NETWORK)
-            sample = _sample(photos, survey, locators)
+            sample = _timing_sample(photos, survey, locators)
             tokens = propose_tokens(sample, len(photos), split.good, split.defective, latency, jobs)
         except NoNetworkError as error:
-            offline, split = error, split_for(source, sides, is_good, parts, False)
+            offline = error
+            split = split_for(source, sides, is_good, parts, learns_from_good=False)
     if offline and split.defective < LEAST_DEFECTIVE:
         seen = f"The photos show {split.defective} defective parts, so the network is needed."
         raise QcsvmError("\n".join([*parts.sentences, seen, str(offline), WITHOUT_NETWORK]))
@@ -99,7 +106,7 @@ def photo_draft(
         "is_large": len(photos) > MOST_ROWS_FOR_KERNELS,
     }
     sentences = [*_layout_sentences(source, catalogue), *survey.sentences, *parts.sentences]
-    sentences += [*split.sentences, *locating_sentences(locators), _LIMITS]
+    sentences += [*split.sentences, *locating_sentences(locators), _DEFAULT_RATES_SENTENCE]
     sentences += _token_sentences(tokens) if tokens else shrinking_sentences(survey, pixels)
     if any_length:
         sentences.append(
@@ -122,16 +129,20 @@ def _require_enough(split: SplitPlan, parts: PartsFound) -> None:
         raise QcsvmError("\n".join([*parts.sentences, seen]))
 
 
-def _sample(
+def _timing_sample(
     photos: Sequence[PhotoRecord], survey: PhotoSurvey, locators: Mapping[str, Locator]
 ) -> TimingSample:
-    """Some of what the network will see in the largest view: photos, or their cut-outs."""
+    """Read a few photos of the largest camera view, on which to time the neural network.
+
+    If the part is located in that view, the photos are cropped to it, as in training.
+    """
     sizes = survey.sizes | {view: locator.frame.size for view, locator in locators.items()}
     view = max(sizes, key=lambda name: math.prod(sizes[name]))
-    own = [photo for photo in photos if photo.view == view]
-    start, locator = time.thread_time(), locators.get(view)
-    if not (pictures := sample_of(own, survey, PHOTOS_TO_SAMPLE)):
-        raise QcsvmError(f"The photos cannot be read; one is {own[0].path}.")
+    in_view = [photo for photo in photos if photo.view == view]
+    locator = locators.get(view)
+    start = time.thread_time()
+    if not (pictures := sample_of(in_view, survey, PHOTOS_TO_SAMPLE)):
+        raise QcsvmError(f"The photos cannot be read; one is {in_view[0].path}.")
     seen = Photos.of(list(map(locator.of_picture, pictures)) if locator else pictures)
     seconds = (time.thread_time() - start) / len(pictures)
     return TimingSample(replace(seen, outline=locator.part_mask if locator else None), seconds)
@@ -140,13 +151,14 @@ def _sample(
 def _view_keys(
     pixels: PixelSizes, has_tokens: bool, locators: Mapping[str, Locator]
 ) -> dict[str, str]:
+    """Return the config keys, as inline YAML, of each camera view that needs its own settings."""
     keys = defaultdict(list)
     for view, size in pixels.by_view.items():
         if not has_tokens and len(pixels.by_view) > 1:
             keys[view].append(f"size: {list(size)}")
         if locators and view not in locators:
             keys[view].append("locate: false")
-    return {view: ", ".join(own) for view, own in keys.items()}
+    return {view: ", ".join(settings) for view, settings in keys.items()}
 
 
 def _token_sentences(tokens: TokenProposal) -> Iterator[str]:
@@ -156,7 +168,7 @@ def _token_sentences(tokens: TokenProposal) -> Iterator[str]:
     run = f"about {minutes:.0f} minutes" if minutes >= 1.5 else "a minute or less"
     yield (
         f"On this machine, expect {run} for the run, and about "
-        f"{1000 * tokens.seconds_a_photo:,.0f} ms for each photo afterwards. --latency caps that."
+        f"{1000 * tokens.seconds_per_photo:,.0f} ms for each photo afterwards. --latency caps that."
     )
 
 
@@ -173,7 +185,7 @@ def _layout_sentences(source: DataSource, catalogue: Catalogue) -> Iterator[str]
 
 
 def _products(source: DataSource, catalogue: Catalogue) -> list[str]:
-    """The top folders of a public set, each of which is a whole data set."""
+    """Return the top-level folders that each seem to hold a separate product's data set."""
     splits = defaultdict(set)
     for photo in catalogue.photos:
         top = photo.name.partition("/")[0]
@@ -181,14 +193,14 @@ def _products(source: DataSource, catalogue: Catalogue) -> list[str]:
             splits[top].add(split_above(photo.name))
     if source.layout in ("visa", "real_iad"):
         return sorted(splits.keys() - {"Data", "OK", "NG"})
-    is_whole = [top for top, own in splits.items() if {"train", "test"} <= own]
-    return sorted(is_whole) if source.layout == "folders" else []
+    with_both_sides = [top for top, sides in splits.items() if {"train", "test"} <= sides]
+    return sorted(with_both_sides) if source.layout == "folders" else []
 
 
 def sample_of(photos: Sequence[PhotoRecord], survey: PhotoSurvey, most: int) -> list[Array]:
-    """Without those that cannot be read."""
+    """Decode up to `most` evenly spaced photos, and skip those that cannot be read."""
     pictures = []
-    for photo in spread(photos, most):
+    for photo in evenly_spaced(photos, most):
         with suppress(PhotoError):
             pictures.append(survey.decoding.read(Path(photo.path)).pixels)
     return pictures
@@ -197,18 +209,22 @@ def sample_of(photos: Sequence[PhotoRecord], survey: PhotoSurvey, most: int) -> 
 def locators_of(
     photos: Sequence[PhotoRecord], good: Sequence[PhotoRecord], survey: PhotoSurvey
 ) -> dict[str, Locator]:
-    """For the views in which locating helps. They are trials: the run fits its own."""
+    """Fit a trial part locator for each camera view in which cropping to the part helps.
+
+    The locators serve only to draft the config. Training fits its own.
+    """
     locators = {}
     for view in survey.sizes:
-        sample = sample_of([x for x in good if x.view == view], survey, TUNING.trial_photos)
-        locator = useful_locator(sample)
-        if locator and len({*_sizes([x for x in photos if x.view == view])}) <= 1:
+        good_in_view = [photo for photo in good if photo.view == view]
+        locator = useful_locator(sample_of(good_in_view, survey, TUNING.trial_photos))
+        in_view = [photo for photo in photos if photo.view == view]
+        if locator and len(set(_header_sizes(in_view))) <= 1:
             locators[view] = locator
     return locators
 
 
-def _sizes(photos: Sequence[PhotoRecord]) -> Iterator[tuple[int, int]]:
-    """From the headers alone."""
+def _header_sizes(photos: Sequence[PhotoRecord]) -> Iterator[tuple[int, int]]:
+    """Yield the width and height of each readable photo, without decoding its pixels."""
     unreadable = OSError, ValueError, Image.DecompressionBombError
     for photo in photos:
         with suppress(*unreadable), Image.open(photo.path) as image:
@@ -218,7 +234,8 @@ def _sizes(photos: Sequence[PhotoRecord]) -> Iterator[tuple[int, int]]:
 def locating_sentences(locators: Mapping[str, Locator]) -> Iterator[str]:
     for view, locator in locators.items():
         width, height = locator.frame.size
+        where = f" in the view {view}" if view else ""
         yield (
-            f"The part{view and f' in the view {view}'} is located first, and cut out upright at "
+            f"The part{where} is located first, and cut out upright at "
             f"about {width}×{height} pixels. One that lies unlike the good ones does not pass."
         )

@@ -1,4 +1,4 @@
-"""The config that `init` writes."""
+"""Renders the config that `qcsvm init` writes, and drafts it if the data is a table."""
 
 import os
 from collections import Counter
@@ -25,13 +25,17 @@ from qcsvm.experiment.config.config import MAX_NAME_LENGTH
 from qcsvm.experiment.init.draft import MOST_ROWS_FOR_KERNELS, Draft, found_line, validation_for
 from qcsvm.experiment.init.photos import photo_draft
 
+# A numeric label with more distinct values than this is taken as a regression target.
 _MOST_NUMBERED_CLASSES = 20
 
 
 def proposed_config(
     source: DataSource, out: Path, latency: float | None, jobs: int
 ) -> tuple[str, list[str]]:
-    """The text of the config `out`, and what to tell the user. `latency` is in seconds."""
+    """Return the YAML text of a config that suits the data, and the messages for the user.
+
+    `out` is where the config will be saved, and `latency` the seconds allowed per photo.
+    """
     if recognised := recognise(source):
         draft = photo_draft(*recognised, latency, jobs)
     elif latency or source.layout:
@@ -58,6 +62,7 @@ def proposed_config(
 
 
 def _inline(value: Any) -> str:
+    """Format a value as YAML on a single line."""
     text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=10**6)
     return text.strip()[1:-1]
 
@@ -68,12 +73,15 @@ def _product_name(data: Path) -> str:
 
 
 def _relative(data: Path, folder: Path) -> str:
+    """Return the data's path relative to the config's folder if it is near, or else absolute."""
     data, folder = data.resolve(), folder.resolve()
     is_near = any(data.is_relative_to(above) for above in [folder, *folder.parents[:-1]][:2])
     return Path(os.path.relpath(data, folder) if is_near else data).as_posix()
 
 
 def table_draft(path: Path, good: tuple[str, ...]) -> Draft:
+    """Draft the config for a table, choosing inspection, classification or regression by its
+    labels."""
     ignore = descriptive_columns(path)
     table = read_table(path, ignore=ignore)
     require_labels(path, table)

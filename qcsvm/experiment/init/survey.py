@@ -1,4 +1,4 @@
-"""What the photos show of themselves: their size, their colour and their depth."""
+"""Measures the size, colour and bit depth of a sample of photos, to choose how to decode them."""
 
 import math
 from collections import Counter, defaultdict
@@ -19,39 +19,50 @@ from qcsvm.data.formats import PhotoError, Picture, upright
 from qcsvm.data.images import Decoding, opened_picture, size_with_area
 from qcsvm.data.masks import is_flat
 
-_SAMPLE = 60
-# One stain or one bright spot may be the only sign, so more photos are read, up to so many pixels.
+_SAMPLE_PHOTOS = 60
+# A single photo may hold the only colour or the brightest value, so further photos are read, up to
+# this many pixels in all.
 _MOST_PIXELS = 1_000_000_000
-# Of 255. Gray that was stored in a colour format may be off by rounding.
+# Channels must differ by this much, out of 255, to count as colour. Gray that was stored in a
+# colour format may be off by rounding.
 _LEAST_TINT = 4
 _CAMERA_BITS = (10, 12, 14, 16, 18, 20, 24)
 # Floats that span less than this share of their white are measurements, such as heights.
 _NARROW_SPAN = 0.25
-_LENGTH_OF_A_STRIP = 8  # in widths
+_LEAST_STRIP_ASPECT_RATIO = 8
 
+# Without a network, photos are shrunk to the first area (in pixels), and to the second where their
+# pixels are the features.
 _PHOTO_AREA = 320 * 320
 _PIXEL_AREA = 100 * 100
 _LEAST_SIDE_FOR_PATCHES = 16
-_MUCH_SMALLER = 2
+# The user is warned if photos are shrunk by this factor or more.
+_SHRINK_FACTOR_TO_WARN = 2
 
 
 Item = TypeVar("Item")
 Size = tuple[int, int]
 
 
-def spread(items: Sequence[Item], most: int) -> Sequence[Item]:
-    return items[:: -(-len(items) // most) or 1]
+def evenly_spaced(items: Sequence[Item], most: int) -> Sequence[Item]:
+    """Return at most `most` of the items, taken at equal steps through the sequence."""
+    step = max(math.ceil(len(items) / most), 1)
+    return items[::step]
 
 
 @dataclass(frozen=True)
 class _PhotoMeasures:
+    """The size, colour, value range and file properties measured on one photo."""
+
     record: PhotoRecord
     size: Size
     has_channels: bool
     has_colour: bool
-    # The largest sample, where the file leaves open which value is white.
+    # This is the largest pixel value, or None if the file itself defines which value is white.
     peak: float | None
-    floor: float  # of floats; 0 and a few outliers stand for no reading
+    # This is the low end of a float image's values, ignoring outliers and 0, which means no
+    # reading.
+    floor: float
     is_float: bool
     is_cut_out: bool
     is_lossy: bool
@@ -59,70 +70,83 @@ class _PhotoMeasures:
 
 @dataclass(frozen=True)
 class PhotoSurvey:
-    sizes: dict[str, Size]  # of the typical photo, by view
+    """The typical size of a data set's photos, how to decode them, and messages for the user."""
+
+    sizes: dict[str, Size]  # This gives the typical width and height in each camera view.
     decoding: Decoding
     are_strips: bool
     sentences: tuple[str, ...]
 
 
 def survey_of(photos: Sequence[PhotoRecord], are_good: Mask, jobs: int) -> PhotoSurvey:
+    """Measure a sample of each class and view, to choose the colour mode and the value range."""
     good = {photo.label for photo, is_good in zip(photos, are_good, strict=True) if is_good}
     classes = defaultdict(list)
     for photo in photos:
         classes[photo.view, photo.label in good].append(photo)
-    most = max(_SAMPLE // len(classes), 8)
-    sample = [photo for own in classes.values() for photo in spread(own, most)]
-    looks = list(_looks(sample, jobs))
-    if not looks:
-        raise QcsvmError(f"No photo can be read: {sample[0].path} {_look(sample[0])}.")
+    most = max(_SAMPLE_PHOTOS // len(classes), 8)
+    sample = [photo for members in classes.values() for photo in evenly_spaced(members, most)]
+    measured = list(_measure_readable(sample, jobs))
+    if not measured:
+        raise QcsvmError(f"No photo can be read: {sample[0].path} {_measure_file(sample[0])}.")
     by_view = {
-        view: [look for look in looks if look.record.view == view] or looks for view, _ in classes
+        view: [measures for measures in measured if measures.record.view == view] or measured
+        for view, _ in classes
     }
-    sentences = [line for own in by_view.values() for line in _size_by_label(own, good)]
-    sentences += _possible_masks(looks)
+    sentences = [
+        line for members in by_view.values() for line in _size_bias_sentences(members, good)
+    ]
+    sentences += _mask_sentences(measured)
     rest = sorted(set(photos) - set(sample), key=lambda photo: (photo.label in good, photo.name))
-    looks += _further_looks(looks, rest, jobs)
-    black, white, said = _levels(looks)
+    measured += _measure_more(measured, rest, jobs)
+    black, white, said = _black_and_white_levels(measured)
     decoding = Decoding(
-        colour=any(look.has_colour for look in looks),
+        colour=any(measures.has_colour for measures in measured),
         white_level=white,
         black_level=black,
-        use_alpha=2 * sum(look.is_cut_out for look in looks) > len(looks),
+        use_alpha=2 * sum(measures.is_cut_out for measures in measured) > len(measured),
     )
     if decoding.use_alpha:
         said.append(
             "The photos are cut out, so transparent pixels count as black. To judge what they "
             "hide, remove data.use_alpha."
         )
-    elif cut_out := [look.record.name for look in looks if look.is_cut_out]:
+    elif cut_out := [measures.record.name for measures in measured if measures.is_cut_out]:
         said.append(
             f"The transparent pixels of {listed(cut_out, 3)} are judged too. To take them as "
             "black, set data.use_alpha."
         )
-    sizes = {view: _typical_size(own) for view, own in by_view.items()}
-    are_strips = all(max(size) >= _LENGTH_OF_A_STRIP * min(size) for size in sizes.values())
+    sizes = {view: _typical_size(members) for view, members in by_view.items()}
+    are_strips = all(max(size) >= _LEAST_STRIP_ASPECT_RATIO * min(size) for size in sizes.values())
     return PhotoSurvey(sizes, decoding, are_strips, (*sentences, *said))
 
 
-def _looks(photos: Sequence[PhotoRecord], jobs: int) -> Iterator[_PhotoMeasures]:
-    return (look for look in ordered_map(_look, photos, jobs) if isinstance(look, _PhotoMeasures))
+def _measure_readable(photos: Sequence[PhotoRecord], jobs: int) -> Iterator[_PhotoMeasures]:
+    return (
+        result
+        for result in ordered_map(_measure_file, photos, jobs)
+        if isinstance(result, _PhotoMeasures)
+    )
 
 
-def _look(record: PhotoRecord) -> _PhotoMeasures | PhotoError:
+def _measure_file(record: PhotoRecord) -> _PhotoMeasures | PhotoError:
     try:
         with opened_picture(Path(record.path), has_white_level=True) as (picture, file_format):
-            return _measured(record, picture, file_format)
+            return _measure_picture(record, picture, file_format)
     except PhotoError as error:
         return error
 
 
-def _measured(record: PhotoRecord, picture: Picture, file_format: str) -> _PhotoMeasures:
+def _measure_picture(record: PhotoRecord, picture: Picture, file_format: str) -> _PhotoMeasures:
     samples = picture.samples
     height, width, channels = upright(samples, picture.orientation).shape
     peak, tint = float(np.nanmax(samples)), 0.0
     if channels > 1:
         red, green, blue = np.moveaxis(samples, 2, 0)
-        tint = max(float((np.maximum(x, green) - np.minimum(x, green)).max()) for x in (red, blue))
+        tint = max(
+            float((np.maximum(channel, green) - np.minimum(channel, green)).max())
+            for channel in (red, blue)
+        )
     is_deep, is_float = samples.dtype != np.uint8, samples.dtype.kind == "f"
     readings = samples[np.isfinite(samples) & (samples != 0)] if is_float else ()
     return _PhotoMeasures(
@@ -138,26 +162,33 @@ def _measured(record: PhotoRecord, picture: Picture, file_format: str) -> _Photo
     )
 
 
-def _further_looks(
-    looks: list[_PhotoMeasures], rest: Sequence[PhotoRecord], jobs: int
+def _measure_more(
+    measured: list[_PhotoMeasures], rest: Sequence[PhotoRecord], jobs: int
 ) -> list[_PhotoMeasures]:
-    seeks_colour = any(x.has_channels for x in looks) and not any(x.has_colour for x in looks)
-    seeks_peak = _white_level(looks) not in (None, 65535)
+    """Measure further photos if the sample may have missed colour, or the brightest value."""
+    has_colour = any(photo.has_colour for photo in measured)
+    seeks_colour = any(photo.has_channels for photo in measured) and not has_colour
+    seeks_peak = _white_level(measured) not in (None, 65535)
     further: list[_PhotoMeasures] = []
     if seeks_colour or seeks_peak:
-        area = max(width * height for width, height in (look.size for look in looks))
-        for look in _looks(rest[: _MOST_PIXELS // area], jobs):
-            further.append(look)
-            if look.has_colour and not seeks_peak:
+        area = max(width * height for width, height in (measures.size for measures in measured))
+        for measures in _measure_readable(rest[: _MOST_PIXELS // area], jobs):
+            further.append(measures)
+            if measures.has_colour and not seeks_peak:
                 break
     return further
 
 
-def _levels(looks: list[_PhotoMeasures]) -> tuple[float, float | None, list[str]]:
-    """Black and white, and what to say of them."""
-    white = _white_level(looks)
-    floor = min(look.floor for look in looks)
-    peak = max((look.peak for look in looks if look.peak is not None), default=0)
+def _black_and_white_levels(
+    measured: list[_PhotoMeasures],
+) -> tuple[float, float | None, list[str]]:
+    """Choose the pixel values that map to black and white, and return them with any message.
+
+    A white level of None leaves the file format's default.
+    """
+    white = _white_level(measured)
+    floor = min(photo.floor for photo in measured)
+    peak = max((photo.peak for photo in measured if photo.peak is not None), default=0)
     if 0 < (span := peak - floor) < _NARROW_SPAN * (white or 1) or floor < -span / 4 < 0:
         # Half the span on either side leaves room for a deeper dent and a higher burr.
         digits = 1 - math.floor(math.log10(span))
@@ -174,33 +205,35 @@ def _levels(looks: list[_PhotoMeasures]) -> tuple[float, float | None, list[str]
     return 0.0, white, [] if white in (None, 65535) else [said]
 
 
-def _white_level(looks: list[_PhotoMeasures]) -> int | None:
-    """None where the default is right."""
-    deep = [look for look in looks if look.peak is not None]
-    peak = max((look.peak or 0 for look in deep), default=0)
+def _white_level(measured: list[_PhotoMeasures]) -> int | None:
+    """Guess the camera's white level from the brightest pixel, or return None for the default."""
+    deep = [photo for photo in measured if photo.peak is not None]
+    peak = max((photo.peak or 0 for photo in deep), default=0)
     # Floats of 0 to 1 may overshoot a little.
-    if not deep or (all(look.is_float for look in deep) and peak <= 2):
+    if not deep or (all(photo.is_float for photo in deep) and peak <= 2):
         return None
     depths = (8, *_CAMERA_BITS) if deep[0].is_float else _CAMERA_BITS
     white = next((2**bits - 1 for bits in depths if peak < 2**bits), int(peak))
-    # Without the key, deep colour would be read at 8 bits.
-    is_default = white == 65535 and not any(look.has_channels or look.is_float for look in deep)
+    # Unless data.white_level is set, a 16-bit colour photo is read at 8 bits.
+    is_default = white == 65535 and not any(photo.has_channels or photo.is_float for photo in deep)
     return None if is_default else white
 
 
-def _typical_size(looks: list[_PhotoMeasures]) -> Size:
-    sizes = sorted((look.size for look in looks), key=lambda size: (size[0] / size[1], size))
+def _typical_size(measured: list[_PhotoMeasures]) -> Size:
+    """Return the width and height of the photo with the median aspect ratio."""
+    sizes = sorted((photo.size for photo in measured), key=lambda size: (size[0] / size[1], size))
     return sizes[len(sizes) // 2]
 
 
-def _size_by_label(looks: list[_PhotoMeasures], good_labels: set[str]) -> Iterator[str]:
-    good = [look.size for look in looks if look.record.label in good_labels]
-    defective = [look.size for look in looks if look.record.label not in good_labels]
+def _size_bias_sentences(measured: list[_PhotoMeasures], good_labels: set[str]) -> Iterator[str]:
+    """Yield a warning if good and defective photos differ in size, which a model might learn."""
+    good = [photo.size for photo in measured if photo.record.label in good_labels]
+    defective = [photo.size for photo in measured if photo.record.label not in good_labels]
     if min(len(good), len(defective)) < 3:
         return
-    (usual, count), (other, _) = (Counter(own).most_common(1)[0] for own in (good, defective))
+    (usual, count), (other, _) = (Counter(sizes).most_common(1)[0] for sizes in (good, defective))
     is_mostly_apart = count / len(good) - defective.count(usual) / len(defective) >= 0.5
-    areas = [[width * height for width, height in own] for own in (good, defective)]
+    areas = [[width * height for width, height in sizes] for sizes in (good, defective)]
     smaller, larger = sorted(areas, key=median)
     if is_mostly_apart or np.quantile(smaller, 0.9) < np.quantile(larger, 0.1):
         yield (
@@ -210,9 +243,12 @@ def _size_by_label(looks: list[_PhotoMeasures], good_labels: set[str]) -> Iterat
         )
 
 
-def _possible_masks(looks: list[_PhotoMeasures]) -> Iterator[str]:
-    flat = [x.record.name for x in looks if not x.is_lossy and is_flat(x.record.path)]
-    if 3 <= len(flat) < 0.9 * len(looks):
+def _mask_sentences(measured: list[_PhotoMeasures]) -> Iterator[str]:
+    """Yield a warning if some of the photos look like segmentation masks."""
+    flat = [
+        photo.record.name for photo in measured if not photo.is_lossy and is_flat(photo.record.path)
+    ]
+    if 3 <= len(flat) < 0.9 * len(measured):
         yield (
             f"Some photos are a few plain areas, as masks are: {listed(flat, 3)}. They count as "
             "photos. If they are masks, end their names in _mask, or call their folder masks."
@@ -221,10 +257,12 @@ def _possible_masks(looks: list[_PhotoMeasures]) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class PixelSizes:
+    """The sizes, as (width, height), to which photos are shrunk for pipelines without a network."""
+
     by_view: dict[str, Size]
-    small: Size  # for pixels as features
-    is_larger: bool  # than that, in some view
-    half: Size | None  # for patches at a second scale
+    small: Size  # This size is used where the pixels themselves are the features.
+    is_larger: bool  # This is true if some view is larger than `small`.
+    half: Size | None  # This is the size for patches at a second scale, if there is room.
     suits_patches: bool
 
     @property
@@ -233,11 +271,12 @@ class PixelSizes:
 
 
 def pixel_sizes(survey: PhotoSurvey, count: int) -> PixelSizes:
-    # The photos, and a pipeline's copies of them, must leave the memory to the search.
+    """Choose working sizes at which `count` photos fit into the memory budget."""
+    # The photos, and a pipeline's copies of them, must leave most of the memory for training.
     room = default_budget() // (8 * count * (3 if survey.decoding.colour else 1))
     area = min(_PHOTO_AREA, room)
     by_view = {view: size_with_area(*size, area) for view, size in sorted(survey.sizes.items())}
-    size = max(by_view.values(), key=lambda each: each[0] * each[1])
+    size = max(by_view.values(), key=lambda shape: shape[0] * shape[1])
     small, shortest = size_with_area(*size, _PIXEL_AREA), min(map(min, by_view.values()))
     return PixelSizes(
         by_view,
@@ -249,9 +288,10 @@ def pixel_sizes(survey: PhotoSurvey, count: int) -> PixelSizes:
 
 
 def shrinking_sentences(survey: PhotoSurvey, sizes: PixelSizes) -> Iterator[str]:
+    """Yield a warning for each view that is shrunk so much that small defects may vanish."""
     for view, (width, height) in survey.sizes.items():
         small = sizes.by_view[view]
-        if (factor := width / small[0]) >= _MUCH_SMALLER:
+        if (factor := width / small[0]) >= _SHRINK_FACTOR_TO_WARN:
             key = f"views.{view}.size" if len(survey.sizes) > 1 else "data.size"
             yield (
                 f"Photos of {width}×{height} are shrunk to {small[0]}×{small[1]}, so a defect of "

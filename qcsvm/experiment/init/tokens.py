@@ -1,4 +1,5 @@
-"""What `init` chooses for learning on patches: the resolution, the depth, and what they cost."""
+"""Chooses the resolution and depth of the network that turns photos into patch features
+(tokens)."""
 
 import math
 import time
@@ -14,44 +15,53 @@ from qcsvm.data.photos import Photos
 from qcsvm.vision.patch_extractor import PatchExtractor
 from qcsvm.vision.tokens import LEAST_SIZE, SIZE_STEP, Tokens, suited_size
 
-# Scores are in deviations of each fit's own good parts, so more folds would show no more.
+# Each fold's scores are standardized on its own good parts, so more folds would add nothing.
 _FOLDS = 5
-# With more photos than this many tokens allow, the resolution falls as far as it safely can.
+# If all photos together would give more tokens, the resolution is lowered as far as is safe.
 _TOKENS_IN_ALL = 800_000
+# Pixel pipelines are tried too if photos have at most this area, and each class this many parts.
 _PIXEL_RIVALS_AREA, _PIXEL_RIVALS_DEFECTS = 128 * 128, 30
-# A fit takes about as long as judging so many photos, and with defects a share of all.
-_PHOTOS_A_FIT, _SHARE_A_FIT = 16, 0.06
-# What scoring adds to the time of the network; and room for the guard and a busy machine.
+# One fit takes about as long as inspecting this many photos, plus this share of all photos if there
+# are defects.
+_PHOTOS_PER_FIT, _SHARE_PER_FIT = 16, 0.06
+# Scoring adds the first share to the network's time. Only the second share of the allowed latency
+# is planned for, which leaves room for the guard and a busy machine.
 _SCORING_SHARE, _LATENCY_SHARE = 0.2, 0.8
 # Rather than fall below this share of its resolution, the network stops at the early layer.
 _LEAST_SHARE_OF_SIZE = 0.8
-# About the smallest spot of good contrast that shows, in patches across.
+# This is roughly the width, in patches, of the smallest high-contrast spot that is detected.
 _SMALLEST_SPOT = 0.4
 
 
 @dataclass(frozen=True)
 class TokenProposal:
-    keys: str  # of the step, as YAML
+    """The proposed settings of the patch-feature network, with estimates of the time they take."""
+
+    keys: str  # These are the settings of the `tokens` step, as inline YAML.
     folds: int
-    seconds_a_photo: float
+    seconds_per_photo: float
     seconds_to_run: float
     keeps_pixel_rivals: bool
-    caution: str  # empty, unless the latency cost something
+    caution: str  # This says what was given up to meet the latency, if anything.
 
 
 @dataclass(frozen=True)
 class TimingSample:
-    """Some of what the network will see: photos, or the cut-outs of located parts."""
+    """A few photos, or crops of located parts, on which the neural network is timed."""
 
     photos: Photos
-    seconds: float  # to read one, and to locate its part
+    seconds: float  # It takes this long to read one photo and locate its part.
 
     @property
     def largest(self) -> int:
+        """Return the index of the photo with the most pixels."""
         return int(np.prod(self.photos.sizes, axis=1).argmax())
 
     def seconds_with(self, step: Tokens) -> float:
-        """For a photo, on one core. Other programs do not lower the resolution by being busy."""
+        """Estimate the seconds to inspect one photo on one core with these network settings.
+
+        Processor time is measured, so that a busy machine does not lead to a lower resolution.
+        """
         extractor, picture = self.extractor(step), self.photos.one(self.largest)
         with one_blas_thread:
             timer = timeit.Timer(lambda: extractor.grid_of(picture), timer=time.thread_time)
@@ -69,31 +79,42 @@ def propose_tokens(
     latency: float | None,
     jobs: int,
 ) -> TokenProposal:
-    """`latency` is in seconds."""
+    """Choose the network's resolution and depth for a data set, and estimate the training time.
+
+    `photos` is the number of photos, and `latency` the seconds allowed for each, or None.
+    """
     outline, sizes = sample.photos.outline, sample.photos.sizes
     wanted = SIZE_STEP * math.sqrt(_TOKENS_IN_ALL / photos)
     suited = Tokens(size=suited_size(sizes, 1.0 if outline is None else outline.mean(), wanted))
     if outline is None:
         suited = suited.model_copy(update={"foreground": sample.extractor(suited).foreground})
-    step = _within(latency, sample, suited) if latency else suited
-    folds, seconds = min(good_parts, _FOLDS), sample.seconds_with(step)
-    a_fit = _PHOTOS_A_FIT + (_SHARE_A_FIT * min(photos, 1500) if defective_parts else 0)
+    step = _best_within_latency(latency, sample, suited) if latency else suited
+    folds = min(good_parts, _FOLDS)
+    seconds = sample.seconds_with(step)
+    photos_per_fit = _PHOTOS_PER_FIT + (
+        _SHARE_PER_FIT * min(photos, 1500) if defective_parts else 0
+    )
     is_small = math.prod(sizes[sample.largest]) <= _PIXEL_RIVALS_AREA
     keys = step.model_dump(exclude_defaults=True).items()
     return TokenProposal(
         keys=", ".join(f"{key}: {value:g}" for key, value in keys),
         folds=folds,
-        seconds_a_photo=seconds,
-        seconds_to_run=seconds * (photos / jobs + (math.ceil(folds / jobs) + 2) * a_fit),
+        seconds_per_photo=seconds,
+        seconds_to_run=seconds * (photos / jobs + (math.ceil(folds / jobs) + 2) * photos_per_fit),
         keeps_pixel_rivals=is_small and min(good_parts, defective_parts) >= _PIXEL_RIVALS_DEFECTS,
         caution=_caution(sample, step, suited),
     )
 
 
-def _within(latency: float, sample: TimingSample, suited: Tokens) -> Tokens:
-    """The best that keeps to the latency. Small defects need resolution more than depth."""
+def _best_within_latency(latency: float, sample: TimingSample, suited: Tokens) -> Tokens:
+    """Return the best network settings that inspect a photo within `latency` seconds.
+
+    Depth is given up before much resolution is, because small defects need resolution more. If even
+    the cheapest settings are too slow, a ConfigError is raised.
+    """
     extractor = sample.extractor(suited)
-    sizes, early = range(LEAST_SIZE, extractor.size + 1, SIZE_STEP), extractor.token_layers[0][0]
+    sizes = range(LEAST_SIZE, extractor.size + 1, SIZE_STEP)
+    early = extractor.token_layers[0][0]
     steps = [suited.model_copy(update={"size": size, "depth": early}) for size in sizes]
     steps += [
         suited.model_copy(update={"size": size})
@@ -110,11 +131,16 @@ def _within(latency: float, sample: TimingSample, suited: Tokens) -> Tokens:
 
 
 def _caution(sample: TimingSample, step: Tokens, suited: Tokens) -> str:
-    side, losses = math.sqrt(math.prod(sample.photos.sizes[sample.largest])), []
+    """Tell the user what the faster settings `step` lose against `suited`, or return "" if
+    nothing."""
+    side = math.sqrt(math.prod(sample.photos.sizes[sample.largest]))
+    losses = []
     if step.depth != suited.depth:
         losses.append(f"stops at layer {step.depth}, which sees texture better than shape")
     if step.size != suited.size:
-        now, best = (_SMALLEST_SPOT * SIZE_STEP * side / int(x.size) for x in (step, suited))
+        now, best = (
+            _SMALLEST_SPOT * SIZE_STEP * side / int(settings.size) for settings in (step, suited)
+        )
         losses.append(
             f"sees about {step.size}×{step.size} pixels in place of {suited.size}×{suited.size}. "
             f"That gives up spots under about {now:.0f} pixels across, in place of {best:.0f}"
