@@ -1,78 +1,86 @@
-"""One scale for all scorers, and the blends that join them."""
+"""Fitting the calibrators that turn raw scores into z-scores, and the blends that sum them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit
 
+from qcsvm.anomaly.defaults import BLENDING
 from qcsvm.anomaly.predictor import Blend, highest_of
 from qcsvm.anomaly.scorer import LEAST_DISTANCE, Calibrator
-from qcsvm.core.arrays import Mask, Matrix, Vector
+from qcsvm.core.arrays import Mask, Matrix, Vector, robust_spread
 
-# Scores are clipped this many robust deviations from their median, so an outlier moves little.
-_CLIPPED_AT = 2.5
-# A few photos may agree by chance, so a usual spread counts as much as so many of them.
-_USUAL_SPREAD, _WORTH_IN_PHOTOS = 0.1, 2
-# The blend for wrong pieces starts so many deviations behind that for the surface. It has the
-# longer tail on good parts, and the faults that only it can see are gross.
-HANDICAPS = (0.0, 0.5)
-_PRIOR_PRECISION = 4.0
+
+@dataclass(frozen=True)
+class RawBlend:
+    """A weighted sum of the scorers' z-scores, before the sum itself is calibrated."""
+
+    weights: Vector  # one for each scorer
+    offset: float = 0.0  # subtracted from the sum's z-score, so that this blend decides less often
 
 
 def calibrator_of(good: Vector, is_logarithmic: bool = False) -> Calibrator:
-    """From the raw scores of good photos that the scorer was not trained on."""
+    """Estimate the centre and the spread of good photos' raw scores, or of their logarithms.
+
+    The scores must come from a scorer that was not trained on those photos.
+    """
     levels = np.log(np.maximum(good, LEAST_DISTANCE)) if is_logarithmic else good
     median = np.median(levels)
-    reach = _CLIPPED_AT * 1.48 * np.median(np.abs(levels - median))
+    reach = BLENDING.clip_z_score * robust_spread(levels)
     clipped = levels.clip(median - reach, median + reach)
-    squares = len(clipped) * clipped.var() + _WORTH_IN_PHOTOS * _USUAL_SPREAD**2
-    spread = (squares / (len(clipped) - 1 + _WORTH_IN_PHOTOS)) ** 0.5
+    prior_photos = BLENDING.prior_spread_photos
+    squares = len(clipped) * clipped.var() + prior_photos * BLENDING.prior_spread**2
+    spread = (squares / (len(clipped) - 1 + prior_photos)) ** 0.5
     if is_logarithmic:
         # Distances near their floor agree only because they were raised to it.
         spread = np.hypot(spread, LEAST_DISTANCE / np.exp(median))
     return Calibrator(centre=clipped.mean(), spread=spread, is_logarithmic=is_logarithmic)
 
 
-def blends_of(weights: Sequence[Vector], handicaps: Sequence[float], good: Matrix) -> list[Blend]:
-    """Each sum is put in deviations of the good photos, and so is the highest of them.
+def calibrated_blends(raw_blends: Sequence[RawBlend], good: Matrix) -> tuple[Blend, ...]:
+    """Scale each blend to a z-score less its offset, and then all so that the highest is one too.
 
-    `good` holds those photos' deviations, with a column for each scorer.
+    `good` holds the z-scores of good photos, with the shape (photos, scorers).
     """
-    sums = [Blend(weights=tuple(own), bias=0) for own in weights]
-    blends = [
-        _rescaled(blend, calibrator_of(blend.of(good)), handicap)
-        for blend, handicap in zip(sums, handicaps, strict=True)
-    ]
+    blends = []
+    for raw in raw_blends:
+        blend = Blend(weights=tuple(raw.weights), bias=0)
+        blends.append(_rescaled(blend, calibrator_of(blend.of(good)), raw.offset))
     scale = calibrator_of(highest_of(blends, good))
-    return [_rescaled(blend, scale) for blend in blends]
+    return tuple(_rescaled(blend, scale) for blend in blends)
 
 
-def _rescaled(blend: Blend, scale: Calibrator, handicap: float = 0.0) -> Blend:
+def _rescaled(blend: Blend, scale: Calibrator, offset: float = 0.0) -> Blend:
+    """Fold a calibrator, and an offset to subtract, into a blend's weights and bias."""
     weights = tuple(weight / scale.spread for weight in blend.weights)
-    return Blend(weights=weights, bias=scale.deviations(blend.bias) - handicap)
+    return Blend(weights=weights, bias=scale.z_scores(blend.bias) - offset)
 
 
-def fitted_weights(deviations: Matrix, is_defective: Mask, usual: Vector, odds: float) -> Vector:
-    """By logistic regression, drawn towards the usual weights, and at least a quarter of those.
+def fitted_weights(z_scores: Matrix, is_defective: Mask, usual: Vector, odds: float) -> Vector:
+    """Fit a weight for each scorer by logistic regression, with a prior at the `usual` weights.
 
-    `odds` is what all defective photos weigh against all good ones.
+    `z_scores` has the shape (photos, scorers). `odds` is the total weight of the defective photos
+    divided by that of the good ones.
     """
     # Its import would add a tenth of a second to every run on pixels.
     from scipy.optimize import minimize
 
-    signs, count, good = np.where(is_defective, 1.0, -1.0), is_defective.sum(), sum(~is_defective)
-    design = np.column_stack([deviations, np.ones(len(signs))]) * signs[:, None]
-    weights = np.where(is_defective, odds * good / count, 1.0)
-    # The rarer class decides how much the photos can tell.
-    weights *= min(count, good) / min(weights[is_defective].sum(), good)
-    prior = np.append(usual, -3.0)
-    precision = np.append(np.full(len(usual), _PRIOR_PRECISION), 0.01)
+    defective, good = is_defective.sum(), (~is_defective).sum()
+    signs = np.where(is_defective, 1.0, -1.0)
+    design = np.column_stack([z_scores, np.ones(len(signs))]) * signs[:, None]
+    weights = np.where(is_defective, odds * good / defective, 1.0)
+    # The rarer class decides how much the photos count against the prior.
+    weights *= min(defective, good) / min(weights[is_defective].sum(), good)
+    prior = np.append(usual, BLENDING.prior_intercept)
+    precision = np.full(len(prior), BLENDING.weight_precision)
+    precision[-1] = BLENDING.intercept_precision
 
     def objective(x: Vector) -> tuple[float, Vector]:
         margins, shrinkage = design @ x, precision * (x - prior)
         value = weights @ np.logaddexp(0, -margins) + shrinkage @ (x - prior) / 2
         return value, shrinkage - (weights * expit(-margins)) @ design
 
-    bounds = [*((each / 4, None) for each in usual), (None, None)]
+    bounds = [*((least, None) for least in BLENDING.least_weight_share * usual), (None, None)]
     found: Vector = minimize(objective, prior, jac=True, bounds=bounds, tol=1e-12).x
     return found[:-1]

@@ -1,44 +1,52 @@
-"""What a part is made of: how much of each kind of patch it shows, wherever those lie."""
+"""The composition scorer, which compares how many patches of each kind a photo shows."""
 
 from functools import cached_property
 
 import numpy as np
 
+from qcsvm.anomaly.defaults import SCORING
 from qcsvm.anomaly.good_patches import GoodPatches
 from qcsvm.anomaly.scorer import FittedScorer, Scorer, ScorerResult
-from qcsvm.core.arrays import Array, Matrix, fixed_sample
+from qcsvm.core.arrays import Array, Matrix
 from qcsvm.core.onnx_runtime import product
 from qcsvm.core.records import Positive, Stored, StoredMatrix, StoredVector
-from qcsvm.vision.backbones.backbone import l2_normalize
 from qcsvm.vision.patch_grid import PatchGrid
 
-# In cosines. A patch between two kinds counts for both, so amounts change smoothly.
+# Stored models depend on these two constants, so they must never change.
+# This is the temperature, in cosines, of the softmax that assigns a patch to the kinds. A patch
+# between two kinds counts for both, so the counts change smoothly.
 SOFTNESS = 0.08
-# Anscombe's: the root of a count plus this varies alike, whether the count is large or small.
+# Anscombe's transform adds this to a count before it takes the square root.
 COUNT_OFFSET = 0.375
-
-_KINDS, _ROUNDS, _MOST_PHOTOS = 128, 5, 200
-# Added to each variance, as a share of their sum over the number of photos.
-_RIDGE = 0.1
 
 
 class PatchKinds(Stored):
+    """A vocabulary of typical good tokens, each of which stands for one kind of patch."""
+
     kind = "patch_kinds"
-    centres: StoredMatrix  # of length 1, in the grid's earliest layer
-    patches: Positive  # counts are scaled to a picture of so many
+    centres: StoredMatrix  # (kinds, channels): tokens of the earliest layer, each of length 1
+    patches: Positive  # the counts are scaled to a photo with this many patches
 
     @cached_property
     def _columns(self) -> Array:
         return self.centres.T.astype(np.float32, order="C")
 
     def amounts(self, grid: PatchGrid) -> Array:
+        """Count a photo's patches of each kind, wherever they lie, and return the counts' roots.
+
+        The square root makes large and small counts vary alike.
+        """
         weights = np.exp((product(grid.layers[0], self._columns) - 1) / SOFTNESS)
         shares = 1 / weights.sum(axis=1) @ weights / len(weights)
         return np.sqrt(shares * self.patches + COUNT_OFFSET)
 
 
 class CompositionScorer(Scorer):
-    """The Mahalanobis distance of the amounts from those of good parts."""
+    """A scorer that finds too many or too few pieces, wherever in the photo they lie.
+
+    Its score is the Mahalanobis distance of the photo's amounts of each kind of patch from the mean
+    amounts of good photos.
+    """
 
     kind = "composition"
     patch_kinds: PatchKinds
@@ -50,16 +58,17 @@ class CompositionScorer(Scorer):
         return ScorerResult.of_whole(float(np.linalg.norm(departures)), grid)
 
 
-def composition(good: GoodPatches, top: int) -> list[FittedScorer]:
+def fit_composition(good: GoodPatches, top: int) -> list[FittedScorer]:
+    """Fit the composition scorer on the good photos. It has no use for `top`."""
     examples = good.examples
-    rows = examples.sample(good.trusted, _MOST_PHOTOS)
+    rows = examples.sample(good.trusted, SCORING.composition_photos)
     patches = len(examples.grids.one(rows[0]).tokens)
-    kinds = PatchKinds(centres=_spherical_k_means(good.common, examples.seed), patches=patches)
+    kinds = PatchKinds(centres=good.typical_tokens, patches=patches)
     known = {row: kinds.amounts(examples.grids.one(row)) for row in rows.tolist()}
     amounts = np.array(list(known.values()), float)
 
     def score_as_new(row: int, grid: PatchGrid) -> float:
-        others = amounts[~examples.is_own(row, rows)]
+        others = amounts[~examples.left_out_for(row, rows)]
         departures = (known[row] if row in known else kinds.amounts(grid)) - others.mean(axis=0)
         return float(departures @ np.linalg.solve(_covariance(others), departures)) ** 0.5
 
@@ -69,16 +78,8 @@ def composition(good: GoodPatches, top: int) -> list[FittedScorer]:
 
 
 def _covariance(amounts: Matrix) -> Matrix:
+    """Return the covariance of (photos, kinds) amounts, with a ridge that makes it invertible."""
     departures = amounts - amounts.mean(axis=0)
     covariance = departures.T @ departures / len(amounts)
-    ridge = max(_RIDGE * np.trace(covariance) / len(amounts), 1e-6)
+    ridge = max(SCORING.composition_ridge * np.trace(covariance) / len(amounts), 1e-6)
     return covariance + ridge * np.eye(len(covariance))
-
-
-def _spherical_k_means(tokens: Array, seed: int) -> Array:
-    """A few rounds are enough: the kinds need only cover the tokens."""
-    centres = tokens[fixed_sample(len(tokens), _KINDS, seed)]
-    for _ in range(_ROUNDS):
-        members = product(tokens, centres.T).argmax(axis=1) == np.arange(len(centres))[:, None]
-        centres = l2_normalize(product(members.astype(np.float32), tokens) + centres / 1000)
-    return centres

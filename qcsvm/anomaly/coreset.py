@@ -1,4 +1,4 @@
-"""A fast search for the nearest of many points, in whole numbers of eight bits."""
+"""Nearest-neighbour search in 8-bit integers, and the greedy choice of a well-spread subset."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -8,24 +8,30 @@ import numpy as np
 from qcsvm.core.arrays import Array, Indices, slices
 from qcsvm.core.onnx_runtime import int8_product
 
-# Products are then exact, so every processor finds the same point.
+# Coordinates are rounded to integers up to this size, at which int8 products are exact on every
+# processor. Stored models depend on it, so it must never change.
 _MOST_LEVEL = 63
 
+# These two numbers of points are chosen for speed.
 _SHORTLIST = 384
-_POINTS_IN_CACHE = 4096
+_POINTS_PER_BATCH = 4096
 
 
 @dataclass(frozen=True)
 class RoundedPoints:
-    """Points on an even grid. Rounding moves each a little, and distances are then exact."""
+    """Points whose coordinates are rounded to 8-bit integers, for a fast search among them.
+
+    Rounding moves each point a little, but distances are then exact on every processor.
+    """
 
     centre: Array
-    step: float
+    step: float  # the distance that one integer level stands for
     columns: Array  # (dimensions, points) in int8
-    half_squares: Array  # of each point's length
+    half_squares: Array  # half of each rounded point's squared length
 
     @classmethod
     def of(cls, points: Array) -> Self:
+        """Centre and round points that are given as (points, dimensions)."""
         centre = points.mean(axis=0)
         levels = points - centre
         step = max(float(levels.max()), -float(levels.min()), 1e-9) / _MOST_LEVEL
@@ -41,28 +47,33 @@ class RoundedPoints:
         return type(self)(self.centre, self.step, columns, self.half_squares[chosen])
 
     def levels_of(self, points: Array) -> Array:
-        """Other points on the same grid, which reaches twice as far for them."""
+        """Round other points with the same centre and step, clipped at twice the usual range."""
         levels = np.rint((points - self.centre) / np.float32(self.step))
         return levels.clip(-2 * _MOST_LEVEL, 2 * _MOST_LEVEL).astype(np.int8)
 
     def nearness(self, levels: Array, left_out: Indices | slice = slice(0)) -> Array:
-        """⟨x, p⟩ − ‖p‖² / 2 for each x (row) and point p, which is highest for the nearest."""
+        """Rate how near each rounded query is to each point, as a (queries, points) matrix.
+
+        The value for a query x and a point p is ⟨x, p⟩ − ‖p‖² / 2, which is highest for the nearest
+        point. The points in `left_out` get −∞.
+        """
         bias = -self.half_squares
         bias[left_out] = -np.inf
         return int8_product(levels, self.columns, bias)
 
 
 def farthest_points(points: RoundedPoints, count: int) -> Indices:
-    """Gonzalez's greedy choice: next comes the point that is farthest from all so far.
+    """Choose `count` well-spread points by Gonzalez's greedy rule, and return their positions.
 
-    Distances to the chosen only ever fall. So while the farthest of a shortlist is beyond all that
-    are not on it, the rest need not be looked at, and they catch up in one matrix product.
+    The next point is always the one farthest from all that are chosen so far. Those distances only
+    ever fall, so the choice goes on within a shortlist for as long as its farthest point is beyond
+    all points outside it. The others are then updated in one matrix product.
     """
     if len(points) <= count:
         return np.arange(len(points))
     levels, half_squares = np.ascontiguousarray(points.columns.T), points.half_squares
-    blocks = [(part, points.take(part)) for part in slices(len(points), _POINTS_IN_CACHE)]
-    # Minus half the squared distance from each point to the nearest chosen one.
+    blocks = [(part, points.take(part)) for part in slices(len(points), _POINTS_PER_BATCH)]
+    # `nearest` is minus half the squared distance from each point to the nearest chosen one.
     nearest, chosen, start = np.full(len(points), -np.inf, np.float32), [0], 0
     while len(chosen) < count:
         new = np.array(chosen[start:])
@@ -76,9 +87,9 @@ def farthest_points(points: RoundedPoints, count: int) -> Indices:
         ranked = np.argpartition(nearest, size)
         shortlist, bound = ranked[:size], nearest[ranked[size]]
         among = points.take(shortlist).nearness(levels[shortlist]) - half_squares[shortlist, None]
-        own = nearest[shortlist]
-        while len(chosen) < count and own[best := own.argmin()] <= bound:
+        listed = nearest[shortlist]
+        while len(chosen) < count and listed[best := listed.argmin()] <= bound:
             chosen.append(shortlist[best])
-            np.maximum(own, among[best], out=own)
-            own[best] = np.inf
+            np.maximum(listed, among[best], out=listed)
+            listed[best] = np.inf
     return np.array(chosen)

@@ -1,4 +1,4 @@
-"""What the scorers that need no defects are fitted on, and what each of them gives."""
+"""The good training photos' tokens, screened for defects, on which the scorers are fitted."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,37 +6,43 @@ from functools import cached_property
 import numpy as np
 
 from qcsvm.anomaly import screening
+from qcsvm.anomaly.defaults import SCORING
 from qcsvm.anomaly.examples import PatchExamples
-from qcsvm.anomaly.memory_bank import Candidates, TrainingBank
+from qcsvm.anomaly.memory_bank import BankCandidates, TrainingBank
 from qcsvm.anomaly.scorer import FittedScorer, mean_of_highest
 from qcsvm.core.arrays import Array, Indices, fixed_sample
-
-_COMMON_TOKENS = 6000
 
 
 @dataclass(frozen=True)
 class GoodPatches:
+    """One fold's memory banks and good photos, without those that look defective."""
+
     examples: PatchExamples
-    banks: list[TrainingBank]
+    banks: list[TrainingBank]  # one for each layer
     # Photos that are labelled good, but so unlike the others that nothing is learnt from them.
     suspects: Indices
-    common: Array  # a plain sample of tokens, in the earliest layer
+    typical_tokens: Array  # (patch kinds, channels): a random sample from the earliest layer
 
     @classmethod
     def of(cls, examples: PatchExamples, bank_size: int, screens: bool) -> "GoodPatches":
-        candidates = Candidates.draw(examples, bank_size)
+        """Choose banks of `bank_size` tokens, and leave out suspect photos if `screens`."""
+        candidates = BankCandidates.draw(examples, bank_size)
         banks = candidates.banks(bank_size)
         suspects = screening.suspects(banks[-1], candidates) if screens else examples.good[:0]
         kept = np.flatnonzero(~np.isin(candidates.owners, suspects))
-        common = candidates.layer(0, kept[fixed_sample(len(kept), _COMMON_TOKENS, examples.seed)])
-        return cls(examples, [bank.without(suspects) for bank in banks], suspects, common)
+        drawn = kept[fixed_sample(len(kept), SCORING.patch_kinds, examples.seed)]
+        banks = [bank.without(suspects) for bank in banks]
+        return cls(examples, banks, suspects, candidates.layer(0, drawn))
 
     @cached_property
     def trusted(self) -> Indices:
+        """Return the rows of the photos that are labelled good, and are not suspects."""
         return np.setdiff1d(self.examples.good, self.suspects)
 
 
-def memory_banks(good: GoodPatches, top: int) -> list[FittedScorer]:
+def fit_memory_banks(good: GoodPatches, top: int) -> list[FittedScorer]:
+    """Return a memory bank scorer for each layer, which averages a photo's `top` worst patches."""
+
     def fitted(bank: TrainingBank) -> FittedScorer:
         return FittedScorer(
             bank.stored.model_copy(update={"top": top}),

@@ -1,4 +1,4 @@
-"""The distance of each place from the same place of the most similar good parts."""
+"""The placed scorer, which compares each place of a photo with that place of similar good ones."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from qcsvm.anomaly.defaults import SCORING
 from qcsvm.anomaly.good_patches import GoodPatches
 from qcsvm.anomaly.scorer import FittedScorer, Scorer, ScorerResult
 from qcsvm.core.arrays import Array, Indices, to_float16, to_float32
@@ -14,18 +15,16 @@ from qcsvm.core.records import Count, Positive, Stored, StoredMatrix
 from qcsvm.vision.backbones.backbone import l2_normalize
 from qcsvm.vision.patch_grid import PatchGrid
 
-# Smaller weights would be denormal numbers, with which products are many times slower.
+# The logarithm of a weight is raised to this floor. Smaller weights would be denormal numbers, with
+# which products are many times slower. Stored models depend on it, so it must never change.
 LEAST_EXPONENT = -30.0
-
-_MOST_PHOTOS, _MOST_PLACES = 100, 160
-# In cells; and the Gaussian's width, as a share of that.
-_LEAST_SPACING, _SIGMA_SHARE = 2, 0.425
-# A fifth of the photos are compared, so up to five equally common variants are kept apart.
-_VARIANTS, _LEAST_NEIGHBOURS = 5, 3
 
 
 class Places(Stored):
-    """Points of the picture. Each pools the patches round it, so a small shift does no harm."""
+    """A lattice of points on the picture, each of which averages the tokens around it.
+
+    The average has Gaussian weights, so a small shift of the part changes it little.
+    """
 
     kind = "places"
     # Both are in shares of the picture's height and width, so a grid may have any shape.
@@ -33,21 +32,27 @@ class Places(Stored):
     sigma: tuple[Positive, Positive]
 
     def exponents(self, shape: tuple[int, int]) -> Array:
-        """(places, cells): the logarithm of each cell's Gaussian weight."""
+        """Return the logarithm of each cell's Gaussian weight at each place, as (places, cells)."""
         return _exponents(self.centres, self.sigma, shape, np.arange(shape[0] * shape[1]))
 
     def pooled(self, grid: PatchGrid) -> Array:
-        """A vector of length 1 for each place, from the grid's earliest layer."""
+        """Average the earliest layer's tokens around each place, as (places, channels).
+
+        Each row is scaled to length 1.
+        """
         weights, _ = self._layout(grid.shape, tuple(grid.cells.tolist()))
         return l2_normalize(product(weights, grid.layers[0]))
 
     def nearest(self, grid: PatchGrid) -> Indices:
-        """The place of each token."""
+        """Return the number of the nearest place for each token of the grid."""
         return self._layout(grid.shape, tuple(grid.cells.tolist()))[1]
 
     @cached_property
     def _layout(self) -> Callable[[tuple[int, int], tuple[int, ...]], tuple[Array, Indices]]:
-        """The cells' weights, and their nearest places. Most photos have the same cells."""
+        """Return a function from a grid's shape and cells to their weights and nearest places.
+
+        It caches its results, because most photos have the same cells.
+        """
         centres, sigma = self.centres, self.sigma
 
         @lru_cache(maxsize=2)
@@ -63,23 +68,29 @@ def _exponents(
     centres: Array, sigma: tuple[float, float], shape: tuple[int, int], cells: Indices
 ) -> Array:
     down, across = (
-        (centres[:, axis, None] - (own + 0.5) / shape[axis]) / sigma[axis]
-        for axis, own in enumerate(np.divmod(cells, shape[1]))
+        (centres[:, axis, None] - (position + 0.5) / shape[axis]) / sigma[axis]
+        for axis, position in enumerate(np.divmod(cells, shape[1]))
     )
     return (-0.5 * (down**2 + across**2)).astype(np.float32)
 
 
 class PlacedScorer(Scorer):
-    """It finds a piece that is missing, misplaced, or right only for another variant."""
+    """A scorer that finds a piece that is missing, misplaced, or belongs to another variant.
+
+    It picks the stored good photos that are most like the photo as a whole. Each place gets its
+    cosine distance from the best match at the same place among them, and the worst place gives the
+    score.
+    """
 
     kind = "placed"
     places: Places
-    # A row for each good photo: its pooled places in turn, and its mean token.
+    # Both have a row for each good photo: its places' vectors side by side, and its mean token.
     photos: StoredMatrix
     means: StoredMatrix
     neighbours: Count  # how many of them a photo is compared with
 
     def result(self, grid: PatchGrid, left_out: Indices | slice = slice(0)) -> ScorerResult:
+        """Score one photo and its patches, ignoring the stored photos in `left_out`."""
         pooled = self.places.pooled(grid)
         distances = np.square(self.means - grid.layers[0].mean(axis=0)).sum(axis=1)
         distances[left_out] = np.inf
@@ -90,10 +101,12 @@ class PlacedScorer(Scorer):
         return ScorerResult(float(of_places.max()), of_places[self.places.nearest(grid)])
 
 
-def placed(good: GoodPatches, top: int) -> list[FittedScorer]:
+def fit_placed(good: GoodPatches, top: int) -> list[FittedScorer]:
+    """Fit the placed scorer on the good photos. It has no use for `top`."""
     examples = good.examples
-    rows = examples.sample(good.trusted, _MOST_PHOTOS)
-    places, pooled, means = _places_over(examples.grids.one(rows[0])), [], []
+    rows = examples.sample(good.trusted, SCORING.placed_photos)
+    places = _places_over(examples.grids.one(rows[0]))
+    pooled, means = [], []
     for grid in map(examples.grids.one, rows):
         pooled.append(to_float16(places.pooled(grid)).ravel())
         means.append(grid.layers[0].mean(axis=0))
@@ -101,19 +114,19 @@ def placed(good: GoodPatches, top: int) -> list[FittedScorer]:
         places=places,
         photos=np.array(pooled),
         means=np.array(means),
-        neighbours=max(len(rows) // _VARIANTS, _LEAST_NEIGHBOURS),
+        neighbours=max(len(rows) // SCORING.variants, SCORING.least_neighbours),
     )
 
     def score_as_new(row: int, grid: PatchGrid) -> float:
-        return scorer.result(grid, np.flatnonzero(examples.is_own(row, rows))).score
+        return scorer.result(grid, np.flatnonzero(examples.left_out_for(row, rows))).score
 
     return [FittedScorer(scorer, score_as_new)]
 
 
 def _places_over(grid: PatchGrid) -> Places:
-    """An even lattice, without the points whose share of the grid has no token."""
-    spacing = max(_LEAST_SPACING, math.sqrt(len(grid.cells) / _MOST_PLACES))
+    """Lay an even lattice of places over a grid, and keep those whose area holds a token."""
+    spacing = max(SCORING.least_place_spacing, math.sqrt(len(grid.cells) / SCORING.most_places))
     counts = np.rint(np.divide(grid.shape, spacing)).clip(1).astype(int)
     cells = (np.column_stack(np.divmod(grid.cells, grid.shape[1])) + 0.5) / grid.shape
     centres = (np.unique(np.floor(cells * counts), axis=0) + 0.5) / counts
-    return Places(centres=centres, sigma=tuple((_SIGMA_SHARE / counts).tolist()))
+    return Places(centres=centres, sigma=tuple((SCORING.place_sigma_share / counts).tolist()))

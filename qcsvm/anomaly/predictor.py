@@ -14,26 +14,28 @@ from qcsvm.core.records import Stored
 from qcsvm.core.threads import cores_for_this_task, one_blas_thread, ordered_map
 from qcsvm.vision.patch_grid import PatchGrid
 
-# Along the rows and then the columns of a map. A defect shows in a few patches, and noise in one.
+# A map is blurred by these weights along both axes, because a defect shows in a few patches and
+# noise in one. Stored models depend on them, so they must never change.
 BLUR = (0.1, 0.8, 0.1)
 
 
 class Blend(Stored):
-    """A weighted sum of the scorers' deviations."""
+    """A weighted sum of the scorers' z-scores, plus a bias."""
 
     kind = "weighted_sum"
     weights: tuple[float, ...]
     bias: float
 
-    def of(self, deviations: Array) -> Array:
-        """The last axis is that of the scorers."""
-        return deviations @ np.array(self.weights) + self.bias
+    def of(self, z_scores: Array) -> Array:
+        """Return the weighted sum of z-scores whose last axis runs over the scorers."""
+        return z_scores @ np.array(self.weights) + self.bias
 
 
 class PatchPredictor(Predictor):
-    """The highest of its blends decides, so that no kind of fault is averaged away.
+    """The stored anomaly detector, which gives a score and a defect map for each token grid.
 
-    It takes `PatchGrids`.
+    The score is the highest of several weighted sums of its scorers' z-scores, so that no kind of
+    fault is averaged away. Its input is `PatchGrids`.
     """
 
     kind = "patch_predictor"
@@ -62,6 +64,7 @@ class PatchPredictor(Predictor):
         return list(ordered_map(lambda scorer: scorer.result(grid), self.scorers, cores))
 
     def joined(self, grid: PatchGrid, results: Sequence[ScorerResult]) -> tuple[float, DefectMap]:
+        """Combine the results of all the scorers into one photo's score and defect map."""
         score = float(self._blended([each.score for each in results]))
         patches = self._blended([each.patches for each in results])
         scores = _blurred(_blurred(grid.spread(patches, patches.min())).T).T
@@ -69,19 +72,23 @@ class PatchPredictor(Predictor):
         return score, DefectMap((scores - scores.max()) + np.float32(score))
 
     def _blended(self, raw: Sequence[Any]) -> Array:
-        deviations = np.stack(list(map(Calibrator.deviations, self.calibrators, raw)), axis=-1)
-        return highest_of(self.blends, deviations)
+        """Calibrate a raw score or map from each scorer, and return the highest blend of them."""
+        z_scores = np.stack(list(map(Calibrator.z_scores, self.calibrators, raw)), axis=-1)
+        return highest_of(self.blends, z_scores)
 
 
-def highest_of(blends: Sequence[Blend], deviations: Array) -> Array:
-    return np.max([blend.of(deviations) for blend in blends], axis=0)
+def highest_of(blends: Sequence[Blend], z_scores: Array) -> Array:
+    """Return the highest of the blends, for z-scores whose last axis runs over the scorers."""
+    return np.max([blend.of(z_scores) for blend in blends], axis=0)
 
 
 def prediction_of(joined: Sequence[tuple[float, DefectMap]]) -> Prediction:
+    """Collect the score and the defect map of each photo into one prediction."""
     scores = np.array([score for score, _ in joined]).reshape(-1, 1)
-    return Prediction(scores, tuple(own for _, own in joined))
+    return Prediction(scores, tuple(defect_map for _, defect_map in joined))
 
 
 def _blurred(grid: Array) -> Array:
+    """Blur a 2-D map along its first axis, with the three weights of `BLUR`."""
     padded = np.pad(grid, ((1, 1), (0, 0)), "edge")
     return BLUR[0] * padded[:-2] + BLUR[1] * grid + BLUR[2] * padded[2:]

@@ -1,70 +1,87 @@
-"""Finding defective photos among those that are labelled good, before they are learnt as good."""
+"""Finding defective photos among those that are labelled good, before they are learnt as good.
+
+The photos with the rarest tokens are taken out of the memory bank together, so that they cannot
+vouch for one another. Those of them that then score far above the other photos are suspects.
+"""
 
 import math
 
 import numpy as np
 
 from qcsvm.anomaly.coreset import RoundedPoints
-from qcsvm.anomaly.memory_bank import Candidates, TrainingBank
+from qcsvm.anomaly.defaults import SCORING
+from qcsvm.anomaly.memory_bank import BankCandidates, TrainingBank
 from qcsvm.anomaly.scorer import LEAST_DISTANCE, mean_of_highest
-from qcsvm.core.arrays import Indices, fixed_sample, slices
+from qcsvm.core.arrays import Array, Indices, fixed_sample, robust_spread, slices
 
-_COMMON_TOKENS, _TOKENS_IN_CACHE = 2000, 128
-_DOUBTFUL_SHARE, _LIKE_SHARE = 0.2, 0.4
-_LEAST_PARTS, _PHOTOS_TO_COMPARE, _PATCHES_TO_COMPARE = 10, 24, 5
-# In robust deviations of the logarithm of good photos' novelty, which are at least the second.
-# Ordinary photos have a long tail, and reach 4 or 5.
-_SUSPECT_DEVIATIONS, _LEAST_DEVIATION = 5.5, 0.12
+_TOKENS_PER_BATCH = 128
 
 
-def suspects(bank: TrainingBank, candidates: Candidates) -> Indices:
-    """The good photos that are far from all the others."""
-    examples, doubtful = bank.examples, bank.owners[:0]
-    if len(np.unique(examples.groups[candidates.owners])) >= _LEAST_PARTS:
-        doubtful = _owners_of_the_rarest(bank, candidates)
+def suspects(bank: TrainingBank, candidates: BankCandidates) -> Indices:
+    """Return the rows of the photos that are labelled good, but are far from all the others."""
+    examples, none = bank.examples, np.zeros(0, np.intp)
+    if len(np.unique(examples.groups[candidates.owners])) < SCORING.least_parts_to_screen:
+        return none
+    doubtful = _doubtful_photos(bank, candidates)
     rest = bank.without(doubtful)
-    if not (len(doubtful) and len(rest.tokens)):
-        return doubtful[:0]
-    others = examples.sample(np.setdiff1d(examples.good, doubtful), _PHOTOS_TO_COMPARE)
-    novelties = (
-        rest.novelty(row, examples.grids.one(row).layers, _PATCHES_TO_COMPARE)
-        for row in np.concatenate([doubtful, others])
+    if not len(rest.tokens):
+        return none
+
+    def log_scores(rows: Indices) -> Array:
+        top = SCORING.screening_patches
+        novelties = (rest.novelty(row, examples.grids.one(row).layers, top) for row in rows)
+        scores = [mean_of_highest(novelty, top) for novelty in novelties]
+        return np.log(np.maximum(scores, LEAST_DISTANCE))
+
+    others = np.setdiff1d(examples.good, doubtful)
+    usual = log_scores(examples.sample(others, SCORING.reference_photos))
+    spread = max(robust_spread(usual), SCORING.least_screening_spread)
+    limit = max(
+        np.median(usual) + SCORING.suspect_z_score * spread,
+        np.quantile(usual, SCORING.suspect_quantile),
     )
-    scores = [mean_of_highest(each, _PATCHES_TO_COMPARE) for each in novelties]
-    levels, usual = np.split(np.log(np.maximum(scores, LEAST_DISTANCE)), [len(doubtful)])
-    deviation = max(1.48 * np.median(np.abs(usual - np.median(usual))), _LEAST_DEVIATION)
-    limit = max(np.median(usual) + _SUSPECT_DEVIATIONS * deviation, np.quantile(usual, 0.95))
-    return np.sort(doubtful[levels > limit])
+    return np.sort(doubtful[log_scores(doubtful) > limit])
 
 
-def _owners_of_the_rarest(bank: TrainingBank, candidates: Candidates) -> Indices:
-    """The greedy choice seeks out defects, and several of a kind would vouch for one another.
-
-    A random sample seldom holds any, so the bank's tokens are held against that.
-    """
-    owners, matrix = candidates.owners, bank.stored.matrix
-    groups, count = bank.examples.groups, len(np.unique(owners))
-    common = fixed_sample(len(owners), _COMMON_TOKENS, bank.examples.seed)
-    # The sample may hold some after all: as many as if each doubtful photo had one such token.
-    strays = _DOUBTFUL_SHARE * len(common) / len(bank.examples.grids.one(owners[0]).tokens)
-    rank = min(1 + int(strays), len(common) - 1)
-    sample = candidates.layer(bank.layer, common)
-    rounded, rarity = RoundedPoints.of(sample), np.empty(len(matrix), np.float32)
-    for part in slices(len(matrix), _TOKENS_IN_CACHE):
-        nearness = rounded.nearness(rounded.levels_of(matrix[part]))
-        nearness[groups[bank.owners[part], None] == groups[owners[common]]] = -np.inf
-        for _ in range(rank):
-            nearness[np.arange(len(nearness)), nearness.argmax(axis=1)] = -np.inf
-        rarity[part] = 1 - np.einsum("ij,ij->i", matrix[part], sample[nearness.argmax(axis=1)])
-    most = min(math.ceil(_DOUBTFUL_SHARE * count), max(30, count // 16))
+def _doubtful_photos(bank: TrainingBank, candidates: BankCandidates) -> Indices:
+    """Return the rows of the photos that hold the bank's rarest tokens, or tokens like those."""
+    photos = len(np.unique(candidates.owners))
+    most = min(
+        math.ceil(SCORING.doubtful_share * photos),
+        max(SCORING.doubtful_photos, int(SCORING.doubtful_share_of_many * photos)),
+    )
+    rarity = _rarity(bank, candidates)
     order = np.argsort(-rarity, kind="stable")
-    rarest = order[_firsts(bank.owners[order])[:most]]
-    # The bank holds only one of several like tokens, and their photos are all in doubt.
-    is_like = 1 - candidates.times(bank.layer, matrix[rarest].T) < _LIKE_SHARE * rarity[rarest]
-    in_turn = np.append(owners[np.nonzero(is_like.T)[1]], bank.owners[rarest])
-    return in_turn[_firsts(in_turn)[:most]]
+    rarest = order[_first_occurrences(bank.owners[order])[:most]]
+    # The bank holds only one of several similar tokens, but all their photos are in doubt.
+    distances = 1 - candidates.times(bank.layer, bank.stored.matrix[rarest].T)
+    is_alike = distances < SCORING.alike_distance_share * rarity[rarest]
+    ranked = np.append(candidates.owners[np.nonzero(is_alike.T)[1]], bank.owners[rarest])
+    return ranked[_first_occurrences(ranked)[:most]]
 
 
-def _firsts(values: Indices) -> Indices:
-    """Where each value first occurs, in order."""
+def _rarity(bank: TrainingBank, candidates: BankCandidates) -> Array:
+    """Return each bank token's cosine distance from a random sample of other parts' tokens.
+
+    The bank seeks out unusual tokens, so it holds the defects, whereas a random sample seldom does.
+    """
+    examples, owners, matrix = bank.examples, candidates.owners, bank.stored.matrix
+    drawn = fixed_sample(len(owners), SCORING.rarity_tokens, examples.seed)
+    # The sample may hold a few defective tokens after all, so the nearest few are skipped: as many
+    # as it would hold if each doubtful photo had one.
+    outliers = SCORING.doubtful_share * len(drawn) / len(examples.grids.one(owners[0]).tokens)
+    skipped = min(1 + int(outliers), len(drawn) - 1)
+    sample, sample_groups = candidates.layer(bank.layer, drawn), examples.groups[owners[drawn]]
+    rounded, rarity = RoundedPoints.of(sample), np.empty(len(matrix), np.float32)
+    for batch in slices(len(matrix), _TOKENS_PER_BATCH):
+        nearness = rounded.nearness(rounded.levels_of(matrix[batch]))
+        nearness[examples.groups[bank.owners[batch], None] == sample_groups] = -np.inf
+        for _ in range(skipped):
+            nearness[np.arange(len(nearness)), nearness.argmax(axis=1)] = -np.inf
+        rarity[batch] = 1 - np.einsum("ij,ij->i", matrix[batch], sample[nearness.argmax(axis=1)])
+    return rarity
+
+
+def _first_occurrences(values: Indices) -> Indices:
+    """Return the position at which each distinct value first occurs, in rising order."""
     return np.sort(np.unique(values, return_index=True)[1])

@@ -21,7 +21,7 @@ from qcsvm.vision.patch_grid import PatchGrids
 
 @dataclass(frozen=True)
 class PatchTrainer(Trainer):
-    """The token grids of the training photos. They stay on disk until a fit reads them."""
+    """The trainer that fits the anomaly detector in each fold, reading token grids from disk."""
 
     grids: PatchGrids  # of the photos, and then of their mirror images
     folds: Folds

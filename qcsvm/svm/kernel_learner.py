@@ -23,6 +23,18 @@ _SIGMAS_OVER_MEDIAN = (0.25, 0.5, 1, 2, 4)
 _ROWS_FOR_MEDIAN = 400
 _PARAMETERS_OF_KERNEL = {"gaussian": {"sigma"}, "linear": set(), "polynomial": {"degree", "offset"}}
 
+ClassWeight = Positive | Literal["balanced"]
+
+
+def class_weights(signs: Vector, class_weight: ClassWeight) -> Vector:
+    """Return each row's weight in the loss: `class_weight` for a label of +1, and 1 for −1.
+
+    With `balanced`, both classes get the same total weight, and the mean weight is 1.
+    """
+    if class_weight != "balanced":
+        return np.where(signs > 0, class_weight, 1.0)
+    return len(signs) / (2 * np.where(signs > 0, (signs > 0).sum(), (signs < 0).sum()))
+
 
 def median_distance(rows: Rows, seed: int = 0) -> float:
     """Return the median Euclidean distance between distinct rows, from a random sample."""
@@ -102,7 +114,7 @@ class MarginLearner(KernelLearner):
     default_axes: ClassVar[dict[str, list[Any]]] = {"C": [1, 10, 100, 1000]}
     C: Positive
     """The weight of the training loss against smoothness. A larger C fits more closely."""
-    class_weight: Positive | Literal["balanced"] = 1.0
+    class_weight: ClassWeight = 1.0
     """The weight of a defective part against a good one. `balanced` evens out the classes."""
 
     def flexibility(self) -> float:
@@ -110,6 +122,4 @@ class MarginLearner(KernelLearner):
 
     def row_weights(self, signs: Vector) -> Vector:
         """Return the class weight of each training row, given its label of ±1."""
-        if self.class_weight != "balanced":
-            return np.where(signs > 0, self.class_weight, 1.0)
-        return len(signs) / (2 * np.where(signs > 0, (signs > 0).sum(), (signs < 0).sum()))
+        return class_weights(signs, self.class_weight)

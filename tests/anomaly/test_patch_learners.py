@@ -1,5 +1,7 @@
 """The parts of the learners on patches, on made-up tokens, against plain computations."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,10 +15,18 @@ from qcsvm.anomaly.coreset import RoundedPoints, farthest_points
 from qcsvm.anomaly.examples import PatchExamples, PatchFold
 from qcsvm.anomaly.learners import LocalSvm, NearestGood
 from qcsvm.anomaly.memory_bank import MemoryBank
+from qcsvm.core.threads import one_blas_thread
 from qcsvm.vision.patch_grid import PatchGrid, PatchGrids
 
 WIDTH, SIDE = 16, 5
 AXES = np.eye(WIDTH)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_thread():
+    """A run fits with one BLAS thread. More are far slower on such small matrices."""
+    with one_blas_thread:
+        yield
 
 
 def unit(vectors):
@@ -102,7 +112,7 @@ def test_an_outlier_hardly_moves_a_calibrator():
 
 
 @pytest.mark.parametrize("defects", [0, 1, 5, 15])
-def test_new_good_parts_score_in_deviations_whatever_was_taught(defects):
+def test_new_good_parts_score_as_z_scores_whatever_was_taught(defects):
     good, new = ([grid_of(start + n) for n in range(60)] for start in (100, 200))
     defective = [grid_of(30 + n, [(n, AXES[1])]) for n in range(defects)]
     scores = fitted(LocalSvm(), good, defective, [*new, *defective]).outputs[:, 0]
@@ -123,7 +133,7 @@ def test_a_missing_moved_or_wrongly_paired_piece_is_found_from_good_parts_alone(
     assert fit.outputs[:3].min() > 6 and fit.outputs[3:].max() < 3
     # Every patch of them is a good one, so the bank alone is blind.
     bank, scale = scorer_of(fit, "memory_bank"), fit.predictor().calibrators[0]
-    assert max(scale.deviations(bank.result(grid).score) for grid in wrong) < 3
+    assert max(scale.z_scores(bank.result(grid).score) for grid in wrong) < 3
     row, column = divmod(fit.maps[0].scores.argmax(), SIDE)
     assert max(abs(row - 1), abs(column - 1)) <= 1
 
@@ -153,14 +163,20 @@ def test_the_placed_score_against_plain_loops():
 
 
 @pytest.mark.parametrize(
+    ("class_weight", "weights"), [(1, (1, 1)), (0.05, (0.05, 1)), ("balanced", (3, 0.6))]
+)
+@pytest.mark.parametrize(
     ("loss", "power"), [("hinge", 1), ("squared_hinge", 2), ("cubic_hinge", 3)]
 )
-def test_the_local_svm_is_the_optimum_of_the_papers_dual_on_its_witnesses(loss, power):
+def test_the_local_svm_is_the_optimum_of_the_papers_dual_on_its_witnesses(
+    loss, power, class_weight, weights
+):
     defective = [grid_of(30 + n, [(n, AXES[1])]) for n in range(6)]
     learner = LocalSvm(
         loss=loss, C=10, sigma=0.5, bank=30, rounds=1, witnesses=1, screen=False, tolerance=1e-9
     )
-    fit = fitted(learner, GOOD, defective, [])
+    fit = fitted(learner.model_copy(update={"class_weight": class_weight}), GOOD, defective, [])
+    costs = 10 * np.repeat(weights, [6, 30])
     witnesses = [grid.tokens[n] for n, grid in enumerate(defective)]
     bank = scorer_of(fit, "memory_bank").tokens
     tokens, signs = np.vstack([witnesses, bank]), np.repeat([1, -1], [6, 30])
@@ -168,16 +184,41 @@ def test_the_local_svm_is_the_optimum_of_the_papers_dual_on_its_witnesses(loss, 
     matrix = kernel * np.outer(signs, signs)
 
     def minus_dual(alpha):
-        best = 0 * alpha if power == 1 else (alpha / (10 * power)) ** (1 / (power - 1))
+        best = 0 * alpha if power == 1 else (alpha / (costs * power)) ** (1 / (power - 1))
         value = alpha @ matrix @ alpha / 2 - alpha.sum() + (1 - 1 / power) * alpha @ best
         return value, matrix @ alpha - 1 + best
 
-    bounds = [(0, 10 if power == 1 else None)] * 36
+    bounds = [(0, cost if power == 1 else None) for cost in costs]
     alpha = minimize(minus_dual, np.ones(36), jac=True, bounds=bounds, tol=1e-14).x
     assert fit.converged and fit.gap < 1e-9
     # The predictor takes tokens to have length 1, which float16 keeps to three digits.
     found = scorer_of(fit, "token_svm").values(tokens.astype(np.float32))
     assert found == pytest.approx(kernel @ (signs * alpha), abs=5e-3)
+
+
+@pytest.mark.parametrize("defects", [1, 5, 15])
+def test_the_class_weight_takes_effect_with_any_number_of_defects(defects):
+    defective = [grid_of(30 + n, [(n, 0.4 * AXES[1])]) for n in range(defects)]
+    fits = [fitted(LocalSvm(class_weight=x), GOOD, defective, defective) for x in (0.1, 1, 10)]
+    light, usual, heavy = (
+        np.mean([scorer_of(fit, "token_svm").result(grid).score for grid in defective])
+        for fit in fits
+    )
+    assert light < usual < heavy
+    assert len({round(fit.outputs.mean(), 2) for fit in fits}) == 3
+
+
+def test_a_sample_of_photos_follows_the_seed_and_the_content_but_not_the_order():
+    digests = np.random.default_rng(0).integers(2**64, size=20, dtype=np.uint64)
+    grids, rows = replace(PatchGrids.of(GOOD), digests=digests), np.arange(20)
+
+    def drawn(order, seed):
+        examples = PatchExamples(grids.take(order), rows < 0, rows, seed)
+        return frozenset(order[examples.sample(rows, 8)])
+
+    seeds = [0, 1, 2, 2**63 - 1]
+    assert len({drawn(rows, seed) for seed in seeds}) == len(seeds)
+    assert all(drawn(rows, seed) == drawn(rows[::-1], seed) for seed in seeds)
 
 
 def test_masks_keep_a_more_striking_sticker_from_being_learnt_as_the_defect():
@@ -226,22 +267,25 @@ def test_the_search_finds_the_highest_novelties_exactly(seed, width, top, count)
     assert (found > exact - 1e-5).all()
 
 
-def test_the_pooled_svm_is_the_optimum_on_departures_and_their_sizes():
+@pytest.mark.parametrize("weight", [1, 4])
+def test_the_pooled_svm_is_the_optimum_on_departures_and_their_sizes(weight):
     defective, good = [grid_of(30 + n, [(n, AXES[1])]) for n in range(12)], GOOD[:18]
-    fit = fitted(LocalSvm(screen=False, tolerance=1e-10), good, defective, [])
+    fit = fitted(LocalSvm(screen=False, tolerance=1e-10, class_weight=weight), good, defective, [])
     scores = [scorer_of(fit, "pooled_svm").result(grid).score for grid in good + defective]
     summaries = np.array([grid.summary.ravel() for grid in good + defective], float)
     departures = (summaries - summaries.mean(axis=0)) / summaries.std(axis=0) / 80**0.5
     sizes = np.abs(departures) - np.abs(departures).mean(axis=0)
     design = np.column_stack([departures, sizes, np.full(30, 0.3)])
-    reference = LinearSVC(C=2, fit_intercept=False, tol=1e-10).fit(design, np.arange(30) >= 18)
+    reference = LinearSVC(C=2, fit_intercept=False, tol=1e-10, class_weight={0: 1, 1: weight})
+    reference.fit(design, np.repeat([0, 1], [18, 12]))
     differences = reference.decision_function(design) - scores
     assert np.ptp(differences) < 1e-4
 
 
 def test_learners_that_share_a_fold_score_as_they_do_alone():
-    defective, new = [grid_of(30 + n, [(n, AXES[1])]) for n in range(6)], GOOD[:1] + GOOD[-1:]
+    defective, new = [grid_of(30 + n, [(n, AXES[1])]) for n in range(12)], GOOD[:1] + GOOD[-1:]
     shared = fold_of(GOOD[1:-1], defective, new)
-    for learner in NearestGood(bank=40), LocalSvm(bank=40), NearestGood(bank=20):
+    svms = LocalSvm(bank=40), LocalSvm(bank=40, class_weight=4)
+    for learner in NearestGood(bank=40), *svms, NearestGood(bank=20):
         alone = fitted(learner, GOOD[1:-1], defective, new)
         assert (learner.fit(shared).outputs == alone.outputs).all()
