@@ -1,3 +1,5 @@
+"""The command `qcsvm export`, which writes a model as an ONNX file."""
+
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,19 +28,23 @@ _TO_LOCATE = (
     "--precision",
     type=click.Choice(["float32", "float64"]),
     default="float32",
-    help="float64 is more exact, but right in onnxruntime alone.",
+    help="float64 is more exact, but only onnxruntime runs it correctly.",
 )
 @click.option("--view", metavar="NAME", help="Export one view alone.  [default: all, for a part]")
 @click.option(
     "--size",
     type=(options.COUNT, options.COUNT),
     metavar="WIDTH HEIGHT",
-    help="Of the camera's frames.  [default: that of the training photos]",
+    help="The size of the camera's frames.  [default: that of the training photos]",
 )
 @click.option(
-    "--channels", type=click.Choice([1, 3]), help="Gray or RGB frames.  [default: as trained]"
+    "--channels",
+    type=click.Choice([1, 3]),
+    help="1 for gray frames, or 3 for RGB.  [default: as trained]",
 )
-@click.option("--bits", type=click.Choice([8, 16]), help="Of each sample.  [default: as trained]")
+@click.option(
+    "--bits", type=click.Choice([8, 16]), help="The bit depth of the frames.  [default: as trained]"
+)
 @click.option(
     "--check", type=options.EXISTING, metavar="PATH", help="Also compare on these photos."
 )
@@ -79,19 +85,21 @@ def export(
     require_agreement(plan, result, out)
     probes = write_probes(plan, result.probes, out)
     locators = {plan.input_name(view): x.locator for view, x in plan.located.items() if x.locator}
-    duty = [_TO_LOCATE.format(write_recipe(locators, out))] if locators else []
+    instructions = [_TO_LOCATE.format(write_recipe(locators, out))] if locators else []
     write_atomically(out, result.content)
-    click.echo("\n".join([*_description(plan, result, out, probes), *duty]), err=True)
+    click.echo("\n".join([*_description(plan, result, out, probes), *instructions]), err=True)
 
 
 def _description(plan: "Plan", result: "Export", out: Path, probes: Path) -> Iterator[str]:
+    """Yield the sentences that tell the user what was written, and how to use it."""
     from qcsvm.core.labels import GOOD
 
-    inputs = [
-        (f"{plan.input_name(view)} " if len(plan.frames) > 1 else "")
-        + (f"{x.size[0]}×{x.size[1]}×{x.channels}, {x.bits} bits" if x else "features")
-        for view, x in plan.frames.items()
-    ]
+    inputs = []
+    for view, camera in plan.frames.items():
+        form = "features"
+        if camera:
+            form = f"{camera.size[0]}×{camera.size[1]}×{camera.channels}, {camera.bits} bits"
+        inputs.append(f"{plan.input_name(view)} {form}" if len(plan.frames) > 1 else form)
     yield f"Wrote {out}. Input: {'; '.join(inputs)}."
     if plan.stored.model.targets.classes:
         codes = (f"{code} {name or 'none'}" for code, name in enumerate(plan.verdicts))
@@ -112,5 +120,5 @@ def _description(plan: "Plan", result: "Export", out: Path, probes: Path) -> Ite
             "OpenCV, need --precision float32."
         )
     yield f"Test your runtime on the probes in {probes}."
-    if plan.stored.model.targets.good and all(x.verdict != GOOD for x in result.probes):
+    if plan.stored.model.targets.good and all(probe.verdict != GOOD for probe in result.probes):
         yield "No probe is a good part, so none tests that verdict. Give good parts to --check."

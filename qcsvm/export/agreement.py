@@ -1,4 +1,4 @@
-"""Running an export in onnxruntime beside the model itself, to measure its error."""
+"""Comparing an export, run in onnxruntime, with the model itself, to measure the export's error."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -23,20 +23,25 @@ from qcsvm.model.inspection import Inspection
 from qcsvm.model.inspector import inspect_photos, part_inspection
 from qcsvm.vision.patch_extractor import PatchExtractor
 
-# For a score within 1 of a limit; further off, it is a share of the distance.
+# In float32 a score may be off by this much if it lies within 1 of a limit. Further away, it may
+# be off by this share of its distance from the limit.
 TOLERANCE = 1e-3
-# The trials are few, and other runtimes and processors round in other ways.
-_SAFETY, _LEAST_MARGIN = 10, 1e-4
-_PROBES_A_VERDICT = 3
-
-# In deviations. On real photos, few scores near a limit differ by more between int8 and float32.
-LEAST_INT8_MARGIN = 0.2
+# The margin around the limits is this many times the measured error, because the trials are few,
+# and other runtimes and processors round in other ways.
+_SAFETY_FACTOR = 10
+_MIN_MARGIN = 1e-4
+# An anomaly model that runs in int8 gets at least this margin, in standard deviations of good
+# scores. On real photos, few scores near a limit differ by more between int8 and float32.
+MIN_INT8_MARGIN = 0.2
+_PROBES_PER_VERDICT = 3
 
 EXPECTED = "expected.csv"
 
 
 @dataclass(frozen=True)
 class Probe:
+    """An input with its right score and verdict, with which users can test their ONNX runtime."""
+
     trial: Trial
     score: float
     verdict: str
@@ -44,69 +49,132 @@ class Probe:
 
 @dataclass(frozen=True)
 class Export:
+    """The content of an ONNX file, with the results of comparing it with the model."""
+
     content: bytes
+    # A score within this distance of a limit gets review, to allow for rounding.
     margin: float
+    # This many inputs were compared.
     count: int
     largest_difference: float
-    error: float  # the largest difference on the scale of the tolerance
+    # This is the largest difference of scores in the units of `TOLERANCE`.
+    error: float
+    # Each of these describes an input to which the export gives a wrong verdict.
     flipped: list[str]
-    more_reviews: int  # that rounding asks for, where the model itself decides
+    # This many inputs go to review only because of the margin or a close call.
+    more_reviews: int
     probes: list[Probe]
-    int8_difference: float | None  # the largest, where the model itself runs in int8
+    # If the model's network runs in int8, the export's float32 moves scores by up to this much.
+    int8_difference: float | None
+
+
+@dataclass(frozen=True)
+class _DraftComparison:
+    """The results of the model and of an export without a margin, on the same inputs."""
+
+    count: int
+    # There are three columns: the score of the model in float32, of the export, and of the model.
+    scores: Array
+    # These are the inputs with differing verdicts, each with the model's verdict and with whether
+    # the export flagged a close call.
+    disputed: list[tuple[Trial, str, bool]]
+    probes: list[Probe]
 
 
 def checked_export(plan: Plan, trials: Iterable[Trial]) -> Export:
-    """A draft is measured first, and its error becomes the margin of the export itself."""
-    with refusing_damage("The model"):
-        draft = onnx_bytes(plan, 0.0, tells_close_calls=True)
-    run, names, is_rounded = _runner(plan, draft), plan.verdicts, plan.arithmetic == np.float32
-    count, scores, disputed, probes, seen = 0, [], [], [], Counter[str]()
-    twin = in_float32(plan.stored)
-    for trial in trials:
-        original, found = own_result(plan, trial), run(trial)
-        own = own_result(replace(plan, stored=twin), trial) if twin else original
-        count += 1
-        if names[found[VERDICT]] != original.verdict:
-            disputed.append((trial, original.verdict, bool(found[CLOSE_CALL])))
-        if own.score is not None and not found[CLOSE_CALL]:
-            scores.append((own.score, float(found["score"]), original.score))
-            seen[own.verdict] += 1
-            if seen[own.verdict] <= _PROBES_A_VERDICT:
-                probes.append(Probe(trial, own.score, own.verdict))
-    del run, draft
-    table = np.array(scores, float).reshape(-1, 3)
-    difference, error = _errors(plan, table[:, :2])
-    int8_difference, int8_error = _errors(plan, table[:, ::2])
-    margin = float(f"{max(_SAFETY * error, _LEAST_MARGIN):.1e}") if is_rounded else 0.0
-    if twin:
-        least = LEAST_INT8_MARGIN if plan.stored.model.has_maps else 0
-        margin = float(f"{max(margin + int8_error, least):.1e}")
+    """Export a model, and compare the result with the model on the given inputs.
+
+    A draft is measured first. Its rounding error sets the margin around the limits within which
+    the final export gives `review`.
+    """
+    float32_model = in_float32(plan.stored)
+    draft = _compare_draft(plan, trials, float32_model)
+    in_float, of_export, of_model = draft.scores.T
+    difference, error = _errors(plan, in_float, of_export)
+    int8_difference, int8_error = _errors(plan, in_float, of_model)
+
+    is_rounded = plan.arithmetic == np.float32
+    margin = _to_two_digits(max(_SAFETY_FACTOR * error, _MIN_MARGIN)) if is_rounded else 0.0
+    if float32_model:
+        least = MIN_INT8_MARGIN if plan.stored.model.has_maps else 0
+        margin = _to_two_digits(max(margin + int8_error, least))
     content = onnx_bytes(plan, margin)
-    run, flipped, more_reviews = _runner(plan, content), [], 0
-    for trial, verdict, is_close_call in disputed:
+
+    run, names = _runner(plan, content), plan.verdicts
+    flipped, more_reviews = [], 0
+    for trial, verdict, is_close_call in draft.disputed:
         given = names[run(trial)[VERDICT]]
+        if given == verdict:
+            continue
         if given == Verdict.REVIEW and verdict != Verdict.ERROR and (is_rounded or is_close_call):
-            more_reviews += verdict != Verdict.REVIEW
-        elif given != verdict:
+            more_reviews += 1
+        else:
             flipped.append(f"{trial.name}: {verdict} became {given}")
-    probes = [each for each in probes if names[run(each.trial)[VERDICT]] == each.verdict]
-    found_out = count, difference, error, flipped, more_reviews, probes
-    return Export(content, margin, *found_out, int8_difference if twin else None)
+    return Export(
+        content=content,
+        margin=margin,
+        count=draft.count,
+        largest_difference=difference,
+        error=error,
+        flipped=flipped,
+        more_reviews=more_reviews,
+        probes=[
+            probe for probe in draft.probes if names[run(probe.trial)[VERDICT]] == probe.verdict
+        ],
+        int8_difference=int8_difference if float32_model else None,
+    )
 
 
-def _errors(plan: Plan, scores: Array) -> tuple[float, float]:
-    own, model = scores[:, 0], plan.stored.model
-    differences = np.nan_to_num(np.abs(scores[:, 1] - own), nan=np.inf)
-    limits = np.array([model.decision.pass_below, model.decision.fail_from])
-    sizes = np.abs(own[:, None] - limits).min(axis=1).clip(1)
-    # A regression has no limits, and may be in any unit.
-    sizes = sizes if model.targets.classes else np.abs(own).max(initial=1)
-    return float(differences.max(initial=0)), float((differences / sizes).max(initial=0))
+def _compare_draft(
+    plan: Plan, trials: Iterable[Trial], float32_model: ModelFile | None
+) -> _DraftComparison:
+    with refusing_damage("The model"):
+        content = onnx_bytes(plan, 0.0, tells_close_calls=True)
+    run = _runner(plan, content)
+    count, scores, disputed, probes = 0, [], [], []
+    verdict_counts = Counter[str]()
+    for trial in trials:
+        count += 1
+        exported = run(trial)
+        is_close_call = bool(exported[CLOSE_CALL])
+        original = in_float = own_result(plan, trial)
+        if float32_model:
+            in_float = own_result(replace(plan, stored=float32_model), trial)
+        if plan.verdicts[exported[VERDICT]] != original.verdict:
+            disputed.append((trial, original.verdict, is_close_call))
+        if in_float.score is not None and not is_close_call:
+            scores.append((in_float.score, float(exported["score"]), original.score))
+            verdict_counts[in_float.verdict] += 1
+            if verdict_counts[in_float.verdict] <= _PROBES_PER_VERDICT:
+                probes.append(Probe(trial, in_float.score, in_float.verdict))
+    return _DraftComparison(count, np.array(scores, float).reshape(-1, 3), disputed, probes)
+
+
+def _to_two_digits(value: float) -> float:
+    return float(f"{value:.1e}")
+
+
+def _errors(plan: Plan, expected: Array, found: Array) -> tuple[float, float]:
+    """Return the largest absolute and the largest relative difference between two sets of scores.
+
+    A relative difference is divided by the score's distance from the nearer limit, or by 1 if
+    that is larger.
+    """
+    model = plan.stored.model
+    differences = np.nan_to_num(np.abs(found - expected), nan=np.inf)
+    if model.targets.classes:
+        limits = np.array([model.decision.pass_below, model.decision.fail_from])
+        scales = np.abs(expected[:, None] - limits).min(axis=1).clip(1)
+    else:
+        # A regression has no limits, and may be in any unit.
+        scales = np.abs(expected).max(initial=1)
+    return float(differences.max(initial=0)), float((differences / scales).max(initial=0))
 
 
 def _runner(plan: Plan, content: bytes) -> Callable[[Trial], dict[str, Array]]:
+    """Load an ONNX file, and return a function that gives its outputs, by name, for one input."""
     options = onnxruntime.SessionOptions()
-    # Or its idle threads would hold the cores while the model itself runs.
+    # Otherwise the session's idle threads would hold the cores while the model itself runs.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
@@ -123,6 +191,7 @@ def _runner(plan: Plan, content: bytes) -> Callable[[Trial], dict[str, Array]]:
 
 
 def own_result(plan: Plan, trial: Trial) -> Inspection:
+    """Return the result that the model itself, and not its export, gives for one input."""
     views, inputs = list(trial.inputs), list(trial.inputs.values())
     if plan.frames[views[0]] is None:
         return plan.stored.model.judge(Rows(inputs[0][None]))[0].inspection
@@ -133,6 +202,7 @@ def own_result(plan: Plan, trial: Trial) -> Inspection:
 
 
 def require_agreement(plan: Plan, export: Export, out: object) -> None:
+    """Raise an error if the export flips a verdict, or if its scores are too far off."""
     faults = export.flipped
     if plan.arithmetic == np.float32 and not export.error <= TOLERANCE:
         way_out = "" if plan.has_network else "--precision float64 (for onnxruntime alone), or "
@@ -145,7 +215,10 @@ def require_agreement(plan: Plan, export: Export, out: object) -> None:
 
 
 def in_float32(stored: ModelFile) -> ModelFile | None:
-    """The model that an export computes. None where that is the model itself."""
+    """Return the model with its int8 networks changed to float32, or None if it has none.
+
+    An export always runs a network in float32, so this is the model that it should agree with.
+    """
     branches = stored.model.branches
     changed = {
         id(step): step.model_copy(update={"backbone": step.backbone.changed(arithmetic="float32")})
@@ -157,13 +230,18 @@ def in_float32(stored: ModelFile) -> ModelFile | None:
     def steps(transforms: tuple[Transform, ...]) -> tuple[Transform, ...]:
         return tuple(changed.get(id(step), step) for step in transforms)
 
-    twins = tuple(x.model_copy(update={"transforms": steps(x.transforms)}) for x in branches)
-    model = stored.model.model_copy(update={"branches": twins})
+    branches = tuple(
+        branch.model_copy(update={"transforms": steps(branch.transforms)}) for branch in branches
+    )
+    model = stored.model.model_copy(update={"branches": branches})
     return replace(stored, model=model) if changed else None
 
 
 def write_probes(plan: Plan, probes: Sequence[Probe], out: Path) -> Path:
-    """Returns their folder. In its table, each input's column names the file that holds it."""
+    """Write test inputs and their right results beside the export, and return the folder.
+
+    The results are in a CSV table, where the column of each input names the file that holds it.
+    """
     folder, rows = out.with_name(f"{out.name}.probes"), []
     for number, probe in enumerate(probes, 1):
         files = []

@@ -1,4 +1,7 @@
-"""The guard as an ONNX expression. Each flag has the shape (count, 1)."""
+"""The guard, which sends photos unlike the training photos to review, as ONNX expressions.
+
+Each flag has the shape (photos, 1), and is 1 for yes and 0 for no.
+"""
 
 from dataclasses import dataclass
 
@@ -18,25 +21,33 @@ from qcsvm.vision.guard.constants import FIXED
 from qcsvm.vision.guard.guard import FocusGuard, Guard
 from qcsvm.vision.guard.reference import UNEVEN_DETAIL
 
-# The share by which float32 narrows each limit, so that rounding lets no photo through.
+# In float32 each limit is tightened by this share, so that rounding lets no photo through.
 _SLACK = 1e-4
 
 
 @dataclass(frozen=True)
 class _Look:
+    """A batch of photos with the reduced copies and measures that the guard's checks share."""
+
     photos: Flow
     pictures: Flow
     thumbnails: Tensor
-    mean_squares: Tensor  # of the difference from each exemplar
+    # This is the mean squared difference of each thumbnail from each stored training thumbnail.
+    mean_squares: Tensor
     brightness: Tensor
     contrast: Tensor
 
     def measures(self, exemplars: Indices) -> Tensor:
+        """Return each photo's distance, brightness, contrast and roughness as four columns.
+
+        The distance is to the nearest of those training thumbnails whose numbers are given.
+        """
         distance = self.mean_squares.take(exemplars, 1).reduce("Min", 1).op("Sqrt")
         return joined([distance, self.brightness, self.contrast, roughness(self.pictures)], 1)
 
 
 def objection(guard: Guard, size: tuple[int, int] | None, photos: Flow) -> ObjectionFlags:
+    """Flag the photos that the guard objects to, after reducing them to `size` (width, height)."""
     pictures = photos
     if size and isinstance(guard, FocusGuard):
         pictures = resize(shrunk(photos), size)
@@ -60,7 +71,7 @@ def objection(guard: Guard, size: tuple[int, int] | None, photos: Flow) -> Objec
 
 
 def _by_cause(guard: FocusGuard, look: _Look) -> ObjectionFlags:
-    """As `GuardLimits.objections` decides."""
+    """Flag unusual photos, and among them those that blur, exposure or another product spoils."""
     most, envelope = guard.limits, guard.good or guard.overall
     grain, steepness = focus_of(look.photos)
     found = [
@@ -93,6 +104,7 @@ def _by_cause(guard: FocusGuard, look: _Look) -> ObjectionFlags:
 
 
 def _likenesses(guard: FocusGuard, look: _Look) -> Tensor:
+    """Return the correlation of each photo's thumbnail with each stored training thumbnail."""
     (means, variances), own = guard.moments, look.contrast.square()
     covariances = (own + variances + (look.brightness - means).square() - look.mean_squares) / 2
     scales = ((own + LEAST_VARIANCE) * (variances + LEAST_VARIANCE)).op("Sqrt")
@@ -100,6 +112,7 @@ def _likenesses(guard: FocusGuard, look: _Look) -> Tensor:
 
 
 def _has_changed(guard: FocusGuard, look: _Look) -> Tensor:
+    """Flag each photo in which a large area differs from the nearest training thumbnail."""
     known = compact(look.thumbnails, guard.exemplars.rows.values)
     nearest = (0 - look.mean_squares).is_among_highest(1) @ known
     is_changed = (look.thumbnails - nearest).op("Abs") > guard.limits.least_change
@@ -107,10 +120,11 @@ def _has_changed(guard: FocusGuard, look: _Look) -> Tensor:
 
 
 def _is_outside(measures: Tensor, envelope: Envelope) -> Tensor:
+    """Flag each row that has a measure outside the range that the training photos set."""
     return _is_above(measures, envelope.high).at_least(_is_above(0 - measures, -envelope.low))
 
 
 def _is_above(values: Tensor, most: Vector) -> Tensor:
-    """Also where a value is not a number."""
+    """Flag each row in which a value is above its limit, or is not a number."""
     slack = _SLACK if values.graph.real == np.float32 else 0
     return 1 - (values <= most - slack * np.abs(most)).reduce("Min", 1)

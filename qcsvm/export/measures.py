@@ -1,4 +1,7 @@
-"""The guard's measures of a photo as ONNX expressions, step for step as the guard computes them."""
+"""The measures by which the guard notices an unusual photo, written as ONNX expressions.
+
+Each function repeats, step for step, the arithmetic of its namesake in `qcsvm.vision.guard`.
+"""
 
 from dataclasses import replace
 
@@ -33,6 +36,7 @@ from qcsvm.vision.guard.traits import (
 
 
 def shrunk(flow: Flow) -> Flow:
+    """Shrink large pictures by averaging square blocks of pixels."""
     height, width, channels = flow.shape
     if (side := block_side(width, height)) == 1:
         return flow
@@ -40,12 +44,14 @@ def shrunk(flow: Flow) -> Flow:
     bands = flow.tensor[:, :, : down * side, : across * side].reshape(0, channels * down, side, -1)
     sums = bands.reduce("Sum", 2).reshape(0, 0, across, side).reduce("Sum", 3)
     sums = sums.reshape(0, channels, down, across)
-    # Off the exact halves, which a runtime that multiplies by 1 / count would round either way.
+    # Adding 0.25 moves a mean off an exact half, which a runtime that multiplies by 1 / count
+    # could round either way.
     means = flow.by_depth(((sums + 0.25) / side**2).rounded(), sums / side**2)
     return replace(flow, tensor=means, picture=(down, across, channels))
 
 
 def thumbnails(flow: Flow, grid: tuple[int, int]) -> Tensor:
+    """Average each picture over a grid of (rows, columns) cells, and flatten it to a vector."""
     down, across = cell_members(flow.shape[0], grid[0]), cell_members(flow.shape[1], grid[1])
     sums, counts = (flow.tensor @ across.T).after(down), np.outer(down.sum(1), across.sum(1))
     means = flow.by_depth(sums + 0.25, sums) / counts
@@ -53,22 +59,25 @@ def thumbnails(flow: Flow, grid: tuple[int, int]) -> Tensor:
 
 
 def roughness(flow: Flow) -> Tensor:
+    """Return each picture's mean absolute difference between horizontal neighbours."""
     rows = flow.tensor[:, :, ::ROUGHNESS_ROW_STEP]
     return _mean(_steps(rows, 1).op("Abs") if flow.shape[1] > 1 else rows * 0)
 
 
 def focus_of(flow: Flow) -> tuple[Tensor, Tensor]:
-    """The grain, and the steepness across and down."""
+    """Measure how well each picture is in focus.
+
+    Return the variance of its pixel noise, of the shape (count, 1), and the steepness of its edges
+    across and down, of the shape (count, 2). Blur lowers both.
+    """
     height, width, channels = flow.shape
     rows = flow.tensor.take(sampled_lines(height), 2)
     columns = flow.tensor.take(sampled_lines(width), 3).transpose(0, 1, 3, 2)
     grains, steepness = [], []
-    for own, length in (rows, width), (columns, height):
-        lines = (
-            own
-            if length > LONG_STEP
-            else own.take(np.arange(LONG_STEP + 1).clip(max=length - 1), 3)
-        )
+    for sampled, length in (rows, width), (columns, height):
+        lines = sampled
+        if length <= LONG_STEP:
+            lines = sampled.take(np.arange(LONG_STEP + 1).clip(max=length - 1), 3)
         noise, gray = lines.take([channels // 2], 1), lines.reduce("Mean", 1)
         for _ in range(4):
             noise = _steps(noise, 1)
@@ -81,6 +90,7 @@ def focus_of(flow: Flow) -> tuple[Tensor, Tensor]:
 
 
 def _steps(planes: Tensor, length: int) -> Tensor:
+    """Return the differences between pixels that lie `length` apart in the same row."""
     return planes[:, :, :, length:] - planes[:, :, :, :-length]
 
 
@@ -89,7 +99,14 @@ def _mean(planes: Tensor) -> Tensor:
 
 
 def departures(reference: Reference, flow: Flow, brightness: Tensor, contrast: Tensor) -> Tensor:
-    pyramid = [gray := _gray(flow), half := _halved(gray), _halved(half)]
+    """Measure how far each picture departs from the good training photos, in five ways.
+
+    The columns are the loss of sharpness, the loss of local detail, uneven detail, unusual texture,
+    and an unusual overall appearance. Each is in standard deviations of the good photos.
+    """
+    gray = _gray(flow)
+    half = _halved(gray)
+    pyramid = [gray, half, _halved(half)]
     energies = joined(
         [
             _window_means(_squared_differences(pyramid[halvings], order, *direction))
@@ -121,10 +138,12 @@ def departures(reference: Reference, flow: Flow, brightness: Tensor, contrast: T
 
 
 def shortfall(usual: Shortfall, values: Tensor) -> Tensor:
+    """Return the most standard deviations by which any value in a row lies below its usual mean."""
     return ((values - usual.mean) / -usual.spread).reduce("Max", 1)
 
 
 def _mahalanobis(usual: Mahalanobis, values: Tensor) -> Tensor:
+    """Return each row's Mahalanobis distance from the usual mean, as a root mean square."""
     return ((values - usual.mean) @ usual.whitening.T).square().reduce("Mean", 1).op("Sqrt")
 
 
@@ -133,16 +152,18 @@ def _log_amplitude(energies: Tensor) -> Tensor:
 
 
 def _in_fours(windows: Tensor) -> Tensor:
+    """Return the mean of each block of 2×2 neighbouring windows."""
     pairs = windows[:, :, 1:] + windows[:, :, :-1]
     return (pairs[:, :, :, 1:] + pairs[:, :, :, :-1]) * 0.25
 
 
 def _side_by_side(*parts: Tensor) -> Tensor:
+    """Flatten each tensor to a row for each picture, and concatenate those rows."""
     return joined([part.reshape(0, -1) for part in parts], 1)
 
 
 def _gray(flow: Flow) -> Flow:
-    """A side that is too short is lengthened with its last pixel."""
+    """Convert pictures to gray, and pad any side that is too short by repeating its last pixel."""
     gray, sides = flow.tensor.reduce("Mean", 1), []
     for axis, side in enumerate(flow.shape[:2], 2):
         if side < SHORTEST_SIDE:
@@ -152,12 +173,14 @@ def _gray(flow: Flow) -> Flow:
 
 
 def _halved(gray: Flow) -> Flow:
+    """Halve the width and height of gray pictures by averaging blocks of 2×2 pixels."""
     rows = gray.tensor[:, :, :-1:2] + gray.tensor[:, :, 1::2]
     means = (rows[:, :, :, :-1:2] + rows[:, :, :, 1::2]) * 0.25
     return Flow(means, (gray.shape[0] // 2, gray.shape[1] // 2, 1))
 
 
 def _squared_differences(gray: Flow, order: int, down: int, across: int) -> Flow:
+    """Return the squared first or second differences of gray pictures in one direction."""
     height, width, _ = gray.shape
     step = row_step(height, width)
 
@@ -172,5 +195,6 @@ def _squared_differences(gray: Flow, order: int, down: int, across: int) -> Flow
 
 
 def _window_means(plane: Flow) -> Tensor:
+    """Average each picture within each of a square grid of windows."""
     height, width, _ = plane.shape
     return (plane.tensor @ window_weights(width).T).after(window_weights(height))

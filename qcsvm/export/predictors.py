@@ -1,4 +1,4 @@
-"""The predictors on vectors as ONNX expressions, arranged to keep their digits in float32."""
+"""The predictors on feature vectors as ONNX expressions, arranged to lose few digits in float32."""
 
 import numpy as np
 
@@ -12,17 +12,22 @@ from qcsvm.export.scorers import scored_patches
 from qcsvm.svm.kernels.formulas import Gaussian, Polynomial
 from qcsvm.svm.predictor import KernelExpansion, Linear
 
-# Up to this many numbers, distances are sums of squared differences, in which nothing cancels.
-_MOST_TO_SUBTRACT = 200_000
-# Terms of the series of exp(x) − 1: for |x| up to ½, enough for float64.
-_TERMS = 14
+# If the stored examples have at most this many values in all, distances are computed as sums of
+# squared differences, which takes more memory but loses no digits.
+_MAX_VALUES_TO_SUBTRACT = 200_000
+# This many terms of the series of exp(x) − 1 are exact in float64 for |x| up to ½.
+_SERIES_TERMS = 14
 # Neighbours whose squared distances differ by less than this share may swap places in float32.
-_CLOSE = 1e-5
+_TIE_TOLERANCE = 1e-5
+# Squared distances are raised to this before they are divided by.
 _LEAST_DISTANCE = 1e-30
 
 
 def predicted(predictor: Predictor, flow: Flow, learner: str) -> Flow:
-    """Its tensor has a row for each example, and a column for each column of the targets."""
+    """Apply a fitted predictor to features, giving outputs of the shape (examples, outputs).
+
+    `learner` is the name by which the error calls a predictor that cannot be exported.
+    """
     if isinstance(predictor, PatchPredictor):
         return scored_patches(predictor, flow)
     if isinstance(predictor, Neighbours):
@@ -42,16 +47,20 @@ def predicted(predictor: Predictor, flow: Flow, learner: str) -> Flow:
 
 
 def distances(vectors: Tensor, examples: Examples) -> Tensor:
-    """Squared and before scaling, from each vector to each example."""
+    """Return the squared distance from each vector to each stored example, before any scaling."""
     values = dense(examples.rows.values)
-    if values.size <= _MOST_TO_SUBTRACT and values.dtype != np.uint8:
+    if values.size <= _MAX_VALUES_TO_SUBTRACT and values.dtype != np.uint8:
         return (vectors.reshape(0, 1, -1) - values).square().reduce("Sum", 2, keep=False)
-    own, rest = _distances_in_two_terms(vectors, values)
-    return (own + rest).at_least(0)
+    squared_norms, rest = _distances_in_two_terms(vectors, values)
+    return (squared_norms + rest).at_least(0)
 
 
 def _distances_in_two_terms(vectors: Tensor, values: Matrix) -> tuple[Tensor, Tensor]:
-    """‖x‖², and ‖z‖² − 2⟨x, z⟩. They are centred first, or their sum would cancel most digits."""
+    """Split the squared distances from vectors x to rows z into ‖x‖² and ‖z‖² − 2⟨x, z⟩.
+
+    Both x and z are centred first, because otherwise the sum of the two terms would cancel most
+    digits.
+    """
     centre = values.mean(axis=0)
     centre = np.rint(centre) if values.dtype == np.uint8 else centre.astype(np.float32)
     centred, others = vectors - centre, values - centre.astype(np.float64)
@@ -60,12 +69,16 @@ def _distances_in_two_terms(vectors: Tensor, values: Matrix) -> tuple[Tensor, Te
 
 
 def compact(like: Tensor, values: Matrix) -> Tensor:
-    """Whole gray levels in two bytes. From one byte, OpenVINO would round the other factor too."""
+    """Add a matrix to the graph as a constant, stored in 16 bits if it holds whole gray levels.
+
+    One byte would do, but OpenVINO would then round the other factor of a product to 8 bits too.
+    """
     is_small = np.abs(values).max() < 256 and (values == np.rint(values)).all()
     return like.graph.constant(values.astype(np.int16 if is_small else like.graph.real)).cast()
 
 
 def _gaussian(predictor: KernelExpansion, kernel: Gaussian, vectors: Tensor) -> Tensor:
+    """Return the outputs of a kernel expansion with the Gaussian kernel."""
     examples, weights = predictor.vectors, predictor.weights
     factor = 0.5 * (examples.scale / kernel.sigma) ** 2
     values = dense(examples.rows.values)
@@ -73,23 +86,27 @@ def _gaussian(predictor: KernelExpansion, kernel: Gaussian, vectors: Tensor) -> 
         return (distances(vectors, examples) * -factor).op("Exp") @ weights.T + predictor.bias
     # At a large σ the kernels are nearly equal and the weights nearly cancel. What matters is the
     # share by which each kernel falls short of the highest.
-    own, rest = _distances_in_two_terms(vectors, values)
+    squared_norms, rest = _distances_in_two_terms(vectors, values)
     least = rest.reduce("Min", 1)
     total = _expm1((rest - least) * -factor) @ weights.T + weights.sum(axis=1)
-    return ((own + least) * -factor).op("Exp") * total + predictor.bias
+    return ((squared_norms + least) * -factor).op("Exp") * total + predictor.bias
 
 
 def _expm1(exponents: Tensor) -> Tensor:
-    """exp(x) − 1 for x ≤ 0, with all its digits near 0."""
+    """Return exp(x) − 1 for x ≤ 0, without the loss of digits that subtracting causes near 0."""
     small = exponents.at_least(-0.5)
-    series = small * (1 / _TERMS)
-    for term in range(_TERMS - 1, 0, -1):
+    series = small * (1 / _SERIES_TERMS)
+    for term in range(_SERIES_TERMS - 1, 0, -1):
         series = (series + 1) * small * (1 / term)
     return (exponents > -0.5).choose(series, exponents.op("Exp") - 1)
 
 
 def _polynomial(predictor: KernelExpansion, kernel: Polynomial, vectors: Tensor) -> Tensor:
-    """With c the examples' mean, the sum is its value at c and what x − c adds to that."""
+    """Return the outputs of a kernel expansion with the polynomial kernel.
+
+    To keep digits, the output at x is computed as the output at the mean c of the stored examples,
+    plus the change that x − c makes.
+    """
     values, scale = dense(predictor.vectors.rows.evaluated()), predictor.vectors.scale
     centre = (values.mean(axis=0) / scale).astype(np.float32).astype(np.float64)
     at_centre, weights = values @ centre * scale + kernel.offset, predictor.weights
@@ -106,13 +123,14 @@ def _polynomial(predictor: KernelExpansion, kernel: Polynomial, vectors: Tensor)
 
 
 def _neighbours(predictor: Neighbours, flow: Flow) -> Flow:
+    """Return the vote of the k nearest neighbours, and flag where a near tie could change it."""
     squares = distances(flow.vectors, predictor.examples)
     votes = is_near = (squares * -1).is_among_highest(min(predictor.k, len(predictor.targets)))
     if predictor.weighted:
         floored = squares.at_least(_LEAST_DISTANCE)
         votes = floored.reduce("Min", 1) / floored * is_near
     furthest = (squares * is_near).reduce("Max", 1)
-    is_tied = (squares - furthest).op("Abs") <= furthest * _CLOSE
+    is_tied = (squares - furthest).op("Abs") <= furthest * _TIE_TOLERANCE
     labels = np.unique(predictor.targets, axis=0, return_inverse=True)[1].ravel()
     tied_labels_differ = is_tied * ((is_tied * labels).reduce("Max", 1) > labels)
     is_close = tied_labels_differ.reduce("Max", 1) * (is_tied * (1 - is_near)).reduce("Max", 1)

@@ -1,4 +1,4 @@
-"""The feature steps as ONNX expressions."""
+"""The steps that turn a photo into features, such as cropping and aligning, as ONNX expressions."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -22,13 +22,14 @@ from qcsvm.vision.regions import BLANK_LEVEL, Blanking, CellWindow, Region
 from qcsvm.vision.tokens import Pooler
 
 # Two matches that differ by less than this share of the better one may swap places in float32.
-_CLOSE = 2e-6
+_TIE_TOLERANCE = 2e-6
 
-
+# A complex tensor is held as its real and its imaginary part.
 Complex = tuple[Tensor, Tensor]
 
 
-def align(step: Alignment, flow: Flow) -> Flow:
+def _align(step: Alignment, flow: Flow) -> Flow:
+    """Shift each picture to match the reference best, and flag where two shifts nearly tie."""
     (height, width, _), (downs, rights) = flow.shape, step.candidates
     matches = _matches(step, flow.tensor.reduce("Mean", 1), downs, rights).reshape(0, -1)
     is_best = matches.is_among_highest(1)
@@ -40,34 +41,42 @@ def align(step: Alignment, flow: Flow) -> Flow:
     columns = (right + np.arange(width)[None]).at_least(0).at_most(width - 1)
     moved = rows.equals(np.arange(height)) @ flow.tensor @ columns.equals(np.arange(width)[:, None])
     best = matches.reduce("Max", 1)
-    is_close = (matches > best - best.op("Abs") * _CLOSE).reduce("Sum", 1) > 1
+    is_close = (matches > best - best.op("Abs") * _TIE_TOLERANCE).reduce("Sum", 1) > 1
     return replace(flow, tensor=moved, close_calls=(*flow.close_calls, is_close))
 
 
 def _matches(step: Alignment, gray: Tensor, downs: Indices, rights: Indices) -> Tensor:
-    """The circular cross-correlation of the edges with the reference's, at these shifts."""
+    """Return how well each picture's edges match the reference's at each of the given shifts.
+
+    This is their circular cross-correlation. The Fourier transforms are written as matrix products,
+    which every runtime has.
+    """
     height, width = step.reference.shape
     ys, xs, kept = np.arange(height), np.arange(width), np.arange(width // 2 + 1)
     below, beside = gray.take((ys + 1).clip(0, ys[-1]), 2), gray.take((xs + 1).clip(0, xs[-1]), 3)
     edges = joined([below - gray, beside - gray], 1)
-    across = _waves(-xs, kept, width)
-    real, imaginary = _after(_waves(-ys, ys, height), (edges @ across.real, edges @ across.imag))
+    across = _fourier_matrix(-xs, kept, width)
+    real, imaginary = _complex_product(
+        _fourier_matrix(-ys, ys, height), (edges @ across.real, edges @ across.imag)
+    )
     template = step.template / (height * width)
     product = (
         (real * template.real - imaginary * template.imag).reduce("Sum", 1),
         (real * template.imag + imaginary * template.real).reduce("Sum", 1),
     )
-    real, imaginary = _after(_waves(downs, ys, height), product)
+    real, imaginary = _complex_product(_fourier_matrix(downs, ys, height), product)
     # The spectrum of real numbers is symmetric, so most kept columns stand for two.
-    back = _waves(kept, rights, width) * np.where(2 * kept % width, 2, 1)[:, None]
+    back = _fourier_matrix(kept, rights, width) * np.where(2 * kept % width, 2, 1)[:, None]
     return real @ back.real - imaginary @ back.imag
 
 
-def _waves(rows: Indices, columns: Indices, length: int) -> Array:
+def _fourier_matrix(rows: Indices, columns: Indices, length: int) -> Array:
+    """Return the entries exp(2πi × row × column / length) of a discrete Fourier transform."""
     return np.exp(2j * np.pi * np.outer(rows, columns) / length)
 
 
-def _after(matrix: Array, values: Complex) -> Complex:
+def _complex_product(matrix: Array, values: Complex) -> Complex:
+    """Return `matrix @ values` for a complex matrix and a complex tensor."""
     real, imaginary = values
     return (
         real.after(matrix.real) - imaginary.after(matrix.imag),
@@ -82,19 +91,21 @@ def _crop(step: Region, flow: Flow) -> Flow:
 
 
 def _ignore(step: Blanking, flow: Flow) -> Flow:
+    """Paint the areas that are to be ignored in a constant gray."""
     (height, width, _), tensor = flow.shape, flow.tensor
     for left, top, across, down in step.areas:
         rows = tensor.graph.numbers(np.isin(np.arange(height) - top, range(down))[:, None])
-        # A row times a column, which is far less to store than the mask.
+        # The mask is made as a column times a row, which is far less to store.
         is_ignored = rows * np.isin(np.arange(width) - left, range(across))
         tensor = is_ignored.choose(BLANK_LEVEL, tensor)
     return replace(flow, tensor=tensor)
 
 
 def _lighting(step: EvenLight, flow: Flow) -> Flow:
+    """Even out the lighting by dividing each picture by a smooth field fitted to it."""
     height, width, _ = flow.shape
     gray = flow.tensor.reduce("Mean", 1)
-    # Rows and then columns, since one long sum in float32 loses the last digits.
+    # Rows are averaged before columns, since one long sum in float32 loses the last digits.
     light = mean = gray.reduce("Mean", 3).reduce("Mean", 2)
     # The first field is the constant one, and the others are orthogonal to it.
     for field in light_basis(step.method, height, width).T[1:].reshape(-1, height, width):
@@ -103,6 +114,7 @@ def _lighting(step: EvenLight, flow: Flow) -> Flow:
 
 
 def _patches(step: PatchCoder, flow: Flow) -> Flow:
+    """Encode each picture's patches by a learned dictionary, and pool the codes in each cell."""
     if step.coding != "soft_threshold":
         raise refusal(f"step patches with the coding {step.coding}")
     numbers = np.arange(np.prod(flow.shape)).reshape(flow.shape)
@@ -113,8 +125,10 @@ def _patches(step: PatchCoder, flow: Flow) -> Flow:
         patches -= patches.reduce("Mean", 2)
         patches /= (patches.square().reduce("Mean", 2) + CONTRAST_FLOOR).op("Sqrt")
         codes = (patches @ matrix - offset - step.sparsity).at_least(0)
-        means += [codes.reduce("Mean", 1, keep=False)] if step.pooling != "max" else []
-        maxima += [codes.reduce("Max", 1, keep=False)] if step.pooling != "mean" else []
+        if step.pooling != "max":
+            means.append(codes.reduce("Mean", 1, keep=False))
+        if step.pooling != "mean":
+            maxima.append(codes.reduce("Max", 1, keep=False))
     return replace(flow, tensor=joined(means + maxima, 1), picture=None)
 
 
@@ -128,15 +142,15 @@ def _standardization(step: Standardization, flow: Flow) -> Flow:
 
 
 def _window(step: CellWindow, flow: Flow) -> Flow:
-    """As `PatchGrid.window` does."""
+    """Crop a grid of tokens to a rectangle of cells, keeping the nearest token if it has none."""
     grid, (left, top, width, height) = flow.grid, step.cells
     assert grid is not None
     graph, places = grid.tokens.graph, np.indices(grid.shape).reshape(2, -1).T - (top, left)
     inside = places.clip(0, (height - 1, width - 1))
-    # By their distance from the window, and then in their order.
+    # Cells are ranked by their distance from the window, and then by their position.
     ranks = np.abs(places - inside).sum(axis=1) * len(places) + np.arange(len(places))
-    own = graph.numbers(ranks).take(grid.cells, 0)
-    is_kept = (own < len(places)).at_least(own.equals(own.reduce("Min", 0)))
+    token_ranks = graph.numbers(ranks).take(grid.cells, 0)
+    is_kept = (token_ranks < len(places)).at_least(token_ranks.equals(token_ranks.reduce("Min", 0)))
     kept = is_kept.nonzero()
     cells = graph.constant(inside @ (width, 1)).take(grid.cells.take(kept, 0), 0)
     is_at = cells.cast().reshape(-1, 1).equals(np.arange(width * height))
@@ -156,7 +170,7 @@ _STEPS: dict[type[Transform], Callable[[Any, Flow], Flow]] = {
     Region: _crop,
     Blanking: _ignore,
     Resizing: lambda step, flow: resize(flow, step.size),
-    Alignment: align,
+    Alignment: _align,
     EvenLight: _lighting,
     PatchCoder: _patches,
     Embedder: embedding,
@@ -170,6 +184,7 @@ _STEPS: dict[type[Transform], Callable[[Any, Flow], Flow]] = {
 
 
 def transformed(flow: Flow, step: Transform) -> Flow:
+    """Add one feature step to the graph, or raise an error if it cannot be exported."""
     if type(step) not in _STEPS:
         raise refusal(f"step {step.kind}")
     return _STEPS[type(step)](step, flow)

@@ -1,4 +1,4 @@
-"""The steps that run a network, as ONNX expressions. They take one photo at a time."""
+"""The feature steps that run a vision transformer, as ONNX expressions for one photo at a time."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,6 +18,7 @@ from qcsvm.vision.tokens import STATISTICS, Pooler
 
 
 def embedding(step: Embedder, flow: Flow) -> Flow:
+    """Run the network on a whole photo, and pool its tokens into one feature vector."""
     loaded = step.backbone
     if not isinstance(loaded, StoredBackbone):
         raise refusal(f"step embedding with {step.source}, which is no plain DINOv2,")
@@ -30,6 +31,7 @@ def embedding(step: Embedder, flow: Flow) -> Flow:
 
 
 def pool(step: Pooler, flow: Flow) -> Flow:
+    """Turn a photo's grid of tokens into one feature vector of statistics over all its patches."""
     assert flow.grid is not None
     return _pooled(flow, flow.grid.summary, step.pooling)
 
@@ -39,6 +41,7 @@ def _pooled(flow: Flow, summary: Tensor, pooling: str) -> Flow:
 
 
 def tokens(step: PatchExtractor, flow: Flow) -> Flow:
+    """Run the network on a photo, tile by tile, and return its grid of patch tokens."""
     graph, backbone, patch = flow.tensor.graph, step.backbone, step.backbone.stride
     network, (rows, columns) = backbone.network, step.shape_for((flow.shape[1], flow.shape[0]))
     flow = resize(flow, (columns * patch, rows * patch))
@@ -46,20 +49,20 @@ def tokens(step: PatchExtractor, flow: Flow) -> Flow:
     is_run = are_run(flow, patch, step.foreground) if step.foreground < 1 else None
     patches, tiles = _patches(backbone, flow, patch), step.tiles((rows, columns))
     positions = graph.numbers(network.positions_for(*tiles[0].cells.shape))
-    classes, found = [], []
+    class_tokens, patch_tokens = [], []
     for tile in tiles:
         cells, is_own = tile.cells.ravel(), tile.is_own.ravel()
         run = _those_run(is_run, is_part, cells)
         if isinstance(run, Tensor):
-            own: Tensor | Array = graph.numbers(is_own).take(run, 0).nonzero()
+            kept: Tensor | Array = graph.numbers(is_own).take(run, 0).nonzero()
         else:
-            own = np.flatnonzero(is_own[run])
+            kept = np.flatnonzero(is_own[run])
         given = patches.take(cells, 0).take(run, 0), positions.reshape(len(cells), -1).take(run, 0)
         states = l2_normalize(_states(network, backbone.layers, *given))
-        classes.append(states[:, :1])
-        found.append(states[:, len(network.leading) :].take(own, 1))
-    by_layer = joined(found, 1)
-    summary = _in_float16(_summary(joined(classes, 1).reduce("Mean", 1), by_layer))
+        class_tokens.append(states[:, :1])
+        patch_tokens.append(states[:, len(network.leading) :].take(kept, 1))
+    by_layer = joined(patch_tokens, 1)
+    summary = _in_float16(_summary(joined(class_tokens, 1).reduce("Mean", 1), by_layer))
     groups = [
         by_layer.take(list(map(backbone.layers.index, group)), 0).reduce("Sum", 0, keep=False)
         for group in step.token_layers
@@ -85,12 +88,15 @@ def tokens(step: PatchExtractor, flow: Flow) -> Flow:
 
 
 def _those_run(is_run: Tensor | None, is_part: Array, cells: Array) -> Tensor | Array:
-    """Positions among these cells. With no background, all shapes are known beforehand."""
+    """Return the positions, within `cells`, of the patches that go through the network.
+
+    If no background is skipped, they are known in advance, and the result is a plain array.
+    """
     return is_run.take(cells, 0).nonzero() if is_run else np.flatnonzero(is_part[cells])
 
 
 def _patches(step: Embedder | StoredBackbone, flow: Flow, side: int) -> Tensor:
-    """The network's input: a row for each patch."""
+    """Normalise a photo's colours, and cut it into square patches, with a row for each."""
     factor, offset = 1 / np.multiply(step.deviation, 255), np.divide(step.mean, step.deviation)
     levels = flow.tensor.transpose(0, 2, 3, 1) * factor - offset
     by_patch = levels.reshape(flow.shape[0] // side, side, -1, side * 3).transpose(0, 2, 1, 3)
@@ -100,30 +106,42 @@ def _patches(step: Embedder | StoredBackbone, flow: Flow, side: int) -> Tensor:
 def _states(
     network: Transformer, layers: Sequence[int], patches: Tensor, positions: Tensor
 ) -> Tensor:
-    """(layers, leading + patches, width)."""
+    """Run the network, and return the tokens of some layers as (layers, tokens, width).
+
+    The class token and any register tokens come before the tokens of the patches.
+    """
     inputs = {"patches": patches, "positions": positions.reshape(-1, network.width)}
     outputs = patches.graph.inline(network_graph(network, layers), inputs)
     return joined([each.reshape(1, -1, network.width) for each in outputs], 0)
 
 
 def _summary(classes: Tensor, places: Tensor) -> Tensor:
+    """Stack the class token with the mean, maximum, minimum and deviation of the patch tokens."""
     extremes = (places.reduce(how, 1) for how in ("Mean", "Max", "Min"))
     return joined([classes, *extremes, places.deviation(1)], 1)
 
 
 def l2_normalize(vectors: Tensor) -> Tensor:
+    """Scale each vector along the last axis to unit length."""
     return vectors / vectors.square().reduce("Sum", -1).op("Sqrt")
 
 
 def _in_float16(values: Tensor) -> Tensor:
-    """Rounded as the model's tokens are, by Veltkamp's split. Runtimes drop a pair of casts."""
-    # Spelt as a sum, since 8192 x is exact, and a fused multiply-add then changes nothing.
+    """Round values to the precision of float16, in which the model keeps its tokens.
+
+    This uses Veltkamp's splitting, because runtimes optimise away a cast to float16 and back.
+    """
+    # 8193 x is written as a sum: 8192 x is exact, so a fused multiply-add changes nothing.
     spread = values * 2**13 + values
     return spread - (spread - values)
 
 
 def are_run(flow: Flow, patch: int, foreground: float) -> Tensor:
-    """1 or 0 for each position in the flattened grid."""
+    """Flag the patches of a photo that go through the network, in a flattened grid.
+
+    These are the share `foreground` that stands out most from the background, and one more patch in
+    each block of the grid.
+    """
     rows, columns = flow.shape[0] // patch, flow.shape[1] // patch
     contrast = _contrasts(flow, patch)
     standing_out = contrast + contrast.op("MaxPool", kernel_shape=[3, 3], pads=[1] * 4)
@@ -140,6 +158,7 @@ def are_run(flow: Flow, patch: int, foreground: float) -> Tensor:
 
 
 def _contrasts(flow: Flow, patch: int) -> Tensor:
+    """Return how much each patch differs, at most, from the median colour of the photo's rim."""
     (height, width, channels), levels = flow.shape, flow.tensor
     sides = levels[:, :, :1], levels[:, :, -1:], levels[:, :, :, :1], levels[:, :, :, -1:]
     rim = joined([side.reshape(channels, -1) for side in sides], 1)

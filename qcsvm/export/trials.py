@@ -1,4 +1,4 @@
-"""The inputs on which an export is tried."""
+"""The photos and table rows on which an export is compared with the model before it is written."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -21,33 +21,40 @@ from qcsvm.model.inspector import decoding_of, identified
 from qcsvm.svm.predictor import KernelExpansion
 from qcsvm.svm.preprocessing import Scaling
 
-_MOST_TRIALS = 200
-_FEWEST_TRIALS = 6
-_PIXELS_IN_ALL = 30_000_000
+# An export is tried on between these numbers of stored previews: the most that fit the pixels.
+_MAX_TRIALS = 200
+_MIN_TRIALS = 6
+_MAX_TOTAL_PIXELS = 30_000_000
 
 
 @dataclass(frozen=True)
 class Trial:
+    """One input on which the export and the model are compared, with a name for messages."""
+
     name: str
-    inputs: Mapping[str, Array]  # a frame for each view, or a table's row
+    # This holds a frame for each view, or else one row of a table under the key "".
+    inputs: Mapping[str, Array]
 
 
 def own_trials(plan: Plan) -> Iterator[Trial]:
-    """Those that need no data: the model's own previews, and frames that it must not pass."""
+    """Yield test inputs that need no data from the user.
+
+    For photos, these are a black, a white and a noise frame, and the previews of training photos
+    that the model stores. For tables they are made-up rows.
+    """
     frames = {view: frame for view, frame in plan.frames.items() if frame}
     if not frames:
         rows = _likely_rows(plan.branches[0])
         yield from (Trial(f"row {number}", {"": row}) for number, row in enumerate(rows, 1))
         return
-    affordable = _PIXELS_IN_ALL // sum(x.size[0] * x.size[1] for x in frames.values())
-    count = (
-        _FEWEST_TRIALS if plan.has_network else np.clip(affordable, _FEWEST_TRIALS, _MOST_TRIALS)
-    )
-    for shots in zip(*(_own_shots(plan, view, int(count)) for view in frames), strict=False):
+    affordable = _MAX_TOTAL_PIXELS // sum(x.size[0] * x.size[1] for x in frames.values())
+    count = _MIN_TRIALS if plan.has_network else np.clip(affordable, _MIN_TRIALS, _MAX_TRIALS)
+    for shots in zip(*(_built_in_frames(plan, view, int(count)) for view in frames), strict=False):
         yield Trial(shots[0][0], dict(zip(frames, (pixels for _, pixels in shots), strict=True)))
 
 
-def _own_shots(plan: Plan, view: str, count: int) -> Iterator[tuple[str, Array]]:
+def _built_in_frames(plan: Plan, view: str, count: int) -> Iterator[tuple[str, Array]]:
+    """Yield the name and pixels of three frames with no part, and of up to `count` previews."""
     frame, guard = plan.frames[view], plan.stored.model.branches_of(view)[0].guard
     assert frame is not None
     shape, rng = (*frame.size[::-1], frame.channels), np.random.default_rng(0)
@@ -62,6 +69,7 @@ def _own_shots(plan: Plan, view: str, count: int) -> Iterator[tuple[str, Array]]
 
 
 def _as_frame(plan: Plan, view: str, levels: Array) -> Array:
+    """Convert gray levels from 0 to 255 into a frame as this view's camera would deliver it."""
     frame = plan.frames[view]
     assert frame is not None
     white = decoding_of(plan.stored, view).white_of(frame.dtype)
@@ -70,13 +78,13 @@ def _as_frame(plan: Plan, view: str, levels: Array) -> Array:
 
 
 def _likely_rows(branch: Branch) -> Matrix:
-    """Rows on the scale of the training table, since that decides what float32 loses."""
+    """Make up rows on the scale of the training table, which decides what float32 loses."""
     predictor, width = branch.predictor, branch.blank().width
-    rows = np.random.default_rng(0).standard_normal((_MOST_TRIALS, width))
+    rows = np.random.default_rng(0).standard_normal((_MAX_TRIALS, width))
     if isinstance(predictor, KernelExpansion | Neighbours):
         known = predictor.vectors if isinstance(predictor, KernelExpansion) else predictor.examples
         if known.rows.width == width and len(known.rows):
-            examples = dense(known.rows.take(slice(_MOST_TRIALS)).evaluated())
+            examples = dense(known.rows.take(slice(_MAX_TRIALS)).evaluated())
             rows = examples + 0.1 * examples.std(axis=0) * rows[: len(examples)]
     for step in reversed(branch.transforms):
         if isinstance(step, Standardization) and len(step.centre) == width:
@@ -87,7 +95,7 @@ def _likely_rows(branch: Branch) -> Matrix:
 
 
 def trials_from(path: Path, plan: Plan) -> Iterator[Trial]:
-    """A user's table, or their photos as the cameras would deliver them."""
+    """Yield test inputs from the user's table, or from their photos in the camera's format."""
     reader = plan.branches[0].reader
     if not isinstance(reader, Decoding):
         table = read_table(path, reader)
@@ -103,6 +111,7 @@ def trials_from(path: Path, plan: Plan) -> Iterator[Trial]:
 
 
 def _photos_by_view(path: Path, plan: Plan) -> dict[str, list[str]]:
+    """List the photos at a path, sorted into the exported views by their file names."""
     model = plan.stored.model
     found = list(photos_below(path)) if path.is_dir() else [(path.name, str(path))]
     views = [identified(model, PhotoRecord(photo, name, "")).view for name, photo in found]
@@ -118,6 +127,7 @@ def _photos_by_view(path: Path, plan: Plan) -> dict[str, list[str]]:
 
 
 def _read(plan: Plan, view: str, photo: str) -> Array:
+    """Read a photo as the export's input, with the part cut out if the model locates it."""
     frame, reader = plan.frames[view], decoding_of(plan.stored, view)
     assert frame is not None
     takes = {"size": frame.size, "colour": frame.channels > 1}
@@ -138,5 +148,5 @@ def _read(plan: Plan, view: str, photo: str) -> Array:
 
 
 def all_trials(plan: Plan, check: Path | None) -> Iterator[Trial]:
-    """The user's come first, as they make the better probes."""
+    """Yield all test inputs, starting with the user's, since those make the better probes."""
     return chain(trials_from(check, plan) if check else (), own_trials(plan))

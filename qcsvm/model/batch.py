@@ -1,4 +1,4 @@
-"""Judging the files and folders that a user names."""
+"""Judging all the photos or table rows in the files and folders that a user names."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -16,11 +16,15 @@ from qcsvm.model.inspection import Detail, Inspection
 from qcsvm.model.inspector import identified, inspect_stream, part_inspection
 
 Judged = Iterator[tuple[PhotoRecord, Detail]]
-_ROWS_A_BATCH = 4096
+_ROWS_PER_BATCH = 4096
 
 
 def judge_paths(stored: ModelFile, paths: Sequence[str], include: str | None, jobs: int) -> Judged:
-    """Whatever cannot be read, an empty folder too, gets the verdict `error`."""
+    """Yield each photo or table row at the given paths, with the model's result for it.
+
+    Whatever cannot be read, including an empty folder, gets the verdict `error`. `include` is a
+    pattern that the names of photos must match.
+    """
     reader = stored.model.reader_of()
     if isinstance(reader, Columns):
         return (result for path in paths for result in _judge_table(stored, reader, Path(path)))
@@ -37,7 +41,7 @@ def _judge_table(stored: ModelFile, columns: Columns, path: Path) -> Judged:
     except (QcsvmError, OSError) as error:
         yield _failure(path, error)
         return
-    for part in slices(len(table.lines), _ROWS_A_BATCH):
+    for part in slices(len(table.lines), _ROWS_PER_BATCH):
         groups = table.groups[part] or [""] * (part.stop - part.start)
         details = stored.model.judge(Rows(table.values).take(part))
         for line, group, detail in zip(table.lines[part], groups, details, strict=True):
@@ -71,7 +75,8 @@ def _judge_photos(
         except (QcsvmError, OSError) as error:
             failures.append(_failure(path, error))
             return
-        failures.extend(_failure(x.filename, f"cannot be listed: {x.strerror}") for x in unlisted)
+        for unread in unlisted:
+            failures.append(_failure(unread.filename, f"cannot be listed: {unread.strerror}"))
         if not (found or unlisted):
             matching = f" that match {include}" if include else ""
             failures.append(_failure(path, f"the folder holds no photos{matching}"))
@@ -87,6 +92,7 @@ def _judge_photos(
 
 
 def log_note_once(path: str, detail: Detail, seen: set[str]) -> None:
+    """Warn of anything unusual in how a photo was read, unless it is already in `seen`."""
     if detail.note and detail.note not in seen:
         seen.add(detail.note)
         log.warning("%s %s. This is said once.", path, detail.note)
@@ -95,7 +101,10 @@ def log_note_once(path: str, detail: Detail, seen: set[str]) -> None:
 def by_part(
     stored: ModelFile, results: Iterable[tuple[PhotoRecord, Detail]]
 ) -> Iterator[tuple[str, Inspection]]:
-    """A photo of no named part or group is a part by itself."""
+    """Group the results of photos by part, and yield each part's name and overall result.
+
+    A photo that belongs to no named part or group counts as a part by itself.
+    """
     parts: dict[str, dict[str, list[Inspection]]] = defaultdict(lambda: defaultdict(list))
     for record, detail in results:
         name = record.part or record.group or record.pattern_group or record.path

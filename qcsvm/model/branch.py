@@ -1,4 +1,4 @@
-"""One view or region of a model: its steps, its predictor and its guard."""
+"""The part of a model that judges one region of one camera view."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -24,18 +24,22 @@ from qcsvm.vision.regions import leading_crops
 if TYPE_CHECKING:
     from qcsvm.vision.locate.locator import Locator
 
-_TABLE_ROWS_A_BATCH = 256
-_SIZE_OF_A_TRIAL = 64, 64
+_TABLE_ROWS_PER_BATCH = 256
+# A model that takes photos of any size is tried on a blank one of this width and height.
+_BLANK_PHOTO_SIZE = 64, 64
 
-# More marks than this are a rash, or a fault of the whole surface.
-MOST_IGNORED = 3
+# At most this many small marks are ignored in a photo, since more are a fault of the surface.
+_MAX_IGNORED_MARKS = 3
 
 
 @dataclass(frozen=True)
 class BranchResult:
-    """On the scale that all branches of a model share."""
+    """The scores and defect maps that one branch of a model gave to a batch of photos.
 
-    outputs: Matrix
+    The scores are on the scale that all the model's branches share.
+    """
+
+    outputs: Matrix  # (photos, outputs)
     maps: Sequence[FramedMap] = ()
     # This names each photo's kind of defect, with an empty name where the photo passes.
     kinds: Sequence[str] | None = None
@@ -48,6 +52,12 @@ class BranchResult:
 
 
 class Branch(Stored):
+    """The feature steps, predictor and guard with which a model judges one region of one view.
+
+    `view` and `region` are empty in a model that has none. The guard tells whether a photo is like
+    the training photos at all.
+    """
+
     kind = "branch"
     view: str = ""
     region: str = ""
@@ -55,17 +65,18 @@ class Branch(Stored):
     transforms: tuple[Transform, ...]
     predictor: Predictor
     guard: Guard | None
-    # The size at which the guard sees the region; None for the region as it is.
+    # The region is reduced to this width and height for the guard. None leaves it as it is.
     guard_size: Size | None = None
-    # The score is the predictor's output less the centre, over the spread.
+    # The score is (output − centre) / spread, which puts all branches on the same scale.
     centre: float = 0.0
     spread: Positive = 1.0
     kind_classifier: KindClassifier | None = None
-    # In pixels of the photo as it is read. Shorter marks are left out of the score.
+    # Marks shorter than this, in pixels of the photo as it is read, are left out of the score.
     least_mark_length: Positive | None = None
 
     @property
     def name(self) -> str:
+        """The branch as messages name it, such as "view top, region weld"."""
         return branch_name(self.view, self.region)
 
     @property
@@ -76,7 +87,11 @@ class Branch(Stored):
         return cast("Locator | None", next(locators, None))
 
     def judge(self, rows: Rows | SharedSteps, named_from: float = np.inf) -> BranchResult:
-        """A kind is named only from that score upwards, since most parts have no defect."""
+        """Score a batch of photos or table rows, with defect maps if the predictor gives them.
+
+        The kind of defect is named only for scores of at least `named_from`, since most parts have
+        no defect.
+        """
         steps = SharedSteps.of(rows)
         if windows := self._windows_for(steps.rows):
             return self._judge_strips(steps.rows, windows, named_from)
@@ -98,7 +113,7 @@ class Branch(Stored):
         return replace(result, kinds=kinds or None, findings=traced.findings)
 
     def _windows_for(self, rows: Rows) -> StripWindows | None:
-        """None but for strips of another length than in training."""
+        """Return how to cut up strips whose length differs from training, or else None."""
         reader = self.reader
         if not (
             isinstance(reader, Decoding) and reader.any_length and reader.size and rows.picture
@@ -109,27 +124,31 @@ class Branch(Stored):
         return StripWindows(size, reader.size) if is_whole else None
 
     def _judge_strips(self, rows: Rows, windows: StripWindows, named_from: float) -> BranchResult:
-        """The worst window of each decides."""
-        pictures = map(windows.pictures, rows.pictures())
-        results = [self.judge(Rows.of_pictures(each), named_from) for each in pictures]
-        worst = [(each, int(each.outputs.max(axis=1).argmax())) for each in results]
-        return BranchResult(
-            np.array([each.outputs[row] for each, row in worst]),
-            [windows.joined(each.maps) for each in results if each.maps],
-            [each.kinds[row] for each, row in worst if each.kinds] or None,
-        )
+        """Score each strip by the worst of its windows, and join the windows' defect maps."""
+        outputs, maps, kinds = [], [], []
+        for strip in rows.pictures():
+            result = self.judge(Rows.of_pictures(windows.pictures(strip)), named_from)
+            worst = int(result.outputs.max(axis=1).argmax())
+            outputs.append(result.outputs[worst])
+            if result.maps:
+                maps.append(windows.joined(result.maps))
+            if result.kinds:
+                kinds.append(result.kinds[worst])
+        return BranchResult(np.array(outputs), maps, kinds or None)
 
     def _batches(self, steps: SharedSteps) -> Iterator[Rows]:
-        """The features, in the batches that the predictor takes."""
+        """Yield the features of the photos, in the batches in which they are to be scored."""
         if (rows := steps.rows).picture is None:
-            parts = slices(len(rows), _TABLE_ROWS_A_BATCH)
+            parts = slices(len(rows), _TABLE_ROWS_PER_BATCH)
             return (apply_all(self.transforms, rows.take(part)) for part in parts)
         features = steps.after(self.transforms).values
-        # BLAS rounds floats by the size of the batch, and a photo must have one score.
+        # How BLAS rounds floats depends on the size of the batch, and a photo must always get the
+        # same score, so only whole numbers are scored in batches.
         is_exact = isinstance(features, Rows) and features.values.dtype == np.uint8
         return map(features.take, slices(len(rows), len(rows) if is_exact else 1))
 
     def rescaled(self, outputs: Array) -> Array:
+        """Convert the predictor's outputs to the scale that all the model's branches share."""
         return (outputs - self.centre) / self.spread
 
     def result_of(
@@ -139,10 +158,14 @@ class Branch(Stored):
         frames: Sequence[Frame],
         sizes: Sequence[Size],
     ) -> BranchResult:
-        """From a predictor's results. Each map covers a frame, in a photo of that size."""
+        """Rescale a predictor's outputs and maps, and leave out marks that are too short.
+
+        Each map covers the area given in `frames`, in a photo of the width and height given in
+        `sizes`.
+        """
         outputs, framed = self.rescaled(outputs), []
-        for row, own in enumerate(maps):
-            scores = kept = self.rescaled(own.scores)
+        for row, defect_map in enumerate(maps):
+            scores = kept = self.rescaled(defect_map.scores)
             if self.least_mark_length:
                 cell = frames[row].resized(size_of(scores)).pixel_sides
                 kept = without_small_marks(scores, cell, self.least_mark_length)
@@ -151,45 +174,51 @@ class Branch(Stored):
         return BranchResult(outputs, framed)
 
     def region_of(self, rows: Rows | SharedSteps) -> Array:
-        """The pictures of the located part, within the leading crops."""
+        """Return this branch's region of each photo, after locating and cropping."""
         region: Rows = SharedSteps.of(rows).after(leading_crops(self.transforms)).values
         return region.pictures()
 
     def guard_result(self, rows: Rows | SharedSteps) -> GuardResult | None:
+        """Compare each photo's region with the training photos. Without a guard, return None."""
         if not (self.guard and isinstance(self.reader, Decoding)):
             return None
         pictures = self.region_of(rows)
         if windows := self._windows_for(SharedSteps.of(rows).rows):
-            pictures = np.stack([x[len(x) // 2] for x in map(windows.pictures, pictures)])
+            # The guard sees only the middle window of each strip.
+            by_strip = map(windows.pictures, pictures)
+            pictures = np.stack([cuts[len(cuts) // 2] for cuts in by_strip])
         return self.guard.assess(pictures, self.guard_size)
 
     def blank(self) -> Rows:
-        """One row of zeros, of a shape that the branch reads."""
+        """Return one black photo, or one table row of zeros, in a shape that the branch reads."""
         if isinstance(self.reader, Columns):
             return Rows(np.zeros((1, self.reader.width)))
-        width, height = self.reader.size or _SIZE_OF_A_TRIAL
+        width, height = self.reader.size or _BLANK_PHOTO_SIZE
         channels = 3 if self.reader.colour else 1
         return Rows.of_pictures(np.zeros((1, height, width, channels), np.uint8))
 
 
 def branch_name(view: str, region: str) -> str:
-    """As a message names it; empty where a model has neither views nor regions."""
-    return ", ".join(f"{what} {x}" for what, x in (("view", view), ("region", region)) if x)
+    """Return a name such as "view top, region weld", leaving out whichever is empty."""
+    return ", ".join(
+        f"{what} {name}" for what, name in (("view", view), ("region", region)) if name
+    )
 
 
 def without_small_marks(scores: Array, cell_sides: Array, least_length: float) -> Array:
-    """The map, cut off at the highest peak that counts.
+    """Clip a defect map at the peak of its highest mark that is `least_length` pixels or longer.
 
-    A mark is the area round a peak that stays above half of the peak's rise over the map's usual
-    level. A fault of the whole part raises that level, so it is never cut off.
+    A mark is the area around a peak that stays above half of the peak's height over the map's
+    median. A fault of the whole part raises the median, so it is never clipped. `cell_sides` gives
+    the size of one cell of the map in pixels.
     """
     from scipy import ndimage
 
     usual, is_ignored = np.median(scores), np.zeros(scores.shape, bool)
     is_peak = scores == ndimage.maximum_filter(scores, 3)
-    for ignored in range(MOST_IGNORED + 1):
+    for ignored in range(_MAX_IGNORED_MARKS + 1):
         others = np.where(is_peak & ~is_ignored, scores, usual)
-        if (height := others.max()) <= usual or ignored == MOST_IGNORED:
+        if (height := others.max()) <= usual or ignored == _MAX_IGNORED_MARKS:
             break
         areas, _ = ndimage.label(above_half_the_rise(scores, usual, height), np.ones((3, 3)))
         mark = areas == areas.flat[others.argmax()]

@@ -1,4 +1,4 @@
-"""A loaded model. Every command that judges a photo does so through it."""
+"""Inspecting photos and parts with a loaded model, for every command and for the Python API."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,10 +21,15 @@ from qcsvm.model.file import ModelFile
 from qcsvm.model.inspection import BoxSize, Detail, Inspection, RegionResult
 from qcsvm.model.model import Model
 
-_PIXELS_A_BATCH = 640_000
+# A photo is given as its path, as the content of its file, or as an array of pixels.
+Source = str | os.PathLike[str] | bytes | Array
+
+_PIXELS_PER_BATCH = 640_000
+_MAX_PHOTOS_PER_BATCH = 64
 
 
 def require_parts(stored: ModelFile) -> None:
+    """Raise an error unless the model tells good parts from defective ones."""
     if (task := stored.model.targets.task) != "inspection":
         raise ConfigError(f"A verdict for a part needs inspection, but the model's task is {task}.")
 
@@ -34,49 +39,61 @@ def _severity(result: Inspection | RegionResult) -> tuple[int, float]:
 
 
 def most_severe(inspections: Sequence[Inspection]) -> Inspection:
+    """Return the inspection with the most severe verdict, and then with the highest score."""
     return max(inspections, key=_severity)
 
 
 def _with_view_named(shot: Inspection, view: str) -> Inspection:
-    """The model names it in its own reasons, but a photo that cannot be read never got there."""
+    """Put the view's name before a photo's reason, unless it is there already.
+
+    The model names the view in its own reasons, but a photo that cannot be read never reaches the
+    model.
+    """
     name = branch_name(view, "")
     is_named = not shot.reason or shot.reason.startswith(name)
     return shot if is_named else replace(shot, reason=f"{name}: {shot.reason}")
 
 
-def _regions(
+def _worst_by_region(
     by_view: Mapping[str, Sequence[Inspection]], has_views: bool
 ) -> dict[str, RegionResult]:
-    """Each region's worst result among the shots; with several views, as `view/region`."""
-    results = [
-        (f"{view}/{name}" if has_views else name, result)
-        for view, shots in by_view.items()
-        for shot in shots
-        for name, result in shot.regions.items()
-    ]
-    return dict(results) | dict(sorted(results, key=lambda pair: _severity(pair[1])))
+    """Return each region's worst result among a part's photos.
+
+    If the model has several views, the keys have the form `view/region`.
+    """
+    worst: dict[str, RegionResult] = {}
+    for view, shots in by_view.items():
+        for shot in shots:
+            for name, result in shot.regions.items():
+                key = f"{view}/{name}" if has_views else name
+                worst[key] = max(worst.get(key, result), result, key=_severity)
+    return worst
 
 
 def part_inspection(stored: ModelFile, by_view: Mapping[str, Sequence[Inspection]]) -> Inspection:
-    """A part is `good` only if it has every view, and every shot of each is."""
+    """Merge the results of a part's photos, listed by view, into one result for the part.
+
+    A part is `good` only if there is a photo of every view, and all its photos are good.
+    """
     require_parts(stored)
     views = stored.model.views
-    named = {
-        view: [_with_view_named(x, view) if len(views) > 1 and view in views else x for x in own]
-        for view, own in by_view.items()
-    }
-    shots = [shot for own in named.values() for shot in own]
+    named = dict(by_view)
+    for view, of_view in by_view.items():
+        if len(views) > 1 and view in views:
+            named[view] = [_with_view_named(shot, view) for shot in of_view]
+    shots = [shot for of_view in named.values() for shot in of_view]
     if not shots:
         return Inspection(None, Verdict.ERROR, "the part has no photo", ReasonCode.MISSING_VIEW)
     scores = [shot.score for shot in shots if shot.score is not None]
     worst = replace(
         most_severe(shots),
         score=max(scores, default=None),
-        regions=_regions(by_view, len(views) > 1),
+        regions=_worst_by_region(by_view, len(views) > 1),
     )
-    # Each view that is as bad as the worst is named, by its own worst shot.
-    alike = (most_severe(own) for own in named.values() if own)
-    reasons = [worst.reason, *(x.reason for x in alike if x.verdict == worst.verdict)]
+    # The reason also covers each other view whose worst photo has the same verdict.
+    worst_of_views = (most_severe(of_view) for of_view in named.values() if of_view)
+    reasons = [worst.reason]
+    reasons += [shot.reason for shot in worst_of_views if shot.verdict == worst.verdict]
     worst = replace(worst, reason="; ".join(filter(None, dict.fromkeys(reasons))))
     present = {view.casefold() for view, inspections in by_view.items() if inspections}
     if len(views) > 1 and (missing := [view for view in views if view.casefold() not in present]):
@@ -87,9 +104,6 @@ def part_inspection(stored: ModelFile, by_view: Mapping[str, Sequence[Inspection
     return worst
 
 
-Source = str | os.PathLike[str] | bytes | Array
-
-
 class Inspector:
     """A model that is ready to inspect photos; `qcsvm.load` gives one. Threads may share it."""
 
@@ -98,32 +112,32 @@ class Inspector:
 
     @property
     def name(self) -> str:
-        """The product, as the config's `name` gave it."""
+        """The name of the product, as the config's `name` gave it."""
         return self._stored.model.name
 
     @property
     def pass_below(self) -> float:
-        """A part is good only below this score."""
+        """The score below which a part is good."""
         return self._stored.model.decision.pass_below
 
     @property
     def fail_from(self) -> float:
-        """A part is defective from this score upwards. Between the limits, it goes to review."""
+        """The score from which a part is defective. Between the two limits, it goes to review."""
         return self._stored.model.decision.fail_from
 
     @property
     def threshold(self) -> float:
-        """`fail_from`; with a `review_band`, the centre of that band."""
+        """The same as `fail_from`, or the centre of the `review_band` if there is one."""
         return self._stored.model.decision.threshold
 
     @property
     def sha256(self) -> str:
-        """The hash of the model file."""
+        """The SHA-256 hash of the model file, in hexadecimal."""
         return self._stored.sha256
 
     @property
     def views(self) -> tuple[str, ...]:
-        """The views that a part needs; empty where a part is one photo."""
+        """The names of the camera views that a part needs, or none if a part is one photo."""
         return self._stored.model.views
 
     def inspect(self, photo: str | os.PathLike[str] | Array, view: str | None = None) -> Inspection:
@@ -142,6 +156,7 @@ class Inspector:
 
 
 def decoding_of(stored: ModelFile, view: str = "") -> Decoding:
+    """Return the settings by which the model reads a view's photos, or refuse a table model."""
     reader = stored.model.reader_of(view)
     if not isinstance(reader, Decoding):
         raise ConfigError("This takes a model of photos, but the model was trained on a table.")
@@ -149,20 +164,24 @@ def decoding_of(stored: ModelFile, view: str = "") -> Decoding:
 
 
 def identified(model: Model, record: PhotoRecord) -> PhotoRecord:
-    """With the part and the view that the model finds in its name, or else in its whole path."""
+    """Fill in a photo's part and view from its file name, or else from its whole path."""
     named = model.naming.named(record)
     part, view = model.naming.part_and_view(record.path.replace(os.sep, "/"))
     return replace(named, part=named.part or part, view=view_for(model, named.view or view))
 
 
 def view_for(model: Model, view: str) -> str:
-    """The model's own spelling. A model without views takes any, and one of a single view none."""
+    """Return the model's own spelling of a view's name, or the name as given if it is unknown.
+
+    A model without views accepts any name, and a model with a single view accepts an empty one.
+    """
     if not model.views or (len(model.views) == 1 and not view):
         return model.branches[0].view
-    return next((own for own in model.views if own.casefold() == view.casefold()), view)
+    return next((name for name in model.views if name.casefold() == view.casefold()), view)
 
 
 def _read(stored: ModelFile, source: Source, view: str) -> tuple[Photo, str] | Detail:
+    """Return a photo's pixels and its view, or an `error` result if either cannot be had."""
     model = stored.model
     if not view and len(model.views) > 1 and isinstance(source, str | os.PathLike):
         view = identified(model, PhotoRecord(os.fspath(source), PurePath(source).name, "")).view
@@ -182,33 +201,43 @@ def _read(stored: ModelFile, source: Source, view: str) -> tuple[Photo, str] | D
 def inspect_photos(
     stored: ModelFile, sources: Sequence[Source], views: Sequence[str] | None = None
 ) -> list[Detail]:
-    def batch_key(each: tuple[Photo, str] | Detail) -> object:
+    """Read and judge photos, and return a result for each, in the same order.
+
+    `views` names the view of each photo. A photo that cannot be read gets the verdict `error`.
+    """
+
+    def batch_key(item: tuple[Photo, str] | Detail) -> object:
+        if isinstance(item, Detail):
+            return None
+        photo, view = item
         # Stacking 8-bit photos with deeper ones would change their arithmetic.
-        return isinstance(each, tuple) and (each[0].pixels.dtype, each[0].pixels.shape, each[1])
+        return photo.pixels.dtype, photo.pixels.shape, view
 
     pairs = zip(sources, views or [""] * len(sources), strict=True)
     details: list[Detail] = []
     for _, batch in groupby((_read(stored, source, view) for source, view in pairs), batch_key):
         members = list(batch)
-        if read := [each for each in members if isinstance(each, tuple)]:
+        if read := [item for item in members if isinstance(item, tuple)]:
             photos = [photo for photo, _ in read]
             rows = Rows.of_pictures(np.stack([photo.pixels for photo in photos]))
             judged = stored.model.judge(rows, read[0][1])
-            details += [_placed(stored, *pair) for pair in zip(judged, photos, strict=True)]
+            details += [_with_positions(stored, *pair) for pair in zip(judged, photos, strict=True)]
         else:
-            details += [each for each in members if isinstance(each, Detail)]
+            details += [item for item in members if isinstance(item, Detail)]
     return details
 
 
-def _placed(stored: ModelFile, detail: Detail, photo: Photo) -> Detail:
-    """With its places in pixels of the photo as it was taken, before any resizing."""
+def _with_positions(stored: ModelFile, detail: Detail, photo: Photo) -> Detail:
+    """Add the peak, the boxes and the pose to a result, in pixels of the original photo."""
     inspection, size = detail.inspection, photo.source_size
     if inspection.map is not None:
         x, y = inspection.map.peak(size)
         threshold, passes = stored.model.decision.threshold, inspection.verdict == Verdict.GOOD
         marks = () if passes else inspection.map.marks(threshold, size)
         sizes = tuple(BoxSize.of(mark, stored.model.pixels_per_mm) for mark in marks)
-        inspection = replace(inspection, x=x, y=y, boxes=tuple(m.box for m in marks), sizes=sizes)
+        inspection = replace(
+            inspection, x=x, y=y, boxes=tuple(mark.box for mark in marks), sizes=sizes
+        )
     if pose := inspection.pose:
         across, down = np.divide(size, size_of(photo.pixels)).tolist()
         rounded = (round(value, 2) for value in (pose.x * across, pose.y * down, pose.angle))
@@ -219,22 +248,28 @@ def _placed(stored: ModelFile, detail: Detail, photo: Photo) -> Detail:
 
 
 def photos_a_batch(model: Model) -> int:
-    """Many small photos share the overhead; large ones, and those with maps, go one by one."""
+    """Return how many photos to judge at once.
+
+    Small photos are batched to share the overhead. Large ones, and those that get defect maps, go
+    one by one.
+    """
     branch = model.branches[0]
     if not isinstance(branch.reader, Decoding) or branch.reader.size is None or model.has_maps:
         return 1
-    return min(max(_PIXELS_A_BATCH // (branch.reader.size[0] * branch.reader.size[1]), 1), 64)
+    width, height = branch.reader.size
+    return min(max(_PIXELS_PER_BATCH // (width * height), 1), _MAX_PHOTOS_PER_BATCH)
 
 
 def inspect_stream(
     stored: ModelFile, records: Iterable[PhotoRecord], jobs: int
 ) -> Iterator[tuple[PhotoRecord, Detail]]:
-    """Each photo's result in turn, in constant memory."""
+    """Judge photos on `jobs` threads and yield their results in order, in constant memory."""
     count, remaining = photos_a_batch(stored.model), iter(records)
     batches = iter(lambda: list(islice(remaining, count)), [])
 
     def work(batch: list[PhotoRecord]) -> list[tuple[PhotoRecord, Detail]]:
-        details = inspect_photos(stored, [x.path for x in batch], [x.view for x in batch])
+        paths = [record.path for record in batch]
+        details = inspect_photos(stored, paths, [record.view for record in batch])
         return list(zip(batch, details, strict=True))
 
     for results in ordered_map(work, batches, jobs):

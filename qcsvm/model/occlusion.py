@@ -1,4 +1,4 @@
-"""Where in a photo its score comes from, found by covering one place after another."""
+"""Finding where in a photo its score comes from, by covering one place after another."""
 
 from itertools import product
 
@@ -13,47 +13,60 @@ from qcsvm.data.images import resized
 from qcsvm.model.branch import Branch
 from qcsvm.vision.regions import leading_crops
 
-_PLACES = 256
-_REFERENCES = 5
-# For normal noise, the standard deviation over the median size.
-_DEVIATIONS_A_MEDIAN = 1.48
+# About this many places in the photo are covered, one at a time.
+_COVER_COUNT = 256
+# The cover is the mean of this many similar training photos.
+_REFERENCE_COUNT = 5
+# The standard deviation of normal noise is this many times its median absolute value.
+_DEVIATIONS_PER_MEDIAN = 1.48
 
 
 def occlusion_heat(branch: Branch, photo: Rows, jobs: int) -> Matrix:
-    """Over the region: how far the score falls when a place is made to look like a good part."""
+    """Return a heat map of how far the score falls when each place is made to look good.
+
+    The map has the height and width of the branch's region of the photo.
+    """
     picture = branch.region_of(photo)[0]
     rest = branch.transforms[len(leading_crops(branch.transforms)) :]
     inner = branch.model_copy(update={"transforms": rest})
-    own = branch.judge(photo).outputs
-    column = int(own.argmax())
-    change = _without_noise(_reference(branch, photo, own, picture) - picture)
+    original = branch.judge(photo).outputs
+    column = int(original.argmax())
+    change = _without_noise(_reference(branch, photo, original, picture) - picture)
 
     height, width, _ = picture.shape
-    spacing = max(1.0, (height * width / _PLACES) ** 0.5)
-    down, across = _bumps(height, spacing), _bumps(width, spacing)
+    spacing = max(1.0, (height * width / _COVER_COUNT) ** 0.5)
+    down, across = _cover_profiles(height, spacing), _cover_profiles(width, spacing)
 
     def fall(place: tuple[Array, Array]) -> float:
         covered = picture + np.outer(*place)[..., None] * change
         if picture.dtype == np.uint8:
             covered = np.rint(covered).clip(0, 255)
         outputs = inner.judge(Rows.of_pictures(covered.astype(picture.dtype)[None])).outputs
-        return float(own[0, column] - outputs[0, column])
+        return float(original[0, column] - outputs[0, column])
 
     falls = np.reshape(list(ordered_map(fall, product(down, across), jobs)), (len(down), -1))
-    spread_down, spread_across = (bumps**2 / (bumps**2).sum(axis=0) for bumps in (down, across))
+    spread_down, spread_across = (
+        profiles**2 / (profiles**2).sum(axis=0) for profiles in (down, across)
+    )
     return spread_down.T @ falls @ spread_across
 
 
 def _without_noise(change: Array) -> Array:
-    """A cover must leave the photo its own grain, or texture features react to every cover."""
+    """Keep only those differences between two pictures that stand out from pixel noise.
+
+    A cover must leave the photo its own noise, or texture features would react to every cover.
+    """
     coarse = gaussian_filter(change, 1, axes=(0, 1))
-    noise = _DEVIATIONS_A_MEDIAN * np.median(np.abs(change - coarse))
+    noise = _DEVIATIONS_PER_MEDIAN * np.median(np.abs(change - coarse))
     stands_out = np.clip(np.abs(coarse) / (1.5 * noise + 1e-6) - 0.5, 0, 1)
     return stands_out * gaussian_filter(change, 0.7, axes=(0, 1))
 
 
-def _bumps(length: int, spacing: float) -> Matrix:
-    """Overlapping covers along one side, with soft edges, which add no edge to the photo."""
+def _cover_profiles(length: int, spacing: float) -> Matrix:
+    """Return the opacity of overlapping covers along one side, as (covers, pixels).
+
+    Their borders are soft, so that a cover adds no edge to the photo.
+    """
     count = max(1, round(length / spacing))
     centres = (np.arange(count) + 0.5) * length / count - 0.5
     reach = np.abs(np.arange(length) - centres[:, None]) * count / length
@@ -61,13 +74,18 @@ def _bumps(length: int, spacing: float) -> Matrix:
 
 
 def _reference(branch: Branch, photo: Rows, outputs: Matrix, picture: Array) -> Array:
-    """The mean of the most similar good photos; with several classes, of the other classes'."""
+    """Return the picture to cover with, which is the mean of the most similar good photos.
+
+    With several classes, it is the mean of the most similar photos of the other classes.
+    """
     guard, guard_result = branch.guard, branch.guard_result(photo)
     assert guard is not None and guard_result is not None
-    is_fit = guard.classes <= 0
+    is_candidate = guard.classes <= 0
     if outputs.shape[1] > 1:
-        is_fit = guard.classes != predicted_classes(outputs)[0]
-    members = np.flatnonzero(is_fit)
-    nearest = members[np.argsort(guard_result.distances[0, members], kind="stable")[:_REFERENCES]]
-    previews = [np.atleast_3d(np.asarray(guard.preview(each), np.float32)) for each in nearest]
+        is_candidate = guard.classes != predicted_classes(outputs)[0]
+    members = np.flatnonzero(is_candidate)
+    nearest = members[
+        np.argsort(guard_result.distances[0, members], kind="stable")[:_REFERENCE_COUNT]
+    ]
+    previews = [np.atleast_3d(np.asarray(guard.preview(row), np.float32)) for row in nearest]
     return resized(np.mean(previews, axis=0), (picture.shape[1], picture.shape[0]))

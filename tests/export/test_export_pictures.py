@@ -13,7 +13,7 @@ from qcsvm.data.images import Decoding
 from qcsvm.data.joints import DEFECTS
 from qcsvm.export import measures
 from qcsvm.export.graph import Graph, joined
-from qcsvm.export.pictures import Frame, decoded
+from qcsvm.export.pictures import CameraFormat, decoded
 from qcsvm.vision.guard.appearance import block_side, focus_of, shrunk
 from qcsvm.vision.guard.traits import traits_of
 
@@ -26,7 +26,7 @@ from qcsvm.vision.guard.traits import traits_of
     bits=st.sampled_from([8, 16]),
 )
 def test_float32_makes_pillows_very_pixels(sides, channels, is_colour, bits):
-    frame, graph = Frame(sides[:2], channels, bits), Graph(np.float32)
+    frame, graph = CameraFormat(sides[:2], channels, bits), Graph(np.float32)
     reader = Decoding(size=sides[2:], resize=True, colour=is_colour)
     flow = decoded(graph.input("x", frame.dtype, [1, *frame.shape]), frame, reader)
     graph.output("y", flow.vectors, np.float32, [1, "length"])
@@ -44,7 +44,7 @@ def test_float32_makes_pillows_very_pixels(sides, channels, is_colour, bits):
     st.sampled_from([np.float32, np.float64]),
 )
 def test_the_guard_measures_the_same_departures(size, channels, real):
-    frame, graph, rng = Frame(size, channels, 8), Graph(real), np.random.default_rng(0)
+    frame, graph, rng = CameraFormat(size, channels, 8), Graph(real), np.random.default_rng(0)
     pictures = levels(rng.random((9, *size[::-1], channels)) * np.c_[:270:30][..., None, None])
     reference, exposure = survey_of(pictures[3:]).guard.reference, rng.uniform(0, 99, (2, 9))
     pixels = graph.input("x", np.uint8, [9, *frame.shape])
@@ -61,7 +61,7 @@ def test_the_guard_measures_the_same_departures(size, channels, real):
 
 @pytest.mark.parametrize(("size", "channels"), [((421, 283), 3), ((701, 403), 1)])
 def test_the_guard_shrinks_to_the_very_same_pixels(size, channels):
-    frame, graph, side = Frame(size, channels, 8), Graph(np.float32), block_side(*size)
+    frame, graph, side = CameraFormat(size, channels, 8), Graph(np.float32), block_side(*size)
     given = graph.input("x", np.uint8, [1, *frame.shape])
     flow = measures.shrunk(decoded(given, frame, Decoding(colour=channels > 1)))
     graph.output("y", flow.vectors, np.float32, [1, "length"])

@@ -13,7 +13,7 @@ from support.tiny_network import plate, save_tiny_network, write_plates
 import qcsvm
 from qcsvm.data.images import Decoding
 from qcsvm.export.graph import Graph
-from qcsvm.export.pictures import Frame, decoded
+from qcsvm.export.pictures import CameraFormat, decoded
 from qcsvm.export.tokens import are_run
 from qcsvm.vision.tiling import cells_to_run, contrasts
 
@@ -108,7 +108,7 @@ def test_a_pooled_network(step, plates, tiny_network, tmp_path):
 @settings(max_examples=25)
 @given(st.integers(1, 13), st.integers(1, 13), st.floats(0.01, 0.99), st.sampled_from([1, 3, 256]))
 def test_the_same_patches_are_run_even_among_ties(rows, columns, foreground, levels):
-    graph, frame = Graph(np.float32), Frame((2 * columns, 2 * rows), 3, 8)
+    graph, frame = Graph(np.float32), CameraFormat((2 * columns, 2 * rows), 3, 8)
     flow = decoded(graph.input("x", np.uint8, [1, *frame.shape]), frame, Decoding(colour=True))
     graph.output("y", are_run(flow, 2, foreground), np.float32, [rows * columns])
     pixels = np.random.default_rng(0).integers(0, levels, frame.shape, np.uint8)
