@@ -24,7 +24,7 @@ class Knn(VectorLearner):
     path_keys = frozenset({"k", "weighted"})
     default_axes: ClassVar[dict[str, list[Any]]] = {"k": [1, 3, 5, 9, 15]}
     k: Count
-    """The number of neighbours."""
+    """The number of nearest training rows whose targets are averaged."""
     weighted: bool = False
     """Weigh each neighbour by 1/distance²."""
 

@@ -48,7 +48,7 @@ class CodeLearner(VectorLearner):
 
 
 class Src(CodeLearner):
-    """Write a row as a sparse sum of training rows; the class that explains it best wins."""
+    """Classify a row by the class whose training rows best reconstruct it in a sparse sum."""
 
     name = "src"
     tasks = CLASSES_ONLY
@@ -58,7 +58,7 @@ class Src(CodeLearner):
 
 
 class Sparrow(CodeLearner):
-    """Local regression over the training rows that a sparse code picks."""
+    """Regress by a polynomial fitted to the few training rows that best reconstruct a row."""
 
     name = "sparrow"
     tasks = ("regression",)

@@ -30,6 +30,7 @@ def is_sparse(values: DenseOrSparse) -> bool:
 
 
 def dense(values: DenseOrSparse) -> Array:
+    """Return a matrix as a numpy array, converting it if it is sparse."""
     return values.toarray() if is_sparse(values) else values
 
 

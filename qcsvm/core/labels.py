@@ -85,7 +85,7 @@ def warn_of_near_misses(good: Sequence[str], labels: Sequence[str]) -> None:
 
 
 class Targets(Stored):
-    """How labels become the numbers that learners fit.
+    """The encoding of a task's labels as the numbers that learners are trained to predict.
 
     Two classes give one column, in which the second class (`defective`) is +1. More classes give
     a column each, one against all. Regression gives one column of the labels themselves.

@@ -110,7 +110,7 @@ Fitter = Callable[[Sequence[Any], int], Iterator[Fit]]
 
 
 class Trainer(ABC):
-    """The training examples in the form that some learners take, with the folds to fit them on."""
+    """The base of classes that hold training examples and folds, and fit learners on them."""
 
     folds: Folds
 

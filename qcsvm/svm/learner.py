@@ -48,7 +48,7 @@ class Svm(MarginLearner):
     loss: LossName = "hinge"
     """The loss function. `generalized_hinge` also needs the exponent `u`."""
     u: Annotated[float, Field(gt=1, le=20)] | None = None
-    """The exponent of `generalized_hinge`."""
+    """The exponent u of the loss `generalized_hinge`, which is max(1 − margin, 0)ᵘ."""
     solver: Route = "fast"
     """The solver. `interior_point` uses standard convex solvers, and finds the same optimum."""
     max_support_vectors: Count | None = None

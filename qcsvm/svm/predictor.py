@@ -14,7 +14,8 @@ from qcsvm.svm.kernels.formulas import Kernel
 
 
 def _weighted_sums(values: Matrix, weights: Matrix) -> Matrix:
-    # Unlike BLAS, einsum rounds a row's sum alike in a batch of any size.
+    """Return `values @ weights.T`, with the same rounding for a row in a batch of any size."""
+    # BLAS would be faster than einsum, but its order of summation depends on the batch.
     return values @ weights.T if is_sparse(values) else np.einsum("ij,kj->ik", values, weights)
 
 

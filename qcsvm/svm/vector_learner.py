@@ -62,7 +62,7 @@ class Iterative(Learner):
     tolerance: Annotated[float, Field(ge=1e-12, lt=1)] = 1e-6
     """A fit counts as optimal once its relative duality gap is at most this."""
     max_iterations: Count = 1000
-    """A fit that is not certified after this many rounds is marked, and never chosen."""
+    """The most iterations of a solver. A fit that is not optimal by then is never chosen."""
 
     @property
     def stopping(self) -> StoppingCriteria:
