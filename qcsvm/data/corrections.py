@@ -148,6 +148,16 @@ def file_named(name: str, folders: Sequence[Path]) -> str:
     return next(filter(os.path.isfile, places), places[0])
 
 
+def _after_a_move(name: str, sha256: str, folders: Sequence[Path]) -> str | None:
+    """Find a photo whose absolute path went stale when the project was moved, or return None.
+
+    Ever shorter ends of the path are tried in each folder, and the content must match.
+    """
+    steps = name.split("/")
+    files = (file_named("/".join(steps[start:]), folders) for start in range(1, len(steps)))
+    return next((file for file in files if file_sha256(file) == sha256), None)
+
+
 def _read(path: Path, source: DataSource) -> list[Correction]:
     """Read a corrections file, and find the hash of each photo that it names.
 
@@ -159,9 +169,12 @@ def _read(path: Path, source: DataSource) -> list[Correction]:
     with suppress(OSError, ValueError, AttributeError):
         before = {name: str(sha256) for name, sha256 in json.loads(memo.read_bytes()).items()}
     data = source.path if source.path.is_dir() else source.path.parent
+    folders = [path.parent, data, data.parent]
     for where, row in _rows(path):
         name, sha256 = row["path"].replace("\\", "/"), row["image_sha256"].lower()
-        file = file_named(name, [path.parent, data, data.parent])
+        file = file_named(name, folders)
+        if not os.path.isfile(file) and (known := sha256 or before.get(name)):
+            file = _after_a_move(name, known, folders) or file
         if not sha256:
             sha256 = typed[name] = file_sha256(file) or before.get(name, "")
         corrections.append(

@@ -1,5 +1,6 @@
 """Grouping examples into parts, and splitting them so that no group is torn apart."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -63,7 +64,11 @@ def grouping_of(dataset: Dataset, copies: Pairs = ()) -> Grouping:
     digests, names = [], dataset.names
     if isinstance(dataset, PhotoDataset):
         digests = dataset.photos.digests.tolist()
-        names = [record.name for record in dataset.catalogue.photos]
+        # A manifest or a correction may give a photo by an absolute path, which no run may store.
+        names = [
+            name if os.path.isabs(record.name) else record.name
+            for name, record in zip(names, dataset.catalogue.photos, strict=True)
+        ]
     unnamed_groups = [
         ["" if part else group for part, group in zip(named, groups, strict=True)]
         for groups in dataset.groupings

@@ -68,8 +68,8 @@ def changed_verdicts(result: RunResult, name: str, earlier: ModelFile, jobs: int
     stored = replace(earlier, model=with_cached_tokens(earlier.model))
     results = inspect_stream(stored, [dataset.catalogue.photos[row] for row in rows], jobs)
     changes = [
-        ChangedVerdict(printable(record.name), str(detail.inspection.verdict), verdict)
-        for (record, detail), verdict in zip(results, now, strict=True)
+        ChangedVerdict(printable(dataset.names[row]), str(detail.inspection.verdict), verdict)
+        for row, (_, detail), verdict in zip(rows, results, now, strict=True)
         if detail.inspection.verdict in _VERDICTS and verdict in _VERDICTS
     ]
     better = [x for x in changes if _VERDICTS.index(x.now) > _VERDICTS.index(x.before)]

@@ -35,8 +35,9 @@ RESULTS = "grid.csv", "predictions.csv", "holdout.csv", "model.qcsvm"
 def pixel_project(folder):
     write_spots(folder / "photos", count=20)
     (folder / "photos/good/broken.png").write_text("not a photo")
-    save(folder / "line/new.png", spot(99, True))
-    (folder / "fixes.csv").write_text("path,label\nline/new.png,bad\ngood/3.png,unusable\n")
+    # The review page names a photo from the line by its absolute path.
+    added = save(folder / "line/new.png", spot(99, True))
+    (folder / "fixes.csv").write_text(f"path,label\n{added},bad\ngood/3.png,unusable\n")
     return write_config(
         folder,
         {"path": "photos", "corrections": "fixes.csv", "skip_unreadable": True},
@@ -86,6 +87,24 @@ def test_a_run_depends_on_its_config_data_and_seed_alone(write_project, tmp_path
     before = contents(moved)
     assert "is reproduced" in command("reproduce", moved / "runs/first").stdout
     assert contents(moved) == before
+
+
+def test_the_number_of_jobs_changes_nothing_when_memory_is_short(tmp_path):
+    labels = np.arange(3000) % 2
+    values = np.random.default_rng(0).normal(size=(3000, 4)) + 2 * labels[:, None]
+    table = write_table(tmp_path / "t.csv", values, labels)
+    learners = [{"svm": {"C": 1, "sigma": 2}}]
+    config = write_config(tmp_path, table, learners, resources={"memory": "400 MB"})
+    assert "on demand" in command("run", config, "--out", tmp_path / "run", "--jobs", 1).stderr
+    assert qcsvm.reproduce(tmp_path / "run", jobs=4)["same"]
+
+
+def test_the_audit_looks_only_at_a_run_that_is_named(spots, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = write_config(tmp_path, spots)
+    command("run", config)
+    for named, is_used in ((config, False), ("runs/experiment/config.yaml", True)):
+        assert ("--run FOLDER also lists" not in command("audit", named).stderr) == is_used
 
 
 def test_the_commands_find_the_photos_of_a_moved_and_replaced_run(tmp_path):
