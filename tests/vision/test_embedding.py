@@ -1,4 +1,4 @@
-"""With tiny untrained networks, so that nothing is downloaded."""
+"""The `embedding` step, on tiny untrained networks so that nothing is downloaded."""
 
 import shutil
 import subprocess

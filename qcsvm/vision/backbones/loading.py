@@ -1,4 +1,4 @@
-"""From a pretrained network's files to a backbone."""
+"""Loading a pretrained network from its files, and the base class of the steps that use one."""
 
 import os
 import threading
@@ -38,19 +38,21 @@ WITHOUT_NETWORK = (
     "together, and judge a photo as a whole, so they can miss small defects."
 )
 
-
 _loading = threading.Lock()
 
 
 def depth_of(folder: Path) -> int:
-    """The number of layers of a DINOv2."""
+    """Return the number of layers of the DINOv2 network in this folder."""
     return int(read_settings(folder / CONFIG).get("num_hidden_layers", 0))
 
 
 def stored_backbone(
     source: str, folder: Path, revision: str | None, layers: Sequence[int]
 ) -> StoredBackbone:
-    """A DINOv2 in int8, without the blocks after the deepest of the layers."""
+    """Load a DINOv2 network in the form in which a model stores it, to read the given layers.
+
+    Its weights are rounded to int8, and the blocks after the deepest of those layers are dropped.
+    """
     if not is_dinov2(folder):
         raise ConfigError(
             f"tokens.model is {source}, but the step runs only DINOv2 of the small, base "
@@ -82,7 +84,10 @@ def stored_backbone(
 def backbone_from_files(
     source: str, revision: str | None, sha256: str, mean: Colour, deviation: Colour, count: int
 ) -> Backbone:
-    """Any network as published, in float32, for `count` evenly spaced layers of variance 1."""
+    """Load any network as published, in float32, after checking its files against `sha256`.
+
+    It returns `count` evenly spaced layers, whose tokens are normalised to a variance of 1.
+    """
     copy = os.environ.get(FOLDER_VARIABLE)
     with _loading:
         return _from_files(source, revision, sha256, mean, deviation, count, copy)
@@ -98,6 +103,7 @@ def _from_files(
     count: int,
     copy: str | None,
 ) -> Backbone:
+    """Load a network from the folder `copy`, or else from its source, and keep it in memory."""
     folder = Path(copy) if copy else folder_for_model(source, revision, sha256)
     if weights_hash(folder) != sha256:
         raise QcsvmError(
@@ -122,13 +128,17 @@ def _from_files(
 
 
 def is_dinov2(folder: Path) -> bool:
-    """Whether it is of the design that runs here; the giant one and those with registers differ."""
+    """Tell whether the folder holds a DINOv2 of the design that runs without PyTorch.
+
+    The giant network, and those with registers, are of other designs.
+    """
     config = read_settings(folder / CONFIG)
     is_plain = config.get("hidden_act", "gelu") == "gelu" and not config.get("use_swiglu_ffn")
     return config.get("model_type") == "dinov2" and is_plain and config.get("qkv_bias", True)
 
 
 def read_dinov2(folder: Path) -> Transformer:
+    """Read the weights of a DINOv2 network from its Hugging Face files, in float32."""
     from safetensors import SafetensorError
     from safetensors.numpy import load_file
 
@@ -169,6 +179,8 @@ def read_dinov2(folder: Path) -> Transformer:
 
 
 def _block(named: dict[str, Array], prefix: str, heads: int) -> Block:
+    """Build one block from the named weights, with its norms and layer scales folded in."""
+
     def layer(name: str, norm: str = "", factor: Array | float = 1.0) -> tuple[Array, Array]:
         weights = named[f"{prefix}.{name}.weight"].T.astype(np.float64)
         bias = named[f"{prefix}.{name}.bias"]
@@ -190,8 +202,10 @@ def _block(named: dict[str, Array], prefix: str, heads: int) -> Block:
 
 
 class PretrainedStep(PhotoStep):
+    """A feature step that runs a pretrained network, which its `model` key names."""
+
     model: str = DEFAULT_NETWORK
-    """A name on Hugging Face, or a folder with config.json and model.safetensors."""
+    """The network: a name on Hugging Face, or a folder with config.json and model.safetensors."""
 
     def located(self, folder: Path) -> Self:
         path = folder / self.model
@@ -207,16 +221,16 @@ class PretrainedStep(PhotoStep):
 
     @property
     def is_local(self) -> bool:
-        """Whether `model` is a folder on this machine, which `located` has made absolute."""
+        """Tell whether `model` is a folder on this machine, which `located` has made absolute."""
         return Path(self.model).is_absolute()
 
     @property
     def network_name(self) -> str:
-        """The network as tables and models name it: a local folder goes by its own name alone."""
+        """Return the network's name for tables and models, without the path of a local folder."""
         return Path(self.model).name if self.is_local else self.model
 
     def files(self) -> tuple[Path, str | None]:
-        """The network's folder, and its revision if it came from Hugging Face."""
+        """Return the network's folder, and its revision if it came from Hugging Face."""
         try:
             return locate(self.model)
         except NoNetworkError as error:
