@@ -11,22 +11,26 @@ No solver grades itself: only `certify` makes a `Solution`.
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from qcsvm.core.arrays import Indices, Vector
-from qcsvm.svm.kernels.gram import Gram
-from qcsvm.svm.losses import Loss
+
+# These import numba, which a model that needs only `relative_gap` to predict should not wait for.
+if TYPE_CHECKING:
+    from qcsvm.svm.kernels.gram import Gram
+    from qcsvm.svm.losses import Loss
 
 
 @dataclass(frozen=True)
 class Problem:
     """One SVM training problem: the Gram matrix K, the labels, the costs and the loss."""
 
-    gram: Gram
+    gram: "Gram"
     signs: Vector  # the label y of each training row, +1 or −1
     costs: Vector  # for each training row, C times its class weight
-    loss: Loss
+    loss: "Loss"
 
     def feasible(self, alpha: Vector) -> Vector:
         """Return the nearest α that meets the dual's bounds, which for the hinge are [0, C]."""

@@ -47,14 +47,14 @@ from qcsvm.model.file import read_model
 for path in sys.argv[1:]:
     if os.fork() == 0:
         read_model(Path(path), to_predict=False)
-        print(path, flush=True)
+        print(path, *sys.modules.keys() & {"numba", "cvxopt", "sklearn"}, flush=True)
         os._exit(0)
     os.wait()
 """
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
-def test_a_stored_model_opens_in_a_process_that_has_opened_no_other():
+def test_a_stored_model_opens_alone_and_without_the_libraries_of_training():
     paths = [str(path) for folder in VERSIONS for path in folder.glob("*.qcsvm")]
     opened = subprocess.run(
         [sys.executable, "-c", OPEN_EACH, *paths], capture_output=True, text=True, cwd=ROOT
