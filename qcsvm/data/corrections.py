@@ -16,7 +16,7 @@ from qcsvm.core.labels import GOOD, is_missing, label_key
 from qcsvm.core.progress import log
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
-from qcsvm.data.layouts.folders import photos_below
+from qcsvm.data.folders import photos_below
 from qcsvm.data.layouts.words import hints_at_defect, names_no_defect
 from qcsvm.data.sheets import WORKBOOK_SUFFIXES, find_header, workbook_texts
 from qcsvm.data.source import DataSource

@@ -18,7 +18,7 @@ from qcsvm.core.files import atomic_file
 from qcsvm.core.labels import DEFECTIVE, GOOD
 from qcsvm.core.progress import Progress
 from qcsvm.core.threads import ordered_map
-from qcsvm.data.layouts.folders import photos_below
+from qcsvm.data.folders import photos_below
 
 WIDTH, HEIGHT = 200, 50
 DEFECTS = ("starved", "cold", "burnt", "void", "crack", "misplaced")

@@ -1,6 +1,4 @@
-"""The `data` section of a config, which says where the photos or the table are and how to read
-them.
-"""
+"""The `data` section of a config: where the photos or the table are, and how to read them."""
 
 import re
 from pathlib import Path

@@ -12,8 +12,8 @@ from qcsvm.baselines.standardize import Standardization
 from qcsvm.core.arrays import Array, Matrix, dense
 from qcsvm.core.errors import QcsvmError
 from qcsvm.data.catalogue import PhotoRecord
+from qcsvm.data.folders import photos_below
 from qcsvm.data.images import LUMA, Decoding, PhotoError, resized
-from qcsvm.data.layouts.folders import photos_below
 from qcsvm.data.tables import read_table
 from qcsvm.export.plan import Plan
 from qcsvm.model.branch import Branch

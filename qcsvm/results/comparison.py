@@ -12,8 +12,8 @@ from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.labels import DEFECTIVE, GOOD
 from qcsvm.core.text import aligned, counted
 from qcsvm.core.verdicts import Verdict
+from qcsvm.data.folders import is_picture
 from qcsvm.data.images import Decoding
-from qcsvm.data.layouts.folders import is_picture
 from qcsvm.data.parts import members_of
 from qcsvm.model.file import ModelFile, read_model
 from qcsvm.results.bounds import ComparisonOutcome, Paired, outcome_of, outcome_sentence

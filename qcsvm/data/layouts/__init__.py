@@ -14,9 +14,9 @@ from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.labels import GOOD
 from qcsvm.core.text import counted
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, Side, SkippedFile
+from qcsvm.data.folders import matches, photos_below
 from qcsvm.data.layouts.annotation_files import read_coco, read_cvat
 from qcsvm.data.layouts.class_folders import read_class_folders, read_file_names
-from qcsvm.data.layouts.folders import matches, photos_below
 from qcsvm.data.layouts.inner_manifest import read_good_only, read_inner_manifest
 from qcsvm.data.layouts.label_studio import read_label_studio
 from qcsvm.data.layouts.listing import LayoutRequest, Listing, list_folder

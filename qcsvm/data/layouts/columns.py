@@ -8,8 +8,7 @@ from unicodedata import normalize
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.labels import DEFECTIVE, label_key, one_spelling
-from qcsvm.data.layouts.finder import path_in
-from qcsvm.data.layouts.folders import is_picture
+from qcsvm.data.folders import is_picture, path_in
 from qcsvm.data.layouts.label_studio import holds_marks
 from qcsvm.data.layouts.listing import LayoutRequest
 from qcsvm.data.layouts.marks import Annotation, label_of

@@ -7,8 +7,8 @@ from pathlib import Path
 from qcsvm.core.errors import ConfigError, listed
 from qcsvm.core.labels import distinct
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
+from qcsvm.data.folders import matches
 from qcsvm.data.layouts.columns import ROBOFLOW_FILE
-from qcsvm.data.layouts.folders import matches
 from qcsvm.data.layouts.listing import LayoutRequest, Listing
 from qcsvm.data.layouts.manifest import manifest_catalogue, manifest_text
 from qcsvm.data.layouts.words import (

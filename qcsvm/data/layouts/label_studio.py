@@ -5,9 +5,8 @@ from typing import Any
 
 from qcsvm.core.errors import QcsvmError
 from qcsvm.data.catalogue import Catalogue
+from qcsvm.data.folders import is_picture, path_in
 from qcsvm.data.layouts.documents import parsed_json, reading, text_with
-from qcsvm.data.layouts.finder import path_in
-from qcsvm.data.layouts.folders import is_picture
 from qcsvm.data.layouts.listing import LayoutRequest, Listing
 from qcsvm.data.layouts.marks import Annotation, Entry, ellipse, in_shares, listed_catalogue, placed
 from qcsvm.data.layouts.words import means_unlabelled

@@ -12,7 +12,7 @@ from qcsvm.core.labels import GOOD, label_key
 from qcsvm.core.progress import Progress
 from qcsvm.core.size_limits import SMALL_TEXT
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
-from qcsvm.data.layouts.folders import files_below, is_picture, matches
+from qcsvm.data.folders import files_below, is_picture, matches
 from qcsvm.data.layouts.pairing import MaskSpotter, paired
 from qcsvm.data.layouts.words import (
     class_folders,

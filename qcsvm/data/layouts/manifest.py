@@ -15,10 +15,9 @@ from qcsvm.core.files import read_text, text_of
 from qcsvm.core.labels import is_missing, label_key
 from qcsvm.core.progress import Progress
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
+from qcsvm.data.folders import PHOTO_SUFFIXES, PhotoFinder, is_address, matches
 from qcsvm.data.layouts.columns import ManifestRows, manifest_rows
 from qcsvm.data.layouts.documents import reading
-from qcsvm.data.layouts.finder import PhotoFinder, is_address
-from qcsvm.data.layouts.folders import PHOTO_SUFFIXES, matches
 from qcsvm.data.layouts.label_studio import holds_marks, marks_in
 from qcsvm.data.layouts.listing import LayoutRequest, not_included
 from qcsvm.data.layouts.marks import NOT_ANNOTATED, Annotation, label_of, mask_of, original_of

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.labels import DEFECTIVE, label_key
 from qcsvm.data.catalogue import WARNING, Catalogue, PhotoRecord
+from qcsvm.data.folders import PhotoFinder
 from qcsvm.data.formats import header_of
 from qcsvm.data.layouts.class_folders import read_class_folders
-from qcsvm.data.layouts.finder import PhotoFinder
 from qcsvm.data.layouts.listing import LayoutRequest, Listing
 from qcsvm.data.layouts.words import hints_at_defect, means_good, split_in_name, split_named
 from qcsvm.data.masks import Outline, Outlines

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from qcsvm.data.catalogue import SkippedFile
-from qcsvm.data.layouts.folders import is_picture
+from qcsvm.data.folders import is_picture
 from qcsvm.data.layouts.words import means_good
 from qcsvm.data.masks import MaskFiles, is_flat
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.labels import label_key
 from qcsvm.data.catalogue import Catalogue
+from qcsvm.data.folders import PhotoFinder, stem_key
 from qcsvm.data.layouts.documents import parsed_json, parsed_xml, reading, text_with
-from qcsvm.data.layouts.finder import PhotoFinder, stem_key
 from qcsvm.data.layouts.listing import LayoutRequest, Listing
 from qcsvm.data.layouts.marks import (
     Annotation,

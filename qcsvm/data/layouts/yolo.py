@@ -9,8 +9,8 @@ from qcsvm.core.errors import QcsvmError
 from qcsvm.core.files import read_text, text_of
 from qcsvm.core.size_limits import SMALL_TEXT
 from qcsvm.data.catalogue import Catalogue
+from qcsvm.data.folders import PhotoFinder, stem_key
 from qcsvm.data.layouts.documents import parsed_yaml, reading, text_with
-from qcsvm.data.layouts.finder import PhotoFinder, stem_key
 from qcsvm.data.layouts.listing import LayoutRequest, Listing
 from qcsvm.data.layouts.marks import Annotation, marked_catalogue, require_no_strays
 from qcsvm.data.layouts.words import is_container, split_above, split_in_name, words_of

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from qcsvm.core.files import Stamp, stamp_of
 from qcsvm.core.progress import log
-from qcsvm.data.layouts.folders import is_listed_photo, photos_below
+from qcsvm.data.folders import is_listed_photo, photos_below
 from qcsvm.station.folder.arrivals import Arrival, Arrivals
 from qcsvm.station.folder.events import FileEvent, FileEvents
 from qcsvm.station.folder.known_files import KnownFiles
