@@ -108,7 +108,5 @@ def held_by_content(
 
 
 def _uniform(dataset: Dataset, rows: list[int], seed: int) -> float:
-    """Return a pseudo-random number from 0 to 1 that depends only on the seed and a group's
-    content.
-    """
+    """Return a random number from 0 to 1 that depends only on the seed and a group's content."""
     return int(fingerprint(seed, min(dataset.hashes[row] for row in rows))[:12], 16) / 16**12

@@ -83,9 +83,7 @@ class Listing:
         return {folder for name in self.photos for folder in class_folders(name)}
 
     def record(self, name: str, label: str) -> PhotoRecord:
-        """Return the catalogue entry for one photo, with this label and with its mask if it has
-        one.
-        """
+        """Return the catalogue entry for one photo, with this label and with its mask, if any."""
         return PhotoRecord(self.photos[name], name, label, mask=self.masks.get(name))
 
     def catalogue(

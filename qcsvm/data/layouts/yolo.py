@@ -115,9 +115,7 @@ def _marks(path: str, kinds: dict[int, str]) -> list[Annotation]:
 
 
 def _mark(line: str, kinds: dict[int, str]) -> Annotation:
-    """Parse one line: `class x y width height`, or a class and a polygon, in fractions of the
-    photo.
-    """
+    """Parse a line of `class x y width height`, or of a class and a polygon's corners."""
     number, *values = map(float, line.replace(",", ".").split())
     if len(values) % 2:
         values.pop()  # a detector's confidence
