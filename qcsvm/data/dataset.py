@@ -4,7 +4,7 @@ import os
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -90,6 +90,10 @@ class Dataset(ABC):
             start = rf"(?<![^\s(]){re.escape(os.path.join(folder, ''))}"
             message = re.sub(start, "../" * levels, message)
         return message
+
+    def source_sizes(self, rows: Iterable[int]) -> list[tuple[int, int]]:
+        """Return the width and height at which some photos were taken. A table has none."""
+        return []
 
     def rows_of(self, view: str, among: Indices) -> Indices:
         """Return those of the row numbers `among` whose photos show the given camera view."""
@@ -223,6 +227,9 @@ class PhotoDataset(Dataset):
     @property
     def catalogue(self) -> Catalogue:
         return self.store.catalogue
+
+    def source_sizes(self, rows: Iterable[int]) -> list[tuple[int, int]]:
+        return [self.store.facts[row].source_size for row in rows]
 
     def file_of(self, row: int) -> Path:
         """Return the path at which a photo can be read."""

@@ -1,5 +1,6 @@
 """The part of a model that judges one region of one camera view."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, cast
@@ -71,8 +72,11 @@ class Branch(Stored):
     centre: float = 0.0
     spread: Positive = 1.0
     kind_classifier: KindClassifier | None = None
-    # Marks shorter than this, in pixels of the photo as it is read, are left out of the score.
+    # Marks that are shorter than this many pixels are left out of the score.
     least_mark_length: Positive | None = None
+    # Whether those are pixels of the photo as it was taken. Up to format 3, they are pixels of the
+    # photo after resizing, which suits only photos that were all taken at one size.
+    marks_in_source_pixels: bool = False
 
     @property
     def name(self) -> str:
@@ -86,11 +90,16 @@ class Branch(Stored):
         locators = (step for step in self.transforms if step.kind == "locate")
         return cast("Locator | None", next(locators, None))
 
-    def judge(self, rows: Rows | SharedSteps, named_from: float = np.inf) -> BranchResult:
+    def judge(
+        self,
+        rows: Rows | SharedSteps,
+        named_from: float = np.inf,
+        source_sizes: Sequence[Size] = (),
+    ) -> BranchResult:
         """Score a batch of photos or table rows, with defect maps if the predictor gives them.
 
         The kind of defect is named only for scores of at least `named_from`, since most parts have
-        no defect.
+        no defect. `source_sizes` are the sizes at which the photos were taken, before any resizing.
         """
         steps = SharedSteps.of(rows)
         if windows := self._windows_for(steps.rows):
@@ -109,7 +118,9 @@ class Branch(Stored):
                     kinds += self.kind_classifier.kinds_of(described, is_named)
             traced = steps.after(self.transforms if steps.rows.picture else ())
             sizes = [frame.size for frame in steps.after(()).frames]
-            result = self.result_of(np.concatenate(outputs), maps, traced.frames, sizes)
+            result = self.result_of(
+                np.concatenate(outputs), maps, traced.frames, sizes, source_sizes
+            )
         return replace(result, kinds=kinds or None, findings=traced.findings)
 
     def _windows_for(self, rows: Rows) -> StripWindows | None:
@@ -157,18 +168,21 @@ class Branch(Stored):
         maps: Sequence[DefectMap],
         frames: Sequence[Frame],
         sizes: Sequence[Size],
+        source_sizes: Sequence[Size] = (),
     ) -> BranchResult:
         """Rescale a predictor's outputs and maps, and leave out marks that are too short.
 
         Each map covers the area given in `frames`, in a photo of the width and height given in
-        `sizes`.
+        `sizes`. If the photos were resized, `source_sizes` gives the sizes that they were taken at.
         """
         outputs, framed = self.rescaled(outputs), []
         for row, defect_map in enumerate(maps):
             scores = kept = self.rescaled(defect_map.scores)
-            if self.least_mark_length:
+            if least_length := self.least_mark_length:
+                if self.marks_in_source_pixels and source_sizes:
+                    least_length *= math.sqrt(math.prod(sizes[row]) / math.prod(source_sizes[row]))
                 cell = frames[row].resized(size_of(scores)).pixel_sides
-                kept = without_small_marks(scores, cell, self.least_mark_length)
+                kept = without_small_marks(scores, cell, least_length)
                 outputs[row] -= scores.max() - kept.max()
             framed.append(FramedMap.of(kept, frames[row], sizes[row]))
         return BranchResult(outputs, framed)

@@ -220,7 +220,7 @@ def inspect_photos(
         if read := [item for item in members if isinstance(item, tuple)]:
             photos = [photo for photo, _ in read]
             rows = Rows.of_pictures(np.stack([photo.pixels for photo in photos]))
-            judged = stored.model.judge(rows, read[0][1])
+            judged = stored.model.judge(rows, read[0][1], [x.source_size for x in photos])
             details += [_with_positions(stored, *pair) for pair in zip(judged, photos, strict=True)]
         else:
             details += [item for item in members if isinstance(item, Detail)]

@@ -16,7 +16,7 @@ from qcsvm.core.steps import SharedSteps
 from qcsvm.core.threads import cores_for_this_task, thread_pool
 from qcsvm.core.verdicts import NO_OBJECTION, Objection, Reason, ReasonCode, Verdict, first_of
 from qcsvm.data.catalogue import Naming
-from qcsvm.data.images import Decoding
+from qcsvm.data.images import Decoding, Size
 from qcsvm.data.signatures import StoredSignatures
 from qcsvm.data.tables import Columns
 from qcsvm.model.branch import Branch, BranchResult, branch_name
@@ -72,10 +72,13 @@ class Model(Stored):
         """Return the settings by which a view's photos, or the rows of a table, are read."""
         return (self.branches_of(view) or self.branches)[0].reader
 
-    def judge(self, rows: Rows, view: str = "") -> list[Detail]:
-        """Score a batch of photos of one view, or of table rows, and give each its verdict."""
+    def judge(self, rows: Rows, view: str = "", source_sizes: Sequence[Size] = ()) -> list[Detail]:
+        """Score a batch of photos of one view, or of table rows, and give each its verdict.
+
+        `source_sizes` are the width and height at which each photo was taken, if it was resized.
+        """
         branches = self.branches_of(view)
-        results, guard_results = self._run_branches(branches, SharedSteps(rows))
+        results, guard_results = self._run_branches(branches, SharedSteps(rows), source_sizes)
         objections = [
             self._objections_of(branch, guard_result, result)
             for branch, guard_result, result in zip(branches, guard_results, results, strict=True)
@@ -94,12 +97,14 @@ class Model(Stored):
         return details
 
     def _run_branches(
-        self, branches: Sequence[Branch], steps: SharedSteps
+        self, branches: Sequence[Branch], steps: SharedSteps, source_sizes: Sequence[Size]
     ) -> tuple[list[BranchResult], list[GuardResult | None]]:
         """Run the predictor and the guard of each branch, side by side where that saves time."""
 
         def run_predictors() -> list[BranchResult]:
-            return [branch.judge(steps, self.decision.pass_below) for branch in branches]
+            return [
+                branch.judge(steps, self.decision.pass_below, source_sizes) for branch in branches
+            ]
 
         def run_guards() -> list[GuardResult | None]:
             return [branch.guard_result(steps) for branch in branches]

@@ -18,7 +18,7 @@ from qcsvm.core.geometry import size_of
 from qcsvm.core.labels import GOOD
 from qcsvm.core.rows import Rows
 from qcsvm.core.steps import SharedSteps
-from qcsvm.data.images import Decoding, PhotoError
+from qcsvm.data.images import Decoding, Photo, PhotoError
 from qcsvm.data.photos import at_size
 from qcsvm.data.store import pixel_digest
 from qcsvm.model.branch import Branch
@@ -67,14 +67,14 @@ def _text(words: str, width: int, size: int) -> Image.Image:
 
 
 def explanation_png(
-    model: Model, pixels: Array, view: str, name: str, photos: Path, jobs: int
+    model: Model, taken: Photo, view: str, name: str, photos: Path, jobs: int
 ) -> bytes:
     """From the model's own map; without one, by covering one place after another.
 
     `photos` is the folder in which the training photos are looked for.
     """
-    photo = Rows.of_pictures(pixels[None])
-    [detail] = model.judge(photo, view)
+    photo = Rows.of_pictures(taken.pixels[None])
+    [detail] = model.judge(photo, view, [taken.source_size])
     branch = model.branches_of(view)[detail.branch]
     guard_result = branch.guard_result(photo)
     assert guard_result is not None

@@ -38,9 +38,9 @@ def explain_photos(
         own = identified(stored.model, PhotoRecord(str(path), path.name, "", view=view)).view
         inspection = inspect_photos(stored, [path], [own])[0].inspection
         if inspection.score is not None:
-            pixels = decoding_of(stored, own).read(path).pixels
+            photo = decoding_of(stored, own).read(path)
             target = _unused(folder, path.stem, "explained", taken)
-            picture = explanation_png(stored.model, pixels, own, path.name, training_photos, jobs)
+            picture = explanation_png(stored.model, photo, own, path.name, training_photos, jobs)
             write_atomically(target, picture)
             log.info("Wrote %s.", target)
         yield path, inspection

@@ -251,8 +251,9 @@ def score_examples(
         for (view, *_), members in groupby(
             pictures, lambda row: (dataset.views[row], pictures[row].shape, pictures[row].dtype)
         ):
-            photos = Rows.of_pictures(np.stack([pictures[row] for row in members]))
-            details += cached.judge(photos, view_for(model, view))
+            alike = list(members)
+            photos = Rows.of_pictures(np.stack([pictures[row] for row in alike]))
+            details += cached.judge(photos, view_for(model, view), dataset.source_sizes(alike))
         return details
 
     step = _TABLE_ROWS_PER_BATCH if isinstance(examples, Rows) else photos_a_batch(model)

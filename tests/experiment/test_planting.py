@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.common import summary_of, train
-from support.tiny_network import write_plates
+from PIL import Image
+from support.common import rows_of, save, summary_of, train
+from support.tiny_network import plate, write_plates
 
+import qcsvm
 from qcsvm.experiment.training.planting import Flaw, planted
 
 GRAY = np.full((200, 300, 3), 100, np.uint8)
@@ -43,3 +45,32 @@ def test_a_run_without_defects_names_the_smallest_that_it_stops(tmp_path, tiny_n
     assert "synthetic defect" in page and "no escape rate" in page
     run = train(tmp_path, {"path": "plates"}, ["local_svm"], features=features)
     assert summary_of(run)["planted_defects"] == []
+
+
+def test_the_shortest_defect_is_measured_in_each_photo_as_it_was_taken(tiny_network, tmp_path):
+    def enlarged(pixels):
+        return pixels.repeat(4, axis=0).repeat(4, axis=1)
+
+    # Half of the photos are taken at four times the size, so their specks are 20 pixels, not 5.
+    for path in sorted(write_plates(tmp_path / "photos", good=18, bad=12))[::2]:
+        save(path.with_stem(f"{path.stem}-large"), enlarged(np.asarray(Image.open(path))))
+        path.unlink()
+    learners = [{"nearest_good": {"bank": 300}}]
+    keys = {
+        "features": [{"tokens": {"model": str(tiny_network), "size": 70}}],
+        "validation": {"planted_defects": False, "holdout": 0.3},
+    }
+
+    def trained(name, length):
+        data = {"path": tmp_path / "photos", "size": [84, 56]}
+        run = train(tmp_path / name, data, learners, decision={"min_defect_length": length}, **keys)
+        rows = rows_of(run / "predictions.csv") + rows_of(run / "holdout.csv")
+        scores = {x["path"]: float(x["score"]) for x in rows if x["label"] == "bad"}
+        return qcsvm.load(run / "model.qcsvm"), scores
+
+    (_, every), (model, lenient) = trained("every", None), trained("lenient", 22)
+    assert len(every) == 12
+    for name, score in every.items():
+        assert lenient[name] == pytest.approx(score) if "large" in name else lenient[name] < score
+    speck = plate(7, (40, 30, 0))
+    assert model.inspect(speck).score < model.inspect(enlarged(speck)).score / 2

@@ -13,7 +13,7 @@ from support.review import cards_of
 from support.tiny_network import write_plates
 
 import qcsvm
-from qcsvm.results.map_file import read_maps
+from qcsvm.results.run_files import read_maps
 from qcsvm.vision.patch_extractor import PatchExtractor
 
 

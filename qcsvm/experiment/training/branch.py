@@ -1,6 +1,5 @@
 """Training the model of one view or region: the grid search, the refit and the guard."""
 
-import math
 import timeit
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from qcsvm.core.arrays import Indices, Matrix
+from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.folds import REFIT, Folds
-from qcsvm.core.geometry import Frame, Pose, Size, size_of
+from qcsvm.core.geometry import Frame, Pose, Size
 from qcsvm.core.memory import Budget
 from qcsvm.core.progress import Stopwatch, log
 from qcsvm.core.records import fingerprint
@@ -18,7 +18,7 @@ from qcsvm.core.rows import Rows
 from qcsvm.core.steps import apply_all
 from qcsvm.core.threads import once, thread_pool
 from qcsvm.core.verdicts import Objection, Reason
-from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.dataset import Dataset
 from qcsvm.experiment.config.config import Config
 from qcsvm.experiment.search.features import Features, prepare_features
 from qcsvm.experiment.search.plan import with_wider_grid
@@ -45,9 +45,11 @@ class TrainedBranch:
     guard: GuardFit | None
     out_of_fold_kinds: list[str] | None
     located: LocatedView | None
-    # For each row: what its map covers, and the size of its photo.
+    # For each row of a branch with maps: the area that its map covers, the size of its photo as
+    # it was read, and the size at which that photo was taken.
     frames: Sequence[Frame]
     sizes: Sequence[Size]
+    source_sizes: Sequence[Size]
 
     @cached_property
     def _out_of_fold_findings(self) -> Sequence[tuple[Pose, Reason]]:
@@ -59,7 +61,7 @@ class TrainedBranch:
         `branch` is this branch as the final model holds it, which gives the scale of the scores.
         """
         chosen = self.search.chosen
-        result = branch.result_of(chosen.outputs, chosen.maps or (), self.frames, self.sizes)
+        result = self._result(branch, chosen.outputs, chosen.maps, range(len(chosen.outputs)))
         result = replace(result, kinds=self.out_of_fold_kinds, findings=self._out_of_fold_findings)
         return result, self.guard.out_of_fold() if self.guard else []
 
@@ -69,11 +71,20 @@ class TrainedBranch:
         Their features are still in memory, so no photo is read again.
         """
         prediction = branch.predictor.predict(self.features.trainer.inputs(rows, REFIT))
-        frames, sizes = ([x[row] for row in rows if x] for x in (self.frames, self.sizes))
-        result = branch.result_of(prediction.outputs, prediction.maps or (), frames, sizes)
+        result = self._result(branch, prediction.outputs, prediction.maps or (), rows.tolist())
         findings = self.located.as_trained(rows) if self.located else ()
         objections = self.guard.survey.as_trained(rows) if self.guard else []
         return replace(result, findings=findings), objections
+
+    def _result(
+        self, branch: Branch, outputs: Matrix, maps: Sequence[DefectMap], rows: Sequence[int]
+    ) -> BranchResult:
+        """Put the outputs and maps of some of the branch's rows on the model's scale."""
+        mapped = rows if maps else ()
+        frames = [self.frames[row] for row in mapped]
+        sizes = [self.sizes[row] for row in mapped]
+        source_sizes = [self.source_sizes[row] for row in mapped]
+        return branch.result_of(outputs, maps, frames, sizes, source_sizes)
 
 
 @dataclass(frozen=True)
@@ -120,7 +131,8 @@ class BranchTrainer:
                 kinds = fit_kinds(features, chosen, [dataset.labels[x] for x in plan.rows], jobs)
             own = {
                 "kind_classifier": kinds and kinds.classifier,
-                "least_mark_length": self._least_mark_length(plan),
+                "least_mark_length": self._least_mark_length(),
+                "marks_in_source_pixels": True,
             }
             branch = branch.model_copy(update=own)
         unseen = []
@@ -160,19 +172,25 @@ class BranchTrainer:
         if chosen.maps and not isinstance(examples, Rows):
             frames, sizes = frames_after(features.transforms, examples), examples.sizes
         named = kinds.out_of_fold if kinds else None
-        return TrainedBranch(found, features, branch, guard, named, plan.located, frames, sizes)
+        return TrainedBranch(
+            found,
+            features,
+            branch,
+            guard,
+            named,
+            plan.located,
+            frames,
+            sizes,
+            dataset.source_sizes(plan.rows),
+        )
 
     def _guard(self, plan: BranchPlan, features: Features) -> GuardFit | None:
         return survey_for_guard(self.dataset, plan.rows, plan.folds, features.transforms, self.jobs)
 
-    def _least_mark_length(self, plan: BranchPlan) -> float | None:
-        """In pixels after any size."""
-        length, dataset = self.config.decision.min_defect_length, self.dataset
-        if not length or not isinstance(dataset, PhotoDataset):
-            return None
-        photo = dataset.reader_of(plan.view).read(dataset.file_of(plan.rows[0]))
-        reduction = math.sqrt(math.prod(size_of(photo.pixels)) / math.prod(photo.source_size))
-        return length * (self.config.data.pixels_per_mm or 1) * reduction
+    def _least_mark_length(self) -> float | None:
+        """Return `min_defect_length` in pixels of a photo as it was taken, or None without one."""
+        length = self.config.decision.min_defect_length
+        return length and length * (self.config.data.pixels_per_mm or 1)
 
     def _cross_validated(
         self, features: Features, cv_result: CrossValidationResult, budget: Budget, folds: Folds

@@ -122,12 +122,19 @@ def planted_defects(
     photos = (dataset.photos.one(search.rows[row]) for row in rows)
     seeds = (PHOTOS_PER_SIZE * folds.seed + number for number in range(len(rows)))
     sites = list(map(_site, photos, grids, cells, seeds))
-    source_size = dataset.store.facts[search.rows[rows[0]]].source_size
-    enlargement = math.sqrt(math.prod(source_size) / math.prod(size_of(sites[0].photo)))
+    source_sizes = dataset.source_sizes(search.rows[rows])
+    # A length is reported in pixels as taken, for the photo in which that comes out longest.
+    enlargement = max(
+        math.sqrt(math.prod(source_size) / math.prod(size_of(site.photo)))
+        for site, source_size in zip(sites, source_sizes, strict=True)
+    )
 
     def tried(flaw: Flaw) -> PlantedDefect:
         def is_caught(length: float) -> bool:
-            judged = (unseen.judge(site.with_flaw(flaw, length)) for site in sites)
+            judged = (
+                unseen.judge(site.with_flaw(flaw, length), source_sizes=[source_size])
+                for site, source_size in zip(sites, source_sizes, strict=True)
+            )
             return all(result.outputs[0, 0] >= limit for result in judged)
 
         least = max(_FLAWS[flaw] * float(cells[0].pixel_sides.mean()), 1.0)
