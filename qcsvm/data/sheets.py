@@ -42,7 +42,7 @@ Line = tuple[int, list[str]]  # a row's line number and its cells
 
 
 @dataclass(frozen=True)
-class Sheet:
+class CsvSheet:
     """The text of a CSV file with its delimiter, which can be read row by row."""
 
     path: Path
@@ -95,25 +95,25 @@ class Sheet:
 
 def sheet_of(
     path: Path, text: str, is_header: Callable[[list[str]], bool] = lambda _: False
-) -> Sheet:
+) -> CsvSheet:
     """Return CSV text as a sheet, with its delimiter detected.
 
     The delimiter is one that gives a row which passes `is_header`, or else the one that gives the
     most rows of equal width.
     """
 
-    def fit(sheet: Sheet) -> tuple[bool, int]:
+    def fit(sheet: CsvSheet) -> tuple[bool, int]:
         rows = []
         with suppress(QcsvmError):  # the wrong delimiter can make a cell too long
             rows = [cells for _, cells in sheet.head() if len(cells) > 1]
         return any(map(is_header, rows)), max(Counter(map(len, rows)).values(), default=0)
 
-    return max((Sheet(path, text, delimiter) for delimiter in _DELIMITERS), key=fit)
+    return max((CsvSheet(path, text, delimiter) for delimiter in _DELIMITERS), key=fit)
 
 
 def find_header(
     path: Path, text: str, is_header: Callable[[list[str]], bool]
-) -> tuple[Sheet, Line] | None:
+) -> tuple[CsvSheet, Line] | None:
     """Return CSV text as a sheet, with its first row that passes `is_header`; or else None."""
     sheet = sheet_of(path, text, is_header)
     return next(((sheet, line) for line in sheet.head() if is_header(line[1])), None)

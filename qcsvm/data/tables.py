@@ -22,7 +22,7 @@ from qcsvm.core.labels import is_missing, label_key
 from qcsvm.core.progress import Progress
 from qcsvm.core.records import Stored
 from qcsvm.core.size_limits import MAX_TABLE_COLUMNS, TABLE
-from qcsvm.data.sheets import Line, Sheet, sheet_of
+from qcsvm.data.sheets import CsvSheet, Line, sheet_of
 
 _LABEL_COLUMNS = ("label", "class", "target", "y")
 _LIBSVM_LINE = re.compile(r"^[ \t]*([^\s:#;]+[ \t]+)?\d+:\S+([ \t]+\d+:\S+)*[ \t]*(#.*)?\r?$", re.M)
@@ -43,7 +43,7 @@ class NumberReader:
     Unless the decimal mark is given, it is inferred from the sheet. An ambiguous sheet is refused.
     """
 
-    def __init__(self, sheet: Sheet, header: Line, decimal: Literal[".", ","] | None) -> None:
+    def __init__(self, sheet: CsvSheet, header: Line, decimal: Literal[".", ","] | None) -> None:
         self._sheet, self._names = sheet, header[1]
         self._decimal = decimal or self._evident_decimal(header)
         point, thousands = ("\\.", ",") if self._decimal == "." else (",", ".")
@@ -218,7 +218,7 @@ def _read_libsvm(path: Path, text: str, known: Columns | None) -> Table:
     return Table(values, columns, labels, lines, [])
 
 
-def _header(path: Path, text: str) -> tuple[Sheet, Line]:
+def _header(path: Path, text: str) -> tuple[CsvSheet, Line]:
     """Return a CSV table's sheet and its header row. A table without one gets numbered columns."""
     sheet = sheet_of(path, text)
     head = sheet.head()

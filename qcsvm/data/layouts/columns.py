@@ -13,7 +13,7 @@ from qcsvm.data.layouts.label_studio import holds_marks
 from qcsvm.data.layouts.listing import LayoutRequest
 from qcsvm.data.layouts.marks import Annotation, label_of
 from qcsvm.data.layouts.words import hints_at_defect, means_good, means_unlabelled
-from qcsvm.data.sheets import Line, Sheet, find_header, sheet_of
+from qcsvm.data.sheets import CsvSheet, Line, find_header, sheet_of
 from qcsvm.data.tables import plain_label
 
 # A column's role is what it says about each photo.
@@ -37,7 +37,7 @@ _USUAL_NAMES = {
 class ManifestRows:
     """The cells of a manifest below its header, by the role of their column, such as `path`."""
 
-    sheet: Sheet
+    sheet: CsvSheet
     numbers: list[int]  # the line number of each row
     cells: dict[str, list[str]]  # a column for each role that the sheet has
     notes: tuple[str, ...]
@@ -90,7 +90,9 @@ def manifest_rows(
     return ManifestRows(sheet, numbers, cells, tuple(notes))
 
 
-def _require_values(sheet: Sheet, name: str, role: str, lines: list[int], cells: list[str]) -> None:
+def _require_values(
+    sheet: CsvSheet, name: str, role: str, lines: list[int], cells: list[str]
+) -> None:
     """Refuse a column in which a formula has failed, so that the cell is not taken for empty."""
     hides_errors = sheet.path.suffix.lower() == ".xls" and role in ("part", "group", "split")
     hides_errors = hides_errors and any(cells)
@@ -104,7 +106,7 @@ def _require_values(sheet: Sheet, name: str, role: str, lines: list[int], cells:
             )
 
 
-def _named_places(sheet: Sheet, header: Line, named: dict[str, str]) -> dict[str, int]:
+def _named_places(sheet: CsvSheet, header: Line, named: dict[str, str]) -> dict[str, int]:
     """Return the index of each column that is called by its role, or as the config names it."""
     keys, places = list(map(label_key, header[1])), {}
     keys = ["annotation_id" if _bare(key) == "annotationid" else key for key in keys]
@@ -140,7 +142,7 @@ def _bare(name: str) -> str:
     return re.sub(r"[ _-]", "", label_key(name))
 
 
-def _header(path: Path, text: str) -> tuple[Sheet, Line]:
+def _header(path: Path, text: str) -> tuple[CsvSheet, Line]:
     """Return a manifest's sheet and its header row."""
     if found := find_header(path, text, lambda row: {"path", "label"} <= set(map(label_key, row))):
         return found
@@ -200,7 +202,7 @@ def _unclear(path: Path, role: str, seen: list[str], several: bool) -> ConfigErr
 
 
 def _labels_from_flags(
-    sheet: Sheet, names: dict[int, str], lines: list[Line], request: LayoutRequest
+    sheet: CsvSheet, names: dict[int, str], lines: list[Line], request: LayoutRequest
 ) -> list[str] | None:
     """Return each row's label from one-hot columns of 0 and 1, or None if there are no such.
 
