@@ -36,8 +36,7 @@ class _StderrHandler(logging.Handler):
 
 
 class Commands(click.Group):
-    """A click group that reports expected failures as a message and exit status, not a
-    traceback."""
+    """A click group that reports expected failures as a message, without a traceback."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
@@ -88,8 +87,7 @@ def _force_exit_after_signal(wakeup_reader: socket.socket) -> None:
 
 
 def _quieten_decoders() -> None:
-    """Silence the image libraries' warnings, since qcsvm reports real faults with the photo's
-    name."""
+    """Silence the image libraries' warnings, since qcsvm itself reports faulty photos by name."""
     warnings.filterwarnings("ignore", module=r"PIL\.")
     for name in ("tifffile", "imagecodecs", "PIL"):
         logging.getLogger(name).addHandler(logging.NullHandler())

@@ -120,8 +120,7 @@ class StationOptions:
 
 
 def station_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options common to `watch` and `serve` to a command, bundled as its `setup`
-    argument."""
+    """Add the options common to `watch` and `serve` to a command, as its `setup` argument."""
 
     @options.jobs
     @seconds(

@@ -1,5 +1,4 @@
-"""The append-only, hash-chained log of `watch` and `serve`. No verdict is given until it is
-logged."""
+"""The append-only, hash-chained log in which `watch` and `serve` record each verdict first."""
 
 import json
 import os

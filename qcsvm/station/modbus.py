@@ -70,6 +70,8 @@ class _Registers:
         return struct.unpack(f">{len(content) // 2}H", content)
 
     def _latest_verdict(self, is_ready: bool) -> bytes:
+        """Pack the registers that show the latest verdict, the heartbeat and the station's
+        state."""
         line, since = self._latest
         beat = self._station.last_beat
         age = self._station.clock() - since
@@ -87,6 +89,7 @@ class _Registers:
         )
 
     def _handshake(self, is_ready: bool) -> bytes:
+        """Pack the registers that show whether a trigger is welcome, and the oldest open result."""
         triggers = self._station.triggers
         can_accept = is_ready and triggers.can_accept
         accepted = triggers.last_accepted

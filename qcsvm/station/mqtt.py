@@ -174,8 +174,7 @@ class _Publisher:
             self._changed.notify_all()
 
     def _publish(self, subject: str, payload: str | bytes) -> MQTTMessageInfo:
-        """Start publishing one message under the station's MQTT topic, without waiting for an
-        answer.
+        """Start publishing one message under the station's MQTT topic, without waiting.
 
         Do not call this while holding `_changed`: paho holds its own lock during callbacks, so the
         two could deadlock.
@@ -184,6 +183,7 @@ class _Publisher:
         return self._client.publish(topic, payload, _AT_LEAST_ONCE, retain=subject == "status")
 
     def _keep_sending(self) -> None:
+        """Publish status changes and queued verdicts until closed, and retry what is refused."""
         while not self._is_closing:
             with self._changed:
                 self._changed.wait_for(
@@ -205,8 +205,7 @@ class _Publisher:
             )
 
     def _send_status(self) -> bool:
-        """Publish the station's status if it changed. Return False if the broker did not take
-        it."""
+        """Publish the station's status if it changed. Return False if that failed."""
         if (status := _STATUSES.get(self._station.status, "fault")) == self._status:
             return True
         self._status = status
@@ -244,8 +243,7 @@ class _Publisher:
         return not denied and all(answer is not None for answer in answers)
 
     def close(self, seconds: float) -> None:
-        """Wait up to `seconds` for queued verdicts to be sent, publish `offline`, and
-        disconnect."""
+        """Wait up to `seconds` for queued verdicts to go out, and then disconnect."""
         deadline = time.monotonic() + seconds
         with self._changed:
             self._changed.wait_for(lambda: not self._queued, seconds)

@@ -108,6 +108,7 @@ class Recipes:
         return {file: stamp_of(file) for file in (models if self.is_folder else [self._path])}
 
     def _load(self, file: Path) -> None:
+        """Read, warm up and check a model file, and only then put it into use."""
         stored = read_model(file)
         # Reading the model started the network's one-core session, which a backlog uses. A single
         # photo uses a session with all cores, and starting that takes as long as several photos.
@@ -136,14 +137,13 @@ class Recipes:
                 path: stamp for path, stamp in self._tried.items() if path.stem in self.loaded
             }
         for file, stamp in self._seen.items():
-            # A file that changed since the last look may still be being copied.
+            # A file that changed since the last poll may still be being copied.
             if stamp == before.get(file) and stamp != self._tried.get(file):
                 self._tried[file] = stamp
                 self._reload(file)
 
     def _reload(self, file: Path) -> None:
-        """Load a changed model file. If that fails, record why, and keep any earlier model in
-        use."""
+        """Load a changed model file, or record why it failed and keep the earlier model in use."""
         try:
             self._load(file)
         except (QcsvmError, MemoryError) as error:
@@ -196,8 +196,7 @@ def _warm_up(stored: ModelFile) -> None:
 
 
 def _require_same_product(before: Recipe, after: Recipe, file: Path) -> None:
-    """Raise an error if a replacement model has another product name, other views or another
-    task."""
+    """Raise an error if a replacement model differs in its product name, views or task."""
     old, new = before.stored.model, after.stored.model
     # A model without a name, as of release 1.1, may give way to one that has a name.
     if old.name and new.name != old.name:

@@ -63,8 +63,7 @@ class StationRules:
 
 
 class Station:
-    """Gives each inspected part its final verdict, logs it, and tracks whether it is ready for
-    more.
+    """Gives each inspected part its final verdict, logs it, and tracks its own readiness.
 
     Threads may share it.
     """
@@ -204,6 +203,7 @@ class Station:
     def _log(
         self, entry: LogLine, job: Job, drift: str | None, late: LateCause | None, syncs: bool
     ) -> LogLine:
+        """Archive a part's photos and write its verdict to the log, or raise CannotLog."""
         for frame in job.frames:
             log_note_once(frame.name or "A photo", frame.detail, self._notes)
         if self._archive:

@@ -32,8 +32,7 @@ _SIGNS_OF_A_STRAY_FRAME = {
 
 
 def trigger_in(text: str | None) -> int | None:
-    """Parse text as a trigger ID, a whole number from 1 to 2³² - 1. Return None if it is not
-    one."""
+    """Parse text as a trigger ID (a whole number from 1 to 2³² - 1), or return None."""
     digits = (text or "").lstrip("0")
     is_id = digits.isascii() and digits.isdigit() and len(digits) <= 10
     return int(digits) if is_id and int(digits) <= LARGEST_TRIGGER else None
@@ -142,8 +141,7 @@ class Triggers:
         return trigger.recipe_number if trigger else 0
 
     def doubt_about(self, job: Job, is_backlog: bool) -> Reason:
-        """Return why a part's photos may not belong to its trigger, or an empty reason if they
-        do."""
+        """Return why a part's photos may not belong to its trigger, or else an empty reason."""
         trigger = self._busy.get(job.trigger or 0)
         if job.trigger is None:
             text = "the frame came outside every trigger's window" if self.camera_delay else ""

@@ -112,6 +112,7 @@ def _example_pair(names: Sequence[str], parts: Indices) -> str:
 
 
 def _view_sentences(photos: Sequence[PhotoRecord], naming: Naming) -> list[str]:
+    """Return a message on the camera views that were found, or [] if there is only one."""
     views = sorted({photo.view for photo in photos})
     if len(views) < 2:
         return []

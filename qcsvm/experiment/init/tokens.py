@@ -1,5 +1,4 @@
-"""Chooses the resolution and depth of the network that turns photos into patch features
-(tokens)."""
+"""Chooses the resolution and depth of the network that extracts patch features (tokens)."""
 
 import math
 import time
@@ -131,8 +130,7 @@ def _best_within_latency(latency: float, sample: TimingSample, suited: Tokens) -
 
 
 def _caution(sample: TimingSample, step: Tokens, suited: Tokens) -> str:
-    """Tell the user what the faster settings `step` lose against `suited`, or return "" if
-    nothing."""
+    """Describe what the faster network settings `step` lose against `suited`, if anything."""
     side = math.sqrt(math.prod(sample.photos.sizes[sample.largest]))
     losses = []
     if step.depth != suited.depth:

@@ -91,8 +91,7 @@ class Arrivals:
         return self._select("WHERE part = ? ORDER BY since, modified, name", os.fsencode(part))
 
     def has_frame_from(self, turn: tuple[float, int]) -> bool:
-        """Return whether a new photo waits that came at or after this place in the arrival
-        order."""
+        """Return whether a new photo waits that is no earlier in arrival order than `turn`."""
         clauses = "is_backlog = 0 AND (since, modified) >= (?, ?) AND is_new_frame LIMIT 1"
         return bool(self._select(f"WHERE {clauses}", turn[0], float(turn[1])))
 

@@ -98,8 +98,7 @@ class FileEvents(events.FileSystemEventHandler):
         self._has_news.set()
 
     def take(self) -> Iterator[tuple[str, FileEvent, float]]:
-        """Remove and return the file events so far, each as (relative path, kind of event,
-        time)."""
+        """Remove and return the file events so far, each as (relative path, kind, time)."""
         self._has_news.clear()
         return (self._heard.get() for _ in range(self._heard.qsize()))
 

@@ -16,8 +16,7 @@ from qcsvm.station.logbook import EARLIER, Logbook
 
 @contextmanager
 def temporary_database() -> Iterator[sqlite3.Connection]:
-    """Open a temporary SQLite database on disk, so memory does not grow with the number of
-    photos."""
+    """Open a temporary SQLite database on disk, so that its rows take no memory."""
     database = sqlite3.connect("")
     try:
         yield database
@@ -109,8 +108,7 @@ class KnownFiles:
         return True
 
     def save_after_rotation(self, unlogged: Container[str], knows_every_file: bool) -> None:
-        """Save the list of inspected files beside the log, since a rotated log no longer names
-        them.
+        """Save the list of inspected files beside the log, which loses them when it is rotated.
 
         Names in `unlogged` are left out. Files that are gone are left out only if
         `knows_every_file`, because until the whole folder has been read, they may only have been

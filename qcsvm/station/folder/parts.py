@@ -41,8 +41,7 @@ class FrameLabel:
 
     @property
     def key(self) -> str | None:
-        """Return the key that groups this photo with its part's other views, or None if it has
-        none."""
+        """Return the key that groups this photo with its part's other views, if it has any."""
         is_a_view = self.part and self.view in self.recipe.views
         return part_key(self.recipe.name, self.trigger, self.part) if is_a_view else None
 
@@ -76,8 +75,7 @@ class WatchedFolder:
 
 @dataclass
 class OpenPart:
-    """A part whose verdict is not yet logged, with those of its photos that are inspected so
-    far."""
+    """A part whose verdict is not yet logged, with the photos of it inspected so far."""
 
     label: FrameLabel
     waits_until: float = 0.0

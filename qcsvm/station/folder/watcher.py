@@ -133,8 +133,7 @@ class Watcher:
         self._station.note_absence(now)
 
     def _next(self, is_backlog: bool) -> list[Arrival]:
-        """Return the next files to inspect, at most one per core, from the backlog or the live
-        ones."""
+        """Return the next backlog files or live files to inspect, at most one per core."""
         # The order of a backlog is known only once all of it has been seen.
         if (is_backlog and not self.scanner.finished_scans) or not self._can_log:
             return []
@@ -195,8 +194,7 @@ class Watcher:
         self._open_parts[key].arrivals.append(arrival)
 
     def _close_parts(self) -> None:
-        """Stop collecting photos for the parts that have all their views, or have waited too
-        long."""
+        """Stop collecting photos for parts that have all their views, or have waited too long."""
         for key, part in list(self._open_parts.items()):
             is_due = self._clock() >= part.waits_until or part.has_every_view
             # A photo that has arrived counts, even if it is still being written.
@@ -208,8 +206,7 @@ class Watcher:
         self._used_ids.add(key, self._clock(), part.has_every_view)
 
     def _conclude(self) -> None:
-        """Hand the complete parts to the station in order, for as long as the log can be
-        written."""
+        """Hand the complete parts to the station in order, while the log can be written."""
         if self._closed_parts and not self._once:
             # The next part may have come while this one was judged.
             self.scanner.take_events()

@@ -48,8 +48,7 @@ class Submission:
 
 
 class Refusal(Exception):
-    """Rejects an HTTP request with a status code and a reason. It gets no line in the verdict
-    log."""
+    """Raised to reject an HTTP request, which then gets no line in the verdict log."""
 
     def __init__(self, status: int, reason: str) -> None:
         self.status, self.reason = status, reason
@@ -85,8 +84,7 @@ def check_size(size: int | None, limits: RequestLimits) -> None:
 
 
 async def submission_of(request: web.Request, limits: RequestLimits) -> Submission:
-    """Read a request whose body is one image, or a form of images, within the size and time
-    limits."""
+    """Read a request that holds one image or a form of images, within the size and time limits."""
 
     async def read_all(
         read: Callable[[int], Awaitable[bytes]], has_ended: Callable[[], bool]
@@ -156,8 +154,7 @@ class Intake:
         return self._ticked
 
     def check_room(self, request: web.Request) -> None:
-        """Refuse a request if its declared body is too large, or too many requests are under
-        way."""
+        """Refuse a request if its declared body is too large, or the queue is full."""
         check_size(request.content_length, self._limits)
         if self.under_way >= self._limits.requests:
             raise Refusal(503, f"the --queue of {self._limits.requests} requests is full")

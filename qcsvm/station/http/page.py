@@ -113,8 +113,7 @@ class StatusPage:
         )
 
     def _picture(self, line_hash: str, photo_index: int) -> bytes | None:
-        """Return one photo of a displayed part as a JPEG with its defect map, or None if it is
-        gone.
+        """Return a displayed part's photo as a JPEG with its defect map, or None if it is gone.
 
         Pictures are drawn only when a browser asks for them, so no verdict waits for one.
         """

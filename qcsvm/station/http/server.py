@@ -68,8 +68,7 @@ def token_for(host: str, environment: Mapping[str, str]) -> str | None:
 
 
 def _offered_token(header: str) -> str:
-    """Return the Bearer token or Basic password in an Authorization header, or "" if it has
-    none."""
+    """Return the Bearer token or Basic password of an Authorization header, or else ""."""
     scheme, _, rest = header.partition(" ")
     # A browser can only be asked for a password.
     with suppress(ValueError):
