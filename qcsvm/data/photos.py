@@ -208,7 +208,10 @@ class Photos:
 
     def keys_after(self, identity: object) -> Array:
         """Return hashes for the pictures that a step will make, from a value that identifies it."""
-        return self.keys ^ np.uint64(int(fingerprint(identity)[:16], 16))
+        # Each key is hashed together with the step, so the order and number of steps both count.
+        step = fingerprint(identity)
+        keys = [int(fingerprint(key, step)[:16], 16) for key in self.keys.tolist()]
+        return np.array(keys, np.uint64)
 
     def with_mirrors(self, flips: Sequence[str]) -> "Photos":
         """Return the photos, followed by a mirrored set for each combination of the flips."""
