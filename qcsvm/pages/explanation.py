@@ -1,4 +1,4 @@
-"""The picture that `explain` writes."""
+"""The picture that `qcsvm explain` writes, which shows why a photo got its score."""
 
 import io
 import textwrap
@@ -25,38 +25,42 @@ from qcsvm.model.branch import Branch
 from qcsvm.model.inspection import Inspection
 from qcsvm.model.model import Model
 from qcsvm.model.occlusion import occlusion_heat
-from qcsvm.pages import pictures as maps
+from qcsvm.pages import pictures as drawing
 from qcsvm.pages.pictures import BLUE_TO_RED, coloured, shown
 from qcsvm.vision.regions import leading_crops
 
-_GAP = 14
+_GAP_PIXELS = 14
+# Font sizes and the sides of panels are in pixels.
 _TITLE_SIZE, _CAPTION_SIZE = 19, 14
-
-_SIMILAR = 3
-_MOST_CLASSES = 4
 _PANEL_SIDE, _MAP_SIDE = 380, 760
 
+_SIMILAR_PER_CLASS = 3
+_MAX_CLASSES_SHOWN = 4
 
-Panel = tuple[Image.Image, str]
+
+Panel = tuple[Image.Image, str]  # A panel is an image with its caption.
 
 
 def montage(title: str, rows: Sequence[Sequence[Panel]], side: int) -> Image.Image:
-    """Each picture is scaled to fit a square of that side, below its caption."""
-    width = max(map(len, rows)) * (side + _GAP) - _GAP
+    """Lay out rows of captioned images under a title, each scaled to fit `side` pixels."""
+    width = max(map(len, rows)) * (side + _GAP_PIXELS) - _GAP_PIXELS
     lines = [[_text(title, width, _TITLE_SIZE)]]
     for row in rows:
         lines.append([_text(caption, side, _CAPTION_SIZE) for _, caption in row])
         lines.append([shown(np.asarray(image.convert("RGB")), side) for image, _ in row])
-    heights = [max(each.height for each in line) + _GAP // 2 for line in lines]
-    whole = Image.new("RGB", (width + 2 * _GAP, sum(heights) + 2 * _GAP), "white")
-    for line, top in zip(lines, accumulate(heights, initial=_GAP), strict=False):
-        for column, each in enumerate(line):
-            whole.paste(each, (_GAP + column * (side + _GAP), top))
+    heights = [max(image.height for image in line) + _GAP_PIXELS // 2 for line in lines]
+    whole = Image.new("RGB", (width + 2 * _GAP_PIXELS, sum(heights) + 2 * _GAP_PIXELS), "white")
+    for line, top in zip(lines, accumulate(heights, initial=_GAP_PIXELS), strict=False):
+        for column, image in enumerate(line):
+            whole.paste(image, (_GAP_PIXELS + column * (side + _GAP_PIXELS), top))
     return whole
 
 
 def _text(words: str, width: int, size: int) -> Image.Image:
-    """By OpenCV, since Pillow's own font has no letters beyond ASCII."""
+    """Draw black text on white, wrapped to `width` pixels.
+
+    OpenCV draws it, because Pillow's built-in font has no letters beyond ASCII.
+    """
     letters, line_height = round(width / (0.58 * size)), round(1.4 * size)
     lines = [x for line in printable(words).splitlines() for x in textwrap.wrap(line, letters)]
     canvas = np.full((max(len(lines), 1) * line_height, width, 3), 255, np.uint8)
@@ -69,9 +73,10 @@ def _text(words: str, width: int, size: int) -> Image.Image:
 def explanation_png(
     model: Model, taken: Photo, view: str, name: str, photos: Path, jobs: int
 ) -> bytes:
-    """From the model's own map; without one, by covering one place after another.
+    """Return a PNG that shows what raised a photo's score, beside similar training photos.
 
-    `photos` is the folder in which the training photos are looked for.
+    It uses the model's defect map, or else measures how the score changes as each patch is
+    occluded. `photos` is the folder in which the training photos are looked for.
     """
     photo = Rows.of_pictures(taken.pixels[None])
     [detail] = model.judge(photo, view, [taken.source_size])
@@ -100,12 +105,16 @@ def _title(model: Model, inspection: Inspection, name: str) -> str:
 
 
 def _similar_photos(model: Model, branch: Branch, distances: Array) -> dict[str, list[int]]:
-    """For each class, the guard's nearest exemplars; the classes with the nearest come first."""
+    """Return the indices of the most similar stored training photos, by class name.
+
+    The class with the most similar photo comes first.
+    """
     guard = branch.guard
     assert guard is not None
     classes = dict(enumerate(model.targets.classes)) or {-1: "training"}
     found = {
-        name: guard.most_similar(distances, n, _SIMILAR).tolist() for n, name in classes.items()
+        name: guard.most_similar(distances, n, _SIMILAR_PER_CLASS).tolist()
+        for n, name in classes.items()
     }
     names = sorted(
         (name for name in found if found[name]), key=lambda name: distances[found[name][0]]
@@ -116,7 +125,10 @@ def _similar_photos(model: Model, branch: Branch, distances: Array) -> dict[str,
 def _nearest_good(
     model: Model, branch: Branch, distances: Array, photos: Path
 ) -> tuple[int, Array]:
-    """Its region: from the photo where that is still in its place, and else from a preview."""
+    """Return the index and the inspected region of the most similar good training photo.
+
+    The pixels come from its file if that is unchanged, or else from the model's small preview.
+    """
     assert branch.guard is not None and isinstance(branch.reader, Decoding)
     exemplar = int(branch.guard.most_similar(distances, 0, 1)[0])
     path = photos / branch.guard.names[exemplar]
@@ -132,18 +144,23 @@ def _nearest_good(
 def _map_panels(
     model: Model, branch: Branch, photo: Rows, defect_map: DefectMap, distances: Array, photos: Path
 ) -> list[list[Panel]]:
-    """The close-ups show the located part upright, so that they show one place of both parts."""
-    [pixels], region = photo.pictures(), SharedSteps(photo).after(leading_crops(branch.transforms))
-    [own], peak = region.values.pictures(), np.add(defect_map.peak(size_of(pixels)), 0.5)
+    """Return panels of the photo, its defect map, and close-ups of it and of a good part.
+
+    A located part is turned upright, so that both close-ups show the same place.
+    """
+    [pixels] = photo.pictures()
+    region = SharedSteps(photo).after(leading_crops(branch.transforms))
+    [cropped] = region.values.pictures()
+    peak = np.add(defect_map.peak(size_of(pixels)), 0.5)
     x, y = region.frames[0].inverse(size_of(pixels)).to_source(peak).tolist()
     exemplar, good = _nearest_good(model, branch, distances, photos)
-    heat = maps.overlay(pixels, defect_map, model.decision.threshold, _MAP_SIDE)
+    heat = drawing.overlay(pixels, defect_map, model.decision.threshold, _MAP_SIDE)
     legend = "defect map: yellow nears the threshold, and red is beyond it"
-    same_place = maps.around(at_size(good, size_of(own)), x, y)
+    same_place = drawing.crop_around(at_size(good, size_of(cropped)), x, y)
     return [
-        [(maps.shown(pixels, _MAP_SIDE), "photo"), (heat, legend)],
+        [(drawing.shown(pixels, _MAP_SIDE), "photo"), (heat, legend)],
         [
-            (maps.around(own, x, y), "the most suspect place"),
+            (drawing.crop_around(cropped, x, y), "the most suspect place"),
             (same_place, f"the same place of a {_caption(branch, GOOD, exemplar)}"),
         ],
     ]
@@ -152,15 +169,16 @@ def _map_panels(
 def _occlusion_panels(
     branch: Branch, picture: Array, heat: Matrix, similar: dict[str, list[int]]
 ) -> list[list[Panel]]:
+    """Return panels of the photo, its occlusion heat map, and similar training photos."""
     assert branch.guard is not None
-    photo, limit = maps.shown(picture, _PANEL_SIDE), float(np.abs(heat).max()) or 1.0
+    photo, limit = drawing.shown(picture, _PANEL_SIDE), float(np.abs(heat).max()) or 1.0
     opacity = Image.fromarray((180 * (heat / limit).clip(0)).astype(np.uint8))
     raised = photo.convert("L").convert("RGB")
     raised.paste("red", mask=opacity.resize(photo.size))
     shares = coloured(0.5 + heat / (2 * limit), BLUE_TO_RED)
-    scale = f"each place's share of the score\nfrom −{limit:.2g} (blue) to {limit:.2g} (red)"
+    scale = f"image place's share of the score\nfrom −{limit:.2g} (blue) to {limit:.2g} (red)"
     rows = [[(photo, "photo"), (raised, "what raises the score"), (shares, scale)]]
-    for name, exemplars in list(similar.items())[:_MOST_CLASSES]:
+    for name, exemplars in list(similar.items())[:_MAX_CLASSES_SHOWN]:
         rows.append([(branch.guard.preview(x), _caption(branch, name, x)) for x in exemplars])
     return rows
 

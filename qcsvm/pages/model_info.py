@@ -1,4 +1,4 @@
-"""What `info` says of a model."""
+"""The description of a saved model that `qcsvm info` prints, as JSON or as text."""
 
 from typing import Any
 
@@ -12,7 +12,11 @@ _BACKBONE_KEYS = {"source", "revision", "sha256"}
 
 
 def facts_of(stored: ModelFile) -> dict[str, Any]:
-    """With several branches, `input`, `backbone`, `setting` and `certificate` are the first's."""
+    """Return a description of a saved model, as a dictionary that can be written as JSON.
+
+    A model has a branch for each view and region. The top-level keys `input`, `backbone`, `setting`
+    and `certificate` describe the first branch.
+    """
     model, about = stored.model, stored.about
     first = model.branches[0]
     described = about.branches or [{"setting": about.setting, "certificate": about.certificate}]
@@ -39,6 +43,7 @@ def facts_of(stored: ModelFile) -> dict[str, Any]:
 
 
 def _branch_facts(branch: Branch) -> dict[str, Any]:
+    """Describe the input, backbone and locator of the model for one view or region."""
     backbones = (each.model_dump(include=_BACKBONE_KEYS) for each in branch.transforms)
     return {
         "input": {"kind": branch.reader.kind, **branch.reader.model_dump(mode="json")},
@@ -50,7 +55,10 @@ def _branch_facts(branch: Branch) -> dict[str, Any]:
 
 
 def _locate_facts(locator: Locator) -> dict[str, Any]:
-    """In pixels after any size. A range is the least and the most that passes."""
+    """Describe what a part locator cuts out, and the range of poses that it accepts.
+
+    Lengths are in pixels of the photo after any resizing.
+    """
     return {
         "cut_out": list(locator.frame.size),
         "finds": "scene" if locator.template.is_scene else "part",
@@ -60,6 +68,7 @@ def _locate_facts(locator: Locator) -> dict[str, Any]:
 
 
 def _locate_words(facts: dict[str, Any]) -> str:
+    """Put the description of a part locator into one phrase."""
     ranges = {key: "{:.0f} to {:.0f}".format(*ends) for key, ends in facts["pose"].items()}
     lowest, highest = facts["pose"]["angle"]
     is_free = highest - lowest >= facts["symmetry"] - 1e-6
@@ -71,6 +80,7 @@ def _locate_words(facts: dict[str, Any]) -> str:
 
 
 def fact_lines(facts: dict[str, Any]) -> list[str]:
+    """Format a model's description as aligned lines of text, leaving out empty entries."""
     data = facts["data"]
     labels = listed(f"{count:,} {label}" for label, count in data["training_labels"].items())
     band, origin = facts["review_band"], " synthetic" if data["synthetic"] else ""
@@ -82,7 +92,8 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         facts["review_unlike"] and "photos unlike the training photos",
     ]
     limits = f"good below {facts['pass_below']:.6g}, defective from {facts['fail_from']:.6g}"
-    share = (x := facts["probability"]) and (x["line_share"] or x["defect_share"])
+    probability, cross_validation = facts["probability"], facts["cross_validation"]
+    share = probability and (probability["line_share"] or probability["defect_share"])
     rates = {
         "escapes": facts["max_escape_rate"],
         "false rejects": facts["max_false_reject_rate"],
@@ -107,9 +118,9 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         ("Fingerprint", data["fingerprint"]),
         (
             "Cross-validation",
-            (x := facts["cross_validation"]) and f"{_words(x)} That is optimistic.",
+            cross_validation and f"{_figures_words(cross_validation)} That is optimistic.",
         ),
-        ("Holdout", facts["holdout"] and _words(facts["holdout"])),
+        ("Holdout", facts["holdout"] and _figures_words(facts["holdout"])),
         ("Answer", facts["readiness"] and facts["readiness"]["statement"]),
         *(("Distrust", reason) for reason in facts["distrust"]),
     ]
@@ -117,6 +128,7 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
 
 
 def _branch_rows(branch: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return the (heading, text) rows that describe the model for one view or region."""
     source, certificate = branch["input"], branch["certificate"]
     takes = f"a table of {source.get('width', 0):,} columns"
     if source["kind"] == "photos":
@@ -137,12 +149,13 @@ def _branch_rows(branch: dict[str, Any]) -> list[tuple[str, str]]:
     ]
 
 
-def _words(figures: dict[str, Any]) -> str:
-    """Format version 1 counted no parts."""
+def _figures_words(figures: dict[str, Any]) -> str:
+    """Put the stored error figures of a cross-validation or a holdout into sentences."""
     if "mse" in figures:
         return f"Mean squared error {figures['mse']:.4g}, mean absolute error {figures['mae']:.4g}."
     is_tested = figures["accuracy"] is not None and figures.get("defective", 1)
     words = f"Accuracy {percent(figures['accuracy'])}." if is_tested else ""
+    # Models of format version 1 stored no counts of parts.
     if "escaped_parts" not in figures:
         return words
     escapes = f"at most {bound(figures['escape_rate_upper'])}"

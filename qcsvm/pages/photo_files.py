@@ -1,4 +1,4 @@
-"""Writing a picture for each photo: its explanation, or its defect map."""
+"""Writing a PNG file for each photo, with the explanation of its verdict or its defect map."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -15,10 +15,10 @@ from qcsvm.model.inspector import decoding_of, identified, inspect_photos
 from qcsvm.pages.pictures import map_image
 
 
-def _unused(folder: Path, name: str, kind: str, taken: set[str]) -> Path:
-    """NAME.kind.png, with a number where an earlier photo had that name."""
+def _unused_path(folder: Path, name: str, kind: str, taken: set[str]) -> Path:
+    """Return the path NAME.KIND.png, numbered if that name is in `taken`, and add it there."""
     names = (f"{name}.{kind}{number if number > 1 else ''}.png" for number in count(1))
-    free = next(each for each in names if each.casefold() not in taken)
+    free = next(candidate for candidate in names if candidate.casefold() not in taken)
     taken.add(free.casefold())
     return folder / free
 
@@ -31,22 +31,29 @@ def explain_photos(
     training_photos: Path,
     jobs: int,
 ) -> Iterator[tuple[Path, Inspection]]:
+    """Inspect each photo, write a PNG that explains its score, and yield the result.
+
+    A photo that could not be scored gets no file.
+    """
     from qcsvm.pages.explanation import explanation_png
 
     taken: set[str] = set()
     for path in paths:
-        own = identified(stored.model, PhotoRecord(str(path), path.name, "", view=view)).view
-        inspection = inspect_photos(stored, [path], [own])[0].inspection
+        photo_view = identified(stored.model, PhotoRecord(str(path), path.name, "", view=view)).view
+        inspection = inspect_photos(stored, [path], [photo_view])[0].inspection
         if inspection.score is not None:
-            photo = decoding_of(stored, own).read(path)
-            target = _unused(folder, path.stem, "explained", taken)
-            picture = explanation_png(stored.model, photo, own, path.name, training_photos, jobs)
+            photo = decoding_of(stored, photo_view).read(path)
+            target = _unused_path(folder, path.stem, "explained", taken)
+            picture = explanation_png(
+                stored.model, photo, photo_view, path.name, training_photos, jobs
+            )
             write_atomically(target, picture)
             log.info("Wrote %s.", target)
         yield path, inspection
 
 
 def require_maps(stored: ModelFile) -> None:
+    """Raise an error unless the model produces defect maps."""
     if not stored.model.has_maps:
         raise ConfigError(
             f"--maps needs a model of tokens, but this one is {stored.about.setting['learner']} on "
@@ -55,7 +62,10 @@ def require_maps(stored: ModelFile) -> None:
 
 
 def with_maps_written(stored: ModelFile, results: Judged, folder: Path) -> Judged:
-    """A map lies where its photo does below the folder or the manifest that was named."""
+    """Pass the inspection results on, and write each one's defect map below `folder`.
+
+    A map keeps its photo's path relative to the input folder or manifest.
+    """
     taken: set[str] = set()
     for record, detail in results:
         if detail.inspection.map and detail.size:
@@ -63,7 +73,7 @@ def with_maps_written(stored: ModelFile, results: Judged, folder: Path) -> Judge
             name = Path(name.name) if name.anchor or ".." in name.parts else name
             image = map_image(detail.inspection.map, stored.model.decision.threshold, detail.size)
             with atomic_file(
-                _unused(folder, str(name.with_suffix("")), "map", taken), False
+                _unused_path(folder, str(name.with_suffix("")), "map", taken), False
             ) as file:
                 image.save(file, "PNG", compress_level=1)
         yield record, detail

@@ -1,4 +1,4 @@
-"""Photos and maps as pictures."""
+"""Drawing photos, defect maps and regions as images for people to look at."""
 
 import base64
 import io
@@ -15,25 +15,29 @@ from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.geometry import size_of
 from qcsvm.data.images import as_image, resized, size_with_area
 
-_THUMBNAIL_AREA = 200 * 200
+_THUMBNAIL_PIXELS = 200 * 200
 _VIRIDIS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
 BLUE_TO_RED = ("#053061", "#4393c3", "#f7f7f7", "#d6604d", "#67001f")
 _ORANGES = ("#fff5eb", "#fdc590", "#f16913")
 
 _YELLOW, _RED, _BLUE = (255, 214, 0), (230, 30, 30), (0, 170, 255)
-# Light enough that the defect shows through.
-_MOST_OPACITY = 0.45
+# A heat map is kept translucent, so that the defect shows through.
+_MAX_OPACITY = 0.45
+# A close-up's side is this share of the geometric mean of the photo's sides.
 _CLOSE_UP_SHARE = 0.22
 
 
 @dataclass(frozen=True)
-class Shown:
+class CaptionedPicture:
+    """An image embedded as a data URI, with its caption and the name of its photo."""
+
     uri: str
     caption: str
     name: str = ""
 
 
 def data_uri(image: Image.Image, file_format: str = "PNG") -> str:
+    """Encode an image as a base64 data URI, to embed it in a page."""
     content = io.BytesIO()
     image.save(content, file_format, quality=88)
     return (
@@ -41,60 +45,78 @@ def data_uri(image: Image.Image, file_format: str = "PNG") -> str:
     )
 
 
+def _white_level(picture: Array) -> float:
+    """Return the pixel value to display as white."""
+    # At full scale, a photo of 10 or 12 bits that is stored in 16 would look nearly black.
+    return 255 if picture.dtype == np.uint8 else max(float(picture.max()), 1e-6)
+
+
 def thumbnail_uri(picture: Array) -> str:
-    size = size_with_area(picture.shape[1], picture.shape[0], _THUMBNAIL_AREA)
-    # Photos of 10 or 12 bits in 16 would be nearly black.
-    white = 255 if picture.dtype == np.uint8 else max(float(picture.max()), 1e-6)
-    return data_uri(as_image(resized(picture, size), white), "JPEG")
+    """Return a JPEG data URI of a picture, shrunk to at most about 200×200 pixels."""
+    size = size_with_area(picture.shape[1], picture.shape[0], _THUMBNAIL_PIXELS)
+    return data_uri(as_image(resized(picture, size), _white_level(picture)), "JPEG")
 
 
-def _along(ramp: Sequence[str], shares: ArrayLike) -> Array:
-    """Red, green and blue, in a last axis, for values from 0 to 1."""
-    stops, channels = np.linspace(0, 1, len(ramp)), np.transpose([getrgb(each) for each in ramp])
-    values = np.stack([np.interp(np.asarray(shares), stops, each) for each in channels], axis=-1)
+def _ramp_colours(ramp: Sequence[str], shares: ArrayLike) -> Array:
+    """Map values from 0 to 1 to 8-bit RGB colours of a ramp, in a new last axis."""
+    stops = np.linspace(0, 1, len(ramp))
+    channels = np.transpose([getrgb(colour) for colour in ramp])
+    values = np.stack(
+        [np.interp(np.asarray(shares), stops, channel) for channel in channels], axis=-1
+    )
     return np.rint(np.nan_to_num(values)).astype(np.uint8)
 
 
 def coloured(shares: Array, ramp: Sequence[str] = _VIRIDIS) -> Image.Image:
-    """Values from 0 to 1 as a picture; by default, from dark violet to yellow."""
-    return Image.fromarray(_along(ramp, shares))
+    """Draw a 2-D array of values from 0 to 1 in false colour, by default violet to yellow."""
+    return Image.fromarray(_ramp_colours(ramp, shares))
 
 
 def shade(share: float) -> str:
-    """The CSS colour of a heat map's cell, light enough to read black text on."""
-    return f"#{_along(_ORANGES, share).tobytes().hex()}"
+    """Return the CSS colour of a heat map's cell for a value from 0 to 1.
+
+    Every colour is light enough to read black text on.
+    """
+    return f"#{_ramp_colours(_ORANGES, share).tobytes().hex()}"
 
 
 def shown(picture: Array, longest: int = 720) -> Image.Image:
-    """A photo in colour, enlarged or reduced to that length."""
-    # Photos of 10 or 12 bits in 16 would be nearly black.
-    white = 255 if picture.dtype == np.uint8 else max(float(picture.max()), 1e-6)
-    image = as_image(picture, white).convert("RGB")
+    """Return a picture as an RGB image, scaled so that its longer side has `longest` pixels."""
+    image = as_image(picture, _white_level(picture)).convert("RGB")
     factor = longest / max(image.size)
     size = max(round(image.width * factor), 1), max(round(image.height * factor), 1)
     return image.resize(size, Image.Resampling.BICUBIC)
 
 
-def rise(defect_map: DefectMap, threshold: float, size: tuple[int, int]) -> Array:
-    """For each pixel of a photo: 0 at the map's usual level, and 1 at the threshold."""
+def _relative_scores(defect_map: DefectMap, threshold: float, size: tuple[int, int]) -> Array:
+    """Return a defect map at a photo's (width, height), with its scores rescaled.
+
+    The map's usual level and all below it become 0, and the threshold becomes 1.
+    """
     scores = defect_map.scores
     usual = min(defect_map.usual, threshold - float(np.ptp(scores)) / 10 - 1e-6)
     return ((defect_map.over_photo(size, usual) - usual) / (threshold - usual)).clip(0)
 
 
 def map_image(defect_map: DefectMap, threshold: float, size: tuple[int, int]) -> Image.Image:
-    """Gray, with 128 at the threshold. It never saturates, so the peak stays the brightest."""
-    shares = rise(defect_map, threshold, size)
+    """Draw a defect map as a gray image of this (width, height), with 128 at the threshold.
+
+    The scale never saturates, so the highest score stays the brightest pixel.
+    """
+    shares = _relative_scores(defect_map, threshold, size)
     return Image.fromarray(np.rint(255 * shares / (1 + shares)).astype(np.uint8))
 
 
 def heat_layer(defect_map: DefectMap, threshold: float, size: tuple[int, int]) -> Image.Image:
-    """RGBA: clear where ordinary, yellow on the way to the threshold, and red from there."""
-    shares = rise(defect_map, threshold, size)
+    """Draw a defect map as a translucent RGBA layer of this (width, height).
+
+    It is clear where scores are ordinary, yellow near the threshold, and red beyond it.
+    """
+    shares = _relative_scores(defect_map, threshold, size)
     # A gross defect raises all that surrounds it, which must not bury the photo in red.
     shares /= max(float(shares.max()) / 2, 1)
     redness = ((shares - 0.8) / 0.3).clip(0, 1)[..., None]
-    opacity = 255 * _MOST_OPACITY * ((shares - 0.5) / 0.6).clip(0, 1)
+    opacity = 255 * _MAX_OPACITY * ((shares - 0.5) / 0.6).clip(0, 1)
     colours = (1 - redness) * _YELLOW + redness * _RED
     return Image.fromarray(np.dstack([colours, opacity]).astype(np.uint8))
 
@@ -102,22 +124,27 @@ def heat_layer(defect_map: DefectMap, threshold: float, size: tuple[int, int]) -
 def overlay(
     picture: Array, defect_map: DefectMap, threshold: float, longest: int = 720
 ) -> Image.Image:
-    """The photo under its map, with a box around what reaches the threshold, or else the peak."""
+    """Draw a defect map over its photo, with a box around each area that reaches the threshold.
+
+    If no area does, the box marks the highest score.
+    """
     image = shown(picture, longest)
     heat = heat_layer(defect_map, threshold, image.size)
     image.paste(heat, mask=heat)
-    pen, colour = ImageDraw.Draw(image), _RED if defect_map.scores.max() >= threshold else _YELLOW
+    pen = ImageDraw.Draw(image)
+    colour = _RED if defect_map.scores.max() >= threshold else _YELLOW
     for left, top, right, bottom in defect_map.boxes(threshold, image.size):
         pen.rectangle((left - 3, top - 3, right + 2, bottom + 2), outline=colour, width=2)
     return image
 
 
 def close_up(picture: Array, defect_map: DefectMap, side: int = 360) -> Image.Image:
-    """The photo's own pixels around the map's peak."""
-    return around(picture, *defect_map.peak(size_of(picture)), side)
+    """Return an enlarged square crop of a photo, around the highest score of its defect map."""
+    return crop_around(picture, *defect_map.peak(size_of(picture)), side)
 
 
-def around(picture: Array, x: float, y: float, side: int = 360) -> Image.Image:
+def crop_around(picture: Array, x: float, y: float, side: int = 360) -> Image.Image:
+    """Return a square crop of a picture around pixel (x, y), scaled to `side` pixels."""
     height, width, _ = picture.shape
     span = min(max(round(_CLOSE_UP_SHARE * (height * width) ** 0.5), 48), height, width)
     left, top = (np.array([x, y]) - span // 2).clip(0, (width - span, height - span)).astype(int)
@@ -127,7 +154,10 @@ def around(picture: Array, x: float, y: float, side: int = 360) -> Image.Image:
 def with_regions(
     picture: Array, regions: Mapping[str, Sequence[int]], ignored: Sequence[Sequence[int]]
 ) -> Image.Image:
-    """Rectangles are left, top, width and height, in the picture's pixels."""
+    """Draw a picture with its named regions outlined and its ignored areas darkened.
+
+    Each rectangle is (left, top, width, height), in the picture's pixels.
+    """
     image = shown(picture)
     pen, factor = ImageDraw.Draw(image, "RGBA"), image.width / picture.shape[1]
 

@@ -1,4 +1,4 @@
-"""What the pages of this package share."""
+"""Filling HTML templates, writing pages, and reading the photos that pages show."""
 
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,14 @@ from qcsvm.data.images import Decoding
 from qcsvm.model.model import Model
 from qcsvm.results import wording
 
-_AS_TAKEN = {"colour": True, "size": None, "resize": False}
+_FULL_SIZE_IN_COLOUR = {"colour": True, "size": None, "resize": False}
 
 
 def require_page_name(path: Path) -> None:
-    """So that a slip cannot put a page in place of a log, a model or a run's report."""
+    """Raise an error unless the path ends in .html and is not a run's own report.
+
+    This keeps a mistyped name from overwriting a log, a model or a report.
+    """
     if path.suffix.lower() not in (".html", ".htm"):
         raise ConfigError(f"The page is HTML, but {path} does not end in .html. Change the name.")
     if path.name == "report.html" and (path.parent / "summary.json").is_file():
@@ -25,6 +28,7 @@ def require_page_name(path: Path) -> None:
 
 
 def template(name: str) -> Template:
+    """Load the Jinja template of this name, with HTML escaping and the number filters."""
     environment = Environment(
         loader=PackageLoader("qcsvm.pages"),
         autoescape=True,
@@ -41,14 +45,20 @@ def template(name: str) -> Template:
 
 
 def write_page(path: Path, name: str, /, **values: Any) -> None:
-    """Piece by piece, since a page of photos can be large."""
+    """Fill the named template with the values, and write it atomically to `path`.
+
+    The page is streamed in pieces, because one with many photos can be large.
+    """
     pieces = template(name).generate(values)
     with atomic_file(path) as file:
         file.writelines(printable(piece).encode() for piece in pieces)
 
 
 def as_taken(photo: Path | bytes, model: Model | None) -> Array:
-    """At its own size and in its own colours, whatever the model makes of it."""
+    """Decode a photo for display, in colour and at full size, as (height, width, 3).
+
+    The model's other decoding options apply, but not its resizing or conversion to gray.
+    """
     reader = model.reader_of() if model else None
     shown = reader if isinstance(reader, Decoding) else Decoding()
-    return shown.model_copy(update=_AS_TAKEN).read(photo).pixels
+    return shown.model_copy(update=_FULL_SIZE_IN_COLOUR).read(photo).pixels

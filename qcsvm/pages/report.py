@@ -1,4 +1,4 @@
-"""report.html: one page that needs nothing else."""
+"""The HTML report of a training run, as one file with all pictures embedded."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,11 +7,10 @@ import numpy as np
 
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.pages import charts
-from qcsvm.pages.galleries import fisher_maps, galleries_of
-from qcsvm.pages.pictures import Shown, shade
+from qcsvm.pages.galleries import cut_outs, fisher_maps, galleries_of, region_pictures, region_rows
+from qcsvm.pages.pictures import CaptionedPicture, shade
 from qcsvm.pages.pivot import Pivot, pivots, setting_words
 from qcsvm.pages.rendering import template
-from qcsvm.pages.report_regions import cut_outs, region_pictures, region_rows
 from qcsvm.results.audit.findings import case_words
 from qcsvm.results.defect_trials import PLANTED_CAUTION
 from qcsvm.results.holdout_uses import Consultations
@@ -22,16 +21,22 @@ from qcsvm.results.summary import Summary
 
 @dataclass(frozen=True)
 class _Grid:
+    """The tables and charts that the report shows for one hyperparameter search."""
+
     search: BranchSearch
     chosen_words: str
     heat_maps: list[Pivot]
     colour: Callable[[float], str]
     size_charts: list[tuple[str, str]]
     curve_charts: list[tuple[str, str]]
-    fisher_maps: list[Shown]
+    fisher_maps: list[CaptionedPicture]
 
 
 def report_page(result: RunResult, summary: Summary, looks: Consultations | None) -> str:
+    """Return the HTML of a run's report.
+
+    `looks` counts how often the holdout set has been scored, if the run has one.
+    """
     photos = result.dataset if isinstance(result.dataset, PhotoDataset) else None
     width, height = photos.photos.usual_size if photos else (1, 1)
     return template("report.html").render(
@@ -52,9 +57,10 @@ def report_page(result: RunResult, summary: Summary, looks: Consultations | None
 
 
 def _grid(result: RunResult, search: BranchSearch) -> _Grid:
+    """Draw the heat maps, charts and Fisher score maps for one hyperparameter search."""
     costs, dataset = [each.cost for each in search.cv_results], result.dataset
     least, most = min(costs), max(costs)
-    # On a logarithmic scale, or one hopeless setting would leave all others one colour.
+    # The scale is logarithmic, or one very bad setting would give all others the same colour.
     floor = max(least, most / 200) or 1
 
     def colour(cost: float) -> str:
@@ -67,15 +73,18 @@ def _grid(result: RunResult, search: BranchSearch) -> _Grid:
     differences = []
     if isinstance(dataset, PhotoDataset) and dataset.targets.classes and not result.model.has_maps:
         differences = fisher_maps(search, dataset)
-    one = "photo" if isinstance(dataset, PhotoDataset) else "row"
+    example = "photo" if isinstance(dataset, PhotoDataset) else "row"
     curves = []
     if search.learning_curve:
         caption = "Each line thins out one class, and keeps all of the other."
         curves.append((charts.learning_curves(search.learning_curve), caption))
-    return _Grid(search, words, heat_maps, colour, _size_charts(search, one), curves, differences)
+    return _Grid(
+        search, words, heat_maps, colour, _size_charts(search, example), curves, differences
+    )
 
 
 def _by_loss(pivot: Pivot) -> list[Pivot]:
+    """Split a table of settings into one table for each loss function."""
     if pivot.row_keys[:1] != ["loss"]:
         return [pivot]
     losses = dict.fromkeys(heads[0] for heads, _ in pivot.rows)
@@ -91,8 +100,9 @@ def _by_loss(pivot: Pivot) -> list[Pivot]:
 
 
 def _score_charts(result: RunResult) -> list[tuple[str, str]]:
-    dataset, decision, folded = result.dataset, result.model.decision, result.out_of_fold
-    targets, scores = dataset.targets, folded.table.scores
+    """Return (SVG, caption) pairs that chart the out-of-fold and holdout scores."""
+    dataset, decision, out_of_fold = result.dataset, result.model.decision, result.out_of_fold
+    targets, scores = dataset.targets, out_of_fold.table.scores
     if not targets.classes:
         truth = result.searches[0].folds.targets[:, 0]
         return [(charts.fitted_against_true(truth, scores), "Out-of-fold predictions.")]
@@ -100,39 +110,48 @@ def _score_charts(result: RunResult) -> list[tuple[str, str]]:
         return []
 
     def chart(table: ScoreTable) -> str:
-        own = table.scores
+        table_scores = table.scores
         is_second = table.classes == 1
         if not result.expected:
             marks = decision.threshold, decision.review_band
-            return charts.score_histogram(own, is_second, targets.classes, *marks)
-        is_scored = np.isfinite(own)
-        parts = table.shots.take(is_scored).scores(own[is_scored], is_second[is_scored])
+            return charts.score_histogram(table_scores, is_second, targets.classes, *marks)
+        is_scored = np.isfinite(table_scores)
+        parts = table.shots.take(is_scored).scores(table_scores[is_scored], is_second[is_scored])
         return charts.scores_and_limits(*parts, decision)
 
-    shown = [(chart(folded.table), "Out-of-fold scores.")]
-    is_second = folded.table.classes == 1
+    shown = [(chart(out_of_fold.table), "Out-of-fold scores.")]
+    is_second = out_of_fold.table.classes == 1
     if targets.task == "inspection" and is_second.any():
-        curve = charts.trade_off(*folded.table.shots.scores(scores, is_second), decision.pass_below)
+        curve = charts.trade_off(
+            *out_of_fold.table.shots.scores(scores, is_second), decision.pass_below
+        )
         shown.append((curve, "What another limit for passing would do, out of fold."))
     if result.holdout:
         shown.append((chart(result.holdout.table), "The saved model's scores on the holdout."))
-    if reliability := (result.holdout or folded).reliability:
+    if reliability := (result.holdout or out_of_fold).reliability:
         where = "on the holdout" if result.holdout else "on the scores that it was fitted to"
         caption = f"The probability, {where}. Its Brier score is {reliability.brier_score:.4f}."
         shown.append((charts.reliability_plot(reliability), caption))
     return shown
 
 
-def _size_charts(search: BranchSearch, one: str) -> list[tuple[str, str]]:
+def _size_charts(search: BranchSearch, example: str) -> list[tuple[str, str]]:
+    """Return (SVG, caption) pairs that plot each setting's cost against its size and speed.
+
+    `example` is the word for one example, either "photo" or "row".
+    """
     if len(search.cv_results) < 2:
         return []
     size = charts.cost_against(
         search, "size (thousands of numbers)", lambda c: max(c.size, 1) / 1e3
     )
     time = charts.cost_against(
-        search, f"time a {one} (ms)", lambda c: 1e3 * (search.seconds(c) or 0)
+        search, f"time a {example} (ms)", lambda c: 1e3 * (search.seconds(c) or 0)
     )
     return [
         (size, "Each point is a setting; the worst lie above the chart."),
-        (time, f"Measured during the run, on one core, for one {one} that is already in memory."),
+        (
+            time,
+            f"Measured during the run, on one core, for one {example} that is already in memory.",
+        ),
     ]

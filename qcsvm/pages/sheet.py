@@ -1,4 +1,4 @@
-"""The sign-off sheet: one page to print, from a run or from an evaluation."""
+"""The sign-off sheet: a printable page of a model's test results, for someone to approve."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,46 +20,50 @@ from qcsvm.results.readiness import Readiness
 from qcsvm.results.saved_run import SavedRun, ThresholdChange, require_inspection
 from qcsvm.version import __version__
 
-# What one page has room for.
-_MOST_KINDS = 8
-_MOST_FINDINGS = 6
+# One printed page has room for this many kinds of defect and audit findings.
+_MAX_KINDS = 8
+_MAX_FINDINGS = 6
 _SEVERITIES = ("distrust", "warning", "note")
 
 
 @dataclass(frozen=True)
-class Sheet:
+class SignOffSheet:
+    """The contents of a one-page record of how a model did on labelled parts."""
+
     model_path: Path
     stored: ModelFile
     data_path: str
     fingerprint: str
     is_synthetic: bool
-    basis: str  # which parts the figures count
+    basis: str  # This sentence says which parts the figures count.
     figures: InspectionFigures
     agreement: Agreement | None
     readiness: Readiness | None
     findings: Sequence[Finding]
-    looks: str = ""
+    looks: str = ""  # This sentence says how often the holdout has been scored.
     failures: Sequence[str] = ()
 
     def _first_case(self, finding: Finding) -> str:
+        """Name the first files that an audit finding concerns, and count the rest."""
         first, rest = case_words(finding.files[0], 2, Path(self.data_path)), finding.files[1:]
         return f"{first}, and {len(rest):,} more" if rest else first
 
     def write(self, path: Path) -> None:
+        """Write the sheet as HTML, with as many defect kinds and findings as fit one page."""
         findings = sorted(self.findings, key=lambda finding: _SEVERITIES.index(finding.severity))
         kinds = self.figures.by_kind
         most_severe = sorted(
-            kinds, key=lambda x: (-kinds[x].escaped_parts, -kinds[x].defective_parts)
+            kinds, key=lambda kind: (-kinds[kind].escaped_parts, -kinds[kind].defective_parts)
         )
-        shown = {kind: own for kind, own in kinds.items() if kind in most_severe[:_MOST_KINDS]}
+        shown = {kind: own for kind, own in kinds.items() if kind in most_severe[:_MAX_KINDS]}
         write_page(
             path,
             "sheet.html",
             sheet=self,
             figures=replace(self.figures, by_kind=shown),
             further_kinds=len(kinds) - len(shown),
-            findings=findings[:_MOST_FINDINGS],
-            further_findings=len(findings[_MOST_FINDINGS:]),
+            findings=findings[:_MAX_FINDINGS],
+            further_findings=len(findings[_MAX_FINDINGS:]),
             first_case=self._first_case,
             date=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M UTC%z"),
             version=__version__,
@@ -67,12 +71,16 @@ class Sheet:
 
 
 def require_sheet(stored: ModelFile, model_path: Path, path: Path) -> None:
+    """Raise an error unless the model gives pass/fail verdicts and `path` can take a page."""
     require_inspection(stored, model_path, "A sign-off sheet")
     require_page_name(path)
 
 
-def sheet_of_run(run: SavedRun, model_path: Path | None) -> Sheet:
-    """`model_path` names the run's model under another rule."""
+def sheet_of_run(run: SavedRun, model_path: Path | None) -> SignOffSheet:
+    """Return the sign-off sheet of a run, from its holdout or else its cross-validation.
+
+    `model_path` may name a copy of the run's model that differs only in its decision limits.
+    """
     stored = read_model(model_path, to_predict=False) if model_path else run.stored
     decision, own = stored.model.decision, run.stored.model
     if model_path and pack(own.model_copy(update={"decision": decision}), {}) != pack(
@@ -89,7 +97,7 @@ def sheet_of_run(run: SavedRun, model_path: Path | None) -> Sheet:
     if change.holdout:
         basis = "The holdout, which was set aside before anything was fitted or chosen"
         looks = (run.looks.count() if decision == own.decision else run.look_with(decision)).words
-    return Sheet(
+    return SignOffSheet(
         model_path=model_path or run.model_path,
         stored=stored,
         data_path=str(run.data_path),
@@ -106,13 +114,16 @@ def sheet_of_run(run: SavedRun, model_path: Path | None) -> Sheet:
 
 def sheet_of_evaluation(
     model_path: Path, stored: ModelFile, data: Path, result: Evaluation, broken: Sequence[str]
-) -> Sheet:
-    """`broken` names the limits that the figures do not keep."""
+) -> SignOffSheet:
+    """Return the sign-off sheet for a model's evaluation on labelled data.
+
+    `broken` describes each required limit on an error rate that the model failed to meet.
+    """
     dataset, table, failures = result.dataset, result.assessment.table, list(broken)
     if unreadable := result.unreadable:
         count = counted(len(unreadable), "photo")
         failures.append(f"{count} could not be read. The first: {unreadable[0]}")
-    return Sheet(
+    return SignOffSheet(
         model_path=model_path,
         stored=stored,
         data_path=str(data.resolve()),

@@ -1,4 +1,4 @@
-"""A run's result as text."""
+"""The summary of a finished run that is printed in the terminal."""
 
 from collections.abc import Iterator
 
@@ -12,13 +12,14 @@ from qcsvm.results.run import BranchSearch, RunResult
 
 
 def result_lines(result: RunResult, retraining: Retraining | None) -> Iterator[str]:
+    """Yield the lines of a run's summary: error rates, settings tried, and audit findings."""
     yield from readiness_lines(result.readiness)
-    if held := result.holdout:
-        yield f"Holdout ({held.figures.count:,} examples, scored by the saved model):"
-        yield from (*held.lines(), "")
-    folded = result.out_of_fold
+    if holdout := result.holdout:
+        yield f"Holdout ({holdout.figures.count:,} examples, scored by the saved model):"
+        yield from (*holdout.lines(), "")
+    out_of_fold = result.out_of_fold
     yield "Cross-validation (optimistic, because these examples also made the choice):"
-    yield from folded.lines(with_confusion=False)
+    yield from out_of_fold.lines(with_confusion=False)
     if result.model.targets.good:
         yield from result.rule_lines()
     if retraining:
@@ -43,6 +44,7 @@ def result_lines(result: RunResult, retraining: Retraining | None) -> Iterator[s
 
 
 def _grid_lines(search: BranchSearch) -> Iterator[str]:
+    """Yield text tables of the cross-validated cost and model size of every setting tried."""
     criterion, folds = search.criteria[-1], search.folds.count
 
     def entry(cv_result: CrossValidationResult | None) -> str:
@@ -58,10 +60,8 @@ def _grid_lines(search: BranchSearch) -> Iterator[str]:
         header = [*pivot.row_keys, *pivot.columns]
         yield from ("", pivot.title)
         yield from aligned([header, *rows] if any(header) else rows, len(pivot.row_keys))
-    count, certified = (
-        len(search.cv_results),
-        sum(cv_result.converged for cv_result in search.cv_results),
-    )
+    count = len(search.cv_results)
+    certified = sum(cv_result.converged for cv_result in search.cv_results)
     marks = "* chosen; ! not certified" if certified < count else "* chosen"
     yield ""
     yield (

@@ -15,7 +15,7 @@ NAME = "main-board"
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Some labels are wrong, so that there are mistakes on both sides of the split."""
+    """Train with some wrong labels, so that both cross-validation and holdout have mistakes."""
     folder = tmp_path_factory.mktemp("pages") / ("a_long_name_with_no_space_" * 3)
     photos = write_spots(folder / "photos", count=50)
     for number in range(20):
@@ -27,7 +27,7 @@ def run(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def comparison(run):
-    """On five defects that pass, three that are caught, and two unusable photos of defects."""
+    """Evaluate on five defects that pass, three that are caught, and two in unusable photos."""
     folder, strict = run.parent / "new", run.parent / "strict.qcsvm"
     write_spots(folder, [("good", False), ("bad", True)], count=3, seed=5)
     for number in range(5):

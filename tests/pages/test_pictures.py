@@ -1,4 +1,4 @@
-"""The report and `explain`."""
+"""The pictures in the report, and the picture that `explain` writes."""
 
 from html.parser import HTMLParser
 

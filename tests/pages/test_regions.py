@@ -16,7 +16,7 @@ from qcsvm.model.branch import without_small_marks
 from qcsvm.vision.patch_extractor import PatchExtractor
 
 LEARNERS = ["nearest_good"]
-# On a board that lies upright in the middle of the photo.
+# These coordinates hold for a board that lies upright in the middle of the photo.
 REGIONS = {"left": [75, 70, 30, 60], "middle": [105, 70, 30, 60], "right": [135, 70, 30, 60]}
 LEFT, MIDDLE, RIGHT = ((-32, 0), 5), ((0, 20), 5), ((32, 0), 5)
 
@@ -42,7 +42,7 @@ def model(tmp_path_factory, upright, keys):
 
 
 def failed(result, count=1):
-    """The worst ones. The network sees all regions at once, so a gross mark shows in others."""
+    """Return the names of the worst regions, since a gross mark also raises the others' scores."""
     worst = sorted(result.regions, key=lambda name: result.regions[name].score)[-count:]
     assert all(result.regions[name].verdict == "defective" for name in worst)
     return set(worst)
@@ -123,7 +123,7 @@ def test_only_a_few_short_marks_are_cut_off():
 
 @pytest.fixture(scope="module")
 def config(tmp_path_factory, keys):
-    """Of boards that lie at any angle."""
+    """Write a config for synthetic boards that lie at any angle."""
     folder = tmp_path_factory.mktemp("turning")
     write_boards(folder / "parts", 30)
     return write_config(folder, {"path": "parts", "colour": True}, LEARNERS, **keys)
@@ -143,7 +143,7 @@ def drawn(driver):
 
 
 def on_screen(driver):
-    """From a point of the upright board to the viewport, as a person finds it: by the red lamp."""
+    """Return a map from points of the upright board to the viewport, found by the red lamp."""
     stage = driver.find_element("id", "stage")
     red, green, _ = np.moveaxis(
         np.asarray(Image.open(io.BytesIO(stage.screenshot_as_png)).convert("RGB"), int), 2, 0

@@ -32,7 +32,7 @@ def test_agreement_by_hand():
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    """Two shots of each part, and many kinds of defect."""
+    """The data has two photos of each part, and many kinds of defect."""
     folder = tmp_path_factory.mktemp("sheet")
     for part, shot in np.ndindex(72, 2):
         label = f"<b>kind {part % 12}" if part >= 24 else "good"

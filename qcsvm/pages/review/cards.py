@@ -1,6 +1,11 @@
-"""What the page holds of each photo: its facts, and its pictures."""
+"""The facts and pictures that the review page holds for each photo.
 
-from collections.abc import Callable, Mapping
+Each photo is shown beside the most similar good part, which is also found here.
+"""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,27 +15,128 @@ from scipy.ndimage import gaussian_filter
 
 from qcsvm.core.arrays import Array
 from qcsvm.core.defect_map import DefectMap
-from qcsvm.core.files import printable
+from qcsvm.core.files import file_sha256, printable
+from qcsvm.core.labels import GOOD
+from qcsvm.core.rows import Rows
+from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import PhotoRecord
-from qcsvm.data.images import PhotoError, resized, size_with_area
+from qcsvm.data.images import Decoding, PhotoError, resized, size_with_area
+from qcsvm.data.store import pixel_digest
 from qcsvm.model.file import ModelFile
 from qcsvm.model.inspector import identified, inspect_photos
-from qcsvm.pages import pictures as maps
+from qcsvm.model.model import Model
+from qcsvm.pages import pictures as drawing
 from qcsvm.pages.pictures import data_uri
 from qcsvm.pages.rendering import as_taken
-from qcsvm.pages.review.similar import Similar
 from qcsvm.pages.review.sources import JudgedPhoto
 
-_HEAT_AREA = 160 * 160
+_HEAT_MAP_PIXELS = 160 * 160
 # Smaller photos are shown much enlarged, where JPEG's ripples would look like defects.
-_LOSSLESS_AREA = 160 * 160
-# A difference is marked from this many times the usual one.
-_USUAL_DIFFERENCES = 6
+_MAX_LOSSLESS_PIXELS = 160 * 160
+# A difference is marked from this many times the median difference.
+_MARKED_DIFFERENCE_FACTOR = 6
+_SIMILAR_CANDIDATES = 30
+_MAX_PASSED_COMPARED = 100
+_THUMBNAIL_SIZE = 24, 24
+
+
+@dataclass(frozen=True)
+class Similar:
+    """A photo of a good part, to show beside a photo under review."""
+
+    path: str
+    title: str
+    pixels: Array
+    is_whole: bool = True  # This is False if only the model's small preview is left.
+
+
+class SimilarInTraining:
+    """Finds the good training photo of another part that looks most like a given photo.
+
+    It uses the distances of the model's guard, which detects photos unlike the training photos.
+    """
+
+    def __init__(self, model: Model, photos: Sequence[JudgedPhoto], folder: Path) -> None:
+        """Prepare the search. The model names its training photos relative to `folder`."""
+        self._model, self._folder = model, folder
+        self._labelled = {printable(photo.path): photo for photo in photos if photo.label}
+
+    def __call__(self, photo: JudgedPhoto, content: bytes, _: Array) -> Similar | None:
+        model, title = self._model, "The most similar good part"
+        branch = next(iter(model.branches_of(photo.view)), None)
+        if not (branch and branch.guard and isinstance(branch.reader, Decoding)):
+            return None
+        try:
+            pixels = branch.reader.read(content).pixels
+        except PhotoError:
+            return None
+        guard_result = branch.guard_result(Rows.of_pictures(pixels[None]))
+        assert guard_result is not None
+        guard = branch.guard
+        for exemplar in guard.most_similar(
+            guard_result.distances[0], 0, _SIMILAR_CANDIDATES
+        ).tolist():
+            path = os.path.normpath(self._folder / guard.names[exemplar])
+            other = self._labelled.get(printable(path))
+            is_doubtful = other and (other.part == photo.part or other.verdict != GOOD)
+            if is_doubtful or file_sha256(path) == photo.sha256:
+                continue
+            with suppress(PhotoError):
+                digest = pixel_digest(branch.reader.read(Path(path)).pixels)
+                if np.uint64(digest) in model.training_digests:
+                    return Similar(path, title, as_taken(Path(path), model))
+            preview = np.asarray(guard.preview(exemplar).convert("RGB"))
+            return Similar(path, f"{title} (only a preview is left)", preview, is_whole=False)
+        return None
+
+
+class SimilarAmongPassed:
+    """Finds the passed photo that looks most like a given photo, without using a model.
+
+    It compares thumbnails, in a sample of the photos that passed most clearly.
+    """
+
+    def __init__(self, photos: Sequence[JudgedPhoto], jobs: int) -> None:
+        passed = [photo for photo in photos if photo.verdict == GOOD and photo.path]
+        passed.sort(key=lambda photo: photo.score or 0.0)
+        clear = passed[: (len(passed) + 1) // 2]
+        sample = clear[:: len(clear) // _MAX_PASSED_COMPARED + 1]
+        self._passed = list(filter(None, ordered_map(self._measured, sample, jobs)))
+
+    @staticmethod
+    def _measured(photo: JudgedPhoto) -> tuple[JudgedPhoto, str, Array] | None:
+        """Return a photo with its hash and thumbnail, or None if it is gone or changed."""
+        with suppress(PhotoError):
+            if photo.sha256 in ("", sha256 := file_sha256(photo.path)):
+                return photo, sha256, _thumbnail(as_taken(Path(photo.path), None))
+        return None
+
+    def __call__(self, photo: JudgedPhoto, _: bytes, pixels: Array) -> Similar | None:
+        own = _thumbnail(pixels)
+        others = [
+            (float(np.square(thumbnail - own).sum()), other.path)
+            for other, sha256, thumbnail in self._passed
+            if sha256 != photo.sha256 and other.view == photo.view
+            if not (photo.part and other.part == photo.part)
+        ]
+        with suppress(PhotoError):
+            if others:
+                path = min(others)[1]
+                return Similar(
+                    path, "The most similar part that passed", as_taken(Path(path), None)
+                )
+        return None
+
+
+def _thumbnail(pixels: Array) -> Array:
+    return resized(pixels, _THUMBNAIL_SIZE).astype(np.float32)
 
 
 @dataclass(frozen=True)
 class Card:
-    facts: dict[str, Any]  # for the page's script
+    """One photo's entry on the review page, with the photo and its heat map as data URIs."""
+
+    facts: dict[str, Any]  # The page's script reads these as JSON.
     photo: str
     heat: str
     similar: Similar | None
@@ -38,21 +144,24 @@ class Card:
 
 @dataclass(frozen=True)
 class CardMaker:
+    """Reads photos, and builds their entries for the review page."""
+
     stored: ModelFile | None
-    # A run's maps are out of fold. None where the model is to draw them now.
+    # These are a run's saved defect maps, by photo hash. If None, the model computes them.
     maps: Mapping[str, DefectMap] | None
     find_similar: Callable[[JudgedPhoto, bytes, Array], Similar | None]
-    area: int  # the most pixels of a picture
+    area: int  # A picture is shrunk to at most this many pixels.
 
     def uri(self, pixels: Array) -> str:
+        """Encode RGB pixels as a data URI, shrunk to the area allowed for one picture."""
         width, height = size_with_area(pixels.shape[1], pixels.shape[0], self.area)
-        image = maps.shown(pixels, max(width, height))
+        image = drawing.shown(pixels, max(width, height))
         if (pixels[..., 0] == pixels[..., 1]).all() and (pixels[..., 0] == pixels[..., 2]).all():
             image = image.convert("L")
-        return data_uri(image, "PNG" if width * height <= _LOSSLESS_AREA else "JPEG")
+        return data_uri(image, "PNG" if width * height <= _MAX_LOSSLESS_PIXELS else "JPEG")
 
     def card(self, section: str, photo: JudgedPhoto) -> Card | None:
-        """None where the file cannot be read."""
+        """Return a photo's entry for the review page, or None if its file cannot be read."""
         model = self.stored.model if self.stored else None
         try:
             content = Path(photo.path).read_bytes()
@@ -66,17 +175,23 @@ class CardMaker:
             photo = replace(photo, part=record.part, view=record.view)
         similar = self.find_similar(photo, content, pixels)
         size = pixels.shape[1], pixels.shape[0]
-        boxes, drawn, legend, peak = photo.boxes, None, [], None
-        if model and (own := self._map(photo, content)):
-            drawn, legend = (own, model.decision.threshold), ["map"]
-            boxes = own.boxes(model.decision.threshold, size)
+        boxes = photo.boxes
+        drawn = peak = None
+        legend = []
+        if model and (defect_map := self._map(photo, content)):
+            drawn, legend = (defect_map, model.decision.threshold), ["map"]
+            boxes = defect_map.boxes(model.decision.threshold, size)
         elif similar and similar.is_whole and not boxes:
             drawn, legend = _differences(pixels, similar.pixels), ["differences"]
         if drawn:
             peak = drawn[0].peak(size)
         elif boxes:
             peak = (boxes[0][0] + boxes[0][2]) // 2, (boxes[0][1] + boxes[0][3]) // 2
-        heat = data_uri(maps.heat_layer(*drawn, size_with_area(*size, _HEAT_AREA))) if drawn else ""
+        heat = (
+            data_uri(drawing.heat_layer(*drawn, size_with_area(*size, _HEAT_MAP_PIXELS)))
+            if drawn
+            else ""
+        )
         facts = {
             "section": section,
             "path": printable(photo.path),
@@ -101,6 +216,7 @@ class CardMaker:
         return Card(facts, self.uri(pixels), heat, similar)
 
     def _map(self, photo: JudgedPhoto, content: bytes) -> DefectMap | None:
+        """Return a photo's defect map, from the run or else from the model, if there is one."""
         if self.maps is not None:
             return self.maps.get(photo.sha256)
         if self.stored and self.stored.model.has_maps:
@@ -109,10 +225,15 @@ class CardMaker:
 
 
 def _differences(pixels: Array, good: Array) -> tuple[DefectMap, float]:
-    """For a model without maps, with the level to mark. It helps where parts lie alike."""
-    size = size_with_area(pixels.shape[1], pixels.shape[0], _HEAT_AREA)
+    """Return a map of how a photo differs from a good one, and the level from which to mark it.
+
+    It stands in for a model's defect map, and is useful only if both parts lie in the same pose.
+    """
+    size = size_with_area(pixels.shape[1], pixels.shape[0], _HEAT_MAP_PIXELS)
     own, other = (resized(each, size).astype(np.float32) for each in (pixels, good))
     change = own - other * (own.mean() / max(float(other.mean()), 1e-6))
     scores = np.abs(gaussian_filter(change, 1.2, axes=(0, 1))).max(axis=2)
-    level = max(_USUAL_DIFFERENCES * float(np.median(scores)), float(np.quantile(scores, 0.98)), 1)
+    level = max(
+        _MARKED_DIFFERENCE_FACTOR * float(np.median(scores)), float(np.quantile(scores, 0.98)), 1
+    )
     return DefectMap(scores), level

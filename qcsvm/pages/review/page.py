@@ -1,4 +1,4 @@
-"""Writing the review page."""
+"""Choosing the photos that a person should review, and writing the page that shows them."""
 
 import math
 from collections import Counter
@@ -20,8 +20,7 @@ from qcsvm.data.layouts.words import NO_DEFECT_PATTERNS
 from qcsvm.model.file import ModelFile, read_model
 from qcsvm.model.inspector import decoding_of
 from qcsvm.pages.rendering import write_page
-from qcsvm.pages.review.cards import Card, CardMaker
-from qcsvm.pages.review.similar import SimilarAmongPassed, SimilarInTraining
+from qcsvm.pages.review.cards import Card, CardMaker, SimilarAmongPassed, SimilarInTraining
 from qcsvm.pages.review.sources import JudgedPhoto, verdicts_in_file, verdicts_of_run
 from qcsvm.results.folder import training_folder
 from qcsvm.results.saved_run import SavedRun, require_inspection
@@ -35,17 +34,20 @@ SECTIONS = _REVIEW, _MISLABELLED, _REJECTED, _NEAR = (
 )
 
 # The photos share this many pixels, so that the page stays quick to open.
-_PIXELS_A_PAGE = 300_000_000
-_LEAST_AREA, _MOST_AREA = 600_000, 6_000_000
+_PIXELS_PER_PAGE = 300_000_000
+_MIN_PIXELS_PER_PHOTO, _MAX_PIXELS_PER_PHOTO = 600_000, 6_000_000
 
 
 @dataclass(frozen=True)
 class Queue:
-    photos: list[tuple[str, JudgedPhoto]]  # each with its section, and with its hash
-    missing: list[str]  # these would have been shown, but are gone or were overwritten
+    """The photos that were chosen for review, in the order in which the page shows them."""
+
+    photos: list[tuple[str, JudgedPhoto]]  # Each pair is a section's title and a photo.
+    missing: list[str]  # These photos were chosen, but their files are gone or overwritten.
 
 
 def _section(photo: JudgedPhoto) -> str:
+    """Return the title of the review page's section in which a photo belongs."""
     if photo.verdict not in (GOOD, DEFECTIVE):
         return _REVIEW
     if photo.is_defective is None:
@@ -54,9 +56,13 @@ def _section(photo: JudgedPhoto) -> str:
 
 
 def _ranked(photos: Sequence[JudgedPhoto]) -> list[list[JudgedPhoto]]:
-    """A label is the more doubtful the more firmly it is contradicted; a verdict, the less."""
+    """Return the photos of each section of the page, with the most doubtful first.
+
+    A verdict is doubtful if its score is near a limit. A label is doubtful if the score contradicts
+    it by a wide margin.
+    """
     passed, failed = (
-        [x.score for x in photos if x.verdict == verdict and x.score is not None]
+        [photo.score for photo in photos if photo.verdict == verdict and photo.score is not None]
         for verdict in (GOOD, DEFECTIVE)
     )
     highest_passed = max(passed, default=0.0)
@@ -68,13 +74,21 @@ def _ranked(photos: Sequence[JudgedPhoto]) -> list[list[JudgedPhoto]]:
         return math.inf if photo.score is None else abs(photo.score - limit)
 
     return [
-        sorted((x for x in photos if _section(x) == own), key=margin, reverse=own == _MISLABELLED)
-        for own in SECTIONS
+        sorted(
+            (photo for photo in photos if _section(photo) == section),
+            key=margin,
+            reverse=section == _MISLABELLED,
+        )
+        for section in SECTIONS
     ]
 
 
 def queue_of(photos: Sequence[JudgedPhoto], most: int) -> Queue:
-    """The sections fill in turn, so that an hour with the lamp out does not crowd out the rest."""
+    """Choose up to `most` distinct photos to review, whose files are still unchanged.
+
+    The sections take turns, so that a flood of one kind, as when a lamp fails, cannot crowd out the
+    others.
+    """
     chosen: dict[str, tuple[str, JudgedPhoto]] = {}
     missing = []
     turns = zip_longest(*_ranked(photos))
@@ -92,8 +106,8 @@ def queue_of(photos: Sequence[JudgedPhoto], most: int) -> Queue:
 
 
 @dataclass
-class Written:
-    """It fills up as the page is written."""
+class PageSummary:
+    """Counts and notes on what a review page shows, collected while it is written."""
 
     total: int
     sections: Counter[str] = field(default_factory=Counter)
@@ -101,11 +115,16 @@ class Written:
 
     @property
     def words(self) -> str:
+        """A phrase that says how many photos the page shows in each section."""
         counts = listed(f"{count:,} {name.lower()}" for name, count in self.sections.items())
         return f"{self.sections.total():,} of {counted(self.total, 'photo')}: {counts}"
 
 
-def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: int) -> Written:
+def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: int) -> PageSummary:
+    """Write an HTML page on which a person checks up to `most` verdicts and corrects labels.
+
+    `source` is a run folder, an inspection log, or the output of `qcsvm predict`.
+    """
     run, stored, folder = None, None, Path()
     if source.is_dir():
         if model:
@@ -121,11 +140,11 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
             stored, folder = read_model(file), training_folder(file)
             require_inspection(stored, model, "review")
             decoding_of(stored)
-            # The photos that get a label will then cost the next run nothing.
+            # Caching the features now saves the next training run from computing them.
             stored = replace(stored, model=with_cached_tokens(stored.model))
         photos = verdicts_in_file(source, stored)
     queue = queue_of(photos, most)
-    written = Written(len(photos), notes=list(_notes(photos, stored, queue)))
+    written = PageSummary(len(photos), notes=list(_notes(photos, stored, queue)))
     if not queue.photos:
         raise QcsvmError(f"No photo of {source} can be shown. {written.notes[0]}")
     hashes = [photo.sha256 for _, photo in queue.photos]
@@ -135,7 +154,7 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
         SimilarInTraining(stored.model, photos, folder)
         if stored
         else SimilarAmongPassed(photos, jobs),
-        min(max(_PIXELS_A_PAGE // len(hashes), _LEAST_AREA), _MOST_AREA),
+        min(max(_PIXELS_PER_PAGE // len(hashes), _MIN_PIXELS_PER_PHOTO), _MAX_PIXELS_PER_PHOTO),
     )
     settings = {
         # Only the same photos, written to the same file, share their work in the browser.
@@ -147,7 +166,7 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
             "reserved": [GOOD, UNUSABLE, *(stored.model.targets.good if stored else ())],
             "slipSimilarity": SLIP_SIMILARITY,
         },
-        "showsMaps": bool(stored and stored.model.has_maps) or any(x.boxes for x in photos),
+        "showsMaps": bool(stored and stored.model.has_maps) or any(photo.boxes for photo in photos),
     }
     products = {photo.product for photo in photos} | {stored.model.name if stored else ""}
     entries = _entries(maker, queue, written, jobs)
@@ -166,6 +185,7 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
 
 
 def _notes(photos: Sequence[JudgedPhoto], stored: ModelFile | None, queue: Queue) -> Iterator[str]:
+    """Yield remarks for the reviewer about missing photos, or a missing or different model."""
     is_log = any(photo.time for photo in photos)
     if queue.missing:
         advice = " `watch` and `serve` keep copies with --keep." if is_log else ""
@@ -180,7 +200,7 @@ def _notes(photos: Sequence[JudgedPhoto], stored: ModelFile | None, queue: Queue
 
 
 def _kinds(stored: ModelFile | None) -> Sequence[str]:
-    """The defects that the model was trained on, the commonest first."""
+    """Return the kinds of defect that the model was trained on, the commonest first."""
     if not stored:
         return []
     counts = Counter(stored.about.data.get("training_labels", {}))
@@ -189,9 +209,12 @@ def _kinds(stored: ModelFile | None) -> Sequence[str]:
 
 
 def _entries(
-    maker: CardMaker, queue: Queue, written: Written, jobs: int
+    maker: CardMaker, queue: Queue, written: PageSummary, jobs: int
 ) -> Iterator[tuple[dict[str, Any], dict[str, str]]]:
-    """Each photo's facts, and the pictures that the page does not hold yet, by their names."""
+    """Yield each photo's facts, with those of its pictures that the page does not hold yet.
+
+    The pictures are data URIs, by name. `written` is updated along the way.
+    """
     names: dict[str, str] = {}
     unreadable = []
 

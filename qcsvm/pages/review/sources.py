@@ -1,4 +1,4 @@
-"""The photos that a run, the output of `predict` or a log has a verdict on."""
+"""Reading the verdicts to review from a run, an inspection log or the output of `predict`."""
 
 import json
 import math
@@ -19,26 +19,28 @@ from qcsvm.model.file import ModelFile
 from qcsvm.results.log_lines import parsed, photos_of, read_log, texts_in
 from qcsvm.results.saved_run import SavedRun
 
-_COLUMNS = {"path", "score", "verdict"}
+_REQUIRED_COLUMNS = {"path", "score", "verdict"}
 
 
 @dataclass(frozen=True)
 class JudgedPhoto:
+    """A photo's file, with the score and verdict that a model gave it."""
+
     path: str
     score: float | None
     verdict: str
     reason: str
     sha256: str = ""
-    limits: tuple[float, float] | None = None  # pass_below and fail_from, where they are known
+    limits: tuple[float, float] | None = None  # These are pass_below and fail_from, if known.
     part: str = ""
     view: str = ""
-    # Of a run's photo: its label, whether that is a defect, and `training` or `holdout`.
+    # Only a run's photos have the next three fields. `side` is `training` or `holdout`.
     label: str = ""
     is_defective: bool | None = None
     side: str = ""
-    # Of a photo from the line.
+    # The remaining fields come from an inspection log or from the output of `predict`.
     boxes: tuple[Box, ...] = ()
-    name: str = ""  # where `path` is only a kept copy
+    name: str = ""  # This is the original path, if `path` is a copy or the file is gone.
     time: str = ""
     model_sha256: str = ""
     product: str = ""
@@ -49,6 +51,7 @@ def _limits_of(stored: ModelFile) -> tuple[float, float]:
 
 
 def verdicts_of_run(run: SavedRun) -> list[JudgedPhoto]:
+    """Return a run's verdicts on its training photos (out of fold) and on its holdout."""
     if not run.is_of_photos:
         raise ConfigError(f"review shows photos, but {run.path} was trained on a table.")
     return [
@@ -72,25 +75,29 @@ def verdicts_of_run(run: SavedRun) -> list[JudgedPhoto]:
 
 
 def verdicts_in_file(path: Path, stored: ModelFile | None) -> list[JudgedPhoto]:
-    """Where the file names no limits, they are the model's, unless it names another model."""
+    """Read the verdicts in an inspection log or in the output of `qcsvm predict`.
+
+    A verdict without decision limits gets those of `stored`, unless another model gave it.
+    """
     _, first = next(texts_in(path), (0, b""))
     verdicts = list(_logged(path) if parsed(first) else _predicted(path))
     if not verdicts:
         raise QcsvmError(f"{path} holds no verdicts.")
-    if odd := {each.verdict for each in verdicts} - set(Verdict):
+    if odd := {photo.verdict for photo in verdicts} - set(Verdict):
         raise ConfigError(
             f"review needs the verdicts good and defective, but {path} has {min(odd)!r}.\n"
             "It takes a model whose data.task is inspection."
         )
     return [
-        replace(x, limits=_limits_of(stored))
-        if stored and not x.limits and x.model_sha256 in ("", stored.sha256)
-        else x
-        for x in verdicts
+        replace(entry, limits=_limits_of(stored))
+        if stored and not entry.limits and entry.model_sha256 in ("", stored.sha256)
+        else entry
+        for entry in verdicts
     ]
 
 
 def _verdict(row: dict[str, Any], source: Path) -> JudgedPhoto:
+    """Convert one CSV row or JSON object of the file `source`, and find its photo on disk."""
     score = None if row["score"] in (None, "") else float(str(row["score"]).replace(",", "."))
     boxes = row.get("boxes") or ()
     # A relative path was written in the folder where the command ran, which may be the file's.
@@ -114,6 +121,7 @@ def _verdict(row: dict[str, Any], source: Path) -> JudgedPhoto:
 
 
 def _logged(path: Path) -> Iterator[JudgedPhoto]:
+    """Yield the verdict on each photo in a log of `qcsvm watch` or `qcsvm serve`."""
     for number, line in enumerate(read_log(path), 1):
         # No model has seen a part of an unknown recipe, and a failed trigger has no photo.
         if not (line["model_sha256"] and (line["path"] or line["image_sha256"])):
@@ -136,15 +144,19 @@ def _logged(path: Path) -> Iterator[JudgedPhoto]:
 
 
 def _predicted(path: Path) -> Iterator[JudgedPhoto]:
+    """Yield the verdicts in a CSV or JSON Lines file that `qcsvm predict` wrote."""
     text = read_text(path)
     rows: Iterator[tuple[int, Any]]
     if text.lstrip().startswith("{"):
         rows = ((n, line) for n, line in enumerate(text.split("\n"), 1) if line.strip())
-    elif found := find_header(path, text, lambda row: set(map(label_key, row)) >= _COLUMNS):
+    elif found := find_header(
+        path, text, lambda row: set(map(label_key, row)) >= _REQUIRED_COLUMNS
+    ):
         sheet, header = found
         names = list(map(label_key, header[1]))
         rows = (
-            (n, dict(zip(names, map(as_typed, x), strict=False))) for n, x in sheet.below(header)
+            (n, dict(zip(names, map(as_typed, entry), strict=False)))
+            for n, entry in sheet.below(header)
         )
     else:
         raise _no_source(path, "it has no columns path, score and verdict")
@@ -158,6 +170,7 @@ def _predicted(path: Path) -> Iterator[JudgedPhoto]:
 
 
 def _no_source(path: Path, cause: str) -> ConfigError:
+    """Return the error for a file that is not a list of verdicts."""
     return ConfigError(
         f"{path} is not a list of verdicts on photos: {cause}.\nName a run folder, a log of watch "
         "or serve, or what `predict` printed without --by part."

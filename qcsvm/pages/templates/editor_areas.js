@@ -1,9 +1,9 @@
-// The rectangles of every view, and the config's lines for them.
+// This file holds the rectangles drawn on each camera view, and writes them as config lines.
 // An area is {name, box: [left, top, width, height]}; one to ignore has the name null.
 
 const clamp = (value, least, most) => Math.min(Math.max(Math.round(value), least), most);
 
-// The least and the most x, and the same for y. A config takes no negative pixels.
+// Returns a box's ranges of x and y, cut off at 0 because a config allows no negative pixels.
 function limitsOf([left, top, width, height]) {
   return [[Math.max(left, 0), left + width], [Math.max(top, 0), top + height]];
 }
@@ -39,7 +39,7 @@ function problemOf(areasByView) {
   return "";
 }
 
-// JSON's strings are YAML's too, once the characters that YAML does not take as they are are escaped.
+// Formats a value as inline YAML. A JSON string is valid YAML once a few more characters are escaped.
 function yaml(value) {
   if (Array.isArray(value)) return `[${value.map(yaml).join(", ")}]`;
   if (typeof value === "object") {

@@ -1,6 +1,6 @@
-// Drawing the state, and changing it by pointer and by keys.
+// This file draws the region editor, and handles its pointer and keyboard input.
 
-const LEAST_DRAG = 6; // in pixels of the screen; a shorter one is a tap
+const LEAST_DRAG = 6; // A drag of fewer screen pixels than this counts as a tap.
 const ARROWS = {ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1]};
 const byId = (id) => document.getElementById(id);
 const state = {areas: savedAreas() ?? VIEWS.map((view) => view.areas), view: 0, photo: 0, chosen: -1};
@@ -58,7 +58,7 @@ function rowOf(area, number) {
   return row;
 }
 
-// After an area came or went. Other changes keep the elements, and with them the focus.
+// Recreates the elements after an area is added or removed. Other changes keep them, and the focus.
 function rebuild() {
   document.body.style.setProperty("--shape", bounds()[2] / bounds()[3]);
   byId("view").value = state.view;
@@ -196,7 +196,7 @@ function actionOf(event) {
   }[key];
 }
 
-// Before the name's own handler, which moves the focus to its shape.
+// This must run before the name field's own handler, which moves the focus to its rectangle.
 document.addEventListener("keydown", (event) => {
   const action = actionOf(event);
   if (!action) return;

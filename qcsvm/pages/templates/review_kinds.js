@@ -1,4 +1,4 @@
-// Which words may name a kind of defect. The rules come from the reader of corrections.
+// This file checks names for new kinds of defect, by the rules that qcsvm applies to corrections.csv.
 const labelKey = (label) => label.normalize("NFKC").toLowerCase().trim().replace(/\s+/g, " ");
 
 function namesNoDefect(label, { missing, patterns, reserved, slipSimilarity }) {
@@ -13,7 +13,8 @@ function namesNoDefect(label, { missing, patterns, reserved, slipSimilarity }) {
   );
 }
 
-// By the longest common subsequence, which is never below the reader's measure.
+// Returns how alike two words are, from 0 to 1, by their longest common subsequence.
+// It is never below qcsvm's own measure, so the page catches every typo that qcsvm would refuse.
 function similarity(first, second) {
   let common = Array(second.length + 1).fill(0);
   for (const letter of first.split("")) {

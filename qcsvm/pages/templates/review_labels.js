@@ -1,4 +1,4 @@
-// The steps taken on this page, from which its labels follow. A step gives a photo a label, or
+// This class records the reviewer's steps, from which the labels follow. A step labels a photo, or
 // removes a kind of defect. The browser's storage is read before every change, so that two tabs
 // of one page keep each other's work.
 class Labels {
@@ -18,7 +18,7 @@ class Labels {
   }
 
   replay() {
-    this.given = {}; // by the photo's hash
+    this.given = {}; // This maps a photo's hash to its label.
     this.kinds = new Set(this.knownKinds);
     for (const { photo, label, kind, removed } of this.state.steps) {
       if (removed) {
@@ -61,7 +61,7 @@ class Labels {
       .map((card) => [card.path, this.given[card.sha256], card.sha256, card.part, card.view])
       .filter(([, label]) => label);
     const header = ["path", "label", "image_sha256", "part", "view"];
-    // The mark at the start tells a spreadsheet that this is UTF-8.
+    // The byte order mark tells a spreadsheet that this is UTF-8.
     return "\ufeff" + [header, ...rows].map((row) => row.map(cell).join(",") + "\r\n").join("");
   }
 }

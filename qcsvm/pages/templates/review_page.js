@@ -84,7 +84,7 @@ function show(number) {
   showMap();
   showLabels();
   viewer.showWhole(card.size);
-  // Not scrollIntoView, which on a phone would also scroll the page to the list.
+  // On a phone, scrollIntoView would also scroll the whole page to the list.
   byId("list").scrollTop = rows[place].offsetTop - byId("list").clientHeight / 2;
 }
 
@@ -137,7 +137,7 @@ function give(label, remark = "") {
   say(`${name}: ${label || "no label"}.${remark}${ending}`);
 }
 
-// To agree that a part is defective must not lose the kind that the data gives it.
+// Labels the photo as defective, but keeps the kind of defect that it already has in the data.
 function giveDefective() {
   const { label, isDefective } = cards[place];
   if (given()[place] || !isDefective || labelKey(label) === "defective") give("defective");
@@ -189,7 +189,7 @@ byId("kind-dialog").onsubmit = (event) => {
     `“${typed}” names no defect. Cancel, and choose good or unusable; or go on without a label if you are not sure.`;
 };
 
-// By the id of its button: what an action does, and its keys.
+// This maps each button's id to its handler and its keyboard shortcuts.
 const actions = {
   "label-good": [() => give("good"), "g"],
   "label-defective": [giveDefective, "d"],

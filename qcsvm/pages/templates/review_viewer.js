@@ -1,4 +1,4 @@
-// Two panes that zoom and move together. The centre is in shares of the photo.
+// This shows two panes that zoom and pan together. The centre is a fraction of the photo's sides.
 class Viewer {
   constructor(container) {
     this.container = container;
@@ -53,7 +53,7 @@ class Viewer {
     this.draw();
   }
 
-  // The place under the pointer stays there.
+  // Zooms so that the point under the pointer stays where it is.
   zoomBy(factor, offset = [0, 0]) {
     const zoom = Math.min(Math.max(this.zoom * factor, 1), 40);
     const shift = (axis) => (offset[axis] / this.shown[axis]) * (1 - this.zoom / zoom);
