@@ -7,9 +7,10 @@ import numpy as np
 from qcsvm.anomaly.defaults import SCORING
 from qcsvm.anomaly.good_patches import GoodPatches
 from qcsvm.anomaly.scorer import FittedScorer, Scorer, ScorerResult
-from qcsvm.core.arrays import Array, Matrix
+from qcsvm.core.arrays import Array, Matrix, fixed_sample
 from qcsvm.core.onnx_runtime import product
 from qcsvm.core.records import Positive, Stored, StoredMatrix, StoredVector
+from qcsvm.vision.backbones.backbone import l2_normalize
 from qcsvm.vision.patch_grid import PatchGrid
 
 # Stored models depend on these two constants, so they must never change.
@@ -24,7 +25,7 @@ class PatchKinds(Stored):
     """A vocabulary of typical good tokens, each of which stands for one kind of patch."""
 
     kind = "patch_kinds"
-    centres: StoredMatrix  # (kinds, channels): tokens of the earliest layer, each of length 1
+    centres: StoredMatrix  # (kinds, channels): cluster centres in the earliest layer, of length 1
     patches: Positive  # the counts are scaled to a photo with this many patches
 
     @cached_property
@@ -63,7 +64,8 @@ def fit_composition(good: GoodPatches, top: int) -> list[FittedScorer]:
     examples = good.examples
     rows = examples.sample(good.trusted, SCORING.composition_photos)
     patches = len(examples.grids.one(rows[0]).tokens)
-    kinds = PatchKinds(centres=good.typical_tokens, patches=patches)
+    centres = _spherical_k_means(good.sampled_tokens, examples.seed)
+    kinds = PatchKinds(centres=centres, patches=patches)
     known = {row: kinds.amounts(examples.grids.one(row)) for row in rows.tolist()}
     amounts = np.array(list(known.values()), float)
 
@@ -83,3 +85,13 @@ def _covariance(amounts: Matrix) -> Matrix:
     covariance = departures.T @ departures / len(amounts)
     ridge = max(SCORING.composition_ridge * np.trace(covariance) / len(amounts), 1e-6)
     return covariance + ridge * np.eye(len(covariance))
+
+
+def _spherical_k_means(tokens: Array, seed: int) -> Array:
+    """Cluster (count, channels) tokens by their cosines, and return the centres at length 1."""
+    centres = tokens[fixed_sample(len(tokens), SCORING.patch_kinds, seed)]
+    for _ in range(SCORING.clustering_rounds):
+        members = product(tokens, centres.T).argmax(axis=1) == np.arange(len(centres))[:, None]
+        # A trace of the old centre keeps a cluster without members where it was.
+        centres = l2_normalize(product(members.astype(np.float32), tokens) + centres / 1000)
+    return centres

@@ -41,7 +41,11 @@ class ScorerDefaults:
     composition_photos: int = 200
     """The usual counts and their covariance are estimated from at most this many good photos."""
     patch_kinds: int = 128
-    """This many good tokens are drawn at random, and each stands for one kind of patch."""
+    """The good tokens are clustered by k-means into this many kinds of patch."""
+    clustered_tokens: int = 6000
+    """The clusters are found in a random sample of this many good tokens."""
+    clustering_rounds: int = 5
+    """K-means stops after this many rounds, since the kinds need only cover the tokens."""
     composition_ridge: float = 0.1
     """This share of the counts' total variance, over the number of photos, is added to each
     variance. There are often fewer photos than kinds, which leaves the covariance singular."""

@@ -21,7 +21,7 @@ class GoodPatches:
     banks: list[TrainingBank]  # one for each layer
     # Photos that are labelled good, but so unlike the others that nothing is learnt from them.
     suspects: Indices
-    typical_tokens: Array  # (patch kinds, channels): a random sample from the earliest layer
+    sampled_tokens: Array  # (count, channels): a random sample from the earliest layer
 
     @classmethod
     def of(cls, examples: PatchExamples, bank_size: int, screens: bool) -> "GoodPatches":
@@ -30,7 +30,7 @@ class GoodPatches:
         banks = candidates.banks(bank_size)
         suspects = screening.suspects(banks[-1], candidates) if screens else examples.good[:0]
         kept = np.flatnonzero(~np.isin(candidates.owners, suspects))
-        drawn = kept[fixed_sample(len(kept), SCORING.patch_kinds, examples.seed)]
+        drawn = kept[fixed_sample(len(kept), SCORING.clustered_tokens, examples.seed)]
         banks = [bank.without(suspects) for bank in banks]
         return cls(examples, banks, suspects, candidates.layer(0, drawn))
 
