@@ -80,6 +80,7 @@ class MemoryBank(Scorer):
         sample = self.matrix[:: max(len(self.matrix) // _TOKENS_FOR_THE_AXES, 1)]
         centred = sample - sample.mean(axis=0)
         # One step of the power method finds the axes well enough for a guess.
+        # This runs when a stored model predicts, so the draw is fixed and takes no seed.
         start = centred[fixed_sample(len(centred), min(_GUESSING_WIDTH, centred.shape[1]))]
         axes = np.linalg.qr(centred.T @ (centred @ start.T))[0]
         return axes, RoundedPoints.of(product(self.matrix, axes))
