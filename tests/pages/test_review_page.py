@@ -86,10 +86,12 @@ def test_the_page_labels_undoes_remembers_and_saves(driver, downloads, run, page
     as_text = [f"'{labels[0]}", *labels[1:3], f"'{labels[3]}"]
     assert [row["label"] for row in rows_of(Path(saved))] == as_text
     again = train(tmp_path, {"path": run.parent / "photos", "corrections": saved})
-    found = {
-        str(photo_of(again, row)): row["label"].lstrip("'")
+    # A path or a label that starts like a formula is written behind an apostrophe.
+    rows = [
+        {column: cell.removeprefix("'") for column, cell in row.items()}
         for row in rows_of(again / "predictions.csv")
-    }
+    ]
+    found = {str(photo_of(again, row)): row["label"] for row in rows}
     assert [found.get(card["path"], "unusable") for card in cards_of(page)[:4]] == labels
 
 
