@@ -63,8 +63,8 @@ def test_with_few_defects_the_combination_is_kept_and_finds_new_specks(both, tmp
         assert line["verdict"] == "defective" and np.hypot(line["x"] - x, line["y"] - y) < 8
 
 
-def test_a_photo_has_one_score_in_any_batch_and_with_or_without_the_cache(both):
-    held = scores_of(both / "holdout.csv")
+def test_a_photo_has_one_score_in_any_batch_and_with_or_without_the_cache(both, plates):
+    held = {str(plates / name): x for name, x in scores_of(both / "holdout.csv").items()}
     for jobs in (1, 2):
         assert scores_of(command("predict", both / "model.qcsvm", *held, "--jobs", jobs)) == held
     path, score = held.popitem()
