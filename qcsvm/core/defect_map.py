@@ -70,7 +70,7 @@ class DefectMap:
         peaks = np.array(ndimage.maximum(scores, areas, np.arange(1, count + 1)))
         sides, marks = np.multiply(self.area[2:], size) / size_of(scores), []
         for number in np.argsort(-peaks, kind="stable")[:_MAX_MARKS]:
-            high = above_half_the_rise(scores, usual, peaks[number])
+            high = above_half_maximum(scores, usual, peaks[number])
             core = high & (areas == number + 1)
             if (core & marked).any():
                 continue
@@ -111,7 +111,7 @@ class DefectMap:
         return whole
 
 
-def above_half_the_rise(scores: Array, usual: float, peak: float) -> Mask:
+def above_half_maximum(scores: Array, usual: float, peak: float) -> Mask:
     """Return a mask of the scores that are at least halfway from the background to a peak."""
     return scores >= min((usual + peak) / 2, peak)
 

@@ -131,7 +131,7 @@ def _cell(value: object) -> object:
     return value
 
 
-def as_typed(cell: str) -> str:
+def unescape_cell(cell: str) -> str:
     """Remove from a CSV cell the apostrophe that was added to stop it from running as a formula."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell[1:]) else cell
 

@@ -29,7 +29,7 @@ def is_missing(cell: str) -> bool:
     return cell.strip().casefold() in MISSING
 
 
-def one_spelling(labels: Sequence[str]) -> list[str]:
+def unify_spellings(labels: Sequence[str]) -> list[str]:
     """Return the labels with one spelling for all that differ only in case, spaces or encoding.
 
     Which spelling is kept does not depend on the order of the labels.

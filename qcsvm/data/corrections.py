@@ -11,7 +11,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
-from qcsvm.core.files import as_typed, file_sha256, read_text, write_atomically
+from qcsvm.core.files import file_sha256, read_text, unescape_cell, write_atomically
 from qcsvm.core.labels import GOOD, is_missing, label_key
 from qcsvm.core.progress import log
 from qcsvm.core.threads import ordered_map
@@ -125,7 +125,9 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
         if twice := [name for name in _COLUMNS if names.count(name) > 1]:
             raise sheet.error(header[0], f"the column '{twice[0]}' appears twice. Remove one.")
         for number, cells in sheet.below(header):
-            row = dict.fromkeys(_COLUMNS, "") | dict(zip(names, map(as_typed, cells), strict=False))
+            row = dict.fromkeys(_COLUMNS, "") | dict(
+                zip(names, map(unescape_cell, cells), strict=False)
+            )
             for name in _COLUMNS:
                 sheet.require_value(number, name, row[name])
             row = {name: "" if is_missing(row[name]) else row[name] for name in _COLUMNS}

@@ -14,7 +14,7 @@ import numpy as np
 from qcsvm.core.arrays import Indices, Mask, is_sparse, parts_of
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.files import relative_path
-from qcsvm.core.labels import GOOD, Targets, one_spelling, warn_of_near_misses
+from qcsvm.core.labels import GOOD, Targets, unify_spellings, warn_of_near_misses
 from qcsvm.core.memory import Budget
 from qcsvm.core.progress import log
 from qcsvm.core.records import fingerprint
@@ -142,7 +142,7 @@ class TableDataset(Dataset):
         for path, table in tables:
             require_labels(path, table)
         first = tables[0][1]
-        labels = one_spelling([label for _, table in tables for label in table.labels])
+        labels = unify_spellings([label for _, table in tables for label in table.labels])
         values = first.values
         sides = unsaid = [""] * len(labels)
         if len(tables) > 1:
@@ -215,7 +215,7 @@ class PhotoDataset(Dataset):
             targets=targets,
             folder=folder,
             names=[name_in(folder, path) for path in column("path")],
-            labels=one_spelling(column("label")),
+            labels=unify_spellings(column("label")),
             sides=column("side"),
             parts=column("part"),
             groupings=[column("group"), column("pattern_group")],
@@ -310,7 +310,7 @@ def load_dataset(
     good = source.good or ((GOOD,) if task == "inspection" else ())
 
     def targets_of(records: Sequence[PhotoRecord]) -> Targets:
-        labels = one_spelling([record.label for record in records])
+        labels = unify_spellings([record.label for record in records])
         trained = [x for x, record in zip(labels, records, strict=True) if record.side != "test"]
         try:
             return Targets.of(task, trained, good, needs.defects)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
-from qcsvm.core.files import as_typed, printable, read_text, relative_path
+from qcsvm.core.files import printable, read_text, relative_path, unescape_cell
 from qcsvm.core.packing import pack
 from qcsvm.core.progress import log
 from qcsvm.core.text import counted
@@ -144,7 +144,9 @@ def _read_rows(path: Path, *columns: str) -> list[Row]:
         raise QcsvmError(f"{path} is not as the run wrote it: its header is missing. Restore it.")
     sheet, header = found
     blank = dict.fromkeys(header[1], "")
-    rows = (zip(header[1], map(as_typed, cells), strict=False) for _, cells in sheet.below(header))
+    rows = (
+        zip(header[1], map(unescape_cell, cells), strict=False) for _, cells in sheet.below(header)
+    )
     return [blank | dict(row) for row in rows]
 
 

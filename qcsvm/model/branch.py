@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from qcsvm.core.arrays import Array, Matrix, slices
-from qcsvm.core.defect_map import DefectMap, FramedMap, above_half_the_rise, length_of
+from qcsvm.core.defect_map import DefectMap, FramedMap, above_half_maximum, length_of
 from qcsvm.core.geometry import Frame, Pose, size_of
 from qcsvm.core.learner import Predictor
 from qcsvm.core.records import Positive, Stored
@@ -234,7 +234,7 @@ def without_small_marks(scores: Array, cell_sides: Array, least_length: float) -
         others = np.where(is_peak & ~is_ignored, scores, usual)
         if (height := others.max()) <= usual or ignored == _MAX_IGNORED_MARKS:
             break
-        areas, _ = ndimage.label(above_half_the_rise(scores, usual, height), np.ones((3, 3)))
+        areas, _ = ndimage.label(above_half_maximum(scores, usual, height), np.ones((3, 3)))
         mark = areas == areas.flat[others.argmax()]
         if length_of(mark, cell_sides) >= least_length:
             break

@@ -247,7 +247,7 @@ def _with_positions(stored: ModelFile, detail: Detail, photo: Photo) -> Detail:
     )
 
 
-def photos_a_batch(model: Model) -> int:
+def photos_per_batch(model: Model) -> int:
     """Return how many photos to judge at once.
 
     Small photos are batched to share the overhead. Large ones, and those that get defect maps, go
@@ -264,7 +264,7 @@ def inspect_stream(
     stored: ModelFile, records: Iterable[PhotoRecord], jobs: int
 ) -> Iterator[tuple[PhotoRecord, Detail]]:
     """Judge photos on `jobs` threads and yield their results in order, in constant memory."""
-    count, remaining = photos_a_batch(stored.model), iter(records)
+    count, remaining = photos_per_batch(stored.model), iter(records)
     batches = iter(lambda: list(islice(remaining, count)), [])
 
     def work(batch: list[PhotoRecord]) -> list[tuple[PhotoRecord, Detail]]:

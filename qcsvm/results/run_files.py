@@ -11,7 +11,7 @@ import numpy as np
 from qcsvm.core.arrays import Array, Vector
 from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.errors import QcsvmError
-from qcsvm.core.files import as_typed, csv_bytes, read_text
+from qcsvm.core.files import csv_bytes, read_text, unescape_cell
 from qcsvm.core.verdicts import ReasonCode
 from qcsvm.data.sheets import find_header
 from qcsvm.model.model import Model
@@ -100,7 +100,8 @@ def read_score_rows(path: Path) -> list[dict[str, str]]:
         raise ValueError("its header is missing")
     sheet, header = found
     return [
-        dict(zip(header[1], map(as_typed, cells), strict=False)) for _, cells in sheet.below(header)
+        dict(zip(header[1], map(unescape_cell, cells), strict=False))
+        for _, cells in sheet.below(header)
     ]
 
 

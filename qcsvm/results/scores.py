@@ -24,7 +24,7 @@ from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.parts import Grouping
 from qcsvm.model.decision import Decision, decide, scores_of
 from qcsvm.model.inspection import Detail
-from qcsvm.model.inspector import photos_a_batch, view_for
+from qcsvm.model.inspector import photos_per_batch, view_for
 from qcsvm.model.model import Model
 from qcsvm.results.rates import Figures, InspectionFigures, figures_of
 from qcsvm.results.shots import PartScores, Shots
@@ -256,7 +256,7 @@ def score_examples(
             details += cached.judge(photos, view_for(model, view), dataset.source_sizes(alike))
         return details
 
-    step = _TABLE_ROWS_PER_BATCH if isinstance(examples, Rows) else photos_a_batch(model)
+    step = _TABLE_ROWS_PER_BATCH if isinstance(examples, Rows) else photos_per_batch(model)
     details: list[Detail] = []
     with Progress("Inspecting", len(rows), "example") as progress:
         for batch in ordered_map(judged, (rows[part] for part in slices(len(rows), step)), jobs):

@@ -7,7 +7,7 @@ from pathlib import Path
 from unicodedata import normalize
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
-from qcsvm.core.labels import DEFECTIVE, label_key, one_spelling
+from qcsvm.core.labels import DEFECTIVE, label_key, unify_spellings
 from qcsvm.data.folders import is_picture, path_in
 from qcsvm.data.layouts.label_studio import holds_marks
 from qcsvm.data.layouts.listing import LayoutRequest
@@ -84,7 +84,7 @@ def manifest_rows(
     for role in cells if needs_labels else cells.keys() - {"label"}:
         _require_values(sheet, names[places[role]], role, numbers, cells[role])
     for role in cells.keys() & {"part", "view"}:
-        cells[role] = one_spelling([normalize("NFKC", cell) for cell in cells[role]])
+        cells[role] = unify_spellings([normalize("NFKC", cell) for cell in cells[role]])
     if flagged:
         cells["label"] = flagged
     return ManifestRows(sheet, numbers, cells, tuple(notes))

@@ -14,7 +14,7 @@ from PIL import Image
 
 from qcsvm.core.arrays import Array
 from qcsvm.core.errors import QcsvmError, listed
-from qcsvm.core.labels import Targets, one_spelling, warn_of_near_misses
+from qcsvm.core.labels import Targets, unify_spellings, warn_of_near_misses
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.images import PhotoError
 from qcsvm.data.layouts import skipped_lines
@@ -63,7 +63,7 @@ def photo_draft(
     """
     catalogue, naming = with_views(catalogue)
     photos, good = catalogue.photos, source.good or ()
-    labels = one_spelling([photo.label for photo in photos])
+    labels = unify_spellings([photo.label for photo in photos])
     is_good = Targets.of("inspection", labels, good, needs_defects=False).class_numbers(labels) == 0
     warn_of_near_misses(good, labels)
     survey = survey_of(photos, is_good, jobs)

@@ -10,7 +10,7 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from qcsvm.core.errors import ConfigError, listed
-from qcsvm.core.labels import Targets, Task, one_spelling
+from qcsvm.core.labels import Targets, Task, unify_spellings
 from qcsvm.data.layouts import recognise
 from qcsvm.data.layouts.words import good_labels
 from qcsvm.data.source import DataSource
@@ -85,7 +85,7 @@ def table_draft(path: Path, good: tuple[str, ...]) -> Draft:
     ignore = descriptive_columns(path)
     table = read_table(path, ignore=ignore)
     require_labels(path, table)
-    labels = one_spelling(table.labels)
+    labels = unify_spellings(table.labels)
     kinds = set(labels)
     good = tuple(map(plain_label, good)) or good_labels(kinds)
     task: Task = "inspection" if good else "classification"

@@ -8,7 +8,7 @@ import numpy as np
 
 from qcsvm.core.arrays import Indices, Mask
 from qcsvm.core.errors import QcsvmError
-from qcsvm.core.labels import Targets, label_key, one_spelling
+from qcsvm.core.labels import Targets, label_key, unify_spellings
 from qcsvm.core.text import counted
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.dataset import Dataset, PhotoDataset, name_in
@@ -158,7 +158,7 @@ class Uncorrected:
             if group in new_groups:
                 dropped.append(photo)
         kept = np.isin(numbers, list(new_groups))
-        spelt = np.array(one_spelling(labels))[kept].tolist()
+        spelt = np.array(unify_spellings(labels))[kept].tolist()
         return cls(np.array(rows)[kept], spelt, np.array(numbers)[kept], dropped)
 
 

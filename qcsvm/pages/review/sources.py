@@ -10,7 +10,7 @@ from typing import Any
 
 from qcsvm.core.defect_map import Box
 from qcsvm.core.errors import ConfigError, QcsvmError
-from qcsvm.core.files import as_typed, read_text
+from qcsvm.core.files import read_text, unescape_cell
 from qcsvm.core.labels import label_key
 from qcsvm.core.verdicts import Verdict
 from qcsvm.data.corrections import file_named
@@ -155,7 +155,7 @@ def _predicted(path: Path) -> Iterator[JudgedPhoto]:
         sheet, header = found
         names = list(map(label_key, header[1]))
         rows = (
-            (n, dict(zip(names, map(as_typed, entry), strict=False)))
+            (n, dict(zip(names, map(unescape_cell, entry), strict=False)))
             for n, entry in sheet.below(header)
         )
     else:
