@@ -66,7 +66,7 @@ def evaluate(
     from qcsvm.core.errors import ConfigError, QcsvmError
     from qcsvm.model.file import read_model
     from qcsvm.results import evaluation
-    from qcsvm.results.audit.findings import finding_lines
+    from qcsvm.results.findings import finding_lines
     from qcsvm.results.labelled_data import labelled_data
     from qcsvm.results.readiness import readiness_lines
 

@@ -80,7 +80,7 @@ def audit(
     from qcsvm.core.text import counted
     from qcsvm.experiment.audit import full_audit
     from qcsvm.experiment.config.config import read_config
-    from qcsvm.results.audit.findings import finding_lines
+    from qcsvm.results.findings import finding_lines
 
     checked = read_config(config, overrides)
     findings = full_audit(checked, config, run_folder, jobs)

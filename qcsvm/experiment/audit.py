@@ -16,8 +16,8 @@ from qcsvm.data.duplicates.grouping import find_parts
 from qcsvm.experiment.config.config import Config
 from qcsvm.experiment.splits.partition import correction_findings, with_holdout
 from qcsvm.results.audit.data_checks import audit_data, too_few
-from qcsvm.results.audit.findings import Finding
 from qcsvm.results.audit.run_checks import split_findings
+from qcsvm.results.findings import Finding
 from qcsvm.results.run import Partition
 
 # These checks need the scores of a run.

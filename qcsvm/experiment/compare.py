@@ -18,8 +18,8 @@ from qcsvm.data.parts import Grouping, join_groups
 from qcsvm.model.file import read_model
 from qcsvm.model.inspector import view_for
 from qcsvm.results.audit.data_checks import audit_data
-from qcsvm.results.audit.findings import distrust_of
 from qcsvm.results.comparison import WAY_OUT, Contender, Pairing, require_alike, require_holdout
+from qcsvm.results.findings import distrust_of
 from qcsvm.results.labelled_data import (
     KNOWS_NO_COPIES,
     knows_no_copies,

@@ -22,9 +22,9 @@ from qcsvm.model.decision import Decision, Sigmoid
 from qcsvm.model.inspection import Detail
 from qcsvm.model.model import Model
 from qcsvm.results.assessment import Assessment
-from qcsvm.results.audit.findings import Finding, distrust_of
 from qcsvm.results.audit.run_checks import audit_scores, search_warnings, suspect_findings
 from qcsvm.results.defect_trials import PlantedDefect, passing_defects_warning
+from qcsvm.results.findings import Finding, distrust_of
 from qcsvm.results.limits import ExpectedRates, fit_decision
 from qcsvm.results.probability import fit_sigmoid
 from qcsvm.results.readiness import readiness_of

@@ -11,8 +11,8 @@ from qcsvm.pages.galleries import cut_outs, fisher_maps, galleries_of, region_pi
 from qcsvm.pages.pictures import CaptionedPicture, shade
 from qcsvm.pages.pivot import Pivot, pivots, setting_words
 from qcsvm.pages.rendering import template
-from qcsvm.results.audit.findings import case_words
 from qcsvm.results.defect_trials import PLANTED_CAUTION
+from qcsvm.results.findings import case_words
 from qcsvm.results.holdout_uses import Consultations
 from qcsvm.results.run import BranchSearch, RunResult
 from qcsvm.results.scores import ScoreTable

@@ -13,8 +13,8 @@ from qcsvm.data.joints import is_synthetic
 from qcsvm.model.file import ModelFile, read_model
 from qcsvm.pages.rendering import require_page_name, write_page
 from qcsvm.results.agreement import Agreement, agreement_of
-from qcsvm.results.audit.findings import Finding, case_words
 from qcsvm.results.evaluation import Evaluation
+from qcsvm.results.findings import Finding, case_words
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness
 from qcsvm.results.saved_run import SavedRun, ThresholdChange, require_inspection

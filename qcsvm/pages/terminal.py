@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from qcsvm.core.text import aligned
 from qcsvm.pages.pivot import pivots, setting_words
-from qcsvm.results.audit.findings import finding_lines
 from qcsvm.results.defect_trials import Retraining, planted_lines
+from qcsvm.results.findings import finding_lines
 from qcsvm.results.grid import CrossValidationResult
 from qcsvm.results.readiness import readiness_lines
 from qcsvm.results.run import BranchSearch, RunResult

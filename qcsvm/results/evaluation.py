@@ -13,8 +13,8 @@ from qcsvm.data.duplicates.grouping import FoundParts
 from qcsvm.model.file import ModelFile
 from qcsvm.results.assessment import Assessment
 from qcsvm.results.audit.data_checks import HARMLESS_SHARE_OF_COPIES, audit_data
-from qcsvm.results.audit.findings import Finding, distrust_of
 from qcsvm.results.bounds import parts_needed, upper_bound
+from qcsvm.results.findings import Finding, distrust_of
 from qcsvm.results.labelled_data import KNOWS_NO_COPIES, knows_no_copies, parts_for, trained_classes
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness, readiness_of

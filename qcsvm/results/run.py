@@ -13,8 +13,8 @@ from qcsvm.data.parts import Grouping
 from qcsvm.model.branch import branch_name
 from qcsvm.model.model import Model
 from qcsvm.results.assessment import Assessment
-from qcsvm.results.audit.findings import Finding
 from qcsvm.results.defect_trials import PlantedDefect
+from qcsvm.results.findings import Finding
 from qcsvm.results.grid import Criterion, CrossValidationResult, Rule
 from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.limits import ExpectedRates

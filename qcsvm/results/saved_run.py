@@ -19,7 +19,7 @@ from qcsvm.data.source import DataSource
 from qcsvm.model.decision import Decision
 from qcsvm.model.file import ModelFile, read_model
 from qcsvm.results import earlier_runs
-from qcsvm.results.audit.findings import Finding, distrust_of
+from qcsvm.results.findings import Finding, distrust_of
 from qcsvm.results.folder import path_from
 from qcsvm.results.holdout_uses import Consultations, HoldoutUses
 from qcsvm.results.readiness import Readiness, readiness_of

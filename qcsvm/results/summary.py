@@ -15,8 +15,8 @@ from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.joints import is_synthetic
 from qcsvm.data.parts import Grouping
 from qcsvm.model.file import FORMAT_VERSION, About
-from qcsvm.results.audit.findings import Finding, distrust_of
 from qcsvm.results.defect_trials import PlantedDefect, Retraining
+from qcsvm.results.findings import Finding, distrust_of
 from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.limits import ExpectedRates
 from qcsvm.results.provenance import MachineFacts

@@ -15,7 +15,7 @@ from qcsvm.data.dataset import Dataset, PhotoDataset, name_in
 from qcsvm.data.parts import Grouping, stratified_split
 from qcsvm.data.split_file import SplitRecord, held_by_content
 from qcsvm.experiment.config.sections import Validation
-from qcsvm.results.audit.findings import Finding
+from qcsvm.results.findings import Finding
 from qcsvm.results.run import Partition
 
 _REGRESSION_STRATA = 10

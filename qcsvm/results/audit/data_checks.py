@@ -11,9 +11,9 @@ from qcsvm.data.catalogue import WARNING
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.duplicates.grouping import FoundParts
 from qcsvm.data.parts import Copies, Grouping, join_groups, members_of
-from qcsvm.results.audit.findings import Finding, Severity
 from qcsvm.results.audit.shortcuts import find_shortcuts
 from qcsvm.results.bounds import upper_bound
+from qcsvm.results.findings import Finding, Severity
 
 # With fewer defective parts than this, the user is warned of how little they can prove.
 _FEW_DEFECTS = 30

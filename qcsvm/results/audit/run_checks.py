@@ -9,7 +9,7 @@ from qcsvm.core.errors import listed
 from qcsvm.core.labels import distinct, predicted_classes
 from qcsvm.core.text import counted
 from qcsvm.data.dataset import Dataset, PhotoDataset
-from qcsvm.results.audit.findings import Finding
+from qcsvm.results.findings import Finding
 from qcsvm.results.grid import edges_of
 from qcsvm.results.limits import outliers
 from qcsvm.results.run import DEFECTS_TO_CHOOSE_BY, BranchSearch, Partition
