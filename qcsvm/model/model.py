@@ -168,7 +168,11 @@ class Model(Stored):
         results: Sequence[BranchResult],
         objections: Sequence[Sequence[Objection]],
     ) -> Objection:
-        """Merge what the guards and the locator hold against one photo into one objection."""
+        """Return the reasons not to trust the verdict on one photo.
+
+        They come from the guards, which check that the photo resembles the training photos, and
+        from the search for the part. A reason from that search goes first.
+        """
         of_guards = NO_OBJECTION
         if self.review_unlike:
             of_guards = first_of(

@@ -27,9 +27,10 @@ from qcsvm.results.run import BranchSearch, Certificate, RunResult
 
 @dataclass(frozen=True)
 class UnseenKind:
-    """How well one kind of defect is caught by models trained with it, and without it.
+    """How well one kind of defect is caught by a model trained with it, and by one without it.
 
-    A photo counts as caught if its score reaches the limit for passing. The guard is left aside.
+    A photo counts as caught if its score is too high to pass. The separate check for photos that
+    are unlike the training photos is ignored here.
     """
 
     kind: str

@@ -20,6 +20,8 @@ from support.tiny_network import plate, write_plates
 
 import qcsvm
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"bank": 300}
 
 

@@ -202,6 +202,7 @@ ON_VECTORS = [name for name, learner in LEARNERS.items() if not learner.takes_to
 
 
 @pytest.mark.parametrize("name", ON_VECTORS)
+@pytest.mark.slow
 def test_every_learner_runs_from_a_config_and_predicts_from_its_file(name, tmp_path):
     rng = np.random.default_rng(1)
     classes = np.arange(120) % 3
@@ -225,6 +226,7 @@ def test_every_learner_runs_from_a_config_and_predicts_from_its_file(name, tmp_p
 
 
 @pytest.mark.parametrize("name", sorted(set(ON_VECTORS) - {"sparrow"}))
+@pytest.mark.slow
 def test_every_classifier_learns_from_photos(name, spots, tmp_path):
     run = train(tmp_path, spots, [name], validation={"holdout": 0.2})
     assert summary_of(run)["holdout"]["accuracy"] == 1

@@ -83,6 +83,7 @@ def test_shifted_and_re_exposed_joints_are_one_part_and_distinct_joints_are_not(
     assert parts_found(shots) == parts_found(shots, jobs=2) == [n // 4 for n in range(120)]
 
 
+@pytest.mark.slow
 def test_the_papers_joints_are_all_different_but_for_a_copy_put_among_them():
     pictures = joint_pictures(4740)
     pictures.append(as_jpeg(Image.fromarray(pictures[7]), 75))
@@ -99,6 +100,7 @@ def test_a_shot_added_later_joins_its_part_and_moves_no_other():
 @pytest.mark.parametrize("grain", [0, 0.1, 1])
 @pytest.mark.parametrize("noise", [0, 2])
 @pytest.mark.parametrize("radius", [25, 70])
+@pytest.mark.slow
 def test_parts_of_one_outline_on_one_background_stay_apart(grain, noise, radius):
     rng, pictures = np.random.default_rng(0), []
     is_part = np.hypot(*np.mgrid[-120:120, -120:120]) < radius
@@ -159,6 +161,7 @@ def six_qualities(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_twelve_parts_at_six_qualities_are_twelve_everywhere(six_qualities, joint_run, tmp_path):
     assert (
         "72 photos show 12 parts"
@@ -180,6 +183,7 @@ def small_run(tmp_path_factory, fresh_joints):
 
 
 @pytest.mark.parametrize("change", ["jpeg", "resized", "cropped", "quarter turn"])
+@pytest.mark.slow
 def test_a_model_knows_copies_of_its_training_photos(
     change, small_run, fresh_joints, six_qualities, tmp_path
 ):

@@ -48,6 +48,7 @@ FORMS = {
 
 
 @pytest.mark.parametrize("size", [None, [15, 11]])
+@pytest.mark.slow
 def test_one_picture_has_one_score_in_every_form(size, spots, tmp_path):
     model = train(tmp_path, {"path": spots, "size": size}) / "model.qcsvm"
     paths = [save(tmp_path / name, image, **options) for name, (image, options) in FORMS.items()]

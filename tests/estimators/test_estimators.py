@@ -10,6 +10,7 @@ from qcsvm import estimators
 
 
 @pytest.mark.parametrize("name", estimators.__all__)
+@pytest.mark.slow
 def test_scikit_learns_checks(name):
     options = {"folds": 3, "C": [1, 100]} if name == "SVMGridSearch" else {}
     results = check_estimator(getattr(estimators, name)(**options), on_fail=None, on_skip=None)

@@ -22,6 +22,8 @@ from support.common import (
     write_spots,
 )
 
+pytestmark = pytest.mark.slow
+
 GRID = [
     {
         "svm": {

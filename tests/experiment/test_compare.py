@@ -82,6 +82,7 @@ def test_a_model_that_reviews_everything_is_worse_and_fails_the_gate(run, timid,
     command("compare", run, run / "model.qcsvm", "--require", "better", status=1)
 
 
+@pytest.mark.slow
 def test_with_other_holdouts_only_what_both_held_out_counts(run, spots, tmp_path):
     other = train(tmp_path, spots, validation=HOLDOUT | {"seed": 1})
     first, second = ({x["path"] for x in rows_of(y / "holdout.csv")} for y in (run, other))

@@ -110,6 +110,7 @@ def test_set_changes_a_key_by_name_or_by_position():
 
 
 @pytest.mark.parametrize("path", SHIPPED, ids=lambda path: path.name)
+@pytest.mark.slow
 def test_a_shipped_config_is_valid_and_so_is_its_filled_form(path):
     schema, config = json.loads(command("schema").stdout), read_config(path)
     for text in (path.read_text(encoding="utf-8"), config.as_yaml()):

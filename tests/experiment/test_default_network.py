@@ -12,6 +12,8 @@ import qcsvm
 from qcsvm.model.file import read_model
 from qcsvm.vision.backbones import files
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def real_network(monkeypatch):

@@ -43,6 +43,7 @@ def trained(request, tmp_path_factory, tiny_network):
     return name, run, photos
 
 
+@pytest.mark.slow
 def test_a_saved_model_gives_the_scores_that_it_gave_in_the_run(trained):
     name, run, _ = trained
     stored, inspector = read_model(run / "model.qcsvm"), qcsvm.load(run / "model.qcsvm")

@@ -45,6 +45,7 @@ def test_where_unsure_it_asks(tmp_path):
     assert read_config(init(parts, "--good", "no")).data.good == ("no",)
 
 
+@pytest.mark.slow
 def test_init_then_run_compares_pipelines(tmp_path):
     for number in range(70):
         is_bad = number % 7 == 0
@@ -94,6 +95,7 @@ def test_an_edited_config_is_not_overwritten(tmp_path):
 
 
 @pytest.mark.parametrize("task", ["regression", "classification", "inspection"])
+@pytest.mark.slow
 def test_tables(task, tmp_path):
     values = np.random.default_rng(0).normal(size=(50, 3))
     first = values[:, 0]
@@ -285,6 +287,7 @@ def test_what_cut_out_photos_hide_changes_no_score(tiny_default_network, tmp_pat
 
 
 @pytest.mark.parametrize("ground", [12.0, -3.0, 0.5])
+@pytest.mark.slow
 def test_heights_far_from_zero_keep_their_detail(ground, tiny_default_network, tmp_path):
     def heights(name, *args):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)

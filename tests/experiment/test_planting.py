@@ -32,6 +32,7 @@ def test_a_missing_piece_takes_the_colour_round_it_even_in_a_corner():
     assert (planted(photo, Flaw("missing piece", None), np.array([2.0, 2.0]), 12, 0) == 100).all()
 
 
+@pytest.mark.slow
 def test_a_run_without_defects_names_the_smallest_that_it_stops(tmp_path, tiny_network):
     write_plates(tmp_path / "plates", good=24, bad=3)
     features = [{"tokens": {"model": str(tiny_network), "size": 70}}]

@@ -64,6 +64,7 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("write_project", [pixel_project, tokens_project])
+@pytest.mark.slow
 def test_a_run_depends_on_its_config_data_and_seed_alone(write_project, tmp_path, monkeypatch):
     def results(project, out, cache, *words):
         monkeypatch.setenv("QCSVM_CACHE", str(tmp_path / cache))

@@ -59,6 +59,7 @@ def test_the_audit_decodes_and_matches_only_what_changed(product):
 
 
 @pytest.mark.parametrize("product", [6], indirect=True)
+@pytest.mark.slow
 def test_known_defects_have_the_scores_that_predict_gives_them(product, joint_run):
     for run in product.run("unguarded", "--set", "decision.review_unlike=false"), joint_run:
         known = [row for row in rows_of(run / "predictions.csv") if row["trained_score"]][:6]

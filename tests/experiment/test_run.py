@@ -57,6 +57,7 @@ def naive_scores(values, signs, is_test, setting, fitted_on):
 
 
 @pytest.mark.parametrize("preprocessing", ["per_fold", "all_data"])
+@pytest.mark.slow
 def test_the_shared_grid_equals_a_naive_cold_refit_of_each_cell(few, preprocessing, tmp_path):
     learners = [{"svm": GRID[0]["svm"] | {"tolerance": 1e-10}}]
     run = train(tmp_path, few, learners, validation={"preprocessing": preprocessing})
@@ -94,6 +95,7 @@ def test_a_folds_held_out_photos_do_not_change_what_it_fits(few, tmp_path):
     assert unchanged == [kept]
 
 
+@pytest.mark.slow
 def test_nothing_that_is_fitted_or_chosen_sees_the_holdout(tmp_path):
     write_spots(tmp_path / "parts", count=20)
     sections = {
@@ -153,6 +155,7 @@ def test_the_run_folder_keeps_the_contract(joint_run):
     assert summary["holdout"]["false_rejects"] == pairs.count(("good", "defective"))
 
 
+@pytest.mark.slow
 def test_an_uncertified_fit_is_marked_and_never_chosen(joints, tmp_path):
     hasty = {"svm": {"C": 100, "sigma": 0.2, "max_iterations": 1}}
     config = write_config(tmp_path, joints, [hasty, {"svm": {"C": 1, "sigma": 10}}])

@@ -45,6 +45,7 @@ def change(run, *args):
 
 
 @pytest.mark.parametrize("views", [{}, REGIONS], ids=["whole", "regions"])
+@pytest.mark.slow
 def test_it_gives_what_a_run_with_that_rule_gives(faint, tmp_path, views):
     data = shutil.copytree(faint, tmp_path / "photos")
     keys = {"validation": {"holdout": 0.3}, "views": views, "features": ["norm_scale"]}

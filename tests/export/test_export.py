@@ -43,6 +43,7 @@ def spot_frames(channels=1, bits=8):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_onnx_gives_the_models_scores_and_verdicts(case, spots, tmp_path):
     data, features, learner = CASES[case]
     sections = {"features": features, "decision": {"review_band": 0.2}}
@@ -92,6 +93,7 @@ def test_both_limits_are_exported(spot_model, tmp_path):
 
 
 @pytest.mark.parametrize("name", STEPS)
+@pytest.mark.slow
 def test_each_step_agrees_with_its_export_or_is_refused_by_name(name, tiny_network, tmp_path):
     """A new step needs a line here only if it has no defaults, or wants a step beside it."""
     network = {"model": str(tiny_network), "size": 56}
@@ -251,6 +253,7 @@ def test_a_part_of_two_views_and_one_view_alone(tmp_path):
     assert "side, top" in said
 
 
+@pytest.mark.slow
 def test_regions_an_ignored_area_the_kind_and_the_probability(tmp_path):
     for number in range(120):
         weld = [None, 0, None, 1][number % 4]

@@ -12,6 +12,8 @@ from support.exports import RUNTIMES, Exported
 
 import qcsvm
 
+pytestmark = pytest.mark.slow
+
 
 def cut_out_by_a_caller(frame, recipe, folder):
     """The steps of the manual, with OpenCV's plain matcher. Gives the input and the pose."""

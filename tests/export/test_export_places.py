@@ -17,6 +17,8 @@ from qcsvm.export.pictures import CameraFormat, decoded
 from qcsvm.export.tokens import are_run
 from qcsvm.vision.tiling import cells_to_run, contrasts
 
+pytestmark = pytest.mark.slow
+
 EXACT = {"arithmetic": "float32"}
 SPECKS = [None, (20, 30, 0), None, (70, 10, 255), (40, 40, 0)]
 

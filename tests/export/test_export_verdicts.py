@@ -4,6 +4,7 @@ from functools import cache
 from itertools import product
 
 import numpy as np
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.common import ROOT
@@ -67,6 +68,7 @@ def exported(model, outputs, flags, takes_most_regions):
     band=st.sampled_from([0.0, 0.25]),
     takes_most_regions=st.booleans(),
 )
+@pytest.mark.slow
 def test_the_graph_decides_as_the_model(targets, region_count, limits, band, takes_most_regions):
     decision = Decision(pass_below=limits[0], fail_from=limits[1]).with_band(band)
     branch = any_model().branches[0]

@@ -33,6 +33,7 @@ def calls_in(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("qcsvm ")]
 
 
+@pytest.mark.slow
 def test_the_walk_leads_from_photos_to_a_signed_sheet(tiny_default_network, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_plates(tmp_path / "photos", good=12, bad=0)
@@ -47,6 +48,7 @@ def test_the_walk_leads_from_photos_to_a_signed_sheet(tiny_default_network, tmp_
     assert "3 good and 2 defective" in text_of(tmp_path / "sign-off.html")
 
 
+@pytest.mark.slow
 def test_the_readmes_demo_works(tmp_path, monkeypatch):
     assert "python scripts/bootstrap.py demo" in text_of("README.md")
     shutil.copytree(ROOT / "configs", tmp_path / "configs")
@@ -122,6 +124,7 @@ def test_all_that_is_offered_is_documented(page, names):
     assert sorted(set(names) - set(re.findall(r"[\w-]+", code))) == []
 
 
+@pytest.mark.slow
 def test_the_python_pages_examples_work(joints, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(next((joints / "good").iterdir()), "part.png")

@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 from support.common import command, rows_of, summary_of
 from support.manual import text_of
 from support.review import cards_of
@@ -15,6 +16,8 @@ from support.tiny_network import write_plates
 import qcsvm
 from qcsvm.results.run_files import read_maps
 from qcsvm.vision.patch_extractor import PatchExtractor
+
+pytestmark = pytest.mark.slow
 
 
 def test_from_good_parts_alone_to_a_second_signed_model(

@@ -17,6 +17,7 @@ from qcsvm.results.probability import fit_sigmoid
 
 
 @given(seed=st.integers(0, 20), gap=st.sampled_from([1, 3, 30]), scale=st.sampled_from([0.01, 50]))
+@pytest.mark.slow
 def test_the_probability_is_scikit_learns(seed, gap, scale):
     is_defective = np.arange(150) < 30
     values = np.random.default_rng(seed).normal(size=(150, 1)) + gap * is_defective[:, None]

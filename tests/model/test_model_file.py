@@ -83,6 +83,7 @@ def places_in(node):
 @pytest.mark.parametrize(
     "value", [None, -1, 10**7, "x", [], {}, {"array": "0.npy"}, {"kind": "x"}], ids=str
 )
+@pytest.mark.slow
 def test_an_edit_of_the_index_is_refused_or_keeps_the_verdicts(spot_model, spots, tmp_path, value):
     index, path = json.loads(members_of(spot_model)["model.json"]), tmp_path / "edited"
     photos = [str(spots / name / "0.png") for name in ("good", "bad")]

@@ -54,6 +54,7 @@ for path in sys.argv[1:]:
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot fork")
+@pytest.mark.slow
 def test_a_stored_model_opens_alone_and_without_the_libraries_of_training():
     paths = [str(path) for folder in VERSIONS for path in folder.glob("*.qcsvm")]
     opened = subprocess.run(

@@ -8,6 +8,7 @@ import qcsvm
 
 
 @pytest.mark.parametrize("is_upright", [True, False])
+@pytest.mark.slow
 def test_a_strip_of_another_length_scores_as_its_worst_window(is_upright, tiny_network, tmp_path):
     def strip(seed, length, spot=None):
         pixels = np.random.default_rng(seed).normal(140, 5, (length, 28)).astype(np.uint8)

@@ -49,6 +49,7 @@ def words_in(element):
     return " ".join(element.text.split())
 
 
+@pytest.mark.slow
 def test_each_page_fits_each_screen_and_names_the_product_and_its_limits(
     driver, run, comparison, sheet
 ):

@@ -13,6 +13,8 @@ from qcsvm.data.joints import draw
 from qcsvm.model.file import read_model
 from qcsvm.model.occlusion import occlusion_heat
 
+pytestmark = pytest.mark.slow
+
 
 class Page(HTMLParser):
     def __init__(self, run):

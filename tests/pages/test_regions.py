@@ -15,6 +15,8 @@ import qcsvm
 from qcsvm.model.branch import without_small_marks
 from qcsvm.vision.patch_extractor import PatchExtractor
 
+pytestmark = pytest.mark.slow
+
 LEARNERS = ["nearest_good"]
 # These coordinates hold for a board that lies upright in the middle of the photo.
 REGIONS = {"left": [75, 70, 30, 60], "middle": [105, 70, 30, 60], "right": [135, 70, 30, 60]}

@@ -24,6 +24,8 @@ from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.corrections import corrected
 from qcsvm.data.source import DataSource
 
+pytestmark = pytest.mark.slow
+
 selenium = pytest.importorskip("selenium.webdriver")
 Keys = selenium.Keys
 

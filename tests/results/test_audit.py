@@ -74,6 +74,7 @@ def test_a_shifted_and_zoomed_copy_is_grouped_on_request(joints, tmp_path):
 
 
 @pytest.mark.parametrize("key", ["group_near_copies", "group_warped_copies"])
+@pytest.mark.slow
 def test_a_run_warns_when_many_warped_copies_are_split(key, tmp_path):
     for number, defect in enumerate(defects_in_turn(60)):
         pixels, folder = draw((6, number), defect), tmp_path / "parts" / (defect or "good")
@@ -84,6 +85,7 @@ def test_a_run_warns_when_many_warped_copies_are_split(key, tmp_path):
     assert any("far worse" in each for each in warnings) == (key == "group_near_copies")
 
 
+@pytest.mark.slow
 def test_copies_are_found_named_and_kept_together(joints, tmp_path):
     parts = shutil.copytree(joints, tmp_path / "parts")
     originals = sorted((parts / "good").iterdir())[:7]
@@ -177,6 +179,7 @@ def test_a_wrong_label_is_found_after_a_run(tmp_path):
 
 
 @pytest.mark.parametrize("defects", [1, 2, 3, 4, 5])
+@pytest.mark.slow
 def test_a_few_defects_make_no_shortcut_by_chance(defects, spots):
     dataset = load_dataset(DataSource(path=spots), 1, 10**9)
     rng, found = np.random.default_rng(0), 0

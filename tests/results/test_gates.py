@@ -47,6 +47,7 @@ def distrusted(tmp_path_factory):
 
 
 @pytest.mark.parametrize("is_moved", [False, True])
+@pytest.mark.slow
 def test_a_runs_distrust_travels_with_its_model(is_moved, distrusted, spot_model, tmp_path):
     model, page = tmp_path / "alone.qcsvm", tmp_path / "page.html"
     if is_moved:

@@ -127,6 +127,7 @@ def test_either_rate_is_kept_for_parts_of_five_shots():
     assert np.mean(rejects) == pytest.approx(0.05, abs=0.005)
 
 
+@pytest.mark.slow
 def test_a_patch_learner_gives_three_verdicts_and_no_accuracy(tmp_path, tiny_default_network):
     write_plates(tmp_path / "board", good=24, bad=0)
     config = tmp_path / "experiment.yaml"
@@ -182,6 +183,7 @@ def test_a_labelled_defect_that_passes_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("second", ["run", "beside"])
+@pytest.mark.slow
 def test_retraining_names_the_defects_whose_verdict_changed(tmp_path, second):
     data = write_spots(tmp_path / "photos", count=30)
     keys = {"features": ["norm_scale"], "decision": {"review_unlike": False}}

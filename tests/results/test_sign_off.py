@@ -51,6 +51,7 @@ def test_the_threshold_keeps_its_promise_nineteen_times_in_twenty(count):
     assert rates.mean() > 0.01
 
 
+@pytest.mark.slow
 def test_the_rate_holds_on_fresh_parts_after_a_whole_run(joints, tmp_path):
     learners = [{"svm": {"C": [1, 100], "sigma": [0.1, 1]}}]
     run = train(tmp_path, joints, learners, decision={"max_escape_rate": 0.05})
@@ -85,6 +86,7 @@ def test_a_tie_is_defective_and_the_band_is_review():
     "features",
     [["norm_scale", "fisher"], ["align", "lighting", {"patches": {"atoms": 16}}, "standardize"]],
 )
+@pytest.mark.slow
 def test_strange_photos_go_to_review_and_ordinary_ones_seldom(features, joints, tmp_path):
     inspector = qcsvm.load(
         train(tmp_path, joints, [{"svm": {"C": 10}}], features=features) / "model.qcsvm"

@@ -23,6 +23,8 @@ from support.line import (
     watching,
 )
 
+pytestmark = pytest.mark.slow
+
 SIZES = {"top": (24, 14), "side": (14, 20)}
 CODES = {"good": 1, "defective": 2, "review": 3, "error": 4}
 

@@ -5,6 +5,8 @@ import importlib
 import pytest
 from support.common import ROOT, command
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("pymodbus")
 
 every_line = pytest.mark.parametrize(

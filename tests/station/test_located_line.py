@@ -9,6 +9,8 @@ import pytest
 from support.common import command, save, train
 from support.line import Mosquitto, Subscriber, entries, needs_broker, running
 
+pytestmark = pytest.mark.slow
+
 VIEWS = "top", "side"
 REGIONS = {"left": [36, 28, 24, 24], "right": [60, 28, 24, 24]}
 

@@ -27,6 +27,8 @@ from qcsvm.core.errors import ConfigError
 pytest.importorskip("paho.mqtt")
 from qcsvm.station.mqtt import broker_at, mqtt_publisher
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def station(spot_model, tmp_path):

@@ -8,6 +8,8 @@ from support.browser import chromium
 from support.common import wait_until
 from support.line import HOST, free_port, running, shot
 
+pytestmark = pytest.mark.slow
+
 _SEEN = """
 const newest = document.getElementById("newest"), picture = newest.querySelector("img");
 return {

@@ -43,6 +43,7 @@ def names(lines):
     return [line["name"] for line in lines]
 
 
+@pytest.mark.slow
 def test_one_photo_has_one_score_everywhere(joint_model, fresh_joints, tmp_path):
     log, inspector = tmp_path / "log", qcsvm.load(joint_model)
     printed = rows_of(command("watch", joint_model, fresh_joints, "--log", log, "--once", *QUICK))
@@ -193,6 +194,7 @@ def test_a_reused_name_is_a_new_photo_but_a_touched_file_is_not(spot_model, tmp_
     ]
 
 
+@pytest.mark.slow
 def test_after_a_kill_each_photo_is_logged_once_and_printed(spot_model, tmp_path):
     log, folder = tmp_path / "log", write_spots(tmp_path / ("in" * 100), count=250, seed=1)
     words = "watch", spot_model, folder, "--log", log, *QUICK

@@ -68,6 +68,7 @@ def frozen(loss, solver):
     return json.loads(path.read_bytes())[f"{loss} {solver}"]
 
 
+@pytest.mark.slow
 def test_each_loss_keeps_its_table_and_scores_by_each_solver(data, loss, solver, frozen, tmp_path):
     grid = [{"svm": {"loss": loss, "solver": solver, "C": [1, 100], "sigma": [0.1, 1]}}]
     run = train(tmp_path, data, grid, validation=VALIDATION)
@@ -89,6 +90,7 @@ def many_joints():
     return steps.transform(pixels), signs
 
 
+@pytest.mark.slow
 def test_the_papers_best_setting_keeps_its_scores(many_joints, loss, solver, frozen):
     features, signs = many_joints
     svm = SVMClassifier(loss=loss, solver=solver, C=100, sigma=0.5)

@@ -62,6 +62,7 @@ def gaussian(rows, sigma):
 
 @pytest.mark.parametrize("name", PAPER_LOSSES)
 @pytest.mark.parametrize("sigma", [0.1, 0.5, 1, 10])
+@pytest.mark.slow
 def test_both_routes_agree_on_the_papers_grid(data, name, sigma):
     rows, signs = data
     loss, kernel = LOSSES[name], gaussian(rows, sigma)
@@ -184,6 +185,7 @@ def overlapping_classes(count, width=12):
     ("name", "route"),
     [(name, "fast") for name in LOSSES] + [(name, "interior_point") for name in PAPER_LOSSES[:2]],
 )
+@pytest.mark.slow
 def test_fits_large_enough_for_float32_and_conjugate_gradients_are_optimal(name, route, sigma):
     (rows, signs), loss = overlapping_classes(1200), LOSSES[name]
     kernel, costs = gaussian(rows, sigma), [1, 100]

@@ -12,6 +12,8 @@ from support.common import command, photo_of, refusal, rows_of, spot, start, sum
 from qcsvm.core.rows import Rows
 from qcsvm.vision.embedding import Embedding
 
+pytestmark = pytest.mark.slow
+
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 

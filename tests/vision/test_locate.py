@@ -31,6 +31,8 @@ from qcsvm.model.file import read_model
 from qcsvm.vision.locate.fitting import fit_locator, useful_locator
 from qcsvm.vision.locate.pose_limits import PoseLimits, Sighting
 
+pytestmark = pytest.mark.slow
+
 LEARNERS = ["nearest_good"]
 
 

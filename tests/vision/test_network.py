@@ -40,6 +40,7 @@ def noise(rows, columns):
 
 
 @pytest.mark.parametrize("grid", [(4, 4), (3, 9), (1, 2)])
+@pytest.mark.slow
 def test_the_backbone_gives_the_tokens_of_transformers(grid, tiny_network):
     torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
     backbone, picture = published(tiny_network), noise(*grid)
