@@ -82,15 +82,19 @@ def evaluate(
         require_sheet(stored, model, sheet)
     dataset = labelled_data(stored, data, good, include, split or "", jobs)
     result = evaluation.evaluate(stored, dataset, limits, jobs)
+    broken = evaluation.broken_limits(result, limits)
     if output_format == "text":
-        click.echo("\n".join([*readiness_lines(result.readiness), *result.assessment.lines()]))
+        passed = []
+        if limits.is_gate and not (broken or result.unreadable):
+            passed = ["This check passed.", *(f"- {demand}" for demand in limits.sentences), ""]
+        lines = [*passed, *readiness_lines(result.readiness), *result.assessment.lines()]
+        click.echo("\n".join(lines))
     else:
         click.echo(json.dumps(result.as_json(), indent=2))
     for line in finding_lines(result.findings, data, 2):
         click.echo(line, err=True)
-    broken = evaluation.broken_limits(result, limits)
     if sheet:
-        sheet_of_evaluation(model, stored, data, result, broken).write(sheet)
+        sheet_of_evaluation(model, stored, data, result, limits).write(sheet)
     if failures := result.unreadable + broken:
         raise QcsvmError("\n".join(failures))
 

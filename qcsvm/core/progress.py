@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import TracebackType
 from typing import TypeVar
 
@@ -15,6 +16,26 @@ _LONGEST_SILENCE_SECONDS = 600.0
 
 Item = TypeVar("Item")
 log = logging.getLogger("qcsvm")
+_cautions: ContextVar[list[str]] = ContextVar("cautions")
+
+
+def caution(message: str, *values: object) -> None:
+    """Warn at once of something that bears on the model being trained, and keep it for its pages.
+
+    The arguments are those of `log.warning`.
+    """
+    log.warning(message, *values)
+    _cautions.get([]).append(message % values if values else message)
+
+
+@contextmanager
+def kept_cautions() -> Iterator[list[str]]:
+    """Yield a list that receives each warning which this thread gives through `caution`."""
+    token = _cautions.set([])
+    try:
+        yield _cautions.get()
+    finally:
+        _cautions.reset(token)
 
 
 class Progress:

@@ -131,7 +131,9 @@ def pair_up(a: Contender, b: Contender, data: NamedData | None, jobs: int) -> Pa
         where = f"in {data.path}" if data else "of a holdout"
         raise QcsvmError(f"No part {where} is new to both models. {' '.join(notes)}\n{WAY_OUT}")
     first, second = (entry.table(chosen, jobs) for entry in entries)
-    return Pairing(first, second, notes, distrust)
+    runs = [each.run for each in (a, b) if each.run and each.holdout]
+    paths = [data.path] if data else list(dict.fromkeys(run.tested_path for run in runs))
+    return Pairing(first, second, paths, notes, distrust)
 
 
 def _plain_label(label: str, is_defective: bool) -> str:

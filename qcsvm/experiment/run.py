@@ -4,13 +4,13 @@ import hashlib
 import json
 import warnings
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.files import printable
 from qcsvm.core.memory import Budget
-from qcsvm.core.progress import Stopwatch, log
+from qcsvm.core.progress import Stopwatch, kept_cautions, log
 from qcsvm.core.threads import one_blas_thread
 from qcsvm.data.dataset import Dataset
 from qcsvm.experiment.audit import CHECKS_OF_THE_SPLIT, audited
@@ -70,6 +70,7 @@ def run_experiment(
         if dataset is None:
             with stopwatch.stage("read"):
                 dataset = config.load_dataset(jobs)
+        cautions = stack.enter_context(kept_cautions())
         plan = plan_run(config, dataset, jobs, stopwatch)
         earlier = earlier_model(from_run, config.name, plan.dataset) if from_run else None
         stack.enter_context(folder.locked())
@@ -81,6 +82,8 @@ def run_experiment(
             budget = budget.less(trained[-1].features.trainer.held_bytes)
         with stopwatch.stage("refit"):
             result = conclude(plan, trained, jobs)
+        all_warnings = [*dict.fromkeys(cautions), *result.warnings]
+        result = replace(result, warnings=all_warnings, test_path=config.data.test)
         # Idle threads of BLAS would keep the other cores busy.
         with one_blas_thread:
             retraining = None
@@ -88,7 +91,8 @@ def run_experiment(
                 retraining = changed_verdicts(result, from_run.resolve().name, earlier, jobs)
             summary = _write(result, plan.config, retraining, folder, stopwatch)
     for warning in result.further_warnings:
-        log.warning("%s", warning)
+        if warning not in cautions:
+            log.warning("%s", warning)
     return FinishedRun(result, summary)
 
 

@@ -57,6 +57,8 @@ class About(Record):
     branches: Sequence[dict[str, Any]] = ()
     # Serious audit warnings are saved here, and repeated wherever the model is evaluated.
     distrust: Sequence[str] = ()
+    # The run's other warnings are saved too, so that every page about the model can show them.
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from qcsvm.data.images import PhotoError
 from qcsvm.pages import pictures as drawing
 from qcsvm.pages.pictures import CaptionedPicture, data_uri
 from qcsvm.pages.rendering import as_taken, write_page
-from qcsvm.results.comparison import Comparison, PartVerdicts
+from qcsvm.results.comparison import LEGEND, Comparison, PartVerdicts
 from qcsvm.results.scores import ScoreTable
 
 _MAX_PARTS_SHOWN = 120
@@ -57,7 +57,7 @@ def write_comparison(result: Comparison, path: Path, jobs: int) -> None:
         (part, *found)
         for part, found in zip(shown, ordered_map(pictures, shown, jobs), strict=True)
     ]
-    write_page(path, "comparison.html", result=result, cases=cases)
+    write_page(path, "comparison.html", result=result, cases=cases, legend=LEGEND)
 
 
 def _caption(name: str, table: ScoreTable, row: int) -> str:

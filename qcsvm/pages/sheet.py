@@ -13,11 +13,11 @@ from qcsvm.data.joints import is_synthetic
 from qcsvm.model.file import ModelFile, read_model
 from qcsvm.pages.rendering import require_page_name, write_page
 from qcsvm.results.agreement import Agreement, agreement_of
-from qcsvm.results.evaluation import Evaluation
+from qcsvm.results.evaluation import Evaluation, RateLimits, broken_limits
 from qcsvm.results.findings import Finding, case_words
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness
-from qcsvm.results.saved_run import SavedRun, ThresholdChange, require_inspection
+from qcsvm.results.saved_run import SavedRun, ThresholdChange, require_inspection, warnings_of
 from qcsvm.version import __version__
 
 # One printed page has room for this many kinds of defect and audit findings.
@@ -32,15 +32,18 @@ class SignOffSheet:
 
     model_path: Path
     stored: ModelFile
-    data_path: str
+    data_path: str  # This is the data that was tested.
     fingerprint: str
+    training_path: str  # This is empty unless the fingerprint also covers training data elsewhere.
     is_synthetic: bool
     basis: str  # This sentence says which parts the figures count.
     figures: InspectionFigures
     agreement: Agreement | None
     readiness: Readiness | None
     findings: Sequence[Finding]
+    warnings: Sequence[str]  # These are the warnings of the run that made the model.
     looks: str = ""  # This sentence says how often the holdout has been scored.
+    demands: Sequence[str] = ()  # These sentences give the limits that a check was held to.
     failures: Sequence[str] = ()
 
     def _first_case(self, finding: Finding) -> str:
@@ -50,7 +53,8 @@ class SignOffSheet:
 
     def write(self, path: Path) -> None:
         """Write the sheet as HTML, with as many defect kinds and findings as fit one page."""
-        findings = sorted(self.findings, key=lambda finding: _SEVERITIES.index(finding.severity))
+        findings = [finding for finding in self.findings if finding.message not in self.warnings]
+        findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
         kinds = self.figures.by_kind
         most_severe = sorted(
             kinds, key=lambda kind: (-kinds[kind].escaped_parts, -kinds[kind].defective_parts)
@@ -100,7 +104,8 @@ def sheet_of_run(run: SavedRun, model_path: Path | None) -> SignOffSheet:
     return SignOffSheet(
         model_path=model_path or run.model_path,
         stored=stored,
-        data_path=str(run.data_path),
+        data_path=str(run.tested_path),
+        training_path="" if run.tested_path == run.data_path else str(run.data_path),
         fingerprint=data["fingerprint"],
         is_synthetic=data["synthetic"],
         basis=basis,
@@ -108,18 +113,20 @@ def sheet_of_run(run: SavedRun, model_path: Path | None) -> SignOffSheet:
         agreement=agreement_of(tested.shots, tested.keys, tested.is_defective, tested.passes),
         readiness=change.readiness,
         findings=[*(Finding("format", caution) for caution in run.cautions), *run.findings],
+        warnings=change.warnings,
         looks=looks,
     )
 
 
 def sheet_of_evaluation(
-    model_path: Path, stored: ModelFile, data: Path, result: Evaluation, broken: Sequence[str]
+    model_path: Path, stored: ModelFile, data: Path, result: Evaluation, limits: RateLimits
 ) -> SignOffSheet:
-    """Return the sign-off sheet for a model's evaluation on labelled data.
-
-    `broken` describes each required limit on an error rate that the model failed to meet.
-    """
-    dataset, table, failures = result.dataset, result.assessment.table, list(broken)
+    """Return the sign-off sheet for an evaluation that was held to these limits."""
+    dataset, table, failures = (
+        result.dataset,
+        result.assessment.table,
+        broken_limits(result, limits),
+    )
     if unreadable := result.unreadable:
         count = counted(len(unreadable), "photo")
         failures.append(f"{count} could not be read. The first: {unreadable[0]}")
@@ -128,11 +135,14 @@ def sheet_of_evaluation(
         stored=stored,
         data_path=str(data.resolve()),
         fingerprint=dataset.fingerprint,
+        training_path="",
         is_synthetic=isinstance(dataset, PhotoDataset) and is_synthetic(dataset.file_of(0)),
         basis=f"The labelled parts that qcsvm evaluate inspected at {result.time}",
         figures=table.inspection_figures,
         agreement=agreement_of(table.shots, table.keys, table.is_defective, table.passes),
         readiness=result.readiness,
         findings=result.findings,
+        warnings=warnings_of(model_path, stored),
+        demands=limits.sentences,
         failures=failures,
     )

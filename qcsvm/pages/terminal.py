@@ -13,7 +13,8 @@ from qcsvm.results.run import BranchSearch, RunResult
 
 def result_lines(result: RunResult, retraining: Retraining | None) -> Iterator[str]:
     """Yield the lines of a run's summary: error rates, settings tried, and audit findings."""
-    yield from readiness_lines(result.readiness)
+    if result.readiness and result.readiness.comes_first:
+        yield from readiness_lines(result.readiness)
     if holdout := result.holdout:
         yield f"Holdout ({holdout.figures.count:,} examples, scored by the saved model):"
         yield from (*holdout.lines(), "")

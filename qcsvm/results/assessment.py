@@ -16,7 +16,7 @@ from qcsvm.results.rates import (
     roc_auc,
 )
 from qcsvm.results.scores import ScoreTable
-from qcsvm.results.wording import confusion_lines, figure_lines
+from qcsvm.results.wording import confusion_lines, figure_lines, noun_of
 
 # A map's peak is near a defect within this distance, as a share of the photo's width.
 _NEAR = 0.03
@@ -132,10 +132,10 @@ class Assessment:
     def lines(self, with_confusion: bool = True) -> list[str]:
         """Return all the figures as lines for the terminal."""
         notes = [self.localisation.sentence] if self.localisation else []
-        lines = figure_lines(self.figures, with_confusion, notes)
+        lines = figure_lines(self.figures, with_confusion, notes, noun_of(self.table.model))
         if self.kinds:
             if with_confusion:
-                lines += ["", *confusion_lines("label \\ kind", self.kinds.confusion)]
+                lines += ["", *confusion_lines("photos: label \\ kind", self.kinds.confusion)]
             lines.append(self.kinds.sentence)
         return lines
 

@@ -17,14 +17,20 @@ from qcsvm.data.images import Decoding
 from qcsvm.data.parts import members_of
 from qcsvm.model.file import ModelFile, read_model
 from qcsvm.results.bounds import ComparisonOutcome, Paired, outcome_of, outcome_sentence
-from qcsvm.results.rates import roc_auc
-from qcsvm.results.saved_run import SavedRun, require_inspection
+from qcsvm.results.rates import InspectionFigures, roc_auc
+from qcsvm.results.saved_run import SavedRun, require_inspection, warnings_of
 from qcsvm.results.scores import ScoreTable
 from qcsvm.results.wording import rate_rows
 
 WAY_OUT = (
     "Name labelled DATA of new parts, or set validation.holdout and validation.split_file, so "
     "that runs keep one holdout."
+)
+
+LEGEND = (
+    "“At most” bounds the true rate, with 95% confidence. “Only A” counts the parts that A gets "
+    "wrong and B does not. p is the chance of so uneven a split between equally good models "
+    "(McNemar's exact test); below 0.05, it counts as a difference."
 )
 
 _MAX_PRINTED_PARTS = 12
@@ -113,6 +119,7 @@ class Pairing:
 
     a: ScoreTable
     b: ScoreTable
+    data: list[Path]  # These are the folders or files that the examples come from.
     notes: list[str]
     distrust: list[str]  # These are serious findings of the audit, in data that the user named.
 
@@ -173,6 +180,14 @@ def _part_auc(table: ScoreTable) -> float | None:
     good, defective = table.shots.scores(table.scores, table.is_defective)
     is_defective: Mask = np.arange(len(good) + len(defective)) >= len(good)
     return roc_auc(np.concatenate([good, defective]), is_defective)
+
+
+def _of_all_parts(figures: InspectionFigures) -> InspectionFigures:
+    """Return the figures with the defective parts of unusable photos counted as stopped.
+
+    The bound stays that over the other parts, so that unusable photos never lower it.
+    """
+    return replace(figures, by_kind={}, unusable_defective_parts=0)
 
 
 @dataclass(frozen=True)
@@ -241,10 +256,32 @@ class Comparison:
         names = (each.stored.model.name for each in (self.a, self.b))
         return " and ".join(dict.fromkeys(filter(None, names)))
 
+    @property
+    def tested(self) -> str:
+        """A sentence that names the data, and counts the parts on which both were tested."""
+        figures = self.pairing.b.inspection_figures
+        return (
+            f"Both were tested on {figures.good_parts:,} good and "
+            f"{counted(figures.defective_parts, 'defective part')} from "
+            f"{listed(map(str, self.pairing.data))}, which neither was trained on."
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        """The warnings of the runs that made the two models."""
+        return [
+            f"The run of {name}: {warning}"
+            for name, each in (("A", self.a), ("B", self.b))
+            for warning in warnings_of(each.model_path, each.stored)
+        ]
+
     def rows(self) -> Iterator[tuple[str, ...]]:
-        """Yield table rows: what is counted, A's count and bound, B's, and the paired test."""
+        """Yield table rows: what is counted, A's count and bound, B's, and the paired test.
+
+        Both models' escapes are counted among all defective parts, as in the paired test.
+        """
         sides = self.pairing.a, self.pairing.b
-        first, second = (rate_rows(replace(each.inspection_figures, by_kind={})) for each in sides)
+        first, second = (rate_rows(_of_all_parts(each.inspection_figures)) for each in sides)
         tests = self.escapes, self.false_rejects, self.not_passed
         for row_a, row_b, test in zip(first, second, tests, strict=True):
             (what, a, _, bound_a), (_, b, _, bound_b) = row_a, row_b
@@ -255,7 +292,9 @@ class Comparison:
             "Defective, to review": (
                 f"{x.inspection_figures.reviewed_defective_parts:,}" for x in sides
             ),
-            "ROC AUC": ("n/a" if auc is None else f"{auc:.3f}" for auc in map(_part_auc, sides)),
+            "ROC AUC of scores": (
+                "n/a" if auc is None else f"{auc:.3f}" for auc in map(_part_auc, sides)
+            ),
         }.items():
             yield what, a, "", b, "", "", "", ""
 
@@ -266,9 +305,8 @@ class Comparison:
             model = each.stored.model
             product = f", for {model.name}" if model.name else ""
             yield f"{name} is {each.path}{product}. {model.decision.rule}"
-        header = "", "A", "95% bound", "B", "95% bound", "only A", "only B", "p"
-        yield from aligned([header, *self.rows()])
-        yield ""
+        header = "Parts, by the verdict", "A", "at most", "B", "at most", "only A", "only B", "p"
+        yield from (self.tested, "", *aligned([header, *self.rows()]), LEGEND, "")
         yield f"The verdict changed for {counted(len(self.changed), 'part')}."
         if shown := self.changed[:_MAX_PRINTED_PARTS]:
             rows = [(x.part, x.label, x.a, x.b, x.effect) for x in shown]
@@ -282,6 +320,7 @@ class Comparison:
         return {
             "outcome": self.outcome,
             "statement": self.sentence,
+            "data": [str(path) for path in self.pairing.data],
             "parts": self.pairing.b.inspection_figures.parts,
             "escapes": asdict(self.escapes),
             "false_rejects": asdict(self.false_rejects),
@@ -298,6 +337,7 @@ class Comparison:
             ],
             "distrust": self.distrust,
             "notes": self.notes,
+            "warnings": self.warnings,
         }
 
 
@@ -307,9 +347,8 @@ def _cautions(a: Contender, b: Contender, pairing: Pairing, on_holdout: bool) ->
     for name, each, table in (("A", a, pairing.a), ("B", b, pairing.b)):
         if unusable := table.inspection_figures.unusable_defective_parts:
             yield (
-                f"{name} stops {counted(unusable, 'defective part')} only as unusable or "
-                "incomplete, so its escapes and their bound count the other "
-                f"{table.inspection_figures.tested_defective_parts:,}."
+                f"{name} stops {counted(unusable, 'defective part')} only because the photos are "
+                "unusable or incomplete. Its bound on escapes takes no credit for those."
             )
         if each.run and each.holdout and (on_holdout or keys & set(each.holdout.keys)):
             looks.append(

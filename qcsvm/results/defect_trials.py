@@ -9,6 +9,7 @@ from qcsvm.core.text import aligned, counted
 
 # Each size of a synthetic defect is drawn into this many good photos.
 PHOTOS_PER_SIZE = 3
+_PASSING_DEFECTS = "The model passes"
 
 PLANTED_CAUTION = (
     f"Each was drawn into {PHOTOS_PER_SIZE} good photos that were not trained on, and counts as "
@@ -84,7 +85,13 @@ def passing_defects_warning(paths: list[str]) -> str:
     """Return the warning that a model passes these photos, which it was trained on as defective."""
     names = ["/".join(PurePath(path).parts[-2:]) for path in paths]
     return (
-        f"The model passes {counted(len(paths), 'example')} that it was trained on as defective: "
+        f"{_PASSING_DEFECTS} {counted(len(paths), 'example')} that it was trained on as defective: "
         f"{listed(names, 5)}. Check the labels, and that the defects show. `qcsvm threshold` tells "
         "how many good parts a stricter limit would stop."
     )
+
+
+def with_passing_defects(warnings: Sequence[str], paths: list[str]) -> list[str]:
+    """Return a run's warnings as they read under other limits, which pass these trained defects."""
+    others = [warning for warning in warnings if not warning.startswith(_PASSING_DEFECTS)]
+    return [*others, passing_defects_warning(paths)] if paths else others

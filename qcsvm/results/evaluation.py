@@ -19,6 +19,7 @@ from qcsvm.results.labelled_data import KNOWS_NO_COPIES, knows_no_copies, parts_
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness, readiness_of
 from qcsvm.results.scores import score_examples
+from qcsvm.results.wording import noun_of, units_of
 
 # Reviews are limited even if no limit is given, since nothing escapes a camera with its lamp out.
 _DEFAULT_MAX_REVIEW_RATE = 0.5
@@ -38,6 +39,23 @@ class RateLimits:
         """Whether any limit is set, so that the evaluation can fail."""
         return any(limit is not None for limit in (self.escape, self.false_reject, self.review))
 
+    @property
+    def sentences(self) -> list[str]:
+        """A sentence for each limit that is set, which says what it demands."""
+        limits = {
+            ("defective part", "pass"): self.escape,
+            ("good part", "be called defective"): self.false_reject,
+            ("good part", "go to review"): self.review,
+        }
+        confidence = ", with 95% confidence" if self.on_bound else ""
+        return [
+            f"At most {100 * limit:g}% of {part}s may {fate}{confidence}."
+            if limit
+            else f"No {part} may {fate}."
+            for (part, fate), limit in limits.items()
+            if limit is not None
+        ]
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -53,7 +71,9 @@ class Evaluation:
     time: str
 
     def as_json(self) -> dict[str, Any]:
-        return self.assessment.as_json() | {
+        figures = self.assessment.as_json()
+        return figures | {
+            "units": units_of(figures, noun_of(self.assessment.table.model)),
             "training_photos": self.training_photos,
             "unreadable": self.unreadable,
             "readiness": self.readiness and asdict(self.readiness),

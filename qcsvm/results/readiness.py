@@ -8,8 +8,8 @@ from qcsvm.core.text import bound, counted
 from qcsvm.results.bounds import parts_needed, upper_bound
 from qcsvm.results.rates import Figures, InspectionFigures
 
-Status = Literal["shown", "not_shown_yet", "not_to_be_trusted"]
-# This is the target where none is given, since no model is ready whose escapes are unknown.
+Status = Literal["shown", "not_shown_yet", "no_target", "not_to_be_trusted"]
+# Limits are placed for this escape rate where none is given. No model is judged against it.
 USUAL_ESCAPE_RATE = 0.01
 # A model that sends more than this share of good parts to review meets any target, but is useless.
 _MAX_REVIEW_SHARE = 0.5
@@ -29,12 +29,22 @@ class Readiness:
     more_defective_parts: int = 0
     more_good_parts: int = 0
 
+    @property
+    def has_judgement(self) -> bool:
+        """Whether there is a target to judge, or a reason to distrust the figures."""
+        return self.status != "no_target" or self.max_false_reject_rate is not None
+
+    @property
+    def comes_first(self) -> bool:
+        """Whether the answer matters more than the figures, and so is shown before them."""
+        return self.status == "not_to_be_trusted" or self.max_escape_rate is not None
+
 
 @dataclass(frozen=True)
 class _Target:
-    """A target error rate, with the errors seen among `count` parts and their 95% upper bound."""
+    """The errors seen among `count` parts, their 95% upper bound, and any target for their rate."""
 
-    rate: float
+    rate: float | None
     misses: int
     count: int
     upper: float
@@ -44,11 +54,13 @@ class _Target:
     @property
     def more(self) -> int:
         """The number of further parts, all judged rightly, needed to prove the target."""
-        return max(parts_needed(self.misses, self.rate) - self.count, 0)
+        return max(parts_needed(self.misses, self.rate) - self.count, 0) if self.rate else 0
 
     @property
     def is_missed(self) -> bool:
         """Whether the errors seen already speak against the target."""
+        if not self.rate:
+            return False
         if self.allows_chance:
             return 1 - upper_bound(self.count - self.misses, self.count) > self.rate
         return self.misses > self.rate * self.count
@@ -58,9 +70,9 @@ class _Target:
         if not self.count:
             return f"{what} were not measured: no {kind} part was tested."
         seen = f"{what}: {self.misses:,} of {counted(self.count, f'{kind} part')} {fate}"
+        seen += f", so the true rate is at most {bound(self.upper)}."
         state = "missed" if self.is_missed else "not shown" if self.more else "met"
-        target = f"The target of {100 * self.rate:g}% is {state}."
-        return f"{seen}, which shows at most {bound(self.upper)}. {target}"
+        return f"{seen} The target of {100 * self.rate:g}% is {state}." if self.rate else seen
 
 
 def readiness_of(
@@ -79,38 +91,37 @@ def readiness_of(
     if not isinstance(figures, InspectionFigures):
         return Readiness("not_to_be_trusted", untrusted, list(distrust)) if distrust else None
     escapes = _Target(
-        escape_rate or USUAL_ESCAPE_RATE,
+        escape_rate,
         misses=figures.escaped_parts,
         count=figures.tested_defective_parts,
         upper=figures.escape_rate_upper,
     )
     reasons = [*distrust, *_escape_reasons(escapes, figures.unusable_defective_parts)]
-    rejects = None
-    if false_reject_rate:
-        counts = figures.rejected_parts, figures.good_parts, figures.false_reject_rate_upper
-        rejects = _Target(false_reject_rate, *counts, allows_chance=True)
+    counts = figures.rejected_parts, figures.good_parts, figures.false_reject_rate_upper
+    rejects = _Target(false_reject_rate, *counts, allows_chance=True)
+    if false_reject_rate or figures.good_parts:
         reasons.append(rejects.reason("False rejects", "good", "failed"))
-    elif figures.good_parts:
-        reasons.append(
-            f"False rejects: {figures.rejected_parts:,} of "
-            f"{counted(figures.good_parts, 'good part')} failed, "
-            f"which shows at most {bound(figures.false_reject_rate_upper)}."
-        )
     if figures.not_passed_parts > figures.rejected_parts:
         reasons.append(
             f"With those sent to review, {figures.not_passed_parts:,} of "
             f"{counted(figures.good_parts, 'good part')} did not pass, "
-            f"which shows at most {bound(figures.not_passed_rate_upper)}."
+            f"so the true rate is at most {bound(figures.not_passed_rate_upper)}."
         )
-    is_missed = escapes.is_missed or bool(rejects and rejects.is_missed)
+    is_missed = escapes.is_missed or rejects.is_missed
     reasons += _advice(is_missed, is_unseen, bool(escape_rate))
-    defective, good = escapes.more, rejects.more if rejects else 0
+    defective, good = escapes.more, rejects.more
     status: Status = "not_shown_yet"
     statement = f"The targets are not shown yet. {_further_parts(defective, good, is_missed)}"
     if distrust:
         status, statement = "not_to_be_trusted", untrusted
+    elif not (escape_rate or false_reject_rate):
+        status, statement = "no_target", "No target was set for the error rates."
     elif figures.reviewed_good_parts > _MAX_REVIEW_SHARE * figures.good_parts:
         statement = "The targets are not shown yet. Most good parts went to review: find out why."
+    elif is_unseen and not good and not escape_rate:
+        # This is not `shown`, which a model that passes every part must never get.
+        status = "no_target"
+        statement = "The target for false rejects is shown, but none was set for escapes."
     elif is_unseen and not defective + good:
         status, statement = "shown", "The targets are shown on unseen parts."
     rates = escapes.rate, false_reject_rate
@@ -144,14 +155,24 @@ def _advice(is_missed: bool, is_unseen: bool, has_escape_rate: bool) -> list[str
         "Improve the model or move its limits before you test more parts.": is_missed,
         "No parts were set aside, so these are cross-validated figures, and optimistic. Set "
         "validation.holdout, or take new parts to `evaluate`.": not is_unseen,
-        f"No escape rate was asked for, so {100 * USUAL_ESCAPE_RATE:g}% is taken as the target. "
-        "Name yours in decision.max_escape_rate.": not has_escape_rate,
+        "To have the escapes judged, set a target in decision.max_escape_rate.": (
+            not has_escape_rate
+        ),
     }
     return [sentence for sentence, applies in advice.items() if applies]
 
 
+def unsaid(warnings: Sequence[str], readiness: Readiness | None) -> list[str]:
+    """Return the warnings that the statement and its reasons do not already contain."""
+    said = (readiness.statement, *readiness.reasons) if readiness else ()
+    return [warning for warning in warnings if warning not in said]
+
+
 def readiness_lines(readiness: Readiness | None) -> list[str]:
-    """Return the statement and its reasons as lines for the terminal, with a blank one last."""
-    if readiness is None:
+    """Return the statement and its reasons as lines for the terminal, with a blank one last.
+
+    There are none if there is no target to judge.
+    """
+    if readiness is None or not readiness.has_judgement:
         return []
     return [readiness.statement, *(f"- {reason}" for reason in readiness.reasons), ""]

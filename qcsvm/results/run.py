@@ -19,7 +19,7 @@ from qcsvm.results.grid import Criterion, CrossValidationResult, Rule
 from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.limits import ExpectedRates
 from qcsvm.results.rates import InspectionFigures
-from qcsvm.results.readiness import Readiness
+from qcsvm.results.readiness import Readiness, unsaid
 from qcsvm.results.scores import ScoreTable
 
 # Choosing a setting takes this many defective parts. With fewer, the best AUC is mostly luck.
@@ -130,6 +130,7 @@ class RunResult:
     warnings: list[str]
     expected: ExpectedRates | None  # This is None unless the limits were placed for a rate.
     planted_defects: list[PlantedDefect]
+    test_path: Path | None = None  # The holdout lies here, if it is apart from the other data.
 
     @property
     def tables(self) -> list[ScoreTable]:
@@ -146,5 +147,4 @@ class RunResult:
     @property
     def further_warnings(self) -> list[str]:
         """The warnings that the statement on the model's readiness does not already contain."""
-        said = (self.readiness.statement, *self.readiness.reasons) if self.readiness else ()
-        return [warning for warning in self.warnings if warning not in said]
+        return unsaid(self.warnings, self.readiness)

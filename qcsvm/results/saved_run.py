@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from qcsvm.data.source import DataSource
 from qcsvm.model.decision import Decision
 from qcsvm.model.file import ModelFile, read_model
 from qcsvm.results import earlier_runs
+from qcsvm.results.defect_trials import with_passing_defects
 from qcsvm.results.findings import Finding, distrust_of
 from qcsvm.results.folder import path_from
 from qcsvm.results.holdout_uses import Consultations, HoldoutUses
@@ -108,6 +109,19 @@ class SavedRun:
         return self.looks.record("threshold", self.stored.sha256, rule.pass_below, rule.fail_from)
 
     @property
+    def tested_path(self) -> Path:
+        """The data on which the run was tested: `data.test` if that was given, or else all."""
+        test = self._config["data"].get("test")
+        return path_from(self.path, test) if test else self.data_path
+
+    @property
+    def warnings(self) -> list[str]:
+        """The run's warnings, without those that its statement on the targets repeats."""
+        answer = self.summary.get("readiness") or {}
+        said = [answer.get("statement"), *answer.get("reasons", ())]
+        return [warning for warning in self.summary["warnings"] if warning not in said]
+
+    @property
     def cautions(self) -> list[str]:
         """Warnings that the folder's format is too old to hold all that the figures need."""
         is_incomplete = self.version == 1 and self.is_of_photos
@@ -135,6 +149,17 @@ class SavedRun:
         return table
 
 
+def warnings_of(path: Path, stored: ModelFile) -> list[str]:
+    """Return the warnings of the run that made the model at `path`.
+
+    Formats 1 to 3 keep them only in the run folder, so they are known while the model lies there.
+    """
+    if stored.format_version < 4 and path.name == "model.qcsvm":
+        with suppress(QcsvmError):
+            return SavedRun(path.parent, "This page").warnings
+    return list(stored.about.warnings)
+
+
 @dataclass(frozen=True)
 class ThresholdChange:
     """A run's verdicts under the given limits, and whether they show its targets."""
@@ -143,13 +168,15 @@ class ThresholdChange:
     out_of_fold: ScoreTable
     holdout: ScoreTable | None
     readiness: Readiness | None
+    warnings: list[str]
 
     @classmethod
     def of(cls, run: SavedRun, decision: Decision) -> "ThresholdChange":
-        folded, held = run.out_of_fold, run.holdout
+        folded, held, warnings = run.out_of_fold, run.holdout, run.warnings
         if decision != run.stored.model.decision:
             folded, held = folded.under(decision), held and held.under(decision)
+            warnings = with_passing_defects(warnings, folded.passing_defects)
         rates = decision.max_escape_rate, decision.max_false_reject_rate
         distrust = distrust_of(run.findings)
         readiness = readiness_of((held or folded).figures, held is not None, *rates, distrust)
-        return cls(decision, folded, held, readiness)
+        return cls(decision, folded, held, readiness, warnings)

@@ -23,6 +23,7 @@ from qcsvm.results.provenance import MachineFacts
 from qcsvm.results.rates import roc_auc
 from qcsvm.results.readiness import Readiness
 from qcsvm.results.run import BranchSearch, Certificate, RunResult
+from qcsvm.results.wording import noun_of, units_of
 
 
 @dataclass(frozen=True)
@@ -178,6 +179,7 @@ class Summary:
     retraining: Retraining | None
     cross_validation: dict[str, Any]
     holdout: dict[str, Any] | None
+    units: dict[str, str]  # This says what each figure of the two entries above counts.
     fits: Fits
     certificate: Certificate
     learning_curve: LearningCurve | None
@@ -203,6 +205,7 @@ class Summary:
         memory_budget: int,
     ) -> "Summary":
         first, decision = result.searches[0], result.model.decision
+        cross_validation = _cross_validation(result)
         return cls(
             format_version=FORMAT_VERSION,
             name=result.model.name,
@@ -218,8 +221,9 @@ class Summary:
             expected=result.expected,
             passing_defects=[printable(path) for path in result.out_of_fold.table.passing_defects],
             retraining=retraining,
-            cross_validation=_cross_validation(result),
+            cross_validation=cross_validation,
             holdout=result.holdout.as_json() if result.holdout else None,
+            units=units_of(cross_validation, noun_of(result.model)),
             fits=Fits.of(result.searches),
             certificate=first.certificate,
             learning_curve=first.learning_curve,
@@ -251,6 +255,7 @@ def about_model(result: RunResult) -> About:
         readiness=asdict(result.readiness) if result.readiness else None,
         branches=branches,
         distrust=distrust_of(result.findings),
+        warnings=[printable(warning) for warning in result.further_warnings],
     )
 
 

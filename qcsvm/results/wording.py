@@ -1,9 +1,52 @@
-"""Error rates as text, for the terminal and the report alike."""
+"""Error rates as text, for the terminal and the report alike.
 
-from collections.abc import Sequence
+Every figure is given with its unit: whether it counts parts or examples (photos or table rows),
+and whether it goes by the verdict or by the score alone.
+"""
+
+from collections.abc import Collection, Sequence
 
 from qcsvm.core.text import aligned, bound, counted, percent
+from qcsvm.model.model import Model
 from qcsvm.results.rates import ClassFigures, Escapes, Figures, InspectionFigures, RegressionFigures
+
+RATE_HEADER = "By the verdict", "parts", "rate", "at most"
+RATE_LEGEND = (
+    "An escape is a defective part that passed, and a false reject is a good part that was called "
+    "defective. “At most” holds with 95% confidence."
+)
+
+# These are the keys of the error figures in JSON, under what each counts. A key may be absent.
+_KEYS_BY_UNIT = {
+    "{noun}s": "count good defective",
+    "parts": "parts good_parts defective_parts",
+    "{noun}s, by the score at the learner's own boundary": "error_percent balanced_error_percent",
+    "{noun}s, by the score at the model's threshold": "accuracy balanced_accuracy kappa",
+    "parts, by the score at the model's threshold": "error_rate_upper",
+    "pairs of {noun}s, by the order of their scores": "roc_auc misranked_percent",
+    "parts, by the score at the limit for the escape rate": "false_reject_percent",
+    "{noun}s, by the score less the label": "mse mae",
+    "{noun}s, by the verdict": (
+        "confusion reviews escapes escape_rate defective_reviews false_rejects false_reject_rate "
+        "good_reviews"
+    ),
+    "parts, by the verdict": (
+        "escaped_parts part_escape_rate escape_rate_upper unusable_defective_parts "
+        "reviewed_defective_parts rejected_parts part_false_reject_rate false_reject_rate_upper "
+        "reviewed_good_parts not_passed_parts not_passed_rate not_passed_rate_upper"
+    ),
+}
+
+
+def noun_of(model: Model) -> str:
+    """Return the word for one of the examples that a model takes: `photo` or `row`."""
+    return "photo" if model.reader_of().kind == "photos" else "row"
+
+
+def units_of(keys: Collection[str], noun: str) -> dict[str, str]:
+    """Return what each of these keys of the error figures counts, and what it goes by."""
+    units = {key: unit for unit, names in _KEYS_BY_UNIT.items() for key in names.split()}
+    return {key: unit.format(noun=noun) for key, unit in units.items() if key in keys}
 
 
 def rate_rows(figures: InspectionFigures) -> list[tuple[str, str, str, str]]:
@@ -28,33 +71,48 @@ def rate_rows(figures: InspectionFigures) -> list[tuple[str, str, str, str]]:
     ]
 
 
-def overall_line(figures: Figures) -> str:
-    """Return one line with the overall figures, such as accuracy, AUC and reviews."""
+def overall_lines(figures: Figures, noun: str) -> list[str]:
+    """Return sentences on the reviews, and on the figures that go by the score alone."""
+    examples = counted(figures.count, noun)
     if isinstance(figures, RegressionFigures):
-        return f"Mean squared error {figures.mse:.4g}, mean absolute error {figures.mae:.4g}."
-    scores = [("ROC AUC", figures.roc_auc), ("kappa", figures.kappa)]
-    parts = [f"{name} {value:.3f}" for name, value in scores if value is not None]
-    line = ", ".join([f"Accuracy {percent(figures.accuracy)}", *parts])
-    if figures.accuracy is None:
-        line = "No defect was tested"
+        errors = f"{figures.mse:.4g}, and the mean absolute error is {figures.mae:.4g}"
+        return [f"Over {examples}, the mean squared error is {errors}."]
     if figures.parts != figures.count:
-        line += f", over {figures.count:,} examples of {counted(figures.parts, 'part')}"
-    if figures.reviews and isinstance(figures, InspectionFigures):
-        good, defective = figures.reviewed_good_parts, figures.reviewed_defective_parts
-        return f"{line}. To review: {good:,} good and {counted(defective, 'defective part')}."
-    return f"{line}; {figures.reviews:,} sent to review." if figures.reviews else f"{line}."
+        examples += f" of {counted(figures.parts, 'part')}"
+    scores = [("ROC AUC", figures.roc_auc), ("kappa", figures.kappa)]
+    further = "".join(f", {name} {value:.3f}" for name, value in scores if value is not None)
+    line = f"By the score alone, over {examples}: accuracy {percent(figures.accuracy)}{further}."
+    if figures.accuracy is None:
+        line = f"No defect was tested, so the {examples} give no accuracy."
+    return [*_review_lines(figures, noun), line]
+
+
+def _review_lines(figures: ClassFigures, noun: str) -> list[str]:
+    if not figures.reviews:
+        return []
+    if not isinstance(figures, InspectionFigures):
+        return [f"Sent to review: {counted(figures.reviews, noun)}."]
+    good, defective = figures.reviewed_good_parts, figures.reviewed_defective_parts
+    line = f"Sent to review: {good:,} good and {counted(defective, 'defective part')}."
+    if unusable := figures.unusable_defective_parts:
+        line += (
+            f" The escape rate leaves out {counted(unusable, 'defective part')} whose photos were "
+            "unusable or incomplete, because stopping such a photo does not show that a defect "
+            "is caught."
+        )
+    return [line]
 
 
 def figure_lines(
-    figures: Figures, with_confusion: bool = True, notes: Sequence[str] = ()
+    figures: Figures, with_confusion: bool = True, notes: Sequence[str] = (), noun: str = "example"
 ) -> list[str]:
-    """Return the error rates as lines for the terminal, with any notes after the overall line."""
+    """Return the error rates as lines for the terminal, with any notes after the overall ones."""
     lines = []
     if isinstance(figures, InspectionFigures):
-        lines += aligned([("", "parts", "rate", "95% bound"), *rate_rows(figures)])
-    lines += [overall_line(figures), *notes]
+        lines += [*aligned([RATE_HEADER, *rate_rows(figures)]), RATE_LEGEND]
+    lines += [*overall_lines(figures, noun), *notes]
     if isinstance(figures, ClassFigures) and with_confusion:
-        lines += ["", *confusion_lines("label \\ verdict", figures.confusion)]
+        lines += ["", *confusion_lines(f"{noun}s: label \\ verdict", figures.confusion)]
     return lines
 
 

@@ -84,10 +84,14 @@ def test_a_gallery_agrees_with_the_figures_and_names_every_case(driver, run):
     assert len(gallery.find_elements("tag name", "img")) < len(names)
 
 
-def test_a_bound_stands_beside_the_count_that_it_is_for(driver, comparison):
+def test_a_comparison_names_its_data_and_counts_the_defective_parts_one_way(driver, comparison):
     visit(driver, comparison)
+    words = words_in(driver.find_element("tag name", "body"))
+    assert f"3 good and 10 defective parts from {comparison.with_name('new')}," in words
     row = words_in(driver.find_element("xpath", "//tr[th='Escapes']"))
-    assert row.startswith(f"Escapes 5 of 8 at most {bound(beta.ppf(0.95, 6, 3))}")
+    assert re.findall(r"of (\d+)", row) == ["10", "10"]
+    # The two parts in unusable photos must not lower the bound.
+    assert row.startswith(f"Escapes 5 of 10 at most {bound(beta.ppf(0.95, 6, 3))}")
 
 
 def test_unreadable_photos_hide_no_broken_limit(driver, run, tmp_path):

@@ -1,6 +1,7 @@
 """The part is the unit: of bounds, of the threshold, and of the plain answer."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -122,7 +123,7 @@ def test_black_frames_are_no_evidence_that_defects_are_caught(spot_model, tmp_pa
         save(tmp_path / f"defective/{level}.png", np.full((16, 24), level, np.uint8))
     result = command("evaluate", spot_model, tmp_path, "--max-escape-rate", 0, status=1)
     assert "no parts" in result.stderr and "parts' review rate is 100.00%" in result.stderr
-    assert "not measured: the 5 defective parts went to review as unusable" in result.stdout
+    assert "leaves out 5 defective parts whose photos were unusable" in result.stdout
 
 
 @pytest.mark.parametrize(("reviews", "status"), [(0, "shown"), (9, "shown"), (60, "not_shown_yet")])
@@ -180,7 +181,7 @@ def test_two_defects_show_nothing_and_the_run_says_so_before_it_trains(tmp_path)
     write_spots(tmp_path / "parts", [("bad", True)], count=2, seed=1)
     config = write_config(tmp_path, "parts", features=[], validation={"holdout": 0.1})
     result = command("run", config, "--out", tmp_path / "run")
-    assert result.stdout.startswith("The targets are not shown yet. It takes 299 more defective")
+    assert re.search(r"Escapes +not measured", result.stdout) and "target" not in result.stdout
     assert (
         "Too few parts are defective" in result.stderr and "no part labelled bad" in result.stderr
     )

@@ -11,7 +11,7 @@ from qcsvm.core.arrays import Array, Indices, Mask
 from qcsvm.core.cache import Cache
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.geometry import Frame, Pose, median_pose, size_of, wrapped
-from qcsvm.core.progress import log
+from qcsvm.core.progress import caution
 from qcsvm.core.records import fingerprint
 from qcsvm.core.verdicts import Reason
 from qcsvm.data.dataset import PhotoDataset
@@ -84,7 +84,7 @@ class LocatedView:
         locator = _locator(good, reference)
         sightings = [seen for seen, _ in locator.sightings(photos, jobs)]
         if np.median(np.array([seen.match for seen in sightings])[is_good]) < _POOR_MATCH:
-            log.warning(
+            caution(
                 "The good photos%s match one another poorly, so the part may be located wrongly. "
                 "Check the cut-outs in the report, or remove locate.",
                 view and f" of the view {view}",

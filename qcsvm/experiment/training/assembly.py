@@ -11,7 +11,7 @@ from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.folds import Folds
 from qcsvm.core.labels import predicted_classes
 from qcsvm.core.learner import Fit
-from qcsvm.core.progress import log
+from qcsvm.core.progress import caution
 from qcsvm.core.steps import Transform
 from qcsvm.core.threads import once
 from qcsvm.core.verdicts import Objection
@@ -49,7 +49,7 @@ def survey_for_guard(
         region, names, classes, folds.groups, has_good, jobs, is_cached, folds.seed
     )
     if len(survey.outliers):
-        log.warning(
+        caution(
             "Labelled good, but blank, blurred or far from all other good photos: %s. Photos "
             "like them will get the verdict review.",
             listed([names[row] for row in survey.outliers], 5),

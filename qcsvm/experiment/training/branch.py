@@ -12,7 +12,7 @@ from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.folds import REFIT, Folds
 from qcsvm.core.geometry import Frame, Pose, Size
 from qcsvm.core.memory import Budget
-from qcsvm.core.progress import Stopwatch, log
+from qcsvm.core.progress import Stopwatch, caution
 from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows
 from qcsvm.core.steps import apply_all
@@ -148,7 +148,7 @@ class BranchTrainer:
                 retrained = partial(self._cross_validated, features, chosen, prepared.budget)
                 curve = learning_curve(plan.folds, chosen.outputs, retrained)
             if curve is None:
-                log.warning("A learning curve takes %s parts of each class.", GROUPS_FOR_A_CURVE)
+                caution("A learning curve takes %s parts of each class.", GROUPS_FOR_A_CURVE)
         found = BranchSearch(
             view=plan.view,
             region=plan.region,
