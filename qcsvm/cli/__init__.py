@@ -2,7 +2,7 @@
 
 import click
 
-from qcsvm.cli import assessing, chain, export, inspecting, log, station, training, watch
+from qcsvm.cli import assessing, camera, chain, export, inspecting, log, station, training, watch
 from qcsvm.cli.process import Commands, run_as_process
 from qcsvm.version import __version__
 
@@ -23,6 +23,7 @@ from qcsvm.version import __version__
         inspecting.explain,
         watch.watch,
         station.serve,
+        camera.capture,
         log.check_log,
         assessing.review,
         assessing.compare,

@@ -1,11 +1,11 @@
-"""The `watch` command, which inspects photos as they arrive in a folder."""
+"""The `watch` command, which inspects photos as they arrive in a folder or from cameras."""
 
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,21 +13,31 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from qcsvm.cli import options
+from qcsvm.cli.camera import DEFAULT_DELAY_SECONDS, CameraOptions, camera_options
 from qcsvm.cli.inspecting import VerdictPrinter
 from qcsvm.cli.station import PORT, StationOptions, host, models, seconds, station_options
 
 if TYPE_CHECKING:
     from qcsvm.model.file import ModelFile
+    from qcsvm.station.http.intake import FrameTaker
     from qcsvm.station.logbook import LogCursor
     from qcsvm.station.station import Station
 
 # By default, the first folder in a photo's path names its recipe.
 _FIRST_FOLDER = "^([^/]+)/"
+_FOLDER_OPTIONS = (
+    *("interval", "settle", "patience", "wait", "include"),
+    *("part_pattern", "view_pattern", "recipe_pattern", "trigger_pattern"),
+)
+# Cameras that nothing triggers take a frame this many seconds apart.
+_DEFAULT_EVERY_SECONDS = 1.0
 
 
-def _print_verdicts(station: "Station", cursor: "LogCursor", output_format: str) -> VerdictPrinter:
+def _print_verdicts(
+    station: "Station", cursor: "LogCursor", output_format: str, has_files: bool
+) -> VerdictPrinter:
     """Print each of a station's verdicts from now on, after any that a crash left unprinted."""
-    has_views = [bool(recipe.views) for recipe in station.recipes.loaded.values()]
+    has_views = [bool(recipe.views) or not has_files for recipe in station.recipes.loaded.values()]
     more = ["part"] if any(has_views) and not all(has_views) else []
     more += ["recipe"] if station.recipes.is_folder or output_format == "jsonl" else []
     more += ["trigger", "late"] if output_format == "jsonl" else []
@@ -75,18 +85,61 @@ def _with_patterns(stored: "ModelFile", has_triggers: bool, **patterns: str | No
     return replace(stored, model=model.model_copy(update={"naming": naming}))
 
 
-def _start_status_page(station: "Station", host: str, port: int, stack: ExitStack) -> str:
-    """Serve the station's status page until `stack` is closed, and return the page's URL."""
-    from qcsvm.station.http.server import http_server, token_for
+@dataclass(frozen=True)
+class _Outlets:
+    """Where `watch` logs, prints and shows its verdicts."""
 
-    server = http_server(station, None, (host, port), token_for(host, os.environ))
-    return stack.enter_context(server).url
+    log: Path
+    output_format: str
+    host: str
+    port: int | None
+
+    def open(
+        self,
+        station: "Station",
+        stack: ExitStack,
+        has_files: bool,
+        take_frames: "FrameTaker | None" = None,
+    ) -> tuple[VerdictPrinter, str]:
+        """Print and show verdicts until `stack` is closed. Return the printer, and say where."""
+        from qcsvm.station.logbook import PRINTED, LogCursor
+
+        where = f"the log is {self.log}."
+        if self.port is not None:
+            from qcsvm.station.http.server import http_server, token_for
+
+            token = token_for(self.host, os.environ)
+            server = http_server(station, None, (self.host, self.port), token, take_frames)
+            where += f" The status page is {stack.enter_context(server).url}."
+        cursor = stack.enter_context(closing(LogCursor(station.logbook, PRINTED)))
+        return _print_verdicts(station, cursor, self.output_format, has_files), where
 
 
-@click.command()
+class _Folder(click.Path):
+    """A click type for an existing folder, whose refusal never repeats a stream's password."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if "://" in str(value):
+            self.fail("it is an address. Put --camera before it.", param, ctx)
+        return super().convert(value, param, ctx)
+
+
+def _refuse_options(names: Iterable[str], reason: str) -> None:
+    """Raise a usage error if the command line gives an option that is stored under these names."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if option.name in names and source == click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"{option.opts[0]} {reason}.")
+
+
+@click.command(context_settings={"allow_extra_args": True})
 @models
 @click.argument(
-    "folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path)
+    "folder",
+    metavar="[DIR]",
+    required=False,
+    type=_Folder(exists=True, file_okay=False, path_type=Path),
 )
 @click.option("--log", type=options.FILE, default="watch.jsonl", help="The append-only log.")
 @seconds("--interval", 0.25, "The pause between two scans of the whole folder.")
@@ -103,32 +156,113 @@ def _start_status_page(station: "Station", host: str, port: int, stack: ExitStac
 @_pattern("trigger", "Finds the trigger ID in a file's path.")
 @click.option("--port", type=PORT, metavar="N", help="Offer the status page, health and metrics.")
 @host
-@click.option("--once", is_flag=True, help="Stop when every photo has its verdict.")
+@click.option(
+    "--once", is_flag=True, help="Stop when every photo, or one part from --camera, is judged."
+)
 @options.include
 @options.formats("csv", "jsonl")
+@camera_options
 @station_options
 def watch(
     model: Path,
-    folder: Path,
+    folder: Path | None,
     log: Path,
-    part_pattern: str | None,
-    view_pattern: str | None,
-    recipe_pattern: str | None,
-    trigger_pattern: str | None,
     port: int | None,
     host: str,
     once: bool,
-    include: str | None,
     output_format: str,
+    cameras: CameraOptions,
     setup: StationOptions,
-    **times: Any,
+    **folder_options: Any,
 ) -> None:
-    """Inspect photos as they arrive in a folder.
+    """Inspect photos as they arrive in a folder, or take them with --camera.
 
     Each photo gets one verdict, logged and printed; where the model has views, each part does.
     A restart with the same log goes on from there. If MODEL is a folder, each NAME.qcsvm in it is
     a recipe, for the photos in DIR/NAME.
+
+    A camera takes a frame for each trigger of --handshake, for each POST to /trigger on --port, or
+    on its --hardware-trigger. With none of these, it takes one a second.
     """
+    # click's own refusal of further words would repeat them, and one may hold a password.
+    if bool(folder) == bool(cameras.source) or click.get_current_context().args:
+        raise click.UsageError("After MODEL, give either one folder DIR or --camera SOURCE.")
+    outlets = _Outlets(log, output_format, host, port)
+    if folder:
+        _refuse_options(vars(cameras), "needs --camera")
+        _watch_folder(model, folder, once, setup, outlets, **folder_options)
+    else:
+        _refuse_options(_FOLDER_OPTIONS, "is for a folder, and not for --camera")
+        _watch_cameras(model, cameras, once, setup, outlets)
+
+
+def _seconds_between_frames(
+    model: Path, cameras: CameraOptions, setup: StationOptions, has_port: bool
+) -> float | None:
+    """Return the pause between frames that are taken by the clock, or None if triggers take them.
+
+    Options that would leave a frame without a trigger or without a recipe are refused.
+    """
+    is_triggered = setup.handshake or has_port or cameras.trigger_line
+    every = cameras.every or (None if is_triggered else _DEFAULT_EVERY_SECONDS)
+    if every and setup.modbus:
+        raise click.UsageError(
+            "A frame that is taken by the clock belongs to no part, so it is not for --modbus. "
+            "Trigger the camera by --handshake, --port or --hardware-trigger, without --every."
+        )
+    if model.is_dir() and (every or (cameras.trigger_line and not setup.handshake)):
+        raise click.UsageError("Nothing would choose the recipe. Use --handshake, or one model.")
+    if cameras.trigger_line and setup.handshake and not setup.camera_delay:
+        raise click.UsageError("--hardware-trigger with --handshake needs --camera-delay.")
+    return every
+
+
+def _watch_cameras(
+    model: Path, cameras: CameraOptions, once: bool, setup: StationOptions, outlets: _Outlets
+) -> None:
+    from qcsvm.core.errors import QcsvmError
+    from qcsvm.core.threads import thread_pool
+    from qcsvm.station.camera.intake import CameraIntake, require_cameras
+
+    every = _seconds_between_frames(model, cameras, setup, outlets.port is not None)
+    delay = setup.camera_delay or DEFAULT_DELAY_SECONDS
+    links = cameras.links(delay)
+    if not (cameras.trigger_line and setup.handshake):
+        # The station need not tie frames to triggers by their time, since the adapter knows.
+        setup = replace(setup, camera_delay=None)
+    prepare = partial(require_cameras, views=cameras.views)
+    with setup.opened(model, outlets.log, prepare) as station, ExitStack() as stack:
+        intake = CameraIntake(station, stack.enter_context(thread_pool(setup.jobs)), links, delay)
+        for link in links:
+            stack.enter_context(closing(link)).await_first_try(must_succeed=once)
+        take_frames = None if cameras.trigger_line else intake.ask
+        printer, where = outlets.open(station, stack, False, take_frames)
+        intake.step()
+        click.echo(f"Watching the camera{'s' if len(links) > 1 else ''}; {where}", err=True)
+        due = station.clock()
+        while not (once and station.counts):
+            if every and station.clock() >= due and intake.is_idle:
+                due = station.clock() + every
+                intake.ask(None, None)
+            intake.sleep()
+            intake.step()
+    if printer.errors:
+        raise QcsvmError("The part got the verdict error; see its reason.")
+
+
+def _watch_folder(
+    model: Path,
+    folder: Path,
+    once: bool,
+    setup: StationOptions,
+    outlets: _Outlets,
+    part_pattern: str | None,
+    view_pattern: str | None,
+    recipe_pattern: str | None,
+    trigger_pattern: str | None,
+    include: str | None,
+    **times: Any,
+) -> None:
     from qcsvm.core.errors import ConfigError, QcsvmError
     from qcsvm.core.threads import thread_pool
     from qcsvm.station.folder.events import FileEvents
@@ -136,7 +270,6 @@ def watch(
     from qcsvm.station.folder.parts import WatchedFolder
     from qcsvm.station.folder.scanner import WatchTiming
     from qcsvm.station.folder.watcher import Watcher
-    from qcsvm.station.logbook import PRINTED, LogCursor
 
     if setup.keep and setup.keep.resolve().is_relative_to(folder.resolve()):
         raise ConfigError(f"The copies would be inspected too. Choose a --keep outside {folder}.")
@@ -153,14 +286,8 @@ def watch(
         part_pattern=part_pattern,
         view_pattern=view_pattern,
     )
-    with setup.opened(model, log, prepare) as station, ExitStack() as stack:
-        page = (
-            ""
-            if port is None
-            else f" The status page is {_start_status_page(station, host, port, stack)}."
-        )
-        cursor = stack.enter_context(closing(LogCursor(station.logbook, PRINTED)))
-        printer = _print_verdicts(station, cursor, output_format)
+    with setup.opened(model, outlets.log, prepare) as station, ExitStack() as stack:
+        printer, where = outlets.open(station, stack, has_files=True)
         watcher = Watcher(
             station,
             stack.enter_context(thread_pool(setup.jobs)),
@@ -172,7 +299,7 @@ def watch(
         )
         while not watcher.scanner.finished_scans:
             watcher.step()
-        click.echo(f"Watching {folder}; the log is {log}.{page}", err=True)
+        click.echo(f"Watching {folder}; {where}", err=True)
         while not (once and watcher.is_idle):
             watcher.sleep()
             watcher.step()

@@ -12,7 +12,7 @@ from functools import cached_property
 from qcsvm.core.files import Stamp
 from qcsvm.core.verdicts import Reason, ReasonCode, Verdict
 from qcsvm.model.inspection import Detail, Inspection
-from qcsvm.model.inspector import inspect_photos, part_inspection
+from qcsvm.model.inspector import Source, inspect_photos, part_inspection
 from qcsvm.results.log_lines import LogLine
 from qcsvm.station.recipes import Recipe, UnknownRecipe
 
@@ -33,8 +33,8 @@ def sha256_of(content: bytes | None) -> str | None:
     return None if content is None else hashlib.sha256(content).hexdigest()
 
 
-def judge_photo(recipe: Recipe | UnknownRecipe, view: str, content: bytes) -> Detail:
-    """Inspect one encoded photo with a product's model. Any failure becomes an `error` verdict."""
+def judge_photo(recipe: Recipe | UnknownRecipe, view: str, content: Source) -> Detail:
+    """Inspect one photo with a product's model. Any failure becomes an `error` verdict."""
     if isinstance(recipe, UnknownRecipe):
         return Detail.of_failure(recipe.reason, ReasonCode.UNKNOWN_RECIPE)
     try:

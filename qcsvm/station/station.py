@@ -41,6 +41,7 @@ class StationStatus(StrEnum):
     STARTING = "starting"
     CANNOT_LOG = "cannot log"
     CANNOT_LIST = "cannot list"
+    NO_CAMERA = "no camera"
     STALLED = "stalled"
 
 
@@ -83,6 +84,8 @@ class Station:
         self.listeners: list[Callable[[LoggedVerdict], None]] = []
         # Adapters put their warnings for the operator here, each under its own name.
         self.warnings: dict[str, str] = {}
+        # The adapter that takes frames itself replaces this with its test of the connections.
+        self.has_cameras: Callable[[], bool] = lambda: True
         self.counts = Counter[str]()
         self.last_beat: float | None = None
         self._archive, self._lock = archive, threading.RLock()
@@ -104,6 +107,8 @@ class Station:
             return StationStatus.CANNOT_LOG
         if not self._can_list:
             return StationStatus.CANNOT_LIST
+        if not self.has_cameras():
+            return StationStatus.NO_CAMERA
         patience = min(max(self.rules.deadline, _LONGEST_ABSENCE_SECONDS), _STALLED_AFTER_SECONDS)
         return (
             StationStatus.STALLED if self.clock() - self.last_beat > patience else StationStatus.OK

@@ -69,6 +69,8 @@ class Triggers:
         self._window: Trigger | None = None
         self._used_ids: deque[int] = deque([0], maxlen=_REMEMBERED_IDS)
         self._has_warned = False
+        # Each listener is called with every trigger as it is accepted, and must not block.
+        self.listeners: list[Callable[[Trigger], object]] = []
         self.keep_quiet()
 
     # The controller's side.
@@ -107,6 +109,8 @@ class Triggers:
             self._used_ids.append(trigger_id)
             self._busy[trigger_id] = trigger = Trigger(trigger_id, recipe_number, self._clock())
             self._window = trigger if self.camera_delay else None
+            for listener in self.listeners:
+                listener(trigger)
 
     def acknowledge(self, trigger_id: int) -> None:
         """Remove the oldest result if it has this trigger ID, so that the next one is shown."""

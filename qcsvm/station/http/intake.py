@@ -27,6 +27,9 @@ _BYTES_PER_READ = 2**18
 # A request may give these facts about its part, in its query or in text fields of its form.
 _LABELS = "part", "recipe", "trigger"
 
+# Given a part's name and recipe, this has the station's own cameras take the part's frames.
+FrameTaker = Callable[[str | None, str | None], Future[LogLine]]
+
 
 @dataclass(frozen=True)
 class RequestLimits:
@@ -131,6 +134,17 @@ def _submission(labels: dict[str, str], photos: list[tuple[str, bytes]]) -> Subm
     if "trigger" in labels and trigger is None:
         raise Refusal(400, f"the trigger must be a whole number from 1 to {LARGEST_TRIGGER}")
     return Submission(labels.get("part"), labels.get("recipe"), trigger, photos)
+
+
+async def triggered(request: web.Request, take_frames: FrameTaker) -> LogLine:
+    """Have the station's cameras photograph the part that a request names, and return its line."""
+    labels = _labels_in_query(request)
+    if request.body_exists or labels.keys() - {"part", "recipe"}:
+        raise Refusal(400, "a trigger has no body, and only part and recipe in its query")
+    try:
+        return await asyncio.wrap_future(take_frames(labels.get("part"), labels.get("recipe")))
+    except CannotLog as error:
+        raise Refusal(503, "the verdict could not be logged") from error
 
 
 class Intake:

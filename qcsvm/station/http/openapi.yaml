@@ -171,7 +171,7 @@ components:
       type: object
       required: [status, version, recipes, model_refused, drift, warnings, last_number]
       properties:
-        status: {enum: [ok, starting, cannot log, cannot list, stalled]}
+        status: {enum: [ok, starting, cannot log, cannot list, no camera, stalled]}
         version: {type: string}
         model_sha256: {type: [string, "null"], description: Null for a folder of models.}
         threshold: *threshold

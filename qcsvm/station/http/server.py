@@ -20,7 +20,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.verdicts import Verdict
 from qcsvm.station.event_loop import background_loop
-from qcsvm.station.http.intake import Intake, Refusal
+from qcsvm.station.http.intake import FrameTaker, Intake, Refusal, triggered
 from qcsvm.station.http.monitoring import Metrics, description, health_of
 from qcsvm.station.http.page import StatusPage
 from qcsvm.station.station import Station, StationStatus
@@ -101,7 +101,14 @@ def admit(request: web.Request, token: str | None) -> None:
 class _Routes:
     """The handlers of all HTTP routes. Without an `intake`, the inspection routes are left out."""
 
-    def __init__(self, station: Station, intake: Intake | None, token: str | None) -> None:
+    def __init__(
+        self,
+        station: Station,
+        intake: Intake | None,
+        token: str | None,
+        take_frames: FrameTaker | None,
+    ) -> None:
+        self._take_frames = take_frames
         self._station, self._intake, self._token = station, intake, token
         self._page, self._metrics = StatusPage(station), Metrics(station)
         # One thread draws for all viewers, so that they cannot crowd out the verdicts.
@@ -121,6 +128,8 @@ class _Routes:
         if self._intake:
             routes.append(web.post("/inspect", self._inspect, expect_handler=self._before_the_body))
             routes.append(web.get("/openapi.json", self._description))
+        if self._take_frames:
+            routes.append(web.post("/trigger", self._trigger))
         application.add_routes(routes)
         return application
 
@@ -146,7 +155,7 @@ class _Routes:
         The body holds the verdict `error`, for clients that do not check the HTTP status.
         """
         self._metrics.refusals.labels(refusal.status).inc()
-        if self._intake and request.method in ("POST", "PUT"):
+        if (self._intake or self._take_frames) and request.method in ("POST", "PUT"):
             self._page.add_refusal(refusal.reason)
         answer = web.json_response(
             {"score": None, "verdict": Verdict.ERROR, "reason": refusal.reason},
@@ -174,6 +183,11 @@ class _Routes:
         line = await self._intake.inspect(request)
         self._metrics.seconds.observe(time.perf_counter() - started)
         return web.json_response(line)
+
+    async def _trigger(self, request: web.Request) -> web.Response:
+        assert self._take_frames
+        with self._metrics.seconds.time():
+            return web.json_response(await triggered(request, self._take_frames))
 
     async def _health(self, _: web.Request) -> web.Response:
         health = health_of(self._station)
@@ -236,14 +250,19 @@ class HttpServer:
 
 @contextmanager
 def http_server(
-    station: Station, intake: Intake | None, address: tuple[str, int], token: str | None
+    station: Station,
+    intake: Intake | None,
+    address: tuple[str, int],
+    token: str | None,
+    take_frames: FrameTaker | None = None,
 ) -> Iterator[HttpServer]:
     """Run the station's HTTP server on a background thread for the duration of a `with` block.
 
     Without an `intake` it accepts no photos, and serves only the status page, health and metrics.
+    With `take_frames`, a POST to /trigger has the station's own cameras photograph a part.
     """
     runner = web.AppRunner(
-        _Routes(station, intake, token).application(),
+        _Routes(station, intake, token, take_frames).application(),
         access_log=None,
         auto_decompress=False,
         keepalive_timeout=_IDLE_SECONDS,
