@@ -1,6 +1,7 @@
 """How qcsvm behaves as a process: its error messages, exit statuses and handling of signals."""
 
 import gc
+import glob
 import io
 import logging
 import os
@@ -17,6 +18,7 @@ import click
 
 from qcsvm.core.errors import QcsvmError
 
+_IS_WINDOWS = sys.platform == "win32"
 _SECONDS_TO_TIDY_UP = 1.0
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
@@ -32,7 +34,23 @@ class _StderrHandler(logging.Handler):
         from tqdm import tqdm
 
         prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), sys.stderr)
+        # A message that cannot be shown is no reason to give up the work that it is about.
+        with suppress(OSError):
+            tqdm.write(prefix + record.getMessage(), sys.stderr)
+
+
+def _expanded(command: click.Command, words: list[str]) -> list[str]:
+    """Expand `~` and the wildcards in a command's arguments, which Windows' shells do not do.
+
+    Wildcards in the value of an option stay as they are, because that is a pattern for qcsvm.
+    """
+    options = (param for param in command.params if isinstance(param, click.Option))
+    takes_value = {flag for option in options if not option.is_flag for flag in option.opts}
+    expanded = []
+    for before, word in zip(["", *words], map(os.path.expanduser, words), strict=False):
+        is_literal = before in takes_value or word.startswith("-") or os.path.lexists(word)
+        expanded += [word] if is_literal else sorted(glob.glob(word, recursive=True)) or [word]
+    return expanded
 
 
 class Commands(click.Group):
@@ -40,6 +58,12 @@ class Commands(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, words = super().resolve_command(ctx, args)
+        return name, command, _expanded(command, words) if command and _IS_WINDOWS else words
 
     def invoke(self, ctx: click.Context) -> Any:
         log, handler = logging.getLogger("qcsvm"), _StderrHandler()
@@ -64,7 +88,7 @@ class Commands(click.Group):
 
 def _exit_now(status: int) -> NoReturn:
     """Flush the output and exit, without waiting for threads that may compute for minutes."""
-    for stream in (sys.stdout, sys.stderr):
+    for stream in filter(None, (sys.stdout, sys.stderr)):
         with suppress(OSError, ValueError):
             stream.flush()
     os._exit(status)
@@ -110,9 +134,11 @@ def run_as_process(command: click.Command) -> None:
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)
     try:
-        command.main(prog_name="qcsvm")
+        # On Windows, click would also expand the values of options, such as --include "*.png".
+        command.main(prog_name="qcsvm", windows_expand_args=False)
     except _Stopped as stop:
-        click.echo("\nStopped.", err=True)
+        with suppress(OSError):
+            click.echo("\nStopped.", err=True)
         _exit_now(128 + stop.args[0])
     except SystemExit as done:
         if done.code:

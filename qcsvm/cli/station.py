@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from qcsvm.cli import options
+from qcsvm.cli.printing import messages_in_background
 
 if TYPE_CHECKING:
     from qcsvm.model.file import ModelFile
@@ -104,7 +105,7 @@ class StationOptions:
             from qcsvm.station.mqtt import broker_at, mqtt_publisher
 
             broker = broker_at(self.mqtt)
-        with one_blas_thread, ExitStack() as stack:
+        with one_blas_thread, messages_in_background(), ExitStack() as stack:
             recipes = Recipes(model, checked, self.jobs)
             archive = PhotoArchive(self.keep, self.keep_good) if self.keep else None
             station = Station(recipes, stack.enter_context(open_logbook(log)), rules, archive)

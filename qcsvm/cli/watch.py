@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
@@ -14,44 +13,20 @@ import click
 
 from qcsvm.cli import options
 from qcsvm.cli.camera import DEFAULT_DELAY_SECONDS, CameraOptions, camera_options
-from qcsvm.cli.inspecting import VerdictPrinter
+from qcsvm.cli.printing import printing_verdicts
 from qcsvm.cli.station import PORT, StationOptions, host, models, seconds, station_options
 
 if TYPE_CHECKING:
     from qcsvm.model.file import ModelFile
     from qcsvm.station.http.intake import FrameTaker
-    from qcsvm.station.logbook import LogCursor
     from qcsvm.station.station import Station
 
-# By default, the first folder in a photo's path names its recipe.
-_FIRST_FOLDER = "^([^/]+)/"
 _FOLDER_OPTIONS = (
     *("interval", "settle", "patience", "wait", "include"),
     *("part_pattern", "view_pattern", "recipe_pattern", "trigger_pattern"),
 )
 # Cameras that nothing triggers take a frame this many seconds apart.
 _DEFAULT_EVERY_SECONDS = 1.0
-
-
-def _print_verdicts(
-    station: "Station", cursor: "LogCursor", output_format: str, has_files: bool
-) -> VerdictPrinter:
-    """Print each of a station's verdicts from now on, after any that a crash left unprinted."""
-    has_views = [bool(recipe.views) or not has_files for recipe in station.recipes.loaded.values()]
-    more = ["part"] if any(has_views) and not all(has_views) else []
-    more += ["recipe"] if station.recipes.is_folder or output_format == "jsonl" else []
-    more += ["trigger", "late"] if output_format == "jsonl" else []
-    printer = VerdictPrinter(output_format, "part" if all(has_views) else "path", more=more)
-
-    def print_line(line: dict[str, Any]) -> None:
-        printer.print(line)
-        sys.stdout.flush()
-        cursor.move_to(line["number"])
-
-    for line in cursor.unread():
-        print_line(line)
-    station.listeners.append(lambda result: print_line(result.line))
-    return printer
 
 
 def _check_regex(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
@@ -80,7 +55,7 @@ def _with_patterns(stored: "ModelFile", has_triggers: bool, **patterns: str | No
         raise ConfigError(
             f"The model has the views {listed(model.views)}, but does not know how a file's name "
             "gives its part and its view.\nSet --part-pattern and --view-pattern; for names such "
-            f"as 0412_{model.views[0]}.png, to '([^/]+)_' and '_([^_]+)\\.'."
+            f"as 0412_{model.views[0]}.png, to '([^/]+)_[^/]*$' and '_([^_/]+)\\.[^/]*$'."
         )
     return replace(stored, model=model.model_copy(update={"naming": naming}))
 
@@ -100,10 +75,8 @@ class _Outlets:
         stack: ExitStack,
         has_files: bool,
         take_frames: "FrameTaker | None" = None,
-    ) -> tuple[VerdictPrinter, str]:
-        """Print and show verdicts until `stack` is closed. Return the printer, and say where."""
-        from qcsvm.station.logbook import PRINTED, LogCursor
-
+    ) -> str:
+        """Print and show verdicts until `stack` is closed. Return a text that says where."""
         where = f"the log is {self.log}."
         if self.port is not None:
             from qcsvm.station.http.server import http_server, token_for
@@ -111,8 +84,8 @@ class _Outlets:
             token = token_for(self.host, os.environ)
             server = http_server(station, None, (self.host, self.port), token, take_frames)
             where += f" The status page is {stack.enter_context(server).url}."
-        cursor = stack.enter_context(closing(LogCursor(station.logbook, PRINTED)))
-        return _print_verdicts(station, cursor, self.output_format, has_files), where
+        stack.enter_context(printing_verdicts(station, self.output_format, has_files))
+        return where
 
 
 class _Folder(click.Path):
@@ -152,7 +125,7 @@ def _refuse_options(names: Iterable[str], reason: str) -> None:
 @seconds("--wait", 10.0, "How long to wait for the other views of a part.")
 @_pattern("part", "Finds the part's ID in a file's path.  [default: the model's]")
 @_pattern("view", "Finds the view in a file's path.  [default: the model's]")
-@_pattern("recipe", "Finds the recipe in a file's path.  [default: its trigger's, or first folder]")
+@_pattern("recipe", "Finds the recipe in a file's path.  [default: the first folder]")
 @_pattern("trigger", "Finds the trigger ID in a file's path.")
 @click.option("--port", type=PORT, metavar="N", help="Offer the status page, health and metrics.")
 @host
@@ -236,7 +209,7 @@ def _watch_cameras(
         for link in links:
             stack.enter_context(closing(link)).await_first_try(must_succeed=once)
         take_frames = None if cameras.trigger_line else intake.ask
-        printer, where = outlets.open(station, stack, False, take_frames)
+        where = outlets.open(station, stack, False, take_frames)
         intake.step()
         click.echo(f"Watching the camera{'s' if len(links) > 1 else ''}; {where}", err=True)
         due = station.clock()
@@ -246,7 +219,7 @@ def _watch_cameras(
                 intake.ask(None, None)
             intake.sleep()
             intake.step()
-    if printer.errors:
+    if station.counts["error"]:
         raise QcsvmError("The part got the verdict error; see its reason.")
 
 
@@ -278,8 +251,6 @@ def _watch_folder(
             "--handshake must tie each file to its trigger. Set either --trigger-pattern, as "
             "'([0-9]+)\\.' for 412.png, or --camera-delay if the camera cannot name the trigger."
         )
-    if model.is_dir() and not setup.handshake:
-        recipe_pattern = recipe_pattern or _FIRST_FOLDER
     prepare = partial(
         _with_patterns,
         has_triggers=bool(trigger_pattern or setup.camera_delay),
@@ -287,7 +258,7 @@ def _watch_folder(
         view_pattern=view_pattern,
     )
     with setup.opened(model, outlets.log, prepare) as station, ExitStack() as stack:
-        printer, where = outlets.open(station, stack, has_files=True)
+        where = outlets.open(station, stack, has_files=True)
         watcher = Watcher(
             station,
             stack.enter_context(thread_pool(setup.jobs)),
@@ -303,5 +274,5 @@ def _watch_folder(
         while not (once and watcher.is_idle):
             watcher.sleep()
             watcher.step()
-    if failures := printer.errors + len(watcher.scanner.unlisted):
+    if failures := station.counts["error"] + len(watcher.scanner.unlisted):
         raise QcsvmError(f"{failures:,} input(s) could not be read.")

@@ -1,6 +1,7 @@
 """Numbers and tables as text, for the terminal and the pages alike."""
 
 import math
+import re
 from collections.abc import Sequence
 
 
@@ -30,3 +31,9 @@ def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> list[str]:
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, such as `1 photo` or `1,200 photos`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def leading_number(name: str) -> int | None:
+    """Return the number that a name begins with (12 for `12-bottle`, None for `3d`), or None."""
+    found = re.match(r"([0-9]+)($|[-_. ])", name)
+    return int(found[1]) if found else None

@@ -23,7 +23,9 @@ class BackgroundLoop:
 @contextmanager
 def background_loop() -> Iterator[BackgroundLoop]:
     """Run a new event loop on a background thread for the duration of a `with` block."""
-    loop = asyncio.new_event_loop()
+    # Windows' default, the Proactor loop, closes a listening socket for good when one client aborts
+    # its connection before it is accepted.
+    loop = asyncio.SelectorEventLoop()
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     try:

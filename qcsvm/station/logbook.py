@@ -30,6 +30,9 @@ from qcsvm.results.log_lines import (
 # They hold the chain's end at a rotation, the photos judged before it, and the numbers of the last
 # lines that were printed and published.
 ROTATED, EARLIER, PRINTED, PUBLISHED = _NOTES = "rotated", "earlier", "printed", "published"
+# This one holds the last trigger ID that was accepted. It is kept when a new chain begins.
+ACCEPTED = "accepted"
+_NUMBER_BYTES = 20
 
 
 class Logbook:
@@ -53,6 +56,23 @@ class Logbook:
     def note(self, name: str) -> Path:
         """Return the path of the hidden state file of this name that lies beside the log."""
         return self.path.with_name(f".{self.path.name}.{name}")
+
+    def noted_number(self, name: str) -> int | None:
+        """Return the number in the hidden state file of this name, or None if it holds none."""
+        with suppress(OSError, ValueError):
+            return int(self.note(name).read_bytes())
+        return None
+
+    def note_number(self, name: str, number: int) -> None:
+        """Save a number in the hidden state file of this name. Any thread may call this.
+
+        A failure is ignored, because the number is needed only after the next restart.
+        """
+        # The number is overwritten in place at a fixed width, so a kill leaves the old or the new.
+        with suppress(OSError):
+            descriptor = os.open(self.note(name), os.O_WRONLY | os.O_CREAT, 0o666)
+            with open(descriptor, "wb", buffering=0) as file:
+                file.write(b"%0*d" % (_NUMBER_BYTES, number))
 
     def _open(self) -> Link:
         """Open the log for appending, cut off any half-written line, and return the chain's end."""
@@ -171,16 +191,12 @@ class LogCursor:
     """Remembers across restarts which log line was last delivered to a consumer, such as MQTT."""
 
     def __init__(self, logbook: Logbook, name: str) -> None:
-        self._logbook = logbook
-        logbook.note(name).touch()
-        self._file = logbook.note(name).open("r+b", buffering=0)
-        noted, last = self._file.read(20), logbook.last.number
-        self.move_to(min(int(noted), last) if noted.isdigit() else last)
+        self._logbook, self._name = logbook, name
+        noted, last = logbook.noted_number(name), logbook.last.number
+        self.move_to(last if noted is None else min(noted, last))
 
     def move_to(self, number: int) -> None:
-        # The number is overwritten in place at a fixed width, so a kill leaves the old or the new.
-        self._file.seek(0)
-        self._file.write(b"%020d" % number)
+        self._logbook.note_number(self._name, number)
         self.number = number
 
     def unread(self) -> Iterator[LogLine]:
@@ -197,9 +213,6 @@ class LogCursor:
                 first,
                 last - found,
             )
-
-    def close(self) -> None:
-        self._file.close()
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from pymodbus.constants import ExcCodes
+from pymodbus.pdu import ModbusPdu
 from pymodbus.server import ModbusTcpServer
 from pymodbus.simulator import DataType, SimData, SimDevice
 
@@ -21,6 +22,7 @@ from qcsvm.core.verdicts import Verdict
 from qcsvm.results.log_lines import LogLine
 from qcsvm.station.event_loop import background_loop
 from qcsvm.station.jobs import LoggedVerdict
+from qcsvm.station.logbook import ACCEPTED
 from qcsvm.station.station import Station, StationStatus
 
 # 0 is what a controller holds before its first read and after a failed one, so it means "none".
@@ -31,11 +33,14 @@ _LATEST = struct.Struct(f">HHIfHHf{_PART_BYTES}s")
 # The fields are trigger ready, result valid and last accepted ID, followed by the result's trigger
 # ID, recipe, verdict, score and log line number.
 _HANDSHAKE = struct.Struct(">HHIIHHfI")
+# A request for any of these registers shows the controller a trigger's result.
+_RESULT_REGISTERS = frozenset([43, *range(46, 54)])
 # A controller may write a trigger ID with its recipe, an acknowledgement, or both. Writing half of
 # a 32-bit ID is refused, because it would spell another ID.
 _TRIGGER_AT, _ACKNOWLEDGE_AT, _END = 100, 103, 105
 _WRITES = {(_TRIGGER_AT, _ACKNOWLEDGE_AT), (_ACKNOWLEDGE_AT, _END), (_TRIGGER_AT, _END)}
-_READ_FUNCTIONS, _WRITE_FUNCTIONS = (3, 4), (16, 23)
+_WRITE_AND_READ = 23
+_READ_FUNCTIONS, _WRITE_FUNCTIONS = (3, 4), (16, _WRITE_AND_READ)
 _REGISTER_MAX = 0xFFFF
 
 
@@ -61,12 +66,12 @@ class _Registers:
         if result.is_current:
             self._latest = result.line, self._station.clock()
 
-    def read(self) -> tuple[int, ...]:
-        """Return the current values of all readable registers, as 16-bit words."""
+    def read(self, asked: range) -> tuple[int, ...]:
+        """Return all readable registers as 16-bit words, of which the `asked` ones are current."""
         is_ready = self._station.status == StationStatus.OK
         content = self._latest_verdict(is_ready)
         if self._station.rules.has_handshake:
-            content += self._handshake(is_ready)
+            content += self._handshake(is_ready, not _RESULT_REGISTERS.isdisjoint(asked))
         return struct.unpack(f">{len(content) // 2}H", content)
 
     def _latest_verdict(self, is_ready: bool) -> bytes:
@@ -88,13 +93,14 @@ class _Registers:
             part.encode("utf-8", "replace")[-_PART_BYTES:],
         )
 
-    def _handshake(self, is_ready: bool) -> bytes:
+    def _handshake(self, is_ready: bool, shows_result: bool) -> bytes:
         """Pack the registers that show whether a trigger is welcome, and the oldest open result."""
         triggers = self._station.triggers
         can_accept = is_ready and triggers.can_accept
         accepted = triggers.last_accepted
-        if (trigger := triggers.result) is None or (line := trigger.line) is None:
+        if not (shows_result and (result := triggers.read_result())):
             return _HANDSHAKE.pack(can_accept, False, accepted, 0, 0, 0, math.nan, 0)
+        trigger, line = result
         verdict = _CODES[line["verdict"]], _clip_to_float32(line["score"]), line["number"] % 2**32
         echo = trigger.id, trigger.recipe_number
         return _HANDSHAKE.pack(can_accept, True, accepted, *echo, *verdict)
@@ -106,7 +112,10 @@ class _Registers:
         if address + len(words) == _END:
             triggers.acknowledge(words[-2] << 16 | words[-1])
         if address == _TRIGGER_AT and self._station.status == StationStatus.OK:
+            before = triggers.last_accepted
             triggers.accept(words[0] << 16 | words[1], recipe_number=words[2])
+            if triggers.last_accepted != before:
+                self._station.logbook.note_number(ACCEPTED, triggers.last_accepted)
 
 
 @contextmanager
@@ -116,7 +125,7 @@ def modbus_server(station: Station, address: tuple[str, int], hold: float) -> It
     `address` is the host and port, and `hold` is how many seconds a verdict stays in its register.
     """
     registers = _Registers(station, hold)
-    count = len(registers.read())
+    count = len(registers.read(range(0)))
     functions = [*_READ_FUNCTIONS]
     blocks = [SimData(0, count=count, datatype=DataType.REGISTERS, readonly=True)]
     if station.rules.has_handshake:
@@ -124,21 +133,32 @@ def modbus_server(station: Station, address: tuple[str, int], hold: float) -> It
         functions += _WRITE_FUNCTIONS
 
     async def on_request(
-        function: int, _: int, first: int, __: int, held: list[int], words: list[Any] | None
+        function: int, _: int, first: int, asked: int, held: list[int], words: list[Any] | None
     ) -> ExcCodes | None:
         if function not in functions:
             return ExcCodes.ILLEGAL_FUNCTION
         if not words:
-            held[:count] = registers.read()
+            held[:count] = registers.read(range(first, first + asked))
         elif (first, first + len(words)) in _WRITES:
             registers.write(first, words)
         else:
             return ExcCodes.ILLEGAL_ADDRESS
         return None
 
+    def refuse_whole(is_sending: bool, request: ModbusPdu) -> ModbusPdu:
+        """Keep a request of function 23 from writing, if its range to read will be refused."""
+        if not is_sending and request.function_code == _WRITE_AND_READ:
+            first, end = request.address, request.address + request.count
+            if not (end <= count or _TRIGGER_AT <= first < end <= _END):
+                # pymodbus writes before it looks at that range. Register 0 is read-only, so a
+                # write to it is refused with the same code as the read would be.
+                request.write_address = 0  # type: ignore[attr-defined]
+        return request
+
     async def start() -> ModbusTcpServer:
         # The id 0 answers for every unit id.
-        server = ModbusTcpServer(SimDevice(0, blocks, action=on_request), address=address)
+        device = SimDevice(0, blocks, action=on_request)
+        server = ModbusTcpServer(device, address=address, trace_pdu=refuse_whole)
         await server.serve_forever(background=True)
         return server
 

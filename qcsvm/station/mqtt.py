@@ -8,7 +8,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
@@ -262,11 +262,8 @@ class _Publisher:
 @contextmanager
 def mqtt_publisher(station: Station, broker: Broker) -> Iterator[None]:
     """Publish a station's verdicts to an MQTT broker for the duration of a `with` block."""
-    with (
-        closing(LogCursor(station.logbook, PUBLISHED)) as cursor,
-        tempfile.TemporaryFile() as queue,
-    ):
-        publisher = _Publisher(station, broker, cursor, queue)
+    with tempfile.TemporaryFile() as queue:
+        publisher = _Publisher(station, broker, LogCursor(station.logbook, PUBLISHED), queue)
         seconds = _SECONDS_TO_STOP
         try:
             yield

@@ -1,9 +1,8 @@
 """Loads a station's models, one for each product (a recipe), and reloads any whose file changes."""
 
 import io
-import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from PIL import Image
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.files import Stamp, stamp_of
 from qcsvm.core.progress import log
+from qcsvm.core.text import leading_number
 from qcsvm.core.threads import Cores
 from qcsvm.core.verdicts import Verdict
 from qcsvm.model.file import ModelFile, read_model, refusing_damage
@@ -40,8 +40,7 @@ class Recipe:
 
         A controller selects the product by this number, which adding other models never changes.
         """
-        found = re.match(r"([0-9]+)($|[-_. ])", self.name)
-        return int(found[1]) if found else None
+        return leading_number(self.name)
 
     @property
     def views(self) -> tuple[str, ...]:
@@ -79,8 +78,26 @@ class Recipes:
         self._tried = dict(self._seen)
         if not self._seen:
             raise ConfigError(f"{path} holds no model. Copy each into it as NAME.qcsvm.")
+        self._load_all()
+
+    def _load_all(self) -> None:
+        """Load every model that can be used, and warn of the others. Raise an error if none can."""
+        errors: dict[Path, QcsvmError | MemoryError] = {}
         for file in self._seen:
-            self._load(file)
+            try:
+                # Neither of two files gets their number, as nothing says which one is meant.
+                _require_own_number(file, (other.stem for other in self._seen))
+                self._load(file)
+            except (QcsvmError, MemoryError) as error:
+                errors[file] = error
+        if not self.loaded:
+            raise next(iter(errors.values()))
+        for file, failure in errors.items():
+            self._refuse(file, failure)
+
+    def knows(self, asked: str) -> bool:
+        """Return whether this is the name or number of a recipe, even a refused or removed one."""
+        return any(_answers_to(name, asked) for name in [*self._ever_loaded, *self.refusals])
 
     def find(self, asked: str | None) -> Recipe | UnknownRecipe:
         """Return the product's model that has the requested name, or else the requested number.
@@ -94,8 +111,11 @@ class Recipes:
         if asked in loaded:
             return loaded[asked]
         for recipe in loaded.values():
-            if recipe.number and (asked or "").lstrip("0") == str(recipe.number):
+            if _answers_to(recipe.name, asked):
                 return recipe
+        for name, refusal in self.refusals.items():
+            if _answers_to(name, asked):
+                return UnknownRecipe(asked, f"the recipe {asked} is not in use: {refusal}")
         problem = "the part names no recipe" if asked is None else f"the recipe {asked} is unknown"
         return UnknownRecipe(asked, f"{problem}; the station has {listed(loaded) or 'none'}")
 
@@ -117,9 +137,7 @@ class Recipes:
         recipe = Recipe(file.stem, self._prepare(stored))
         if before := self._ever_loaded.get(recipe.name):
             _require_same_product(before, recipe, file)
-        for other in self.loaded.values():
-            if recipe.number and other.number == recipe.number and other.name != recipe.name:
-                raise ConfigError(f"{file} has the number of the recipe {other.name}. Rename one.")
+        _require_own_number(file, self.loaded)
         self._ever_loaded[recipe.name] = recipe
         self.loaded = self.loaded | {recipe.name: recipe}
 
@@ -147,13 +165,20 @@ class Recipes:
         try:
             self._load(file)
         except (QcsvmError, MemoryError) as error:
-            refusal = " ".join(str(error).split()) or f"There is no memory for {file}."
-            stays = " The model before it stays in use." if file.stem in self.loaded else ""
-            log.warning("%s%s", refusal, stays)
-            self._set_refusal(file, refusal + stays)
+            self._refuse(file, error)
         else:
             log.info("Took up %s, the model %s.", file, self.loaded[file.stem].stored.sha256[:12])
             self._set_refusal(file, None)
+
+    def _refuse(self, file: Path, error: QcsvmError | MemoryError) -> None:
+        """Warn that a model file is not used, and keep the reason for the page and /health."""
+        refusal = " ".join(str(error).split()) or f"There is no memory for {file}."
+        if file.stem in self.loaded:
+            refusal += " The model before it stays in use."
+        else:
+            refusal += f" Until then, parts of the recipe {file.stem} get the verdict error."
+        log.warning("%s", refusal)
+        self._set_refusal(file, refusal)
 
     def _set_refusal(self, file: Path, refusal: str | None) -> None:
         self.refusals = {
@@ -176,6 +201,20 @@ class Recipes:
             yield
         finally:
             has_ended.set()
+
+
+def _answers_to(name: str, asked: str | None) -> bool:
+    """Return whether the recipe of this name is the one that was asked for by name or number."""
+    number = leading_number(name)
+    return asked == name or bool(number and (asked or "").lstrip("0") == str(number))
+
+
+def _require_own_number(file: Path, names: Iterable[str]) -> None:
+    """Raise an error if the number of a model file is also that of another recipe in `names`."""
+    number = leading_number(file.stem)
+    for name in names:
+        if number and name != file.stem and leading_number(name) == number:
+            raise ConfigError(f"{file} has the number of the recipe {name}. Rename one.")
 
 
 def _warm_up(stored: ModelFile) -> None:

@@ -21,7 +21,7 @@ from qcsvm.results.log_lines import LogLine
 from qcsvm.station.archive import PhotoArchive
 from qcsvm.station.drift import RecipeDrift
 from qcsvm.station.jobs import Job, JudgedFrame, LateCause, LoggedVerdict, sent_to_review
-from qcsvm.station.logbook import Logbook
+from qcsvm.station.logbook import ACCEPTED, Logbook
 from qcsvm.station.recipes import Recipe, Recipes, UnknownRecipe
 from qcsvm.station.repeated_frames import REMEMBERED_PARTS, RecentFrames
 from qcsvm.station.triggers import Trigger, Triggers
@@ -32,6 +32,10 @@ _LONGEST_ABSENCE_SECONDS = 2.0
 _SECONDS_TO_CATCH_UP = 0.25
 # Without a heartbeat for this long, the station is stalled, however long its deadline is.
 _STALLED_AFTER_SECONDS = 30.0
+# A warning about a single part stays on the page and in /health for this long.
+_SECONDS_TO_WARN = 600.0
+# With these reasons, the model itself has found nothing wrong with a frame.
+_STATION_DOUBTS = {ReasonCode.TRIGGER_IN_DOUBT, ReasonCode.LATE, ReasonCode.REUSED_PART_ID}
 
 
 class StationStatus(StrEnum):
@@ -78,7 +82,9 @@ class Station:
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self.recipes, self.logbook, self.rules, self.clock = recipes, logbook, rules, clock
-        self.triggers = Triggers(clock, rules.deadline, rules.camera_delay)
+        # A controller that has lost its count goes on from the last accepted ID.
+        last_accepted = logbook.noted_number(ACCEPTED) or 0
+        self.triggers = Triggers(clock, rules.deadline, rules.camera_delay, last_accepted)
         self.drift = RecipeDrift(recipes)
         # Each listener is called with every verdict, in the order of the log.
         self.listeners: list[Callable[[LoggedVerdict], None]] = []
@@ -86,6 +92,7 @@ class Station:
         self.warnings: dict[str, str] = {}
         # The adapter that takes frames itself replaces this with its test of the connections.
         self.has_cameras: Callable[[], bool] = lambda: True
+        self._warnings_until: dict[str, float] = {}
         self.counts = Counter[str]()
         self.last_beat: float | None = None
         self._archive, self._lock = archive, threading.RLock()
@@ -168,13 +175,30 @@ class Station:
             drift = None if repetition else self.drift.observe(job, is_backlog)
             line = self._log(entry, job, drift, late_cause, waits_for_disk and not late_cause)
             self._recent.remember(line, self.clock())
-            self.triggers.answer(job, line)
+            if result := self.triggers.answer(job, line):
+                self._warn_of_late_frame(result, line)
             is_newest = job.turn >= self._newest_turn
             self._newest_turn = max(job.turn, self._newest_turn)
             # Lateness is checked again, because writing the log may have been slow.
             is_current = not (late_cause or self._late_cause(job) or job.has_successor())
             self._pass_on(LoggedVerdict(line, job, is_newest, is_current))
         return line
+
+    def _warn_of_late_frame(self, result: LogLine, line: LogLine) -> None:
+        """Warn that the frame in `line` was judged after the controller had read `result`."""
+        warning = (
+            f"A frame of the trigger {line['trigger']} (verdict {line['number']:,} in the log) "
+            f"came after the controller had read the result {result['verdict']}."
+        )
+        is_suspect = line["verdict"] != Verdict.GOOD and line["reason_code"] not in _STATION_DOUBTS
+        # An escape has a name of its own, so that a harmless late frame cannot replace its warning.
+        if result["verdict"] == Verdict.GOOD and is_suspect:
+            name, advice = "escape", f"Its verdict is {line['verdict']}: find that part."
+        else:
+            name, advice = "late frame", "Check the camera's timing."
+        self.warnings[name] = f"{warning} {advice}"
+        self._warnings_until[name] = self.clock() + _SECONDS_TO_WARN
+        log.warning("%s %s", warning, advice)
 
     def _late_cause(self, job: Job) -> LateCause | None:
         if job.is_backlog or job.since < self._backlog_until:
@@ -195,6 +219,10 @@ class Station:
         """
         if repetition and entry["verdict"] != Verdict.ERROR:
             return sent_to_review(entry, repetition)
+        lacks_recipe = job.recipe.name is None and self.rules.has_handshake
+        if lacks_recipe and (doubt := self.triggers.doubt_about(job, is_backlog=False)):
+            # The trigger would have chosen the recipe, so the real fault is that there is none.
+            return entry | {"reason": doubt.text, "reason_code": doubt.code}
         if entry["verdict"] != Verdict.GOOD:
             return entry
         doubt = job.doubt
@@ -229,9 +257,9 @@ class Station:
             listener(result)
 
     def _note_log_failure(self, error: Exception) -> None:
-        if self._can_log:
+        could_log, self._can_log = self._can_log, False
+        if could_log:
             log.warning("No verdicts until the log can be written. %s", error)
-        self._can_log = False
 
     def tick(self, heard_until: float, can_list: bool = True) -> None:
         """Do the periodic work: follow log rotation, recover from a full disk, and expire triggers.
@@ -245,6 +273,9 @@ class Station:
             self.triggers.keep_quiet()
         try:
             with self._lock:
+                for name, until in self._warnings_until.items():
+                    if self.clock() > until:
+                        self.warnings.pop(name, None)
                 self.logbook.follow_rotation()
                 if not self._can_log:
                     # The disk is probed, because a controller sends no parts while "not ready".

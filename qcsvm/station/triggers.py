@@ -5,15 +5,16 @@
 A controller (PLC) announces each part with a trigger, which has an ID.
 A frame is tied to its trigger by the ID that it carries, so several triggers may be busy at once.
 With a `camera_delay` it is tied by time: it must arrive in the window of the one busy trigger.
+If a trigger gets several frames, the worst one decides, and its result waits for all that are seen.
 """
 
 import threading
-from collections import deque
-from collections.abc import Callable
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from qcsvm.core.progress import log
-from qcsvm.core.verdicts import Reason, ReasonCode
+from qcsvm.core.verdicts import BY_SEVERITY, Reason, ReasonCode, Verdict
 from qcsvm.results.log_lines import LogLine
 from qcsvm.station.jobs import Job
 
@@ -29,6 +30,9 @@ _SIGNS_OF_A_STRAY_FRAME = {
     ReasonCode.REPEATED_FRAME,
     ReasonCode.TRIGGER_IN_DOUBT,
 }
+_FURTHER_FRAME_MISSING = Reason(
+    ReasonCode.NO_FRAME, "a further frame of the trigger was not judged within --deadline"
+)
 
 
 def trigger_in(text: str | None) -> int | None:
@@ -38,7 +42,11 @@ def trigger_in(text: str | None) -> int | None:
     return int(digits) if is_id and int(digits) <= LARGEST_TRIGGER else None
 
 
-@dataclass
+def _severity(line: LogLine) -> int:
+    return BY_SEVERITY.index(line["verdict"])
+
+
+@dataclass(eq=False)
 class Trigger:
     """A controller's announcement of one part, with the part's log line once it has a verdict."""
 
@@ -50,6 +58,10 @@ class Trigger:
     # many of them the verdict covers.
     deliveries: int = 0
     deliveries_judged: int = 0
+    # The controller has been shown the result, and may have acted on it.
+    was_read: bool = False
+    # A further frame began to arrive after the first verdict, but could not be judged.
+    has_lost_frame: bool = False
 
 
 class Triggers:
@@ -59,15 +71,23 @@ class Triggers:
     """
 
     def __init__(
-        self, clock: Callable[[], float], deadline: float, camera_delay: float | None
+        self,
+        clock: Callable[[], float],
+        deadline: float,
+        camera_delay: float | None,
+        last_accepted: int = 0,
     ) -> None:
+        """Begin without open triggers. `last_accepted` is the last ID from before a restart."""
         self._clock, self.camera_delay = clock, camera_delay
         self._timeout_seconds = deadline + (camera_delay or 0)
         self._lock = threading.RLock()
         self._busy: dict[int, Trigger] = {}
         self._results: deque[Trigger] = deque()
         self._window: Trigger | None = None
-        self._used_ids: deque[int] = deque([0], maxlen=_REMEMBERED_IDS)
+        # The latest triggers stay here after their results, so that a late frame is recognized.
+        self._recent: OrderedDict[int, Trigger] = OrderedDict()
+        self._unjudged: frozenset[int] = frozenset()
+        self.last_accepted = last_accepted
         self._has_warned = False
         # Each listener is called with every trigger as it is accepted, and must not block.
         self.listeners: list[Callable[[Trigger], object]] = []
@@ -83,14 +103,23 @@ class Triggers:
         return has_room and is_free and self._clock() >= self._quiet_until
 
     @property
-    def last_accepted(self) -> int:
-        return self._used_ids[-1]
-
-    @property
     def result(self) -> Trigger | None:
-        """Return the oldest answered trigger that the controller has not acknowledged, or None."""
+        """Return the answered trigger that is on show to the controller, or None.
+
+        One that was read stays until it is acknowledged. Then comes the oldest that is complete.
+        """
         with self._lock:
-            return self._results[0] if self._results else None
+            read = (trigger for trigger in self._results if trigger.was_read)
+            complete = (trigger for trigger in self._results if not self._is_held(trigger))
+            return next(read, None) or next(complete, None)
+
+    def read_result(self) -> tuple[Trigger, LogLine] | None:
+        """Return the result on show with its log line, and note that the controller has seen it."""
+        with self._lock:
+            if not ((trigger := self.result) and trigger.line):
+                return None
+            trigger.was_read = True
+            return trigger, trigger.line
 
     def accept(self, trigger_id: int, recipe_number: int) -> None:
         """Open a controller's new trigger, unless its ID was used recently or none can be accepted.
@@ -100,23 +129,27 @@ class Triggers:
         with self._lock:
             if trigger_id in (0, self.last_accepted) or not self.can_accept:
                 return
-            if trigger_id in self._used_ids:
+            if trigger_id in self._recent:
                 if not self._has_warned:
                     log.warning("The trigger %d is refused: its ID was used before.", trigger_id)
                 self._has_warned = True
                 return
             self._has_warned = False
-            self._used_ids.append(trigger_id)
+            self.last_accepted = trigger_id
             self._busy[trigger_id] = trigger = Trigger(trigger_id, recipe_number, self._clock())
+            self._recent[trigger_id] = trigger
+            if len(self._recent) > _REMEMBERED_IDS:
+                self._recent.popitem(last=False)
             self._window = trigger if self.camera_delay else None
             for listener in self.listeners:
                 listener(trigger)
 
     def acknowledge(self, trigger_id: int) -> None:
-        """Remove the oldest result if it has this trigger ID, so that the next one is shown."""
+        """Remove the result on show if it has this trigger ID, so that the next one is shown."""
         with self._lock:
-            if self._results and self._results[0].id == trigger_id:
-                self._results.popleft()
+            if (trigger := self.result) and trigger.id == trigger_id:
+                trigger.was_read = True
+                self._results.remove(trigger)
 
     # The station's side.
 
@@ -139,44 +172,86 @@ class Triggers:
             self._window.deliveries += 1
             return self._window.id
 
+    @property
+    def open_ids(self) -> list[int]:
+        """Return the IDs of the triggers whose results the controller has not yet acknowledged."""
+        with self._lock:
+            return [*self._busy, *(trigger.id for trigger in self._results)]
+
+    def note_unjudged(self, trigger_ids: Iterable[int | None]) -> None:
+        """Record all the triggers of which a frame has begun to arrive and has no verdict yet.
+
+        The controller is not shown their results meanwhile, because that frame may be the worst.
+        """
+        self._unjudged = frozenset(filter(None, trigger_ids))
+
+    def note_lost_frame(self, trigger_id: int | None) -> None:
+        """Record that a frame of this trigger was refused, so that an earlier one cannot pass."""
+        if (trigger := self._recent.get(trigger_id or 0)) and trigger.line:
+            trigger.has_lost_frame = True
+
     def recipe_number(self, trigger_id: int | None) -> int:
-        """Return the number of the product that a waiting trigger selects, or 0 for none."""
-        trigger = self._busy.get(trigger_id or 0)
+        """Return the number of the product that a recent trigger selects, or 0 for none."""
+        trigger = self._recent.get(trigger_id or 0)
         return trigger.recipe_number if trigger else 0
 
     def doubt_about(self, job: Job, is_backlog: bool) -> Reason:
         """Return why a part's photos may not belong to its trigger, or else an empty reason."""
-        trigger = self._busy.get(job.trigger or 0)
+        trigger = self._recent.get(job.trigger or 0)
         if job.trigger is None:
             text = "the frame came outside every trigger's window" if self.camera_delay else ""
-        elif trigger is None or trigger.line or self._is_overdue(trigger):
+        elif trigger is None or not self._takes_frames(trigger):
             text = "the frame's trigger was not waiting for one"
         elif job.noticed < trigger.since or trigger.recipe_number not in (0, job.recipe.number):
             text = "the frame came before its trigger"
+        elif trigger.line and trigger.line["verdict"] != Verdict.GOOD:
+            text = "an earlier frame of the same trigger did not pass"
         elif is_backlog:
             text = "the frame is from a backlog, and may be older than its trigger"
         else:
             text = ""
         return Reason(ReasonCode.TRIGGER_IN_DOUBT, text) if text else Reason()
 
-    def answer(self, job: Job, line: LogLine) -> None:
-        """Attach a logged verdict to the trigger of its part, unless that already has one.
+    def answer(self, job: Job, line: LogLine) -> LogLine | None:
+        """Attach a logged verdict to the trigger of its part, unless that has one that is as bad.
 
-        The controller is not shown it while more photos for that trigger may come or are unjudged.
+        If the controller has already read the trigger's result, return the line of that result.
         """
         with self._lock:
-            if (trigger := self._busy.get(job.trigger or 0)) and not trigger.line:
+            if (trigger := self._recent.get(job.trigger or 0)) is None:
+                return None
+            already_read = trigger.line if trigger.was_read else None
+            if trigger.id not in self._busy:
+                self.give_result(trigger, line)
+            elif not trigger.line:
                 trigger.line, trigger.deliveries_judged = line, job.deliveries
                 if trigger is not self._window and trigger.deliveries <= job.deliveries:
                     self.give_result(trigger, line)
+            return already_read
 
     def give_result(self, trigger: Trigger, line: LogLine) -> None:
-        """Close a trigger, and queue its log line as a result for the controller to read."""
+        """Queue a log line as a trigger's result. If one is queued already, the worse one stays."""
         with self._lock:
             if line["reason_code"] in _SIGNS_OF_A_STRAY_FRAME:
                 self.keep_quiet()
-            trigger.line = line
-            self._results.append(self._busy.pop(trigger.id))
+            if self._busy.pop(trigger.id, None):
+                trigger.line = line
+                self._results.append(trigger)
+            elif trigger.line and _severity(line) > _severity(trigger.line):
+                trigger.line = line
+
+    def _takes_frames(self, trigger: Trigger) -> bool:
+        """Return whether a good frame that is judged now may still count for this trigger."""
+        has_its_only_frame = self.camera_delay and trigger.line
+        return not (trigger.was_read or has_its_only_frame or self._is_overdue(trigger))
+
+    def _is_held(self, trigger: Trigger) -> bool:
+        """Return whether a result must wait, because a further frame could make it worse."""
+        if trigger.was_read or not trigger.line:
+            return False
+        if self._is_overdue(trigger) and trigger.line["verdict"] != Verdict.GOOD:
+            return False
+        return trigger.has_lost_frame or trigger.id in self._unjudged
 
     def _is_overdue(self, trigger: Trigger) -> bool:
         return self._clock() - trigger.since > self._timeout_seconds
@@ -195,7 +270,9 @@ class Triggers:
                 if window.line and window.deliveries <= window.deliveries_judged:
                     self.give_result(window, window.line)
             closed = [trigger for trigger in self._busy.values() if trigger is not self._window]
-        return [(trigger, reason) for trigger in closed if (reason := self._failure(trigger))]
+            stuck = [x for x in self._results if self._is_held(x) and self._is_overdue(x)]
+        failed = [(trigger, reason) for trigger in closed if (reason := self._failure(trigger))]
+        return failed + [(trigger, _FURTHER_FRAME_MISSING) for trigger in stuck]
 
     def _failure(self, trigger: Trigger) -> Reason:
         if trigger.line:

@@ -206,3 +206,103 @@ def test_what_cannot_work_is_refused_by_name(spot_model, spots, tmp_path):
     classifier = train(tmp_path, {"path": spots, "task": "classification"}) / "model.qcsvm"
     assert "for inspection" in command("watch", classifier, *words, free_port(), status=2).stderr
     assert "needs --modbus" in command("serve", spot_model, "--handshake", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("defects", "worst"), [((False, True), DEFECTIVE), ((True, False), DEFECTIVE), ((0, 0), GOOD)]
+)
+def test_the_worst_frame_of_a_trigger_decides(defects, worst, line_with):
+    with line_with(has_handshake=True, deadline=5) as (station, plc):
+        plc.trigger(1)
+        lines = [conclude(station, shot(*each), trigger=1) for each in enumerate(defects)]
+        assert plc.results() == [(1, 0, worst)] and not station.warnings
+        assert (lines[-1]["verdict"] == "good") == (worst == GOOD)
+
+
+@pytest.mark.parametrize("is_acknowledged", [False, True])
+def test_a_frame_after_its_result_was_read_raises_a_warning(is_acknowledged, line_with):
+    with line_with(has_handshake=True, deadline=5) as (station, plc):
+        plc.trigger(1)
+        conclude(station, shot(1), trigger=1)
+        assert plc.client.read_holding_registers(49).registers == [GOOD]
+        if is_acknowledged:
+            plc.results()
+        conclude(station, shot(2, True), trigger=1)
+        conclude(station, shot(3), trigger=1)
+        assert "Its verdict is defective: find that part" in station.warnings["escape"]
+        assert plc.results() == ([] if is_acknowledged else [(1, 0, DEFECTIVE)])
+        after(station, 601)
+        assert not station.warnings
+
+
+@pytest.mark.parametrize(("ending", "worst"), [("whole", DEFECTIVE), ("cut off", ERROR)])
+def test_a_result_waits_for_an_upload_of_its_trigger(ending, worst, spot_model, log):
+    rules, frame = {"has_handshake": True, "deadline": 5}, shot(3, True)
+    with serving(spot_model, log, **rules) as client, connected(client.station) as plc:
+        assert plc.trigger(1) and plc.trigger(2)
+        client.verdict(shot(1), "?trigger=1")
+        with client.unfinished(f"Content-Length: {len(frame)}", query="?trigger=1") as answer:
+            wait_until(lambda: client.intake.under_way, 30)
+            client.verdict(shot(2), "?trigger=2")
+            assert plc.results() == [(2, 0, GOOD)]
+            if ending == "whole":
+                answer(frame)
+        wait_until(lambda: not client.intake.under_way, 30)
+        after(client.station, 6)
+        assert plc.results() == [(1, 0, worst)]
+
+
+def test_a_result_waits_for_a_file_of_its_trigger(spot_model, log, tmp_path):
+    folder, rules = tmp_path / "in", {"has_handshake": True, "deadline": 5, "clock": Clock()}
+    with (
+        watching(spot_model, folder, log, False, rules, (None, "^([0-9]+)"), patience=9) as watch,
+        connected(watch.station) as plc,
+    ):
+        watch.poll()
+        plc.trigger(1)
+        (folder / "1a.png").write_bytes(shot(1))
+        (folder / "1b.png").write_bytes(shot(2, True)[:100])
+        assert watch.until()[0]["verdict"] == "good" and not plc.results()
+        (folder / "1b.png").write_bytes(shot(2, True))
+        assert watch.until() and plc.results() == [(1, 0, DEFECTIVE)]
+
+
+def test_the_folder_of_a_frame_counts_with_the_handshake(spot_model, log, tmp_path):
+    (recipes := tmp_path / "recipes").mkdir()
+    for name in ("12-joint", "13-alt"):
+        (recipes / f"{name}.qcsvm").write_bytes(spot_model.read_bytes())
+    folder, rules = tmp_path / "in", {"has_handshake": True, "deadline": 5, "clock": Clock()}
+    with (
+        watching(recipes, folder, log, False, rules, (None, r"([0-9]+)\.")) as watch,
+        connected(watch.station) as plc,
+    ):
+
+        def line_of(name):
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(shot(len(entries(log))))
+            return watch.until()[0]
+
+        watch.poll()
+        assert plc.trigger(102, 0) and plc.trigger(103, 12) and plc.trigger(106, 12)
+        for name in ("12-joint/102.png", "13-alt/103.png", "2027.01.02/106.png"):
+            line_of(name)
+        assert plc.results() == [(102, 0, GOOD), (103, 12, ERROR), (106, 12, GOOD)]
+        late, stray = line_of("106.png"), line_of("999.png")
+    assert (late["recipe"], late["verdict"]) == ("12-joint", "review")
+    assert late["reason_code"] == stray["reason_code"] == "trigger_in_doubt"
+
+
+def test_the_accepted_id_survives_a_restart(line_with):
+    with line_with(has_handshake=True, deadline=5) as (_, plc):
+        plc.trigger(70_001)
+    with line_with(has_handshake=True, deadline=5) as (_, plc):
+        assert plc.client.read_holding_registers(44, count=2).registers == [1, 70_001 - 2**16]
+
+
+@pytest.mark.parametrize(("first", "count"), [(42, 40), (90, 12), (104, 2), (300, 1)])
+def test_a_request_with_a_wrong_range_to_read_writes_nothing(first, count, line_with):
+    with line_with(has_handshake=True, deadline=5) as (station, plc):
+        answer = plc.client.readwrite_registers(
+            read_address=first, read_count=count, write_address=100, values=[0, 7, 0]
+        )
+        assert answer.exception_code == 2 and station.triggers.last_accepted == 0

@@ -5,7 +5,6 @@ import hashlib
 import json
 import os
 import re
-from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -166,8 +165,8 @@ def test_a_full_disk_leaves_no_half_line(log):
 
 def test_a_cursor_belongs_to_its_chain(log):
     def unread():
-        with open_logbook(log) as logbook, closing(LogCursor(logbook, PRINTED)) as cursor:
-            return [line["number"] for line in cursor.unread()]
+        with open_logbook(log) as logbook:
+            return [line["number"] for line in LogCursor(logbook, PRINTED).unread()]
 
     assert unread() == []
     written(log, entry(), entry())

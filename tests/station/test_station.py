@@ -309,9 +309,23 @@ def test_a_new_file_becomes_a_recipe_unless_its_number_is_taken(recipes, spot_mo
     for name in ("01-lid", "2-lid"):
         shutil.copy(spot_model, recipes / f"{name}.qcsvm")
     assert list(refreshed(held).refusals) == ["01-lid"] and held.find("2").name == "2-lid"
-    assert "has the number" in command("serve", recipes, status=2).stderr
+    assert list(Recipes(recipes, lambda x: x, 1).refusals) == ["01-lid", "1-spot"]
     (recipes / "1-spot.qcsvm").unlink()
     assert refreshed(held).find("1").name == "01-lid" and not held.refusals
+
+
+def test_a_damaged_file_keeps_no_other_recipe_from_starting(recipes, log, spot_model):
+    (damaged := recipes / "2-lid.qcsvm").write_bytes(spot_model.read_bytes()[:500])
+    with station_of(recipes, log) as station:
+        assert conclude(station, shot(1), recipe="1")["verdict"] == "good"
+        refused = conclude(station, shot(2), recipe="2")
+        assert refused["verdict"] == "error" and "2-lid.qcsvm is damaged" in refused["reason"]
+        shutil.copy(spot_model, damaged)
+        assert not refreshed(station.recipes).refusals
+        assert conclude(station, shot(3), recipe="2")["verdict"] == "good"
+    for file in recipes.iterdir():
+        file.write_bytes(b"damaged")
+    assert "is damaged" in command("serve", recipes, status=1).stderr
 
 
 def test_a_folder_without_models_is_refused(tmp_path):

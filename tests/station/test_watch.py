@@ -198,7 +198,7 @@ def test_a_reused_name_is_a_new_photo_but_a_touched_file_is_not(spot_model, tmp_
 def test_after_a_kill_each_photo_is_logged_once_and_printed(spot_model, tmp_path):
     log, folder = tmp_path / "log", write_spots(tmp_path / ("in" * 100), count=250, seed=1)
     words = "watch", spot_model, folder, "--log", log, *QUICK
-    # Nobody reads the pipe, so the process sticks between logging and printing.
+    # Nobody reads the pipe, so many verdicts are logged but not yet printed.
     with start(*words, stdout=subprocess.PIPE, text=True) as process:
         wait_until(lambda: log.exists() and log.read_bytes().count(b"\n") > 150)
         assert "Another watch" in command(*words, status=1).stderr

@@ -27,7 +27,8 @@ class Arrival(NamedTuple):
     event: FileEvent
     # This key groups a part's files. It is None unless the model has several views.
     part: str | None
-    window: int | None  # This is the ID of the trigger in whose time window the file arrived.
+    # This is the trigger ID in the file's path, or else that of the time window it arrived in.
+    trigger: int | None
     is_backlog: bool  # It came before the start, or while the folder was unreachable.
     is_new_frame: bool  # As far as its metadata shows, it was not merely touched or moved.
     was_written: bool  # Events showed it being written, so it is not an old photo that was moved.
@@ -50,18 +51,19 @@ class Arrivals:
         self._run = database.execute
         self._run(
             "CREATE TABLE waiting (name PRIMARY KEY, part, is_backlog, since, modified, due, "
-            "is_new_frame, arrival) WITHOUT ROWID"
+            "is_new_frame, trigger_id, arrival) WITHOUT ROWID"
         )
         self._run("CREATE INDEX turns ON waiting (is_backlog, since, modified, name, due)")
         self._run("CREATE INDEX dues ON waiting (due)")
         self._run("CREATE INDEX parts ON waiting (part) WHERE part IS NOT NULL")
+        self._run("CREATE INDEX triggers ON waiting (trigger_id) WHERE trigger_id IS NOT NULL")
 
     def put(self, arrival: Arrival) -> None:
         part = None if arrival.part is None else os.fsencode(arrival.part)
         order = arrival.is_backlog, arrival.since, float(arrival.stamp.modified_ns)
-        rest = arrival.due, arrival.is_new_frame, json.dumps(arrival)
+        rest = arrival.due, arrival.is_new_frame, arrival.trigger, json.dumps(arrival)
         row = os.fsencode(arrival.name), part, *order, *rest
-        self._run("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+        self._run("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def make_due_together(self, since: float) -> None:
         """Give all files found by the folder scan that began at `since` the same time to be read.
@@ -94,6 +96,11 @@ class Arrivals:
         """Return whether a new photo waits that is no earlier in arrival order than `turn`."""
         clauses = "is_backlog = 0 AND (since, modified) >= (?, ?) AND is_new_frame LIMIT 1"
         return bool(self._select(f"WHERE {clauses}", turn[0], float(turn[1])))
+
+    def has_frame_of(self, trigger: int) -> bool:
+        """Return whether a new photo of this trigger waits."""
+        query = "SELECT 1 FROM waiting WHERE trigger_id = ? AND is_new_frame"
+        return bool(self._run(query, (trigger,)).fetchone())
 
     def first_due(self) -> float | None:
         """Return the earliest time at which a waiting file may be read, or None if none waits."""

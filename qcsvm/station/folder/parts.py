@@ -18,6 +18,7 @@ from qcsvm.station.recipes import Recipe, UnknownRecipe
 from qcsvm.station.station import Station
 from qcsvm.station.triggers import trigger_in
 
+_FIRST_FOLDER = "^([^/]+)/"
 _REMEMBERED_IDS = 10_000
 _REUSED = Reason(
     ReasonCode.REUSED_PART_ID,
@@ -64,13 +65,30 @@ class WatchedFolder:
         `window` is the ID of the trigger in whose time window the file arrived, used if the name
         has none.
         """
-        trigger = trigger_in(found_in(name, self.trigger_pattern)) or window
-        recipe = station.recipe_for(found_in(name, self.recipe_pattern) or None, trigger)
+        trigger = self._trigger_in(name) or window
+        recipe = station.recipe_for(self._recipe_in(name, station, trigger), trigger)
         record = PhotoRecord(self.path_of(name), name, "")
         if isinstance(recipe, Recipe):
             record = identified(recipe.stored.model, record)
         part = record.part or (str(trigger) if trigger else None)
         return FrameLabel(recipe, trigger, part, record.view)
+
+    def _trigger_in(self, name: str) -> int | None:
+        """Return the trigger ID that the trigger pattern finds in a photo's path, or None."""
+        pattern = self.trigger_pattern
+        if pattern and pattern.endswith(r"\."):
+            # The dot is meant to be one of the file's name, not of a folder such as 2027.01.02.
+            pattern += "(?![^/]*/)"
+        return trigger_in(found_in(name, pattern))
+
+    def _recipe_in(self, name: str, station: Station, trigger: int | None) -> str | None:
+        """Return the recipe that a photo's path names, by the pattern or by its first folder."""
+        if self.recipe_pattern or not station.recipes.is_folder:
+            return found_in(name, self.recipe_pattern) or None
+        folder = found_in(name, _FIRST_FOLDER) or None
+        # Where the trigger chooses the recipe, a folder may also stand for a day or a camera.
+        is_chosen = station.triggers.recipe_number(trigger)
+        return None if is_chosen and not (folder and station.recipes.knows(folder)) else folder
 
 
 @dataclass

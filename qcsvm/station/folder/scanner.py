@@ -158,12 +158,13 @@ class Scanner:
             window = self._station.triggers.delivery_begins() if is_new and not is_backlog else None
             # The time by which a scan was overdue counts against the deadline.
             waits_from = self.next_scan if event == FileEvent.LISTED else since
+            label = self._folder.label(self._station, name, window)
             arrival = Arrival(
                 name=name,
                 stamp=stamp,
                 event=event,
-                part=self._folder.label(self._station, name, window).key,
-                window=window,
+                part=label.key,
+                trigger=label.trigger,
                 is_backlog=is_backlog,
                 is_new_frame=is_new,
                 was_written=was_written,

@@ -142,6 +142,7 @@ class Watcher:
 
     def _inspect(self, arrivals: list[Arrival]) -> None:
         """Read and inspect a batch of files in the thread pool, and add each photo to its part."""
+        self._hold_results()
         read = (self._read(arrival, label) for arrival, label in self._labelled(arrivals))
         awake, is_busy = self._clock(), True
         judging = {self._pool.submit(self._detail, file): file for file in read if file}
@@ -176,7 +177,7 @@ class Watcher:
             self._arrivals.of_part(first.part) if first.part else [first] for first in arrivals
         )
         for arrival in dict.fromkeys(chain.from_iterable(by_part)):
-            label = self._folder.label(self._station, arrival.name, arrival.window)
+            label = self._folder.label(self._station, arrival.name, arrival.trigger)
             if arrival.part:
                 label = replace(label, recipe=recipes.setdefault(arrival.part, label.recipe))
             if arrival.due <= self._clock():
@@ -212,6 +213,7 @@ class Watcher:
             self.scanner.take_events()
             if not self.scanner.hears_events:
                 self.scanner.scan()
+        self._hold_results()
         while self._closed_parts and self._can_log:
             try:
                 self._station.conclude(self._job(self._closed_parts[0]), waits_for_disk=True)
@@ -220,6 +222,13 @@ class Watcher:
                     raise
                 return
             self._closed_parts.popleft()
+            self._hold_results()
+
+    def _hold_results(self) -> None:
+        """Tell the handshake which triggers have a frame that was seen, but has no verdict yet."""
+        triggers = self._station.triggers
+        waiting = filter(self._arrivals.has_frame_of, triggers.open_ids)
+        triggers.note_unjudged([*waiting, *(part.label.trigger for part in self._unlogged_parts)])
 
     def _job(self, part: OpenPart) -> Job:
         def has_successor() -> bool:

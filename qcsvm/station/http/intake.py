@@ -152,9 +152,16 @@ class Intake:
 
     def __init__(self, station: Station, pool: Executor, limits: RequestLimits) -> None:
         self._station, self._pool, self._limits = station, pool, limits
-        self.begun = self.under_way = 0
+        self.begun = 0
+        # This gives the trigger ID of each request under way, by the request's number.
+        self._triggers_under_way: dict[int, int | None] = {}
         self._beat: Future[None] | None = None
         self._ticked = station.clock()
+
+    @property
+    def under_way(self) -> int:
+        """Return how many requests are being read or inspected."""
+        return len(self._triggers_under_way)
 
     async def tick(self) -> float:
         """Queue a heartbeat, and return the time up to which every request has been seen.
@@ -173,6 +180,11 @@ class Intake:
         if self.under_way >= self._limits.requests:
             raise Refusal(503, f"the --queue of {self._limits.requests} requests is full")
 
+    def _note_trigger(self, request_number: int, trigger: int | None) -> None:
+        """Tell the handshake that a request for this trigger is under way, so its result waits."""
+        self._triggers_under_way[request_number] = trigger
+        self._station.triggers.note_unjudged(self._triggers_under_way.values())
+
     async def inspect(self, request: web.Request) -> LogLine:
         """Inspect the part in an HTTP request, and return the log line of its verdict."""
         station = self._station
@@ -182,7 +194,6 @@ class Intake:
         window = station.triggers.delivery_begins()
         self.begun += 1
         request_number = self.begun
-        self.check_room(request)
 
         def conclude() -> LogLine:
             trigger = submission.trigger or window
@@ -203,14 +214,21 @@ class Intake:
             )
             return station.conclude(job)
 
-        self.under_way += 1
+        named_trigger = trigger_in(request.query.get("trigger"))
         try:
+            self.check_room(request)
+            self._note_trigger(request_number, named_trigger)
             submission = await submission_of(request, self._limits)
+            self._note_trigger(request_number, named_trigger := submission.trigger)
             return await asyncio.wrap_future(self._pool.submit(conclude))
-        except CannotLog as error:
+        except (CannotLog, Refusal) as error:
+            station.triggers.note_lost_frame(named_trigger)
+            if isinstance(error, Refusal):
+                raise
             raise Refusal(503, "the verdict could not be logged") from error
         finally:
-            self.under_way -= 1
+            self._triggers_under_way.pop(request_number, None)
+            station.triggers.note_unjudged(self._triggers_under_way.values())
 
 
 def _frame(recipe: Recipe | UnknownRecipe, view: str, content: bytes) -> JudgedFrame:
