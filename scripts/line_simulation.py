@@ -24,6 +24,7 @@ import numpy as np
 from measuring import QCSVM, print_header, print_row
 from PIL import Image
 from pymodbus.client import ModbusTcpClient
+from simulated_cameras import OwnCameras
 from simulated_controllers import (
     CAMERA_DELAY,
     DEADLINE,
@@ -42,6 +43,14 @@ SECONDS_A_CYCLE = 0.1
 # The name and the views of each recipe. A good lid has the spot that makes a cup defective.
 RECIPES = {1: ("1-cup", ["top"]), 2: ("2-lid", ["top"]), 3: ("3-box", ["top", "side"])}
 FRAME_FAULTS = "lost", "delayed", "slow", "dropped", "hung up", "doubled", "shot twice"
+# The recipes that `watch --camera` runs with one camera, and with two.
+CAMERA_RECIPES = {"camera": [1, 2], "cameras": [3]}
+DOORS = {
+    "serve": "`serve`",
+    "watch": "`watch`",
+    "camera": "`watch` with one camera",
+    "cameras": "`watch` with two cameras",
+}
 LINE_FAULTS = {"restart": 1, "lost share": 2, "stuck": 3, "no link": 3, "frozen": 3, "reset": 1}
 
 
@@ -92,7 +101,12 @@ class Line:
 
     def __init__(self, station, controllers, names_ids, recipes, fault_rate, seed):
         self.station, self.controllers, self._names_ids = station, controllers, names_ids
-        self.camera = (HttpCamera if station.door == "serve" else FolderCamera)(station, names_ids)
+        if station.door in CAMERA_RECIPES:
+            views, delay = RECIPES[recipes[0]][1], CAMERA_DELAY * SECONDS_A_CYCLE
+            self.camera = station.cameras = OwnCameras(views, names_ids, delay)
+        else:
+            kind = HttpCamera if station.door == "serve" else FolderCamera
+            self.camera = kind(station, names_ids)
         self._has_handshake = isinstance(controllers[0], ByHandshake)
         self._recipes, self._fault_rate, self._rng = (
             recipes,
@@ -148,13 +162,14 @@ class Line:
             self.camera.tidy_up()
 
     def _new_part(self):
-        recipe = self.parts[-1].recipe if self.parts else 1
+        recipe = self.parts[-1].recipe if self.parts else self._recipes[0]
         if self._rng.random() < 0.1:
             recipe = int(self._rng.choice(self._recipes))
         self._at_camera = Part(len(self.parts) + 1, recipe, self._rng.random() < 0.3, self.cycle)
         self.parts.append(self._at_camera)
         self._after(TO_THE_GATE + 1, self._gate, self._at_camera)
-        self._next_part = self.cycle + self._some(3)
+        # The station refuses a frame of its own cameras that arrives after the next trigger.
+        self._next_part = self.cycle + self._some(3) + (self.station.door in CAMERA_RECIPES)
         for fault, weight in LINE_FAULTS.items():
             if self._rng.random() < self._fault_rate * weight / 20 and not self._trouble:
                 self._after(self._some(3), self._begin_trouble, fault)
@@ -185,7 +200,8 @@ class Line:
         views = RECIPES[part.recipe][1]
         flawed = views[part.id % len(views)] if part.is_defective else None
         frames = {view: photo(self._rng, part.recipe, view == flawed) for view in views}
-        self.owners |= {hashlib.sha256(content).hexdigest(): part for content in frames.values()}
+        as_logged = getattr(self.camera, "as_logged", bytes)
+        self.owners |= {hashlib.sha256(as_logged(x)).hexdigest(): part for x in frames.values()}
         return frames
 
     def _fire(self, part):
@@ -265,7 +281,8 @@ def simulated(models, work, door, names_ids, parts, fault_rate=0.01, seed=0, **c
     rules = StationRules(DEADLINE * SECONDS_A_CYCLE, has_handshake=True, camera_delay=camera_delay)
     station = SimulatedTimeStation(door, models, work, StationRules(**vars(rules) | changed_rules))
     controllers = [ByHandshake(), ByPartId() if names_ids else ByCounter(is_spaced=True)]
-    line = Line(station, controllers, names_ids, list(RECIPES), fault_rate, seed)
+    recipes = CAMERA_RECIPES.get(door, list(RECIPES))
+    line = Line(station, controllers, names_ids, recipes, fault_rate, seed)
     with one_blas_thread:
         line.run(parts)
     return line
@@ -287,6 +304,7 @@ def main():
     options = parser.parse_args()
     logging.getLogger("qcsvm").setLevel(logging.ERROR)
     shares = {True: 0.5} if options.release else {True: 0.4, False: 0.1}
+    doors = ["serve", "watch"] if options.release else DOORS
     faults, wrong = Counter(), 0
     with tempfile.TemporaryDirectory() as name:
 
@@ -298,15 +316,21 @@ def main():
         print_header(
             "Line", "Controller", "Parts", "Good parts passed", "On another's verdict", "Defective"
         )
-        for names_ids, door in ((x, door) for x in shares for door in ("serve", "watch")):
+        for names_ids, door in ((x, door) for x in shares for door in doors):
             (work := Path(name, f"{door}-{names_ids}")).mkdir()
-            rest = round(options.parts * shares[names_ids]), options.fault_rate, options.seed
+            # The cameras' threads make their lines slow, so they get a fifth of the parts.
+            weight = 1 if options.release else 0.2 if door in CAMERA_RECIPES else 0.8
+            rest = (
+                round(options.parts * shares[names_ids] * weight),
+                options.fault_rate,
+                options.seed,
+            )
             if options.release:
                 line = released(options.release, models, work, door, *rest)
             else:
                 line = simulated(models, work, door, names_ids, *rest)
             faults += line.faults
-            where = f"`{door}`, frames {'with' if names_ids else 'without'} IDs"
+            where = f"{DOORS[door]}, frames {'with' if names_ids else 'without'} IDs"
             good = sum(not part.is_defective for part in line.parts) - line.stopped_by_the_model()
             for controller, count in line.counts().items():
                 passed = f"{count['good']:,} of {good:,}", count["wrong"], count["defective"]

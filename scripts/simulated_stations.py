@@ -49,6 +49,7 @@ class SimulatedTimeStation:
         self.door, self.rules, self.log, self.folder = door, rules, work / "log", work / "in"
         self.recipes, self.now = Recipes(models, without_guard, cores=2), 0.0
         self.is_up, self._may_work = False, threading.Event()
+        self.cameras = None
 
     def start(self):
         self._stack = stack = ExitStack()
@@ -61,6 +62,8 @@ class SimulatedTimeStation:
             self._intake = Intake(station, self._pool, RequestLimits(10**6, 3600, 32))
             self._server = stack.enter_context(http_server(station, self._intake, (HOST, 0), None))
             self.http_port = int(self._server.url.rpartition(":")[2])
+        elif self.cameras:
+            self._intake = self.cameras.connect(station, self._pool, stack)
         else:
             folder = WatchedFolder(self.folder, trigger_pattern=ID_PATTERN)
             timing = WatchTiming(interval=0.05, settle=0, patience=2, wait=2)
@@ -77,7 +80,7 @@ class SimulatedTimeStation:
     def stick(self):
         """As a model does that takes too long."""
         self._may_work.clear()
-        if self.door == "serve":
+        if self.door != "watch":
             self._pool.submit(self._may_work.wait)
 
     def go_on(self):
@@ -98,6 +101,13 @@ class SimulatedTimeStation:
                 wait_until(lambda: self._intake.under_way <= open_uploads)
             self._server.tick()
             return self._may_work.is_set() and self._pool.submit(lambda: True).result()
+        if self.cameras:
+            self.cameras.settle(wait_until)
+            self._intake.step()
+            if self._may_work.is_set():
+                self._pool.submit(lambda: None).result()
+                self._intake.step()
+            return False
         logged = None
         while self._may_work.is_set() and logged != self._station.logbook.last:
             logged = self._station.logbook.last

@@ -85,14 +85,17 @@ def predict(
 ) -> None:
     """Give a score and a verdict to each photo or part.
 
-    A PATH is a photo, a folder of photos or a manifest; for a model of tables, a table. What cannot
-    be read gets the verdict `error`, and makes the exit status 1.
+    A PATH is a photo, a video, a folder of them or a manifest; for a model of tables, a table. A
+    video gets a row for each frame. What cannot be read gets the verdict `error`, and makes the
+    exit status 1.
     """
     from qcsvm.core.errors import QcsvmError
     from qcsvm.model.batch import by_part, judge_paths
     from qcsvm.model.file import read_model
     from qcsvm.model.inspector import require_parts
 
+    if any(path.lower().startswith(("rtsp:", "rtsps:")) for path in paths):
+        raise click.UsageError("A PATH is a camera's stream. Use `qcsvm watch MODEL --camera`.")
     stored = read_model(model)
     results = judge_paths(stored, paths, include, jobs)
     if maps:

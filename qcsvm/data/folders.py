@@ -17,6 +17,12 @@ PHOTO_SUFFIXES = (
     *(".pgm", ".ppm", ".pbm", ".pnm", ".pfm"),
     *(".heic", ".heif", ".avif", ".jp2", ".jxl", ".dng", ".raw", ".cr2", ".nef", ".exr", ".tga"),
 )
+_VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".ogv", ".3gp"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".m2ts", ".mjpg", ".mjpeg", ".h264", ".h265", ".hevc"),
+)
+# Windows leaves these in folders of photos. Like hidden files, they are not the user's own.
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini")
 _SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information")
 # Label Studio gives an address on its server, and puts a prefix before the name of an upload.
 _ADDRESS = re.compile(r"/data/(upload|local-files)/|/?upload/\d+/|\w{2,}://")
@@ -53,6 +59,16 @@ def is_picture(name: str) -> bool:
     return name.lower().endswith(PHOTO_SUFFIXES)
 
 
+def is_video(name: str) -> bool:
+    """Return whether a file name has the suffix of a video format."""
+    return name.lower().endswith(_VIDEO_SUFFIXES)
+
+
+def why_no_photo(name: str) -> str:
+    """Return the reason to show for a file that is left out because it is not a photo."""
+    return "a video, which only `qcsvm predict` reads" if is_video(name) else "not a photo"
+
+
 def is_listed_photo(relative: str, include: str | None) -> bool:
     """Return whether a relative path names a visible image file that matches `include`."""
     is_hidden = any(map(_is_hidden, relative.split("/")))
@@ -60,7 +76,7 @@ def is_listed_photo(relative: str, include: str | None) -> bool:
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name in _SYSTEM_FOLDERS
+    return name.startswith(".") or name in _SYSTEM_FOLDERS or name.lower() in _SYSTEM_FILES
 
 
 def files_below(

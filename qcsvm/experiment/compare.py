@@ -14,6 +14,7 @@ from qcsvm.core.text import counted
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, Side
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.duplicates.grouping import FoundParts
+from qcsvm.data.layouts import skipped_lines
 from qcsvm.data.parts import Grouping, join_groups
 from qcsvm.model.file import read_model
 from qcsvm.model.inspector import view_for
@@ -150,6 +151,8 @@ def _from_data(
         labelled_data(x, data.path, data.good, data.include, data.side, jobs) for x in models
     ]
     last = datasets[-1]
+    if isinstance(last, PhotoDataset):
+        notes += skipped_lines(last.catalogue.skipped)
     found = [parts_for(x.model, each, jobs) for x, each in zip(models, datasets, strict=True)]
     groupings = [
         dict(zip(each.names, own.grouping.part_names, strict=True))

@@ -11,9 +11,10 @@ from qcsvm.baselines.predictors import Neighbours
 from qcsvm.baselines.standardize import Standardization
 from qcsvm.core.arrays import Array, Matrix, dense
 from qcsvm.core.errors import QcsvmError
-from qcsvm.data.catalogue import PhotoRecord
-from qcsvm.data.folders import photos_below
+from qcsvm.data.catalogue import PhotoRecord, SkippedFile
+from qcsvm.data.folders import files_below, is_picture, why_no_photo
 from qcsvm.data.images import LUMA, Decoding, PhotoError, resized
+from qcsvm.data.layouts import log_skipped
 from qcsvm.data.tables import read_table
 from qcsvm.export.plan import Plan
 from qcsvm.model.branch import Branch
@@ -113,7 +114,11 @@ def trials_from(path: Path, plan: Plan) -> Iterator[Trial]:
 def _photos_by_view(path: Path, plan: Plan) -> dict[str, list[str]]:
     """List the photos at a path, sorted into the exported views by their file names."""
     model = plan.stored.model
-    found = list(photos_below(path)) if path.is_dir() else [(path.name, str(path))]
+    found = [(path.name, str(path))]
+    if path.is_dir():
+        files = list(files_below(path))
+        found = [(name, file) for name, file in files if is_picture(name)]
+        log_skipped(SkippedFile(x, why_no_photo(x)) for x, _ in files if not is_picture(x))
     views = [identified(model, PhotoRecord(photo, name, "")).view for name, photo in found]
     by_view = {}
     for view in plan.frames:

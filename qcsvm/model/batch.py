@@ -1,26 +1,31 @@
-"""Judging all the photos or table rows in the files and folders that a user names."""
+"""Judging all the photos, video frames or table rows in the files and folders that a user names."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
-from qcsvm.core.arrays import slices
+from qcsvm.core.arrays import Array, slices
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.progress import log
 from qcsvm.core.rows import Rows
-from qcsvm.data.catalogue import PhotoRecord
+from qcsvm.core.threads import ordered_map
+from qcsvm.data.catalogue import PhotoRecord, SkippedFile
+from qcsvm.data.folders import is_video
+from qcsvm.data.formats import PhotoError
 from qcsvm.data.tables import Columns, read_table
+from qcsvm.data.videos import frames_of
 from qcsvm.model.file import ModelFile
 from qcsvm.model.inspection import Detail, Inspection
-from qcsvm.model.inspector import identified, inspect_stream, part_inspection
+from qcsvm.model.inspector import identified, inspect_photos, inspect_stream, part_inspection
 
 Judged = Iterator[tuple[PhotoRecord, Detail]]
 _ROWS_PER_BATCH = 4096
 
 
 def judge_paths(stored: ModelFile, paths: Sequence[str], include: str | None, jobs: int) -> Judged:
-    """Yield each photo or table row at the given paths, with the model's result for it.
+    """Yield each photo, frame or table row at the given paths, with the model's result for it.
 
     Whatever cannot be read, including an empty folder, gets the verdict `error`. `include` is a
     pattern that the names of photos must match.
@@ -49,7 +54,7 @@ def _judge_table(stored: ModelFile, columns: Columns, path: Path) -> Judged:
 
 
 def _photos_at(
-    path: str, include: str | None, skipped: Counter[str], on_error: Callable[[OSError], None]
+    path: str, include: str | None, skipped: list[SkippedFile], on_error: Callable[[OSError], None]
 ) -> Iterable[PhotoRecord]:
     # One photo should not wait for the import of every layout's reader.
     if path.lower().endswith((".png", ".jpg", ".jpeg", ".bmp", ".tif")) and Path(path).is_file():
@@ -63,7 +68,7 @@ def _judge_photos(
     stored: ModelFile, paths: Sequence[str], include: str | None, jobs: int
 ) -> Judged:
     failures: list[tuple[PhotoRecord, Detail]] = []
-    skipped: Counter[str] = Counter()
+    skipped: list[SkippedFile] = []
 
     def photos(path: str) -> Iterator[PhotoRecord]:
         unlisted: list[OSError] = []
@@ -83,12 +88,39 @@ def _judge_photos(
 
     notes: set[str] = set()
     records = (record for path in paths for record in photos(path))
-    for record, detail in inspect_stream(stored, records, jobs):
-        log_note_once(record.path, detail, notes)
-        yield record, detail
-    for reason, count in skipped.items():
-        log.info("Left out %s file%s (%s).", f"{count:,}", "s" if count > 1 else "", reason)
+    for are_videos, alike in groupby(records, lambda record: is_video(record.path)):
+        for record, detail in (_judge_videos if are_videos else inspect_stream)(
+            stored, alike, jobs
+        ):
+            log_note_once(record.path, detail, notes)
+            yield record, detail
+    if skipped:
+        from qcsvm.data.layouts import log_skipped
+
+        log_skipped(skipped)
     yield from failures
+
+
+def _frames(videos: Iterable[PhotoRecord]) -> Iterator[tuple[PhotoRecord, Array | PhotoError]]:
+    """Yield each frame of the videos as `PATH:NUMBER`, counting from 0, and any failure."""
+    for video in videos:
+        try:
+            for number, pixels in enumerate(frames_of(video.path)):
+                # The name is that of the photo which the frame would be, and so names its map.
+                name = f"{video.name}.{number:06}.png"
+                yield replace(video, path=f"{video.path}:{number}", name=name), pixels
+        except PhotoError as error:
+            yield video, error
+
+
+def _judge_videos(stored: ModelFile, videos: Iterable[PhotoRecord], jobs: int) -> Judged:
+    def judge(frame: tuple[PhotoRecord, Array | PhotoError]) -> tuple[PhotoRecord, Detail]:
+        record, pixels = frame
+        if isinstance(pixels, PhotoError):
+            return record, Detail.of_failure(f"the video {pixels}")
+        return record, inspect_photos(stored, [pixels], [record.view])[0]
+
+    return ordered_map(judge, _frames(videos), jobs)
 
 
 def log_note_once(path: str, detail: Detail, seen: set[str]) -> None:

@@ -10,7 +10,8 @@ pytestmark = pytest.mark.slow
 pytest.importorskip("pymodbus")
 
 every_line = pytest.mark.parametrize(
-    ("door", "names_ids"), [("serve", True), ("watch", True), ("serve", False), ("watch", False)]
+    ("door", "names_ids"),
+    [(door, ids) for door in ("serve", "watch", "cameras") for ids in (True, False)],
 )
 
 

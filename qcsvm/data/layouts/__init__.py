@@ -12,9 +12,10 @@ from pathlib import Path
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.labels import GOOD
+from qcsvm.core.progress import log
 from qcsvm.core.text import counted
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, Side, SkippedFile
-from qcsvm.data.folders import matches, photos_below
+from qcsvm.data.folders import files_below, is_picture, is_video, matches, photos_below
 from qcsvm.data.layouts.annotation_files import read_coco, read_cvat
 from qcsvm.data.layouts.class_folders import read_class_folders, read_file_names
 from qcsvm.data.layouts.inner_manifest import read_good_only, read_inner_manifest
@@ -128,6 +129,12 @@ def skipped_lines(skipped: Iterable[SkippedFile]) -> list[str]:
     ]
 
 
+def log_skipped(skipped: Iterable[SkippedFile]) -> None:
+    """Tell the user which files were left out, and why."""
+    for line in skipped_lines(skipped):
+        log.info("%s", line)
+
+
 def _labels(catalogue: Catalogue) -> set[str]:
     return {photo.label for photo in catalogue.photos}
 
@@ -204,12 +211,12 @@ def _without_split(catalogue: Catalogue) -> Catalogue:
 def photos_at(
     path: str,
     include: str | None,
-    skipped: Counter[str],
+    skipped: list[SkippedFile],
     on_error: Callable[[OSError], None] | None = None,
 ) -> Iterator[PhotoRecord]:
     """Yield the photos to judge at a path: those of a folder or a manifest, or the file itself.
 
-    They need no labels. `skipped` counts the pictures that are left out, by their reason.
+    They need no labels, and may be videos. The files that are left out are added to `skipped`.
     """
     place = Path(path)
     if place.is_dir():
@@ -219,7 +226,7 @@ def photos_at(
             raise QcsvmError(f"{path} is no photo, and lists no photos.")
         request = LayoutRequest(DataSource(path=place, include=include), (), False)
         catalogue = manifest_catalogue(place, text, request, needs_labels=False)
-        skipped.update(file.reason for file in catalogue.skipped)
+        skipped += catalogue.skipped
         yield from catalogue.photos
     else:
         yield PhotoRecord(path, place.name, "")
@@ -228,16 +235,18 @@ def photos_at(
 def _photos_in(
     folder: Path,
     include: str | None,
-    skipped: Counter[str],
+    skipped: list[SkippedFile],
     on_error: Callable[[OSError], None] | None,
 ) -> Iterator[PhotoRecord]:
-    """Yield the photos below a folder one at a time, and leave out the masks among them."""
-    is_mask, masks, has_photos = MaskSpotter(), 0, False
-    for name, file in photos_below(folder, on_error=on_error):
-        if not matches(name, include):
-            skipped[f"does not match {include}"] += 1
-        elif is_mask(name, file):
-            masks += 1
+    """Yield the photos and videos below a folder one at a time, and leave out any masks."""
+    is_mask, masks, has_photos = MaskSpotter(), [], False
+    for name, file in files_below(folder, on_error=on_error):
+        if not (is_picture(name) or is_video(name)):
+            skipped.append(SkippedFile(name, "not a photo or a video"))
+        elif not matches(name, include):
+            skipped.append(SkippedFile(name, f"does not match {include}"))
+        elif is_picture(name) and is_mask(name, file):
+            masks.append(SkippedFile(name, "a mask"))
         else:
             has_photos = True
             yield PhotoRecord(file, name, "")
@@ -245,5 +254,5 @@ def _photos_in(
         # The glob matches nothing but masks, so the user means them as photos.
         found = photos_below(folder, include, on_error=lambda _: None)
         yield from (PhotoRecord(file, name, "") for name, file in found)
-    elif masks:
-        skipped["a mask"] += masks
+    else:
+        skipped += masks

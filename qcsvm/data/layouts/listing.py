@@ -12,7 +12,7 @@ from qcsvm.core.labels import GOOD, label_key
 from qcsvm.core.progress import Progress
 from qcsvm.core.size_limits import SMALL_TEXT
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
-from qcsvm.data.folders import files_below, is_picture, matches
+from qcsvm.data.folders import files_below, is_picture, matches, why_no_photo
 from qcsvm.data.layouts.pairing import MaskSpotter, paired
 from qcsvm.data.layouts.words import (
     class_folders,
@@ -24,8 +24,6 @@ from qcsvm.data.layouts.words import (
 from qcsvm.data.masks import Colour, MaskFiles
 from qcsvm.data.sheets import WORKBOOK_SUFFIXES
 from qcsvm.data.source import DataSource
-
-_CLUTTER = ("thumbs.db", "desktop.ini")
 
 # A label map is a text file that says which class each colour of the masks stands for.
 _LABEL_MAP_FILES = ("labelmap.txt", "label_colors.txt")
@@ -155,8 +153,8 @@ def list_folder(folder: Path, include: str | None) -> Listing:
             (masks if is_mask(name, path) else photos)[name] = path
         elif name.lower().endswith(_DOCUMENT_SUFFIXES):
             documents[name] = path
-        elif not name.lower().endswith(_CLUTTER):
-            others.append(SkippedFile(name, "not a photo"))
+        else:
+            others.append(SkippedFile(name, why_no_photo(name)))
     if include and not any(matches(name, include) for name in photos):
         # The glob matches nothing but masks, so the user means them as photos.
         photos, masks = photos | masks, {}

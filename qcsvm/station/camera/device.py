@@ -105,7 +105,7 @@ class Camera(Protocol):
     """An open connection to a camera, which one thread uses. A failure raises CameraError."""
 
     def take(self, asked: float, timeout: float) -> Frame:
-        """Return a frame whose exposure began after `asked`, a time on `time.monotonic`.
+        """Return a frame whose exposure began after `asked`, a time on the station's clock.
 
         A frame that was waiting in a buffer is never returned. `timeout` is in seconds.
         """

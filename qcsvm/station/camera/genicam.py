@@ -7,7 +7,7 @@ Only the producer that the user names is loaded. Feature names are those of GenI
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -117,8 +117,14 @@ class GenicamCamera:
     software trigger is started for each frame and stopped after it, which empties its buffers.
     """
 
-    def __init__(self, settings: CameraSettings, producer: _Producer, serial: str) -> None:
-        self._settings, self._producer = settings, producer
+    def __init__(
+        self,
+        settings: CameraSettings,
+        producer: _Producer,
+        serial: str,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._settings, self._producer, self._clock = settings, producer, clock
         self._next_check = 0.0
         with _reporting_loss():
             self._acquirer = producer.open(serial)
@@ -213,7 +219,7 @@ class GenicamCamera:
                 self._features.TriggerSoftware.execute()
             while not self._has_frame:
                 # The error ends the connection, so the frame cannot come late for the next part.
-                if time.monotonic() > asked + timeout:
+                if self._clock() > asked + timeout:
                     raise CameraError("sent no frame within --camera-delay")
                 time.sleep(_POLL_SECONDS)
             return self._fetch()
@@ -222,11 +228,11 @@ class GenicamCamera:
         with _reporting_loss():
             if not self._is_triggered:
                 self._acquirer.stop()
-            if time.monotonic() >= self._next_check:
+            if self._clock() >= self._next_check:
                 # A camera that waits for a trigger is as silent as one that is unplugged. So a
                 # value is read from the camera itself, without verifying it and past the cache.
                 self._features.Width.get_value(False, True)
-                self._next_check = time.monotonic() + _SECONDS_BETWEEN_CHECKS
+                self._next_check = self._clock() + _SECONDS_BETWEEN_CHECKS
             if self._settings.trigger_line and self._has_frame:
                 return self._fetch()
         wake.wait(_POLL_SECONDS if self._settings.trigger_line else _SECONDS_BETWEEN_CHECKS)

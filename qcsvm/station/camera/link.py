@@ -123,7 +123,7 @@ class CameraLink:
             if failure := self.failure:
                 self._report(Shot(self.settings.view, number, None, failure))
             else:
-                self._request = number, time.monotonic()
+                self._request = number, self._clock()
                 self._wake.set()
 
     def close(self) -> None:
