@@ -84,6 +84,10 @@ class Learner(Choice):
         """Return how weakly the setting is regularised. In a tie, the lowest value is chosen."""
         return 0.0
 
+    def loss_name(self) -> str | None:
+        """Return the name of the setting's loss, or None if the learner offers no choice of one."""
+        return self.parameters().get("loss")
+
     def timing_key(self) -> str | None:
         """Return a key that predictors share if their time is proportional to their size.
 
@@ -142,7 +146,7 @@ class Trainer(ABC):
     @property
     def bytes_of_results(self) -> int:
         """The memory that the out-of-fold results of one setting take, in bytes."""
-        return 2 * self.folds.targets.nbytes
+        return 2 * len(self.folds.repeats) * self.folds.targets.nbytes
 
     def settings_of(self, learner: Any) -> Sequence[Learner]:
         """Return the settings that a learner stands for, with values in place of each `auto`."""

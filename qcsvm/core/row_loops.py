@@ -99,7 +99,8 @@ def add_distances(
         for j in range(len(columns)):
             target[j] = source[np.uintp(columns[j])]
         for j in range(len(columns)):
-            target[j] += max(number(norm + right[j] - 2 * number(own[j])), number(0))
+            second = number(norm + right[j] - 2 * number(own[j]))
+            target[j] = max(number(target[j] + second), number(0))
 
 
 @compiled

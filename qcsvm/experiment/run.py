@@ -30,7 +30,7 @@ from qcsvm.results.folder import RunFolder
 from qcsvm.results.holdout_uses import HoldoutUses
 from qcsvm.results.provenance import examples_csv
 from qcsvm.results.run import RunResult
-from qcsvm.results.run_files import grid_csv, maps_npz, scores_csv
+from qcsvm.results.run_files import folds_csv, grid_csv, maps_npz, scores_csv, scores_npz
 from qcsvm.results.summary import Summary, about_model
 
 
@@ -135,6 +135,8 @@ def _write(
         "config.yaml": printable(config.relative_to(folder.path).as_yaml()).encode(),
         "examples.csv": examples_csv(result.dataset),
         "grid.csv": grid_csv(result.searches),
+        "folds.csv": folds_csv(result.searches),
+        "scores.npz": scores_npz(result.searches, result.partition),
         "predictions.csv": scores_csv(result.out_of_fold.table),
         "model.qcsvm": model,
         "report.html": printable(report_page(result, summary, so_far)).encode(),

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qcsvm.core.arrays import Indices, Mask, Matrix, Vector
+from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector
+from qcsvm.core.folds import Folds
 from qcsvm.core.labels import predicted_classes
 from qcsvm.results.rates import shares_outscored
 from qcsvm.results.shots import Shots, escape_threshold
@@ -21,6 +22,10 @@ class Criterion:
     # This turns outputs, targets and parts into a cost for each example. The mean is the criterion.
     costs: Callable[[Matrix, Matrix, Indices], Vector]
     is_percent: bool = True
+
+    def costs_in_repeats(self, outputs: Array, folds: Folds) -> Matrix:
+        """Return costs as (repeats, examples), from outputs as (repeats, examples, outputs)."""
+        return np.array([self.costs(each, folds.targets, folds.parts) for each in outputs])
 
     def spelt(self, value: float) -> str:
         """Return a value of the criterion as text for people."""

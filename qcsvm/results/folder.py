@@ -21,6 +21,8 @@ FILES = (
     "config.yaml",
     "examples.csv",
     "grid.csv",
+    "folds.csv",
+    "scores.npz",
     "predictions.csv",
     "holdout.csv",
     "maps.npz",

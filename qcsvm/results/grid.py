@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from qcsvm.core.arrays import Matrix
+from qcsvm.core.arrays import Array, Matrix, Vector
 from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.folds import Folds
@@ -48,45 +48,86 @@ class FoldResult:
 Rule = Literal["best", "one_standard_error", "first"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CrossValidationResult:
     """One setting's out-of-fold outputs, and its cost, size and convergence over all folds."""
 
     setting: Setting
-    outputs: Matrix  # Each example's row comes from the fold that held it out.
-    cost: float
+    # For each repeat, each example's row comes from the fold that held it out.
+    repeats: tuple[Matrix, ...]
+    by_fold: tuple[FoldResult, ...]  # There is one for each fold of each repeat.
+    cost: float  # This is the mean over the repeats.
     standard_error: float
     nonzeros: int  # This and the size are means over the folds.
     size: int
     gap: float | None  # This is the largest relative duality gap of any fold.
     converged: bool
     seconds_a_row: float | None
-    maps: tuple[DefectMap, ...] = ()  # These are out of fold too, if the learner gives maps.
+    maps: tuple[DefectMap, ...] = ()  # These are of the first repeat, if the learner gives maps.
 
     @classmethod
     def of(
         cls, setting: Setting, outcomes: Sequence[FoldResult], folds: Folds, criterion: Criterion
     ) -> "CrossValidationResult":
         """Combine one setting's results on the folds, and compute its cost by the criterion."""
-        outputs = np.empty(folds.targets.shape)
-        for fold, outcome in enumerate(outcomes):
-            outputs[folds.test(fold)] = outcome.outputs
+        repeats = joined_outputs([outcome.outputs for outcome in outcomes], folds)
         maps = [each for outcome in outcomes for each in outcome.maps]
-        order = np.argsort(np.argsort(folds.numbers, kind="stable"))
-        costs = criterion.costs(outputs - setting.learner.boundary, folds.targets, folds.parts)
-        by_fold = np.bincount(folds.numbers, costs) / np.bincount(folds.numbers)
+        order = np.argsort(np.argsort(folds.numbers, kind="stable")) if maps else ()
+        costs = criterion.costs_in_repeats(repeats - setting.learner.boundary, folds)
         return cls(
             setting,
-            outputs,
+            tuple(repeats),
+            tuple(outcomes),
             cost=float(costs.mean()),
-            standard_error=float(by_fold.std(ddof=1) / np.sqrt(len(by_fold))),
+            standard_error=standard_error(costs, folds),
             nonzeros=round(float(np.mean([outcome.nonzeros for outcome in outcomes]))),
             size=round(float(np.mean([outcome.size for outcome in outcomes]))),
             gap=max((each.gap for each in outcomes if each.gap is not None), default=None),
             converged=all(outcome.converged for outcome in outcomes),
             seconds_a_row=outcomes[0].seconds_a_row,
-            maps=tuple(maps[place] for place in order) if maps else (),
+            maps=tuple(maps[place] for place in order),
         )
+
+    @property
+    def outputs(self) -> Matrix:
+        """The out-of-fold outputs of the first repeat, from which limits and verdicts come."""
+        return self.repeats[0]
+
+    def costs(self, criterion: Criterion, folds: Folds) -> Matrix:
+        """Return each example's cost by any criterion, in the shape (repeats, examples)."""
+        centred = np.array(self.repeats) - self.setting.learner.boundary
+        return criterion.costs_in_repeats(centred, folds)
+
+
+def joined_outputs(by_fold: Sequence[Matrix], folds: Folds) -> Array:
+    """Join the outputs of all outer splits, into the shape (repeats, examples, outputs)."""
+    repeats = np.empty((len(folds.repeats), *folds.targets.shape))
+    for number, (split, outputs) in enumerate(zip(folds.outer, by_fold, strict=True)):
+        repeats[split.repeat, folds.test(number)] = outputs
+    return repeats
+
+
+def fold_means(costs: Matrix, folds: Folds) -> list[Vector]:
+    """Return for each repeat the mean cost in each fold, from costs as (repeats, examples)."""
+    return [
+        np.bincount(numbers, of_repeat) / np.bincount(numbers)
+        for numbers, of_repeat in zip(folds.repeats, costs, strict=True)
+    ]
+
+
+def standard_error(costs: Matrix, folds: Folds) -> float:
+    """Return the standard error over one repeat's folds, as a mean over the repeats.
+
+    Repeats score the same examples again, so they do not make it smaller.
+    """
+    return float(np.mean([x.std(ddof=1) / np.sqrt(len(x)) for x in fold_means(costs, folds)]))
+
+
+def lowest_in_cost(results: Sequence[CrossValidationResult]) -> list[CrossValidationResult]:
+    """Return the certified settings that share the lowest cost."""
+    certified = [result for result in results if result.converged]
+    least = min(result.cost for result in certified)
+    return [result for result in certified if result.cost <= least * (1 + 1e-12)]
 
 
 def choose(results: Sequence[CrossValidationResult], rule: Rule = "best") -> CrossValidationResult:
@@ -103,16 +144,14 @@ def choose(results: Sequence[CrossValidationResult], rule: Rule = "best") -> Cro
         )
     if rule == "first":
         return certified[0]
-    least = min(result.cost for result in certified)
-    tied = [result for result in certified if result.cost <= least * (1 + 1e-12)]
-    # Flexibility has its chosen_values scale in each learner, so across learners the size decides.
+    # Flexibility has its own scale in each learner, so across learners the size decides.
     simplest: dict[str, CrossValidationResult] = {}
     for result in sorted(
-        tied, key=lambda result: (result.setting.learner.flexibility(), result.size)
+        lowest_in_cost(certified), key=lambda x: (x.setting.learner.flexibility(), x.size)
     ):
         simplest.setdefault(result.setting.learner.name, result)
     # But one with maps goes first: it shows where a defect is, and catches kinds that it never saw.
-    best = min(simplest.values(), key=lambda x: (not x.maps, x.size))
+    best = min(simplest.values(), key=lambda x: (not x.setting.learner.takes_tokens, x.size))
     if rule == "best":
         return best
     near = [result for result in certified if result.cost <= best.cost + best.standard_error]

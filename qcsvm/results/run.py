@@ -13,6 +13,7 @@ from qcsvm.data.parts import Grouping
 from qcsvm.model.branch import branch_name
 from qcsvm.model.model import Model
 from qcsvm.results.assessment import Assessment
+from qcsvm.results.contest import Contest, Nested
 from qcsvm.results.defect_trials import PlantedDefect
 from qcsvm.results.findings import Finding
 from qcsvm.results.grid import Criterion, CrossValidationResult, Rule
@@ -38,6 +39,7 @@ class Partition:
     grouping: Grouping  # This gives the part and the group of every row.
     # These photos would be in the holdout, had corrections not marked them as unusable.
     unusable_in_holdout: tuple[str, ...] = ()
+    further_folds: tuple[Indices, ...] = ()  # These are the folds of the repeats after the first.
 
 
 @dataclass(frozen=True)
@@ -84,8 +86,11 @@ class BranchSearch:
     cv_results: list[CrossValidationResult]
     chosen: CrossValidationResult
     certificate: Certificate  # This is for the final fit on all rows.
+    contest: Contest
+    nested: Nested | None
     # For each feature pipeline, this is the time that its steps take on one example.
     feature_seconds: list[float]
+    fits: int
     fits_from_journal: int
     is_short_of_memory: bool
     left_out: list[str]  # These are warnings about settings that could not be tried.
@@ -103,9 +108,8 @@ class BranchSearch:
         return bool((targets == targets[0]).all())
 
     def value(self, cv_result: CrossValidationResult, criterion: Criterion) -> float:
-        """Return a setting's cross-validated cost by the given criterion."""
-        folds, outputs = self.folds, cv_result.outputs - cv_result.setting.learner.boundary
-        return float(criterion.costs(outputs, folds.targets, folds.parts).mean())
+        """Return a setting's cross-validated cost by a criterion, as a mean over the repeats."""
+        return float(cv_result.costs(criterion, self.folds).mean())
 
     def seconds(self, cv_result: CrossValidationResult) -> float | None:
         """Return how long a setting takes to score one example that is already in memory."""

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from qcsvm.core.files import csv_bytes, read_text, unescape_cell
 from qcsvm.core.verdicts import ReasonCode
 from qcsvm.data.sheets import find_header
 from qcsvm.model.model import Model
-from qcsvm.results.grid import CrossValidationResult
-from qcsvm.results.run import BranchSearch
+from qcsvm.results.grid import CrossValidationResult, FoldResult, fold_means
+from qcsvm.results.run import BranchSearch, Partition
 from qcsvm.results.scores import ScoreTable, column
 
 # Every format version has written these columns of scores.
@@ -26,15 +26,29 @@ _REQUIRED_COLUMNS = {"path", "label", "score", "verdict"}
 def grid_csv(searches: Sequence[BranchSearch]) -> bytes:
     """Return grid.csv, which has a row for each setting that was cross-validated."""
     cv_results = [(search, cv_result) for search in searches for cv_result in search.cv_results]
-    keys = list(
-        dict.fromkeys(key for _, cv_result in cv_results for key in cv_result.setting.parameters())
-    )
+    keys = _columns(searches, ["standard_error", "nonzeros", "size", "gap", "converged"])
+    return csv_bytes(keys, (map(_grid_row(*each).get, keys) for each in cv_results))
+
+
+def _columns(searches: Sequence[BranchSearch], facts: list[str]) -> list[str]:
+    """Return the columns of a table of settings: their keys, the criteria, `facts` and branch."""
+    settings = [cv_result.setting for search in searches for cv_result in search.cv_results]
+    keys = list(dict.fromkeys(key for setting in settings for key in setting.parameters()))
     # The parameters of the features come after those of the learners.
     keys.sort(key=lambda key: key == "features" or "." in key)
     keys += dict.fromkeys(each.column for search in searches for each in search.criteria)
-    keys += ["standard_error", "nonzeros", "size", "gap", "converged"]
-    keys += ["view", "region"] if searches[0].name else []
-    return csv_bytes(keys, (map(_grid_row(*each).get, keys) for each in cv_results))
+    return keys + facts + (["view", "region"] if searches[0].name else [])
+
+
+def _fit_cells(search: BranchSearch, fit: CrossValidationResult | FoldResult) -> dict[str, Any]:
+    return {
+        "nonzeros": fit.nonzeros,
+        "size": fit.size,
+        "gap": None if fit.gap is None else float(f"{fit.gap:.3g}"),
+        "converged": fit.converged,
+        "view": search.view,
+        "region": search.region,
+    }
 
 
 def _grid_row(search: BranchSearch, cv_result: CrossValidationResult) -> dict[str, Any]:
@@ -42,13 +56,49 @@ def _grid_row(search: BranchSearch, cv_result: CrossValidationResult) -> dict[st
         **cv_result.setting.parameters(),
         **{criterion.column: search.value(cv_result, criterion) for criterion in search.criteria},
         "standard_error": cv_result.standard_error,
-        "nonzeros": cv_result.nonzeros,
-        "size": cv_result.size,
-        "gap": None if cv_result.gap is None else float(f"{cv_result.gap:.3g}"),
-        "converged": cv_result.converged,
-        "view": search.view,
-        "region": search.region,
+        **_fit_cells(search, cv_result),
     }
+
+
+def folds_csv(searches: Sequence[BranchSearch]) -> bytes:
+    """Return folds.csv, which has a row for each setting, repeat and fold."""
+    keys = ["grid_row", "repeat", "fold"]
+    keys += _columns(searches, ["examples", "nonzeros", "gap", "converged"])
+    rows = (row for search in searches for row in _fold_rows(search))
+    return csv_bytes(keys, (map(row.get, keys) for row in rows))
+
+
+def _fold_rows(search: BranchSearch) -> Iterator[dict[str, Any]]:
+    folds = search.folds
+    for grid_row, cv_result in enumerate(search.cv_results):
+        parameters = cv_result.setting.parameters()
+        means = {x.column: fold_means(cv_result.costs(x, folds), folds) for x in search.criteria}
+        for (repeat, (fold,)), outcome in zip(folds.outer, cv_result.by_fold, strict=True):
+            yield {
+                **parameters,
+                "grid_row": grid_row,
+                "repeat": repeat,
+                "fold": fold,
+                **{name: float(each[repeat][fold]) for name, each in means.items()},
+                "examples": len(outcome.outputs),
+                **_fit_cells(search, outcome),
+            }
+
+
+def scores_npz(searches: Sequence[BranchSearch], partition: Partition) -> bytes:
+    """Return scores.npz, which holds the out-of-fold scores of every setting in every repeat.
+
+    Settings are in the order of grid.csv, and examples in that of predictions.csv.
+    """
+    folds = np.array([partition.folds, *partition.further_folds])
+    cv_results = [(search, cv_result) for search in searches for cv_result in search.cv_results]
+    scores = np.full((len(cv_results), *folds.shape, searches[0].folds.targets.shape[1]), np.nan)
+    for own, (search, cv_result) in zip(scores, cv_results, strict=True):
+        own[:, np.searchsorted(partition.training, search.rows)] = cv_result.repeats
+    boundaries = [cv_result.setting.learner.boundary for _, cv_result in cv_results]
+    content = io.BytesIO()
+    np.savez(content, scores=scores, folds=folds, boundaries=boundaries)
+    return content.getvalue()
 
 
 def scores_csv(table: ScoreTable) -> bytes:

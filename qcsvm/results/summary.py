@@ -15,6 +15,7 @@ from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.joints import is_synthetic
 from qcsvm.data.parts import Grouping
 from qcsvm.model.file import FORMAT_VERSION, About
+from qcsvm.results.contest import Contest, Nested
 from qcsvm.results.defect_trials import PlantedDefect, Retraining
 from qcsvm.results.findings import Finding, distrust_of
 from qcsvm.results.learning_curve import LearningCurve
@@ -121,12 +122,21 @@ class BranchFacts:
     certificate: Certificate
     usual_size: list[int] | None
     learning_curve: LearningCurve | None
+    contest: Contest
+    nested: Nested | None
 
     @classmethod
     def of(cls, search: BranchSearch, dataset: Dataset) -> "BranchFacts":
         setting, size = search.chosen.setting.parameters(), _usual_size(dataset, search.rows)
         return cls(
-            search.view, search.region, setting, search.certificate, size, search.learning_curve
+            search.view,
+            search.region,
+            setting,
+            search.certificate,
+            size,
+            search.learning_curve,
+            search.contest,
+            search.nested,
         )
 
 
@@ -146,7 +156,7 @@ class Fits:
         return cls(
             len(cv_results),
             sum(cv_result.converged for cv_result in cv_results),
-            sum(len(search.cv_results) * search.folds.count for search in searches),
+            sum(search.fits for search in searches),
             max(
                 (cv_result.gap for cv_result in cv_results if cv_result.gap is not None),
                 default=None,
@@ -159,8 +169,8 @@ class Fits:
 class Summary:
     """The content of summary.json.
 
-    With several branches, `chosen`, `criterion`, `certificate` and `learning_curve` are those of
-    the first.
+    With several branches, `chosen`, `criterion`, `nested`, `contest`, `certificate` and
+    `learning_curve` are those of the first.
     """
 
     format_version: int
@@ -180,6 +190,8 @@ class Summary:
     cross_validation: dict[str, Any]
     holdout: dict[str, Any] | None
     units: dict[str, str]  # This says what each figure of the two entries above counts.
+    nested: Nested | None
+    contest: Contest
     fits: Fits
     certificate: Certificate
     learning_curve: LearningCurve | None
@@ -222,6 +234,8 @@ class Summary:
             passing_defects=[printable(path) for path in result.out_of_fold.table.passing_defects],
             retraining=retraining,
             cross_validation=cross_validation,
+            nested=first.nested,
+            contest=first.contest,
             holdout=result.holdout.as_json() if result.holdout else None,
             units=units_of(cross_validation, noun_of(result.model)),
             fits=Fits.of(result.searches),
@@ -246,6 +260,9 @@ class Summary:
 def about_model(result: RunResult) -> About:
     """Return the facts about its training that a model file carries in its header."""
     branches = [asdict(BranchFacts.of(search, result.dataset)) for search in result.searches]
+    for branch in branches:
+        # These describe the study, and a model should be the same file with or without them.
+        del branch["contest"], branch["nested"]
     return About(
         setting=branches[0]["setting"],
         data=asdict(_data_facts(result, result.data_path.name)),
@@ -269,4 +286,5 @@ def _cross_validation(result: RunResult) -> dict[str, Any]:
     first = result.searches[0]
     values = {cost.column: first.value(first.chosen, cost) for cost in first.criteria}
     folds = int(result.partition.folds.max()) + 1
-    return {"folds": folds, "optimistic": True, **values, **result.out_of_fold.as_json()}
+    dealt = {"folds": folds, "repeats": len(first.folds.repeats)}
+    return {**dealt, "optimistic": True, **values, **result.out_of_fold.as_json()}

@@ -83,6 +83,9 @@ class Svm(MarginLearner):
             GeneralizedHinge(self.u) if self.u and self.loss == _ANY_EXPONENT else LOSSES[self.loss]
         )
 
+    def loss_name(self) -> str:
+        return f"{self.loss} {self.u:g}" if self.loss == _ANY_EXPONENT else self.loss
+
     def family(self) -> dict[str, Any]:
         # Interior-point fits gain little from sharing a Gram matrix. A task for each loss is
         # shorter, so an interrupted run loses less work.

@@ -14,7 +14,7 @@ put other steps in place of the first two, and other learners in place of the fo
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Self
 
 import numpy as np
@@ -42,16 +42,13 @@ class VectorTrainer(Trainer):
     rows: Rows  # (examples and their mirror images, features), before steps 1 and 2
     folds: Folds
     steps: tuple[ColumnStep, ...]  # in the paper: NormScale, and then Fisher
-    fitted_steps: Mapping[int, tuple[Transform, ...]]  # by the fold's number, and for REFIT
+    fitted_steps: Mapping[int, tuple[Transform, ...]]  # for the first repeat's folds, and REFIT
 
     @classmethod
     def of(cls, rows: Rows, folds: Folds, steps: Sequence[ColumnStep], jobs: int) -> Self:
         """Fit the scaling and the ranking on the training rows of each fold (steps 1 and 2)."""
 
-        def fitted(fold: int) -> tuple[Transform, ...]:
-            train = folds.train(fold)
-            return fit_columns(steps, rows.take(train), folds.targets_of(train))
-
+        fitted = partial(_fitted_steps, rows, folds, steps)
         numbers = range(REFIT, folds.count)
         if folds.preprocess_all:
             # The paper scales and ranks once, on all rows, before it divides them into folds.
@@ -73,6 +70,7 @@ class VectorTrainer(Trainer):
         shared = None
         if self._folds_share_one_matrix:
             # The distances over the pixels that every fold keeps are then computed only once.
+            # Further repeats and inner splits use them too, but have no say in which they are.
             folds = [self._training_and_held_out(number) for number in self.fitted_steps]
             shared = SharedDistances(folds, jobs, allowance.workers)
         # Only the matrices of the folds that are being worked on stay in memory.
@@ -100,10 +98,13 @@ class VectorTrainer(Trainer):
         )
 
     def inputs(self, rows: Indices, fold: int) -> Rows:
-        return apply_all(self.fitted_steps[fold], self.rows.take(rows))
+        return apply_all(self.transforms(fold), self.rows.take(rows))
 
     def transforms(self, fold: int) -> tuple[Transform, ...]:
-        return self.fitted_steps[fold]
+        if fold in self.fitted_steps or self.folds.preprocess_all:
+            return self.fitted_steps.get(fold, self.fitted_steps[REFIT])
+        # Further repeats and inner splits are many, so each fits its steps when its turn comes.
+        return _fitted_steps(self.rows, self.folds, self.steps, fold)
 
     def identity(self) -> tuple[object, ...]:
         return self.steps, self.folds.preprocess_all
@@ -119,6 +120,13 @@ class VectorTrainer(Trainer):
 
     def _training_and_held_out(self, fold: int) -> Rows:
         return self.inputs(np.concatenate([self.folds.train(fold), self.folds.test(fold)]), fold)
+
+
+def _fitted_steps(
+    rows: Rows, folds: Folds, steps: Sequence[ColumnStep], split: int
+) -> tuple[Transform, ...]:
+    train = folds.train(split)
+    return fit_columns(steps, rows.take(train), folds.targets_of(train))
 
 
 def errors_in_percent(outputs: Matrix, targets: Matrix) -> Vector:

@@ -3,9 +3,10 @@
 The functions here check any section against its record class, and word the errors for users.
 """
 
-from typing import Annotated, Any, Literal, TypeVar
+import math
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import ByteSize, Field, ValidationError, field_validator
+from pydantic import ByteSize, Field, ValidationError, field_validator, model_validator
 
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.memory import PROGRAM_BYTES
@@ -18,12 +19,18 @@ from qcsvm.vision.regions import Rectangle
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 
+_MAX_INNER_FITS = 10_000
+
 
 class Validation(Record):
     """How settings are compared, and how the chosen one is tested."""
 
     folds: Annotated[int, Field(ge=2, le=1000)] = 10
     """The number of stratified folds."""
+    repeats: Annotated[int, Field(ge=1, le=100)] = 1
+    """How many times the folds are dealt. Settings are compared by their mean over the repeats."""
+    nested: bool = False
+    """Also estimate the error of the whole choice, on folds that had no say in it."""
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     """The seed of every random draw: the folds, the holdout, and the samples within a fit."""
     holdout: Annotated[float, Field(ge=0, le=0.9)] = 0
@@ -44,6 +51,18 @@ class Validation(Record):
     """With no defects to learn from, draw synthetic ones, to find the smallest that is stopped."""
     learning_curve: bool = False
     """Also train on fewer parts, to tell whether good or defective ones are worth collecting."""
+
+    @model_validator(mode="after")
+    def _can_be_nested(self) -> Self:
+        if self.nested and self.folds < 3:
+            raise ValueError("nested takes three folds or more, so raise folds")
+        inner_fits = self.repeats * math.comb(self.folds, 2)
+        if self.nested and inner_fits > _MAX_INNER_FITS:
+            raise ValueError(
+                f"nested would take {inner_fits:,} inner fits of each setting, and the limit is "
+                f"{_MAX_INNER_FITS:,}. Lower folds or repeats"
+            )
+        return self
 
 
 class Locate(Record):

@@ -22,7 +22,7 @@ class Task:
     """A unit of work: settings that can share a kernel matrix or a bank, fitted on one fold."""
 
     features: int  # the pipeline's position in the search
-    fold: int
+    fold: int  # the number of the split
     positions: tuple[int, ...]  # the settings' positions in the grid
     learners: tuple[Learner, ...]
 
@@ -45,8 +45,10 @@ def grid_settings(all_features: Sequence[Features], learners: Sequence[Learner])
     return list(settings.values())
 
 
-def plan_tasks(settings: Sequence[Setting], fold_count: int, workers: Sequence[int]) -> list[Task]:
-    """Divide the fits of all settings on all folds into tasks, in the order in which to run them.
+def plan_tasks(
+    settings: Sequence[Setting], splits: Sequence[int], workers: Sequence[int]
+) -> list[Task]:
+    """Divide the fits of all settings on all splits into tasks, in the order in which to run them.
 
     `workers` gives the number of threads for each pipeline. The tasks come in waves of that many
     folds, so no thread waits for another's distances, and only one wave's matrices are in memory.
@@ -57,9 +59,9 @@ def plan_tasks(settings: Sequence[Setting], fold_count: int, workers: Sequence[i
         for place, each in enumerate(settings)
     ]
     members = defaultdict(list)
-    for position, fold in product(range(len(settings)), range(fold_count)):
+    for position, (turn, fold) in product(range(len(settings)), enumerate(splits)):
         features = settings[position].features
-        members[features, fold // workers[features], families[position], fold].append(position)
+        members[features, turn // workers[features], families[position], fold].append(position)
     tasks = []
     for (features, _, _, fold), positions in sorted(members.items()):
         positions.sort(key=lambda position: settings[position].learner.place())

@@ -10,6 +10,8 @@ import numpy as np
 
 from qcsvm.core.folds import REFIT
 from qcsvm.core.learner import Allowance, Fit, Fitter, Learner, Trainer
+from qcsvm.core.progress import log
+from qcsvm.core.steps import NoFeaturesError
 from qcsvm.core.threads import Once, one_blas_thread
 from qcsvm.experiment.search.plan import Task
 from qcsvm.results.grid import FoldResult
@@ -37,18 +39,25 @@ class TaskRunner:
 
     def run(self, task: Task) -> list[FoldResult]:
         """Fit the task's settings on its fold, and return what the search keeps of each fit."""
-        return [
-            FoldResult(
-                fit.outputs,
-                int(fit.nonzeros),
-                int(fit.size),
-                fit.gap,
-                bool(fit.converged and np.isfinite(fit.outputs).all()),
-                self._seconds_a_row(task, fit) if task.fold == 0 and fit.converged else None,
-                fit.maps,
-            )
-            for fit in self._fitter(task.features)(task.learners, task.fold)
-        ]
+        folds = self.trainers[task.features].folds
+        try:
+            return [
+                FoldResult(
+                    fit.outputs,
+                    int(fit.nonzeros),
+                    int(fit.size),
+                    fit.gap,
+                    bool(fit.converged and np.isfinite(fit.outputs).all()),
+                    self._seconds_a_row(task, fit) if task.fold == 0 and fit.converged else None,
+                    fit.maps if task.fold < folds.count else (),
+                )
+                for fit in self._fitter(task.features)(task.learners, task.fold)
+            ]
+        except NoFeaturesError as error:
+            # The first repeat had features on every fold, so only these fits are given up.
+            log.warning("Some fits of a further repeat or an inner fold are left out. %s", error)
+            outputs = np.zeros_like(folds.targets[folds.test(task.fold)])
+            return [FoldResult(outputs, 0, 0, None, False, None)] * len(task.learners)
 
     def refit(self, features: int, learner: Learner) -> Fit:
         """Fit a setting on all training rows. A second call returns the same fit."""

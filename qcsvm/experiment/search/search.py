@@ -1,6 +1,7 @@
 """Cross-validating every setting of a grid, and resuming that after an interruption."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,20 @@ import numpy as np
 from qcsvm.core.cache import Cache
 from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.folds import Folds
-from qcsvm.core.learner import Allowance, Learner
+from qcsvm.core.learner import Allowance, Fit, Learner
 from qcsvm.core.memory import Budget
 from qcsvm.core.progress import Progress, log
 from qcsvm.core.records import fingerprint
+from qcsvm.core.threads import ordered_map
 from qcsvm.experiment.search.executors import run_on_cluster, run_on_threads
 from qcsvm.experiment.search.features import Features
 from qcsvm.experiment.search.plan import Task, grid_settings, plan_tasks
 from qcsvm.experiment.search.runner import TaskRunner
 from qcsvm.results.criteria import Criterion
 from qcsvm.results.grid import CrossValidationResult, FoldResult, Setting
+
+# For each setting, this holds its outcome on each split, by the split's number.
+Fitted = list[dict[int, FoldResult]]
 
 
 class Journal:
@@ -78,8 +83,9 @@ class Search:
         self.settings = grid_settings(all_features, learners)
         result_bytes = [trainer.bytes_of_results for trainer in trainers]
         budget = budget.less(sum(result_bytes[setting.features] for setting in self.settings))
+        self.budget = budget
         self.runner = TaskRunner(trainers, allowances(budget), jobs)
-        self.fits_from_journal = 0
+        self.fits = self.fits_from_journal = 0
 
         rows = len(self.folds.targets) * self.folds.copies
         capacity = min(each.capacity or rows for each in self.runner.allowances)
@@ -101,17 +107,37 @@ class Search:
 
         `ahead` is later work that keeps its own result. It runs on the same threads as the fits.
         """
-        settings = settings or self.settings
+        settings, splits = settings or self.settings, range(len(self.folds.outer))
+        fitted = self.fit(settings, splits, _Standings(self.folds, criterion).note, ahead)
+        return [
+            CrossValidationResult.of(setting, [done[x] for x in splits], self.folds, criterion)
+            for setting, done in zip(settings, fitted, strict=True)
+        ]
+
+    def fit(
+        self,
+        settings: Sequence[Setting],
+        splits: Sequence[int],
+        note: Callable[[Task, Fitted], str] = lambda *_: "inner folds",
+        ahead: Sequence[Callable[[], object]] = (),
+    ) -> Fitted:
+        """Fit each setting on each split. `note` gives the progress bar's text after a task."""
         workers = [allowance.workers for allowance in self.runner.allowances]
-        tasks, key_of = plan_tasks(settings, self.folds.count, workers), self._journal_keys()
-        outcomes = _Outcomes(settings, self.folds, criterion)
+        tasks, key_of = plan_tasks(settings, splits, workers), self._journal_keys()
+        outcomes: Fitted = [{} for _ in settings]
+
+        def add(task: Task, fitted: Sequence[FoldResult]) -> None:
+            for position, outcome in zip(task.positions, fitted, strict=True):
+                outcomes[position][task.fold] = outcome
+
         missing = []
         for task in tasks:
             if found := self._journal and self._journal.find(key_of(task)):
-                outcomes.add(task, found)
+                add(task, found)
             else:
                 missing.append(task)
         total, to_fit = (sum(len(task.learners) for task in some) for some in (tasks, missing))
+        self.fits += total
         self.fits_from_journal += total - to_fit
         if to_fit < total:
             log.info("%s of %s fits are in the journal.", f"{total - to_fit:,}", f"{total:,}")
@@ -124,9 +150,20 @@ class Search:
             for task, fitted in finished:
                 if self._journal:
                     self._journal.add(key_of(task), fitted)
-                outcomes.add(task, fitted)
-                progress.advance(len(fitted), outcomes.best_so_far(task))
-        return outcomes.results()
+                add(task, fitted)
+                progress.advance(len(fitted), note(task, outcomes))
+        return outcomes
+
+    def refit(self, settings: Sequence[Setting]) -> list[Fit]:
+        """Fit settings on all training rows, with the matrices of one pipeline at a time."""
+        fits: dict[int, Fit] = {}
+        # The last pipeline's distances are still in memory, so it goes first.
+        for features in sorted({setting.features for setting in settings}, reverse=True):
+            own = {n: x.learner for n, x in enumerate(settings) if x.features == features}
+            refit = partial(self.runner.refit, features)
+            workers = self.runner.allowances[features].workers
+            fits |= zip(own, ordered_map(refit, own.values(), workers), strict=True)
+        return [fits[place] for place in range(len(settings))]
 
     def _journal_keys(self) -> Callable[[Task], str]:
         """Return the function that gives a task's key: a hash of all that its fits depend on."""
@@ -135,44 +172,32 @@ class Search:
         def key_of(task: Task) -> str:
             settings = [(learner.name, learner.parameters()) for learner in task.learners]
             capacity = self.runner.allowances[task.features].capacity
-            return fingerprint(identities[task.features], capacity, task.fold, settings)[:32]
+            held_out = task.fold < self.folds.count, self.folds.test(task.fold)
+            return fingerprint(identities[task.features], capacity, *held_out, settings)[:32]
 
         return key_of
 
 
-class _Outcomes:
-    """The outcome of each setting on each fold, gathered as the tasks finish."""
+class _Standings:
+    """The cost of each setting on the first repeat's finished folds, for the progress bar."""
 
-    def __init__(self, settings: Sequence[Setting], folds: Folds, criterion: Criterion) -> None:
-        self._settings, self._folds, self._criterion = settings, folds, criterion
-        self._by_fold: list[dict[int, FoldResult]] = [{} for _ in settings]
+    def __init__(self, folds: Folds, criterion: Criterion) -> None:
+        self._folds, self._criterion = folds, criterion
         # For each setting: minus the number of finished folds, and its cost on those.
         self._standings: dict[int, tuple[int, float]] = {}
 
-    def add(self, task: Task, outcomes: Sequence[FoldResult]) -> None:
-        for position, outcome in zip(task.positions, outcomes, strict=True):
-            self._by_fold[position][task.fold] = outcome
-
-    def best_so_far(self, task: Task) -> str:
+    def note(self, task: Task, outcomes: Fitted) -> str:
         """Return a progress note with the lowest cost among the most advanced settings."""
         folds = self._folds
+        if task.fold >= folds.count:
+            return f"repeat {folds.outer[task.fold].repeat + 1} of {len(folds.repeats)}"
         if np.ptp(folds.targets) == 0:
             return ""
-        for position in task.positions:
-            done = self._by_fold[position]
-            outputs = np.concatenate([outcome.outputs for outcome in done.values()])
-            outputs -= self._settings[position].learner.boundary
+        for position, learner in zip(task.positions, task.learners, strict=True):
+            done = [fold for fold in outcomes[position] if fold < folds.count]
+            outputs = np.concatenate([outcomes[position][fold].outputs for fold in done])
+            outputs -= learner.boundary
             rows = np.concatenate([folds.test(fold) for fold in done])
             cost = self._criterion.costs(outputs, folds.targets[rows], folds.parts[rows]).mean()
             self._standings[position] = -len(done), cost
         return f"best so far {self._criterion.spelt(min(self._standings.values())[1])}"
-
-    def results(self) -> list[CrossValidationResult]:
-        """Return each setting's result over all folds, and free the outcomes that it replaces."""
-        numbers = range(self._folds.count)
-        return [
-            CrossValidationResult.of(
-                setting, [done.pop(fold) for fold in numbers], self._folds, self._criterion
-            )
-            for setting, done in zip(self._settings, self._by_fold, strict=True)
-        ]

@@ -51,11 +51,11 @@ def plan_branches(
     jobs: int,
 ) -> Iterator[BranchPlan]:
     """Yield a plan for each view and region, after fitting each view's locator if it has one."""
-    fold_of = np.full(len(dataset), -1)
-    fold_of[partition.training] = partition.folds
+    fold_of = np.full((config.validation.repeats, len(dataset)), -1)
+    fold_of[:, partition.training] = partition.folds, *partition.further_folds
     for view in dataset.view_names:
         rows, rectangles = dataset.rows_of(view, partition.training), config.view(view)
-        numbers = np.unique(fold_of[rows], return_inverse=True)[1]
+        repeats = [np.unique(each[rows], return_inverse=True)[1] for each in fold_of]
         located = None
         if isinstance(dataset, PhotoDataset) and (settings := config.locate_of(view)):
             located = LocatedView.fit(dataset, view, rows, settings, jobs)
@@ -66,19 +66,22 @@ def plan_branches(
             learners = config.all_learners()
             if dataset.targets.task == "inspection":
                 classes = (targets[:, 0] > 0).astype(np.intp)
-                if len(np.unique(numbers[classes == 1])) < 2:
+                if len(np.unique(repeats[0][classes == 1])) < 2:
                     learners = [each for each in learners if not each.needs_defects] or learners
                 needs_defects = any(learner.needs_defects for learner in learners)
                 where = f" of the {name}" if name else ""
-                require_classes_in_folds(dataset, classes, numbers, needs_defects, where)
+                require_classes_in_folds(
+                    dataset, classes, repeats, needs_defects, config.validation.nested, where
+                )
             folds = Folds(
-                numbers,
+                repeats[0],
                 targets,
                 partition.grouping.parts[rows],
                 partition.grouping.groups[rows],
                 copies=2 ** len(set(config.data.flips)),
                 preprocess_all=config.validation.preprocessing == "all_data",
                 seed=config.validation.seed,
+                further_numbers=tuple(repeats[1:]),
             )
             suited = [x for x in config.pipelines() if any(map(x.suits, learners))]
             pipelines = [

@@ -69,36 +69,53 @@ def with_folds(
     """Deal the training rows into stratified folds, and record the holdout in any split file."""
     rows = partition.training
     classes, kinds = _strata(dataset.targets, dataset.labels)
-    folds = _folds(classes[rows], kinds[rows], partition.grouping.groups[rows], validation)
-    require_classes_in_folds(dataset, classes[rows], folds, needs_defects)
+    strata = classes[rows], kinds[rows], partition.grouping.groups[rows]
+    repeats = [_folds(*strata, validation, repeat) for repeat in range(validation.repeats)]
+    require_classes_in_folds(dataset, classes[rows], repeats, needs_defects, validation.nested)
     if validation.holdout and (path := validation.split_file):
         is_held = np.isin(np.arange(len(dataset)), partition.holdout)
         SplitRecord.read(path).write_with(path, dataset, is_held)
-    return replace(partition, folds=folds)
+    return replace(partition, folds=repeats[0], further_folds=tuple(repeats[1:]))
 
 
-def _folds(classes: Indices, kinds: Indices, groups: Indices, validation: Validation) -> Indices:
+def _folds(
+    classes: Indices, kinds: Indices, groups: Indices, validation: Validation, repeat: int
+) -> Indices:
     """Return each row's fold number, with the classes and kinds of defect spread evenly."""
     if (count := len(np.unique(groups))) < validation.folds:
         raise QcsvmError(
             f"There are {validation.folds} folds, but only {count} independent examples or groups "
             "to train on. Lower validation.folds, or add data."
         )
-    folds = stratified_split(classes, kinds, groups, [1] * validation.folds, validation.seed)
+    # Seeds are below 2⁶³, so no repeat deals the folds as a run with another seed does.
+    seed = validation.seed + repeat * 2**63
+    folds = stratified_split(classes, kinds, groups, [1] * validation.folds, seed)
     return np.unique(folds, return_inverse=True)[1]
 
 
 def require_classes_in_folds(
-    dataset: Dataset, classes: Indices, folds: Indices, needs_defects: bool, where: str = ""
+    dataset: Dataset,
+    classes: Indices,
+    repeats: Sequence[Indices],
+    needs_defects: bool,
+    is_nested: bool,
+    where: str = "",
 ) -> None:
     """Refuse folds in which a class is so rare that some fit would have no example of it."""
+    if is_nested and min(len(np.unique(folds)) for folds in repeats) < 3:
+        raise QcsvmError(
+            f"validation.nested takes three folds or more, but the examples{where} fill fewer. "
+            "Add more, or turn it off."
+        )
     names = dataset.targets.classes
     for number, name in enumerate(names if needs_defects else names[:1]):
-        in_folds = len(np.unique(folds[classes == number]))
-        if in_folds < (2 if dataset.targets.width == 1 else 1):
+        in_folds = min(len(np.unique(folds[classes == number])) for folds in repeats)
+        # An inner fit holds out two folds.
+        if in_folds < ((3 if is_nested else 2) if dataset.targets.width == 1 else 1):
             raise QcsvmError(
                 f"Too few examples are {name} for the folds{where}: after the holdout and grouping,"
-                f" they reach {in_folds} of them, so some fold would train on none. Add more."
+                f" they reach {in_folds} of them, so some {'inner ' if is_nested else ''}fold "
+                "would train on none. Add more."
             )
 
 

@@ -1,7 +1,8 @@
 """Training the model of one view or region: the grid search, the refit and the guard."""
 
 import timeit
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from qcsvm.core.arrays import Indices, Matrix
 from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.folds import REFIT, Folds
 from qcsvm.core.geometry import Frame, Pose, Size
+from qcsvm.core.learner import Fit
 from qcsvm.core.memory import Budget
 from qcsvm.core.progress import Stopwatch, caution
 from qcsvm.core.records import fingerprint
@@ -21,6 +23,7 @@ from qcsvm.core.verdicts import Objection, Reason
 from qcsvm.data.dataset import Dataset
 from qcsvm.experiment.config.config import Config
 from qcsvm.experiment.search.features import Features, prepare_features
+from qcsvm.experiment.search.nested import nested_estimate
 from qcsvm.experiment.search.plan import with_wider_grid
 from qcsvm.experiment.search.search import Journal, Search
 from qcsvm.experiment.splits.branches import BranchPlan
@@ -29,6 +32,7 @@ from qcsvm.experiment.training.assembly import GuardFit, branch_of, survey_for_g
 from qcsvm.experiment.training.kinds import fit_kinds
 from qcsvm.experiment.training.studies import GROUPS_FOR_A_CURVE, learning_curve, leave_kinds_out
 from qcsvm.model.branch import Branch, BranchResult
+from qcsvm.results.contest import Contest, best_of_each, contender_name
 from qcsvm.results.criteria import BALANCED_ERROR, ERROR, MISRANKED, SQUARED_ERROR, false_rejects_at
 from qcsvm.results.grid import Criterion, CrossValidationResult, Rule, choose
 from qcsvm.results.run import DEFECTS_TO_CHOOSE_BY, BranchSearch, Certificate
@@ -115,15 +119,21 @@ class BranchTrainer:
             run = partial(search.run, criteria[-1])
             guards = [once(partial(self._guard, plan, x)) for x in prepared.all_features]
             cv_results = run(ahead=list(_needed_whatever_is_chosen(search, guards)))
-            if self.config.validation.widen_grid and rule == "best":
+            widens, nested = self.config.validation.widen_grid and rule == "best", None
+            if self.config.validation.nested:
+                nested = nested_estimate(search, cv_results, criteria, rule, widens)
+            if widens:
                 cv_results = with_wider_grid(cv_results, run)
         chosen = choose(cv_results, rule)
         with self.stopwatch.stage("refit"):
             setting, features = chosen.setting, prepared.all_features[chosen.setting.features]
-            with thread_pool(min(jobs, 2)) as pool:
-                refit = pool.submit(search.runner.refit, setting.features, setting.learner)
+            best = best_of_each(cv_results, chosen, rule)
+            with thread_pool(1) as pool:
                 survey = pool.submit(guards[setting.features])
-                fit, guard = refit.result(), survey.result()
+                if jobs == 1:
+                    survey.result()
+                refits, guard = _refits(search, best, chosen), survey.result()
+            fit = refits[contender_name(setting.learner)]
             branch = branch_of(dataset, features.transforms, fit, guard, plan.view, plan.region)
             seconds = [self._seconds_per_example(plan, each) for each in prepared.all_features]
             kinds = None
@@ -160,7 +170,10 @@ class BranchTrainer:
             cv_results=cv_results,
             chosen=chosen,
             certificate=Certificate.of(setting.learner, fit),
+            contest=Contest.of(cv_results, chosen, refits, plan.folds, criteria[-1], rule),
+            nested=nested,
             feature_seconds=seconds,
+            fits=search.fits,
             fits_from_journal=search.fits_from_journal,
             is_short_of_memory=search.is_short_of_memory,
             left_out=prepared.left_out,
@@ -224,6 +237,24 @@ class BranchTrainer:
         return min(
             timeit.repeat(lambda: apply_all(features.transforms, example), repeat=2, number=1)
         )
+
+
+def _refits(
+    search: Search, best: Mapping[str, CrossValidationResult], chosen: CrossValidationResult
+) -> dict[str, Fit]:
+    """Fit the best setting of each loss and learner on all training rows.
+
+    A learner on patches is slow, so it is refitted only if it was chosen, or to compare its losses.
+    """
+    losses = Counter(result.setting.learner.name for result in best.values())
+    wanted = {
+        name: result.setting
+        for name, result in best.items()
+        if result is chosen
+        or not result.setting.learner.takes_tokens
+        or losses[result.setting.learner.name] > 1
+    }
+    return dict(zip(wanted, search.refit(list(wanted.values())), strict=True))
 
 
 def _needed_whatever_is_chosen(

@@ -53,7 +53,9 @@ def _curve(
     points = []
     for share in _TRAINING_SHARES:
         draws = [_thinned(folds, is_member, share, draw) for draw in range(_DRAWS_PER_SHARE)]
-        scores = [cross_validate(replace(folds, is_used=is_used)) for is_used in draws]
+        scores = [
+            cross_validate(replace(folds, is_used=is_used, further_numbers=())) for is_used in draws
+        ]
         costs = np.mean([_misranked(each, folds) for each in scores], axis=0)
         mean_parts = round(float(np.mean(list(map(parts, draws)))))
         points.append(CurvePoint(mean_parts, float(costs[is_member].mean())))
@@ -136,4 +138,4 @@ def _without(folds: Folds, is_of_kind: Mask) -> Folds | None:
     is_used = ~np.isin(folds.groups, folds.groups[is_tested])
     if min(len(np.unique(folds.groups[is_used & own])) for own in (is_good, ~is_good)) < 2:
         return None
-    return replace(folds, numbers=(~is_tested).astype(np.intp), is_used=is_used)
+    return replace(folds, numbers=(~is_tested).astype(np.intp), is_used=is_used, further_numbers=())

@@ -3,7 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
@@ -19,6 +19,23 @@ from qcsvm.svm.kernels.gram import ExactGram
 
 # Distances are added this many rows at a time, so that the work stays in the CPU's cache.
 _ROWS_IN_CACHE = 64
+
+
+@dataclass(frozen=True)
+class _Unshared:
+    """A fold's rows in those features by which it differs from the shared distances."""
+
+    points: Points
+    signed: Points  # the same, with the features that the fold lacks counting negatively
+    places: Indices  # where the shared matrix has each of the fold's rows
+
+    def add(self, rows: Indices, shared: Array, slots: Indices, out: Array) -> None:
+        """Write into `out` the distances from some rows, whose shared part is `shared[slots]`."""
+        norms = self.signed.norms
+        for part in slices(len(rows), _ROWS_IN_CACHE):
+            left = self.signed[rows[part]]
+            products = left.products_with(self.points)
+            add_distances(shared, slots[part], self.places, products, left.norms, norms, out[part])
 
 
 class SharedDistances:
@@ -37,6 +54,25 @@ class SharedDistances:
         self.spare_distances, self.spare_grams = Recycler(), Recycler()
         self._kept: OrderedDict[int, Array] = OrderedDict()
         self._most_kept, self._lock = len(self.index), threading.Lock()
+
+    def serves(self, rows: Rows) -> bool:
+        """Return whether a fold's distances can be had from the shared ones.
+
+        If the fold lacks a shared feature, that is subtracted, which only integers do exactly.
+        """
+        if distance_type(rows) == distance_type(self._rows) == np.int32:
+            return True
+        return bool(np.isin(self.columns, rows.column_numbers).all())
+
+    def unshared(self, rows: Rows) -> "_Unshared":
+        """Return what a fold must add to the shared distances, and take from them."""
+        columns = np.setxor1d(rows.column_numbers, self.columns)
+        points = signed = Points.of(replace(rows, columns=columns))
+        if (is_lacking := np.isin(columns, self.columns)).any():
+            lacking = Points.of(replace(rows, columns=columns[is_lacking]))
+            values = np.where(is_lacking, -points.values, points.values)
+            signed = Points(values, points.norms - 2 * lacking.norms, points.centre)
+        return _Unshared(points, signed, np.searchsorted(self.index, rows.row_numbers))
 
     @property
     def matrix(self) -> Array:
@@ -84,7 +120,8 @@ class Matrices:
     ) -> None:
         self.rows, self.size = rows, size
         self.train, self.test = rows.take(slice(size)), rows.take(slice(size, None))
-        self._shared, self._capacity = shared, capacity
+        self._shared = shared if shared and shared.serves(rows) else None
+        self._capacity = capacity
         self.once = Once()
 
     @property
@@ -113,36 +150,18 @@ class Matrices:
         distances = self._shared.spare_distances.empty(
             (self.size, len(self.rows)), distance_type(self.rows), self
         )
-        own, places = self._unshared_points(self._shared)
-        self._add_unshared(
-            own, places, np.arange(self.size), self._shared.matrix, places, distances
-        )
+        own = self._shared.unshared(self.rows)
+        own.add(np.arange(self.size), self._shared.matrix, own.places, distances)
         return distances
-
-    def _unshared_points(self, shared: SharedDistances) -> tuple[Points, Indices]:
-        """Return the fold's points in its unshared features, and their rows in `shared`."""
-        columns = np.setdiff1d(self.rows.column_numbers, shared.columns)
-        own = Points.of(replace(self.rows, columns=columns))
-        return own, np.searchsorted(shared.index, self.rows.row_numbers)
-
-    @staticmethod
-    def _add_unshared(
-        own: Points, places: Indices, rows: Indices, shared: Array, slots: Indices, out: Array
-    ) -> None:
-        """Write into `out` the distances from some rows: `shared[slots]` plus those of `own`."""
-        for part in slices(len(rows), _ROWS_IN_CACHE):
-            left = own[rows[part]]
-            products = left.products_with(own)
-            add_distances(shared, slots[part], places, products, left.norms, own.norms, out[part])
 
     def _through_shared_rows(self, rows: Indices, idle_gram_rows: int) -> Array:
         """Return the distances from some training rows, reusing what other folds computed."""
         shared = self._shared
         assert shared is not None
-        own, places = self.once.get("own", lambda: self._unshared_points(shared))
+        own = self.once.get("own", lambda: shared.unshared(self.rows))
         distances = np.empty((len(rows), len(self.rows)), np.int32)
-        found = shared.rows(places[rows], idle_gram_rows)
-        self._add_unshared(own, places, rows, found, np.arange(len(rows)), distances)
+        found = shared.rows(own.places[rows], idle_gram_rows)
+        own.add(rows, found, np.arange(len(rows)), distances)
         return distances
 
     def gram(self, kernel: Kernel, capacity: int | None = None) -> ExactGram:
