@@ -1,14 +1,17 @@
 """Repeats, nesting and the comparison of losses, against naive loops over scikit-learn's API."""
 
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
 from sklearn.pipeline import make_pipeline
 from support.common import command, photo_of, refusal, rows_of, summary_of, train, write_table
+from threadpoolctl import threadpool_limits
 
 from qcsvm.estimators import FisherSelector, NormScaler, SVMClassifier
 
-GRID = [{"svm": {"loss": ["hinge", "squared_hinge"], "C": [1, 100], "sigma": [0.05, 0.5]}}]
+GRID = [{"svm": {"loss": ["hinge", "squared_hinge"], "C": [1, 100], "sigma": [0.1, 0.5]}}]
 STEPS = ["norm_scale", {"fisher": {"threshold": 0.1}}]
 STUDY = {"folds": 4, "repeats": 2, "nested": True}
 
@@ -17,6 +20,8 @@ STUDY = {"folds": 4, "repeats": 2, "nested": True}
 def parts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study") / "parts"
     command("synth", folder, "--count", 90)
+    for path in folder.glob("*/*.png"):
+        Image.open(path).resize((60, 15)).save(path)
     return folder
 
 
@@ -48,6 +53,7 @@ def naive_nested_errors(grid, values, is_second, numbers):
         yield sorted(ranked, key=lambda each: each[0])
 
 
+@threadpool_limits.wrap(1)
 def assert_as_naive(run, values, is_second):
     grid, nested = rows_of(run / "grid.csv"), summary_of(run)["nested"]
     stored = np.load(run / "scores.npz")
@@ -156,9 +162,11 @@ def test_a_widened_grid_is_widened_anew_in_each_outer_fold(tmp_path):
 
 
 def test_a_group_stays_together_in_every_repeat(parts, tmp_path):
-    data = {"path": parts, "group_pattern": r"(\d)\.png"}
+    data = {"path": parts, "group_pattern": r"\d(\d)\D*$"}
     run = train(tmp_path, data, validation={"repeats": 3, "nested": True})
-    groups = [row["path"][-5] for row in rows_of(run / "predictions.csv")]
+    groups = [
+        re.search(data["group_pattern"], row["path"])[1] for row in rows_of(run / "predictions.csv")
+    ]
     for numbers in np.load(run / "scores.npz")["folds"]:
         assert len(set(zip(groups, numbers, strict=True))) == len(set(groups))
     # With one setting there is nothing to choose, so nesting gives the plain error.
