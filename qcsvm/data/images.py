@@ -27,6 +27,8 @@ LUMA = np.array([0.299, 0.587, 0.114])
 STRIP_PIXELS = 1_000_000
 _WHITE_16_BITS = 65535.0
 _SMALL_FILE_BYTES = 4_000_000
+# A photo's lattice has at least this many pixels along a side, and fewer than twice as many.
+_LATTICE_SIDE = 96
 _HIDDEN_PIXELS = "has transparent pixels, which are judged too; train with data.use_alpha"
 
 
@@ -39,6 +41,8 @@ class Photo:
     format: str
     note: str = ""  # what was lost or looks wrong, worded to follow the photo's name
     pixels_hash: str = ""  # of the upright pixels before any resizing, whatever file held them
+    # These are some of the same pixels, evenly spaced, with their sensor noise as it was.
+    lattice: Array | None = None
 
 
 def within_pixel_limit(size: tuple[int, int]) -> tuple[int, int]:
@@ -139,6 +143,8 @@ class Decoding(Stored):
         size = self.size_for(width, height)
         # Hash before resizing, which would average away the noise that tells two shots apart.
         pixels_hash = _hash_of(pixels.repeat(3, 2) if self.colour and channels == 1 else pixels)
+        down, across = (max(side // _LATTICE_SIDE, 1) for side in (height, width))
+        lattice = np.ascontiguousarray(pixels[::down, ::across])
         if pixels.dtype != np.uint8:
             white = picture.white or self.white_of(pixels.dtype)
             pixels, is_bright = self._deep_pixels(pixels, white, size[0])
@@ -149,7 +155,7 @@ class Decoding(Stored):
         if self.colour and channels == 1:
             pixels = pixels.repeat(3, axis=2)
         pixels = np.ascontiguousarray(pixels)
-        return Photo(pixels, (width, height), file_format, note, pixels_hash)
+        return Photo(pixels, (width, height), file_format, note, pixels_hash, lattice)
 
     def _deep_pixels(self, samples: Array, white: float, width: int) -> tuple[Array, bool]:
         """Scale deep samples to levels from 0 to 255, and also return whether any exceeds 255.

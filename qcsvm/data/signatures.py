@@ -29,6 +29,10 @@ _MOST_CHANNELS = 4
 # If data.size changes a photo's aspect ratio by more than this factor, too much detail is lost
 # along one axis, so the signature is taken from the photo at its original size.
 _MOST_STRETCH = 3
+# For the shading and for the contrast, these give the least distance between the photos of two
+# products: as a root mean square, and as a share of the usual distance within one product.
+_PRODUCT_GAPS = (0.2, 0.7), (0.55, 1.0)
+_PHOTOS_PER_PRODUCT = 64
 
 
 @dataclass(frozen=True)
@@ -146,6 +150,34 @@ class StoredSignatures(Stored):
     def is_of(self, view: str) -> bool:
         """Return whether these signatures may be compared with photos of the given view."""
         return self.view.casefold() in ("", view.casefold())
+
+    def shows_other_product_than(self, other: "StoredSignatures") -> bool:
+        """Return whether most photos of either set are clearly unlike every photo of the other.
+
+        Exposure is left out, because a new lamp is a usual reason to train a product again.
+        Products that differ only in details are not told apart.
+        """
+
+        def distances(first: Array, second: Array) -> Array:
+            return np.sqrt(np.square(first[:, None] - second).mean(axis=2))
+
+        for ours, theirs, gaps in zip(self._looks(), other._looks(), _PRODUCT_GAPS, strict=True):
+            across = distances(ours, theirs)
+            nearest = min(np.median(across.min(axis=axis)) for axis in (0, 1))
+            within = max(np.median(distances(each, each)) for each in (ours, theirs))
+            if nearest > max(gaps[0], gaps[1] * within):
+                return True
+        return False
+
+    def _looks(self) -> tuple[Array, Array]:
+        """Return some photos' shading and log contrast over their brightness, as (photos, 64)."""
+        cell = SHADING_SIDE // _CONTRAST_SIDE
+        cells = self.shadings.reshape(-1, _CONTRAST_SIDE, cell, _CONTRAST_SIDE, cell)
+        rows = np.unique(np.linspace(0, len(cells) - 1, _PHOTOS_PER_PRODUCT).astype(int))
+        shading = cells[rows].mean(axis=(2, 4)).reshape(len(rows), -1)
+        contrast = self.contrasts.reshape(len(cells), -1)[rows] / _CONTRAST_STEPS
+        brightness = shading.mean(axis=1, keepdims=True) + 1
+        return shading / brightness, contrast - np.log(brightness)
 
     def _lengths(self) -> Array:
         """Return the number of bytes in each photo's packed texture."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qcsvm.core.arrays import Vector
+from qcsvm.core.arrays import Array, Vector
 from qcsvm.core.defect_map import Box, DefectMap, Mark
 from qcsvm.core.geometry import Pose
 from qcsvm.core.verdicts import NO_OBJECTION, Objection, ReasonCode, Verdict
@@ -85,6 +85,8 @@ class Detail:
     # This is the width and height of the photo as it was taken, after any EXIF rotation.
     size: tuple[int, int] | None = None
     pixels_hash: str = ""
+    # This is the photo's `lattice` of pixels, if it was asked for.
+    lattice: Array | None = field(default=None, compare=False, repr=False)
     outputs: Vector = field(default_factory=lambda: np.empty(0), compare=False)
     # This is the position, among the view's branches, of the one that gave the score.
     branch: int = 0

@@ -199,11 +199,15 @@ def _read(stored: ModelFile, source: Source, view: str) -> tuple[Photo, str] | D
 
 
 def inspect_photos(
-    stored: ModelFile, sources: Sequence[Source], views: Sequence[str] | None = None
+    stored: ModelFile,
+    sources: Sequence[Source],
+    views: Sequence[str] | None = None,
+    keeps_lattice: bool = False,
 ) -> list[Detail]:
     """Read and judge photos, and return a result for each, in the same order.
 
     `views` names the view of each photo. A photo that cannot be read gets the verdict `error`.
+    With `keeps_lattice`, each result holds a sample of the pixels, which shows a frozen camera.
     """
 
     def batch_key(item: tuple[Photo, str] | Detail) -> object:
@@ -221,7 +225,9 @@ def inspect_photos(
             photos = [photo for photo, _ in read]
             rows = Rows.of_pictures(np.stack([photo.pixels for photo in photos]))
             judged = stored.model.judge(rows, read[0][1], [x.source_size for x in photos])
-            details += [_with_positions(stored, *pair) for pair in zip(judged, photos, strict=True)]
+            for detail, photo in zip(judged, photos, strict=True):
+                placed = _with_positions(stored, detail, photo)
+                details.append(replace(placed, lattice=photo.lattice) if keeps_lattice else placed)
         else:
             details += [item for item in members if isinstance(item, Detail)]
     return details

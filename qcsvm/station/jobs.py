@@ -15,6 +15,7 @@ from qcsvm.model.inspection import Detail, Inspection
 from qcsvm.model.inspector import Source, inspect_photos, part_inspection
 from qcsvm.results.log_lines import LogLine
 from qcsvm.station.recipes import Recipe, UnknownRecipe
+from qcsvm.station.repeated_frames import tile_hashes
 
 _SCORE_LIMIT_KEYS = ("pass_below", "fail_from", "threshold")
 _WHOLE_PART_KEYS = "score", "verdict", "reason", "reason_code", "regions"
@@ -38,7 +39,7 @@ def judge_photo(recipe: Recipe | UnknownRecipe, view: str, content: Source) -> D
     if isinstance(recipe, UnknownRecipe):
         return Detail.of_failure(recipe.reason, ReasonCode.UNKNOWN_RECIPE)
     try:
-        return inspect_photos(recipe.stored, [content], views=[view])[0]
+        return inspect_photos(recipe.stored, [content], views=[view], keeps_lattice=True)[0]
     # Every exception is caught, because the part needs a verdict and the line must keep running.
     except Exception as error:
         failure = Detail.of_failure(f"the photo could not be inspected ({type(error).__name__})")
@@ -69,6 +70,7 @@ class JudgedFrame:
             **self.detail.inspection.fields(),
             "image_sha256": self.sha256,
             "pixels_hash": self.detail.pixels_hash or None,
+            "tile_hashes": tile_hashes(self.detail.lattice),
             "name": self.name,
             **(self.stamp._asdict() if self.stamp else unstamped),
             "view": self.view or None,

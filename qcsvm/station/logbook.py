@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
@@ -33,6 +34,37 @@ ROTATED, EARLIER, PRINTED, PUBLISHED = _NOTES = "rotated", "earlier", "printed",
 # This one holds the last trigger ID that was accepted. It is kept when a new chain begins.
 ACCEPTED = "accepted"
 _NUMBER_BYTES = 20
+
+
+def _open_movable(path: str, flags: int) -> int:
+    """Open or create a file so that others may still move or delete it, and return its descriptor.
+
+    Windows forbids both for a file that Python has opened in the usual way.
+    """
+    if sys.platform != "win32":
+        return os.open(path, flags, 0o666)
+    import ctypes
+    import msvcrt
+    from ctypes.wintypes import DWORD, HANDLE, LPCWSTR, LPVOID
+
+    create_file = ctypes.WinDLL("kernel32", use_last_error=True).CreateFileW
+    create_file.argtypes = LPCWSTR, DWORD, DWORD, LPVOID, DWORD, DWORD, HANDLE
+    create_file.restype = HANDLE
+    read_and_write, share_read_write_and_delete, open_always, normal_file = 0xC0000000, 7, 4, 0x80
+    handle = create_file(
+        os.fspath(path),
+        read_and_write,
+        share_read_write_and_delete,
+        None,
+        open_always,
+        normal_file,
+        None,
+    )
+    if handle == HANDLE(-1).value:
+        error = ctypes.WinError(ctypes.get_last_error())
+        error.filename = os.fspath(path)
+        raise error
+    return msvcrt.open_osfhandle(handle, os.O_APPEND | os.O_NOINHERIT)
 
 
 class Logbook:
@@ -78,7 +110,9 @@ class Logbook:
         """Open the log for appending, cut off any half-written line, and return the chain's end."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with ExitStack() as on_failure:
-            file = on_failure.enter_context(self.path.open("a+b", buffering=0))
+            file = on_failure.enter_context(
+                open(self.path, "a+b", buffering=0, opener=_open_movable)
+            )
             # Reading the first line raises an error if this is not a log, before anything is cut.
             next(read_log(self.path), None)
             file.seek(max(0, os.fstat(file.fileno()).st_size - 2 * LONGEST_LINE))
@@ -118,19 +152,21 @@ class Logbook:
         with tempfile.TemporaryFile(dir=self.path.parent) as trial:
             trial.write(bytes(LONGEST_LINE))
 
+    def _is_in_place(self) -> bool:
+        """Return whether the open file still has the log's name, and the size that it was given."""
+        # Windows may deny access to a deleted file. A ValueError means that reopening has failed.
+        with suppress(FileNotFoundError, PermissionError, ValueError):
+            status = os.fstat(self._file.fileno())
+            return os.path.samestat(status, self.path.stat()) and status.st_size == self._size
+        return False
+
     def follow_rotation(self) -> None:
         """Reopen the log if its file was moved, deleted or emptied, and continue the hash chain."""
-        open_status = os.fstat(self._file.fileno())
-        with suppress(FileNotFoundError):
-            if (
-                os.path.samestat(open_status, self.path.stat())
-                and open_status.st_size == self._size
-            ):
-                return
-        self.sync()
-        old_file = self._file
+        if self._is_in_place():
+            return
+        # The old file is closed first, because until then Windows may keep a deleted file's name.
+        self.close()
         self._open()
-        old_file.close()
         if not self._size:
             write_atomically(self.note(ROTATED), json.dumps(astuple(self.last)).encode())
         self.rotations += 1
@@ -183,7 +219,7 @@ class Logbook:
                 os.fsync(self._file.fileno())
 
     def close(self) -> None:
-        with self._file:
+        with closing(self._file):
             self.sync()
 
 

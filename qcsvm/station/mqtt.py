@@ -7,14 +7,17 @@ import socket
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 from paho.mqtt.client import Client, MQTTMessageInfo, MQTTv5, MQTTv311
 from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from qcsvm.core.errors import ConfigError
@@ -102,19 +105,61 @@ def _client_id(station: Station, broker: Broker) -> str:
     return f"qcsvm{hashlib.sha256(identity.encode()).hexdigest()[:18]}"
 
 
+class _Queue:
+    """The verdicts that wait for the broker, in a file so that a long outage costs no memory."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._read_up_to = self._saved_up_to = self.count = 0
+        # The newest verdicts wait here instead while the file's disk is full.
+        self._unsaved: deque[bytes] = deque()
+
+    def add(self, line: LogLine) -> None:
+        self._unsaved.append(f"{line['number']} {json.dumps(line)}\n".encode())
+        self.count += 1
+        with suppress(OSError):
+            self._save()
+
+    def _save(self) -> None:
+        """Move the verdicts that wait in memory to the end of the file, while there is room."""
+        self._file.seek(self._saved_up_to)
+        while self._unsaved and self._file.write(self._unsaved[0]) == len(self._unsaved[0]):
+            self._saved_up_to += len(self._unsaved.popleft())
+
+    def oldest(self, count: int) -> list[bytes]:
+        """Return the `count` oldest queued verdicts, each as its number, a space and its JSON."""
+        texts, position = list[bytes](), self._read_up_to
+        self._file.seek(position)
+        with open(self._file.fileno(), "rb", closefd=False) as reader:
+            while len(texts) < count and position < self._saved_up_to:
+                texts.append(reader.readline())
+                position += len(texts[-1])
+        return texts + list(islice(self._unsaved, count - len(texts)))
+
+    def remove_oldest(self, texts: list[bytes]) -> None:
+        """Remove the verdicts that `oldest` has returned."""
+        for text in texts:
+            if self._read_up_to < self._saved_up_to:
+                self._read_up_to += len(text)
+            else:
+                self._unsaved.popleft()
+        self.count -= len(texts)
+        if not self.count:
+            self._read_up_to = self._saved_up_to = self._file.truncate(0)
+
+
 class _Publisher:
     """Sends a station's verdicts and status to an MQTT broker from a background thread.
 
-    Verdicts queue in a temporary file, so a long outage costs no memory. A cursor into the log
-    advances when the broker accepts a verdict, so after a crash the rest are sent from the log.
+    A cursor into the log advances when the broker accepts a verdict, so after a crash the rest are
+    sent from the log.
     """
 
-    def __init__(
-        self, station: Station, broker: Broker, cursor: LogCursor, queue: IO[bytes]
-    ) -> None:
+    def __init__(self, station: Station, broker: Broker, cursor: LogCursor, queue: _Queue) -> None:
         self._station, self._broker, self._cursor, self._queue = station, broker, cursor, queue
         self._changed = threading.Condition()
-        self._read_up_to = self._queued = 0
+        # The broker takes no more unanswered messages at once than this.
+        self._most_in_flight = _MOST_IN_FLIGHT
         self._is_connected = self._is_closing = False
         # The broker's answers wait here, by message ID, until the sending thread reads them.
         self._answers: dict[int, ReasonCode] = {}
@@ -122,6 +167,13 @@ class _Publisher:
         for line in cursor.unread():
             self._enqueue(line)
         station.listeners.append(lambda result: self._enqueue(result.line))
+        self._connect()
+        self._sender = threading.Thread(target=self._keep_sending, daemon=True)
+        self._sender.start()
+
+    def _connect(self) -> None:
+        """Start a new client, which connects and reconnects by itself."""
+        station, broker = self._station, self._broker
         protocol = MQTTv5 if broker.speaks_mqtt_5 else MQTTv311
         client = Client(CallbackAPIVersion.VERSION2, _client_id(station, broker), protocol=protocol)
         client.on_connect, client.on_publish = self._on_connect, self._on_publish
@@ -135,22 +187,32 @@ class _Publisher:
         self._client = client
         client.connect_async(broker.host, broker.port, _KEEPALIVE_SECONDS)
         client.loop_start()
-        self._sender = threading.Thread(target=self._keep_sending, daemon=True)
-        self._sender.start()
+
+    def _start_afresh(self) -> None:
+        """Replace the client, which would resend all its unanswered messages at each reconnect."""
+        self._client.disconnect()
+        self._client.loop_stop()
+        with self._changed:
+            self._is_connected = False
+            self._answers.clear()
+        self._connect()
 
     def _enqueue(self, line: LogLine) -> None:
         with self._changed:
-            self._queue.seek(0, os.SEEK_END)
-            self._queue.write(f"{line['number']} {json.dumps(line)}\n".encode())
-            self._queued += 1
+            self._queue.add(line)
             self._changed.notify_all()
 
-    def _on_connect(self, _: Client, __: Any, ___: Any, reason: ReasonCode, ____: Any) -> None:
+    def _on_connect(
+        self, _: Client, __: Any, ___: Any, reason: ReasonCode, offered: Properties | None
+    ) -> None:
         if reason == "Unsupported protocol version":
             self._warn("does not speak MQTT 5; end its address with ?version=3")
         elif reason.is_failure:
             self._warn(f"refuses the connection: {reason}")
         with self._changed:
+            # paho does not heed the limit that a broker of MQTT 5 announces.
+            limit = getattr(offered, "ReceiveMaximum", _MOST_IN_FLIGHT)
+            self._most_in_flight = min(limit, _MOST_IN_FLIGHT)
             # The last will may have replaced the status.
             self._is_connected, self._status = not reason.is_failure, None
             self._changed.notify_all()
@@ -187,7 +249,7 @@ class _Publisher:
         while not self._is_closing:
             with self._changed:
                 self._changed.wait_for(
-                    lambda: self._is_connected and self._queued, _STATUS_POLL_SECONDS
+                    lambda: self._is_connected and self._queue.count, _STATUS_POLL_SECONDS
                 )
             if not self._is_connected:
                 continue
@@ -201,7 +263,8 @@ class _Publisher:
     def _pause(self, ends_at_a_verdict: bool) -> None:
         with self._changed:
             self._changed.wait_for(
-                lambda: self._is_closing or (ends_at_a_verdict and self._queued), _RETRY_SECONDS
+                lambda: self._is_closing or (ends_at_a_verdict and self._queue.count),
+                _RETRY_SECONDS,
             )
 
     def _send_status(self) -> bool:
@@ -216,28 +279,34 @@ class _Publisher:
     def _send_verdicts(self) -> bool:
         """Publish the next batch of queued verdicts. Return False if the broker did not take it."""
         with self._changed:
-            self._queue.seek(self._read_up_to)
-            count = min(self._queued, _MOST_IN_FLIGHT)
-            batch = [self._queue.readline().decode().rstrip().split(" ", 1) for _ in range(count)]
-            end = self._queue.tell()
+            texts = self._queue.oldest(self._most_in_flight)
+        batch = [text.decode().rstrip().split(" ", 1) for text in texts]
         if not batch:
             return True
         if not self._deliver("verdict", [text for _, text in batch]):
             return False
         with self._changed:
             self._cursor.move_to(int(batch[-1][0]))
-            self._queued -= count
-            self._read_up_to = end if self._queued else self._queue.truncate(0)
+            self._queue.remove_oldest(texts)
             self._changed.notify_all()
         return True
 
     def _deliver(self, subject: str, payloads: list[str]) -> bool:
         """Publish messages, wait for the broker's answers, and return whether it accepted all."""
         sent = {self._publish(subject, payload).mid for payload in payloads}
+
+        def are_too_many() -> bool:
+            return len(sent - self._answers.keys()) > self._most_in_flight
+
         with self._changed:
-            # paho itself sends them again after an outage.
-            self._changed.wait_for(lambda: sent <= self._answers.keys() or self._is_closing)
+            # paho itself sends them again after an outage, even if the broker then takes fewer.
+            self._changed.wait_for(
+                lambda: sent <= self._answers.keys() or self._is_closing or are_too_many()
+            )
+            is_stuck = are_too_many() and not self._is_closing
             answers = [self._answers.pop(message, None) for message in sent]
+        if is_stuck:
+            self._start_afresh()
         if denied := [answer for answer in answers if answer is not None and answer.is_failure]:
             self._warn(f"refuses what is published under {self._broker.topic}/: {denied[0]}")
         return not denied and all(answer is not None for answer in answers)
@@ -246,12 +315,14 @@ class _Publisher:
         """Wait up to `seconds` for queued verdicts to go out, and then disconnect."""
         deadline = time.monotonic() + seconds
         with self._changed:
-            self._changed.wait_for(lambda: not self._queued, seconds)
+            self._changed.wait_for(lambda: not self._queue.count, seconds)
             self._is_closing = True
             self._changed.notify_all()
         self._sender.join()
-        if self._queued:
-            log.warning("%d verdict(s) will go to the MQTT broker at the next start.", self._queued)
+        if self._queue.count:
+            log.warning(
+                "%d verdict(s) will go to the MQTT broker at the next start.", self._queue.count
+            )
         if self._is_connected:
             with suppress(RuntimeError):
                 seconds_left = max(deadline - time.monotonic(), 0.1)
@@ -262,8 +333,8 @@ class _Publisher:
 @contextmanager
 def mqtt_publisher(station: Station, broker: Broker) -> Iterator[None]:
     """Publish a station's verdicts to an MQTT broker for the duration of a `with` block."""
-    with tempfile.TemporaryFile() as queue:
-        publisher = _Publisher(station, broker, LogCursor(station.logbook, PUBLISHED), queue)
+    with tempfile.TemporaryFile(buffering=0) as file:
+        publisher = _Publisher(station, broker, LogCursor(station.logbook, PUBLISHED), _Queue(file))
         seconds = _SECONDS_TO_STOP
         try:
             yield

@@ -16,6 +16,7 @@ from qcsvm.core.progress import log
 from qcsvm.core.text import leading_number
 from qcsvm.core.threads import Cores
 from qcsvm.core.verdicts import Verdict
+from qcsvm.data.layouts.words import is_container
 from qcsvm.model.file import ModelFile, read_model, refusing_damage
 from qcsvm.model.inspector import decoding_of, inspect_photos
 
@@ -235,16 +236,34 @@ def _warm_up(stored: ModelFile) -> None:
 
 
 def _require_same_product(before: Recipe, after: Recipe, file: Path) -> None:
-    """Raise an error if a replacement model differs in its product name, views or task."""
+    """Raise an error if a replacement model differs in its product, views or task.
+
+    The product is told both by its name, and by what the two models' training photos show.
+    """
     old, new = before.stored.model, after.stored.model
-    # A model without a name, as of release 1.1, may give way to one that has a name.
-    if old.name and new.name != old.name:
-        difference = f"is for {new.name or 'a product without a name'}, not for {old.name}"
+    # A model without a name, or with one such as "photos", may give way to one that has a real one.
+    if old.name and not is_container(old.name) and new.name != old.name:
+        product = f'the product "{new.name}"' if new.name else "a product without a name"
+        difference = f'is for {product}, but the model that it replaces is for "{old.name}"'
     elif set(new.views) != set(old.views):
         found, wanted = (listed(model.views) or "none" for model in (new, old))
-        difference = f"has other views ({found}) than the model before it ({wanted})"
+        difference = f"has other views ({found}) than the model that it replaces ({wanted})"
     elif new.targets.task != old.targets.task:
-        difference = f"is for {new.targets.task}, not for {old.targets.task}"
+        difference = (
+            f"is for {new.targets.task}, but the model that it replaces is for {old.targets.task}"
+        )
+    elif any(
+        seen.view == other.view and seen.shows_other_product_than(other)
+        for seen in new.training_signatures
+        for other in old.training_signatures
+    ):
+        difference = (
+            "seems to be for another product: its training photos look unlike those of the model "
+            "that it replaces"
+        )
     else:
         return
-    raise QcsvmError(f"{file} {difference}. If that is meant, rename it or restart the station.")
+    raise QcsvmError(
+        f"{file} {difference}. If it is the wrong file, copy the right one over it. If the change "
+        "is meant, restart the station."
+    )

@@ -12,6 +12,7 @@ from qcsvm.data.layouts.words import good_labels
 from qcsvm.experiment.config.config import read_config
 from qcsvm.experiment.init.draft import validation_for_photos
 from qcsvm.experiment.init.parts import view_patterns
+from qcsvm.experiment.init.proposal import _product_name
 
 
 def init(data, *words):
@@ -316,3 +317,16 @@ def test_strips_of_any_length_are_judged_at_one_scale(tiny_default_network, tmp_
     new = strip("a.png", 9, 140), strip("b.png", 10, 560), strip("c.png", 11, 280, width=35)
     rows = rows_of(command("predict", tmp_path / "run/model.qcsvm", *new, status=1))
     assert [row["verdict"] == "error" for row in rows] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [("bottle/photos", "bottle"), ("lid/data/train", "lid"), ("cup", "cup"), ("photos", "")],
+)
+def test_a_product_is_not_named_after_a_folder_that_any_could_have(
+    path, name, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    (tmp_path / path).mkdir(parents=True)
+    assert _product_name(tmp_path / path) == name

@@ -1,8 +1,10 @@
 import json
+import select
 import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 from contextlib import closing, suppress
 
@@ -23,9 +25,10 @@ from support.line import (
 )
 
 from qcsvm.core.errors import ConfigError
+from qcsvm.station.logbook import PUBLISHED, LogCursor
 
 pytest.importorskip("paho.mqtt")
-from qcsvm.station.mqtt import broker_at, mqtt_publisher
+from qcsvm.station.mqtt import _Queue, broker_at, mqtt_publisher
 
 pytestmark = pytest.mark.slow
 
@@ -79,6 +82,82 @@ class Relay:
         self._listener.shutdown(socket.SHUT_RDWR)
         for each in (self._listener, *(end for link in self.links for end in link)):
             each.close()
+
+
+class StrictBroker:
+    """A broker of MQTT 5 that hangs up on a client that exceeds its Receive Maximum.
+
+    Each connection announces the next of `limits`. All but the last end after one batch.
+    """
+
+    def __init__(self, limits):
+        self._listener, self.numbers, self.excesses = socket.create_server((HOST, 0)), [], 0
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, args=[limits], daemon=True).start()
+
+    def _accept(self, limits):
+        with suppress(OSError):
+            while True:
+                limit = limits.pop(0) if (is_brief := len(limits) > 1) else limits[0]
+                with self._listener.accept()[0] as link, suppress(IndexError, OSError):
+                    self._serve(link, limit, is_brief)
+
+    def _packet(self, link):
+        kind, length, shift = link.recv(1)[0] >> 4, 0, 0
+        while (byte := link.recv(1)[0]) & 128:
+            length, shift = length | (byte & 127) << shift, shift + 7
+        length |= byte << shift
+        return kind, link.recv(length, socket.MSG_WAITALL) if length else b""
+
+    def _serve(self, link, limit, is_brief):
+        self._packet(link)
+        link.sendall(bytes([0x20, 6, 0, 0, 3, 0x21, 0, limit]))
+        while True:
+            packets = [self._packet(link)]
+            while select.select([link], [], [], 0.05)[0]:
+                packets.append(self._packet(link))
+            publishes = [body for kind, body in packets if kind == 3]
+            self.excesses += len(publishes) > limit
+            if len(publishes) > limit or (is_brief and len(publishes) > 1):
+                return
+            for body in publishes:
+                rest = body[2 + body[1] :]
+                link.sendall(b"\x40\x02" + rest[:2])
+                self.numbers += [json.loads(rest[3:])["number"]] if rest[3:4] == b"{" else []
+
+    def close(self):
+        self._listener.close()
+
+
+@pytest.mark.parametrize("limits", [[10], [20, 10]])
+def test_a_backlog_keeps_to_the_brokers_receive_maximum(limits, station):
+    LogCursor(station.logbook, PUBLISHED)
+    for seed in range(45):
+        conclude(station, shot(seed))
+    with (
+        closing(StrictBroker(list(limits))) as broker,
+        mqtt_publisher(station, broker_at(f"{HOST}:{broker.port}")),
+    ):
+        wait_until(lambda: 45 in broker.numbers, 30)
+    assert list(dict.fromkeys(broker.numbers)) == list(range(1, 46))
+    assert broker.excesses < len(limits)
+
+
+def test_verdicts_wait_in_order_while_the_queues_disk_is_full():
+    resource = pytest.importorskip("resource")
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with tempfile.TemporaryFile(buffering=0) as file:
+        queue = _Queue(file)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (40, usual[1]))
+        try:
+            for number in range(5):
+                queue.add({"number": number})
+            taken = queue.oldest(3)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        queue.add({"number": 5})
+        queue.remove_oldest(taken)
+        assert taken + queue.oldest(9) == [b'%d {"number": %d}\n' % (n, n) for n in range(6)]
 
 
 @needs_broker

@@ -12,13 +12,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support.common import command, joint_arrays, rows_of, save, spot, wait_until
+from support.common import command, joint_arrays, rows_of, save, spot, train, wait_until
 from support.line import (
     QUICK,
     Clock,
     conclude,
     encoded,
     entries,
+    entry,
     serving,
     shot,
     station_of,
@@ -33,6 +34,7 @@ from qcsvm.model.inspection import Detail
 from qcsvm.station import jobs
 from qcsvm.station import recipes as recipes_module
 from qcsvm.station.recipes import Recipes
+from qcsvm.station.repeated_frames import RecentFrames, tile_hashes
 
 
 @pytest.fixture
@@ -197,6 +199,46 @@ def test_one_gray_level_of_one_pixel_makes_another_frame(row, column, depth):
     assert decoding.from_array(scene).pixels_hash != decoding.from_array(other).pixels_hash
 
 
+def with_clock(pixels, second):
+    stamped = pixels.copy()
+    stamped[:9, :60] = 255 * np.random.default_rng(second).integers(0, 2, (9, 60))
+    return stamped
+
+
+def test_a_changed_pixel_does_not_hide_a_frozen_frame(spot_model, log):
+    codes = []
+    for second, seed in enumerate([1, 2, 2, 1]):
+        frame = spot((7, seed), False)
+        frame[0, 0] += second
+        # Each frame meets a station that has just started, and knows the others from its log.
+        with station_of(spot_model, log) as station:
+            codes.append(conclude(station, encoded(frame))["reason_code"])
+    assert codes == ["", "", "repeated_frame", "repeated_frame"]
+
+
+@given(st.integers(0, 2**32), st.sampled_from([60, 95]), st.booleans())
+def test_sensor_noise_tells_fresh_frames_from_a_frozen_one(seed, quality, is_on_black):
+    rng, recent = np.random.default_rng(seed), RecentFrames()
+    scene = np.linspace(60, 160, 320) + np.zeros((240, 1))
+    is_lit = np.hypot(*np.mgrid[-120:120, -160:160]) < (90 if is_on_black else 999)
+    first, second = (np.uint8(is_lit * (scene + rng.normal(0, 2, scene.shape))) for _ in range(2))
+
+    def line(pixels, time):
+        photo = Decoding().read(encoded(with_clock(pixels, time), "JPEG", quality=quality))
+        hashes = {"pixels_hash": photo.pixels_hash, "tile_hashes": tile_hashes(photo.lattice)}
+        return entry(image_sha256=str(time), view=None, number=time, **hashes)
+
+    recent.remember(line(first, 1), 0)
+    assert not recent.repetition(line(second, 2), 0)
+    assert "mostly the same pixels" in recent.repetition(line(first, 3), 0).text
+
+
+@pytest.mark.parametrize("seeds", [[1, 2, 2, 2, 2], [1, 1, 1, 1, 1]])
+def test_a_fixed_part_id_does_not_hide_a_frozen_camera(seeds, station):
+    verdicts = [conclude(station, shot(seed), "line-1")["verdict"] for seed in seeds]
+    assert verdicts == ["good"] * 2 + ["review"] * 3
+
+
 def test_a_retry_gets_its_line_again_and_counts_once(station, log):
     first = conclude(station, shot(1), "A")
     conclude(station, shot(1), "B")
@@ -286,7 +328,11 @@ def refreshed(recipes):
 
 @pytest.mark.parametrize(
     ("product", "view", "refusal"),
-    [("Lid", "", "is for Lid"), ("", "", "without a name"), ("Spot", "top", "other views")],
+    [
+        ("Lid", "", 'is for the product "Lid"'),
+        ("", "", "without a name"),
+        ("Spot", "top", "other views"),
+    ],
 )
 @pytest.mark.parametrize("is_deleted_first", [False, True])
 def test_a_file_for_another_product_or_other_views_is_refused(
@@ -302,6 +348,20 @@ def test_a_file_for_another_product_or_other_views_is_refused(
     assert held.loaded.get("1-spot") is (None if is_deleted_first else before)
     file.write_bytes(renamed(spot_model, "Spot"))
     assert not refreshed(held).refusals and held.find("1").name == "1-spot"
+
+
+@pytest.mark.slow
+def test_models_of_one_name_are_told_apart_by_their_photos(spot_model, joint_model, tmp_path):
+    for number in range(24):
+        darker = np.uint8(0.7 * spot((5, number), number % 2))
+        save(tmp_path / f"new/{['good', 'bad'][number % 2]}/{number}.png", darker)
+    retrained = train(tmp_path, tmp_path / "new") / "model.qcsvm"
+    (file := tmp_path / "model.qcsvm").write_bytes(renamed(spot_model, "photos"))
+    held = Recipes(file, lambda x: x, 1)
+    file.write_bytes(renamed(joint_model, "photos"))
+    assert "its training photos look unlike" in refreshed(held).refusals["model"]
+    file.write_bytes(renamed(retrained, "Spot"))
+    assert not refreshed(held).refusals and held.find(None).stored.model.name == "Spot"
 
 
 def test_a_new_file_becomes_a_recipe_unless_its_number_is_taken(recipes, spot_model):

@@ -177,6 +177,32 @@ def test_a_new_photo_goes_before_a_backlog(is_there_at_the_start, spot_model, sp
         assert watch.until()[0]["late"]
 
 
+@either_way
+@pytest.mark.parametrize("way", ["written", "renamed"])
+def test_a_file_overwritten_with_the_same_bytes_gets_a_line(way, how, spot_model, tmp_path):
+    photo, patterns = tmp_path / "in/7.png", (None, "([0-9]+)")
+    with watching(spot_model, photo.parent, tmp_path / "log", patterns=patterns, **how) as watch:
+        watch.poll()
+        for _ in range(3):
+            save(photo if way == "written" else tmp_path / "7.png", spot(1, False)).rename(photo)
+            watch.until()
+    codes = [line["reason_code"] for line in entries(tmp_path / "log")]
+    assert codes == ["", "repeated_frame", "repeated_frame"]
+
+
+@on_linux
+def test_the_command_touch_makes_no_new_frame(spot_model, tmp_path):
+    with watching(spot_model, tmp_path / "in", tmp_path / "log", **BY_EVENTS) as watch:
+        watch.watcher.step()
+        photo = save(tmp_path / "in/a.png", spot(1, False))
+        watch.until()
+        subprocess.run(["touch", photo], check=True)
+        save(tmp_path / "in/b.png", spot(2, False))
+        assert names(watch.until()) == ["b.png"]
+        wait_until(lambda: watch.watcher.step() or watch.watcher.is_idle, 30)
+        assert not watch.news()
+
+
 def test_a_reused_name_is_a_new_photo_but_a_touched_file_is_not(spot_model, tmp_path):
     photo = save(tmp_path / "in/a.png", spot(1, False))
     words = "watch", spot_model, photo.parent, "--log", tmp_path / "log", "--once", *QUICK
@@ -283,7 +309,8 @@ def test_frames_that_a_camera_overwrites_can_be_kept(spot_model, tmp_path):
     words = "watch", spot_model, folder, "--log", log, "--once", *QUICK, "--keep"
     contents = []
     for is_defective, share in ((True, 0), (False, 0), (True, 1), (False, 1)):
-        contents.append(save(folder / "latest.png", spot(share, is_defective)).read_bytes())
+        frame = spot(len(contents), is_defective)
+        contents.append(save(folder / "latest.png", frame).read_bytes())
         command(*words, kept, "--keep-good", share)
     copies = [line["kept"] and Path(line["kept"]).read_bytes() for line in entries(log)]
     assert copies == [contents[0], None, *contents[2:]]
@@ -324,10 +351,10 @@ def test_a_photo_that_the_model_fails_on_does_not_stop_the_line(spot_model, tmp_
     huge = save(tmp_path / "in/a.png", spot(1, False)).read_bytes()
     save(tmp_path / "in/b.png", spot(2, True))
 
-    def inspect(stored, sources, views):
+    def inspect(stored, sources, **options):
         if sources == [huge]:
             raise MemoryError("no room")
-        return inspect_photos(stored, sources, views)
+        return inspect_photos(stored, sources, **options)
 
     monkeypatch.setattr("qcsvm.station.jobs.inspect_photos", inspect)
     words = tmp_path / "in", "--log", tmp_path / "log", "--once", *QUICK

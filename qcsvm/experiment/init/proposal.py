@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from qcsvm.core.errors import ConfigError, listed
 from qcsvm.core.labels import Targets, Task, unify_spellings
 from qcsvm.data.layouts import recognise
-from qcsvm.data.layouts.words import good_labels
+from qcsvm.data.layouts.words import good_labels, is_container, split_named
 from qcsvm.data.source import DataSource
 from qcsvm.data.tables import (
     descriptive_columns,
@@ -68,7 +68,14 @@ def _inline(value: Any) -> str:
 
 
 def _product_name(data: Path) -> str:
-    name = data.resolve().name if data.is_dir() else data.stem
+    """Return the nearest name in the data's path that could be a product's, or "" if there is none.
+
+    For `bottle/photos` that is `bottle`. The home folder and those above it name no product.
+    """
+    data, home = data.resolve(), Path(os.path.expanduser("~"))
+    names = [data.name if data.is_dir() else data.stem]
+    names += [folder.name for folder in data.parents if not home.is_relative_to(folder)]
+    name = next((name for name in names if not (is_container(name) or split_named(name))), "")
     return "".join(filter(str.isprintable, name))[:MAX_NAME_LENGTH]
 
 

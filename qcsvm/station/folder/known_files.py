@@ -39,7 +39,7 @@ class KnownFiles:
 
     def __init__(self, database: sqlite3.Connection, folder: Path, logbook: Logbook) -> None:
         self._run, self._folder, self._logbook = database.execute, folder, logbook
-        self._run("CREATE TABLE latest (name PRIMARY KEY, stamp, sha256) WITHOUT ROWID")
+        self._run("CREATE TABLE latest (name PRIMARY KEY, stamp, sha256, judged_ns) WITHOUT ROWID")
         self._run("CREATE TABLE judged (identity PRIMARY KEY, name, stamp) WITHOUT ROWID")
         self._run("CREATE TABLE files (file PRIMARY KEY) WITHOUT ROWID")
         self.models: set[str] = set()
@@ -56,12 +56,26 @@ class KnownFiles:
         # A file that could not be opened is tried again after a restart.
         self._run("UPDATE latest SET stamp = NULL WHERE sha256 IS NULL")
 
-    def remember(self, name: str, stamp: Stamp, sha256: str | None) -> None:
+    def remember(self, name: str, stamp: Stamp, sha256: str | None, is_new: bool = True) -> None:
+        """Record that a file has had its verdict. Without `is_new`, that was before this stamp."""
         key, text = os.fsencode(name), json.dumps(stamp)
-        self._run("REPLACE INTO latest VALUES (?, ?, ?)", (key, text, sha256))
+        judged_ns = None if is_new else self._judged_ns(name)
+        row = key, text, sha256, str(stamp.modified_ns if judged_ns is None else judged_ns)
+        self._run("REPLACE INTO latest VALUES (?, ?, ?, ?)", row)
         self._run("REPLACE INTO files VALUES (?)", (_identity(stamp, None),))
         if sha256:
             self._run("REPLACE INTO judged VALUES (?, ?, ?)", (_identity(stamp, sha256), key, text))
+
+    def _judged_ns(self, name: str) -> int | None:
+        """Return the modification time that the file of this name had at its verdict, or None."""
+        query = "SELECT judged_ns FROM latest WHERE name = ?"
+        found = self._run(query, (os.fsencode(name),)).fetchone()
+        return int(found[0]) if found else None
+
+    def is_rewritten(self, name: str, stamp: Stamp, seconds: float) -> bool:
+        """Return whether a file was modified over `seconds` after the one that had its verdict."""
+        judged_ns = self._judged_ns(name)
+        return judged_ns is not None and stamp.modified_ns - judged_ns > 1e9 * seconds
 
     def forget(self, name: str) -> None:
         """Record that a file is gone, so that the next file of its name counts as a new photo."""

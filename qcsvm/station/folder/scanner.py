@@ -142,6 +142,9 @@ class Scanner:
             if before.stamp != stamp:
                 self.start_over(before, stamp)
             return
+        if before and before.event == FileEvent.TOUCHED and event == FileEvent.CLOSED:
+            # The command `touch` opens and closes a file without writing to it.
+            event = before.event
         was_written = event in (FileEvent.WRITING, FileEvent.CLOSED) or bool(
             before and before.was_written
         )

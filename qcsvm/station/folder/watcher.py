@@ -258,14 +258,27 @@ class Watcher:
             self.scanner.start_over(arrival, after)
             return None
         file = _ReadFile(arrival, label, content, sha256_of(content), failure)
-        if self._known.has_photo(name, stamp, file.sha256, arrival.was_written):
-            self._note_done(file)
+        is_known = self._known.has_photo(name, stamp, file.sha256, arrival.was_written)
+        if is_known and not self._is_rewritten(arrival):
+            self._note_done(file, is_new=False)
             return None
         return file
 
-    def _note_done(self, file: _ReadFile) -> None:
+    def _is_rewritten(self, arrival: Arrival) -> bool:
+        """Return whether a known file was written again, as a frozen camera does, not just touched.
+
+        Where no events tell the two apart, a later modification time counts as a new frame.
+        """
+        if arrival.is_backlog or not arrival.is_new_frame:
+            return False
+        # Windows and network shares may set a file's time once more just after it was read.
+        is_certain = arrival.was_written or arrival.event == FileEvent.RENAMED
+        seconds = 0 if is_certain else self._timing.full_settle
+        return self._known.is_rewritten(arrival.name, arrival.stamp, seconds)
+
+    def _note_done(self, file: _ReadFile, is_new: bool = True) -> None:
         self._arrivals.remove(file.arrival.name)
-        self._known.remember(file.arrival.name, file.arrival.stamp, file.sha256)
+        self._known.remember(file.arrival.name, file.arrival.stamp, file.sha256, is_new)
 
     def _detail(self, file: _ReadFile) -> Detail | None:
         """Inspect a photo file, or return None to try again later if it may be half-written.

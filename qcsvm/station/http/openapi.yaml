@@ -123,6 +123,7 @@ components:
         defect_share: {type: [number, "null"], description: That the probability assumes.}
         image_sha256: {type: string}
         pixels_hash: {type: [string, "null"], description: Equal for frames of the same pixels.}
+        tile_hashes: {type: [string, "null"], description: Mostly equal for a frozen camera's frames.}
         bytes: {type: integer}
         path: &of_watch {type: "null", description: Only `watch` fills it in.}
         name: *of_watch
