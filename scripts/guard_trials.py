@@ -119,7 +119,13 @@ def measure(name, options, file):
     store = Photos(rows, read, lambda _: None, np.tile(read(0).shape, (len(rows), 1)), rows)
     found = survey_photos(store, [], np.ones_like(rows), rows, True, 1).measurements
     _, kinds, parts = zip(*photos, strict=True)
-    measured = found.thumbnails, found.appearances, found.focus, *vars(found.traits).values()
+    measured = (
+        found.thumbnails,
+        found.appearances,
+        found.focus,
+        found.is_gray,
+        *vars(found.traits).values(),
+    )
     np.savez(file, kinds, parts, *measured)
 
 
@@ -134,14 +140,14 @@ class Draw:
 
 def draw(arrays, count, seed):
     """Train on that many good photos; without a count, on all photos of 75% of the parts."""
-    kinds, parts, thumbnails, appearances, focus, *traits = arrays
+    kinds, parts, thumbnails, appearances, focus, is_gray, *traits = arrays
     random, rows = np.random.default_rng(seed), np.arange(len(kinds))
     may_train = (random.random(parts.max() + 1) < TRAINING_SHARE)[parts] & np.isin(
         kinds, KINDS[: 1 if count else 2]
     )
     training = random.permutation(rows[may_train])[:count]
     classes = (kinds == "Defective").astype(int)
-    measured = thumbnails, appearances, Traits(*traits), focus
+    measured = thumbnails, appearances, Traits(*traits), focus, is_gray
     measurements = Measurements(*measured, classes, parts, True, training[:MOST_EXEMPLARS], seed=0)
     fit, new = measurements.fit(np.isin(rows, training)), rows[~np.isin(parts, parts[training])]
     pairs = zip(fit.objections(new), kinds[new], strict=True)

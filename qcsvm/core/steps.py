@@ -28,6 +28,15 @@ class NoFeaturesError(QcsvmError):
 
 
 @dataclass(frozen=True)
+class LightChange:
+    """How a photo's light differs from that of the training photos, and what was done about it."""
+
+    factor: float  # 0.9 means 10% less light. It is 1 unless the whole photo has changed alike.
+    gain: float  # The photo's gray levels were multiplied by this.
+    is_beyond: bool  # Whether the change is too large to be corrected.
+
+
+@dataclass(frozen=True)
 class Traced:
     """The output of feature steps for some photos, with the area of each photo that it covers."""
 
@@ -35,6 +44,8 @@ class Traced:
     frames: tuple[Frame, ...] = ()
     # For each photo, the pose in which the part was located, and any objection to that match.
     findings: tuple[tuple[Pose, Reason], ...] = ()
+    # For each photo, the change of light that a step found in it.
+    light: tuple[LightChange, ...] = ()
 
     @classmethod
     def of(cls, rows: Rows) -> "Traced":

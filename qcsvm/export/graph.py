@@ -246,6 +246,8 @@ class Flow:
     # Each of these has the shape (count, 1), and is 1 where rounding may have led the graph to
     # another choice than the model's, such as another shift or nearest neighbour.
     close_calls: tuple[Tensor, ...] = ()
+    # This flag, of the shape (count, 1), is 1 where a change of light was too large to correct.
+    is_beyond_light: Tensor | None = None
     grid: Grid | None = None
     # The defect map has a score for each cell of the grid, in the shape (1, rows, columns).
     map: Tensor | None = None

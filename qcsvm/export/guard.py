@@ -3,14 +3,22 @@
 Each flag has the shape (photos, 1), and is 1 for yes and 0 for no.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from qcsvm.core.arrays import Indices, Vector
 from qcsvm.data.photos import reduced
 from qcsvm.export.graph import Flow, Tensor, joined
-from qcsvm.export.measures import departures, focus_of, roughness, shortfall, shrunk, thumbnails
+from qcsvm.export.measures import (
+    departures,
+    excess_over,
+    focus_of,
+    roughness,
+    shortfall,
+    shrunk,
+    thumbnails,
+)
 from qcsvm.export.pictures import resize
 from qcsvm.export.predictors import compact, distances
 from qcsvm.export.verdicts import ObjectionFlags
@@ -19,6 +27,15 @@ from qcsvm.vision.guard.appearance import BRIGHTNESS, CONTRAST, DISTANCE, LEAST_
 from qcsvm.vision.guard.causes import SIGNS_OF_BLUR
 from qcsvm.vision.guard.constants import FIXED
 from qcsvm.vision.guard.guard import FocusGuard, Guard
+from qcsvm.vision.guard.light import (
+    FARTHEST_NEIGHBOUR,
+    GAIN_STEPS,
+    LEAST_CHANGE,
+    MOST_DISAGREEMENT,
+    WHITE,
+    LightCorrection,
+    sampled_pixels,
+)
 from qcsvm.vision.guard.reference import UNEVEN_DETAIL
 
 # In float32 each limit is tightened by this share, so that rounding lets no photo through.
@@ -60,6 +77,8 @@ def objection(guard: Guard, size: tuple[int, int] | None, photos: Flow) -> Objec
     look = _Look(photos, pictures, small, squares, *exposure)
     if isinstance(guard, FocusGuard):
         found = _by_cause(guard, look)
+        if photos.is_beyond_light is not None:
+            found = replace(found, if_failing=found.if_failing.at_least(photos.is_beyond_light))
         return found if guard.good else ObjectionFlags(found.if_passing, found.if_passing)
     if_passing = _is_outside(look.measures(guard.usual), guard.good or guard.overall)
     if_failing = _is_outside(look.measures(np.arange(len(guard.classes))), guard.overall)
@@ -73,10 +92,10 @@ def objection(guard: Guard, size: tuple[int, int] | None, photos: Flow) -> Objec
 def _by_cause(guard: FocusGuard, look: _Look) -> ObjectionFlags:
     """Flag unusual photos, and among them those that blur, exposure or another product spoils."""
     most, envelope = guard.limits, guard.good or guard.overall
-    grain, steepness = focus_of(look.photos)
+    grain, steepness, heights = focus_of(look.photos)
     found = [
         departures(guard.reference, look.pictures, look.brightness, look.contrast),
-        shortfall(most.steepness, steepness),
+        shortfall(most.steepness, steepness + excess_over(most.most_long_rises, heights)),
         (grain < most.least_grain) * FIXED.no_grain_departure,
     ]
     own, measures = joined(found, 1), look.measures(guard.usual)
@@ -100,7 +119,38 @@ def _by_cause(guard: FocusGuard, look: _Look) -> ObjectionFlags:
 
     is_other = is_beyond * (1 - resembles.reduce("Max", 1)) * _has_changed(guard, look)
     is_unusable = is_unexposed.at_least(is_alike.choose(is_blurred, is_other))
+    if most.needs_colour:
+        planes = look.thumbnails.reshape(0, 3, -1)
+        colour = (planes.reduce("Max", 1) - planes.reduce("Min", 1)).reduce("Max", 2, keep=False)
+        is_unusable = is_unusable.at_least(colour < 1)
     return ObjectionFlags(is_beyond.at_least(is_unusable), is_unusable, takes_most_regions=True)
+
+
+def corrected_light(step: LightCorrection, flow: Flow) -> Flow:
+    """Undo an ordinary change of light, and flag a larger one, as the step itself does."""
+    height, width, channels = flow.shape
+    rows, columns = sampled_pixels(step.points, (width, height))
+    samples = flow.tensor.reshape(0, channels, -1).take(rows * width + columns, 2)
+    brightest_first = samples.reduce("Sum", 1, keep=False).highest(len(rows))
+    ranks, edges = np.arange(len(rows))[::-1, None], step.band_edges
+    sums = brightest_first @ ((ranks >= edges[:-1]) & (ranks < edges[1:]))
+    own = (sums / (channels * np.diff(edges))).at_least(1).op("Log")
+    differences = own.reshape(0, 1, -1) - step.profiles
+    means = differences.reduce("Mean", 2)
+    disagreements = (differences - means).op("Abs").reduce("Mean", 2, keep=False)
+    changes = means.reshape(0, -1)
+    nearest = ((0 - changes.op("Abs")).is_among_highest(1) * changes).reduce("Sum", 1)
+    sizes, least = changes * ((nearest > 0) * 2 - 1), nearest.op("Abs")
+    is_used = (disagreements < sizes * MOST_DISAGREEMENT) * (least > LEAST_CHANGE)
+    is_used *= sizes <= least * FARTHEST_NEIGHBOUR
+    change = (changes * is_used).reduce("Sum", 1) / is_used.reduce("Sum", 1).at_least(1)
+    is_beyond = is_used.reduce("Max", 1) * (least > step.reach)
+    gain = (change.at_least(-step.reach).at_most(step.reach) * (is_beyond - 1)).op("Exp")
+    levels = flow.tensor * ((gain * GAIN_STEPS).rounded() / GAIN_STEPS).reshape(0, 1, 1, 1)
+    if step.keeps_white:
+        levels = (flow.tensor >= WHITE).choose(flow.tensor, levels)
+    levels = flow.by_depth(levels.rounded().at_most(WHITE), levels)
+    return replace(flow, tensor=levels, is_beyond_light=is_beyond)
 
 
 def _likenesses(guard: FocusGuard, look: _Look) -> Tensor:

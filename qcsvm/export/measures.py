@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from qcsvm.core.arrays import Vector
 from qcsvm.export.graph import Flow, Tensor, joined
 from qcsvm.vision.guard.appearance import (
     LONG_STEP,
@@ -64,16 +65,16 @@ def roughness(flow: Flow) -> Tensor:
     return _mean(_steps(rows, 1).op("Abs") if flow.shape[1] > 1 else rows * 0)
 
 
-def focus_of(flow: Flow) -> tuple[Tensor, Tensor]:
+def focus_of(flow: Flow) -> tuple[Tensor, Tensor, Tensor]:
     """Measure how well each picture is in focus.
 
-    Return the variance of its pixel noise, of the shape (count, 1), and the steepness of its edges
-    across and down, of the shape (count, 2). Blur lowers both.
+    Return the variance of its pixel noise, of the shape (count, 1), and then the steepness and the
+    height of its edges across and down, each of the shape (count, 2).
     """
     height, width, channels = flow.shape
     rows = flow.tensor.take(sampled_lines(height), 2)
     columns = flow.tensor.take(sampled_lines(width), 3).transpose(0, 1, 3, 2)
-    grains, steepness = [], []
+    grains, steepness, heights = [], [], []
     for sampled, length in (rows, width), (columns, height):
         lines = sampled
         if length <= LONG_STEP:
@@ -86,7 +87,13 @@ def focus_of(flow: Flow) -> tuple[Tensor, Tensor]:
         )
         grains.append(_mean(noise.square()) / NOISE_GAIN)
         steepness.append((short / long).op("Log") / 4)
-    return grains[0].at_most(grains[1]), joined(steepness, 1)
+        heights.append(long.op("Log") / 4)
+    return grains[0].at_most(grains[1]), joined(steepness, 1), joined(heights, 1)
+
+
+def excess_over(most: Vector | None, values: Tensor) -> Tensor:
+    """Return how far each value lies above the highest of its column in training, or else 0."""
+    return values * 0 if most is None else (values - most).at_least(0)
 
 
 def _steps(planes: Tensor, length: int) -> Tensor:
@@ -121,6 +128,8 @@ def departures(reference: Reference, flow: Flow, brightness: Tensor, contrast: T
     shares = local - _log_amplitude(by_direction.reduce("Mean", 2))
     fine, levels = local.take([FINE], 1), _window_means(pyramid[-1])[:, :, ::2, ::2]
     sharpness = _side_by_side(amounts.take([FINE, MEDIUM], 1) - amounts.take([SLOPES], 1))
+    of_marks = excess_over(reference.most_slopes, _side_by_side(amounts.take([SLOPES], 1)))
+    sharpness += _side_by_side(of_marks, of_marks)
     uneven = shares.take([FINE, MEDIUM], 1), _in_fours(shares.take([FINE, COARSE], 1))
     shape = _side_by_side(
         amounts,

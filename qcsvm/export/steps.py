@@ -10,12 +10,14 @@ from qcsvm.baselines.standardize import Standardization
 from qcsvm.core.arrays import Array, Indices
 from qcsvm.core.steps import Transform
 from qcsvm.export.graph import Flow, Tensor, joined, refusal
+from qcsvm.export.guard import corrected_light
 from qcsvm.export.pictures import resize
 from qcsvm.export.tokens import embedding, pool, tokens
 from qcsvm.svm.preprocessing import Scaling, Selection
 from qcsvm.vision.adjustments import MEAN_LEVEL, EvenLight, Resizing, light_basis
 from qcsvm.vision.align import Alignment
 from qcsvm.vision.embedding import Embedder
+from qcsvm.vision.guard.light import LightCorrection
 from qcsvm.vision.patch_extractor import PatchExtractor
 from qcsvm.vision.patches import CONTRAST_FLOOR, PatchCoder
 from qcsvm.vision.regions import BLANK_LEVEL, Blanking, CellWindow, Region
@@ -172,6 +174,7 @@ _STEPS: dict[type[Transform], Callable[[Any, Flow], Flow]] = {
     Resizing: lambda step, flow: resize(flow, step.size),
     Alignment: _align,
     EvenLight: _lighting,
+    LightCorrection: corrected_light,
     PatchCoder: _patches,
     Embedder: embedding,
     PatchExtractor: tokens,

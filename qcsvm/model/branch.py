@@ -20,6 +20,7 @@ from qcsvm.data.tables import Columns
 from qcsvm.model.kinds import KindClassifier, descriptions
 from qcsvm.model.strips import StripWindows
 from qcsvm.vision.guard.guard import Guard, GuardResult
+from qcsvm.vision.guard.light import LightCorrection
 from qcsvm.vision.regions import leading_crops
 
 if TYPE_CHECKING:
@@ -90,6 +91,17 @@ class Branch(Stored):
         locators = (step for step in self.transforms if step.kind == "locate")
         return cast("Locator | None", next(locators, None))
 
+    @property
+    def light(self) -> LightCorrection | None:
+        """The step that undoes an ordinary change of light, if the branch has one."""
+        return next((step for step in self.transforms if isinstance(step, LightCorrection)), None)
+
+    def with_light(self, light: LightCorrection) -> "Branch":
+        """Return the branch with a correction of light before all its steps but the locator."""
+        place = 1 if self.locator else 0
+        transforms = *self.transforms[:place], light, *self.transforms[place:]
+        return self.model_copy(update={"transforms": transforms})
+
     def judge(
         self,
         rows: Rows | SharedSteps,
@@ -131,7 +143,8 @@ class Branch(Stored):
         ):
             return None
         size = rows.picture[1], rows.picture[0]
-        is_whole = size != reader.size and not leading_crops(self.transforms)
+        crops = (step for step in leading_crops(self.transforms) if step is not self.light)
+        is_whole = size != reader.size and not any(crops)
         return StripWindows(size, reader.size) if is_whole else None
 
     def _judge_strips(self, rows: Rows, windows: StripWindows, named_from: float) -> BranchResult:
@@ -196,12 +209,14 @@ class Branch(Stored):
         """Compare each photo's region with the training photos. Without a guard, return None."""
         if not (self.guard and isinstance(self.reader, Decoding)):
             return None
-        pictures = self.region_of(rows)
-        if windows := self._windows_for(SharedSteps.of(rows).rows):
+        steps = SharedSteps.of(rows)
+        region = steps.after(leading_crops(self.transforms))
+        pictures = region.values.pictures()
+        if windows := self._windows_for(steps.rows):
             # The guard sees only the middle window of each strip.
             by_strip = map(windows.pictures, pictures)
             pictures = np.stack([cuts[len(cuts) // 2] for cuts in by_strip])
-        return self.guard.assess(pictures, self.guard_size)
+        return self.guard.assess(pictures, self.guard_size).in_light(region.light)
 
     def blank(self) -> Rows:
         """Return one black photo, or one table row of zeros, in a shape that the branch reads."""

@@ -154,8 +154,9 @@ class Model(Stored):
         rulings = decide(self.decision, self.targets, outputs, photo_objections)
         details = []
         for row, number in enumerate(worst.tolist()):
-            inspection = self._inspection_of(row, rulings[row], branches, results, number)
             objection = photo_objections[row]
+            regions = self._region_results(row, branches, results, objections, objection)
+            inspection = self._inspection_of(row, rulings[row], branches, results, number, regions)
             details.append(
                 Detail(inspection, outputs=outputs[row], branch=number, objection=objection)
             )
@@ -198,6 +199,7 @@ class Model(Stored):
         branches: Sequence[Branch],
         results: Sequence[BranchResult],
         worst: int,
+        regions: Mapping[str, RegionResult],
     ) -> Inspection:
         """Report the ruling on one photo, with its full reason, regions, map and kind of defect.
 
@@ -209,15 +211,12 @@ class Model(Stored):
             reason = _full_reason(ruling, branches[worst], {}, pose_fault)
             return Inspection(None, verdict, reason.text, reason.code)
 
-        regions = self._region_results(row, branches, results)
         if verdict != Verdict.GOOD and not ruling.is_overruled:
             reason = _full_reason(ruling, branches[worst], regions, pose_fault)
         score = float(results[worst].outputs[row].max())
         kind = probability = defect_share = None
-        if reason.code.is_unusable:
-            # The scores of an unusable photo say nothing of its part.
-            regions = {name: replace(region, verdict=verdict) for name, region in regions.items()}
-        else:
+        # The scores of an unusable photo say nothing of its part.
+        if not reason.code.is_unusable:
             if reason and (kinds := results[worst].kinds):
                 kind = kinds[row] or None
             if sigmoid := self.probability:
@@ -238,13 +237,28 @@ class Model(Stored):
         )
 
     def _region_results(
-        self, row: int, branches: Sequence[Branch], results: Sequence[BranchResult]
+        self,
+        row: int,
+        branches: Sequence[Branch],
+        results: Sequence[BranchResult],
+        objections: Sequence[Sequence[Objection]],
+        to_photo: Objection,
     ) -> dict[str, RegionResult]:
-        """Return the score of each named region of one photo, and the verdict that it earns."""
+        """Return the score of each named region of one photo, and the verdict that it earns.
+
+        A guard's objection holds for its own region alone. All regions go to review only if the
+        photo as a whole cannot be judged, as when it is blurred or shows no part.
+        """
         if not branches[0].region:
             return {}
         outputs = np.stack([result.outputs[row] for result in results])
-        rulings = decide(self.decision, self.targets, outputs)
+        _, pose_fault = results[0].location_of(row)
+        is_void = to_photo.if_passing and (to_photo.if_failing or pose_fault.code.is_unusable)
+        own = []
+        for of_branch in objections:
+            reason = of_branch[row].if_passing if of_branch and self.review_unlike else Reason()
+            own.append(Objection(to_photo.if_passing if is_void else reason, to_photo.if_failing))
+        rulings = decide(self.decision, self.targets, outputs, own)
         return {
             branch.region: RegionResult(float(score), ruling.verdict)
             for branch, score, ruling in zip(branches, scores_of(outputs), rulings, strict=True)

@@ -15,6 +15,8 @@ from qcsvm.core.records import Stored
 from qcsvm.model.file import FORMAT_VERSION, MODULES_OF_KINDS
 
 VERSIONS = sorted((ROOT / "tests/fixtures").glob("v*"))
+# Only the format that is being made stores these, so they have no fixture yet.
+UNRELEASED_KINDS = {"light_correction"}
 MODELS = [
     pytest.param(folder, name, expected, id=f"{folder.name}/{name}")
     for folder in VERSIONS
@@ -97,6 +99,6 @@ def test_every_kind_of_part_has_a_fixture_and_a_place_in_the_docs():
     for module, kinds in MODULES_OF_KINDS.items():
         import_module(module)
         assert {Stored.kinds[kind].__module__ for kind in kinds} == {module}
-    assert stored == Stored.kinds.keys()
+    assert stored | UNRELEASED_KINDS == Stored.kinds.keys()
     page = (ROOT / "docs/formats.md").read_text(encoding="utf-8")
-    assert [kind for kind in stored if f"`{kind}`" not in page] == []
+    assert [kind for kind in Stored.kinds if f"`{kind}`" not in page] == []

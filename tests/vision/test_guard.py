@@ -169,6 +169,34 @@ def test_a_strong_mark_on_a_plain_part_is_a_defect_and_no_unusable_photo(noise):
     assert not any(codes(guard, pictures[40:], passes=False))
 
 
+@pytest.mark.parametrize("mark", ["spot", "corner", "scratch", "stain"])
+def test_a_mark_on_a_fine_weave_is_never_taken_for_blur(mark):
+    rng, (y, x) = np.random.default_rng(0), np.mgrid[:150, :200]
+    across, down = rng.uniform(0, 7, (2, 30, 1, 1))
+    webs = 140 + 10 * np.sin(x / 1.3 + across) + 10 * np.sin(y / 1.3 + down)
+    webs += rng.normal(0, 4, webs.shape)
+    depth = {
+        "spot": (abs(x - 90) < 3) & (abs(y - 70) < 3),
+        "corner": (x < 5) & (y < 5),
+        "scratch": abs(x - y - 20) < 2,
+        "stain": np.exp(-((x - 90) ** 2 + (y - 70) ** 2) / 50),
+    }[mark]
+    guard, marked = survey_of(levels(webs[:20])).guard, webs[20:] - 80 * depth
+    assert not any(codes(guard, marked, passes=False))
+    assert ReasonCode.BLURRED not in codes(guard, marked)
+    assert all(codes(guard, blurred(marked, 1.5)))
+
+
+def test_a_grey_photo_cannot_be_judged_unless_training_had_one(good):
+    def reasons(training, picture):
+        return survey_of(training).guard.assess(picture[None]).objections[0].if_failing
+
+    coloured, grey = (levels(good[:20, ..., None] * x) for x in ([1.05, 1, 0.9], [1, 1, 1]))
+    assert "grey" in reasons(coloured, grey[0]).text and not reasons(coloured, coloured[0])
+    assert reasons(coloured, 0 * grey[0]).code == ReasonCode.EXPOSURE
+    assert not reasons(np.vstack([coloured, grey]), grey[0])
+
+
 def test_another_product_does_not_pass_a_model_of_tiny_varied_photos():
     rng = np.random.default_rng(0)
 

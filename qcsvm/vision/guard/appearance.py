@@ -34,7 +34,7 @@ LEAST_VARIANCE = 0.1
 _LARGEST_AREA = 320 * 320
 
 # The columns of the result of `focus_of`.
-GRAIN, STEEPNESS = 0, slice(1, 3)
+GRAIN, STEEPNESS, LONG_RISES = 0, slice(1, 3), slice(3, 5)
 # Focus is measured on at most this many rows and columns, at least this many pixels apart.
 _MOST_LINES, _LEAST_SPACING = 48, 4
 # An edge in focus rises nearly as much over the short step as over the long one, both in pixels.
@@ -143,19 +143,37 @@ def sampled_lines(count: int) -> Indices:
     return (2 * np.arange(lines) + 1) * count // (2 * lines)
 
 
+def are_gray(small: Array, channels: int) -> Mask:
+    """Flag the thumbnails, one in each row, whose channels are all the same."""
+    planes = small.reshape(len(small), channels, -1)
+    return np.asarray((planes == planes[:, :1]).all(axis=(1, 2)))
+
+
 def focus_of(pictures: Array) -> Matrix:
-    """Return each photo's noise, and the steepness of its edges across and down, as (count, 3).
+    """Return each photo's noise, and the steepness and height of its edges, as (count, 5).
 
     The noise, called grain, is the variance from pixel to pixel in the direction that has less.
-    All three come from lines at full resolution, because shrinking hides a fine blur.
+    The height is the log rise over the long step. Like the steepness, it is given across and down.
+    All come from lines at full resolution, because shrinking hides a fine blur.
     """
-    grain_across, steepness_across = _along_rows(pictures)
-    grain_down, steepness_down = _along_rows(pictures.swapaxes(1, 2))
-    return np.column_stack([np.minimum(grain_across, grain_down), steepness_across, steepness_down])
+    grains, shorts, longs = np.stack(
+        [_along_rows(x) for x in (pictures, pictures.swapaxes(1, 2))], 2
+    )
+    return np.column_stack([grains.min(axis=1), shorts - longs, longs])
 
 
-def _along_rows(pictures: Array) -> tuple[Array, Array]:
-    """Return each picture's noise variance and log edge steepness along a sample of its rows."""
+def excess_over(most: Vector | None, values: Matrix) -> Matrix:
+    """Return how far each value lies above the highest of its column in training, or else 0.
+
+    Sharpness is fine detail in proportion to coarse detail, so a mark that adds coarse detail would
+    seem to blur the photo. Blur itself never adds any, so this excess is given back to the measure.
+    Guards up to format 3 hold no highest values.
+    """
+    return np.zeros_like(values) if most is None else (values - most).clip(0)
+
+
+def _along_rows(pictures: Array) -> tuple[Array, Array, Array]:
+    """Return each picture's noise variance, and its log rises over the short and the long step."""
     _, height, width, channels = pictures.shape
     lines = np.moveaxis(pictures[:, sampled_lines(height)], 3, 0).astype(np.float32, order="C")
     if width <= LONG_STEP:
@@ -170,4 +188,4 @@ def _along_rows(pictures: Array) -> tuple[Array, Array]:
         return np.log1p(mean_square(np.square(gray[..., step:] - gray[..., :-step]))) / 4
 
     grain = mean_square(np.diff(lines[channels // 2], 4)) / NOISE_GAIN
-    return grain, rise(SHORT_STEP) - rise(LONG_STEP)
+    return grain, rise(SHORT_STEP), rise(LONG_STEP)

@@ -1,12 +1,13 @@
 """Naming the one main cause for which a photo lies beyond the guard's limits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from qcsvm.core.arrays import Mask, Matrix, Vector
-from qcsvm.core.verdicts import Reason, ReasonCode
+from qcsvm.core.steps import LightChange
+from qcsvm.core.verdicts import Objection, Reason, ReasonCode
 from qcsvm.vision.guard.appearance import BRIGHTNESS, DISTANCE, MEASURES, WORDS, Envelope
 from qcsvm.vision.guard.constants import FIXED
 from qcsvm.vision.guard.reference import BLUR, SMOOTHNESS, SOFT_EDGES, UNEVEN_DETAIL
@@ -27,6 +28,11 @@ SIGNS_OF_BLUR = [BLUR, SOFT_EDGES, SMOOTHNESS]
 OTHER_PRODUCT = Reason(
     ReasonCode.OTHER_PRODUCT, "another product, or no part: most of the photo is unfamiliar"
 )
+GRAY_PHOTO = Reason(
+    ReasonCode.UNLIKE_TRAINING, "the photo is grey, but the model was trained on colour photos"
+)
+# A corrected change of light is named as a cause only from this share upwards.
+_CLEAR_CHANGE_OF_LIGHT = 0.05
 
 
 class _Excess(NamedTuple):
@@ -77,7 +83,9 @@ class LimitCheck:
 
     def reasons(self) -> list[Reason]:
         """Return the main reason to stop each photo, or an empty one if it is within the limits."""
-        is_exposure = self.envelope.is_outside(self.measures)[:, BRIGHTNESS] & self.is_by_exposure
+        is_outside = self.envelope.is_outside(self.measures)
+        is_exposure = is_outside[:, BRIGHTNESS] & self.is_by_exposure
+        is_moved_by_light = is_outside[:, DISTANCE] & self.is_by_exposure
         low, high = self.envelope.low[BRIGHTNESS], self.envelope.high[BRIGHTNESS]
         is_blurred = self.blur > 1
         reasons = [Reason()] * len(self.measures)
@@ -88,6 +96,11 @@ class LimitCheck:
             elif is_blurred[row]:
                 worst = max(excess for excess in excesses if excess.words == _LESS_SHARP)
                 reasons[row] = Reason(ReasonCode.BLURRED, f"blurred or shaken {worst.figures}")
+            elif is_moved_by_light[row]:
+                level, usual = self.measures[row, BRIGHTNESS], self.envelope.medians[BRIGHTNESS]
+                words = "too dark" if level < usual else "too bright"
+                text = f"{words} (brightness {level:.1f}, where {usual:.1f} is usual)"
+                reasons[row] = Reason(ReasonCode.EXPOSURE, text)
             else:
                 worst = max(excesses)
                 text = f"unlike the training photos: {worst.words} {worst.figures}"
@@ -117,6 +130,25 @@ def exposure(brightness: float, low: float, high: float) -> Reason:
     """Return the reason "too dark" or "too bright" for a mean level outside these limits."""
     words, limit = ("too dark", low) if brightness < low else ("too bright", high)
     return Reason(ReasonCode.EXPOSURE, f"{words} {_figures('brightness', brightness, limit)}")
+
+
+def with_light_as_cause(objection: Objection, change: LightChange) -> Objection:
+    """Give `exposure` as the reason to stop a photo whose light explains why it is stopped.
+
+    A change that was too large to correct also raises the score, so a photo that then fails goes to
+    review. One that the guard and the score both accept still passes.
+    """
+    if abs(change.factor - 1) < _CLEAR_CHANGE_OF_LIGHT and not change.is_beyond:
+        return objection
+    words, side = ("too dark", "less") if change.factor < 1 else ("too bright", "more")
+    text = f"{words} ({abs(change.factor - 1):.0%} {side} light than in training)"
+    cause = Reason(ReasonCode.EXPOSURE, text)
+    if_passing, if_failing = objection.if_passing, objection.if_failing
+    if if_passing.code == ReasonCode.UNLIKE_TRAINING:
+        if_passing = cause
+    if change.is_beyond and not if_failing:
+        if_failing = cause
+    return replace(objection, if_passing=if_passing, if_failing=if_failing)
 
 
 def _figures(name: str, value: float, limit: float) -> str:

@@ -19,7 +19,7 @@ from qcsvm.core.arrays import (
 from qcsvm.core.examples import Examples
 from qcsvm.core.rows import Rows
 from qcsvm.core.verdicts import Objection, at_any_score
-from qcsvm.vision.guard.appearance import BRIGHTNESS, Envelope, Moments, correlations
+from qcsvm.vision.guard.appearance import Envelope, Moments, correlations
 from qcsvm.vision.guard.constants import TUNING
 from qcsvm.vision.guard.limits import Evidence, GuardLimits, fit_envelope, fit_limits
 from qcsvm.vision.guard.reference import BLUR, SHAPE, TEXTURE, Reference
@@ -72,6 +72,7 @@ class Measurements:
     appearances: Matrix  # brightness, contrast and roughness
     traits: Traits
     focus: Matrix
+    is_gray: Mask
     classes: Indices
     groups: Indices  # photos of one physical part share a number
     has_good: bool  # whether class 0 means a good part
@@ -110,7 +111,7 @@ class Measurements:
             reference, evidence = self._against(is_usual, is_used)
         usual, count = evidence[is_usual], self._effective_count(is_usual)
         envelope = fit_envelope(usual.measures, count)
-        limits = fit_limits(usual, envelope, count, evidence.measures[is_used, BRIGHTNESS])
+        limits = fit_limits(usual, envelope, count, evidence[is_used])
         return LimitsFit(is_used, reference, envelope, limits, evidence, self.has_good)
 
     def measures(self, members: Mask) -> Matrix:
@@ -149,6 +150,7 @@ class Measurements:
             focus=self.focus,
             likeness=self._best_likeness(members),
             thumbnails=self.thumbnails,
+            is_gray=self.is_gray,
             known_likeness=self._best_likeness(is_used),
             nearest=self.thumbnails[nearest],
         )

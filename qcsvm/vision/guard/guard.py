@@ -5,7 +5,9 @@ is, and a kernel's score fades to zero, with an arbitrary sign, far from its tra
 """
 
 import io
+import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Self
@@ -18,18 +20,23 @@ from qcsvm.core.arrays import Array, Indices, Matrix, Vector
 from qcsvm.core.examples import Examples
 from qcsvm.core.records import Count, Stored, StoredIntegers
 from qcsvm.core.rows import Rows
+from qcsvm.core.steps import LightChange
 from qcsvm.core.verdicts import Objection, at_any_score
 from qcsvm.vision.guard.appearance import (
     BRIGHTNESS,
     CONTRAST,
+    DISTANCE,
+    MEASURES,
     Envelope,
     Moments,
     appearance,
+    are_gray,
     correlations,
     focus_of,
     shrunk,
     thumbnails,
 )
+from qcsvm.vision.guard.causes import with_light_as_cause
 from qcsvm.vision.guard.limits import Evidence, GuardLimits
 from qcsvm.vision.guard.reference import Reference
 from qcsvm.vision.guard.traits import Traits, traits_of
@@ -49,6 +56,20 @@ class GuardResult:
         """Return one photo's four measures, and the training range to judge their drift by."""
         measures, envelope = self.if_passing if passes else self.if_failing
         return measures[row], envelope
+
+    def in_light(self, changes: Sequence[LightChange]) -> "GuardResult":
+        """Allow for the change of light that was found in each photo before the guard saw it.
+
+        The measures become those of the photo as it was taken, so that a fading lamp still shows
+        as drift.
+        """
+        if all(change.factor == 1 for change in changes):
+            return self
+        gains = np.outer([change.gain for change in changes], np.ones(len(MEASURES)))
+        gains[:, DISTANCE] = 1
+        passing, failing = ((x / gains, usual) for x, usual in (self.if_passing, self.if_failing))
+        objections = list(map(with_light_as_cause, self.objections, changes))
+        return GuardResult(self.distances, objections, passing, failing)
 
 
 @dataclass(frozen=True)
@@ -193,6 +214,7 @@ class FocusGuard(TraitGuard):
             focus=focus,
             likeness=likenesses[:, self.usual].max(axis=1),
             thumbnails=small,
+            is_gray=are_gray(small, small.shape[1] // math.prod(self.grid)),
             known_likeness=likenesses.max(axis=1),
             nearest=nearest,
         )

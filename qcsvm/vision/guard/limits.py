@@ -7,8 +7,17 @@ import numpy as np
 from qcsvm.core.arrays import Array, Mask, Matrix, Vector
 from qcsvm.core.records import NotNegative, Stored, StoredVector
 from qcsvm.core.verdicts import Objection, Reason
-from qcsvm.vision.guard.appearance import BRIGHTNESS, CONTRAST, DISTANCE, GRAIN, STEEPNESS, Envelope
-from qcsvm.vision.guard.causes import OTHER_PRODUCT, LimitCheck, exposure
+from qcsvm.vision.guard.appearance import (
+    BRIGHTNESS,
+    CONTRAST,
+    DISTANCE,
+    GRAIN,
+    LONG_RISES,
+    STEEPNESS,
+    Envelope,
+    excess_over,
+)
+from qcsvm.vision.guard.causes import GRAY_PHOTO, OTHER_PRODUCT, LimitCheck, exposure
 from qcsvm.vision.guard.constants import FIXED, TUNING, DepartureTuning, MeasureTuning
 from qcsvm.vision.guard.reference import Shortfall, added_variance
 from qcsvm.vision.guard.traits import PerPhoto
@@ -22,9 +31,10 @@ class Evidence(PerPhoto):
 
     measures: Matrix  # distance, brightness, contrast and roughness
     departures: Matrix  # the five z-scores of `Reference.departures`
-    focus: Matrix  # the noise, and the steepness of edges across and down
+    focus: Matrix  # the noise, and the steepness and height of edges across and down
     likeness: Vector  # the thumbnail's highest correlation with a good photo's
     thumbnails: Array
+    is_gray: Mask  # whether the thumbnail has no colour at all
     # These two take in all training photos, since what resembles a known defect is this product.
     known_likeness: Vector
     nearest: Array  # the thumbnail of the nearest training photo
@@ -42,14 +52,17 @@ class GuardLimits(Stored):
     brightest: float
     least_likeness: float  # the lowest correlation with a training thumbnail for this product
     least_change: float  # in gray levels; a cell that differs by more has changed
+    most_long_rises: StoredVector | None = None  # the highest edges in training, across and down
+    needs_colour: bool = False  # whether every training photo has some colour
 
     def objections(self, seen: Evidence, envelope: Envelope) -> list[Objection]:
         """Return for each photo why it may not pass, and why it cannot be judged at all.
 
-        A defective part may well look unusual. So only a bad exposure, a clear blur or another
-        product counts against a photo whose score fails it.
+        A defective part may well look unusual. So only a bad exposure, a clear blur, a lack of
+        colour or another product counts against a photo whose score fails it.
         """
-        softness = self.steepness.measure(seen.focus[:, STEEPNESS])
+        of_marks = excess_over(self.most_long_rises, seen.focus[:, LONG_RISES])
+        softness = self.steepness.measure(seen.focus[:, STEEPNESS] + of_marks)
         smoothness = FIXED.no_grain_departure * (seen.focus[:, GRAIN] < self.least_grain)
         departures = np.column_stack([seen.departures, softness, smoothness])
         is_alike = seen.likeness >= self.least_likeness
@@ -67,7 +80,10 @@ class GuardLimits(Stored):
             reasons[row] = exposure(brightness[row], self.darkest, self.brightest)
         for row in np.flatnonzero(is_other):
             reasons[row] = OTHER_PRODUCT
-        is_unusable = is_unexposed | is_other | (check.blur > FIXED.unusable_blur)
+        lacks_colour = seen.is_gray & self.needs_colour
+        for row in np.flatnonzero(lacks_colour & ~shows_nothing):
+            reasons[row] = GRAY_PHOTO
+        is_unusable = is_unexposed | is_other | lacks_colour | (check.blur > FIXED.unusable_blur)
         return [
             Objection(reason, reason if unusable else Reason(), takes_most_regions=True)
             for reason, unusable in zip(reasons, is_unusable, strict=True)
@@ -115,11 +131,11 @@ def quantiles_of(measures: Matrix) -> Matrix:
     return np.quantile(measures, _QUANTILES, axis=0)
 
 
-def fit_limits(usual: Evidence, envelope: Envelope, count: float, levels: Vector) -> GuardLimits:
+def fit_limits(usual: Evidence, envelope: Envelope, count: float, known: Evidence) -> GuardLimits:
     """Fit the limits to the good training photos, which are worth `count` independent ones.
 
-    `levels` is the brightness of all training photos, so that a known defect is never taken for
-    a bad exposure.
+    `known` holds all training photos, so that a known defect is never taken for a bad exposure or
+    for a camera that has lost its colour.
     """
     edges = usual.focus[:, STEEPNESS]
     steepness = Shortfall.of(edges, added_variance(TUNING.soft_edges, count))
@@ -135,7 +151,7 @@ def fit_limits(usual: Evidence, envelope: Envelope, count: float, levels: Vector
     ]
     # If the camera itself smooths its photos, a lack of noise is no sign of blur.
     has_grain = np.quantile(usual.focus[:, GRAIN], 2 * TUNING.ignored_tail) > TUNING.least_grain
-    darkest, brightest = _usable_brightness(envelope, levels)
+    darkest, brightest = _usable_brightness(envelope, known.measures[:, BRIGHTNESS])
     return GuardLimits(
         steepness=steepness,
         most_departures=np.array(most_departures),
@@ -144,6 +160,8 @@ def fit_limits(usual: Evidence, envelope: Envelope, count: float, levels: Vector
         brightest=brightest,
         least_likeness=np.median(usual.likeness) - TUNING.lost_likeness,
         least_change=TUNING.change_distances * envelope.medians[DISTANCE] + TUNING.change_levels,
+        most_long_rises=usual.focus[:, LONG_RISES].max(axis=0),
+        needs_colour=not known.is_gray.any(),
     )
 
 

@@ -7,6 +7,7 @@ from pydantic import model_validator
 
 from qcsvm.core.arrays import Matrix, Vector
 from qcsvm.core.records import Stored, StoredMatrix, StoredVector
+from qcsvm.vision.guard.appearance import excess_over
 from qcsvm.vision.guard.constants import TUNING, DepartureTuning
 from qcsvm.vision.guard.traits import Traits
 
@@ -72,6 +73,7 @@ class Reference(Stored):
     detail_shares: Shortfall
     texture: Mahalanobis
     shape: Mahalanobis
+    most_slopes: StoredVector | None = None  # the highest of the training photos
 
     @classmethod
     def of(cls, traits: Traits, count: float) -> Self:
@@ -84,6 +86,7 @@ class Reference(Stored):
             ),
             texture=Mahalanobis.of(traits.texture, added_variance(TUNING.texture, count)),
             shape=Mahalanobis.of(traits.shape, added_variance(TUNING.shape, count)),
+            most_slopes=traits.slopes.max(axis=0),
         )
 
     def departures(self, traits: Traits) -> Matrix:
@@ -91,9 +94,10 @@ class Reference(Stored):
 
         The columns are blur, lost detail, uneven detail, texture and shape.
         """
+        of_marks = np.tile(excess_over(self.most_slopes, traits.slopes), 2)
         return np.column_stack(
             [
-                self.sharpness.measure(traits.sharpness),
+                self.sharpness.measure(traits.sharpness + of_marks),
                 self.detail.measure(traits.detail),
                 self.detail_shares.measure(traits.detail_shares),
                 self.texture.measure(traits.texture),

@@ -19,7 +19,14 @@ from qcsvm.core.threads import ordered_map
 from qcsvm.core.verdicts import Objection
 from qcsvm.data.images import as_image, size_with_area
 from qcsvm.data.photos import Photos, at_size
-from qcsvm.vision.guard.appearance import appearance, block_side, focus_of, shrunk, thumbnails
+from qcsvm.vision.guard.appearance import (
+    appearance,
+    are_gray,
+    block_side,
+    focus_of,
+    shrunk,
+    thumbnails,
+)
 from qcsvm.vision.guard.fitting import LimitsFit, Measurements
 from qcsvm.vision.guard.guard import FocusGuard
 from qcsvm.vision.guard.limits import quantiles_of
@@ -55,7 +62,11 @@ class GuardSurvey:
     @cached_property
     def guard(self) -> FocusGuard:
         """Return the guard for the model, fitted to all training photos but the outliers."""
-        measured, fit = self.measurements, self._whole_fit
+        return self.fitted_to(np.ones(len(self.names), bool))
+
+    def fitted_to(self, is_training: Mask) -> FocusGuard:
+        """Return the guard that the flagged photos alone give."""
+        measured, fit = self.measurements, self._fit(is_training)
         rows = measured.exemplars[fit.is_used[measured.exemplars]]
         large = np.flatnonzero(np.isin(rows, list(self.large_previews)))
         is_good = fit.is_used & measured.is_good
@@ -161,8 +172,9 @@ def survey_photos(
         for column, rows in zip(columns, shown.values(), strict=False)
     )
     small, looks, focus, *traits = map(np.concatenate, columns[len(shown) :])
+    is_gray = are_gray(small, small.shape[1] // (down * across))
     measurements = Measurements(
-        small, looks, Traits(*traits), focus, classes, groups, has_good, exemplars, seed
+        small, looks, Traits(*traits), focus, is_gray, classes, groups, has_good, exemplars, seed
     )
     return GuardSurvey(measurements, names, (down, across), size, previews, large_previews)
 

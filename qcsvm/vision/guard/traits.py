@@ -49,6 +49,11 @@ class Traits(PerPhoto):
     texture: Matrix  # the proportions of the bands and directions
     shape: Matrix  # their amounts, the exposure, and the levels of the windows
 
+    @property
+    def slopes(self) -> Matrix:
+        """The amount of the coarse detail, in each direction, that `sharpness` is set against."""
+        return self.shape[:, SLOPES * len(DIRECTIONS) : (SLOPES + 1) * len(DIRECTIONS)]
+
 
 def traits_of(pictures: Array, brightness: Vector, contrast: Vector) -> Traits:
     """Measure the detail of (count, height, width, channels) pictures of known exposure."""
