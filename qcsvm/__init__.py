@@ -4,9 +4,9 @@ The names here and in `qcsvm.estimators` are the public API. Everything else is 
 """
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.version import __version__
@@ -21,9 +21,11 @@ __all__ = [
     "Inspector",
     "QcsvmError",
     "__version__",
+    "figures",
     "load",
     "reproduce",
     "run",
+    "table",
 ]
 
 # ONNX Runtime and the model hub's client report their use to their makers, unless these are set
@@ -86,6 +88,40 @@ def reproduce(
 
     assignments = [as_assignment(key, value) for key, value in (overrides or {}).items()]
     return reproduce.reproduce(Path(run), assignments, _checked_jobs(jobs)).as_json()
+
+
+def table(
+    *runs: str | os.PathLike[str], format: Literal["text", "markdown", "latex", "csv"] = "text"
+) -> str:
+    """Return what `qcsvm table` prints for these folders of runs or sweeps."""
+    from qcsvm.pages.tables import table_text
+
+    _require_format(format, ("text", "markdown", "latex", "csv"))
+    if not all(isinstance(run, str | os.PathLike) for run in runs):
+        raise ConfigError("Each run is an argument of its own. For a list, call table(*runs).")
+    return table_text([Path(run) for run in runs], format)
+
+
+def figures(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str] = "figures",
+    *,
+    format: Literal["pdf", "svg", "png"] = "pdf",
+    names: Sequence[str] = (),
+) -> list[Path]:
+    """Write a run's figures into the folder `out`, as `qcsvm figures` does. Return their paths.
+
+    Without `names`, all figures that the run has are written.
+    """
+    from qcsvm.pages.figures import write_figures
+
+    _require_format(format, ("pdf", "svg", "png"))
+    return write_figures(Path(run), Path(out), format, [names] if isinstance(names, str) else names)
+
+
+def _require_format(given: str, known: Sequence[str]) -> None:
+    if given not in known:
+        raise ConfigError(f"format is {given!r}, but should be one of {', '.join(known)}.")
 
 
 def _checked_jobs(jobs: int | None) -> int:

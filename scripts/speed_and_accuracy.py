@@ -12,7 +12,6 @@ import argparse
 import json
 import subprocess
 from argparse import Namespace
-from base64 import b64decode
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +19,7 @@ from measuring import QCSVM, ROOT, measured, print_header, print_row
 from scoreboard import DEFECTS_SET_ASIDE, SETS, Figures, Scoreboard, mean, percent
 from sklearn.metrics import roc_auc_score
 
+from qcsvm.pages.canvas import Drawing
 from qcsvm.pages.plot import MARKERS, Axis, Plot
 
 GOOD_PHOTOS = 60
@@ -59,7 +59,7 @@ def peer_figures(result: dict, share_stopped: float) -> Figures:
     return Figures(escapes, stopped, stopped, float(auc), result["seconds"], result["training"])
 
 
-def panel(own: dict[str, Figures], peers: dict[str, Figures], figure: str, title: str) -> str:
+def panel(own: dict[str, Figures], peers: dict[str, Figures], figure: str, title: str) -> Drawing:
     def points(contenders: dict[str, Figures]) -> np.ndarray:
         rows = [(1000 * x.seconds, 100 * getattr(x, figure)) for x in contenders.values()]
         return np.array(sorted(rows)).T
@@ -76,19 +76,14 @@ def panel(own: dict[str, Figures], peers: dict[str, Figures], figure: str, title
         peers.items(), PEER_COLOURS, MARKERS[1:], strict=False
     ):
         plot.points(*points({name: figures}), colour, name, marker)
-    return b64decode(plot.uri().partition(",")[2]).decode()
+    return plot.drawing()
 
 
 def draw_plot(own: dict[str, Figures], peers: dict[str, Figures], path: Path) -> None:
-    """Two panels side by side, on white, so that a dark page shows them too."""
+    """Two panels side by side."""
     auc = panel(own, peers, "auc", "AUC, % (higher is better)")
     escapes = panel(own, peers, "escapes", "escapes, % (lower is better)")
-    path.write_text(
-        '<svg xmlns="http://www.w3.org/2000/svg" width="700pt" height="240pt">'
-        '<rect width="100%" height="100%" fill="white"/>'
-        f'{auc}<svg x="352pt">{escapes}</svg></svg>\n',
-        "utf-8",
-    )
+    path.write_text(Drawing.of_panels([auc, escapes], 800).svg(), "utf-8")
 
 
 def print_figures(contender: str, name: str, figures: Figures) -> None:

@@ -17,6 +17,8 @@ from qcsvm.version import __version__
         training.regions,
         training.run,
         training.reproduce,
+        assessing.table,
+        assessing.figures,
         inspecting.info,
         assessing.evaluate,
         inspecting.predict,

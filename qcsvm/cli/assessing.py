@@ -1,8 +1,8 @@
-"""The commands that assess a model: `evaluate`, `compare`, `threshold`, `sign-off` and `review`."""
+"""The commands that assess a model and present its results, from `evaluate` to `figures`."""
 
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import click
 
@@ -265,3 +265,35 @@ def review(source: Path, out: Path, model: Path | None, most: int, jobs: int) ->
     require_page_name(out)
     written = write_review(source, out, model, most, jobs)
     click.echo("\n".join([*written.notes, f"Open {out}. It shows {written.words}."]), err=True)
+
+
+@click.command()
+@click.argument("runs", metavar="RUN...", type=options.EXISTING, nargs=-1, required=True)
+@options.formats("text", "markdown", "latex", "csv")
+def table(runs: tuple[Path, ...], output_format: Any) -> None:
+    """Print the results of runs as a table for a paper.
+
+    For one run, this is the cross-validated error of every setting, laid out like the paper's
+    Table 4.1, and then the best setting of each loss and learner. For several runs, or for the
+    folder of a sweep, it is a row for each run.
+    """
+    from qcsvm.pages.tables import table_text
+
+    click.echo(table_text(runs, output_format), nl=False)
+
+
+@click.command()
+@options.run_folder
+@click.argument("names", metavar="[NAME]...", nargs=-1)
+@click.option("-o", "--out", type=options.FOLDER, default="figures", help="The folder to write to.")
+@options.formats("pdf", "svg", "png")
+def figures(run: Path, names: tuple[str, ...], out: Path, output_format: Any) -> None:
+    """Write the figures of a run's report as files, and print their paths.
+
+    Without a NAME, all that the run has are written. The names are grid, support-vectors, size,
+    learning-curve, fisher, kept-pixels, roc, confusion, scores, holdout-scores, trade-off and
+    reliability.
+    """
+    from qcsvm.pages.figures import write_figures
+
+    click.echo("\n".join(map(str, write_figures(run, out, output_format, names))))

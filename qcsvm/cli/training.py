@@ -148,7 +148,7 @@ def run(
 
     out = out or default_folder(config)
     finished = run_experiment(read_config(config, overrides), out, jobs, scheduler, from_run)
-    click.echo("\n".join(result_lines(finished.result, finished.summary.retraining)))
+    click.echo("\n".join(result_lines(finished.result, finished.summary)))
     click.echo(f"\nThe model is {out / 'model.qcsvm'}; see {out / 'report.html'}.", err=True)
 
 

@@ -1,40 +1,33 @@
-"""The pictures in a run's report: example photos, mistakes, regions and Fisher score maps."""
+"""The pictures in a run's report: example photos, mistakes and regions."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import takewhile
 from pathlib import PurePath
 
 import numpy as np
-from PIL import Image
 
-from qcsvm.baselines.standardize import Standardization
-from qcsvm.core.arrays import Array, Mask, Vector, fixed_sample
+from qcsvm.core.arrays import Mask, Vector, fixed_sample
 from qcsvm.core.files import printable
 from qcsvm.core.geometry import Frame, size_of
 from qcsvm.core.labels import distinct, predicted_classes
 from qcsvm.core.rows import Rows
-from qcsvm.core.steps import apply_all
 from qcsvm.core.text import counted
 from qcsvm.core.verdicts import Verdict
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.model.branch import Branch, branch_name
 from qcsvm.pages import pictures as drawing
-from qcsvm.pages.pictures import CaptionedPicture, coloured, data_uri, thumbnail_uri
-from qcsvm.results.run import BranchSearch, RunResult
+from qcsvm.pages.pictures import CaptionedPicture, data_uri, thumbnail_uri
+from qcsvm.results.run import RunResult
 from qcsvm.results.scores import ScoreTable
-from qcsvm.svm.preprocessing import Scaling, Selection, fisher_scores
 from qcsvm.vision.regions import Blanking, leading_crops
-from qcsvm.vision.steps import PictureTransform, photos_after
 
 _MAX_THUMBNAILS = 12
 _MAX_CASES_WITH_MAPS = 6
 _MAX_CASES_LISTED = 100
 _SIMILAR_CANDIDATES = 30
 
-_MAX_PHOTOS_PER_FISHER_MAP = 1000
 _MAX_CUT_OUTS = 12
 
 
@@ -183,48 +176,6 @@ class _Side:
             ),
             None,
         )
-
-
-def fisher_maps(search: BranchSearch, dataset: PhotoDataset) -> list[CaptionedPicture]:
-    """Return images of how well each pixel separates the classes, by its Fisher score.
-
-    If the model selects pixels, a second image shows which it kept. Otherwise the scores are
-    computed from a sample of the unprocessed photos.
-    """
-    steps = [step for step in search.transforms if not isinstance(step, PictureTransform)]
-    pictures = photos_after(search.transforms, dataset.photos.take(search.rows[:1])).pictures()
-    row = Rows.of_pictures(pictures)
-    transforms = list(
-        takewhile(lambda step: isinstance(step, Scaling | Selection | Standardization), steps)
-    )
-    for place, transform in enumerate(transforms):
-        before = apply_all(transforms[:place], row)
-        if isinstance(transform, Selection) and row.picture and before.width == row.width:
-            kept = np.zeros(row.width, bool)
-            kept[transform.columns] = True
-            mask = Image.fromarray(np.uint8(255) * kept.reshape(row.picture).any(axis=2))
-            caption = (
-                f"The {len(transform.columns):,} of {row.width:,} pixels that were kept (white)"
-            )
-            return [
-                _score_map(transform.scores.reshape(row.picture)),
-                CaptionedPicture(data_uri(mask), caption),
-            ]
-    sample = fixed_sample(len(search.rows), _MAX_PHOTOS_PER_FISHER_MAP)
-    pictures = dataset.photos.take(search.rows[sample]).overview().pictures()
-    scores = fisher_scores(Rows.of_pictures(pictures), search.folds.targets[sample])
-    remark = " This model does not choose pixels by it."
-    return [_score_map(scores.reshape(pictures.shape[1:]), remark)]
-
-
-def _score_map(scores: Array, remark: str = "") -> CaptionedPicture:
-    """Draw Fisher scores of shape (height, width, channels) in false colour."""
-    top = float(np.quantile(scores, 0.999)) or 1.0
-    image = coloured(scores.max(axis=2) / top)
-    image.thumbnail((800, 800))
-    return CaptionedPicture(
-        data_uri(image), f"Fisher score, from 0 (violet) to {top:.2g} (yellow).{remark}"
-    )
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,6 @@ from qcsvm.data.images import as_image, resized, size_with_area
 _THUMBNAIL_PIXELS = 200 * 200
 _VIRIDIS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
 BLUE_TO_RED = ("#053061", "#4393c3", "#f7f7f7", "#d6604d", "#67001f")
-_ORANGES = ("#fff5eb", "#fdc590", "#f16913")
 
 _YELLOW, _RED, _BLUE = (255, 214, 0), (230, 30, 30), (0, 170, 255)
 # A heat map is kept translucent, so that the defect shows through.
@@ -70,14 +69,6 @@ def _ramp_colours(ramp: Sequence[str], shares: ArrayLike) -> Array:
 def coloured(shares: Array, ramp: Sequence[str] = _VIRIDIS) -> Image.Image:
     """Draw a 2-D array of values from 0 to 1 in false colour, by default violet to yellow."""
     return Image.fromarray(_ramp_colours(ramp, shares))
-
-
-def shade(share: float) -> str:
-    """Return the CSS colour of a heat map's cell for a value from 0 to 1.
-
-    Every colour is light enough to read black text on.
-    """
-    return f"#{_ramp_colours(_ORANGES, share).tobytes().hex()}"
 
 
 def shown(picture: Array, longest: int = 720) -> Image.Image:

@@ -1,103 +1,298 @@
-"""Tables of a hyperparameter search, laid out like the paper's Table 4.1.
+"""A run's grid of settings as its files hold it, arranged like the paper's Table 4.1.
 
-The kernel width sigma runs across the columns, and all other parameters down the rows.
+The terminal, the report, `table` and `figures` all read grid.csv and summary.json through this
+module, so they show the same numbers.
 """
 
+import csv
+import io
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from qcsvm.results.grid import CrossValidationResult
+from qcsvm.core.files import unescape_cell
+from qcsvm.core.text import counted
+from qcsvm.model.branch import branch_name
 
-_COLUMN_PARAMETER = "sigma"
+_COLUMN_KEY = "sigma"
+# A learner's rows are ordered by these last, and they are named even if they never vary.
+_STRENGTH_KEYS = ("C", "lambda", "k")
+_KERNEL_LEARNERS = ("svm", "standard_svm")
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A column of grid.csv by which settings are compared, in words."""
+
+    column: str
+    name: str
+    unit: str
+    meaning: str
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+    def spelt(self, value: float, sign: str = "") -> str:
+        """Return a value as text, without its unit. A `sign` of "+" marks positive values."""
+        return f"{value:{sign}.2f}" if self.unit else f"{value:{sign}.4g}"
+
+
+def _measures(noun: str) -> dict[str, Measure]:
+    """Return every measure by its column. `noun` is the word for one example."""
+    measures = [
+        Measure(
+            "error_percent",
+            "error",
+            f"% of {noun}s",
+            f"The error is the share of {noun}s that their score alone puts into the wrong class, "
+            "before any limits or reviews.",
+        ),
+        Measure("mse", "mean squared error", "", "It is in the label's unit, squared."),
+        Measure(
+            "balanced_error_percent",
+            "balanced error",
+            f"% of {noun}s",
+            "The balanced error is the mean of the classes' own error rates, by the score alone.",
+        ),
+        Measure(
+            "misranked_percent",
+            "misranked pairs",
+            "%",
+            f"A pair of a good and a defective {noun} is misranked if the good one scores higher. "
+            "The share of such pairs is 100% less the area under the ROC curve (AUC).",
+        ),
+        Measure(
+            "false_reject_percent",
+            "false rejects",
+            "% of good parts",
+            "False rejects are the good parts that would fail if the limit were placed to keep "
+            "the target for escapes.",
+        ),
+    ]
+    return {measure.column: measure for measure in measures}
+
+
+@dataclass(frozen=True, eq=False)
+class GridRow:
+    """One setting, with its cross-validated costs."""
+
+    setting: dict[str, str]  # This has only the keys that apply, with their values as text.
+    costs: dict[str, float]  # The keys are the columns of the measures.
+    nonzeros: int  # This counts support vectors or non-zero weights, as a mean over the folds.
+    size: int
+    converged: bool
+
+    @property
+    def learner(self) -> str:
+        return self.setting["learner"]
+
+    @property
+    def contender(self) -> str:
+        """The learner with its loss, such as `svm (hinge)`, as summary.json names it."""
+        return f"{self.learner} ({loss})" if (loss := self.setting.get("loss")) else self.learner
+
+
+def _spelt(value: object) -> str:
+    """Return a parameter's value as short text, which is the same from grid.csv and from JSON."""
+    with suppress(ValueError):
+        return f"{float(str(value)):g}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else re.sub(r"^[\[(](.*)[\])]$", r"\1", str(value))
+
+
+def shown_key(key: str) -> str:
+    """Return a parameter's name as tables and figures print it."""
+    return {"sigma": "σ", "lambda": "λ"}.get(key, key)
+
+
+def _is_of_features(key: str) -> bool:
+    return key == "features" or "." in key
+
+
+def _varying(rows: Sequence[GridRow]) -> list[str]:
+    """Return the keys that have more than one value among the settings to which they apply."""
+    keys = dict.fromkeys(key for row in rows for key in row.setting)
+    return [key for key in keys if len({row.setting.get(key) for row in rows} - {None}) > 1]
+
+
+def _distinguishing(rows: Sequence[GridRow]) -> list[str]:
+    """Return the keys that tell these settings apart, if need be by being absent from some."""
+    keys = _varying(rows)
+    for key in dict.fromkeys(key for row in rows for key in row.setting):
+        alike = grouped(rows, lambda row: tuple(map(row.setting.get, keys)))
+        if any(len({row.setting.get(key) for row in own}) > 1 for own in alike.values()):
+            keys.append(key)
+    return keys
+
+
+def grouped(rows: Iterable[GridRow], key: Callable[[GridRow], Any]) -> dict[Any, list[GridRow]]:
+    """Return the rows in groups that have the same key, in the order of their first rows."""
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return groups
+
+
+def size_words(rows: Iterable[GridRow]) -> str:
+    """Return what the column `nonzeros` counts for these settings."""
+    if all(row.learner in _KERNEL_LEARNERS for row in rows):
+        return "support vectors"
+    return "stored vectors or non-zero weights"
 
 
 @dataclass(frozen=True)
 class Pivot:
-    """A table of the cross-validation results of one learner on one feature pipeline."""
+    """Settings in a table, with a column for each kernel width σ and all else down the rows."""
 
     title: str
     row_keys: list[str]
-    columns: list[str]  # Without a sigma, there is one column with an empty name.
-    rows: list[tuple[list[str], list[CrossValidationResult | None]]]
+    columns: list[str]  # The settings without a σ are in a column with an empty name.
+    rows: list[tuple[list[str], list[GridRow | None]]]
+
+    @classmethod
+    def of(cls, title: str, rows: Sequence[GridRow], named: Sequence[str] = ()) -> "Pivot":
+        """Arrange settings. The keys in `named` get a column even if they never vary."""
+        keys = [
+            key
+            for key in dict.fromkeys([*named, *_distinguishing(rows), *_STRENGTH_KEYS])
+            if key != _COLUMN_KEY and any(key in row.setting for row in rows)
+        ]
+        keys.sort(key=lambda key: key in _STRENGTH_KEYS)
+        widths = {row.setting.get(_COLUMN_KEY, "") for row in rows}
+        columns = sorted(widths, key=lambda width: float(width or "inf"))
+        lines = grouped(rows, lambda row: tuple(row.setting.get(key, "") for key in keys))
+        # Rows that differ only in their last key stand together, whatever the config's order.
+        starts = list(dict.fromkeys(heads[:-1] for heads in lines))
+        table = []
+        for heads in sorted(lines, key=lambda heads: starts.index(heads[:-1])):
+            by_width = {row.setting.get(_COLUMN_KEY, ""): row for row in lines[heads]}
+            table.append((list(heads), [by_width.get(width) for width in columns]))
+        return cls(title, keys, columns, table)
+
+    @property
+    def settings(self) -> list[GridRow]:
+        return [cell for _, cells in self.rows for cell in cells if cell]
 
 
-def _format_value(value: Any) -> str:
-    """Return a parameter's value as text for a table, which is empty for None."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return "" if value is None else f"{value:g}" if isinstance(value, float) else str(value)
+@dataclass(frozen=True)
+class Grid:
+    """All settings that were tried for one view or region, with what summary.json says of them."""
+
+    name: str  # This names the view and region, and is empty if the model has neither.
+    rows: list[GridRow]
+    chosen: GridRow
+    measures: list[Measure]  # The plain error comes first, and the last one made the choice.
+    has_one_class: bool  # If so, the costs say nothing.
+    protocol: str  # This says how the examples were dealt, such as "10 folds of 4,740 photos".
+    facts: Mapping[str, Any]  # This is the branch's entry in summary.json.
+
+    @property
+    def criterion(self) -> Measure:
+        return self.measures[-1]
+
+    def features_of(self, row: GridRow) -> str:
+        """Name a setting's feature steps, with the parameters that vary among those steps."""
+        name = row.setting["features"]
+        alike = [other for other in self.rows if other.setting["features"] == name]
+        values = values_of(row, filter(_is_of_features, _distinguishing(alike)))
+        return f"{name} ({values})" if values else name
+
+    def parameters_of(self, row: GridRow) -> str:
+        """Name a setting's main parameters, and any others that vary within its learner."""
+        alike = [other for other in self.rows if other.learner == row.learner]
+        keys = dict.fromkeys([*_STRENGTH_KEYS, _COLUMN_KEY, *_distinguishing(alike)])
+        return values_of(row, (key for key in keys if key != "loss" and not _is_of_features(key)))
+
+    def words_for(self, row: GridRow) -> str:
+        """Describe a setting in full, such as `svm (hinge), C = 10, σ = 0.5, on norm_scale`."""
+        features = f"on {self.features_of(row)}" if row.setting["features"] != "none" else ""
+        return ", ".join(filter(None, [row.contender, self.parameters_of(row), features]))
+
+    def short_words_for(self, row: GridRow) -> str:
+        """Give a setting's parameters, and its features only if other settings have others."""
+        is_alone = not any(map(_is_of_features, _varying(self.rows)))
+        features = "" if is_alone else f"on {self.features_of(row)}"
+        return ", ".join(filter(None, [self.parameters_of(row), features]))
+
+    def pivots(self, by_loss: bool = False) -> list[Pivot]:
+        """Return a table for each learner and its features, or with `by_loss` for each loss too."""
+        has_several = any(map(_is_of_features, _varying(self.rows)))
+
+        def group_of(row: GridRow) -> tuple[object, ...]:
+            features = (item for item in row.setting.items() if _is_of_features(item[0]))
+            return row.contender if by_loss else row.learner, *features
+
+        return [
+            Pivot.of(
+                f"{name} on {self.features_of(rows[0])}" if has_several else name,
+                rows,
+                () if by_loss else ("loss",),
+            )
+            for (name, *_), rows in grouped(self.rows, group_of).items()
+        ]
+
+    def best_of_each(self) -> dict[str, GridRow]:
+        """Return the best setting of each loss and learner, by its name."""
+        if contest := self.facts.get("contest"):
+            return {each["name"]: self.rows[each["grid_row"]] for each in contest["contenders"]}
+        groups = grouped((row for row in self.rows if row.converged), lambda row: row.contender)
+        column = self.criterion.column
+        best = {name: min(own, key=lambda row: row.costs[column]) for name, own in groups.items()}
+        return best | {self.chosen.contender: self.chosen}
 
 
-def _varying(all_values: Sequence[dict[str, Any]]) -> list[str]:
-    """Return the keys whose value is not the same in all the dictionaries."""
-    keys = dict.fromkeys(key for values in all_values for key in values)
-    return [key for key in keys if len({values.get(key) for values in all_values}) > 1]
+def values_of(row: GridRow, keys: Iterable[str]) -> str:
+    """Spell out those of the keys that a setting has, such as `C = 10, σ = 0.5`."""
+    return ", ".join(f"{shown_key(key)} = {row.setting[key]}" for key in keys if key in row.setting)
 
 
-def pipeline_titles(cells: Sequence[CrossValidationResult]) -> dict[int, str]:
-    """Return a title for each feature pipeline, by its number.
-
-    A title names the steps, and the parameters that differ among pipelines of the same steps.
-    """
-    pipelines = {cell.setting.features: cell.setting.pipeline for cell in cells}
-    titles = {}
-    for number, pipeline in pipelines.items():
-        alike = [other.parameters() for other in pipelines.values() if other.name == pipeline.name]
-        values = ", ".join(
-            f"{key} {_format_value(pipeline.parameters().get(key))}" for key in _varying(alike)
+def grids_of(grid_csv: str, summary: Mapping[str, Any]) -> list[Grid]:
+    """Return the grid of each branch of a run, from the content of its two files."""
+    noun = "photo" if summary["data"]["bits"] else "row"
+    measures, figures = _measures(noun), summary["cross_validation"]
+    by_branch = defaultdict(list)
+    for cells in csv.DictReader(io.StringIO(grid_csv)):
+        cells = {key: unescape_cell(value) for key, value in cells.items()}
+        name = branch_name(cells.get("view", ""), cells.get("region", ""))
+        by_branch[name].append(_grid_row(cells, measures))
+    # Format 1 has no list of branches.
+    only = {"view": "", "region": "", "setting": summary["chosen"]}
+    grids = []
+    for facts in summary.get("branches", [only]):
+        name = branch_name(facts["view"], facts["region"])
+        rows, chosen = by_branch[name], {k: _spelt(v) for k, v in facts["setting"].items()}
+        protocol = f"{figures['folds']} folds"
+        if not facts["view"]:
+            protocol += f" of {counted(figures['count'], noun)}"
+        if (repeats := figures.get("repeats", 1)) > 1:
+            protocol += f", dealt {repeats} times"
+        grids.append(
+            Grid(
+                name=name,
+                rows=rows,
+                chosen=max(rows, key=lambda row: len(row.setting.items() & chosen.items())),
+                measures=[measures[column] for column in rows[0].costs],
+                has_one_class=facts.get("has_one_class", figures.get("defective") == 0),
+                protocol=protocol,
+                facts=facts,
+            )
         )
-        titles[number] = f"{pipeline.name} ({values})" if values else pipeline.name
-    return titles
+    return grids
 
 
-def setting_words(cell: CrossValidationResult, cells: Sequence[CrossValidationResult]) -> str:
-    """Describe one setting of a search: its learner, notable parameters and features.
-
-    `cells` holds the results of all settings, which decide what is needed to tell them apart.
-    """
-    learner = cell.setting.learner
-    defaults = learner.defaults() | {"loss": None}
-    changed = {key: value for key, value in learner.parameters().items() if value != defaults[key]}
-    values = ", ".join(f"{key} {_format_value(value)}" for key, value in changed.items())
-    name = f"{learner.name} ({values})" if values else learner.name
-    steps = cell.setting.pipeline.steps
-    return f"{name} on {pipeline_titles(cells)[cell.setting.features]}" if steps else name
-
-
-def pivots(cells: Sequence[CrossValidationResult]) -> list[Pivot]:
-    """Arrange cross-validation results in one table for each learner and feature pipeline."""
-    groups = defaultdict(list)
-    for cell in cells:
-        groups[cell.setting.features, cell.setting.learner.name].append(cell)
-    titles = pipeline_titles(cells)
-    return [
-        _pivot(f"{name} on {titles[features]}".removesuffix(" on none"), members)
-        for (features, name), members in groups.items()
-    ]
-
-
-def _pivot(title: str, cells: Sequence[CrossValidationResult]) -> Pivot:
-    """Arrange one learner's results with a column for each sigma, and other parameters in rows."""
-    all_values = [cell.setting.learner.parameters() for cell in cells]
-    varying = _varying(all_values)
-    always = [
-        key for key in ("loss", "C", "lambda", "k") if any(key in values for values in all_values)
-    ]
-    keys = [
-        key for key in dict.fromkeys([*always[:1], *varying, *always]) if key != _COLUMN_PARAMETER
-    ]
-    keys.sort(key=lambda key: key in ("C", "lambda", "k"))
-    across = sorted({values.get(_COLUMN_PARAMETER, 0) for values in all_values})
-    rows: dict[tuple[str, ...], list[CrossValidationResult | None]] = defaultdict(
-        lambda: [None] * len(across)
+def _grid_row(cells: dict[str, str], measures: Mapping[str, Measure]) -> GridRow:
+    """Return a row of grid.csv, in which the setting's keys come before the costs."""
+    columns = list(cells)
+    keys = columns[: min(columns.index(column) for column in measures if column in cells)]
+    return GridRow(
+        setting={key: _spelt(cells[key]) for key in keys if cells[key]},
+        costs={key: float(value) for key, value in cells.items() if key in measures and value},
+        nonzeros=int(cells["nonzeros"]),
+        size=int(cells["size"]),
+        converged=cells["converged"] == "true",
     )
-    for cell, values in zip(cells, all_values, strict=True):
-        heads = tuple(_format_value(values.get(key)) for key in keys)
-        rows[heads][across.index(values.get(_COLUMN_PARAMETER, 0))] = cell
-    # Rows that differ only in their last key stand together, whichever axis the config had first.
-    first_seen = {heads[:-1]: None for heads in rows}
-    order = sorted(rows, key=lambda heads: list(first_seen).index(heads[:-1]))
-    columns = [f"{_COLUMN_PARAMETER} {_format_value(value)}" if value else "" for value in across]
-    return Pivot(title, keys, columns, [(list(heads), rows[heads]) for heads in order])

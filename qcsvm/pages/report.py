@@ -1,35 +1,58 @@
 """The HTML report of a training run, as one file with all pictures embedded."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
-
+from qcsvm.core.arrays import fixed_sample
+from qcsvm.core.rows import Rows
 from qcsvm.data.dataset import PhotoDataset
+from qcsvm.model.branch import Branch
 from qcsvm.pages import charts
-from qcsvm.pages.galleries import cut_outs, fisher_maps, galleries_of, region_pictures, region_rows
-from qcsvm.pages.pictures import CaptionedPicture, shade
-from qcsvm.pages.pivot import Pivot, pivots, setting_words
+from qcsvm.pages.figures import Figure, fisher_figures, grid_figures, score_figures
+from qcsvm.pages.galleries import cut_outs, galleries_of, region_pictures, region_rows
+from qcsvm.pages.markup import Table
+from qcsvm.pages.pivot import Grid, grids_of
 from qcsvm.pages.rendering import template
+from qcsvm.pages.tables import choice_sentences, contest_table, grid_tables
+from qcsvm.pages.terminal import fit_sentences
 from qcsvm.results.defect_trials import PLANTED_CAUTION
 from qcsvm.results.findings import case_words
 from qcsvm.results.holdout_uses import Consultations
 from qcsvm.results.run import BranchSearch, RunResult
-from qcsvm.results.scores import ScoreTable
+from qcsvm.results.run_files import grid_csv
 from qcsvm.results.summary import Summary
+from qcsvm.results.wording import noun_of
+from qcsvm.svm.preprocessing import fisher_scores
+
+_MAX_PHOTOS_PER_FISHER_MAP = 1000
 
 
 @dataclass(frozen=True)
-class _Grid:
-    """The tables and charts that the report shows for one hyperparameter search."""
+class _Search:
+    """What the report shows of the settings that were tried for one view or region."""
 
-    search: BranchSearch
-    chosen_words: str
-    heat_maps: list[Pivot]
-    colour: Callable[[float], str]
-    size_charts: list[tuple[str, str]]
-    curve_charts: list[tuple[str, str]]
-    fisher_maps: list[CaptionedPicture]
+    grid: Grid
+    tables: list[Table]
+    sentences: list[str]  # These follow the name of the chosen setting.
+    contest: Table | None
+    figures: list[Figure]
+    fisher: list[Figure]
+    found: BranchSearch
+
+    @classmethod
+    def of(cls, result: RunResult, grid: Grid, search: BranchSearch, branch: Branch) -> "_Search":
+        noun = noun_of(result.model)
+        fisher = list(fisher_figures(branch, grid.facts["usual_size"]))
+        return cls(
+            grid=grid,
+            tables=[] if grid.has_one_class else grid_tables(grid, grid.criterion, with_sizes=True),
+            sentences=[*choice_sentences(grid), *fit_sentences(grid, search, noun)],
+            contest=contest_table(grid),
+            figures=[*grid_figures(grid), *_timing(grid, search, noun)],
+            fisher=fisher if fisher[1:] else [*fisher, *_pixel_scores(result, search)],
+            found=search,
+        )
 
 
 def report_page(result: RunResult, summary: Summary, looks: Consultations | None) -> str:
@@ -39,12 +62,16 @@ def report_page(result: RunResult, summary: Summary, looks: Consultations | None
     """
     photos = result.dataset if isinstance(result.dataset, PhotoDataset) else None
     width, height = photos.photos.usual_size if photos else (1, 1)
+    facts = summary.as_json()
+    grids = grids_of(grid_csv(result.searches).decode(), facts)
+    branches = zip(grids, result.searches, result.model.branches, strict=True)
+    held = result.holdout.table if result.holdout else None
     return template("report.html").render(
         result=result,
         summary=summary,
         looks=looks,
         planted_caution=PLANTED_CAUTION,
-        grids=[_grid(result, search) for search in result.searches],
+        searches=[_Search.of(result, *each) for each in branches],
         case_words=case_words,
         what="photos" if photos else "rows",
         is_wide=width >= 2 * height,
@@ -52,106 +79,32 @@ def report_page(result: RunResult, summary: Summary, looks: Consultations | None
         cut_outs=list(cut_outs(result, photos)) if photos else [],
         region_rows=region_rows(result),
         galleries=list(galleries_of(result, photos)) if photos and photos.targets.classes else [],
-        score_charts=_score_charts(result),
+        score_charts=list(score_figures(facts, result.out_of_fold.table, held)),
     )
 
 
-def _grid(result: RunResult, search: BranchSearch) -> _Grid:
-    """Draw the heat maps, charts and Fisher score maps for one hyperparameter search."""
-    costs, dataset = [each.cost for each in search.cv_results], result.dataset
-    least, most = min(costs), max(costs)
-    # The scale is logarithmic, or one very bad setting would give all others the same colour.
-    floor = max(least, most / 200) or 1
-
-    def colour(cost: float) -> str:
-        return shade(np.log(max(cost, floor) / floor) / max(np.log(max(most, floor) / floor), 0.5))
-
-    words = setting_words(search.chosen, search.cv_results)
-    if search.has_one_class:
-        return _Grid(search, words, [], colour, [], [], [])
-    heat_maps = [part for pivot in pivots(search.cv_results) for part in _by_loss(pivot)]
-    differences = []
-    if isinstance(dataset, PhotoDataset) and dataset.targets.classes and not result.model.has_maps:
-        differences = fisher_maps(search, dataset)
-    example = "photo" if isinstance(dataset, PhotoDataset) else "row"
-    curves = []
-    if search.learning_curve:
-        caption = "Each line thins out one class, and keeps all of the other."
-        curves.append((charts.learning_curves(search.learning_curve), caption))
-    return _Grid(
-        search, words, heat_maps, colour, _size_charts(search, example), curves, differences
-    )
-
-
-def _by_loss(pivot: Pivot) -> list[Pivot]:
-    """Split a table of settings into one table for each loss function."""
-    if pivot.row_keys[:1] != ["loss"]:
-        return [pivot]
-    losses = dict.fromkeys(heads[0] for heads, _ in pivot.rows)
-    return [
-        Pivot(
-            f"{pivot.title}, {loss} loss",
-            pivot.row_keys[1:],
-            pivot.columns,
-            [(heads[1:], cells) for heads, cells in pivot.rows if heads[0] == loss],
+def _timing(grid: Grid, search: BranchSearch, noun: str) -> Iterator[Figure]:
+    """Yield each setting's cost against its speed, which the run folder's files do not keep."""
+    if len(grid.rows) > 1 and not grid.has_one_class:
+        times = [1e3 * (search.seconds(each) or 0) for each in search.cv_results]
+        caption = f"Measured during the run, on one core, for one {noun} that is already in memory."
+        yield Figure(
+            "time", caption, partial(charts.cost_against, grid, f"time a {noun} (ms)", times)
         )
-        for loss in losses
-    ]
 
 
-def _score_charts(result: RunResult) -> list[tuple[str, str]]:
-    """Return (SVG, caption) pairs that chart the out-of-fold and holdout scores."""
-    dataset, decision, out_of_fold = result.dataset, result.model.decision, result.out_of_fold
-    targets, scores = dataset.targets, out_of_fold.table.scores
-    if not targets.classes:
-        truth = result.searches[0].folds.targets[:, 0]
-        return [(charts.fitted_against_true(truth, scores), "Out-of-fold predictions.")]
-    if targets.width > 1:
-        return []
-
-    def chart(table: ScoreTable) -> str:
-        table_scores = table.scores
-        is_second = table.classes == 1
-        if not result.expected:
-            marks = decision.threshold, decision.review_band
-            return charts.score_histogram(table_scores, is_second, targets.classes, *marks)
-        is_scored = np.isfinite(table_scores)
-        parts = table.shots.take(is_scored).scores(table_scores[is_scored], is_second[is_scored])
-        return charts.scores_and_limits(*parts, decision)
-
-    shown = [(chart(out_of_fold.table), "Out-of-fold scores.")]
-    is_second = out_of_fold.table.classes == 1
-    if targets.task == "inspection" and is_second.any():
-        curve = charts.trade_off(
-            *out_of_fold.table.shots.scores(scores, is_second), decision.pass_below
+def _pixel_scores(result: RunResult, search: BranchSearch) -> Iterator[Figure]:
+    """Yield the Fisher scores of the photos' pixels, for a model that selects no pixels by them."""
+    dataset = result.dataset
+    has_classes = dataset.targets.classes and not search.has_one_class
+    if isinstance(dataset, PhotoDataset) and has_classes and not result.model.has_maps:
+        sample = fixed_sample(len(search.rows), _MAX_PHOTOS_PER_FISHER_MAP)
+        pictures = dataset.photos.take(search.rows[sample]).overview().pictures()
+        scores = fisher_scores(Rows.of_pictures(pictures), search.folds.targets[sample])
+        caption = (
+            "The Fisher score of each pixel, which says how well it alone separates the classes. "
+            "This model does not choose pixels by it."
         )
-        shown.append((curve, "What another limit for passing would do, out of fold."))
-    if result.holdout:
-        shown.append((chart(result.holdout.table), "The saved model's scores on the holdout."))
-    if reliability := (result.holdout or out_of_fold).reliability:
-        where = "on the holdout" if result.holdout else "on the scores that it was fitted to"
-        caption = f"The probability, {where}. Its Brier score is {reliability.brier_score:.4f}."
-        shown.append((charts.reliability_plot(reliability), caption))
-    return shown
-
-
-def _size_charts(search: BranchSearch, example: str) -> list[tuple[str, str]]:
-    """Return (SVG, caption) pairs that plot each setting's cost against its size and speed.
-
-    `example` is the word for one example, either "photo" or "row".
-    """
-    if len(search.cv_results) < 2:
-        return []
-    size = charts.cost_against(
-        search, "size (thousands of numbers)", lambda c: max(c.size, 1) / 1e3
-    )
-    time = charts.cost_against(
-        search, f"time a {example} (ms)", lambda c: 1e3 * (search.seconds(c) or 0)
-    )
-    return [
-        (size, "Each point is a setting; the worst lie above the chart."),
-        (
-            time,
-            f"Measured during the run, on one core, for one {example} that is already in memory.",
-        ),
-    ]
+        yield Figure(
+            "fisher", caption, partial(charts.fisher_map, scores.reshape(pictures.shape[1:]))
+        )

@@ -2,70 +2,78 @@
 
 from collections.abc import Iterator
 
-from qcsvm.core.text import aligned
-from qcsvm.pages.pivot import pivots, setting_words
-from qcsvm.results.defect_trials import Retraining, planted_lines
+from qcsvm.core.text import counted
+from qcsvm.pages.markup import wrapped
+from qcsvm.pages.pivot import Grid, grids_of, size_words
+from qcsvm.pages.tables import choice_sentences, contest_table, grid_tables
+from qcsvm.results.defect_trials import planted_lines
 from qcsvm.results.findings import finding_lines
-from qcsvm.results.grid import CrossValidationResult
 from qcsvm.results.readiness import readiness_lines
 from qcsvm.results.run import BranchSearch, RunResult
+from qcsvm.results.run_files import grid_csv
+from qcsvm.results.summary import Summary
+from qcsvm.results.wording import noun_of
 
 
-def result_lines(result: RunResult, retraining: Retraining | None) -> Iterator[str]:
-    """Yield the lines of a run's summary: error rates, settings tried, and audit findings."""
-    if result.readiness and result.readiness.comes_first:
-        yield from readiness_lines(result.readiness)
+def result_lines(result: RunResult, summary: Summary) -> Iterator[str]:
+    """Yield the lines of a run's summary: the settings tried, the choice, its errors, the audit.
+
+    They follow the answer to whether the run meets its target for escapes, if it has one.
+    """
+    readiness, noun = result.readiness, noun_of(result.model)
+    if readiness and readiness.comes_first:
+        yield from readiness_lines(readiness)
+    grids = grids_of(grid_csv(result.searches).decode(), summary.as_json())
+    for grid, search in zip(grids, result.searches, strict=True):
+        yield from (*_search_lines(grid, search, noun), "")
+    has_several_classes = result.model.targets.task == "classification"
     if holdout := result.holdout:
-        yield f"Holdout ({holdout.figures.count:,} examples, scored by the saved model):"
+        count = counted(holdout.figures.count, noun)
+        yield f"Holdout: the saved model, on {count} that it was not trained on"
         yield from (*holdout.lines(), "")
-    out_of_fold = result.out_of_fold
-    yield "Cross-validation (optimistic, because these examples also made the choice):"
-    yield from out_of_fold.lines(with_confusion=False)
+    yield f"Cross-validation: optimistic, because the same {noun}s also made the choice"
+    if summary.cross_validation["repeats"] > 1:
+        yield "These figures are of the first deal of the folds, and the grid's are of all deals."
+    yield from result.out_of_fold.lines(with_confusion=has_several_classes)
     if result.model.targets.good:
         yield from result.rule_lines()
-    if retraining:
-        yield from retraining.lines()
+    if summary.retraining:
+        yield from summary.retraining.lines()
     yield from planted_lines(result.planted_defects)
-    for search in result.searches:
-        if search.name:
-            yield from ("", f"For the {search.name}:")
-        if not search.has_one_class:
-            yield from _grid_lines(search)
-        certificate = search.certificate
-        gap = "" if certificate.gap is None else f", duality gap {certificate.gap:.1e}"
-        yield from ("", f"Chosen: {setting_words(search.chosen, search.cv_results)}")
-        yield f"Refitted on {len(search.rows):,} examples: {certificate.nonzeros:,} non-zeros{gap}."
-        if seconds := search.seconds(search.chosen) if search.chosen.maps else None:
-            yield f"A photo took {1000 * seconds:,.0f} ms on one core, once it was read."
-        if search.learning_curve:
-            yield search.learning_curve.sentence
+    if readiness and readiness.has_judgement and not readiness.comes_first:
+        yield from ("", *readiness_lines(readiness)[:-1])
     if result.findings:
-        yield from ("", "Audit (summary.json names every file):")
+        yield from ("", "The audit's findings (summary.json names every file):")
         yield from finding_lines(result.findings, result.data_path, 2)
 
 
-def _grid_lines(search: BranchSearch) -> Iterator[str]:
-    """Yield text tables of the cross-validated cost and model size of every setting tried."""
-    criterion, folds = search.criteria[-1], search.folds.count
+def _search_lines(grid: Grid, search: BranchSearch, noun: str) -> Iterator[str]:
+    """Yield the settings that were tried for one view or region, and the choice among them."""
+    if not grid.has_one_class:
+        for table in grid_tables(grid, grid.criterion, with_sizes=True):
+            yield from (*table.text_lines(), "")
+    yield f"Chosen{grid.name and f' for the {grid.name}'}: {grid.words_for(grid.chosen)}"
+    for sentence in (*choice_sentences(grid), *fit_sentences(grid, search, noun)):
+        yield from wrapped(sentence)
+    if seconds := search.seconds(search.chosen) if search.chosen.maps else None:
+        yield f"A photo took {1000 * seconds:,.0f} ms on one core, once it was read."
+    if search.learning_curve:
+        yield search.learning_curve.sentence
+    if contest := contest_table(grid):
+        yield from ("", *contest.text_lines())
 
-    def entry(cv_result: CrossValidationResult | None) -> str:
-        if cv_result is None:
-            return ""
-        mark = "*" if cv_result is search.chosen else " " if cv_result.converged else "!"
-        return f"{criterion.spelt(cv_result.cost)}{mark}{f'({cv_result.nonzeros:,})':>8}"
 
-    words = criterion.words[0].upper() + criterion.words[1:]
-    yield from ("", f"{words} over {folds} folds (support vectors or non-zero weights)")
-    for pivot in pivots(search.cv_results):
-        rows = [[*heads, *map(entry, cv_results)] for heads, cv_results in pivot.rows]
-        header = [*pivot.row_keys, *pivot.columns]
-        yield from ("", pivot.title)
-        yield from aligned([header, *rows] if any(header) else rows, len(pivot.row_keys))
-    count = len(search.cv_results)
-    certified = sum(cv_result.converged for cv_result in search.cv_results)
-    marks = "* chosen; ! not certified" if certified < count else "* chosen"
-    yield ""
+def fit_sentences(grid: Grid, search: BranchSearch, noun: str) -> Iterator[str]:
+    """Yield the size of the saved model, and what is proven of its fit and of the grid's fits."""
+    certificate = search.certificate
     yield (
-        f"{marks}. {certified:,} of {count:,} settings are certified on every fold "
-        f"({count * folds:,} fits)."
+        f"The saved model was trained on all {counted(len(search.rows), noun)}, and has "
+        f"{certificate.nonzeros:,} {size_words([grid.chosen])}."
     )
+    if certificate.gap is not None:
+        certified = sum(row.converged for row in grid.rows)
+        yield (
+            f"Its duality gap, which bounds how far the fit is from its optimum, is "
+            f"{certificate.gap:.1e}. Of {counted(len(grid.rows), 'setting')}, {certified:,} "
+            f"{'was' if certified == 1 else 'were'} certified as optimal on every fold."
+        )

@@ -38,9 +38,9 @@ def require_inspection(stored: ModelFile, name: object, command: str) -> None:
 
 
 class SavedRun:
-    """A run folder of an inspection, opened for `command`, whose name any refusal gives."""
+    """A run folder. If it is opened for a named `command`, its task must be inspection."""
 
-    def __init__(self, path: Path, command: str) -> None:
+    def __init__(self, path: Path, command: str | None = None) -> None:
         if not (path / "summary.json").is_file():
             raise ConfigError(
                 f"{path} is not a finished run: it has no summary.json. Name the folder that "
@@ -48,8 +48,9 @@ class SavedRun:
             )
         self.path, self.model_path = path, path / "model.qcsvm"
         self.stored = read_model(self.model_path, to_predict=False)
-        require_inspection(self.stored, path, command)
-        with self._reading("summary.json") as file:
+        if command:
+            require_inspection(self.stored, path, command)
+        with self.reading("summary.json") as file:
             self.summary: dict[str, Any] = json.loads(file.read_bytes())
             self.version = int(self.summary["format_version"])
             self.data_path = path_from(path, self.summary["data"]["path"])
@@ -63,11 +64,18 @@ class SavedRun:
                 )
 
     @contextmanager
-    def _reading(self, name: str) -> Iterator[Path]:
+    def reading(self, name: str) -> Iterator[Path]:
         """Yield the path of one of the run's files, and report errors as damage to that file."""
         try:
             yield self.path / name
-        except (OSError, ValueError, KeyError, TypeError, AttributeError, yaml.YAMLError) as error:
+        except (
+            OSError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            yaml.YAMLError,
+        ) as error:
             cause = getattr(error, "strerror", None) or " ".join(str(error).split())[:200]
             raise QcsvmError(
                 f"{self.path / name} is not as the run wrote it: {cause}.\n"
@@ -90,7 +98,7 @@ class SavedRun:
 
     @cached_property
     def _config(self) -> dict[str, Any]:
-        with self._reading("config.yaml") as file:
+        with self.reading("config.yaml") as file:
             tree = yaml.safe_load(read_text(file))
             return {"data": dict(tree["data"]), "split_file": tree["validation"].get("split_file")}
 
@@ -133,18 +141,21 @@ class SavedRun:
 
     def _table(self, name: str, summary_key: str) -> ScoreTable:
         """Read a file of scores, and check it against the figures that summary.json has of it."""
-        with self._reading(name) as file:
+        with self.reading(name) as file:
             rows = [earlier_runs.upgraded_row(row, self.version) for row in read_score_rows(file)]
             table = table_of_rows(self.stored.model, data_folder(self.data_path), rows)
             if self.version == 1:
-                with self._reading("config.yaml"):
+                with self.reading("config.yaml"):
                     source = DataSource(**self._config["data"])
                 parts = earlier_runs.parts_of_version_1(
                     list(table.paths), source, self.is_of_photos
                 )
                 table = replace(table, parts=column(parts))
-            expected = self.summary[summary_key]["confusion"]
-            if not rows or table.inspection_figures.confusion != expected:
+            expected = self.summary[summary_key]
+            is_same = len(rows) == expected["count"]
+            if is_same and table.model.targets.task == "inspection":
+                is_same = table.inspection_figures.confusion == expected["confusion"]
+            if not is_same:
                 raise ValueError("its labels and verdicts are not those of summary.json")
         return table
 
@@ -156,7 +167,7 @@ def warnings_of(path: Path, stored: ModelFile) -> list[str]:
     """
     if stored.format_version < 4 and path.name == "model.qcsvm":
         with suppress(QcsvmError):
-            return SavedRun(path.parent, "This page").warnings
+            return SavedRun(path.parent).warnings
     return list(stored.about.warnings)
 
 

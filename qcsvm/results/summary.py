@@ -124,6 +124,7 @@ class BranchFacts:
     learning_curve: LearningCurve | None
     contest: Contest
     nested: Nested | None
+    has_one_class: bool  # If so, the settings' costs say nothing.
 
     @classmethod
     def of(cls, search: BranchSearch, dataset: Dataset) -> "BranchFacts":
@@ -137,6 +138,7 @@ class BranchFacts:
             search.learning_curve,
             search.contest,
             search.nested,
+            search.has_one_class,
         )
 
 

@@ -37,7 +37,7 @@ def test_the_report_is_whole_and_needs_nothing_else(joint_run):
     wanted = (
         "defective parts",
         "synthetic",
-        "squared_hinge loss",
+        "svm (squared_hinge)",
         "Fisher",
         "Escapes",
         "optimistic",

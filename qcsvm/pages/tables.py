@@ -1,0 +1,285 @@
+"""The tables of a study: one run's grid and its best settings, or a row for each of many runs."""
+
+import csv
+import io
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from qcsvm.core.errors import ConfigError
+from qcsvm.core.files import read_text, unescape_cell
+from qcsvm.core.progress import log
+from qcsvm.pages.markup import CHOSEN, Cell, Table, TableFormat, written
+from qcsvm.pages.pivot import Grid, GridRow, Measure, Pivot, grids_of, shown_key, size_words
+from qcsvm.results.saved_run import SavedRun
+
+_UNCERTIFIED, _DIFFERS = "!", "†"
+_MARK_MEANINGS = {
+    CHOSEN: "the chosen setting.",
+    _UNCERTIFIED: "not certified: a fit of this setting was not proven optimal.",
+    _DIFFERS: "differs significantly from the chosen setting, by a paired test at 5%.",
+}
+_NESTED_MEANING = (
+    "A nested figure is measured on folds that had no say in the choice of the setting, so unlike "
+    "the others it is not optimistic."
+)
+
+
+def saved_grids(run: SavedRun) -> list[Grid]:
+    """Return the grid of each branch of a run in its folder."""
+    with run.reading("grid.csv") as file:
+        return grids_of(read_text(file), run.summary)
+
+
+def _number(value: float | None, measure: Measure, mark: str = "") -> Cell:
+    return Cell() if value is None else Cell(measure.spelt(value), value, mark)
+
+
+def _count(value: int | None) -> Cell:
+    return Cell() if value is None else Cell(f"{value:,}", value)
+
+
+def _percent(share: float | None) -> Cell:
+    return Cell() if share is None else Cell(f"{100 * share:.2f}", 100 * share)
+
+
+def _mark_notes(rows: Sequence[Sequence[Cell]]) -> list[str]:
+    marks = {cell.mark for row in rows for cell in row}
+    return [f"{mark} {meaning}" for mark, meaning in _MARK_MEANINGS.items() if mark in marks]
+
+
+def _pivot_table(grid: Grid, pivot: Pivot, measure: Measure, with_sizes: bool) -> Table:
+    def cell(row: GridRow | None) -> Cell:
+        if row is None:
+            return Cell()
+        mark = CHOSEN if row is grid.chosen else "" if row.converged else _UNCERTIFIED
+        value = _number(row.costs[measure.column], measure, mark)
+        return replace(value, aside=f"{row.nonzeros:,}") if with_sizes else value
+
+    where = f", for the {grid.name}" if grid.name else ""
+    caption = f"Cross-validated {measure.title} of {pivot.title}{where}, over {grid.protocol}."
+    columns = [f"σ = {width}" if width else measure.name for width in pivot.columns]
+    rows = [[*map(Cell, heads), *map(cell, cells)] for heads, cells in pivot.rows]
+    return Table(caption, [*map(shown_key, pivot.row_keys), *columns], rows, len(pivot.row_keys))
+
+
+def grid_tables(grid: Grid, measure: Measure, with_sizes: bool) -> list[Table]:
+    """Return a table like the paper's Table 4.1 for each learner, with notes under the last.
+
+    `with_sizes` adds each setting's number of support vectors to its cell.
+    """
+    *tables, last = (_pivot_table(grid, pivot, measure, with_sizes) for pivot in grid.pivots())
+    notes = [measure.meaning, *_mark_notes([row for x in (*tables, last) for row in x.rows])]
+    if with_sizes:
+        notes.append(f"In brackets are the {size_words(grid.rows)}, as a mean over the folds.")
+    return [*tables, replace(last, notes=notes)]
+
+
+def contest_table(grid: Grid) -> Table | None:
+    """Return the best setting of each loss and learner, and how it differs from the chosen one.
+
+    There is no such table if the grid has only one loss of one learner.
+    """
+    best, measure, contest = grid.best_of_each(), grid.criterion, grid.facts.get("contest") or {}
+    if len(best) < 2 or grid.has_one_class:
+        return None
+    tested = {each["name"]: each for each in contest.get("contenders", ())}
+    nested = (grid.facts.get("nested") or {}).get("by_loss", {})
+    records = []
+    for name, row in best.items():
+        facts = tested.get(name, {})
+        record = {
+            "learner": Cell(name),
+            "setting": Cell(grid.short_words_for(row)),
+            measure.name: _number(row.costs[measure.column], measure, _mark_of(grid, name)),
+            "nested": _number(nested.get(name, {}).get("cost"), measure),
+            **_difference_cells(facts.get("difference"), measure),
+            "size": _count(facts.get("refit_nonzeros")),
+            "mean size": _count(row.nonzeros),
+        }
+        records.append(record)
+    where = f" for the {grid.name}" if grid.name else ""
+    caption = f"The best setting of each loss and learner{where}, by its {measure.title}."
+    table = Table.of_records(caption, records, ["learner", "setting"], [])
+    explanations = {
+        "nested": _NESTED_MEANING,
+        "p": "The difference is from the chosen setting. Its interval and its p-value allow for "
+        "overlapping folds and for the several comparisons.",
+        "size": "The size is that of a fit on all training examples.",
+        "mean size": f"Sizes count {size_words(best.values())}, and the mean is over the folds.",
+    }
+    notes = [words for column, words in explanations.items() if column in table.header]
+    sentence = filter(None, [contest.get("sentence")])
+    return replace(table, notes=[*sentence, *_mark_notes(table.rows), *notes])
+
+
+def _difference_cells(difference: Mapping[str, Any] | None, measure: Measure) -> dict[str, Cell]:
+    if difference is None:
+        return dict.fromkeys(["difference", "95% interval", "p"], Cell())
+    mean, low, high = (
+        measure.spelt(difference[key], "+").replace("-", "−", difference[key] < 0)
+        for key in ("mean", "low", "high")
+    )
+    p_value = difference["adjusted_p_value"]
+    return {
+        "difference": Cell(mean),
+        "95% interval": Cell(f"{low} to {high}"),
+        "p": Cell("<0.001" if p_value < 0.001 else f"{p_value:.3f}"),
+    }
+
+
+def _mark_of(grid: Grid, name: str) -> str:
+    """Return the mark for the best setting of one loss or learner."""
+    if grid.best_of_each()[name] is grid.chosen:
+        return CHOSEN
+    contenders = (grid.facts.get("contest") or {}).get("contenders", ())
+    difference = next((each["difference"] for each in contenders if each["name"] == name), None)
+    return _DIFFERS if difference and difference["is_significant"] else ""
+
+
+def choice_sentences(grid: Grid) -> Iterator[str]:
+    """Yield what broke a tie for the choice, and the nested estimate, where a run has them."""
+    if not grid.has_one_class and (tie := (grid.facts.get("contest") or {}).get("tie")):
+        yield tie["sentence"]
+    if nested := grid.facts.get("nested"):
+        values = {measure: nested.get(measure.column, nested["cost"]) for measure in grid.measures}
+        words = "; ".join(f"{x.title}: {x.spelt(value)}" for x, value in values.items())
+        yield (
+            f"Nested {words}. Expect this of new data, since it was measured on folds that had "
+            "no say in the choice."
+        )
+
+
+def _tables_of_one(grids: Sequence[Grid]) -> Iterator[Table]:
+    """Yield a run's tables of errors, those of its criterion if that differs, and its contest."""
+    for grid in grids:
+        if grid.has_one_class:
+            continue
+        for measure in grid.measures:
+            *tables, last = grid_tables(grid, measure, with_sizes=False)
+            further = choice_sentences(grid) if measure is grid.criterion else ()
+            yield from (*tables, replace(last, notes=[*last.notes, *further]))
+        if contest := contest_table(grid):
+            yield contest
+
+
+def _csv_of_one(grids: Sequence[Grid]) -> Table:
+    """Return all of a run's tables of errors as one, since a CSV file has only one header."""
+    records, keys = [], {"branch": None}
+    for grid in grids:
+        pivot = Pivot.of("", grid.rows, ("learner", "loss"))
+        keys |= dict.fromkeys(pivot.row_keys)
+        for measure in () if grid.has_one_class else grid.measures:
+            names = [*pivot.row_keys, *(f"sigma={x}" if x else "value" for x in pivot.columns)]
+            start = {"branch": Cell(grid.name), "measure": Cell(measure.column)}
+            rows = _pivot_table(grid, pivot, measure, with_sizes=False).rows
+            records += [start | dict(zip(names, row, strict=True)) for row in rows]
+    return Table.of_records("", records, [*keys, "measure"], [])
+
+
+@dataclass(frozen=True)
+class _ListedRun:
+    """A run, with the cells that tell it from the others in a table."""
+
+    run: SavedRun
+    heads: dict[str, str]
+
+
+def _record(listed: _ListedRun, grid: Grid) -> dict[str, Cell]:
+    """Return the cells of one run, or of one of its views or regions."""
+    summary, error = listed.run.summary, grid.measures[0]
+    folded, held = summary["cross_validation"], summary.get("holdout") or {}
+    unit = "error (%)" if error.unit else "MSE"
+    record = {key: Cell(value) for key, value in listed.heads.items()}
+    chosen = ", ".join(filter(None, [grid.chosen.contender, grid.short_words_for(grid.chosen)]))
+    record |= {"branch": Cell(grid.name), "chosen": Cell(chosen)}
+    record["examples"] = _count(folded["count"])
+    if not grid.has_one_class:
+        record[unit] = _number(grid.chosen.costs[error.column], error)
+        record[f"nested {unit}"] = _number(
+            (grid.facts.get("nested") or {}).get(error.column), error
+        )
+    accuracy = held.get("accuracy")
+    held_error = held.get("mse") if accuracy is None else 100 * (1 - accuracy)
+    record[f"holdout {unit}"] = _number(held_error, error)
+    # Where the limits were placed for rates, those rates say more than the error does.
+    if summary.get("expected"):
+        figures, where = (held, "holdout ") if held else (folded, "")
+        record[f"{where}AUC (%)"] = _percent(figures["roc_auc"])
+        record[f"{where}escapes (% of parts)"] = _percent(figures["part_escape_rate"])
+        record[f"{where}stopped (% of parts)"] = _percent(figures["not_passed_rate"])
+    if len(best := grid.best_of_each()) > 1 and not grid.has_one_class:
+        for name, row in best.items():
+            record[name] = _number(row.costs[error.column], error, _mark_of(grid, name))
+    return record
+
+
+def _table_of_several(runs: Sequence[_ListedRun]) -> Table:
+    """Return a table with a row for each run, or for each of its views and regions."""
+    pairs = [(listed, grid) for listed in runs for grid in saved_grids(listed.run)]
+    left = [*dict.fromkeys(key for listed in runs for key in listed.heads), "branch", "chosen"]
+    caption = "The setting that each run chose, and its results."
+    table = Table.of_records(caption, [_record(*pair) for pair in pairs], left, [])
+    header = " ".join(table.header)
+    notes = {
+        "Figures are cross-validated, unless they are of the holdout.": True,
+        "An error counts examples, by their score alone.": "error" in header,
+        "MSE is the mean squared error.": "MSE" in header,
+        _NESTED_MEANING: "nested" in header,
+        "Escapes are defective parts that pass. Stopped are good parts that do not.": (
+            "stopped" in header
+        ),
+        "Under a learner's name is the error of its best setting.": any(
+            name in table.header for _, grid in pairs for name in grid.best_of_each()
+        ),
+    }
+    said = [sentence for sentence, applies in notes.items() if applies]
+    synthetic = [x.run.path.resolve().name for x in runs if x.run.summary["data"]["synthetic"]]
+    if synthetic:
+        which = "all runs" if len(synthetic) == len(runs) else ", ".join(synthetic)
+        said.append(f"The data of {which} is synthetic.")
+    return replace(table, notes=[*said, *_mark_notes(table.rows)])
+
+
+def _runs_of_sweep(folder: Path) -> Iterator[_ListedRun]:
+    """Yield the finished runs of a sweep in its order, each with the values that it was given."""
+    for row in csv.DictReader(io.StringIO(read_text(folder / "runs.csv"))):
+        cells = {key: unescape_cell(value or "") for key, value in row.items() if key}
+        path = folder / cells.get("run", "")
+        if not (path / "summary.json").is_file():
+            log.warning("The run %s did not finish, and is left out.", path)
+            continue
+        yield _ListedRun(SavedRun(path), {key: x for key, x in cells.items() if "." in key})
+
+
+def _listed_runs(folders: Sequence[Path]) -> list[_ListedRun]:
+    """Open the runs in these folders, of which each is a run or a sweep."""
+    places = [Path(os.path.abspath(folder)) for folder in folders]
+    has_namesakes = len({place.name for place in places}) < len(set(places))
+    runs = []
+    for folder, place in zip(folders, places, strict=True):
+        name = folder.as_posix() if has_namesakes else place.name
+        if (folder / "runs.csv").is_file():
+            head = {"run": name} if len(folders) > 1 else {}
+            runs += [replace(x, heads=head | x.heads) for x in _runs_of_sweep(folder)]
+        else:
+            runs.append(_ListedRun(SavedRun(folder), {"run": name}))
+    if not runs:
+        raise ConfigError("There is no finished run to make a table of. Name a run or a sweep.")
+    return runs
+
+
+def table_text(folders: Sequence[Path], table_format: TableFormat) -> str:
+    """Return what `qcsvm table` prints for these folders of runs or sweeps."""
+    runs = _listed_runs(folders)
+    grids = saved_grids(runs[0].run)
+    is_alone = [listed.run.path for listed in runs] == [folders[0]]
+    # A run without defects has no errors to show for its settings, but it has its row.
+    if not is_alone or all(grid.has_one_class for grid in grids):
+        return written([_table_of_several(runs)], table_format)
+    tables = [_csv_of_one(grids)] if table_format == "csv" else list(_tables_of_one(grids))
+    if runs[0].run.summary["data"]["synthetic"]:
+        tables = [replace(x, caption=f"{x.caption} The data is synthetic.") for x in tables]
+    return written(tables, table_format)
