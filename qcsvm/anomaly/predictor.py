@@ -50,6 +50,14 @@ class PatchPredictor(Predictor):
             raise ValueError("its scorers, calibrators and weights differ in number")
         return self
 
+    @property
+    def gives_z_scores(self) -> bool:
+        """Whether the score counts deviations of good parts, and so means the same on any product.
+
+        It does not in a model of format 1 or 2, nor with `combine: false`.
+        """
+        return any(calibrator.is_logarithmic for calibrator in self.calibrators)
+
     def outputs(self, rows: Any) -> Matrix:
         return self.predict(rows).outputs
 

@@ -29,7 +29,7 @@ from qcsvm.results.limits import ExpectedRates, fit_decision
 from qcsvm.results.probability import fit_sigmoid
 from qcsvm.results.readiness import readiness_of
 from qcsvm.results.run import Partition, RunResult
-from qcsvm.results.scores import ScoreTable, score_examples
+from qcsvm.results.scores import ScoreTable, give_z_scores, score_examples
 
 _ROWS_PER_TASK = 256
 _PHOTOS_WITH_MAPS_PER_TASK = 4
@@ -55,9 +55,11 @@ def on_one_scale(trained: Sequence[TrainedBranch]) -> list[Branch]:
 
     The centre and the spread are those of each branch's good photos, out of fold. The spread is
     measured above the median alone: the limits lie there, and scores have a long upper tail.
+    Branches that all give z-scores already are left alone, since a second scaling only adds noise.
     """
-    if len(trained) == 1:
-        return [trained[0].branch]
+    as_trained = [training.branch for training in trained]
+    if len(trained) == 1 or give_z_scores(as_trained):
+        return as_trained
     branches = []
     for training in trained:
         good = training.search.chosen.outputs[training.search.folds.targets < 0]

@@ -15,18 +15,20 @@ from qcsvm.model.file import model_bytes
 from qcsvm.results.defect_trials import passing_defects_warning
 from qcsvm.results.folder import FILES
 from qcsvm.results.holdout_uses import Consultations
-from qcsvm.results.limits import DecisionRule, ExpectedRates, GoodScores, fit_decision
+from qcsvm.results.limits import DecisionRule, ExpectedRates, LimitEstimate, fit_decision, outliers
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import readiness_lines
 from qcsvm.results.saved_run import SavedRun, ThresholdChange
 from qcsvm.results.scores import ScoreTable
-from qcsvm.results.shots import escape_threshold
+from qcsvm.results.shots import PartScores, escape_threshold
 from qcsvm.results.wording import figure_lines
 
 # The table of trade-offs has a row for a limit that stops each of these shares of good parts.
 _GOOD_SHARES = (0.5, 0.3, 0.2, 0.15, 0.1, 0.07, 0.03, 0.02, 0.01, 0.005, 0.001)
 # It also has a row for each of these escape rates. No test can prove the last, so none may escape.
 _ESCAPE_RATES = (0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 1e-6)
+# Where every defect scores above every good part, it has a row at these shares of the gap.
+_SHARES_OF_GAP = (0.1, 0.25, 0.5, 0.75, 0.9)
 
 
 @dataclass(frozen=True)
@@ -88,13 +90,24 @@ def trade_offs(folded: ScoreTable, new: Decision | None) -> list[TradeOff]:
         return TradeOff.of("", Decision(pass_below=pass_below, fail_from=fail_from), folded)
 
     rows = [TradeOff.of(name, x, folded) for name, x in (("now", now), ("new", new)) if x]
-    limits = map(GoodScores.of(parts.good).limit, _GOOD_SHARES) if len(parts.good) else ()
-    rows += map(row, dict.fromkeys(limits))
+    limits = [LimitEstimate.of(parts, share).best for share in _GOOD_SHARES if len(parts.good)]
+    rows += map(row, dict.fromkeys(limits + _steps_across_gap(parts)))
     for rate in _ESCAPE_RATES if len(parts.defective) else ():
         further = row(escape_threshold(parts.good, parts.defective, rate))
         if all(further.counts != each.counts for each in rows):
             rows.append(further)
     return sorted(rows, key=lambda each: each.decision.pass_below)
+
+
+def _steps_across_gap(parts: PartScores) -> list[float]:
+    """Return limits between the faintest defect and the highest good part, if that lies lower.
+
+    Good parts that are outliers do not close the gap, since they may be defects themselves.
+    """
+    if not (len(parts.good) and len(parts.defective)):
+        return []
+    low, high = parts.good[~outliers(parts.good)].max(), parts.defective.min()
+    return [float(low + share * (high - low)) for share in _SHARES_OF_GAP if low < high]
 
 
 def trade_lines(rows: Sequence[TradeOff]) -> Iterator[str]:
@@ -129,7 +142,10 @@ class RequestedLimits:
         return self._typed(now).with_band(self.review_band or 0)
 
     def _typed(self, now: Decision) -> Decision:
-        """Return the limits that the user gave. One not given stays, unless the other passes it."""
+        """Return the limits that the user gave, with the run's targets to judge them by.
+
+        A limit that is not given stays, unless the other passes it.
+        """
         low, high = self.pass_below, self.fail_from
         if low is None:
             low = now.pass_below if high is None else min(now.pass_below, high)
@@ -137,7 +153,7 @@ class RequestedLimits:
             high = max(now.fail_from, low)
         if low > high:
             raise ConfigError(f"--pass-below is {low:g}, which is above --fail-from, {high:g}.")
-        return Decision(pass_below=low, fail_from=high)
+        return now.without_band().model_copy(update={"pass_below": low, "fail_from": high})
 
     def _for_rates(self, run: SavedRun, band: float) -> Decision:
         """Place limits for the rates. An escape or false reject rate replaces both of the run's."""

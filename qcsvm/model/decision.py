@@ -37,7 +37,7 @@ class Decision(Stored):
     # that. With three or more classes, the best class must lead the next by more than the band.
     review_band: NotNegative = 0.0
     band_centre: float | None = None
-    # The limits were placed to keep these rates.
+    # These are the target rates. The limits were placed for them, unless they were typed by hand.
     max_escape_rate: Rate | None = None
     max_false_reject_rate: Rate | None = None
     max_review_rate: Share | None = None

@@ -15,7 +15,7 @@ CONFIDENCE = 0.95
 ComparisonOutcome = Literal["better", "worse", "trade", "too_few_parts"]
 
 
-def upper_bound(misses: int, count: int) -> float:
+def upper_bound(misses: float, count: int) -> float:
     """Return the one-sided 95% upper bound on an error rate, from `misses` among `count` parts."""
     return 1.0 if misses >= count else float(betaincinv(misses + 1, count - misses, CONFIDENCE))
 

@@ -6,12 +6,13 @@ from typing import Self
 
 import numpy as np
 from pydantic import model_validator
+from scipy.special import betaincinv
 
 from qcsvm.core.arrays import Mask, Vector
 from qcsvm.core.records import NotNegative, Positive, Rate, Record, Share
 from qcsvm.core.text import bound
 from qcsvm.model.decision import Decision
-from qcsvm.results.bounds import allowed_misses
+from qcsvm.results.bounds import CONFIDENCE, allowed_misses, upper_bound
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import USUAL_ESCAPE_RATE
 from qcsvm.results.shots import PartScores, escape_threshold
@@ -40,6 +41,24 @@ _PRIOR_WEIGHT_IN_PARTS = 100
 # This is the largest share of the review rate that the guard may use. A guard that stops more is
 # at fault, and the limit must not rise, and let defects pass, to make up for it.
 _MAX_GUARD_SHARE_OF_REVIEWS = 0.5
+
+# The z-scores that good parts get on most products weigh as much as this many of a run's own parts.
+_USUAL_SCORES_WEIGHT_IN_PARTS = 200
+# From n parts, a z-score's centre and spread are uncertain, so new parts score higher by a factor
+# of 1 + this / n.
+_UNCERTAINTY_IN_PARTS = 3
+# With fewer parts than this the factor grows no further, so that doubt sends parts to review.
+_LEAST_PARTS_FOR_UNCERTAINTY = 20
+# No good part raises a limit above the usual one by more than this z-score, however wild it is.
+_MAX_RISE_PER_PART = 0.02
+
+# This many defective parts, or fewer, say too little of how faint a defect can be to raise a limit.
+_FEW_DEFECTS = 5
+# Very many of them raise the limit for passing by this share of the way to the faintest.
+_MAX_SHARE_OF_GAP = 2 / 3
+# It rises above the highest good part by at most this share of that part's height over the median.
+# The rest of a wide gap is left for kinds of defect that are fainter than those seen.
+_MARGIN_OVER_GOOD = 0.5
 
 
 def outliers(good: Vector) -> Mask:
@@ -89,16 +108,35 @@ class GoodScores:
             score += self.degrees * self.mean_excess * (fall ** (1 / self.degrees) - 1)
         return score + CLEARANCE * max(abs(score), 1)
 
-    def share_from(self, score: float) -> float:
-        """Return the share of new good parts that is expected to reach the score."""
-        excess = score - float(self.body[-1])
-        if excess <= 0:
-            return float(np.interp(score, self.body, self.shares, left=1))
-        if not self.mean_excess:
-            return 1 - float(self.shares[0])
-        return float(
-            self.shares[-1] * (1 + excess / (self.degrees * self.mean_excess)) ** -self.degrees
-        )
+
+# These are the z-scores of good parts on most products, for a learner on patches that has seen many
+# of them. About 5% reach 1.95, and 2% reach 3.1.
+_USUAL_SCORES = GoodScores(
+    body=np.array([-2.0, -1.1, -0.3, 0.8]),
+    shares=np.array([0.99, 0.84, 0.5, 0.16]),
+    mean_excess=0.85,
+    degrees=4,
+)
+
+
+@dataclass(frozen=True)
+class LimitEstimate:
+    """The score that a given share of new good parts will reach on the line, estimated twice."""
+
+    own: float  # This goes by the run's own parts alone.
+    best: float  # This is drawn towards the usual score, where the scale has one.
+
+    @classmethod
+    def of(cls, parts: PartScores, share: float) -> "LimitEstimate":
+        own, count = GoodScores.of(parts.usable.sample).limit(share), parts.usable.count
+        if not parts.z_scores:
+            return cls(own, own)
+        share_of_each = 1 - (1 - share) ** (1 / parts.z_scores)
+        factor = 1 + _UNCERTAINTY_IN_PARTS / max(count, _LEAST_PARTS_FOR_UNCERTAINTY)
+        usual = factor * _USUAL_SCORES.limit(share_of_each)
+        weight = count + _USUAL_SCORES_WEIGHT_IN_PARTS
+        own = min(own, usual + _MAX_RISE_PER_PART * weight)
+        return cls(own, usual + (own - usual) * count / weight)
 
 
 class DecisionRule(Record):
@@ -167,56 +205,110 @@ def fit_decision(parts: PartScores, rule: DecisionRule) -> Decision:
 def _limits(
     parts: PartScores, escape: float | None, reject: float, review: float
 ) -> tuple[float, float]:
-    """Return `pass_below` and `fail_from` for the given escape, false reject and review rates."""
-    good, stopped = GoodScores.of(parts.good), reject + review
-    lowest = good.limit(stopped)
-    pass_below = good.limit(
-        stopped - min(_guard_share(parts, lowest), _MAX_GUARD_SHARE_OF_REVIEWS * review)
+    """Return `pass_below` and `fail_from` for the given escape, false reject and review rates.
+
+    The good parts place both. Known defects then lower `pass_below` or raise it, and an escape rate
+    has the last word.
+    """
+    share = reject + review
+    share -= min(
+        _guard_share(parts, LimitEstimate.of(parts, share).best),
+        _MAX_GUARD_SHARE_OF_REVIEWS * review,
     )
-    if len(parts.defective) and (escape or review):
-        rate = escape or USUAL_ESCAPE_RATE
-        highest = escape_threshold(parts.good, parts.defective, rate)
-        is_shown = allowed_misses(len(parts.defective), rate) >= 0
-        if is_shown and highest > pass_below:
-            # Both targets hold with room to spare, which they share.
-            pass_below = (pass_below + highest) / 2
-        elif escape and (is_shown or review):
-            pass_below = min(pass_below, highest)
-    # A labelled defect is stopped wherever the good parts' target allows it.
-    below_each = parts.trained - CLEARANCE * np.abs(parts.trained).clip(1, 1 / CLEARANCE)
-    pass_below = float(below_each.min(initial=pass_below, where=below_each >= lowest))
-    return pass_below, max(good.limit(reject), pass_below) if review else pass_below
+    passing, failing = LimitEstimate.of(parts, share), LimitEstimate.of(parts, reject)
+    # Where the two estimates differ, the parts between them go to review.
+    pass_below, fail_from = passing.best, max(failing.own, failing.best)
+
+    faint = _faint_defect(parts, escape)
+    if (raised := _towards_defects(parts, pass_below, faint)) > pass_below:
+        pass_below, fail_from = raised, max(fail_from, (raised + faint) / 2)
+    elif review and parts.good.max() < faint <= pass_below:
+        # The classes lie apart, but few good parts have put the limit beyond the gap.
+        pass_below = float(parts.good.max() + faint) / 2
+    else:
+        # A known defect is stopped if either estimate says that the good parts' rates allow it.
+        known = np.append(parts.defective, parts.trained)
+        below = known - CLEARANCE * np.abs(known).clip(1, 1 / CLEARANCE)
+        pass_below = float(below.min(initial=pass_below, where=below >= passing.own))
+
+    count = len(parts.defective)
+    if escape and count and (review or allowed_misses(count, escape) >= 0):
+        pass_below = min(pass_below, escape_threshold(parts.good, parts.defective, escape))
+    return pass_below, max(fail_from, pass_below) if review else pass_below
+
+
+def _faint_defect(parts: PartScores, escape: float | None) -> float:
+    """Return the lowest score of a defect, apart from the very few that may escape among many.
+
+    Without any defect, it is -inf.
+    """
+    if not len(parts.defective):
+        return -math.inf
+    rate = min(escape or USUAL_ESCAPE_RATE, USUAL_ESCAPE_RATE)
+    skipped = max(allowed_misses(len(parts.defective), rate), 0)
+    return float(min(np.sort(scores)[skipped] for scores in (parts.defective, parts.trained)))
+
+
+def _towards_defects(parts: PartScores, limit: float, faint: float) -> float:
+    """Raise a limit towards a faint defect's score, but only as far as that spares good parts."""
+    if len(parts.defective) <= _FEW_DEFECTS or faint <= limit:
+        return limit
+    share = _MAX_SHARE_OF_GAP * (1 - _FEW_DEFECTS / len(parts.defective))
+    highest, median = parts.good[~outliers(parts.good)].max(), np.median(parts.good)
+    enough = highest + _MARGIN_OVER_GOOD * (highest - median)
+    return float(max(limit, min(limit + share * (faint - limit), enough)))
 
 
 def _guard_share(parts: PartScores, pass_below: float) -> float:
     """Estimate the share of good parts that pass by their score, but that the guard stops."""
-    if parts.objected is None:
+    if parts.guarded is None:
         return 0.0
-    count = len(parts.good) + int(np.isinf(parts.objected).sum())
-    seen = int((parts.objected < pass_below).sum())
-    return (seen + _PRIOR_GUARD_SHARE * _PRIOR_WEIGHT_IN_PARTS) / (count + _PRIOR_WEIGHT_IN_PARTS)
+    seen = parts.not_passed(pass_below) - parts.on_line.parts_from(pass_below)
+    expected = _PRIOR_GUARD_SHARE * _PRIOR_WEIGHT_IN_PARTS
+    return (seen + expected) / (parts.on_line.count + _PRIOR_WEIGHT_IN_PARTS)
+
+
+def _forecast(seen: float, count: int) -> tuple[float, tuple[float, float]]:
+    """Estimate the share of new parts that reach a limit which `seen` of `count` parts reached.
+
+    Return it with a range that holds the true share at least nine times in ten. A new part
+    outscores the r-th highest of n with probability r / (n + 1), and a limit is between two ranks.
+    """
+    low = float(betaincinv(seen, count - seen + 1, 1 - CONFIDENCE)) if seen else 0.0
+    return (seen + 0.5) / (count + 1), (low, upper_bound(seen, count))
 
 
 @dataclass(frozen=True)
 class ExpectedRates:
-    """Estimates, not bounds, of the shares of new good parts that will fail, or not pass."""
+    """The shares of new good parts that will fail on the line, or not pass, with 90% ranges.
+
+    They come from counting the parts that the limits stop out of fold, and not from the targets.
+    """
 
     false_reject_rate: float
+    false_reject_range: tuple[float, float]
     not_passed_rate: float
+    not_passed_range: tuple[float, float]
 
     @classmethod
     def of(cls, parts: PartScores, decision: Decision) -> "ExpectedRates | None":
         if not len(parts.good):
             return None
-        good = GoodScores.of(parts.good)
-        stopped = good.share_from(decision.pass_below) + _guard_share(parts, decision.pass_below)
-        return cls(good.share_from(decision.fail_from), min(stopped, 1.0))
+        count = parts.on_line.count
+        return cls(
+            *_forecast(parts.on_line.parts_from(decision.fail_from), count),
+            *_forecast(parts.not_passed(decision.pass_below), count),
+        )
 
     def sentence(self, folded: InspectionFigures) -> str:
         """Return the estimates in words, beside the exact bounds from the out-of-fold figures."""
+
+        def words(rate: float, ends: tuple[float, float]) -> str:
+            return f"about {rate:.1%} (between {ends[0]:.1%} and {ends[1]:.1%})"
+
         return (
-            f"Of new good parts, expect about {self.false_reject_rate:.1%} to be called defective, "
-            f"and {self.not_passed_rate:.1%} in all not to pass. The exact 95% bounds, out of "
-            f"fold, are {bound(folded.false_reject_rate_upper)} and "
-            f"{bound(folded.not_passed_rate_upper)}."
+            f"Of new good parts, expect {words(self.false_reject_rate, self.false_reject_range)} "
+            f"to be called defective, and {words(self.not_passed_rate, self.not_passed_range)} in "
+            "all not to pass. The exact 95% bounds, out of fold and by each part's worst shot, are "
+            f"{bound(folded.false_reject_rate_upper)} and {bound(folded.not_passed_rate_upper)}."
         )

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from qcsvm.anomaly.predictor import PatchPredictor
 from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector, slices
 from qcsvm.core.progress import Progress
 from qcsvm.core.rows import Rows
@@ -22,6 +23,7 @@ from qcsvm.core.threads import ordered_map
 from qcsvm.core.verdicts import Objection, Verdict
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.data.parts import Grouping
+from qcsvm.model.branch import Branch
 from qcsvm.model.decision import Decision, decide, scores_of
 from qcsvm.model.inspection import Detail
 from qcsvm.model.inspector import photos_per_batch, view_for
@@ -202,12 +204,14 @@ class ScoreTable:
 
     @cached_property
     def part_scores(self) -> PartScores:
-        """The one score for each part from which the limits are placed."""
+        """The scores of the parts, from which the limits are placed."""
         objections = None
         if self.model.is_guarded:
             objections = ~np.isnan(self.unusable_if_passing), ~np.isnan(self.unusable_if_failing)
+        branches = self.model.branches
+        z_scores = len(branches) if give_z_scores(branches) else 0
         return PartScores.of(
-            self.shots, self.scores, self.is_defective, objections, self.trained_scores
+            self.shots, self.scores, self.is_defective, objections, self.trained_scores, z_scores
         )
 
     @property
@@ -215,6 +219,16 @@ class ScoreTable:
         """The names of the defects that the final model passes, though it was trained on them."""
         passes = self.model.decision.passes(self.trained_scores)
         return self.names[self.shots.escaping(passes, self.is_defective)].tolist()
+
+
+def give_z_scores(branches: Sequence[Branch]) -> bool:
+    """Tell whether every branch scores in deviations of good parts, as learners on patches do."""
+    return all(
+        isinstance(branch.predictor, PatchPredictor)
+        and branch.predictor.gives_z_scores
+        and (branch.centre, branch.spread) == (0, 1)
+        for branch in branches
+    )
 
 
 def _unique_part_names(grouping: Grouping, rows: Sequence[int]) -> Array:

@@ -1,12 +1,13 @@
 """Counting parts rather than photos.
 
 A shot is one photo of a part, and a view is one of the cameras or sides that a part must pass.
-Repeat shots count against the model: a defective part escapes if each of its views has a shot that
-passes, and a good part is rejected if any shot fails. A part whose shots have both labels counts
-once in each class.
+In the bounds, repeat shots count against the model: a defective part escapes if each of its views
+has a shot that passes, and a good part is rejected if any shot fails. The limits are placed for the
+line, which takes one shot of each view. A part whose shots have both labels counts in each class.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -69,6 +70,65 @@ class Shots:
         defective_views = -self.take(bad).highest(-scores[bad])
         return np.fmax.reduce(good_views, axis=1), np.fmax.reduce(defective_views, axis=1)
 
+    def chances_to_decide(self, scores: Vector) -> Vector:
+        """Return the chance that each shot gives its part's score on the line.
+
+        That is so if one shot of each view is drawn at random, and this one is drawn and scores
+        highest. The chances of a part's shots add up to 1.
+        """
+        order = np.lexsort((scores, self.parts))
+        _, starts, sizes = np.unique(self.parts[order], return_index=True, return_counts=True)
+        # These are the chances that no view outscores a shot, with the shot and without it.
+        up_to, below = np.ones(len(order)), np.ones(len(order))
+        for view in range(self.view_count):
+            is_of_view = self.views[order] == view
+            running = np.append(0, np.cumsum(is_of_view))
+            seen = running[1:] - running[starts].repeat(sizes)
+            total = (running[starts + sizes] - running[starts]).repeat(sizes)
+            up_to *= np.where(total, seen / total.clip(1), 1)
+            below *= np.where(total, (seen - is_of_view) / total.clip(1), 1)
+        return (up_to - below)[np.argsort(order)]
+
+
+@dataclass(frozen=True)
+class LineScores:
+    """The scores that parts get on the line, from one shot of each view.
+
+    There is an entry for each shot. The weights of a part's shots add up to 1.
+    """
+
+    scores: Vector
+    weights: Vector
+    parts: Indices  # The parts are numbered from 0, without gaps.
+
+    @classmethod
+    def of(cls, shots: Shots, scores: Vector) -> "LineScores":
+        parts = np.unique(shots.parts, return_inverse=True)[1]
+        return cls(scores, shots.chances_to_decide(scores), parts)
+
+    @property
+    def count(self) -> int:
+        """The number of parts."""
+        return int(self.parts.max(initial=-1)) + 1
+
+    def parts_from(self, limit: float) -> float:
+        """Return how many of the parts reach a limit, on average over their shots."""
+        return float(self.weights[self.scores >= limit].sum())
+
+    @cached_property
+    def sample(self) -> Vector:
+        """Evenly spaced quantiles, as many as the independent scores that these are worth.
+
+        Shots that always agree are worth one score for each part. Shots that vary as much as the
+        parts do are worth one each.
+        """
+        means = np.bincount(self.parts, self.weights * self.scores)
+        within = self.weights @ np.square(self.scores - means[self.parts]) / self.count
+        worth = self.count * (1 + within / means.var()) if means.var() else np.inf
+        size = round(min(worth, len(self.scores)))
+        shares = (np.arange(size) + 0.5) / size
+        return np.quantile(self.scores, shares, weights=self.weights, method="inverted_cdf")
+
 
 def escape_threshold(good: Vector, defective: Vector, rate: float) -> float:
     """Return a limit for passing under which the escape rate is shown to be at most `rate`.
@@ -80,6 +140,9 @@ def escape_threshold(good: Vector, defective: Vector, rate: float) -> float:
         return 0.0
     first_caught = np.sort(defective)[max(allowed_misses(len(defective), rate), 0)]
     scores = np.concatenate([good, defective])
+    if len(good) and (above_good := defective[defective > good.max()]).size:
+        # The rate is a cap: once every good part passes, no further defect is let through.
+        first_caught = min(first_caught, above_good.min())
     lower = scores[scores < first_caught]
     # Half way down to the next score costs no further false reject, and is safer.
     return float((first_caught + lower.max()) / 2 if len(lower) else first_caught)
@@ -87,16 +150,23 @@ def escape_threshold(good: Vector, defective: Vector, rate: float) -> float:
 
 @dataclass(frozen=True)
 class PartScores:
-    """One score for each training part, from which the limits for verdicts are placed."""
+    """The training parts' scores, from which the limits for verdicts are placed."""
 
-    # These are out of fold. Unusable photos are left out, since no limit changes their verdict.
+    # These are out of fold, by each part's worst shot. Unusable photos are left out, since no limit
+    # changes their verdict.
     good: Vector
     defective: Vector
-    # These are the scores of the good parts that the guard would not let pass, with -inf for an
-    # unusable photo. It is None where the model has no guard.
-    objected: Vector | None
     # These are the final model's scores of the defective parts, with inf where its guard stops one.
     trained: Vector
+    # These are the good parts' scores on the line, with -inf for an unusable photo.
+    on_line: LineScores
+    # These are the same with inf wherever the guard stops a photo, or None without a guard.
+    guarded: LineScores | None
+    # These are the same without the unusable photos.
+    usable: LineScores
+    # The score is the highest of this many z-scores of learners on patches, one for each region and
+    # view. It is 0 for scores on any other scale.
+    z_scores: int = 0
 
     @classmethod
     def of(
@@ -106,6 +176,7 @@ class PartScores:
         is_defective: Mask,
         objections: tuple[Mask, Mask] | None,
         trained_scores: Vector,
+        z_scores: int = 0,
     ) -> "PartScores":
         """Reduce the scores of photos to those of parts.
 
@@ -113,13 +184,24 @@ class PartScores:
         those that it would send there if it fails.
         """
         is_bad, is_usable = shots.of_defective_parts(is_defective), np.isfinite(scores)
-        objected = None
         if objections:
-            if_passing, if_failing = objections
-            is_usable &= ~if_failing
-            is_stopped = ~is_bad & np.isin(shots.parts, shots.parts[if_passing & ~is_bad])
-            stopped_scores = np.where(is_usable, scores, -np.inf)[is_stopped]
-            objected = shots.take(is_stopped).scores(stopped_scores, is_bad[is_stopped])[0]
+            is_usable &= ~objections[1]
+        levels = np.where(is_usable, scores, -np.inf)
+
+        def on_line(values: Vector, rows: Mask) -> LineScores:
+            return LineScores.of(shots.take(rows), values[rows])
+
         good, defective = shots.take(is_usable).scores(scores[is_usable], is_bad[is_usable])
-        trained = shots.scores(np.nan_to_num(trained_scores, nan=np.inf), is_defective)[1]
-        return cls(good, defective, objected, trained)
+        return cls(
+            good=good,
+            defective=defective,
+            trained=shots.scores(np.nan_to_num(trained_scores, nan=np.inf), is_defective)[1],
+            on_line=on_line(levels, ~is_bad),
+            guarded=objections and on_line(np.where(objections[0], np.inf, levels), ~is_bad),
+            usable=on_line(scores, ~is_bad & is_usable),
+            z_scores=z_scores,
+        )
+
+    def not_passed(self, pass_below: float) -> float:
+        """Return how many good parts do not pass on the line, by their score or by the guard."""
+        return (self.guarded or self.on_line).parts_from(pass_below)

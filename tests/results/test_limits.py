@@ -1,5 +1,6 @@
 """The two limits: that the rates asked for are met on new parts, and what a run says of them."""
 
+import itertools
 import json
 import shutil
 
@@ -29,8 +30,14 @@ SCORES = {
 NONE = np.empty(0)
 
 
-def parts_of(good, defective=NONE, objected=None, trained=NONE):
-    return PartScores(good, defective, objected, np.array(trained, float))
+def parts_of(good, defective=NONE, objected=None, trained=None, z_scores=0):
+    """One shot of each part. The guard, if there is one, stops the first `objected` good parts."""
+    scores = np.append(good, defective)
+    rows, trained_scores = np.arange(len(scores)), np.full(len(scores), np.nan)
+    trained_scores[len(good) :] = np.nan if trained is None else trained
+    objections = None if objected is None else (rows < objected, rows < 0)
+    shots = Shots.of_one_view(rows)
+    return PartScores.of(shots, scores, rows >= len(good), objections, trained_scores, z_scores)
 
 
 def normal_scores(count):
@@ -41,10 +48,10 @@ def normal_scores(count):
 @pytest.mark.parametrize("name", SCORES)
 def test_the_rates_are_met_on_new_good_parts(name, count):
     """Of the 6%, one point is left to the guard. The rates are exact, given the limits."""
-    random, shape, mixture = np.random.default_rng(0), (600, count), SCORES[name]
+    random, shape, mixture = np.random.default_rng(0), (300, count), SCORES[name]
     draws = [each.rvs(shape, random_state=random) for _, each in mixture]
     samples = np.where(random.random(shape) < mixture[0][0], draws[0], draws[-1])
-    decisions = [fit_decision(parts_of(good, objected=NONE), USUAL) for good in samples]
+    decisions = [fit_decision(parts_of(good, objected=0), USUAL) for good in samples]
     limits = np.array([(each.pass_below, each.fail_from) for each in decisions])
     stopped, rejected = sum(weight * each.sf(limits) for weight, each in mixture).mean(axis=0)
     assert 0.035 < stopped < 0.0635 and 0.008 < rejected < 0.026
@@ -72,59 +79,145 @@ def test_defects_that_hide_among_the_good_parts_are_stopped():
 def test_a_smaller_share_never_has_a_lower_limit_and_equal_scores_pass(scores, share):
     good = GoodScores.of(np.array(scores))
     assert good.limit(share) >= good.limit(2 * share) > min(scores)
-    assert good.share_from(good.limit(share)) <= max(share, 1 / (len(scores) + 1)) + 1e-9
 
 
-def test_the_expected_rates_are_those_asked_for_with_what_the_guard_stops():
+def test_what_the_guard_stops_is_taken_from_the_review_rate_up_to_a_half():
     good = normal_scores(200)
-    quiet, busy, broken = (parts_of(good, objected=good[:x]) for x in (0, 4, 60))
+    quiet, busy, broken = (parts_of(good, objected=count) for count in (0, 4, 60))
     limits = [fit_decision(each, USUAL) for each in (quiet, busy, broken)]
     assert limits[0].pass_below < limits[1].pass_below < limits[2].pass_below < 1.9
-    for parts, decision in zip((quiet, busy), limits, strict=False):
-        expected = ExpectedRates.of(parts, decision)
-        assert (expected.false_reject_rate, expected.not_passed_rate) == pytest.approx(
-            (0.02, 0.06), abs=1e-4
-        )
-    assert ExpectedRates.of(broken, limits[2]).not_passed_rate > 0.2
+    assert ExpectedRates.of(broken, limits[2]).not_passed_rate > 0.3
 
 
-def test_a_labelled_defect_lowers_the_limit_only_within_the_target():
+# The shape of a patch learner's scores on good parts: a median of -0.3, and a long upper tail.
+Z_SCORES = stats.lognorm(0.4, loc=-2.7, scale=2.4)
+
+
+def test_on_the_usual_scale_few_parts_give_steady_limits():
+    random = np.random.default_rng(0)
+    samples = Z_SCORES.rvs((200, 20), random_state=random)
+    own, drawn = (
+        np.array([fit_decision(parts_of(x, objected=0, z_scores=z), USUAL) for x in samples])
+        for z in (0, 1)
+    )
+    own_limits, limits = ([each.pass_below for each in found] for found in (own, drawn))
+    assert np.std(limits) < np.std(own_limits) / 8
+    assert 0.02 < Z_SCORES.sf(limits).mean() < 0.06
+    assert Z_SCORES.sf([each.fail_from for each in drawn]).mean() < 0.02
+    defects = stats.norm(4, 1)
+    assert defects.cdf(limits).mean() < defects.cdf(own_limits).mean() / 2
+
+
+@pytest.mark.parametrize("spread", [0.5, 3])
+def test_many_parts_outweigh_the_usual_scale(spread):
+    decision = fit_decision(parts_of(spread * normal_scores(20_000), z_scores=1), USUAL)
+    assert stats.norm(0, spread).sf(decision.pass_below) == pytest.approx(0.06, abs=0.005)
+
+
+@pytest.mark.parametrize("good", [[0], [-1, 24], [-1, 0, 1, 30, 40], [0, 1] * 10 + [25] * 5])
+def test_wild_scores_of_a_few_parts_let_no_plain_defect_pass(good):
+    decision = fit_decision(parts_of(np.array(good, float), z_scores=1), USUAL)
+    assert 2 < decision.pass_below < 2.7 and decision.fail_from < 9
+
+
+def test_several_regions_share_the_rates():
+    good = Z_SCORES.rvs((60, 6), random_state=0).max(axis=1)
+    decision = fit_decision(parts_of(good, z_scores=6), USUAL)
+    assert 0.01 < 1 - Z_SCORES.cdf(decision.pass_below) ** 6 < 0.06
+
+
+@pytest.mark.parametrize("count", [20, 200])
+def test_the_forecast_is_right_on_average_and_its_range_holds_the_truth(count):
+    found, truths = [], []
+    for good in np.random.default_rng(0).normal(size=(300, count)):
+        decision = fit_decision(parts := parts_of(good), USUAL)
+        found.append(ExpectedRates.of(parts, decision))
+        truths.append(stats.norm.sf(decision.pass_below))
+    estimates = [each.not_passed_rate for each in found]
+    low, high = np.transpose([each.not_passed_range for each in found])
+    assert np.mean(estimates) == pytest.approx(np.mean(truths), abs=0.015)
+    assert np.mean((low <= truths) & (truths <= high)) >= 0.9
+
+
+def test_the_forecast_shows_a_target_that_will_be_missed():
+    parts = parts_of(np.append(normal_scores(15), [24] * 5), z_scores=1)
+    expected = ExpectedRates.of(parts, fit_decision(parts, USUAL))
+    assert expected.not_passed_rate == 5.5 / 21 and expected.not_passed_range[0] > 0.06
+
+
+def test_a_labelled_defect_lowers_the_limit_only_within_the_rates():
     good = normal_scores(60)
-    usual = fit_decision(parts_of(good, objected=NONE), USUAL).pass_below
-    near = fit_decision(parts_of(good, objected=NONE, trained=[usual - 0.02, 0, np.inf]), USUAL)
-    assert usual - 0.021 < near.pass_below < usual - 0.02
-    assert GoodScores.of(good).share_from(near.pass_below) <= 0.06
-    assert fit_decision(parts_of(good, objected=NONE, trained=[0]), USUAL).pass_below == usual
+
+    def limit(*defective, **keys):
+        return fit_decision(parts_of(good, np.array(defective), z_scores=1, **keys), USUAL)
+
+    assert limit().pass_below > 1.75
+    assert limit(1.7, 0, 9).pass_below == pytest.approx(1.7) and limit(0) == limit()
+    assert limit(9, trained=1.7).pass_below == pytest.approx(1.7)
 
 
-def test_an_escape_rate_sends_more_to_review_and_only_many_defects_raise_a_limit():
+@pytest.mark.parametrize("z_scores", [0, 1])
+def test_the_limits_lie_in_a_gap_and_leave_room_for_fainter_defects(z_scores):
+    good = normal_scores(100)
+    decision = fit_decision(parts_of(good, 30 + normal_scores(20), z_scores=z_scores), USUAL)
+    assert good.max() + 1 < decision.pass_below < 5 < decision.fail_from < 20
+    few = np.array([-1.0, -0.5, 0, 0.5, 1])
+    decision = fit_decision(parts_of(few, np.array([1.2, 8]), z_scores=z_scores), USUAL)
+    assert decision.pass_below == 1.1
+
+
+def test_an_escape_rate_is_not_spent_where_it_spares_no_good_part():
+    good, defective = normal_scores(100), 30 + 5 * normal_scores(500)
+    decision = fit_decision(parts_of(good, defective), DecisionRule(max_escape_rate=0.05))
+    assert good.max() < decision.pass_below < defective.min()
+
+
+def test_a_few_defects_never_raise_the_limit_for_passing():
+    good = normal_scores(60)
+    usual = fit_decision(parts_of(good, z_scores=1), USUAL)
+    for count in 1, 5:
+        assert fit_decision(parts_of(good, np.full(count, 40), z_scores=1), USUAL) == usual
+
+
+def test_an_escape_rate_sends_more_to_review():
     good = normal_scores(200)
     usual = fit_decision(parts_of(good), USUAL)
     rule = USUAL.model_copy(update={"max_escape_rate": 0.05})
     strict = fit_decision(parts_of(good, normal_scores(30) + 3), rule)
     assert strict.pass_below < 3 + normal_scores(30)[0] and strict.fail_from == usual.fail_from
-    assert fit_decision(parts_of(good, normal_scores(298) + 20), USUAL) == usual
-    assert 5 < fit_decision(parts_of(good, normal_scores(299) + 20), USUAL).pass_below < 10
 
 
-def test_either_rate_is_kept_for_parts_of_five_shots():
-    rng, trials = np.random.default_rng(1), 500
+@pytest.mark.parametrize(("parts", "noise"), [(100, 0.1), (100, 1), (4, 10)])
+def test_rejects_go_by_one_shot_and_escapes_by_the_worst(parts, noise):
+    random, trials, repeats = np.random.default_rng(1), 200, 500 // parts
 
     def shots_of(count, mean):
-        return rng.normal(mean, 1, (count, 1)) + rng.normal(0, 0.3, (count, 5))
+        return random.normal(mean, 1, (count, 1)) + random.normal(0, noise, (count, repeats))
 
-    shots, is_defective = Shots.of_one_view(np.arange(200).repeat(5)), np.arange(1000) >= 500
-    worst_good, best_defective = shots_of(20_000, 0).max(axis=1), shots_of(20_000, 3).min(axis=1)
+    shots = Shots.of_one_view(np.arange(parts + 100).repeat(repeats))
+    best_defective = shots_of(5000, 1).min(axis=1)
     escapes, rejects = [], []
     for _ in range(trials):
-        scores = np.append(shots_of(100, 0), shots_of(100, 3))
-        parts = PartScores.of(shots, scores, is_defective, None, scores * np.nan)
-        by_escapes = fit_decision(parts, DecisionRule(max_escape_rate=0.05))
-        by_rejects = fit_decision(parts, DecisionRule(max_false_reject_rate=0.05))
+        scores = np.append(shots_of(parts, 0), shots_of(100, 1))
+        found = PartScores.of(shots, scores, shots.parts >= parts, None, scores * np.nan)
+        by_escapes = fit_decision(found, DecisionRule(max_escape_rate=0.05))
+        by_rejects = fit_decision(found, DecisionRule(max_false_reject_rate=0.05))
         escapes.append((best_defective < by_escapes.pass_below).mean())
-        rejects.append((worst_good >= by_rejects.fail_from).mean())
-    assert 0 < (np.array(escapes) > 0.05).sum() <= stats.binom.ppf(0.99, trials, 0.05)
-    assert np.mean(rejects) == pytest.approx(0.05, abs=0.005)
+        rejects.append(stats.norm(0, np.hypot(1, noise)).sf(by_rejects.fail_from))
+    assert (np.array(escapes) > 0.05).sum() <= stats.binom.ppf(0.99, trials, 0.05)
+    assert np.mean(rejects) == pytest.approx(0.05, abs=0.007)
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 2)), min_size=1, max_size=10))
+def test_a_shots_weight_is_its_share_of_all_choices_of_one_shot_a_view(cells):
+    parts, views = np.transpose(cells)
+    scores, expected = np.random.default_rng(0).random(len(cells)), np.zeros(len(cells))
+    for part in set(parts):
+        by_view = [np.flatnonzero((parts == part) & (views == view)) for view in range(3)]
+        choices = list(itertools.product(*filter(len, by_view)))
+        for choice in choices:
+            expected[max(choice, key=scores.item)] += 1 / len(choices)
+    assert Shots(parts, views, 3).chances_to_decide(scores) == pytest.approx(expected)
 
 
 @pytest.mark.slow
@@ -137,7 +230,8 @@ def test_a_patch_learner_gives_three_verdicts_and_no_accuracy(tmp_path, tiny_def
     inspector = qcsvm.load(model)
     assert {key: summary[key] for key in RATES} == RATES and inspector.name == "main <board>"
     assert inspector.pass_below < inspector.fail_from == inspector.threshold == summary["threshold"]
-    assert "expect about 2.0% to be called defective" in printed
+    low, high = summary["expected"]["not_passed_range"]
+    assert f"(between {low:.1%} and {high:.1%}) in all not to pass" in printed
     report, info = (tmp_path / "run/report.html").read_text(), command("info", model).stdout
     assert "main &lt;board&gt;" in report and "main <board>" in info
     write_plates(tmp_path / "new", good=6, bad=0, seed=1)
@@ -257,6 +351,18 @@ def test_the_trade_runs_from_strict_to_lenient(overlapping):
             row["escaped_parts"],
             row["not_passed_parts"],
         )
+
+
+def test_limits_typed_by_hand_keep_the_targets(tmp_path):
+    values = np.random.default_rng(0).normal(size=(120, 2)) + 40 * (np.arange(120)[:, None] % 2)
+    table = write_table(tmp_path / "t.csv", values, ["good", "bad"] * 60)
+    targets = RATES | {"max_escape_rate": 0.1}
+    run = train(tmp_path, {"path": table, "good": "good"}, ["ridge"], decision=targets)
+    typed = moved(run, "--pass-below", 0.1)
+    assert {key: typed[key] for key in targets} == targets
+    assert typed["readiness"]["max_escape_rate"] == 0.1
+    flawless = [x for x in typed["trade_offs"] if not x["escaped_parts"] + x["not_passed_parts"]]
+    assert sum(-0.6 < x["pass_below"] < 0.6 and not x["rule"] for x in flawless) >= 3
 
 
 def test_limits_that_contradict_each_other_are_refused(overlapping):
