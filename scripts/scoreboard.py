@@ -1,20 +1,28 @@
 """Measure the verdicts that a user gets from `init`, `run` and `predict`, with no edit.
 
-DATA holds visa/ and mvtec/, and for `--large` also tile/, tile-parts.csv and casting/, as
-data/README.md describes; ELPV needs the `elpv` extra. Finished rows are kept in WORK and are not
-measured again, so give each version of the code a folder of its own.
+DATA holds visa/, mvtec/, wood/ and tablets/, and for `--large` also tile/, tile-parts.csv and
+casting/, as data/README.md describes; ELPV needs the `elpv` extra. Finished rows are kept in WORK
+and are not measured again, so give each version of the code a folder of its own.
 
 Five defects of each draw are set aside for training in every row, so that the rows of a draw are
-tested on the same photos. Defaults are developed on `--quick`, which sees only every second test
-photo; the other half shows whether they hold.
+tested on the same photos. The tablets have no published split, and are tested on all the photos
+that a draw leaves. Defaults are developed on `--quick`, which sees only every second test photo;
+the other half shows whether they hold.
+
+With `--cache`, all rows and draws share one process and one cache of tokens, and the trials that
+change no verdict are left out. That gives the same verdicts much sooner, but no timings.
 """
 
 import argparse
 import csv
+import io
 import json
+import math
+import os
 import shutil
 import tempfile
-from dataclasses import asdict, astuple, dataclass
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import asdict, astuple, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -24,12 +32,22 @@ from measuring import QCSVM, measured, print_header, print_row
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
+from qcsvm.cli import cli
+from qcsvm.model.file import read_model
+from qcsvm.model.inspector import inspect_photos
+from qcsvm.results.scores import with_cached_tokens
+
 SETS = ("fryum", "transistor", "screw", "juice_bottle")
+# These are measured too, but are left out of the mean of the four.
+FURTHER_SETS = ("wood", "tablets")
 # Good photos, defective ones, and draws.
-ROWS = ((60, 0, 3), (60, 1, 1), (60, 5, 1), (20, 0, 3), (20, 1, 1), (20, 5, 1))
+ROWS = ((60, 0, 3), (60, 1, 3), (60, 5, 3), (20, 0, 3), (20, 1, 3), (20, 5, 3))
+# The tablets have rows of their own. The second is half of all their photos.
+TABLET_ROWS = ((25, 0, 3), (70, 36, 3))
 QUICK_ROWS = ((60, 0, 1), (60, 5, 1), (20, 0, 1))
 LARGE = ("fryum-450", "tile", "casting", "elpv")
 DEFECTS_SET_ASIDE = 5
+WITHOUT_TRIALS = ("--set", "validation.planted_defects=false")
 LARGEST_SHIFT, LARGEST_TURN = 0.04, 10
 
 
@@ -61,13 +79,39 @@ def published(data: Path, name: str) -> Photos:
                 for side in sides
             )
         )
-    folder = data / "mvtec" / name
+    folder = data / name if name == "wood" else data / "mvtec" / name
     tested = sorted(folder.glob("test/*/*"))
     return Photos(
         sorted(folder.glob("train/good/*")),
         [path for path in tested if path.parent.name == "good"],
         [path for path in tested if path.parent.name != "good"],
     )
+
+
+def drawn(
+    data: Path, name: str, good: int, aside: int, random: np.random.Generator, step: int
+) -> tuple[Photos, list[Path]]:
+    """Draw good photos to train on, and return them with the test photos and the known defects."""
+    if name == "tablets":
+        kinds = "good", "good", "defective"
+        photos = Photos(*(sorted((data / name / kind).iterdir()) for kind in kinds))
+    else:
+        photos = published(data, name)
+    training = random.permutation(photos.training)[:good].tolist()
+    known = random.permutation(photos.defective)[:aside].tolist()
+    tested = (
+        [path for path in paths[::step] if path not in training + known]
+        for paths in (photos.good, photos.defective)
+    )
+    return Photos(training, *tested), known
+
+
+def in_this_process(*words: object) -> None:
+    """Run a command of qcsvm without starting Python again, and show its output if it fails."""
+    with redirect_stdout(output := io.StringIO()), redirect_stderr(output):
+        status = cli(list(map(str, words)), standalone_mode=False)
+    if status:
+        raise RuntimeError(f"{words} failed:\n{output.getvalue()}")
 
 
 def move_at_random(source: Path, target: Path, random: np.random.Generator) -> None:
@@ -91,14 +135,21 @@ class Scoreboard:
         self.suffix = ("-quick" if self.is_quick else "") + ("-moved" if self.is_moved else "")
         self.suffix += f"-{options.latency}ms" if options.latency else ""
         self.work.mkdir(parents=True, exist_ok=True)
+        self.cache = getattr(options, "cache", None)
+        if self.cache:
+            os.environ["QCSVM_CACHE"] = str(self.cache.resolve())
 
     def train(self, source: Path, folder: Path, *init_options: object) -> float:
-        """The processor time that it takes."""
+        """Run `init` and `run`, and return their processor time, or NaN with a shared cache."""
         config, out = folder / "experiment.yaml", folder / "run"
         config.unlink(missing_ok=True)
         shutil.rmtree(out, ignore_errors=True)
         init = "init", source, "-o", config, *init_options, *self.init_options
         run = "run", config, "--out", out, "--jobs", self.jobs
+        if self.cache:
+            in_this_process(*init)
+            in_this_process(*run, *WITHOUT_TRIALS)
+            return math.nan
         with tempfile.TemporaryDirectory() as cache:
             command = "env", f"QCSVM_CACHE={cache}", *self.qcsvm
             return sum(measured(*command, *words).processor_seconds for words in (init, run))
@@ -116,25 +167,39 @@ class Scoreboard:
         folder = self.work / f"{name}-{good}-{defects}-{draw}{self.suffix}"
         if (kept := folder / "figures.json").exists():
             return Figures(**json.loads(kept.read_bytes()))
-        photos, random = published(self.data, name), np.random.default_rng(draw)
-        training = random.permutation(photos.training)[:good].tolist()
-        known = random.permutation(photos.defective)[:aside].tolist()
-        step = 2 if self.is_quick else 1
-        self._lay_out(photos.good[::step], folder / "new/good", random)
-        unknown = [path for path in photos.defective[::step] if path not in known]
-        self._lay_out(unknown, folder / "new/defective", random)
-        self._lay_out(training, folder / "photos/good", random)
+        random, step = np.random.default_rng(draw), 2 if self.is_quick else 1
+        photos, known = drawn(self.data, name, good, aside, random, step)
+        self._lay_out(photos.good, folder / "new/good", random)
+        self._lay_out(photos.defective, folder / "new/defective", random)
+        self._lay_out(photos.training, folder / "photos/good", random)
         self._lay_out(known[:defects], folder / "photos/defective", random)
         figures = self._tested(folder, self.train(folder / "photos", folder))
         kept.write_text(json.dumps(asdict(figures)), "utf-8")
         return figures
 
-    def _tested(self, folder: Path, training: float) -> Figures:
-        predict = [*self.qcsvm, "predict", folder / "run/model.qcsvm", "--jobs", self.jobs]
+    def _verdicts(self, folder: Path) -> tuple[list[dict], float]:
+        """Return a record of each test photo's verdict, and the processor time for one photo."""
+        model = folder / "run/model.qcsvm"
+        if self.cache:
+            stored, paths = read_model(model), sorted(folder.glob("new/*/*"))
+            cached = replace(stored, model=with_cached_tokens(stored.model))
+            results = (inspect_photos(cached, [path])[0].inspection for path in paths)
+            keys = "score", "verdict", "reason_code"
+            return [
+                {"path": str(path)} | {key: getattr(result, key) for key in keys}
+                for path, result in zip(paths, results, strict=True)
+            ], math.nan
+        predict = [*self.qcsvm, "predict", model, "--jobs", self.jobs]
         one = measured(*predict, next((folder / "new/good").iterdir()))
         every = measured(*predict, folder / "new", "--format", "jsonl")
-        (folder / "verdicts.jsonl").write_text(every.output, "utf-8")
         lines = list(map(json.loads, every.output.splitlines()))
+        return lines, (every.processor_seconds - one.processor_seconds) / (len(lines) - 1)
+
+    def _tested(self, folder: Path, training: float) -> Figures:
+        lines, seconds = self._verdicts(folder)
+        (folder / "verdicts.jsonl").write_text(
+            "".join(f"{json.dumps(x)}\n" for x in lines), "utf-8"
+        )
         is_defective = np.array([Path(x["path"]).parent.name == "defective" for x in lines])
         verdicts = np.array([line["verdict"] for line in lines])
         return Figures(
@@ -142,29 +207,24 @@ class Scoreboard:
             good_not_passed=float(np.mean(verdicts[~is_defective] != "good")),
             false_rejects=float(np.mean(verdicts[~is_defective] == "defective")),
             auc=float(roc_auc_score(is_defective, [line["score"] for line in lines])),
-            seconds=(every.processor_seconds - one.processor_seconds) / (len(lines) - 1),
+            seconds=seconds,
             training=training,
         )
 
     def print_few_photos(self, names: list[str], rows: list[tuple[int, int, int]]) -> None:
         rates = "Escapes", "Good not passed", "False rejects", "AUC"
         print_header("Set", "Good", "Defects", *rates, "ms", "Training, s")
-        means = []
-        for good, defects, draws in rows:
-            of_sets = []
-            for name in names:
-                of_sets.append(
-                    mean(
-                        [
-                            self.figures(name, good, defects, x, DEFECTS_SET_ASIDE)
-                            for x in range(draws)
-                        ]
-                    )
-                )
-                print_figures(name, good, defects, of_sets[-1])
-            means.append((good, defects, mean(of_sets)))
-        for row in means:
-            print_figures("**mean**", *row)
+        of_the_four = []
+        for name in names:
+            for row in TABLET_ROWS if name == "tablets" else rows:
+                good, defects, draws = row
+                aside = defects if name == "tablets" else max(defects, DEFECTS_SET_ASIDE)
+                figures = mean([self.figures(name, good, defects, x, aside) for x in range(draws)])
+                print_figures(name, good, defects, figures)
+                if name in SETS:
+                    of_the_four.append((row, figures))
+        for row in rows if of_the_four else ():
+            print_figures("**mean**", *row[:2], mean([x for of, x in of_the_four if of == row]))
 
     def print_large(self, names: list[str]) -> None:
         if "fryum-450" in names:
@@ -174,7 +234,9 @@ class Scoreboard:
             "casting": (self.data / "casting",),
             "elpv": (self.work / "elpv.csv", "--good", "p0", "--good", "p33"),
         }
-        print_header("Set, out of fold", "Escapes", "Good not passed", "AUC", "Accuracy")
+        print_header(
+            "Set, out of fold", "Escapes", "Good not passed", "False rejects", "AUC", "Accuracy"
+        )
         for name in (name for name in names if name in sources):
             if name == "elpv":
                 write_manifest(self.work / "elpv.csv")
@@ -196,7 +258,9 @@ def out_of_fold(predictions: Path, good: list[str]) -> tuple[float, ...]:
     halves = np.random.default_rng(0).permutation(len(rows)) % 2 == np.arange(2)[:, None]
     right = sum(is_right[is_right[:, ~half].sum(axis=1).argmax(), half].sum() for half in halves)
     auc = roc_auc_score(is_defective, scores)
-    return passes[is_defective].mean(), 1 - passes[~is_defective].mean(), auc, right / len(rows)
+    rejects = np.mean([row["verdict"] == "defective" for row in rows if row["label"] in good])
+    rates = passes[is_defective].mean(), 1 - passes[~is_defective].mean(), rejects
+    return *rates, auc, right / len(rows)
 
 
 def mean(figures: list[Figures]) -> Figures:
@@ -209,7 +273,8 @@ def percent(share: float) -> str:
 
 def print_figures(name: str, good: int, defects: int, figures: Figures) -> None:
     *shares, seconds, training = astuple(figures)
-    print_row(name, good, defects, *map(percent, shares), f"{1000 * seconds:.0f}", round(training))
+    times = ("" if math.isnan(x) else f"{x:.0f}" for x in (1000 * seconds, training))
+    print_row(name, good, defects, *map(percent, shares), *times)
 
 
 def main() -> None:
@@ -217,12 +282,15 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("--quick", action="store_true", help="three rows, on half of the photos")
-    parser.add_argument("--sets", nargs="*", choices=SETS, default=SETS)
+    every_set = SETS + FURTHER_SETS
+    parser.add_argument("--sets", nargs="*", choices=every_set, default=every_set)
     parser.add_argument("--rows", nargs="+", help="such as 60,0,3: good photos, defects, draws")
     parser.add_argument("--large", nargs="*", choices=LARGE, help="the rows that must not fall")
     parser.add_argument("--moved", action="store_true", help="shift and turn every photo at random")
     parser.add_argument("--latency", type=int, help="passed to `init`")
-    parser.add_argument("--python", default=QCSVM[0], help="of the install that is measured")
+    install = parser.add_mutually_exclusive_group()
+    install.add_argument("--cache", type=Path, help="a folder for tokens that all rows share")
+    install.add_argument("--python", default=QCSVM[0], help="of the install that is measured")
     parser.add_argument("--jobs", type=int, default=1)
     options = parser.parse_args()
     rows = QUICK_ROWS if options.quick else ROWS

@@ -24,7 +24,8 @@ class Readiness:
     reasons: list[str]
     max_escape_rate: float | None = None
     max_false_reject_rate: float | None = None
-    # Testing this many further parts would prove the targets, if the model got them all right.
+    # Testing this many further parts would prove the targets, if the model got them all right. They
+    # add to the unseen parts that were tested so far, and never to cross-validated ones.
     more_parts: int = 0
     more_defective_parts: int = 0
     more_good_parts: int = 0
@@ -55,6 +56,11 @@ class _Target:
     def more(self) -> int:
         """The number of further parts, all judged rightly, needed to prove the target."""
         return max(parts_needed(self.misses, self.rate) - self.count, 0) if self.rate else 0
+
+    @property
+    def afresh(self) -> int:
+        """The number of parts, all judged rightly, that prove the target in a test of their own."""
+        return parts_needed(0, self.rate) if self.rate else 0
 
     @property
     def is_missed(self) -> bool:
@@ -108,10 +114,18 @@ def readiness_of(
             f"so the true rate is at most {bound(figures.not_passed_rate_upper)}."
         )
     is_missed = escapes.is_missed or rejects.is_missed
-    reasons += _advice(is_missed, is_unseen, bool(escape_rate))
-    defective, good = escapes.more, rejects.more
+    defective, good = (x.more if is_unseen else x.afresh for x in (escapes, rejects))
+    needed = f"{_parts(defective, good, 'more')}, without a mistake"
+    if is_unseen and (defective, good) != (escapes.afresh, rejects.afresh):
+        alone = _parts(escapes.afresh, rejects.afresh, "new")
+        needed += f", if they are tested together with these. A test of their own takes {alone}"
+    reasons += _advice(escapes, rejects, is_unseen, needed)
     status: Status = "not_shown_yet"
-    statement = f"The targets are not shown yet. {_further_parts(defective, good, is_missed)}"
+    statement = "The targets are not shown yet. " + (
+        "This model misses them so far, so improve it before you test more parts."
+        if is_missed
+        else f"It takes {needed}."
+    )
     if distrust:
         status, statement = "not_to_be_trusted", untrusted
     elif not (escape_rate or false_reject_rate):
@@ -138,26 +152,27 @@ def _escape_reasons(escapes: _Target, unusable: int) -> list[str]:
     return [*reasons, f"Not counted: {parts} that {fate}"] if unusable else reasons
 
 
-def _further_parts(defective: int, good: int, is_missed: bool) -> str:
-    """Return a sentence on how many more defective and good parts need to be tested."""
-    if not defective + good:
-        return "It takes a test on parts that had no say in the model."
-    needed = counted(defective + good, f"more {'defective' if defective else 'good'} part")
+def _parts(defective: int, good: int, which: str) -> str:
+    """Return counts of parts in words, such as "29 more defective parts" if `which` is "more"."""
     if defective and good:
-        needed = f"{defective + good:,} more parts ({defective:,} defective and {good:,} good)"
-    if is_missed:
-        return f"This model misses them so far; it would take {needed} without a mistake."
-    return f"It takes {needed}, without a mistake."
+        return f"{defective + good:,} {which} parts ({defective:,} defective and {good:,} good)"
+    return counted(defective + good, f"{which} {'defective' if defective else 'good'} part")
 
 
-def _advice(is_missed: bool, is_unseen: bool, has_escape_rate: bool) -> list[str]:
+def _advice(escapes: _Target, rejects: _Target, is_unseen: bool, needed: str) -> list[str]:
+    """Return what to do next. `needed` says how many further parts would prove the targets."""
+    is_missed = escapes.is_missed or rejects.is_missed
     advice = {
-        "Improve the model or move its limits before you test more parts.": is_missed,
-        "No parts were set aside, so these are cross-validated figures, and optimistic. Set "
-        "validation.holdout, or take new parts to `evaluate`.": not is_unseen,
-        "To have the escapes judged, set a target in decision.max_escape_rate.": (
-            not has_escape_rate
-        ),
+        "To see what other limits would do, run `qcsvm threshold RUN`. It needs no training, and "
+        "`--pass-below SCORE --fail-from SCORE -o MODEL` writes a model with them.": is_missed,
+        "To check the labels of the doubtful photos, run `qcsvm review RUN`.": is_missed,
+        "To teach the model, add parts like those that it got wrong to its data, and run "
+        "`qcsvm run CONFIG --out NEW-RUN`.": is_missed,
+        f"To show the targets with this model as it is, it would take {needed}.": is_missed,
+        "No parts were set aside, so these are cross-validated figures. They are optimistic, and "
+        "count for nothing in a test. Set validation.holdout, or test new parts with "
+        "`qcsvm evaluate MODEL NEW-PARTS`.": not is_unseen,
+        "To have the escapes judged, set a target in decision.max_escape_rate.": not escapes.rate,
     }
     return [sentence for sentence, applies in advice.items() if applies]
 

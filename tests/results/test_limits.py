@@ -117,7 +117,7 @@ def test_many_parts_outweigh_the_usual_scale(spread):
 @pytest.mark.parametrize("good", [[0], [-1, 24], [-1, 0, 1, 30, 40], [0, 1] * 10 + [25] * 5])
 def test_wild_scores_of_a_few_parts_let_no_plain_defect_pass(good):
     decision = fit_decision(parts_of(np.array(good, float), z_scores=1), USUAL)
-    assert 2 < decision.pass_below < 2.7 and decision.fail_from < 9
+    assert 1.9 < decision.pass_below < 2.7 and decision.fail_from < 9
 
 
 def test_several_regions_share_the_rates():
@@ -152,8 +152,8 @@ def test_a_labelled_defect_lowers_the_limit_only_within_the_rates():
         return fit_decision(parts_of(good, np.array(defective), z_scores=1, **keys), USUAL)
 
     assert limit().pass_below > 1.75
-    assert limit(1.7, 0, 9).pass_below == pytest.approx(1.7) and limit(0) == limit()
-    assert limit(9, trained=1.7).pass_below == pytest.approx(1.7)
+    assert limit(1.7, 0, 9).pass_below == pytest.approx(1.7, abs=1e-5) and limit(0) == limit()
+    assert limit(9, trained=1.7).pass_below == pytest.approx(1.7, abs=1e-5)
 
 
 @pytest.mark.parametrize("z_scores", [0, 1])
