@@ -25,7 +25,7 @@ MODELS = {
     "patches": (["patches", "standardize"], SVM),
     "neighbours": ([SMALL, "standardize"], {"knn": {"k": 5, "weighted": True}}),
     "embedding": ([{"embedding": {"size": 112}}, "standardize"], SVM),
-    "tokens": ([{"tokens": {"size": 168, "foreground": 0.5}}], "local_svm"),
+    "tokens": ([{"tokens": {"size": 168}}], "local_svm"),
 }
 
 

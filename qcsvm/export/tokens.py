@@ -8,12 +8,12 @@ import numpy as np
 from qcsvm.core.arrays import Array
 from qcsvm.export.graph import Flow, Grid, Tensor, joined, refusal
 from qcsvm.export.pictures import resize
+from qcsvm.model.earlier_formats.sampling import BLOCK, SamplingExtractor
 from qcsvm.vision.backbones.backbone import StoredBackbone
 from qcsvm.vision.backbones.graph import network_graph
 from qcsvm.vision.backbones.transformer import Transformer
 from qcsvm.vision.embedding import Embedder
 from qcsvm.vision.patch_extractor import PatchExtractor
-from qcsvm.vision.tiling import BLOCK
 from qcsvm.vision.tokens import STATISTICS, Pooler
 
 
@@ -46,7 +46,7 @@ def tokens(step: PatchExtractor, flow: Flow) -> Flow:
     network, (rows, columns) = backbone.network, step.shape_for((flow.shape[1], flow.shape[0]))
     flow = resize(flow, (columns * patch, rows * patch))
     is_part = step.part_cells((rows, columns)).ravel()
-    is_run = are_run(flow, patch, step.foreground) if step.foreground < 1 else None
+    is_run = are_run(flow, patch, step.foreground) if isinstance(step, SamplingExtractor) else None
     patches, tiles = _patches(backbone, flow, patch), step.tiles((rows, columns))
     positions = graph.numbers(network.positions_for(*tiles[0].cells.shape))
     class_tokens, patch_tokens = [], []
@@ -139,8 +139,8 @@ def _in_float16(values: Tensor) -> Tensor:
 def are_run(flow: Flow, patch: int, foreground: float) -> Tensor:
     """Flag the patches of a photo that go through the network, in a flattened grid.
 
-    These are the share `foreground` that stands out most from the background, and one more patch in
-    each block of the grid.
+    Only models of earlier formats choose them so. They are the share `foreground` that stands out
+    most from the background, and one more patch in each block of the grid.
     """
     rows, columns = flow.shape[0] // patch, flow.shape[1] // patch
     contrast = _contrasts(flow, patch)

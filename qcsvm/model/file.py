@@ -14,7 +14,7 @@ from qcsvm.core.errors import QcsvmError
 from qcsvm.core.packing import Package, pack
 from qcsvm.core.records import Record
 from qcsvm.core.steps import SharedSteps
-from qcsvm.model.earlier_formats import drop_unused_fields, with_distrust
+from qcsvm.model.earlier_formats import update_fields, with_distrust
 from qcsvm.model.model import Model
 from qcsvm.version import __version__
 
@@ -30,6 +30,7 @@ MODULES_OF_KINDS = {
     "qcsvm.anomaly.predictor": ("patch_predictor",),
     "qcsvm.baselines.predictors": ("neighbours", "sparse_representation", "local_regression"),
     "qcsvm.baselines.standardize": ("standardize",),
+    "qcsvm.model.earlier_formats.sampling": ("sampling_extractor",),
     "qcsvm.model.earlier_formats.tokens": ("tokens", "place_scorer"),
     "qcsvm.model.earlier_formats.verdicts": ("model", "decision", "guard", "detail_guard"),
     "qcsvm.svm.predictor": ("kernel_expansion", "linear"),
@@ -122,8 +123,8 @@ def parse_model(file: BinaryIO, name: object) -> ModelFile:
                 f"is qcsvm {__version__}, which reads up to {FORMAT_VERSION}. Upgrade qcsvm."
             )
         for part in _parts_in(package.header["model"]):
+            update_fields(part)
             _import_class_of(part["kind"])
-            drop_unused_fields(part)
         model = package.record()
         if version < 1 or not isinstance(model, Model):
             raise ValueError("it holds no model")

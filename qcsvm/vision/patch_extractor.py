@@ -10,7 +10,7 @@ from qcsvm.core.arrays import Array, Indices, Mask, to_float16
 from qcsvm.core.cache import Cache
 from qcsvm.core.geometry import Size, size_of
 from qcsvm.core.progress import Progress, log
-from qcsvm.core.records import Count, Positive, StoredMatrix
+from qcsvm.core.records import Count, StoredMatrix
 from qcsvm.core.rows import Rows
 from qcsvm.core.steps import Transform
 from qcsvm.core.threads import ordered_map
@@ -18,7 +18,7 @@ from qcsvm.data.photos import Photos, at_size, cache_key, resized_mask
 from qcsvm.data.store import pixel_digest
 from qcsvm.vision.backbones.backbone import StoredBackbone, l2_normalize
 from qcsvm.vision.patch_grid import PatchGrid, PatchGrids
-from qcsvm.vision.tiling import Tile, cells_to_run, contrasts, grid_shape, share_run, tiles_of
+from qcsvm.vision.tiling import Tile, grid_shape, tiles_of
 
 
 class PatchExtractor(Transform):
@@ -30,7 +30,6 @@ class PatchExtractor(Transform):
     kind = "patch_extractor"
     backbone: StoredBackbone  # a grid's summary covers every layer that this returns
     size: Count  # pictures are scaled to about size × size pixels in all
-    foreground: Positive  # the share of the cells that is run in full; the rest is sampled
     # A token has one part for each of these groups of layers: their sum, scaled to length 1.
     token_layers: tuple[tuple[Count, ...], ...]
     # This mask is 1 in the cells that lie on a located part. No other cell is run.
@@ -52,16 +51,21 @@ class PatchExtractor(Transform):
     def tiles(self, shape: tuple[int, int]) -> list[Tile]:
         """Split a grid of this shape into tiles, and return those that show some of the part."""
         is_part = self.part_cells(shape).ravel()
-        tiles = tiles_of(*shape, share_run(self.foreground) * is_part.mean())
+        tiles = tiles_of(*shape, self._share_run(is_part))
         return [tile for tile in tiles if is_part[tile.cells[tile.is_own]].any()]
+
+    def _share_run(self, is_part: Mask) -> float:
+        return float(is_part.mean())
+
+    def _cells_run(self, picture: Array, shape: tuple[int, int]) -> Indices:
+        """Return the patches of a picture that are run, as positions in the flattened grid."""
+        return np.flatnonzero(self.part_cells(shape))
 
     def grid_of(self, picture: Array) -> PatchGrid:
         """Compute the token grid of one (height, width, channels) picture."""
         patch, (rows, columns) = self.backbone.stride, self.shape_for(size_of(picture))
         picture = at_size(picture, (columns * patch, rows * patch))
-        cells = np.flatnonzero(self.part_cells((rows, columns)))
-        if self.foreground < 1:
-            cells = cells_to_run(contrasts(picture, patch), self.foreground)
+        cells = self._cells_run(picture, (rows, columns))
         classes, tokens = self._tiled(picture, cells)
         by_number = dict(zip(self.backbone.layers, tokens, strict=True))
         groups = [_sum_of([by_number[layer] for layer in group]) for group in self.token_layers]

@@ -7,18 +7,17 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from qcsvm.core.arrays import Array, Mask
+from qcsvm.core.arrays import Mask
 from qcsvm.core.records import Count
 from qcsvm.core.rows import Rows, stacked
 from qcsvm.core.steps import Stage, Transform
-from qcsvm.data.images import resized
 from qcsvm.data.photos import Photos, at_size
-from qcsvm.vision.backbones.backbone import spaced_layers
+from qcsvm.vision.backbones.backbone import StoredBackbone, spaced_layers
 from qcsvm.vision.backbones.loading import PretrainedStep, depth_of, stored_backbone
 from qcsvm.vision.backbones.sessions import Arithmetic
 from qcsvm.vision.patch_extractor import PatchExtractor
 from qcsvm.vision.steps import PhotoStep
-from qcsvm.vision.tiling import contrasts, grid_shape, with_neighbours
+from qcsvm.vision.tiling import grid_shape
 
 # A size is the side, in pixels, of a square with as many pixels as the network sees of a photo.
 # Automatic sizes are multiples of DINOv2's patch side.
@@ -42,19 +41,6 @@ _DEEP_DEPTH = 5 / 6
 # The pooled statistics of a photo come from about this many layers.
 _SUMMARY_LAYERS = 4
 
-# The background is skipped only above this size, since little time is saved below it.
-_LARGE_SIZE = 448
-# The share of foreground is estimated from this many photos.
-PHOTOS_TO_SAMPLE = 16
-# A foreground patch has more than this many times the median contrast of the photo's border.
-_CONTRAST_OVER_BORDER = 2.5
-# Its contrast is also above this, which is 12 gray levels in each of 2 × 2 pixels.
-_LEAST_CONTRAST = 48
-# A smaller share of foreground is not taken for a part, and a larger one would save little time.
-_LEAST_FOREGROUND = 0.1
-_MOST_FOREGROUND = 0.6
-# The share is rounded up to a multiple of this, so that a few more photos seldom change it.
-_FOREGROUND_STEP = 0.04
 # A cell belongs to a located part if at least this share of its pixels does.
 _LEAST_CELL_SHARE = 0.1
 
@@ -87,34 +73,6 @@ def outline_cells(outline: Mask, size: int, patch: int) -> Mask:
     return shares >= min(_LEAST_CELL_SHARE, shares.max())
 
 
-def suited_foreground(pictures: Sequence[Array], size: int, patch: int) -> float:
-    """Estimate the share of a large photo that the part takes before a plain background.
-
-    Return 1 if the photos are small or show no such background, so that every patch is run.
-    """
-    if size <= _LARGE_SIZE:
-        return 1.0
-    shares = []
-    for picture in pictures:
-        rows, columns = grid_shape(picture.shape[1], picture.shape[0], size, patch)
-        contrast = contrasts(resized(picture, (columns * patch, rows * patch)), patch)
-        rim = np.concatenate([contrast[0], contrast[-1], contrast[:, 0], contrast[:, -1]])
-        stands_out = contrast > max(_CONTRAST_OVER_BORDER * np.median(rim), _LEAST_CONTRAST)
-        shares.append(with_neighbours(stands_out).mean() if _is_solid(stands_out) else 1.0)
-    share = float(np.quantile(shares, 0.75))
-    if not _LEAST_FOREGROUND <= share <= _MOST_FOREGROUND:
-        return 1.0
-    return round(_FOREGROUND_STEP * math.ceil(share / _FOREGROUND_STEP), 2)
-
-
-def _is_solid(stands_out: Array) -> bool:
-    """Tell whether the masked patches form a solid object, and not print or edges on a surface."""
-    from scipy import ndimage
-
-    filled = ndimage.binary_fill_holes(stands_out)
-    return ndimage.binary_erosion(stands_out).sum() > 0.3 * filled.sum()
-
-
 class Tokens(PretrainedStep):
     """Describe each patch of a photo by DINOv2, for `nearest_good` and `local_svm`."""
 
@@ -124,13 +82,14 @@ class Tokens(PretrainedStep):
     size: Annotated[int, Field(ge=LEAST_SIZE, le=LARGEST_SIZE)] | Literal["auto"] = "auto"
     """The photo is scaled to about size × size pixels in all, keeping its aspect ratio."""
     foreground: Annotated[float, Field(ge=0.01, le=1)] | Literal["auto"] = "auto"
-    """The share of the photo that is looked at in full; the rest is background, and is sampled."""
+    """With `auto`, the belt round a located part is skipped. With any number, nothing is."""
     depth: Count | Literal["auto"] = "auto"
     """The last layer that is run. Fewer layers are faster; `auto` is 10 of 12."""
     arithmetic: Arithmetic = "int8"
     """The network's number type. `float32` is two to four times slower, but matches its export."""
 
-    def fit(self, photos: Photos, seed: int) -> PatchExtractor:
+    def _backbone(self) -> tuple[StoredBackbone, list[int]]:
+        """Load the network, and also return the layers that give the tokens."""
         folder, revision = self.files()
         early, deep = (
             max(round(share * depth_of(folder)), 1) for share in (_EARLY_DEPTH, _DEEP_DEPTH)
@@ -139,28 +98,21 @@ class Tokens(PretrainedStep):
         layers = sorted({min(early, deep), deep})
         summarised = sorted({*layers, *spaced_layers(deep, _SUMMARY_LAYERS)[1:]})
         backbone = stored_backbone(self.network_name, folder, revision, summarised)
-        backbone = backbone.changed(arithmetic=self.arithmetic)
+        return backbone.changed(arithmetic=self.arithmetic), layers
+
+    def fit(self, photos: Photos, seed: int) -> PatchExtractor:
+        backbone, layers = self._backbone()
         outline = photos.outline if self.foreground == "auto" else None
         if outline is not None and (outline.all() or not outline.any()):
             outline = None
-        size, foreground = self.size, self.foreground
+        size = self.size
         if size == "auto":
             size = suited_size(photos.sizes, 1.0 if outline is None else float(outline.mean()))
-        if foreground == "auto" and photos.outline is not None:
-            foreground = 1.0
-        elif foreground == "auto":
-            # The sample goes by the photos' hashes, so that adding a few photos seldom changes it.
-            # A change would make the cached tokens useless.
-            sample = np.argsort(photos.digests)[:PHOTOS_TO_SAMPLE]
-            foreground = suited_foreground(
-                [photos.one(row) for row in sample], size, backbone.stride
-            )
         if outline is not None:
             outline = outline_cells(outline, size, backbone.stride).astype(np.uint8)
         return PatchExtractor(
             backbone=backbone,
             size=size,
-            foreground=foreground,
             token_layers=tuple((layer,) for layer in layers),
             outline=outline,
         )

@@ -15,7 +15,7 @@ from qcsvm.data.images import Decoding
 from qcsvm.export.graph import Graph
 from qcsvm.export.pictures import CameraFormat, decoded
 from qcsvm.export.tokens import are_run
-from qcsvm.vision.tiling import cells_to_run, contrasts
+from qcsvm.model.earlier_formats.sampling import cells_to_run, contrasts
 
 pytestmark = pytest.mark.slow
 
@@ -47,9 +47,9 @@ def compared(model, precision="float32"):
     ("learner", "options", "precision", "size"),
     [
         ("local_svm", {"size": 70}, "float32", (84, 56)),
-        ("nearest_good", {"size": 70, "foreground": 0.3}, "float64", (84, 56)),
+        ("nearest_good", {"size": 70}, "float64", (84, 56)),
         # So long a photo takes several tiles.
-        ("nearest_good", {"size": 280, "foreground": 0.8}, "float32", (400, 56)),
+        ("nearest_good", {"size": 280}, "float32", (400, 56)),
     ],
 )
 def test_the_score_the_map_and_the_kind(

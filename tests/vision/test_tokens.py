@@ -11,9 +11,10 @@ from support.tiny_network import PATCH, plate
 from qcsvm import QcsvmError
 from qcsvm.core.arrays import to_float16, to_float32
 from qcsvm.data.photos import Photos
+from qcsvm.model.earlier_formats import sampling
 from qcsvm.vision import tiling
 from qcsvm.vision.patch_extractor import PatchCache, PatchExtractor
-from qcsvm.vision.tokens import Tokens, suited_foreground, suited_size
+from qcsvm.vision.tokens import Tokens, suited_size
 
 
 def extractor_of(network, size=70, foreground=1, photos=None):
@@ -48,23 +49,22 @@ def test_a_speck_changes_the_token_of_its_place_in_any_tile(place, tiny_network)
     assert divmod(changed, 60) == (place[1] // PATCH, place[0] // PATCH)
 
 
-def test_the_part_is_run_whole_and_a_speck_on_the_background_too():
+def test_an_earlier_model_runs_the_part_whole_and_a_speck_on_the_background_too():
     picture = disc_on_a_belt()
-    foreground = suited_foreground([picture], 700, 14)
-    assert 0.17 < foreground < 0.3
     picture[20:23, 391:394] = 110
-    cells = tiling.cells_to_run(tiling.contrasts(picture, PATCH), foreground)
+    cells = sampling.cells_to_run(sampling.contrasts(picture, PATCH), 0.24)
     is_marked = picture.reshape(40, PATCH, 60, PATCH).max(axis=(1, 3)) > 100
     assert np.isin(np.flatnonzero(is_marked), cells).all() and len(cells) < 0.36 * is_marked.size
-    blocks = {(cell // 60 // tiling.BLOCK, cell % 60 // tiling.BLOCK) for cell in cells}
+    blocks = {(cell // 60 // sampling.BLOCK, cell % 60 // sampling.BLOCK) for cell in cells}
     assert len(blocks) == 10 * 15
 
 
-def test_a_surface_that_fills_the_photo_has_no_background_even_with_print_on_it():
-    printed = plate(0, size=(420, 280))[..., None]
-    assert suited_foreground([printed], 700, 14) == 1
-    printed[60:220:40, 100:320] = 0
-    assert suited_foreground([printed], 700, 14) == 1
+@pytest.mark.parametrize("foreground", ["auto", 0.3, 1])
+def test_no_background_is_skipped_unless_the_part_is_located(foreground, tiny_network):
+    picture = disc_on_a_belt()
+    extractor = extractor_of(tiny_network, 462, foreground, Photos.of([picture]))
+    grid = extractor.grid_of(picture)
+    assert len(grid.cells) == np.prod(grid.shape)
 
 
 @pytest.mark.parametrize(

@@ -46,8 +46,8 @@ from qcsvm.vision.backbones.loading import WITHOUT_NETWORK
 from qcsvm.vision.locate.constants import TUNING
 from qcsvm.vision.locate.fitting import useful_locator
 from qcsvm.vision.locate.locator import Locator
-from qcsvm.vision.tokens import PHOTOS_TO_SAMPLE
 
+_PHOTOS_TO_TIME = 4
 _DEFAULT_RATES_SENTENCE = (
     "The limits aim to call 2% of good parts defective, and to send 4% more to review. The keys "
     "under `decision` change that."
@@ -141,7 +141,7 @@ def _timing_sample(
     in_view = [photo for photo in photos if photo.view == view]
     locator = locators.get(view)
     start = time.thread_time()
-    if not (pictures := sample_of(in_view, survey, PHOTOS_TO_SAMPLE)):
+    if not (pictures := sample_of(in_view, survey, _PHOTOS_TO_TIME)):
         raise QcsvmError(f"The photos cannot be read; one is {in_view[0].path}.")
     seen = Photos.of(list(map(locator.of_picture, pictures)) if locator else pictures)
     seconds = (time.thread_time() - start) / len(pictures)

@@ -85,8 +85,6 @@ def propose_tokens(
     outline, sizes = sample.photos.outline, sample.photos.sizes
     wanted = SIZE_STEP * math.sqrt(_TOKENS_IN_ALL / photos)
     suited = Tokens(size=suited_size(sizes, 1.0 if outline is None else outline.mean(), wanted))
-    if outline is None:
-        suited = suited.model_copy(update={"foreground": sample.extractor(suited).foreground})
     step = _best_within_latency(latency, sample, suited) if latency else suited
     folds = min(good_parts, _FOLDS)
     seconds = sample.seconds_with(step)

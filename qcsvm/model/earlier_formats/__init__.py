@@ -9,11 +9,13 @@ from itertools import takewhile
 from typing import Any
 
 # For each kind of part, these fields were once stored and are no longer used.
-_DROPPED_FIELDS = {"locate": ("sources", "reference")}
+_DROPPED_FIELDS = {"locate": ("sources", "reference"), "patch_extractor": ("foreground",)}
 
 
-def drop_unused_fields(part: dict[str, Any]) -> None:
-    """Remove from the JSON of one stored part the fields that today's class no longer has."""
+def update_fields(part: dict[str, Any]) -> None:
+    """Change the JSON of one stored part, in place, to the fields that today's class has."""
+    if part["kind"] == "patch_extractor" and part.get("foreground", 1) < 1:
+        part["kind"] = "sampling_extractor"
     for name in _DROPPED_FIELDS.get(part["kind"], ()):
         part.pop(name, None)
 

@@ -11,6 +11,7 @@ from qcsvm.core.records import (
     StoredMatrix,
     StoredVector,
 )
+from qcsvm.model.earlier_formats.sampling import SamplingExtractor
 from qcsvm.vision.backbones.backbone import StoredBackbone
 from qcsvm.vision.backbones.files import Colour
 from qcsvm.vision.backbones.transformer import SharedTransformer
@@ -35,12 +36,11 @@ class Version2Tokens(Stored):
 
     def migrated(self) -> PatchExtractor:
         shared = {key: value for key, value in self if key in StoredBackbone.model_fields}
-        return PatchExtractor(
-            backbone=StoredBackbone(arithmetic="float32", **shared),
-            size=self.size,
-            foreground=self.foreground,
-            token_layers=(self.place_layers,),
-        )
+        backbone = StoredBackbone(arithmetic="float32", **shared)
+        whole = PatchExtractor(backbone=backbone, size=self.size, token_layers=(self.place_layers,))
+        if self.foreground >= 1:
+            return whole
+        return SamplingExtractor(**dict(whole), foreground=self.foreground)
 
 
 class Version2Bank(Stored):
