@@ -33,7 +33,7 @@ def main() -> None:
     if not python.exists():
         venv.create(ROOT / ".venv", with_pip=True)
     print("Installing qcsvm into .venv", file=sys.stderr)
-    extras = "[dev,dask,modbus,mqtt]" if job != "demo" else ""
+    extras = "[dev,dask,genicam,modbus,mqtt]" if job != "demo" else ""
     call("pip", "install", "--quiet", "--disable-pip-version-check", "--editable", f".{extras}")
     if job == "demo":
         for line in DEMO:

@@ -5,6 +5,7 @@ import glob
 import io
 import logging
 import os
+import re
 import signal
 import socket
 import sys
@@ -73,6 +74,12 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise
+        except click.UsageError as error:
+            # click repeats a misplaced word, and a stream's address may hold a password.
+            said = error.format_message()
+            if (hidden := re.sub(r"(?i)(rtsps?://)\S+", r"\1...", said)) == said:
+                raise
+            raise click.UsageError(hidden, error.ctx) from None
         except QcsvmError as error:
             message, status = str(error), error.exit_status
         except OSError as error:

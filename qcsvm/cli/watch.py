@@ -1,5 +1,6 @@
 """The `watch` command, which inspects photos as they arrive in a folder or from cameras."""
 
+import math
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -88,15 +89,6 @@ class _Outlets:
         return where
 
 
-class _Folder(click.Path):
-    """A click type for an existing folder, whose refusal never repeats a stream's password."""
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if "://" in str(value):
-            self.fail("it is an address. Put --camera before it.", param, ctx)
-        return super().convert(value, param, ctx)
-
-
 def _refuse_options(names: Iterable[str], reason: str) -> None:
     """Raise a usage error if the command line gives an option that is stored under these names."""
     context = click.get_current_context()
@@ -106,13 +98,13 @@ def _refuse_options(names: Iterable[str], reason: str) -> None:
             raise click.UsageError(f"{option.opts[0]} {reason}.")
 
 
-@click.command(context_settings={"allow_extra_args": True})
+@click.command()
 @models
 @click.argument(
     "folder",
     metavar="[DIR]",
     required=False,
-    type=_Folder(exists=True, file_okay=False, path_type=Path),
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
 )
 @click.option("--log", type=options.FILE, default="watch.jsonl", help="The append-only log.")
 @seconds("--interval", 0.25, "The pause between two scans of the whole folder.")
@@ -157,8 +149,7 @@ def watch(
     A camera takes a frame for each trigger of --handshake, for each POST to /trigger on --port, or
     on its --hardware-trigger. With none of these, it takes one a second.
     """
-    # click's own refusal of further words would repeat them, and one may hold a password.
-    if bool(folder) == bool(cameras.source) or click.get_current_context().args:
+    if bool(folder) == bool(cameras.source):
         raise click.UsageError("After MODEL, give either one folder DIR or --camera SOURCE.")
     outlets = _Outlets(log, output_format, host, port)
     if folder:
@@ -217,7 +208,7 @@ def _watch_cameras(
             if every and station.clock() >= due and intake.is_idle:
                 due = station.clock() + every
                 intake.ask(None, None)
-            intake.sleep()
+            intake.sleep(due - station.clock() if every and intake.is_idle else math.inf)
             intake.step()
     if station.counts["error"]:
         raise QcsvmError("The part got the verdict error; see its reason.")

@@ -40,7 +40,6 @@ def matches(relative: str, include: str | None) -> bool:
 def photos_below(
     folder: Path,
     include: str | None = None,
-    in_order: bool = True,
     on_error: Callable[[OSError], None] | None = None,
 ) -> Iterator[tuple[str, str]]:
     """Yield each image file below a folder, as its relative name and its path.
@@ -49,7 +48,7 @@ def photos_below(
     """
     return (
         (name, path)
-        for name, path in files_below(folder, in_order, on_error)
+        for name, path in files_below(folder, on_error=on_error)
         if is_picture(name) and matches(name, include)
     )
 

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from qcsvm.core.arrays import Array
+from qcsvm.core.progress import log
 from qcsvm.core.size_limits import MAX_PIXELS
 from qcsvm.data.formats import TOO_LARGE, PhotoError
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from cv2 import VideoCapture
 
 _FFMPEG_QUIET = "-8"
+_UNDECODED = -1
 # These containers state their number of frames. For the others, FFmpeg only estimates it.
 _COUNTING_SUFFIXES = (".mp4", ".m4v", ".mov", ".avi")
 
@@ -48,12 +50,31 @@ def frames_of(path: str) -> Iterator[Array]:
         if video.get(cv2.CAP_PROP_FRAME_WIDTH) * video.get(cv2.CAP_PROP_FRAME_HEIGHT) > MAX_PIXELS:
             raise PhotoError(TOO_LARGE)
         stated, count = round(video.get(cv2.CAP_PROP_FRAME_COUNT)), 0
+        last_position = 0.0
         while (pixels := video.read()[1]) is not None:
             count += 1
+            last_position = video.get(cv2.CAP_PROP_POS_MSEC) / 1000 * video.get(cv2.CAP_PROP_FPS)
             yield cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
     finally:
         video.release()
     if not count:
         raise PhotoError("is damaged, or in a format that cannot be read")
-    if count < stated and path.lower().endswith(_COUNTING_SUFFIXES):
+    if count >= stated:
+        return
+    # A whole video may show fewer frames than it states: a recorder may have dropped some, or an
+    # editor may have hidden those before a cut.
+    ends_early = path.lower().endswith(_COUNTING_SUFFIXES) and round(last_position) + 1 < stated
+    if ends_early and _stored_frames(path) < stated:
         raise PhotoError(f"is truncated or damaged: {count:,} of its {stated:,} frames were read")
+    log.warning("%s gave %d frames, but by its length it would have %d.", path, count, stated)
+
+
+def _stored_frames(path: str) -> int:
+    """Count the frames that a video file holds, without decoding them."""
+    from qcsvm.core.opencv import cv2
+
+    video = open_video(os.path.abspath(path), cv2.CAP_FFMPEG, {cv2.CAP_PROP_FORMAT: _UNDECODED})
+    try:
+        return sum(iter(video.grab, False))
+    finally:
+        video.release()

@@ -5,7 +5,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -82,6 +82,7 @@ class CameraIntake:
         self._parts: deque[_Part] = deque()
         self._numbers = itertools.count(1)
         self._stepped = station.clock()
+        self._filing = ThreadPoolExecutor(len(links))
         self._waiting_frames = threading.Semaphore(_MOST_WAITING_PARTS * len(links))
         station.has_cameras = lambda: not any(link.failure for link in links)
         if not self._has_hardware_trigger:
@@ -179,13 +180,21 @@ class CameraIntake:
             self._waiting_frames.release()
             return
         if shot.frame:
-            judging = self._pool.submit(_judged, part.recipe, view, shot.frame)
+            judging = self._pool.submit(self._judged, part.recipe, view, shot.frame)
             judging.add_done_callback(lambda _: self._waiting_frames.release())
             judging.add_done_callback(lambda _: self._wake.set())
         else:
             failure = Detail.of_failure(shot.failure, ReasonCode.NO_FRAME)
             (judging := Future[JudgedFrame]()).set_result(JudgedFrame(failure, view))
         part.frames.append(judging)
+
+    def _judged(self, recipe: Recipe | UnknownRecipe, view: str, frame: Frame) -> JudgedFrame:
+        """Judge a frame. Its content is the file that would get the same score from `predict`."""
+        if isinstance(recipe, Recipe):
+            frame = frame.scaled_for(decoding_of(recipe.stored, view))
+        # Writing and hashing the file takes several milliseconds, so it runs beside the model.
+        file = self._filing.submit(_file_and_hash, frame)
+        return JudgedFrame(judge_photo(recipe, view, frame.samples), view, *file.result())
 
     def _give_up(self, part: _Part, reason: str) -> None:
         for view in sorted(part.missing):
@@ -213,9 +222,9 @@ class CameraIntake:
         self._note_failures()
         station.tick(heard_until)
 
-    def sleep(self) -> None:
+    def sleep(self, most_seconds: float = math.inf) -> None:
         """Sleep until a trigger, a frame or a judgement comes, or until the heartbeat is due."""
-        self._wake.wait(_LONGEST_SLEEP_SECONDS)
+        self._wake.wait(min(most_seconds, _LONGEST_SLEEP_SECONDS))
 
     def _is_complete(self, part: _Part, heard_until: float) -> bool:
         # With the handshake, the station itself holds a result back while more frames may come.
@@ -250,9 +259,6 @@ class CameraIntake:
                 self._station.warnings.pop(link.settings.name, None)
 
 
-def _judged(recipe: Recipe | UnknownRecipe, view: str, frame: Frame) -> JudgedFrame:
-    """Judge a frame. Its content is the file that would get the same score from `predict`."""
-    if isinstance(recipe, Recipe):
-        frame = frame.scaled_for(decoding_of(recipe.stored, view))
+def _file_and_hash(frame: Frame) -> tuple[bytes, str | None]:
     content = frame.as_tiff()
-    return JudgedFrame(judge_photo(recipe, view, frame.samples), view, content, sha256_of(content))
+    return content, sha256_of(content)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from qcsvm.core.files import Stamp, stamp_of
 from qcsvm.core.progress import log
-from qcsvm.data.folders import is_listed_photo, photos_below
+from qcsvm.data.folders import files_below, is_listed_photo, is_picture, matches, why_no_photo
 from qcsvm.station.folder.arrivals import Arrival, Arrivals
 from qcsvm.station.folder.events import FileEvent, FileEvents
 from qcsvm.station.folder.known_files import KnownFiles
@@ -73,6 +73,7 @@ class Scanner:
         self.listed_until = -math.inf
         # These are the folders that the last scan could not list.
         self.unlisted: set[str] = set()
+        self._left_out_suffixes: set[str] = set()
 
     def take_events(self) -> None:
         """Update the queue of photos from the file events received since the last call."""
@@ -106,8 +107,13 @@ class Scanner:
         started, folder = self._clock(), self._folder
         # An empty mount point lists without error, so a share's return shows only in its inode.
         mount_before, self._mount = self._mount, _mount_of(folder)
-        for name, _ in photos_below(folder.path, folder.include, False, errors.append):
-            self._notice(name, FileEvent.LISTED, started, is_backlog=self._mount != mount_before)
+        for name, _ in files_below(folder.path, False, errors.append):
+            if not matches(name, folder.include):
+                continue
+            if is_picture(name):
+                self._notice(name, FileEvent.LISTED, started, self._mount != mount_before)
+            else:
+                self._note_left_out(name)
             yield
         self._arrivals.make_due_together(started)
         for error in errors:
@@ -120,6 +126,14 @@ class Scanner:
         rest = min(2 * (now - started), 10) if can_rest else 0
         self.next_scan, self.listed_until = now + max(self._timing.interval, rest), started
         self.finished_scans += 1
+
+    def _note_left_out(self, name: str) -> None:
+        """Say that a file gets no verdict, unless that was said of another with the same suffix."""
+        # Numbers are dropped, because suffixes such as .0001 would each be new.
+        suffix = os.path.splitext(name)[1].lower().rstrip("0123456789")
+        if suffix not in self._left_out_suffixes:
+            self._left_out_suffixes.add(suffix)
+            log.warning("Left out %s and any files like it (%s).", name, why_no_photo(name))
 
     def start_over(self, arrival: Arrival, stamp: Stamp | None) -> None:
         """Restart the wait for a queued file that has changed, or drop it if `stamp` is None."""
