@@ -25,6 +25,7 @@ __all__ = [
     "load",
     "reproduce",
     "run",
+    "sweep",
     "table",
 ]
 
@@ -71,6 +72,30 @@ def run(
     folder = default_folder(Path(config)) if out is None else Path(out)
     earlier = None if from_run is None else Path(from_run)
     return run_experiment(checked, folder, jobs, scheduler, earlier).summary.as_json()
+
+
+def sweep(
+    config: str | os.PathLike[str],
+    over: Mapping[str, Any],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+) -> list[dict[str, Any]]:
+    """Do what `qcsvm sweep` does, and return the rows of runs.csv.
+
+    `over` gives the values of each key, as in {"validation.seed": [0, 1, 2]}. A run that fails
+    raises nothing: its row has the status `failed`, and a `message`.
+    """
+    from qcsvm.experiment import sweep
+    from qcsvm.experiment.config.combinations import combinations_of
+    from qcsvm.experiment.config.overrides import as_assignment
+
+    assignments = [as_assignment(key, value) for key, value in (overrides or {}).items()]
+    folder = sweep.default_sweep_folder(Path(config)) if out is None else Path(out)
+    combinations, jobs = combinations_of(over), _checked_jobs(jobs)
+    return sweep.sweep(Path(config), combinations, folder, assignments, jobs, scheduler)
 
 
 def reproduce(

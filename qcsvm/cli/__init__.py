@@ -16,6 +16,7 @@ from qcsvm.version import __version__
         training.audit,
         training.regions,
         training.run,
+        training.sweep,
         training.reproduce,
         assessing.table,
         assessing.figures,

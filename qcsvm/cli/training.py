@@ -2,10 +2,14 @@
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from qcsvm.cli import options
+
+if TYPE_CHECKING:
+    from qcsvm.core.labels import Task
 
 # Without --full, the audit names this many cases of each finding.
 _CASES_SHOWN = 3
@@ -15,6 +19,11 @@ _CASES_SHOWN = 3
 @click.argument("data", type=options.EXISTING)
 @click.option(
     "-o", "--out", type=options.FILE, default="experiment.yaml", help="The config to write."
+)
+@click.option(
+    "--task",
+    type=click.Choice(["inspection", "classification", "regression"]),
+    help="`classification` is for several classes, none of them good.  [default: by the data]",
 )
 @options.good
 @options.include
@@ -28,6 +37,7 @@ _CASES_SHOWN = 3
 def init(
     data: Path,
     out: Path,
+    task: "Task | None",
     good: tuple[str, ...],
     include: str | None,
     layout: str | None,
@@ -44,7 +54,7 @@ def init(
     from qcsvm.data.source import DataSource
     from qcsvm.experiment.init.proposal import proposed_config
 
-    source = DataSource(path=data, good=good or None, include=include, layout=layout)
+    source = DataSource(path=data, task=task, good=good or None, include=include, layout=layout)
     text, sentences = proposed_config(source, out, latency and latency / 1000, usable_cores())
     content = printable(text).encode()
     if out.exists() and out.read_bytes() != content:
@@ -150,6 +160,49 @@ def run(
     finished = run_experiment(read_config(config, overrides), out, jobs, scheduler, from_run)
     click.echo("\n".join(result_lines(finished.result, finished.summary)))
     click.echo(f"\nThe model is {out / 'model.qcsvm'}; see {out / 'report.html'}.", err=True)
+
+
+@click.command()
+@options.config
+@click.option(
+    "--over",
+    multiple=True,
+    required=True,
+    metavar="KEY=[A, B]",
+    help="A key of the config, and the values to try. Repeat it to try every combination.",
+)
+@click.option(
+    "-o", "--out", type=options.FOLDER, help="The folder.  [default: runs/<config's name>-sweep]"
+)
+@options.overrides
+@options.jobs
+@click.option("--scheduler", metavar="ADDRESS", help="Send whole runs to this Dask cluster.")
+def sweep(
+    config: Path,
+    over: tuple[str, ...],
+    out: Path | None,
+    overrides: tuple[str, ...],
+    jobs: int,
+    scheduler: str | None,
+) -> None:
+    """Run a config once for each combination of values, and list the runs in runs.csv.
+
+    \b
+      qcsvm sweep experiment.yaml --over 'validation.seed=[0, 1, 2]' --out runs/seeds
+
+    The runs share the cores and the memory. If one fails, the others go on, and the exit status
+    is 1. After an interruption, the same command goes on from where it stopped.
+    """
+    from qcsvm.core.errors import QcsvmError, listed
+    from qcsvm.experiment import sweep
+    from qcsvm.experiment.config.combinations import combinations_of, read_axes
+
+    out = out or sweep.default_sweep_folder(config)
+    rows = sweep.sweep(config, combinations_of(read_axes(over)), out, overrides, jobs, scheduler)
+    click.echo("\n".join(sweep.table_lines(rows)))
+    click.echo(f"\nSee {out / sweep.TABLE}, or run: qcsvm table {out}", err=True)
+    if failed := [row["run"] for row in rows if row["status"] == "failed"]:
+        raise QcsvmError(f"{len(failed):,} of the {len(rows):,} runs failed: {listed(failed, 5)}.")
 
 
 @click.command()

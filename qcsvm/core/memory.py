@@ -62,12 +62,18 @@ def gigabytes(count: float) -> str:
     return f"{count / 1e9:,.2f} GB"
 
 
+class NotEnoughMemory(QcsvmError):
+    """Some work needs more memory than its budget has left."""
+
+
 @dataclass(frozen=True)
 class Budget:
     """The memory that a run may use in `total`, and how much of it is `taken`, both in bytes."""
 
     total: int
     taken: int = PROGRAM_BYTES
+    # Whether this is only a share of the memory, so that a larger budget can be had by waiting.
+    is_share: bool = False
 
     @property
     def free(self) -> int:
@@ -80,7 +86,7 @@ class Budget:
     def require(self, needed: int, what: str, advice: str) -> None:
         """Raise an error that names `what` and gives `advice` if `needed` bytes are not free."""
         if needed > self.free:
-            raise QcsvmError(
+            raise NotEnoughMemory(
                 f"{what} needs about {gigabytes(self.taken + needed)}, but the memory budget is "
                 f"{gigabytes(self.total)}.\n{advice}"
             )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from qcsvm.core.distances import distance_type
 from qcsvm.core.learner import Allowance
-from qcsvm.core.memory import Budget
+from qcsvm.core.memory import Budget, NotEnoughMemory
 from qcsvm.core.rows import Rows
 from qcsvm.svm.vector_learner import Shape, VectorLearner
 
@@ -46,6 +46,9 @@ def plan_memory(
     if workers >= _PLANNED_WORKERS or (workers > 0 and not distances):
         return Allowance(min(jobs, workers))
 
+    if budget.is_share:
+        # Holding fewer rows changes a fit's last digits, so only the whole budget may decide it.
+        raise NotEnoughMemory("The kernel matrices do not fit into a share of the memory.")
     least, useful = (min(rows, shape.train) for rows in (_LEAST_CAPACITY, _USEFUL_CAPACITY))
     largest = max(learners, key=lambda learner: learner.memory(shape, least))
     budget.require(

@@ -81,6 +81,9 @@ def recognise(source: DataSource) -> tuple[DataSource, Catalogue] | None:
     Return the source with both filled in, and its photos; or None for a table of numbers.
     """
     layout, good = None, source.good or ()
+    if source.task == "classification":
+        classified = read_catalogue(source)
+        return None if classified is None else (source, classified)
     if listing := _listing(source):
         good = good or good_labels(listing.folder_names)
         request = LayoutRequest(source, good, needs_good=True, may_assume=True)
@@ -174,6 +177,8 @@ def _read_folder(listing: Listing, request: LayoutRequest) -> tuple[str, Catalog
         names = [str(asked)]
     elif path.is_file():
         names = _LAYOUTS_BY_SUFFIX[path.suffix.lower()]
+    elif request.source.task == "classification":
+        names = ["file_names", "folders"]
     else:
         names = list(LAYOUTS) if request.good or request.may_assume else ["folders"]
     for name in names:

@@ -87,6 +87,8 @@ def read_file_names(listing: Listing, request: LayoutRequest) -> Catalogue | Non
     is_asked = request.source.layout == "file_names"
     if not (is_asked or all(map(is_container, listing.folder_names))):
         return None
+    if request.source.task == "classification":
+        return _classes_in_names(listing, is_asked or not request.needs_good)
     words = {name: _words(name) for name in listing.photos}
 
     def is_good(text: str) -> bool:
@@ -117,6 +119,20 @@ def read_file_names(listing: Listing, request: LayoutRequest) -> Catalogue | Non
         if name in listing.photos
     ]
     return listing.catalogue(photos, notes=["The labels come from the words in the file names."])
+
+
+def _classes_in_names(listing: Listing, takes_one_class: bool) -> Catalogue | None:
+    """Take each photo's class from the start of its file name, as `crazing` in `crazing_12.jpg`.
+
+    Return None if that does not give each photo a class that it shares with other photos.
+    """
+    stems = (os.path.splitext(name.rpartition("/")[2])[0] for name in listing.photos)
+    labels = [re.sub(r"[\W_]*\d.*", "", stem) for stem in stems]
+    count = len(set(map(label_key, labels)))
+    if not all(labels) or not (takes_one_class or 2 <= count <= len(labels) / 2):
+        return None
+    photos = list(map(listing.record, listing.photos, labels))
+    return listing.catalogue(photos, notes=["The classes come from the start of the file names."])
 
 
 def _words(name: str) -> list[str]:

@@ -124,7 +124,8 @@ def read_good_only(listing: Listing, request: LayoutRequest) -> Catalogue | None
                 f"No folder in {listing.folder} gives a label, and these suggest that not all "
                 f"parts are good: {listed(doubts or [own_name], 3)}.\nSort the photos into folders "
                 "such as good/ and bad/, or write a manifest with their file names in full (a.png, "
-                f"not a). If all are good, run: qcsvm init {listing.folder} --layout good_only"
+                f"not a). If all are good, run: qcsvm init {listing.folder} --layout good_only\n"
+                "If the file names give classes and none is good, add --task classification."
             )
     note = f"No folder gives a label, so all photos in {listing.folder} count as good parts."
     return listing.catalogue(

@@ -96,7 +96,8 @@ def require_good_labels(labels: Iterable[str]) -> tuple[str, ...]:
         return good
     raise ConfigError(
         f"It is not clear which label means a good part. The labels found are: "
-        f"{listed(labels, 30)}.\nName it with --good; repeat that for several."
+        f"{listed(labels, 30)}.\nName it with --good; repeat that for several. If no class "
+        "is good, add --task classification."
     )
 
 

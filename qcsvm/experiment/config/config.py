@@ -68,6 +68,8 @@ class Config:
     views: dict[str, View]
     name: str = ""  # of the product
     locate: Locate | None = None
+    # The bytes that this run may use while a sweep runs others beside it. No config file sets it.
+    memory_share: int | None = None
 
     def __post_init__(self) -> None:
         sizes = [math.prod(len(entry.choices) for entry in each) for each in self.features or [[]]]
@@ -103,7 +105,7 @@ class Config:
     @property
     def memory(self) -> int:
         """The memory budget in bytes: `resources.memory`, or else a share of the machine's."""
-        return int(self.resources.memory or default_budget())
+        return self.memory_share or int(self.resources.memory or default_budget())
 
     def pipelines(self) -> list[Pipeline]:
         """Return the grid's sequences of feature steps, one for each combination of values."""
@@ -250,17 +252,21 @@ class Config:
 
 def read_config(path: Path, overrides: Sequence[str] = ()) -> Config:
     """Read and check a config file. `overrides` are `KEY=VALUE` assignments from `--set`."""
+    return parse_config(read_config_text(path), str(path), home_folder(path.parent), overrides)
+
+
+def read_config_text(path: Path) -> str:
+    """Return the text of a YAML file, or refuse one that is unreadable or too large."""
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise ConfigError(
                 f"{path} is above the limit of {MAX_CONFIG_BYTES:,} bytes for a config."
             )
-        text = read_text(path)
+        return read_text(path)
     except OSError as error:
         raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from None
     except QcsvmError as error:
         raise ConfigError(str(error)) from None
-    return parse_config(text, str(path), home_folder(path.parent), overrides)
 
 
 def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] = ()) -> Config:

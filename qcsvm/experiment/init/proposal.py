@@ -11,8 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from qcsvm.core.errors import ConfigError, listed
 from qcsvm.core.labels import Targets, Task, unify_spellings
-from qcsvm.data.layouts import recognise
-from qcsvm.data.layouts.words import good_labels, is_container, split_named
+from qcsvm.data.layouts import read_catalogue, recognise
+from qcsvm.data.layouts.words import good_labels, is_container, require_good_labels, split_named
 from qcsvm.data.source import DataSource
 from qcsvm.data.tables import (
     descriptive_columns,
@@ -22,6 +22,7 @@ from qcsvm.data.tables import (
     require_labels,
 )
 from qcsvm.experiment.config.config import MAX_NAME_LENGTH
+from qcsvm.experiment.init.classes import classes_draft
 from qcsvm.experiment.init.draft import MOST_ROWS_FOR_KERNELS, Draft, found_line, validation_for
 from qcsvm.experiment.init.photos import photo_draft
 
@@ -36,12 +37,21 @@ def proposed_config(
 
     `out` is where the config will be saved, and `latency` the seconds allowed per photo.
     """
-    if recognised := recognise(source):
+    if source.good and source.task not in (None, "inspection"):
+        raise ConfigError(f"--good is for inspection, but the task is {source.task}. Drop one.")
+    if source.task == "regression" and read_catalogue(source):
+        raise ConfigError(f"init sets up a regression only for a table, and not for {source.path}.")
+    recognised = recognise(source)
+    if recognised and source.task == "classification":
+        if latency:
+            raise ConfigError("--latency sizes the anomaly detector. Leave it out to classify.")
+        draft = classes_draft(*recognised, jobs)
+    elif recognised:
         draft = photo_draft(*recognised, latency, jobs)
     elif latency or source.layout:
         raise ConfigError(f"--latency and --layout are for photos, but {source.path} is a table.")
     else:
-        draft = table_draft(source.path, source.good or ())
+        draft = table_draft(source.path, source.good or (), source.task)
     environment = Environment(
         loader=PackageLoader("qcsvm.experiment.init"),
         undefined=StrictUndefined,
@@ -86,9 +96,8 @@ def _relative(data: Path, folder: Path) -> str:
     return Path(os.path.relpath(data, folder) if is_near else data).as_posix()
 
 
-def table_draft(path: Path, good: tuple[str, ...]) -> Draft:
-    """Draft the config for a table, choosing inspection, classification or regression by its
-    labels."""
+def table_draft(path: Path, good: tuple[str, ...], asked: Task | None = None) -> Draft:
+    """Draft the config for a table. Unless a task is `asked` for, the labels decide it."""
     ignore = descriptive_columns(path)
     table = read_table(path, ignore=ignore)
     require_labels(path, table)
@@ -98,6 +107,8 @@ def table_draft(path: Path, good: tuple[str, ...]) -> Draft:
     task: Task = "inspection" if good else "classification"
     if not good and len(kinds) > _MOST_NUMBERED_CLASSES and all(map(looks_numeric, kinds)):
         task = "regression"
+    if asked and asked != task:
+        task, good = asked, require_good_labels(kinds) if asked == "inspection" else ()
     targets = Targets.of(task, labels, good)
     classes = targets.class_numbers(labels) if targets.classes else np.zeros(len(labels))
     groups = [group or row for row, group in enumerate(table.groups or [""] * len(labels))]

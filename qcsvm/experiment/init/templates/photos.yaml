@@ -16,18 +16,7 @@ data:
 {% if not tokens and pixels.by_view | length == 1 %}
   size: {{ pixels.first | list | yaml }}  # width, height; a defect should still span a few pixels
 {% endif %}
-{% if survey.decoding.colour %}
-  colour: true
-{% endif %}
-{% if survey.decoding.black_level %}
-  black_level: {{ "%.10g" % survey.decoding.black_level }}
-{% endif %}
-{% if survey.decoding.white_level is not none %}
-  white_level: {{ "%.10g" % survey.decoding.white_level }}  # the value that the camera gives for white
-{% endif %}
-{% if survey.decoding.use_alpha %}
-  use_alpha: true  # transparent pixels count as black
-{% endif %}
+{% include "decoding.yaml" %}
 {% if any_length %}
   any_length: true  # strips may be longer or shorter than these
 {% endif %}

@@ -4,5 +4,5 @@ validation:
   split_file: {{ split_file | yaml }}  # keeps each part on its side as more are added
   widen_grid: true  # tries further values where the best lies on the edge of the grid
 {% if validation.metric %}
-  metric: {{ validation.metric }}  # by plain error, passing every part could look good
+  metric: {{ validation.metric }}  # by plain error, always choosing the largest class could look good
 {% endif %}
