@@ -49,7 +49,7 @@ from qcsvm.model.file import read_model
 for path in sys.argv[1:]:
     if os.fork() == 0:
         read_model(Path(path), to_predict=False)
-        print(path, *sys.modules.keys() & {"numba", "cvxopt", "sklearn"}, flush=True)
+        print(path, *sys.modules.keys() & {"numba", "cvxopt", "sklearn", "onnx"}, flush=True)
         os._exit(0)
     os.wait()
 """

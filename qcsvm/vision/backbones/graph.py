@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
 
 from qcsvm.core.arrays import Array
-from qcsvm.core.onnx_runtime import IR_VERSION, OPSET
+from qcsvm.core.onnx_runtime import OPSET, element_type, make_node, make_value, serialised_model
 from qcsvm.vision.backbones.transformer import Block, Dense, Transformer
 
 # The final layer norm adds this to the variance. Stored models depend on it, so it must never
@@ -22,7 +21,9 @@ def network_graph(network: Transformer, layers: Sequence[int]) -> Any:
     an output for each of `layers`, which count from 1: the normalised hidden states, as (leading +
     count, width).
     """
-    return GraphBuilder(network).model(layers)
+    import onnx
+
+    return onnx.load_from_string(GraphBuilder(network).model(layers))
 
 
 class GraphBuilder:
@@ -44,39 +45,27 @@ class GraphBuilder:
         """Return the graph's weight matrices, by their names in the graph."""
         return {name: values for name, values in self._constants.items() if values.ndim > 1}
 
-    def model(self, layers: Sequence[int]) -> Any:
-        """Build the whole ONNX model, with the hidden states after these layers as its outputs."""
+    def model(self, layers: Sequence[int]) -> bytes:
+        """Serialise the ONNX model, with the hidden states after these layers as its outputs."""
         network = self._network
         patches = self.node("Add", self.dense("patches", network.embed), "positions")
         states = [self.node("Concat", network.leading, patches, axis=0)]
         for block in network.blocks[: max(layers)]:
             states.append(self.block(states[-1], block))
         chosen = [self._final(states[layer]) for layer in layers]
-
-        def matrix(name: str, rows: str, columns: int) -> Any:
-            return helper.make_tensor_value_info(name, TensorProto.FLOAT, [rows, columns])
-
         inputs = [
-            matrix("patches", "count", len(network.embed.weights)),
-            matrix("positions", "count", network.width),
+            make_value("patches", np.float32, ["count", len(network.embed.weights)]),
+            make_value("positions", np.float32, ["count", network.width]),
         ]
-        outputs = [matrix(state, "tokens", network.width) for state in chosen]
+        outputs = [make_value(state, np.float32, ["tokens", network.width]) for state in chosen]
         absent = {} if self._holds_weights else self.weights
-        constants = [
-            _placeholder(name, values) if name in absent else numpy_helper.from_array(values, name)
-            for name, values in self._constants.items()
-        ]
-        return helper.make_model(
-            helper.make_graph(self.nodes, "network", inputs, outputs, constants),
-            opset_imports=[helper.make_opsetid(*domain) for domain in self.domains],
-            ir_version=IR_VERSION,
-        )
+        return serialised_model(self.nodes, inputs, outputs, self._constants, self.domains, absent)
 
     def node(self, operator: str, *inputs: str | Array, **attributes: Any) -> str:
         """Add one operator, with any arrays as constants, and return the name of its output."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         output = f"{operator}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        self.nodes.append(make_node(operator, names, output, **attributes))
         return output
 
     def _constant(self, values: Array) -> str:
@@ -95,7 +84,7 @@ class GraphBuilder:
             return self.node("Gemm", values, weights, layer.bias)
         # Runtimes work out the weights once, at loading, so the graph stays as small as the file.
         # Without the two changes of sign, OpenVINO would see int8 and round the values too.
-        whole = self.node("Neg", self.node("Cast", groups, to=TensorProto.FLOAT))
+        whole = self.node("Neg", self.node("Cast", groups, to=element_type(np.float32)))
         scaled = self.node("Mul", whole, -layer.scales[:, None])
         return self.node("Gemm", values, self._reshaped(scaled, *layer.weights.shape), layer.bias)
 
@@ -136,13 +125,3 @@ class GraphBuilder:
         state = self.node("Add", state, self.dense(attended, block.mix))
         hidden = self._gelu(self.dense(self._normed(state), block.expand))
         return self.node("Add", state, self.dense(hidden, block.contract))
-
-
-def _placeholder(name: str, values: Array) -> Any:
-    """Return an ONNX tensor with the shape and type of `values`, but without their data."""
-    kind = helper.np_dtype_to_tensor_dtype(values.dtype)
-    tensor = TensorProto(
-        name=name, data_type=kind, dims=values.shape, data_location=TensorProto.EXTERNAL
-    )
-    tensor.external_data.add(key="location", value=name)
-    return tensor
