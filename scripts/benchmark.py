@@ -1,15 +1,18 @@
 """Time qcsvm and its peers as whole processes, from image files to the table, on two cores.
 
-It needs the `elpv` extra, and takes about 25 minutes; --parts runs less. Run nothing beside it.
+It needs the `elpv` extra, and takes about 35 minutes. --parts, --rows and --repeats run less:
+`--parts joints --repeats 1` takes about a minute. Run nothing beside it.
 """
 
 import argparse
 import compileall
+import importlib.util
 import json
 import os
 import statistics
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from elpv_manifest import write_manifest
@@ -26,6 +29,14 @@ from measuring import (
 
 PER_FOLD = "validation.preprocessing=per_fold"
 HINGE = "learners.svm.loss=hinge"
+# For each of qcsvm's rows in the table of a grid: its title, and the keys that it sets.
+OUR_ROWS = {
+    "hinge": ("qcsvm, hinge", [HINGE]),
+    "losses": ("qcsvm, three losses", []),
+    "nested": ("qcsvm, hinge, nested", [HINGE, "validation.nested=true"]),
+    "repeated": ("qcsvm, hinge, five repeats", [HINGE, "validation.repeats=5"]),
+}
+SLOW_ROWS = ["scikit-learn", "intelex"]
 IMPORTS_ONLY = "import click, numpy, PIL.Image; from pydantic import BaseModel"
 DECODE_ONLY = (
     "import sys, pathlib, numpy, PIL.Image\n"
@@ -45,7 +56,9 @@ def ours(config: str, data: Path, *overrides: str) -> tuple[Measured, float]:
 def peer(name: str, words: list[object], python: str = sys.executable) -> tuple[Measured, float]:
     result = measured(python, ROOT / "scripts/peers.py", name, *words)
     said = json.loads(result.output)
-    return replace(result, seconds=result.seconds + said["skipped"]), said["error"]
+    seconds = result.seconds + said["skipped"]
+    processor_seconds = result.processor_seconds * seconds / result.seconds
+    return replace(result, seconds=seconds, processor_seconds=processor_seconds), said["error"]
 
 
 def show(name: str, results: list[tuple[Measured, float]], unit: float) -> None:
@@ -56,35 +69,41 @@ def show(name: str, results: list[tuple[Measured, float]], unit: float) -> None:
         name,
         f"{median:,.1f}{spread}",
         f"{median / unit:.2f}",
+        f"{statistics.median(result.processor_seconds for result, _ in results):,.1f}",
         f"{peak:.2f}",
         f"{results[0][1]:.2f}",
     )
 
 
 def grids(title: str, config: str, words: list[object], arguments: argparse.Namespace) -> None:
-    contenders = {
-        "Hand-tuned baseline, hinge": lambda: peer("hand_tuned", words),
-        "qcsvm, hinge": lambda: ours(config, words[0], HINGE),
-        "qcsvm, three losses": lambda: ours(config, words[0]),
-    }
+    own = {row: OUR_ROWS[row] for row in arguments.rows if row in OUR_ROWS}
+    contenders = {"Hand-tuned baseline, hinge": partial(peer, "hand_tuned", words)}
+    contenders |= {name: partial(ours, config, words[0], *keys) for name, keys in own.values()}
     # In turns, so that a slow spell of the machine meets all alike.
     rounds = [[run() for run in contenders.values()] for _ in range(arguments.repeats)]
     unit = statistics.median(results[0][0].seconds for results in rounds)
-    print_header(title, "Seconds", "Over the baseline", "Peak GB", "Best error %")
+    print_header(
+        title, "Seconds", "Over the baseline", "Processor seconds", "Peak GB", "Best error %"
+    )
     for name, results in zip(contenders, zip(*rounds, strict=True), strict=True):
         show(name, list(results), unit)
-    if "slow-peers" in arguments.parts:
+    if "scikit-learn" in arguments.rows:
         show("scikit-learn, hinge (one fold, scaled up)", [peer("grid_search", words)], unit)
-        if arguments.intelex:
-            result = peer("intelex", words, arguments.intelex)
-            show("scikit-learn-intelex, hinge (one fold, scaled up)", [result], unit)
+    if "intelex" in arguments.rows:
+        result = peer("intelex", words, arguments.intelex)
+        show("Intel's extension, hinge (one fold, scaled up)", [result], unit)
 
 
 def interior_points(joints: Path, is_quick: bool) -> None:
     plain = peer("plain_cvxopt_diagonal" if is_quick else "plain_cvxopt", [joints])
     own = ours("paper-cvxopt.yaml", joints, "learners.svm.loss=[hinge,squared_hinge]")
     print_header(
-        "Synthetic joints, the two QPs", "Seconds", "Over qcsvm", "Peak GB", "Best error %"
+        "Synthetic joints, the two QPs",
+        "Seconds",
+        "Over qcsvm",
+        "Processor seconds",
+        "Peak GB",
+        "Best error %",
     )
     show("qcsvm, 320 fits", [own], own[0].seconds)
     timed = "8 QPs" if is_quick else "one fold"
@@ -127,16 +146,31 @@ def one_photo(work: Path, joints: Path) -> None:
 
 
 def main() -> None:
-    parts = ["joints", "elpv", "slow-peers", "interior-point", "predict", "one-photo"]
+    parts = ["joints", "elpv", "interior-point", "predict", "one-photo"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="*", choices=parts, default=parts)
     parser.add_argument("--quick", action="store_true", help="time 8 plain QPs, and not 32")
     parser.add_argument("--work", type=Path, default=ROOT / "data/benchmark")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument(
-        "--intelex", metavar="PYTHON", help="a Python with scikit-learn-intelex and pillow"
+        "--rows",
+        nargs="*",
+        choices=[*OUR_ROWS, *SLOW_ROWS],
+        default=list(OUR_ROWS),
+        help="the rows of the grids' tables, beside the baseline; by default qcsvm's",
+    )
+    parser.add_argument(
+        "--intelex",
+        metavar="PYTHON",
+        default=sys.executable,
+        help="a Python with scikit-learn-intelex and pillow, if this one lacks them",
     )
     arguments = parser.parse_args()
+    lacks_intelex = arguments.intelex == sys.executable and not importlib.util.find_spec(
+        "sklearnex"
+    )
+    if "intelex" in arguments.rows and lacks_intelex:
+        parser.error("the row intelex needs `pip install scikit-learn-intelex`, or --intelex")
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     joints = joints_in(arguments.work, 4740)

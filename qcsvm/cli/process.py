@@ -153,3 +153,5 @@ def run_as_process(command: click.Command) -> None:
     finally:
         signal.set_wakeup_fd(-1)
         wakeup_writer.detach()
+        # Otherwise Python would search all objects for cycles as it ends, several times.
+        gc.freeze()

@@ -36,10 +36,12 @@ def read_text(path: Path, limit: TextLimit = SHEET) -> str:
 
 def text_of(content: bytes) -> str:
     """Decode bytes by their byte-order mark, or else as UTF-8, or failing that as Windows-1252."""
+    # Nearly every file is UTF-8, and the import below takes longer than reading a config.
+    with suppress(UnicodeDecodeError):
+        return content.decode("utf-8-sig")
     from bs4.dammit import UnicodeDammit
 
-    # It would warn of an empty file, as of one that it could not decode.
-    return (content and UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup) or ""
+    return UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup or ""
 
 
 def require_within(path: Path, limit: TextLimit, size: int | None = None) -> None:

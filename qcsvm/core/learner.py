@@ -58,6 +58,7 @@ class Fit:
     maps: tuple[DefectMap, ...] = ()  # one for each held-out row, if the learner gives maps
     # Training rows that are labelled good, but look so defective that the fit left them out.
     suspects: tuple[int, ...] = ()
+    support: Indices | None = None  # of a kernel model: the training row of each of its vectors
 
 
 class Learner(Choice):

@@ -1,6 +1,7 @@
 """Base classes that give qcsvm's learners scikit-learn's interface and input checks."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,16 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from qcsvm.core.arrays import Array, Matrix, Vector, is_sparse, slices
+from qcsvm.core.folds import REFIT, Folds
 from qcsvm.core.labels import predicted_classes, signs_of
 from qcsvm.core.learner import Fit
+from qcsvm.core.memory import Budget, default_budget
 from qcsvm.core.rows import Rows
 from qcsvm.core.steps import Transform, apply_all
-from qcsvm.svm.kernels.matrices import Matrices
-from qcsvm.svm.vector_learner import Fold, VectorLearner
+from qcsvm.core.threads import one_blas_thread
+from qcsvm.svm.predictor import KernelExpansion
+from qcsvm.svm.protocol import VectorTrainer
+from qcsvm.svm.vector_learner import VectorLearner
 
 # 8-bit pixels stay as they are, which makes their distances exact and twice as fast.
 _CHECKS = {"accept_sparse": "csr", "dtype": [np.float64, np.uint8], "order": "C"}
@@ -23,6 +28,11 @@ _CHECKS = {"accept_sparse": "csr", "dtype": [np.float64, np.uint8], "order": "C"
 
 def _rows(values: Any) -> Rows:
     return Rows(values.astype(np.float64, copy=False) if is_sparse(values) else values)
+
+
+def budget_beside(rows: Rows) -> Budget:
+    """Return the default memory budget, less what the training rows take."""
+    return Budget(default_budget()).less(rows.nbytes)
 
 
 class Estimator(BaseEstimator):
@@ -58,8 +68,10 @@ class Predicting(Estimator):
     def _fit(
         self, learner: VectorLearner, rows: Rows, targets: Matrix, weights: Vector | float = 1.0
     ) -> Fit:
-        fold = Fold(Matrices(rows, len(rows)), targets, weights)
-        return self._keep(next(learner.path([learner], fold)))
+        folds = Folds.ungrouped(np.zeros(len(rows), np.intp), targets)
+        fold = VectorTrainer(rows, folds, (), {REFIT: ()}).lone_fold(learner, budget_beside(rows))
+        with one_blas_thread:
+            return self._keep(next(learner.path([learner], replace(fold, weights=weights))))
 
     def _keep(self, fit: Fit) -> Fit:
         """Keep a fit's predictor, and warn if the fit did not reach its tolerance."""
@@ -67,6 +79,8 @@ class Predicting(Estimator):
             message = f"The fit is not certified: its duality gap is {fit.gap:.1e}."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         self._predictor = fit.predictor()
+        if isinstance(self._predictor, KernelExpansion):
+            self.support_, self.dual_coef_ = fit.support, self._predictor.weights
         return fit
 
     def _outputs(self, X: Any) -> Matrix:

@@ -5,18 +5,21 @@ from itertools import product
 from typing import Any, Self
 
 import numpy as np
+from sklearn.utils.validation import check_array, check_consistent_length, column_or_1d
 
+from qcsvm.core.arrays import Matrix
 from qcsvm.core.folds import Folds
 from qcsvm.core.labels import predicted_classes
-from qcsvm.core.memory import Budget, default_budget
 from qcsvm.core.steps import ColumnStep
 from qcsvm.core.threads import usable_cores
-from qcsvm.data.parts import stratified_split
-from qcsvm.estimators.base import Classifier, class_targets
+from qcsvm.estimators.base import Classifier, budget_beside, class_targets
+from qcsvm.experiment.config.sections import Validation
 from qcsvm.experiment.search.features import Features
+from qcsvm.experiment.search.nested import nested_estimate
 from qcsvm.experiment.search.search import Search
+from qcsvm.experiment.splits.partition import dealt_folds
 from qcsvm.results.criteria import ERROR
-from qcsvm.results.grid import choose
+from qcsvm.results.grid import CrossValidationResult, choose, fold_means
 from qcsvm.svm.learner import Svm
 from qcsvm.svm.preprocessing import Fisher, NormScale
 from qcsvm.svm.protocol import VectorTrainer
@@ -31,9 +34,11 @@ class SVMGridSearch(Classifier):
     `norm_scale` and `fisher_threshold` fit those steps anew in each fold, which steps before this
     one in a Pipeline would not be.
 
-    After `fit`: `classes_`, `best_params_`, `best_score_` (the accuracy, and optimistic), `gap_`
-    of the refit, and `cv_results_` with `params`, `mean_test_score`, `nonzeros`, `gap` and
-    `converged` for each setting.
+    `repeats` and `nested` are those of a config's `validation`.
+
+    After `fit`: `classes_`, `best_index_`, `best_params_`, `best_score_` (the accuracy, and
+    optimistic), `nested_score_` (None without `nested`), `n_splits_` and `cv_results_`; and of the
+    refit, `gap_`, `support_` and `dual_coef_`.
     """
 
     def __init__(
@@ -45,6 +50,8 @@ class SVMGridSearch(Classifier):
         norm_scale: bool = False,
         fisher_threshold: float | None = None,
         folds: int = 10,
+        repeats: int = 1,
+        nested: bool = False,
         seed: int = 0,
         jobs: int | None = None,
     ) -> None:
@@ -54,38 +61,69 @@ class SVMGridSearch(Classifier):
         self.norm_scale = norm_scale
         self.fisher_threshold = fisher_threshold
         self.folds = folds
+        self.repeats = repeats
+        self.nested = nested
         self.seed = seed
         self.jobs = jobs
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Search the grid. Rows with the same value in `groups` are always in the same fold."""
         rows, y = self._examples(X, y)
         self.classes_, targets = class_targets(y)
         axes = [np.ravel(getattr(self, key)).tolist() for key in _AXES]
-        if self.folds < 2 or not all(axes) or (self.jobs is not None and self.jobs < 1):
-            raise ValueError("A grid takes two folds or more, one job or more, and no empty axis.")
+        if not all(axes) or (self.jobs is not None and self.jobs < 1):
+            raise ValueError("A grid takes one job or more, and no empty axis.")
         learners = [Svm(**dict(zip(_AXES, cell, strict=True))) for cell in product(*axes)]
         steps: list[ColumnStep] = [NormScale()] if self.norm_scale else []
         if self.fisher_threshold is not None:
             steps.append(Fisher(threshold=self.fisher_threshold))
-        classes, jobs = predicted_classes(targets), self.jobs or usable_cores()
-        numbers = stratified_split(
-            classes, classes, np.arange(len(rows)), [1] * self.folds, self.seed
-        )
-        folds = Folds.ungrouped(np.unique(numbers, return_inverse=True)[1], targets, self.seed)
+        folds, jobs = self._dealt(targets, groups), self.jobs or usable_cores()
         features = Features(Pipeline(tuple(steps)), VectorTrainer.of(rows, folds, steps, jobs))
-        search = Search([features], learners, jobs, Budget(default_budget()).less(rows.nbytes))
-        cells = search.run(ERROR)
-        best = choose(cells)
+        search = Search([features], learners, jobs, budget_beside(rows))
+        results = search.run(ERROR)
+        best = choose(results)
+        nested = nested_estimate(search, results, [ERROR], "best", False) if self.nested else None
         self._transforms = features.transforms
         self.gap_ = self._keep(search.runner.refit(0, best.setting.learner)).gap
-        self.best_params_ = best.setting.learner.model_dump(include=set(_AXES))
+        self.n_splits_, self.cv_results_ = len(folds.outer), _cv_results(results, folds)
+        self.best_index_ = results.index(best)
+        self.best_params_ = self.cv_results_["params"][self.best_index_]
         self.best_score_ = 1 - best.cost / 100
-        self.cv_results_ = {
-            "params": [cell.setting.learner.model_dump(include=set(_AXES)) for cell in cells],
-            "mean_test_score": np.array([1 - cell.cost / 100 for cell in cells]),
-            **{
-                key: np.array([getattr(cell, key) for cell in cells])
-                for key in ("nonzeros", "gap", "converged")
-            },
-        }
+        self.nested_score_ = nested and 1 - nested.cost / 100
         return self
+
+    def _dealt(self, targets: Matrix, groups: Any) -> Folds:
+        """Deal the rows into stratified folds, once for each repeat."""
+        validation = Validation(
+            folds=self.folds, repeats=self.repeats, nested=self.nested, seed=self.seed
+        )
+        classes, numbers = predicted_classes(targets), np.arange(len(targets))
+        if groups is not None:
+            groups = check_array(groups, input_name="groups", ensure_2d=False, dtype=None)
+            check_consistent_length(targets, groups)
+            numbers = np.unique(column_or_1d(groups), return_inverse=True)[1]
+        first, *further = dealt_folds(classes, classes, numbers, validation)
+        if first.max() < (2 if self.nested else 1):
+            raise ValueError("A grid takes two groups or more, and a nested one three.")
+        return Folds(
+            first, targets, numbers, numbers, seed=self.seed, further_numbers=tuple(further)
+        )
+
+
+def _cv_results(results: Sequence[CrossValidationResult], folds: Folds) -> dict[str, Any]:
+    """Return the results under the keys of scikit-learn's `GridSearchCV`, and some of our own."""
+    params = [each.setting.learner.model_dump(include=set(_AXES)) for each in results]
+    errors = [np.concatenate(fold_means(each.costs(ERROR, folds), folds)) for each in results]
+    scores, costs = 1 - np.array(errors) / 100, np.array([each.cost for each in results])
+    return {
+        "params": params,
+        **{f"param_{key}": np.array([each[key] for each in params]) for key in _AXES},
+        **{f"split{number}_test_score": each for number, each in enumerate(scores.T)},
+        "mean_test_score": 1 - costs / 100,
+        "std_test_score": scores.std(axis=1),
+        "rank_test_score": 1 + np.searchsorted(np.sort(costs), costs),
+        **{
+            key: np.array([getattr(each, key) for each in results])
+            for key in ("nonzeros", "gap", "converged")
+        },
+    }

@@ -20,8 +20,9 @@ class SVMClassifier(Classifier):
     takes the median distance between the training rows, and `class_weight` may also be a dict, as
     in scikit-learn.
 
-    After `fit`: `classes_`, `sigma_`, `gap_` (the relative duality gap), `converged_`, and
-    `nonzeros_` (the number of support vectors).
+    After `fit`: `classes_`, `sigma_`, `gap_` (the relative duality gap), `converged_`,
+    `nonzeros_` (the number of support vectors), `support_` (their rows in `X`) and `dual_coef_`
+    (their weights yᵢαᵢ, with a row for each column of `decision_function`).
     """
 
     def __init__(

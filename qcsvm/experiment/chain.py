@@ -137,10 +137,9 @@ class _Chain:
     def gram(self, out: Path | None) -> str:
         """Prepare the matrix of kernel values between all pairs of examples."""
         count = len(self._rows)
-        capacity = self._trainer.allowance([self._svm], self._budget, 1).capacity
-        if out and capacity:
+        if out and self._trainer.allowance([self._svm], self._budget, 1).capacity:
             raise QcsvmError(f"The Gram matrix is too large to write: {gigabytes(8 * count**2)}.")
-        self._fold = self._trainer.fold(REFIT, None, capacity)
+        self._fold = self._trainer.lone_fold(self._svm, self._budget)
         _write(out, gram=lambda: self._fold.matrices.gram(self._svm.formula).rows(np.arange(count)))
         return f"{count:,} × {count:,}, {self._svm.kernel} kernel"
 

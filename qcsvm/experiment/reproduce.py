@@ -104,6 +104,7 @@ def reproduce(run: Path, overrides: Sequence[str], jobs: int) -> Reproduction:
             return Reproduction([f"It cannot be run again: {error}"], data_changes, [], [])
         differences = [
             *_grid_differences(run, again),
+            *_study_differences(run, again),
             *(
                 x
                 for table in _SCORE_TABLES
@@ -206,6 +207,16 @@ def _grid_differences(run: Path, again: Path) -> Iterator[str]:
     if count := sum(map(bool, differing)):
         names = dict.fromkeys(name for of_row in differing for name in of_row)
         yield f"grid.csv differs in {count:,} of {counted(len(now), 'setting')}: {listed(names)}."
+
+
+def _study_differences(run: Path, again: Path) -> Iterator[str]:
+    """Compare the errors on each fold and the nested estimate, if the run has them."""
+    before, now = (_read_rows(folder / "folds.csv", "fold") for folder in (run, again))
+    if before and before != now:
+        yield "folds.csv differs."
+    old, new = (json.loads((x / "summary.json").read_bytes()).get("nested") for x in (run, again))
+    if old != new:
+        yield "The nested estimate in summary.json differs."
 
 
 def _score_differences(run: Path, again: Path, table: str, old_name: _NameInData) -> Iterator[str]:

@@ -104,7 +104,8 @@ class KernelLearner(Iterative, VectorLearner):
             )
 
         size = len(vectors) * train.width + weights.size
-        return Fit(outputs + bias, len(vectors), size, gap, gap <= self.tolerance, predictor)
+        converged = gap <= self.tolerance
+        return Fit(outputs + bias, len(vectors), size, gap, converged, predictor, support=vectors)
 
 
 class MarginLearner(KernelLearner):

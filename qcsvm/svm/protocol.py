@@ -65,6 +65,14 @@ class VectorTrainer(Trainer):
         matrices = Matrices(self._training_and_held_out(number), len(train), shared, capacity)
         return Fold(matrices, self.folds.targets_of(train), seed=self.folds.seed)
 
+    def lone_fold(self, learner: VectorLearner, budget: Budget) -> Fold:
+        """Return all rows as a fold for a single fit, within the memory budget.
+
+        One fit reads few rows of the Gram matrix, so only their distances are computed.
+        """
+        capacity = self.allowance([learner], budget, 1).capacity
+        return self.fold(REFIT, None, capacity or len(self.rows))
+
     def fitter(self, allowance: Allowance, jobs: int = 1) -> Fitter:
         """Return the function that solves a family of settings on one fold (step 4)."""
         shared = None

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
@@ -35,9 +36,34 @@ def test_a_pipeline_the_grid_search_and_a_run_agree(tmp_path):
 
     fast = estimators.SVMGridSearch(**axes, folds=3, norm_scale=True, fisher_threshold=0.1)
     assert fast.fit(pixels, is_defective).cv_results_["mean_test_score"] == pytest.approx(expected)
+    for key in ("split0_test_score", "split2_test_score", "std_test_score", "rank_test_score"):
+        assert fast.cv_results_[key] == pytest.approx(slow.cv_results_[key])
     assert fast.best_params_.items() <= summary_of(run)["chosen"].items()
     scores = [
         float(row["score"])
         for row in rows_of(command("predict", run / "model.qcsvm", tmp_path / "parts"))
     ]
     assert fast.decision_function(pixels) == pytest.approx(scores)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("estimator", [estimators.SVMClassifier, estimators.SVMGridSearch])
+def test_support_and_dual_coef_give_the_scores(estimator, classes):
+    labels = np.arange(60) % classes
+    values = np.random.default_rng(0).normal(size=(60, 2)) + 2 * labels[:, None]
+    fitted = estimator(C=10, sigma=2).fit(values, labels)
+    scores = rbf_kernel(values, values[fitted.support_], gamma=1 / 8) @ fitted.dual_coef_.T
+    assert scores.squeeze() == pytest.approx(fitted.decision_function(values))
+    assert len(fitted.support_) < 60 and np.abs(fitted.dual_coef_).max() <= 10
+
+
+def test_groups_keep_copies_from_scoring_each_other():
+    rng, groups = np.random.default_rng(0), np.repeat(np.arange(60), 3)
+    values, labels = rng.normal(size=(60, 8))[groups], groups % 2
+    search = estimators.SVMGridSearch(C=[10, 100], sigma=1, folds=5, repeats=2, nested=True)
+    assert search.fit(values, labels).nested_score_ > 0.9
+    assert search.fit(values, labels, groups=[f"part {x}" for x in groups]).nested_score_ < 0.7
+    assert search.n_splits_ == 10 and "split9_test_score" in search.cv_results_
+    for wrong, words in ((groups[1:], "inconsistent"), (groups % 2, "three")):
+        with pytest.raises(ValueError, match=words):
+            search.fit(values, labels, groups=wrong)

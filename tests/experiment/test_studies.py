@@ -1,5 +1,6 @@
 """Repeats, nesting and the comparison of losses, against naive loops over scikit-learn's API."""
 
+import json
 import re
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from PIL import Image
 from sklearn.pipeline import make_pipeline
 from support.common import command, photo_of, refusal, rows_of, summary_of, train, write_table
+from support.tiny_network import write_plates
 from threadpoolctl import threadpool_limits
 
 from qcsvm.estimators import FisherSelector, NormScaler, SVMClassifier
@@ -131,6 +133,9 @@ def test_nesting_repeats_jobs_and_the_journal_change_no_other_result(study, part
     assert resumed["nested"] == summary_of(study)["nested"]
     assert (resumed["fits"]["from_journal"], resumed["fits"]["total"]) == (8 * 8, 8 * (8 + 12))
     command("reproduce", study)
+    summary = plain / "summary.json"
+    summary.write_text(json.dumps(resumed | {"nested": resumed["nested"] | {"cost": 0.1}}))
+    assert "The nested estimate" in command("reproduce", plain, status=1).stdout
 
 
 @pytest.mark.slow
@@ -172,6 +177,39 @@ def test_a_group_stays_together_in_every_repeat(parts, tmp_path):
     # With one setting there is nothing to choose, so nesting gives the plain error.
     summary = summary_of(run)
     assert summary["nested"]["error_percent"] == summary["cross_validation"]["error_percent"]
+
+
+@pytest.mark.slow
+def test_learners_on_patches_are_repeated_and_nested(tmp_path, tiny_network):
+    write_plates(tmp_path / "photos", good=18, bad=15)
+    features = [{"tokens": {"model": str(tiny_network), "size": 70, "arithmetic": "float32"}}]
+    learners = [{"nearest_good": {"bank": 100}}, {"local_svm": {"bank": 100}}]
+    run = train(tmp_path, "photos", learners, features=features, validation=STUDY | {"folds": 3})
+    summary = summary_of(run)
+    assert summary["fits"]["total"] == 2 * 2 * (3 + 3)
+    # Each learner has one setting, so its nested error is its cross-validated one.
+    assert {name: x["error_percent"] for name, x in summary["nested"]["by_learner"].items()} == {
+        row["learner"]: pytest.approx(float(row["error_percent"]))
+        for row in rows_of(run / "grid.csv")
+    }
+    assert len(np.load(run / "maps.npz").files) == 2 * 33
+
+
+@pytest.mark.slow
+def test_a_cluster_gives_the_same_study(study, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    options = {
+        "processes": False,
+        "protocol": "tcp",
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    # The worker limits the threads of this very process, which the first context undoes.
+    with threadpool_limits(1), distributed.LocalCluster(n_workers=1, **options) as cluster:
+        address = cluster.scheduler_address
+        command("run", study / "config.yaml", "--out", tmp_path, "--scheduler", address)
+    assert summary_of(tmp_path)["nested"] == summary_of(study)["nested"]
+    assert (tmp_path / "folds.csv").read_bytes() == (study / "folds.csv").read_bytes()
 
 
 def test_nesting_that_cannot_work_is_refused(tmp_path):

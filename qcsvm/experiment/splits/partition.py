@@ -69,8 +69,13 @@ def with_folds(
     """Deal the training rows into stratified folds, and record the holdout in any split file."""
     rows = partition.training
     classes, kinds = _strata(dataset.targets, dataset.labels)
-    strata = classes[rows], kinds[rows], partition.grouping.groups[rows]
-    repeats = [_folds(*strata, validation, repeat) for repeat in range(validation.repeats)]
+    groups = partition.grouping.groups[rows]
+    if (count := len(np.unique(groups))) < validation.folds:
+        raise QcsvmError(
+            f"There are {validation.folds} folds, but only {count} independent examples or groups "
+            "to train on. Lower validation.folds, or add data."
+        )
+    repeats = dealt_folds(classes[rows], kinds[rows], groups, validation)
     require_classes_in_folds(dataset, classes[rows], repeats, needs_defects, validation.nested)
     if validation.holdout and (path := validation.split_file):
         is_held = np.isin(np.arange(len(dataset)), partition.holdout)
@@ -78,19 +83,17 @@ def with_folds(
     return replace(partition, folds=repeats[0], further_folds=tuple(repeats[1:]))
 
 
-def _folds(
-    classes: Indices, kinds: Indices, groups: Indices, validation: Validation, repeat: int
-) -> Indices:
-    """Return each row's fold number, with the classes and kinds of defect spread evenly."""
-    if (count := len(np.unique(groups))) < validation.folds:
-        raise QcsvmError(
-            f"There are {validation.folds} folds, but only {count} independent examples or groups "
-            "to train on. Lower validation.folds, or add data."
-        )
-    # Seeds are below 2⁶³, so no repeat deals the folds as a run with another seed does.
-    seed = validation.seed + repeat * 2**63
-    folds = stratified_split(classes, kinds, groups, [1] * validation.folds, seed)
-    return np.unique(folds, return_inverse=True)[1]
+def dealt_folds(
+    classes: Indices, kinds: Indices, groups: Indices, validation: Validation
+) -> list[Indices]:
+    """Return each row's fold in each repeat, with the classes and kinds of defect spread evenly."""
+    repeats = []
+    for repeat in range(validation.repeats):
+        # Seeds are below 2⁶³, so no repeat deals the folds as a run with another seed does.
+        seed, shares = validation.seed + repeat * 2**63, [1] * validation.folds
+        folds = stratified_split(classes, kinds, groups, shares, seed)
+        repeats.append(np.unique(folds, return_inverse=True)[1])
+    return repeats
 
 
 def require_classes_in_folds(
