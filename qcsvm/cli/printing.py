@@ -146,6 +146,8 @@ class _VerdictFeed(threading.Thread):
         more = ["part"] if any(has_views) and not all(has_views) else []
         more += ["recipe"] if recipes.is_folder or is_json else []
         more += ["trigger", "late"] if is_json else []
+        # A camera's frame has no path, and its part may have no ID.
+        more += [] if self._has_files else ["time"]
         return VerdictPrinter(self._format, "part" if all(has_views) else "path", more=more)
 
     def run(self) -> None:
