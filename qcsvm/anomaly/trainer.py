@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Self
 
@@ -11,8 +11,8 @@ import numpy as np
 from qcsvm.anomaly.examples import PatchExamples, PatchFold
 from qcsvm.anomaly.learners import PatchLearner
 from qcsvm.core.arrays import Indices
-from qcsvm.core.folds import Folds
-from qcsvm.core.learner import Allowance, Fit, Fitter, Trainer
+from qcsvm.core.folds import KEPT_FOLD, Folds
+from qcsvm.core.learner import Allowance, Fit, Fitter, Learner, Trainer
 from qcsvm.core.memory import Budget
 from qcsvm.core.records import fingerprint
 from qcsvm.core.threads import Once
@@ -25,6 +25,7 @@ class PatchTrainer(Trainer):
 
     grids: PatchGrids  # of the photos, and then of their mirror images
     folds: Folds
+    _kept: dict[str, Fit] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def fold(self, number: int) -> PatchFold:
         """Return the training photos of a fold, and the photos that it holds out."""
@@ -44,9 +45,18 @@ class PatchTrainer(Trainer):
 
         def fits(settings: Sequence[PatchLearner], number: int) -> Iterator[Fit]:
             fold = slot_of(number).get(None, lambda: self.fold(number))
-            return (setting.fit(fold) for setting in settings)
+            for setting in settings:
+                fit = setting.fit(fold)
+                if number == KEPT_FOLD:
+                    self._kept[repr(setting)] = fit
+                yield fit
 
         return fits
+
+    def fit(self, learner: Learner, fold: int) -> Fit:
+        # No fit starts from another, so the search's own equals a new one.
+        kept = self._kept.get(repr(learner)) if fold == KEPT_FOLD else None
+        return kept or super().fit(learner, fold)
 
     def on_folds(self, folds: Folds, jobs: int) -> Self:
         return replace(self, folds=folds)

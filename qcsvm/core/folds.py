@@ -11,6 +11,8 @@ from qcsvm.core.arrays import Indices, Mask, Matrix
 
 # This stands in place of a fold's number for the final fit, which trains on every row.
 REFIT = -1
+# A trainer whose fits are slow keeps those of this fold, for the trials on photos that it held out.
+KEPT_FOLD = 0
 
 
 class Split(NamedTuple):

@@ -1,6 +1,6 @@
 """The end of a run: joining the trained branches into a model, placing its limits, testing it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -14,22 +14,29 @@ from qcsvm.data.catalogue import Naming
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.experiment.config.config import Config
 from qcsvm.experiment.splits.branches import BranchPlan
-from qcsvm.experiment.training.assembly import model_of
+from qcsvm.experiment.training.assembly import changing_place_warning, model_of, survey_of_light
 from qcsvm.experiment.training.branch import TrainedBranch
-from qcsvm.experiment.training.planting import planted_defects
+from qcsvm.experiment.training.commissioning import UnseenPhotos
+from qcsvm.experiment.training.planting import takes_planting
 from qcsvm.model.branch import Branch
 from qcsvm.model.decision import Decision, Sigmoid
 from qcsvm.model.inspection import Detail
 from qcsvm.model.model import Model
 from qcsvm.results.assessment import Assessment
 from qcsvm.results.audit.run_checks import audit_scores, search_warnings, suspect_findings
-from qcsvm.results.defect_trials import PlantedDefect, passing_defects_warning
+from qcsvm.results.defect_trials import (
+    PlantedDefect,
+    Tolerance,
+    blindness_warnings,
+    passing_defects_warning,
+)
 from qcsvm.results.findings import Finding, distrust_of
 from qcsvm.results.limits import ExpectedRates, fit_decision
 from qcsvm.results.probability import fit_sigmoid
 from qcsvm.results.readiness import readiness_of
 from qcsvm.results.run import Partition, RunResult
 from qcsvm.results.scores import ScoreTable, give_z_scores, score_examples
+from qcsvm.vision.guard.light import LightSurvey
 
 _ROWS_PER_TASK = 256
 _PHOTOS_WITH_MAPS_PER_TASK = 4
@@ -67,6 +74,19 @@ def on_one_scale(trained: Sequence[TrainedBranch]) -> list[Branch]:
         scale = {"centre": float(median), "spread": float(high - median) or 1}
         branches.append(training.branch.model_copy(update=scale))
     return branches
+
+
+def _with_light_corrected(
+    branches: Sequence[Branch], trained: Sequence[TrainedBranch], plan: RunPlan
+) -> tuple[list[Branch], dict[str, LightSurvey]]:
+    """Add to the branches of each view a shared correction of light, and return its surveys too."""
+    surveys, tolerance = {}, plan.config.decision.light_tolerance
+    for view, training in {each.search.view: each for each in trained}.items():
+        of_view, rows = [x for x in branches if x.view == view], training.search.rows
+        if survey := survey_of_light(plan.dataset, rows, of_view, training.guard, tolerance):
+            surveys[view] = survey
+    steps = {view: survey.correction() for view, survey in surveys.items()}
+    return [x.with_light(steps[x.view]) if x.view in steps else x for x in branches], surveys
 
 
 def _branches_of(
@@ -151,11 +171,38 @@ def _probability(table: ScoreTable, line_share: float) -> Sigmoid | None:
     return None
 
 
+def _trials(
+    table: ScoreTable,
+    trained: Sequence[TrainedBranch],
+    lights: Mapping[str, LightSurvey],
+    plan: RunPlan,
+    jobs: int,
+) -> tuple[list[PlantedDefect], list[Tolerance]]:
+    """Plant defects in some good photos of each view, and run the commissioning test on them."""
+    planted: list[PlantedDefect] = []
+    tolerances: list[Tolerance] = []
+    dataset, validation, decision = plan.dataset, plan.config.validation, table.model.decision
+    # A grid that only compares settings is not meant for a line, and would pay for another fit.
+    has_rates = decision.max_false_reject_rate or decision.max_escape_rate
+    if not (has_rates and isinstance(dataset, PhotoDataset)):
+        return planted, tolerances
+    for view in dataset.view_names:
+        own = [training for training in trained if training.search.view == view]
+        plants = validation.planted_defects and any(map(takes_planting, own))
+        commissions = validation.commissioning and not any(x.search.is_short_of_memory for x in own)
+        if not (plants or commissions):
+            continue
+        if unseen := UnseenPhotos.of(table, own, dataset, lights.get(view)):
+            planted += unseen.planted_defects(jobs) if plants else []
+            tolerances += unseen.tolerances(jobs) if commissions else []
+    return planted, tolerances
+
+
 def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunResult:
     """Build the model from its trained branches, and gather all that the run reports of it."""
     config, dataset, partition = plan.config, plan.dataset, plan.partition
     rule, grouping, naming = config.decision, partition.grouping, Naming.of(config.data)
-    branches = on_one_scale(trained)
+    branches, lights = _with_light_corrected(on_one_scale(trained), trained, plan)
     model = model_of(dataset, partition.training, branches, naming, Decision(), rule.review_unlike)
     model = model.model_copy(
         update={"name": config.name, "pixels_per_mm": config.data.pixels_per_mm}
@@ -183,11 +230,10 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
         cautions.append(readiness.statement)
     if passing := table.passing_defects:
         cautions.append(passing_defects_warning(passing))
-    planted: list[PlantedDefect] = []
-    if config.validation.planted_defects and isinstance(dataset, PhotoDataset):
-        for branch, training in zip(model.branches, trained, strict=True):
-            if training.search.has_one_class and branch.predictor.has_maps:
-                planted += planted_defects(model, branch, training, dataset, jobs)
+    planted, tolerances = _trials(table, trained, lights, plan, jobs)
+    cautions = blindness_warnings(planted) + cautions
+    for branch, training in zip(model.branches, trained, strict=True):
+        cautions += filter(None, [changing_place_warning(branch, training.located)])
     return RunResult(
         config_yaml=config.without_folders().as_yaml(),
         data_path=config.data.path,
@@ -202,4 +248,5 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
         warnings=cautions,
         expected=expected,
         planted_defects=planted,
+        commissioning=tolerances,
     )

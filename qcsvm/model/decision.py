@@ -103,9 +103,10 @@ class Decision(Stored):
         In classification the verdict is the name of a class, and in regression it is empty.
         """
         if targets.task == "inspection":
+            is_high = f"the score reaches the limit of {self.fail_from:.4g}"
             by_class: list[tuple[str, Reason]] = [
                 (Verdict.GOOD, Reason()),
-                (Verdict.DEFECTIVE, Reason(ReasonCode.HIGH_SCORE)),
+                (Verdict.DEFECTIVE, Reason(ReasonCode.HIGH_SCORE, is_high)),
             ]
         else:
             by_class = [(name, Reason()) for name in targets.classes or ("", "")]

@@ -1,20 +1,67 @@
-"""Trials of a model on known defects: synthetic ones, and real ones against an earlier model."""
+"""Trials of a model on changed good photos, on synthetic defects, and against an earlier model."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import Literal
 
 from qcsvm.core.errors import listed
 from qcsvm.core.text import aligned, counted
 
-# Each size of a synthetic defect is drawn into this many good photos.
-PHOTOS_PER_SIZE = 3
+# Each size of a synthetic defect is tried in this many places.
+PLACES_PER_SIZE = 5
 _PASSING_DEFECTS = "The model passes"
 
 PLANTED_CAUTION = (
-    f"Each was drawn into {PHOTOS_PER_SIZE} good photos that were not trained on, and counts as "
-    "stopped if none of them passed. Real defects look otherwise, so this is no escape rate."
+    f"Each was drawn at {PLACES_PER_SIZE} places in good photos that were not trained on, and "
+    "counts only if it was clearly stopped at all of them. Real defects look otherwise, so this is "
+    "no escape rate."
 )
+
+Change = Literal["shift", "turn", "less light", "more light", "softening"]
+_UNITS = {"shift": " px", "turn": "°", "less light": "%", "more light": "%", "softening": " px"}
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """How much of one change to good photos still lets them pass, by the commissioning test."""
+
+    view: str
+    change: Change
+    photos: int
+    # Both amounts are in pixels as taken, degrees or percent. All photos passed at the first, which
+    # is None if even the least stopped one. One was stopped at the second, if any amount did so.
+    passes_up_to: float | None
+    stopped_at: float | None
+    # These are of the photo that was stopped.
+    verdict: str | None
+    reason_code: str | None
+
+    @property
+    def cells(self) -> list[str]:
+        """The change, the amount that passes and what happens beyond it, as a table's row."""
+        unit, name = _UNITS[self.change], self.change + (f" ({self.view})" if self.view else "")
+        passing = "none" if self.passes_up_to is None else f"{self.passes_up_to:g}{unit}"
+        if self.stopped_at is None:
+            return [name, passing, "no more was tried"]
+        return [name, passing, f"{self.verdict} at {self.stopped_at:g}{unit} ({self.reason_code})"]
+
+
+def commissioning_caution(found: Sequence[Tolerance]) -> str:
+    """Return the sentences that say how the commissioning test was made."""
+    return (
+        f"Each change was made to {counted(min(x.photos for x in found), 'good photo')} that the "
+        "fit had not seen, and passes if all stayed good. A shift or a turn moves the whole scene, "
+        "and softening is the sigma of a Gaussian blur."
+    )
+
+
+def commissioning_lines(found: Sequence[Tolerance]) -> Iterator[str]:
+    """Yield the lines that report the commissioning test, if there was one."""
+    if found:
+        yield from ("", "Commissioning test: how much of a change do good photos still pass?")
+        yield from aligned([["change", "passes", "beyond that"], *(x.cells for x in found)], 3)
+        yield commissioning_caution(found)
 
 
 @dataclass(frozen=True)
@@ -46,6 +93,18 @@ def planted_lines(found: Sequence[PlantedDefect]) -> Iterator[str]:
         yield from ("", "The smallest synthetic defects that were stopped:")
         yield from aligned([[each.name, each.size] for each in found], 1)
         yield PLANTED_CAUTION
+
+
+def blindness_warnings(found: Sequence[PlantedDefect]) -> list[str]:
+    """Return a warning for each view or region in which no sort of synthetic defect was stopped."""
+    branches = dict.fromkeys(each.branch for each in found)
+    return [
+        f"No synthetic defect was reliably stopped{branch and f' in the {branch}'}, even at the "
+        "largest size, so real defects may pass too. Check that all training photos are of good "
+        "parts in a steady scene, and try some defective parts with `qcsvm evaluate`."
+        for branch in branches
+        if not any(each.is_stopped for each in found if each.branch == branch)
+    ]
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import model_validator
+from pydantic import Field, model_validator
 from scipy.special import betaincinv
 
 from qcsvm.core.arrays import Mask, Vector
@@ -158,6 +158,9 @@ class DecisionRule(Record):
     min_defect_length: Positive | None = None
     """Suspect marks shorter than this are ignored. It is in millimetres if data.pixels_per_mm is
     set, and otherwise in pixels."""
+    light_tolerance: Annotated[float, Field(ge=0, le=0.5)] = 0.1
+    """A photo in up to this share more or less light than the training photos is brought back to
+    their light before it is judged. 0 turns that off."""
     review_unlike: bool = True
     """A photo that is unlike the training photos gets the verdict review."""
 

@@ -14,7 +14,7 @@ from qcsvm.model.branch import branch_name
 from qcsvm.model.model import Model
 from qcsvm.results.assessment import Assessment
 from qcsvm.results.contest import Contest, Nested
-from qcsvm.results.defect_trials import PlantedDefect
+from qcsvm.results.defect_trials import PlantedDefect, Tolerance
 from qcsvm.results.findings import Finding
 from qcsvm.results.grid import Criterion, CrossValidationResult, Rule
 from qcsvm.results.learning_curve import LearningCurve
@@ -134,6 +134,7 @@ class RunResult:
     warnings: list[str]
     expected: ExpectedRates | None  # This is None unless the limits were placed for a rate.
     planted_defects: list[PlantedDefect]
+    commissioning: list[Tolerance]
     test_path: Path | None = None  # The holdout lies here, if it is apart from the other data.
 
     @property

@@ -16,7 +16,7 @@ from qcsvm.data.joints import is_synthetic
 from qcsvm.data.parts import Grouping
 from qcsvm.model.file import FORMAT_VERSION, About
 from qcsvm.results.contest import Contest, Nested
-from qcsvm.results.defect_trials import PlantedDefect, Retraining
+from qcsvm.results.defect_trials import PlantedDefect, Retraining, Tolerance
 from qcsvm.results.findings import Finding, distrust_of
 from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.limits import ExpectedRates
@@ -200,6 +200,7 @@ class Summary:
     branches: list[BranchFacts]
     unseen_kinds: list[UnseenKind]
     planted_defects: list[PlantedDefect]
+    commissioning: list[Tolerance]
     data: DataFacts
     audit: list[Finding]
     warnings: list[str]
@@ -246,6 +247,7 @@ class Summary:
             branches=[BranchFacts.of(search, result.dataset) for search in result.searches],
             unseen_kinds=unseen_kinds_of(result),
             planted_defects=result.planted_defects,
+            commissioning=result.commissioning,
             data=_data_facts(result, relative_path(result.data_path, folder.resolve())),
             audit=result.findings,
             warnings=result.warnings,

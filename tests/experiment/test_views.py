@@ -44,8 +44,9 @@ def test_a_part_gets_one_verdict_that_names_the_view(by, run, tmp_path):
     assert list(rows[0]) == ["part", "score", "verdict", "reason"] and len(rows) == 8
     found = {row["part"]: (row["verdict"], row["reason"]) for row in rows}
     assert found["p200"] == ("good", "")
-    assert found["p201"] == ("defective", "view top")
-    assert found["p203"] == ("defective", "view side")
+    high = f"the score reaches the limit of {qcsvm.load(run / 'model.qcsvm').fail_from:.4g}"
+    assert found["p201"] == ("defective", f"view top: {high}")
+    assert found["p203"] == ("defective", f"view side: {high}")
     assert found["p204"] == ("review", "no photo of the view top")
     figures = json.loads(
         command("evaluate", run / "model.qcsvm", manifest, "--format", "json").stdout
@@ -83,7 +84,7 @@ def test_the_reason_names_the_region_and_an_ignored_area_changes_nothing(tmp_pat
     folded = summary_of(run)["cross_validation"]
     assert folded["roc_auc"] == 1 and folded["escapes"] == 0
     model = qcsvm.load(run / "model.qcsvm")
-    assert [model.inspect(two_welds(500, weld)).reason for weld in (0, 1)] == [
+    assert [model.inspect(two_welds(500, weld)).reason.split(":")[0] for weld in (0, 1)] == [
         "region left",
         "region right",
     ]

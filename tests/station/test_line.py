@@ -227,4 +227,5 @@ def test_a_form_that_lacks_or_mistakes_a_view_is_never_good(model, fresh, tmp_pa
         form = client.ask("/openapi.json")[1]["components"]["schemas"]["Form"]
         assert sorted(form["required"]) == ["side", "top"]
         line = client.form(*form_of(fresh, 103))
-        assert (line["verdict"], line["view"], line["reason"]) == ("defective", "side", "view side")
+        assert (line["verdict"], line["view"]) == ("defective", "side")
+        assert line["reason"].startswith("view side: the score reaches the limit")

@@ -49,6 +49,9 @@ class Validation(Record):
     """With `local_svm`, leave out each kind of defect in turn, to see if a new kind is caught."""
     planted_defects: bool = True
     """With no defects to learn from, draw synthetic ones, to find the smallest that is stopped."""
+    commissioning: bool = True
+    """Where the limits are placed for a rate, shift, turn, relight and soften a few good photos, to
+    find how much of each change still passes."""
     learning_curve: bool = False
     """Also train on fewer parts, to tell whether good or defective ones are worth collecting."""
 

@@ -9,6 +9,7 @@ import numpy as np
 from qcsvm.core.arrays import Indices
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.folds import Folds
+from qcsvm.core.geometry import Frame
 from qcsvm.core.labels import predicted_classes
 from qcsvm.core.learner import Fit
 from qcsvm.core.progress import caution
@@ -17,13 +18,19 @@ from qcsvm.core.threads import once
 from qcsvm.core.verdicts import Objection
 from qcsvm.data.catalogue import Naming
 from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.images import Decoding
 from qcsvm.data.signatures import StoredSignatures
+from qcsvm.experiment.splits.locating import LocatedView
 from qcsvm.model.branch import Branch
 from qcsvm.model.decision import Decision
 from qcsvm.model.model import Model
+from qcsvm.vision.changing_places import changing_place
+from qcsvm.vision.guard.light import LightSurvey
 from qcsvm.vision.guard.survey import GuardSurvey, survey_photos
 from qcsvm.vision.regions import leading_crops
 from qcsvm.vision.steps import photos_after
+
+_PHOTOS_TO_COMPARE = 10
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,49 @@ def survey_for_guard(
     is_fixed = dataset.reader_of(dataset.views[rows[0]]).size and region.usual_size == survey.size
     size = None if is_fixed else survey.size
     return GuardFit(survey, size, once(partial(survey.out_of_fold, folds.numbers, jobs)))
+
+
+def survey_of_light(
+    dataset: Dataset,
+    rows: Indices,
+    branches: Sequence[Branch],
+    guard: GuardFit | None,
+    tolerance: float,
+) -> LightSurvey | None:
+    """Sample the light of one view's training photos, or return None if none is to be corrected.
+
+    `branches` are those of the view, and `guard` is that of any one of them.
+    """
+    if not (guard and tolerance and isinstance(dataset, PhotoDataset) and dataset.targets.good):
+        return None
+    locator = branches[0].locator
+    photos = photos_after([locator] if locator else [], dataset.photos.take(rows))
+    regions = [leading_crops(branch.transforms)[1 if locator else 0 :] for branch in branches]
+    return LightSurvey.of(photos, guard.survey.measurements.appearances[:, 0], regions, tolerance)
+
+
+def changing_place_warning(branch: Branch, located: LocatedView | None) -> str | None:
+    """Point to `ignore` if a branch's good photos all differ in one small place."""
+    guard, reader = branch.guard, branch.reader
+    if not (guard and guard.good and isinstance(reader, Decoding)):
+        return None
+    previews = (guard.preview(row).convert("L") for row in guard.usual[:_PHOTOS_TO_COMPARE])
+    if (corners := changing_place(list(map(np.asarray, previews)))) is None:
+        return None
+    where = f" of the {branch.name}" if branch.name else ""
+    frame = Frame.whole(reader.size) if reader.size else None
+    if located:
+        frame = located.frame if located.has_usual_pose else None
+    if frame:
+        for step in leading_crops(branch.transforms)[1 if located else 0 :]:
+            frame = step.frame_after(frame)
+        points = frame.to_source(corners * frame.size).round().astype(int).clip(0)
+        where += f", at about {[*points.min(axis=0).tolist(), *np.ptp(points, axis=0).tolist()]}"
+    return (
+        f"The good photos differ from one another in one place{where}, as they would at a serial "
+        "number or a date. A new value there may be called defective. If that place need not be "
+        "inspected, list all of the print under `ignore` in the config; `qcsvm regions` draws it."
+    )
 
 
 def require_certified(fit: Fit) -> Fit:

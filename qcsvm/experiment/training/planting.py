@@ -2,24 +2,25 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
 
-from qcsvm.core.arrays import Array
+from qcsvm.core.arrays import Array, Indices
+from qcsvm.core.folds import REFIT
 from qcsvm.core.geometry import Frame, size_of
 from qcsvm.core.progress import Progress
 from qcsvm.core.rows import Rows
-from qcsvm.core.threads import one_blas_thread, ordered_map
+from qcsvm.core.threads import ordered_map
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.experiment.training.branch import TrainedBranch
 from qcsvm.model.branch import Branch
 from qcsvm.model.model import Model
-from qcsvm.results.defect_trials import PHOTOS_PER_SIZE, PlantedDefect
+from qcsvm.results.defect_trials import PLACES_PER_SIZE, PlantedDefect
 from qcsvm.vision.patch_grid import PatchGrid
-from qcsvm.vision.pipeline import with_caches
 
 _WHITE = 255
 # A scratch's width is this share of its length, but at least one pixel.
@@ -30,6 +31,9 @@ _SIZE_FACTOR = 1.55
 # Flaws lie at least this share as deep inside the part as its innermost patch does.
 _MIN_DEPTH_SHARE = 0.5
 _PLACES_TO_CHOOSE_FROM = 8
+# A flaw that barely reaches the limit in a few places passes in many others. So its score must be
+# above the limit by this share of the limit's distance from the usual score of good photos.
+_MARGIN = 0.5
 
 
 @dataclass(frozen=True)
@@ -95,34 +99,49 @@ class _Site:
         return Rows.of_pictures(planted(self.photo, flaw, centre, length, self.angle)[None])
 
 
-def planted_defects(
-    model: Model, branch: Branch, trained: TrainedBranch, dataset: PhotoDataset, jobs: int
-) -> Iterator[PlantedDefect]:
-    """Yield the smallest size of each type of synthetic defect that the model stops.
+def first_to_hold_for_all(holds: Callable[[int, int], bool], cases: int, steps: int) -> int:
+    """Return the first step from which `holds(case, step)` is true of every case, or else `steps`.
 
-    The defects are drawn into good photos of one fold, and scored by the fit that never saw that
-    fold. A size counts as stopped if it reaches the model's `pass_below` in every photo tried.
+    What holds at one step is taken to hold at the later ones. So the first case is bisected, and
+    most of the others cost one trial each.
+    """
+    step = bisect_left(range(steps), True, key=partial(holds, 0))
+    for case in range(1, cases):
+        while step < steps and not holds(case, step):
+            step += 1
+    return step
+
+
+def takes_planting(trained: TrainedBranch) -> bool:
+    """Tell whether a branch scores patches, and had no real defects to be tested on."""
+    return trained.search.has_one_class and trained.branch.predictor.has_maps
+
+
+def planted_defects(
+    model: Model,
+    unseen: Branch,
+    trained: TrainedBranch,
+    dataset: PhotoDataset,
+    rows: Indices,
+    jobs: int,
+) -> Iterator[PlantedDefect]:
+    """Yield the smallest size of each type of synthetic defect that a branch clearly stops.
+
+    The defects are drawn into the branch's good training photos at `rows`, which the fit in
+    `unseen` never saw. A size counts as stopped only if it is at every place tried.
     """
     search, limit = trained.search, model.decision.pass_below
-    features, learner, folds = trained.features, search.chosen.setting.learner, search.folds
-    passes = branch.rescaled(search.chosen.outputs[:, 0]) < limit
-    fold = int(np.bincount(folds.numbers, passes).clip(max=PHOTOS_PER_SIZE).argmax())
-    rows = folds.test(fold)[passes[folds.test(fold)]]
-    rows = rows[np.argsort(dataset.photos.digests[search.rows[rows]])[:PHOTOS_PER_SIZE]]
-    # A flaw most likely passes in the photo that scores lowest, which saves trying the others.
-    rows = rows[np.argsort(search.chosen.outputs[rows, 0])].tolist()
-    if len(rows) < PHOTOS_PER_SIZE:
-        return
-    with one_blas_thread:
-        predictor = features.trainer.fit(learner, fold).predictor()
-    held_out = features.trainer.inputs(np.array(rows), fold)
-    own = {"predictor": predictor, "transforms": with_caches(branch.transforms)}
-    unseen, grids = branch.model_copy(update=own), [held_out.one(x) for x in range(len(rows))]
-    cells = [trained.frames[row].resized(x.shape[::-1]) for row, x in zip(rows, grids, strict=True)]
-    photos = (dataset.photos.one(search.rows[row]) for row in rows)
-    seeds = (PHOTOS_PER_SIZE * folds.seed + number for number in range(len(rows)))
-    sites = list(map(_site, photos, grids, cells, seeds))
-    source_sizes = dataset.source_sizes(search.rows[rows])
+    usual = float(np.median(unseen.rescaled(search.chosen.outputs[:, 0])))
+    clear_limit = limit + _MARGIN * max(limit - usual, 0)
+    # A flaw most likely passes in the photo that scores lowest, which saves trials in the others.
+    rows = np.resize(rows[np.argsort(search.chosen.outputs[rows, 0])], PLACES_PER_SIZE)
+    grids = trained.features.trainer.inputs(rows, REFIT)
+    photos = {row: dataset.photos.one(search.rows[row]) for row in set(rows.tolist())}
+    source_sizes, sites = dataset.source_sizes(search.rows[rows]), []
+    for number, row in enumerate(rows.tolist()):
+        cells = trained.frames[row].resized((grid := grids.one(number)).shape[::-1])
+        seed = PLACES_PER_SIZE * search.folds.seed + number
+        sites.append(_site(photos[row], grid, cells, seed, is_hard=number % 2 == 0))
     # A length is reported in pixels as taken, for the photo in which that comes out longest.
     enlargement = max(
         math.sqrt(math.prod(source_size) / math.prod(size_of(site.photo)))
@@ -130,28 +149,31 @@ def planted_defects(
     )
 
     def tried(flaw: Flaw) -> PlantedDefect:
-        def is_caught(length: float) -> bool:
-            judged = (
-                unseen.judge(site.with_flaw(flaw, length), source_sizes=[source_size])
-                for site, source_size in zip(sites, source_sizes, strict=True)
-            )
-            return all(result.outputs[0, 0] >= limit for result in judged)
-
-        least = max(_FLAWS[flaw] * float(cells[0].pixel_sides.mean()), 1.0)
+        least = max(_FLAWS[flaw] * float(cells.pixel_sides.mean()), 1.0)
         lengths = [least * _SIZE_FACTOR**step for step in range(_SIZE_COUNT)]
-        first = bisect_left(lengths, True, key=is_caught)
+
+        def is_caught(number: int, step: int) -> bool:
+            photo = sites[number].with_flaw(flaw, lengths[step])
+            score = unseen.judge(photo, source_sizes=[source_sizes[number]]).outputs[0, 0]
+            # The largest size needs no margin, since a miss there says that none is stopped.
+            return bool(score >= (clear_limit if step < _SIZE_COUNT - 1 else limit))
+
+        first = first_to_hold_for_all(is_caught, len(sites), _SIZE_COUNT)
         length = enlargement * lengths[min(first, _SIZE_COUNT - 1)]
         in_mm = model.pixels_per_mm and float(f"{length / model.pixels_per_mm:.2g}")
         return PlantedDefect(
-            search.name, flaw.kind, flaw.contrast, first < _SIZE_COUNT, round(length), in_mm
+            search.name, flaw.kind, flaw.contrast, first < _SIZE_COUNT, math.ceil(length), in_mm
         )
 
     with Progress("Planting defects", len(_FLAWS), "kind") as progress:
         yield from progress.over(ordered_map(tried, _FLAWS, jobs))
 
 
-def _site(photo: Array, grid: PatchGrid, cells: Frame, seed: int) -> _Site:
-    """Choose random places for defects well inside the area that a photo's patches cover."""
+def _site(photo: Array, grid: PatchGrid, cells: Frame, seed: int, is_hard: bool = False) -> _Site:
+    """Choose random places for defects well inside the area that a photo's patches cover.
+
+    With `is_hard`, a spot or a scratch also goes where the part's own detail hides it best.
+    """
     from scipy import ndimage
 
     random, is_run = np.random.default_rng(seed), grid.spread(np.ones(len(grid.cells)), 0)
@@ -165,4 +187,5 @@ def _site(photo: Array, grid: PatchGrid, cells: Frame, seed: int) -> _Site:
         left, top = (centre - reach).clip(0).astype(int)
         return float(photo[top : top + 2 * reach, left : left + 2 * reach].std(axis=(0, 1)).sum())
 
-    return _Site(photo, centres[0], max(centres, key=detail), random.uniform(0, np.pi))
+    detailed = max(centres, key=detail)
+    return _Site(photo, detailed if is_hard else centres[0], detailed, random.uniform(0, np.pi))
