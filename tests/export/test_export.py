@@ -123,8 +123,8 @@ def test_each_step_agrees_with_its_export_or_is_refused_by_name(name, tiny_netwo
         assert score.item() == pytest.approx(qcsvm.load(model).inspect(pixels).score, abs=1e-3)
 
 
-@pytest.mark.parametrize("name", ["v1/pixels", "v2/pixels"])
-def test_a_released_guard_is_exported(name, tmp_path):
+@pytest.mark.parametrize("name", ["v1/pixels", "v2/pixels", "v3/places"])
+def test_a_released_guard_or_sampled_background_is_exported(name, tmp_path):
     model = shutil.copy(ROOT / f"tests/fixtures/{name}.qcsvm", tmp_path / "old.qcsvm")
     Exported(model, "float32", "--check", ROOT / f"tests/fixtures/{name[:2]}/parts")
 
