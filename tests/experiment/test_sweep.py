@@ -1,0 +1,147 @@
+"""`sweep`: its runs are those that `run` gives, whatever else is in the sweep."""
+
+import os
+import signal
+
+import psutil
+import pytest
+from support.common import (
+    command,
+    rows_of,
+    save,
+    spot,
+    start,
+    summary_of,
+    wait_until,
+    write_config,
+    write_spots,
+)
+from support.tiny_network import write_plates
+
+import qcsvm
+from qcsvm.experiment.config.combinations import combinations_of, read_axes
+
+RESULTS = "grid.csv", "predictions.csv", "model.qcsvm"
+SEEDS = "--over", "validation.seed=[0, 1]"
+
+
+def results_of(run):
+    return [(run / name).read_bytes() for name in RESULTS]
+
+
+def alone(config, out, *overrides):
+    command("run", config, "--out", out, *(x for each in overrides for x in ("--set", each)))
+    return out
+
+
+@pytest.mark.slow
+def test_each_run_equals_a_lone_one_and_only_changed_runs_are_done_again(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_spots(tmp_path / "a"), write_spots(tmp_path / "b", seed=1)
+    validation = {"holdout": 0.25, "split_file": "split.csv"}
+    config = write_config(tmp_path, "a", validation=validation)
+    words = "sweep", config, "--over", "data.path=[a, b, gone]", *SEEDS, "--out", "out"
+    assert "2 of the 6 runs failed" in command(*words, "--jobs", 2, status=1).stderr
+    rows = rows_of(tmp_path / "out/runs.csv")
+    assert [(x["data.path"], x["validation.seed"], x["status"]) for x in rows] == [
+        (path, seed, "failed" if path == "gone" else "finished")
+        for path in ("a", "b", "gone")
+        for seed in "01"
+    ]
+    assert "gone" in rows[-1]["message"] and not (tmp_path / "split.csv").exists()
+    lone = alone(config, tmp_path / "lone", "data.path=b", "validation.seed=1")
+    assert results_of(tmp_path / "out/path-b_seed-1") == results_of(lone)
+    figures = summary_of(lone)["cross_validation"]
+    assert float(rows[3]["error_percent"]) == pytest.approx(figures["error_percent"])
+    command("reproduce", tmp_path / "out/path-b_seed-1")
+
+    (tmp_path / "split.csv").unlink()
+    save(tmp_path / "b/good/new.png", spot(99, False))
+    again = command(*words, "--jobs", 1, status=1).stderr
+    assert again.count("was up to date") == again.count("is finished") == 2
+    assert summary_of(tmp_path / "out/path-b_seed-0")["data"]["count"] == 25
+
+
+@pytest.mark.slow
+def test_a_run_that_outgrows_its_share_of_the_memory_gets_all_of_it(tmp_path, joints):
+    config = write_config(tmp_path, joints, resources={"memory": "720 MB"})
+    rows = qcsvm.sweep(config, {"validation.seed": [0, 1]}, tmp_path / "out", jobs=2)
+    assert [row["status"] for row in rows] == ["finished"] * 2
+    assert results_of(tmp_path / "out/seed-0") == results_of(alone(config, tmp_path / "lone"))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="needs signals")
+def test_a_killed_worker_costs_no_run_and_a_stopped_sweep_leaves_no_worker(tmp_path, spots):
+    out, config = tmp_path / "out", write_config(tmp_path, spots)
+    seeds = f"validation.seed={list(range(200))}"
+    process = start("sweep", config, "--over", seeds, "--out", out, "--jobs", 2)
+
+    def finished():
+        return sum(row["status"] == "finished" for row in rows_of(out / "runs.csv"))
+
+    wait_until(lambda: (out / "runs.csv").exists() and finished())
+    family = psutil.Process(process.pid).children()
+    next(each for each in family if "popen_loky" in " ".join(each.cmdline())).kill()
+    before = finished()
+    wait_until(lambda: finished() > before + 3)
+    family = psutil.Process(process.pid).children()
+    process.send_signal(signal.SIGTERM)
+    assert process.wait() == 128 + signal.SIGTERM
+    wait_until(lambda: all(not x.is_running() or x.status() == "zombie" for x in family))
+    assert {row["status"] for row in rows_of(out / "runs.csv")} == {"finished", "waiting"}
+
+
+@pytest.mark.slow
+def test_a_cluster_takes_whole_runs_of_the_patch_learners(tmp_path, tiny_network):
+    distributed = pytest.importorskip("distributed")
+    write_plates(tmp_path / "photos", good=12, bad=0)
+    config = write_config(
+        tmp_path,
+        "photos",
+        [{"nearest_good": {"bank": 100}}],
+        features=[{"tokens": {"model": str(tiny_network), "size": 70}}],
+        validation={"planted_defects": False},
+    )
+    options = {"n_workers": 1, "threads_per_worker": 2, "dashboard_address": None}
+    with distributed.LocalCluster(host="127.0.0.1", **options) as cluster:
+        scheduler = "--scheduler", cluster.scheduler_address
+        command("sweep", config, *SEEDS, "--out", tmp_path / "out", *scheduler)
+    lone = alone(config, tmp_path / "lone", "validation.seed=1")
+    assert results_of(tmp_path / "out/seed-1") == results_of(lone)
+
+
+@pytest.mark.parametrize(
+    ("over", "words"),
+    [
+        ("validation.seed", "KEY=[A, B]"),
+        ("validation.seed=3", "a list of values"),
+        ("validation.seed=[]", "a list of values"),
+        ("validation.seed=[1, 1]", "more than once"),
+        ("validation.sead=[1, 2]", "Did you mean 'seed'"),
+        ("validation.seed=@missing.yaml", "missing.yaml"),
+        (f"validation.seed={list(range(2001))}", "above the limit"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_wrong_call_is_refused_before_anything_is_written(over, words, tmp_path):
+    config, out = write_config(tmp_path, "parts"), tmp_path / "out"
+    assert words in command("sweep", config, "--over", over, "--out", out, status=2).stderr
+    assert not out.exists()
+
+
+def test_a_table_that_no_sweep_wrote_is_kept(tmp_path):
+    (tmp_path / "runs.csv").write_text("mine")
+    config = write_config(tmp_path, "parts")
+    assert "runs.csv" in command("sweep", config, *SEEDS, "--out", tmp_path, status=2).stderr
+    assert (tmp_path / "runs.csv").read_text() == "mine"
+
+
+def test_every_combination_has_a_plain_folder_of_its_own(tmp_path):
+    (tmp_path / "sizes.yaml").write_text("small: [32, 8]\nlarge: [200, 50]\n")
+    axes = read_axes(["data.path=[x/a, y/A, ../.., 'c:d']", f"data.size=@{tmp_path}/sizes.yaml"])
+    combinations = combinations_of(axes)
+    names = [each.name for each in combinations]
+    assert len({name.casefold() for name in names}) == 8 and names[-1] == "path-c-d_size-large"
+    assert all(name.replace("-", "").replace("_", "").isalnum() for name in names)
+    assert combinations[-1].assignments == ("data.path=c:d", 'data.size=["200", "50"]')
