@@ -19,6 +19,8 @@ class Copies:
 
     near: Pairs = ()  # saved again, resized, mirrored, turned, re-exposed or slightly cropped
     warped: Pairs = ()  # the near-copies, and also shifted, zoomed or stretched ones
+    # These are either shots of one part that was shot very often, or parts too alike to tell apart.
+    doubtful: Pairs = ()
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,14 @@ def join_groups(
     return connected_components(graph, directed=False)[1].astype(np.intp)
 
 
-def grouping_of(dataset: Dataset, copies: Pairs = ()) -> Grouping:
+def grouping_of(dataset: Dataset, copies: Pairs = (), doubtful: Pairs = ()) -> Grouping:
     """Work out the part and the group of each example of a data set.
 
     Examples with the same part name or the same pixels are one part. Where the data names no part,
-    a group or a set of `copies` counts as one.
+    a group or a set of `copies` counts as one. So do the `doubtful` pairs, which may be two parts.
+
+    If all good photos show one part, no fold could be without it. Then its shots are not grouped,
+    and the folds compare them with each other.
     """
     count, named = len(dataset), dataset.parts
     digests, names = [], dataset.names
@@ -73,9 +78,15 @@ def grouping_of(dataset: Dataset, copies: Pairs = ()) -> Grouping:
         ["" if part else group for part, group in zip(named, groups, strict=True)]
         for groups in dataset.groupings
     ]
-    unnamed_copies = [pair for pair in copies if not (named[pair[0]] and named[pair[1]])]
+    unnamed_copies = [(a, b) for a, b in (*copies, *doubtful) if not (named[a] and named[b])]
     parts = join_groups(count, [named, digests, *unnamed_groups], unnamed_copies)
-    groups = join_groups(count, [named, digests, *dataset.groupings], copies)
+    declared, links = [named, digests, *dataset.groupings], [*copies, *doubtful]
+    groups = join_groups(count, declared, links)
+    if links and dataset.targets.good:
+        is_alone = [len(np.unique(groups[dataset.classes == number])) == 1 for number in (0, 1)]
+        if is_alone[0]:
+            links = [(a, b) for a, b in links if not is_alone[dataset.classes[a]]]
+            groups = join_groups(count, declared, links)
     name_of: dict[int, str] = {}
     for keys in (named, *unnamed_groups, names):
         for part, key in zip(parts.tolist(), keys, strict=True):

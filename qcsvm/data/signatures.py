@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
-from operator import truediv
 from typing import Self
 
 import numpy as np
@@ -26,9 +25,6 @@ OBLONG = 1.1
 _CONTRAST_STEPS = 20
 # OpenCV resizes at most this many channels at once.
 _MOST_CHANNELS = 4
-# If data.size changes a photo's aspect ratio by more than this factor, too much detail is lost
-# along one axis, so the signature is taken from the photo at its original size.
-_MOST_STRETCH = 3
 # For the shading and for the contrast, these give the least distance between the photos of two
 # products: as a root mean square, and as a share of the usual distance within one product.
 _PRODUCT_GAPS = (0.2, 0.7), (0.55, 1.0)
@@ -67,7 +63,6 @@ class Signature:
         if size[1] > OBLONG * size[0]:
             gray, size = cv2.transpose(gray), size[::-1]
         area = gray.shape[0] * gray.shape[1]
-        # The texture gets the file's aspect ratio, which data.size may have changed.
         scale = (min(area, _TEXTURE_AREA) / (size[0] * size[1])) ** 0.5
         width, height = (max(round(scale * side), 1) for side in size)
         # Without smoothing, shrinking a woven surface gives a moiré that any shift changes.
@@ -94,13 +89,15 @@ class Signature:
 
 
 def signatures_of(store: PhotoStore) -> list[Signature]:
-    """Compute the signature of every photo in a store, in order."""
+    """Compute the signature of every photo in a store, in order.
+
+    It is taken before any resizing, so that the count of parts does not depend on `data.size`.
+    """
     photos = store.photos()
 
     def read(row: int) -> Array:
-        stretches = list(map(truediv, photos.size(row), store.facts[row].source_size))
-        if max(stretches) > _MOST_STRETCH * min(stretches):
-            return reduced(store.unresized(row))
+        if photos.size(row) != store.facts[row].source_size:
+            return store.reduced_before_resizing(row)
         return photos.read_reduced(row) if photos.read_reduced else reduced(photos.read(row))
 
     def batch(part: slice) -> list[Signature]:

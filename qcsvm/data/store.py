@@ -166,9 +166,14 @@ class PhotoStore:
                 return self._decoding_of(record).model_copy(update=changes).read(content)
         raise QcsvmError(f"{record.path} changed while it was in use. Start again.")
 
-    def unresized(self, number: int) -> Array:
-        """Return a photo's pixels at the size that they have in its file."""
-        return self._decoded_again(number, size=None).pixels
+    def reduced_before_resizing(self, number: int) -> Array:
+        """Return the reduced copy of a photo as it is in its file, whatever `size` it is given."""
+        record = self.catalogue.photos[number]
+        decoding = self._decoding_of(record).model_copy(update={"size": None, "resize": False})
+        return Cache("photos before resizing").get(
+            content_hash((record.sha256, decoding)),
+            lambda: reduced(self._decoded_again(number, size=None).pixels),
+        )
 
     def _read_reduced(self, number: int) -> Array:
         record, facts = self.catalogue.photos[number], self.facts[number]

@@ -12,6 +12,7 @@ from qcsvm.core.text import bound, counted, percent
 from qcsvm.data.images import Decoding
 from qcsvm.model.model import Model
 from qcsvm.results import wording
+from qcsvm.results.findings import opening_warnings
 
 _FULL_SIZE_IN_COLOUR = {"colour": True, "size": None, "resize": False}
 
@@ -41,7 +42,8 @@ def template(name: str) -> Template:
         "bound": bound,
         "count": "{:,}".format,
     }
-    return environment.get_template(name, globals={"wording": wording, "counted": counted})
+    helpers = {"wording": wording, "counted": counted, "opening_warnings": opening_warnings}
+    return environment.get_template(name, globals=helpers)
 
 
 def write_page(path: Path, name: str, /, **values: Any) -> None:

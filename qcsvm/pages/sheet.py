@@ -14,7 +14,7 @@ from qcsvm.model.file import ModelFile, read_model
 from qcsvm.pages.rendering import require_page_name, write_page
 from qcsvm.results.agreement import Agreement, agreement_of
 from qcsvm.results.evaluation import Evaluation, RateLimits, broken_limits
-from qcsvm.results.findings import Finding, case_words
+from qcsvm.results.findings import Finding, case_words, opening_warnings
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness
 from qcsvm.results.saved_run import SavedRun, ThresholdChange, require_inspection, warnings_of
@@ -53,7 +53,8 @@ class SignOffSheet:
 
     def write(self, path: Path) -> None:
         """Write the sheet as HTML, with as many defect kinds and findings as fit one page."""
-        findings = [finding for finding in self.findings if finding.message not in self.warnings]
+        said = [*self.warnings, *opening_warnings(self.findings)]
+        findings = [finding for finding in self.findings if finding.message not in said]
         findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
         kinds = self.figures.by_kind
         most_severe = sorted(

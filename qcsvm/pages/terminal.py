@@ -7,7 +7,7 @@ from qcsvm.pages.markup import wrapped
 from qcsvm.pages.pivot import Grid, grids_of, size_words
 from qcsvm.pages.tables import choice_sentences, contest_table, grid_tables
 from qcsvm.results.defect_trials import planted_lines
-from qcsvm.results.findings import finding_lines
+from qcsvm.results.findings import finding_lines, opening_warnings
 from qcsvm.results.readiness import readiness_lines
 from qcsvm.results.run import BranchSearch, RunResult
 from qcsvm.results.run_files import grid_csv
@@ -21,6 +21,8 @@ def result_lines(result: RunResult, summary: Summary) -> Iterator[str]:
     They follow the answer to whether the run meets its target for escapes, if it has one.
     """
     readiness, noun = result.readiness, noun_of(result.model)
+    for warning in (opening := opening_warnings(result.findings)):
+        yield from (*wrapped(warning), "")
     if readiness and readiness.comes_first:
         yield from readiness_lines(readiness)
     grids = grids_of(grid_csv(result.searches).decode(), summary.as_json())
@@ -42,9 +44,9 @@ def result_lines(result: RunResult, summary: Summary) -> Iterator[str]:
     yield from planted_lines(result.planted_defects)
     if readiness and readiness.has_judgement and not readiness.comes_first:
         yield from ("", *readiness_lines(readiness)[:-1])
-    if result.findings:
+    if further := [finding for finding in result.findings if finding.message not in opening]:
         yield from ("", "The audit's findings (summary.json names every file):")
-        yield from finding_lines(result.findings, result.data_path, 2)
+        yield from finding_lines(further, result.data_path, 2)
 
 
 def _search_lines(grid: Grid, search: BranchSearch, noun: str) -> Iterator[str]:

@@ -9,6 +9,8 @@ from typing import Literal
 # A `note` only informs, a `warning` asks for a look, and `distrust` means that the reported error
 # rates cannot be relied on.
 Severity = Literal["note", "warning", "distrust"]
+# The finding of this check is said before anything else.
+FEW_GOOD_PARTS = "few_good_parts"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,11 @@ class Finding:
 def distrust_of(findings: Sequence[Finding]) -> list[str]:
     """Return the messages of the findings that make the reported error rates unreliable."""
     return [finding.message for finding in findings if finding.severity == "distrust"]
+
+
+def opening_warnings(findings: Sequence[Finding]) -> list[str]:
+    """Return the messages that a run's summary, its report and its sheet begin with."""
+    return [finding.message for finding in findings if finding.check == FEW_GOOD_PARTS]
 
 
 def case_words(files: Sequence[str], most: int | None, data: Path) -> str:

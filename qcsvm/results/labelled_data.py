@@ -104,11 +104,14 @@ def trained_classes(stored: ModelFile) -> Indices:
 
 
 def parts_for(model: Model, dataset: Dataset, jobs: int) -> FoundParts:
-    """Group a dataset's examples into parts, and find those that the model was trained on."""
+    """Group a dataset's examples into parts, and find those that the model was trained on.
+
+    Copies and repeat shots count once, whatever the model's config said, unless it joined none.
+    """
     naming = model.naming
-    if knows_no_copies(model):
-        # Such a model's config left near-copies apart only because that was the default then.
-        naming = naming.model_copy(update={"group_near_copies": True})
+    # An old model's config left near-copies apart only because that was the default then.
+    if naming.group_near_copies or knows_no_copies(model):
+        naming = naming.model_copy(update={"group_repeat_shots": True})
     found = find_parts(dataset, naming, jobs, model.training_signatures)
     if not isinstance(dataset, PhotoDataset):
         return found

@@ -27,6 +27,11 @@ def signature(picture):
     return Signature.of_several([pixels], pixels.shape[1::-1])[0]
 
 
+def fewest_parts(pictures):
+    copies = find_copies([signature(each) for each in pictures], jobs=1)
+    return join_groups(len(pictures), [], [*copies.warped, *copies.doubtful]).tolist()
+
+
 def parts_found(pictures, kind="warped", jobs=1):
     copies = find_copies([signature(np.asarray(each)) for each in pictures], jobs)
     return join_groups(len(pictures), [], getattr(copies, kind)).tolist()
@@ -78,7 +83,7 @@ def test_a_near_copy_joins_its_original_and_no_other(change, is_square):
 
 def test_shifted_and_re_exposed_joints_are_one_part_and_distinct_joints_are_not():
     rng, distinct = np.random.default_rng(0), joint_pictures(200)
-    assert parts_found(distinct) == list(range(200))
+    assert fewest_parts(distinct) == list(range(200))
     shots = [shot(joint, rng, 0.04) for joint in distinct[:30] for _ in range(4)]
     assert parts_found(shots) == parts_found(shots, jobs=2) == [n // 4 for n in range(120)]
 
@@ -109,7 +114,7 @@ def test_parts_of_one_outline_on_one_background_stay_apart(grain, noise, radius)
         background = 40 + grain * (surface((1, number // 14), 240) - 120)
         part = 180 + 0.5 * (surface(number, 240) - 120)
         pictures.append(np.where(is_part, part, background) + rng.normal(0, noise, is_part.shape))
-    assert parts_found(pictures) == list(range(20))
+    assert fewest_parts(pictures) == list(range(20))
 
 
 @pytest.mark.parametrize("count", [3, 8, 40])
@@ -117,7 +122,31 @@ def test_a_fixture_or_a_print_that_all_photos_share_joins_nothing(count):
     pictures = surface(0) + np.random.default_rng(0).normal(0, 2, (count, 120, 120))
     assert parts_found(pictures) == list(range(count))
     pictures[:, 40:80, 40:80] = [surface(seed, 40) for seed in range(1, count + 1)]
-    assert parts_found(pictures) == list(range(count))
+    assert fewest_parts(pictures) == list(range(count))
+
+
+@pytest.mark.parametrize(("parts", "shots"), [(1, 20), (2, 45), (3, 50), (5, 12)])
+@pytest.mark.slow
+def test_parts_count_once_however_often_they_were_shot(parts, shots):
+    rng = np.random.default_rng(0)
+    pictures = [shot(surface(n), rng, 0.03) for n in range(parts) for _ in range(shots)]
+    assert fewest_parts(pictures) == [n // shots for n in range(parts * shots)]
+
+
+@pytest.mark.slow
+def test_the_count_is_the_same_at_any_size_and_says_that_it_is_in_doubt(tmp_path):
+    rng = np.random.default_rng(0)
+    for number, label in enumerate(["good", "good", "defective", "defective"]):
+        for n in range(45):
+            pixels = np.uint8(shot(surface(number), rng, 0.01).clip(0, 255))
+            save(tmp_path / "data" / label / f"{number}-{n}.png", pixels)
+    for side in (16, 120):
+        run = train(tmp_path / str(side), {"path": tmp_path / "data", "size": [side, side]})
+        summary = summary_of(run)
+        assert summary["data"]["parts"] == 4
+        assert {"count_in_doubt", "few_good_parts"} <= {x["check"] for x in summary["audit"]}
+        words = "evaluate", run / "model.qcsvm", tmp_path / "data", "--format", "json"
+        assert json.loads(command(*words).stdout)["parts"] == 4
 
 
 @pytest.mark.parametrize("shape", [(128, 128), (64, 96), (48, 48), (16, 24)])

@@ -63,7 +63,7 @@ def test_a_photo_is_not_taken_from_the_cache_of_other_decoding_settings(files, s
 
 def test_a_photo_that_changes_during_a_run_is_refused_at_its_original_size_too(files):
     store = store_of(files[:1], size=(40, 30), resize=True)
-    assert store.unresized(0).shape == (330, 350, 1)
+    assert store.facts[0].shape == (30, 40, 1)
     files[0].write_bytes(files[1].read_bytes())
     with pytest.raises(QcsvmError, match="changed while it was in use"):
-        store.unresized(0)
+        store.reduced_before_resizing(0)

@@ -1,8 +1,8 @@
 """Deciding which examples show the same part, and which are copies of a model's training photos."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, pairwise
 
 import numpy as np
 
@@ -37,7 +37,10 @@ def find_parts(
     from qcsvm.data.duplicates.search import find_copies
 
     joins_warped = naming.group_warped_copies or naming.group_repeat_shots
-    near, warped, series = (list[tuple[int, int]]() for _ in range(3))
+    # Doubt is settled by data that names its parts, and by a config that joins no copies.
+    may_doubt = np.array([not any(x) for x in zip(dataset.parts, *dataset.groupings, strict=True)])
+    may_doubt &= joins_warped or naming.group_near_copies
+    near, warped, doubtful, series = (list[tuple[int, int]]() for _ in range(4))
     # Each view is searched alone, because how alike different parts look depends on the view.
     for view in dataset.view_names:
         in_view = dataset.rows_of(view, np.arange(len(dataset)))
@@ -45,24 +48,44 @@ def find_parts(
         digests = dataset.photos.digests[in_view]
         _, firsts, of_row = np.unique(digests, return_index=True, return_inverse=True)
         rows = np.sort(in_view[firsts])
-        places = np.searchsorted(rows, in_view[firsts][of_row])
         signatures = [dataset.signatures[row] for row in rows]
-        signatures += [x for stored in training if stored.is_of(view) for x in stored.unpacked()]
-        found = find_copies(signatures, jobs, len(rows), fully=joins_warped)
-        for is_trained, links, pairs in (
-            (near_training, near, found.near),
-            (like_training, warped, found.warped),
-        ):
-            # Two copies of one training photo are copies of each other.
-            parts = join_groups(len(signatures), [], pairs)
-            is_trained[in_view] = np.isin(parts[places], parts[len(rows) :])
-            links += _links(rows, parts[: len(rows)])
+        found = find_copies(signatures, jobs, fully=joins_warped)
+        near += _links(rows, join_groups(len(rows), [], found.near))
+        warped += _links(rows, parts := join_groups(len(rows), [], found.warped))
+        doubtful += _doubtful_links(dataset, rows, found, may_doubt)
         if naming.group_repeat_shots:
             names = [dataset.catalogue.photos[row].name for row in rows]
-            series += _links(rows, completed_series(names, parts[: len(rows)]))
+            series += _links(rows, completed_series(names, parts))
+        # This is a search of its own, so that the count of parts does not depend on the model.
+        if trained := [x for stored in training if stored.is_of(view) for x in stored.unpacked()]:
+            both = find_copies([*signatures, *trained], jobs, len(rows), fully=joins_warped)
+            if not may_doubt[rows].all():
+                both = replace(both, doubtful=())
+            places = np.searchsorted(rows, in_view[firsts][of_row])
+            for is_trained, pairs in (
+                (near_training, both.near),
+                (like_training, [*both.warped, *both.doubtful]),
+            ):
+                parts = join_groups(len(rows) + len(trained), [], pairs)
+                is_trained[in_view] = np.isin(parts[places], parts[len(rows) :])
     joined = [*warped, *series] if joins_warped else near if naming.group_near_copies else []
-    copies = Copies(near, warped)
-    return FoundParts(grouping_of(dataset, joined), copies, near_training, like_training)
+    grouping = grouping_of(dataset, joined, doubtful)
+    return FoundParts(grouping, Copies(near, warped, doubtful), near_training, like_training)
+
+
+def _doubtful_links(
+    dataset: Dataset, rows: Indices, found: Copies, may_doubt: Mask
+) -> Iterator[tuple[int, int]]:
+    """Yield pairs of rows that link up each set of photos whose count of parts is in doubt.
+
+    `found` numbers the photos by their places in `rows`. Photos with different labels are taken
+    for different parts.
+    """
+    sets = join_groups(len(rows), [], [*found.warped, *found.doubtful])
+    is_in_doubt = np.isin(sets, [sets[first] for first, _ in found.doubtful]) & may_doubt[rows]
+    labels = np.unique(dataset.labels, return_inverse=True)[1][rows]
+    for members in members_of((sets * (labels.max() + 1) + labels)[is_in_doubt]):
+        yield from pairwise(rows[is_in_doubt][members].tolist())
 
 
 def _links(rows: Indices, parts: Indices) -> Pairs:

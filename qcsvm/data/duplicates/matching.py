@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft
 
-from qcsvm.core.arrays import Array, Matrix, Vector
+from qcsvm.core.arrays import Array, Mask, Matrix, Vector
 from qcsvm.core.cache import Cache
 from qcsvm.core.opencv import cv2
 from qcsvm.core.records import fingerprint
@@ -19,6 +19,18 @@ from qcsvm.data.signatures import Signature
 _TILE_SIDE = 48  # in pixels of the texture
 # A tile's match counts from this value on. Unrelated tiles reach about 0.2.
 ABOVE_CHANCE = 0.3
+# A tile's shading differs if it changes by this many times as much as that of the matching tiles,
+# and by at least this many gray levels. Rounding alone changes it by 0.4.
+_CHANGE_FACTOR, _LEAST_CHANGE = 1.5, 0.6
+# A spot's texture correlates less than this, and changes by this many times as much as is typical.
+_SPOT_CORRELATION, _SPOT_FACTOR = 0.9, 3
+
+
+def lower_quartile(values: Vector, weights: Vector) -> float:
+    """Return the value below which a quarter of the total weight lies."""
+    order = np.argsort(values)
+    below = np.cumsum(weights[order])
+    return float(values[order[np.searchsorted(below, below[-1] / 4)]])
 
 
 def _to_pixels(shape: tuple[int, ...]) -> Matrix:
@@ -71,6 +83,50 @@ class Tiles:
         exact = placement @ self._from_pixels @ moves @ _to_pixels(self._shape)
         better, _ = self._peaks(self._placed(texture, exact))
         return (better, exact) if better.mean() > matches.mean() else (matches, placement)
+
+    def overall(self, matches: Vector) -> float:
+        """Return the match that three quarters of the tiles reach. Blank ones hardly count."""
+        return lower_quartile(matches, self.contrast**3)
+
+    def differing(self, other: Signature, matches: Vector, placement: Matrix) -> Mask:
+        """Return for each tile whether another photo shows something else there.
+
+        `matches` and `placement` are the results of `match`. A blank tile holds only noise and so
+        matches nothing. Therefore a tile differs only if its shading has changed too.
+        """
+        is_matched = matches >= ABOVE_CHANCE
+        if is_matched.all() or not is_matched.any():
+            return ~is_matched
+        squares = self._shading_change(other, placement) ** 2
+        grid = self._tops.shape[::-1]
+        changes = np.sqrt(cv2.resize(squares, grid, interpolation=cv2.INTER_AREA).ravel())
+        usual = float(np.median(changes[is_matched]))
+        return ~is_matched & (changes > max(_CHANGE_FACTOR * usual, _LEAST_CHANGE))
+
+    def has_changed_spot(self, other: Signature, placement: Matrix) -> bool:
+        """Return whether a small place has another texture in another photo, beyond the noise.
+
+        This finds a part that fills too little of any tile to spoil its match.
+        """
+        contrast = self._signature.linear_contrast()
+        signs = 4 * self._texture * self._placed(other.texture(), placement)
+        # The correlation of two noisy signals follows from how often their signs agree.
+        agreement = cv2.resize(signs, contrast.shape, interpolation=cv2.INTER_AREA)
+        correlation = np.sin(np.pi / 2 * agreement)
+        change = contrast * np.sqrt(1 - correlation)
+        is_spot = (correlation < _SPOT_CORRELATION) & (change > _SPOT_FACTOR * np.median(change))
+        # A shift brings new things into view along the border.
+        return bool(is_spot[1:-1, 1:-1].any())
+
+    def _shading_change(self, other: Signature, placement: Matrix) -> Array:
+        """Return by how many gray levels each cell of the shading differs from another photo's."""
+        own, others = (each.shading.astype(np.float32) for each in (self._signature, other))
+        pixels = _to_pixels(own.shape) @ placement @ np.linalg.inv(_to_pixels(own.shape))
+        flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        placed = cv2.warpAffine(others, pixels[:2], own.shape, None, flags, cv2.BORDER_REPLICATE)
+        # Fitting a parabola between the two sets of gray levels removes a change of exposure.
+        powers = np.vander(placed.ravel() / 255, 3)
+        return np.abs(own - (powers @ np.linalg.lstsq(powers, own.ravel())[0]).reshape(own.shape))
 
     def _shift_to(self, other: Signature) -> Matrix:
         """Return the pure shift that best lays this photo over another, as an affine map."""

@@ -2,10 +2,13 @@
 
 Different parts in one fixture look nearly the same, but only copies share their fine texture. So a
 pair counts as copies when its textures are far more alike than those of different parts.
+
+That test fails if a photo's neighbours all match it. They may be many shots of one part, or parts
+that are too alike to tell apart, so such matches are reported as doubtful.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,10 +17,10 @@ from qcsvm.core.arrays import Indices, Matrix, Vector, slices
 from qcsvm.core.cache import Cache
 from qcsvm.core.progress import Progress
 from qcsvm.core.threads import ordered_map
-from qcsvm.data.duplicates.matching import ABOVE_CHANCE, CachedTiles
+from qcsvm.data.duplicates.matching import ABOVE_CHANCE, CachedTiles, Tiles, lower_quartile
 from qcsvm.data.duplicates.neighbours import MOST_CANDIDATES, NeighbourIndex, Ranking
 from qcsvm.data.duplicates.repeat_names import MOST_SHOTS
-from qcsvm.data.parts import Copies, join_groups
+from qcsvm.data.parts import Copies, Pairs, join_groups, members_of
 from qcsvm.data.signatures import Signature
 
 # Among more photos than this, only those of very similar shading are matched, unless a full search
@@ -32,6 +35,9 @@ _SHARED_BY_ALL = 0.5
 # These are thresholds on the strength of a match. Different parts reach 0.2, but solar cells that
 # were cut from one ingot reach 0.5.
 _SAME_TEXTURE, _SURE, _CLEAR, _LIKELY = 0.8, 0.55, 0.4, 0.27
+# Two photos are alike throughout if three quarters of their tiles match this well. Different parts
+# with the same print reach 0.35. A photo is crowded if its far neighbours reach the second value.
+_ALIKE_THROUGHOUT, _CROWDED = 0.4, 0.33
 # If this share of the photos has a clear match, copies are common, and likely matches count too.
 _WIDESPREAD = 0.2
 # A tile with a side of fewer pixels than this may match by chance, so its match is discounted.
@@ -52,6 +58,7 @@ class _Match:
     pair: tuple[int, int]
     strength: float  # 0 is as alike as other parts are, and 1 the very same texture
     is_in_place: bool  # whether they align without a notable shift, zoom or stretch
+    is_doubtful: bool = False  # whether the photo's far neighbours match it too
 
 
 def find_copies(
@@ -85,28 +92,70 @@ def find_copies(
     clear = sum(any(match.strength >= _CLEAR for match in of_photo) for of_photo in found)
     if is_widespread := clear >= _WIDESPREAD * count:
         found += search(rows[[len(of_photo) < _MOST_MISSES for of_photo in found]], MOST_CANDIDATES)
-    return _accepted_copies(
-        [match for of_photo in found for match in of_photo], is_widespread, len(signatures)
-    )
+    matches = [match for of_photo in found for match in of_photo]
+    copies = _accepted_copies(matches, is_widespread, len(signatures))
+    return replace(copies, doubtful=[*copies.doubtful, *_between_sets(copies, neighbours)])
 
 
 def _accepted_copies(matches: list[_Match], is_widespread: bool, count: int) -> Copies:
     """Return the matches that are strong enough to count as copies.
 
-    Matches that link a very long chain of photos are dropped. Weaker matches are accepted if copies
-    are widespread in the data.
+    Weaker matches are accepted if copies are widespread in the data. A very long chain of matches
+    may follow a pose or a print through many different parts. Its weak links are dropped, and its
+    strong ones are doubtful.
     """
     accepted: list[_Match] = []
+    certain = [match for match in matches if not match.is_doubtful]
     # Each level has the strength that is accepted, and the strength that links a chain. Sure
     # matches alone would leave a chain in pieces, so weaker ones are used to reveal it.
     levels = [(_SAME_TEXTURE, _SAME_TEXTURE), (_SURE, _CLEAR), (_CLEAR, _CLEAR), (_LIKELY, _LIKELY)]
     for least, linking in levels if is_widespread else levels[:2]:
-        parts = join_groups(count, [], [x.pair for x in matches if x.strength >= linking])
-        # A chain this long follows a pose or a print through many different parts.
+        parts = join_groups(count, [], [x.pair for x in certain if x.strength >= linking])
         is_chain = np.bincount(parts) > MOST_SHOTS
-        accepted += [x for x in matches if x.strength >= least and not is_chain[parts[x.pair[0]]]]
+        accepted += [x for x in certain if x.strength >= least and not is_chain[parts[x.pair[0]]]]
     near = {match.pair for match in accepted if match.is_in_place}
-    return Copies(sorted(near), sorted({match.pair for match in accepted}))
+    warped = {match.pair for match in accepted}
+    doubtful = {x.pair for x in matches if x.is_doubtful or x.strength >= _SURE} - warped
+    return Copies(sorted(near), sorted(warped), sorted(doubtful))
+
+
+def _between_sets(copies: Copies, neighbours: NeighbourIndex) -> Pairs:
+    """Return further doubtful pairs, which join sets of photos that are alike throughout.
+
+    A photo is matched with its nearest neighbours only, so many shots of one part may fall into
+    several sets. The first photo of each doubtful set is matched with those of the largest such
+    sets. If doubt is widespread, that of every other set is too.
+    """
+    if not copies.doubtful:
+        return []
+    signatures, in_doubt = neighbours.signatures, set(np.ravel(copies.doubtful).tolist())
+    sets = members_of(join_groups(len(signatures), [], [*copies.warped, *copies.doubtful]))
+    leaders: list[int] = []
+    pairs = []
+    if len(in_doubt) < _WIDESPREAD * len(signatures):
+        sets = [rows for rows in sets if in_doubt.intersection(rows)]
+    for rows in sorted(sets, key=len, reverse=True):
+        tiles = Tiles(signatures[rows[0]])
+        for leader in leaders[:MOST_CANDIDATES]:
+            other = signatures[leader]
+            if _is_alike_throughout(tiles, other, *tiles.match(other, None)):
+                pairs.append((leader, rows[0]))
+                break
+        else:
+            if in_doubt.intersection(rows):
+                leaders.append(rows[0])
+    return pairs
+
+
+def _is_alike_throughout(
+    tiles: Tiles, other: Signature, matches: Vector, placement: Matrix
+) -> bool:
+    """Return whether most of a photo's tiles match another photo, and no place differs from it."""
+    return (
+        tiles.overall(matches) >= _ALIKE_THROUGHOUT
+        and not tiles.differing(other, matches, placement).any()
+        and not tiles.has_changed_spot(other, placement)
+    )
 
 
 class _PhotoSearch:
@@ -146,7 +195,7 @@ class _PhotoSearch:
             )
             is_large = self._tiles.side >= _SMALLEST_TILE
             is_smoothed = is_large and np.abs(np.log(contrast / other_contrast)).max() > _SMOOTHED
-            if match.strength >= _LIKELY or (
+            if (match.strength >= _LIKELY and not match.is_doubtful) or (
                 is_smoothed and self.ranking.differences[rank] < _SAME_SHADING
             ):
                 return _Match(match.pair, 1.0, True)
@@ -161,20 +210,40 @@ class _PhotoSearch:
         counts. The first power discounts bare background. The cube makes sure that a small part
         matches too, and not only its background.
         """
-        tiles, placement = self._tiles.match(self.signatures[other], placement)
-        strength = min(self._strength(tiles, self._tiles.contrast**power) for power in powers)
+        signature, pair = self.signatures[other], (min(self.row, other), max(self.row, other))
+        tiles, placement = self._tiles.match(signature, placement)
         moved = np.abs(placement - placement.round())[:2] @ [0.5, 0.5, 1]
-        in_place = moved <= _IN_PLACE + np.divide(_PIXELS_CROPPED, self.signatures[other].size)
-        if in_place.all() and _differ_in_one_place(tiles, self._tiles.contrast):
-            strength = 0.0
-        return _Match((min(self.row, other), max(self.row, other)), strength, bool(in_place.all()))
+        is_in_place = bool((moved <= _IN_PLACE + np.divide(_PIXELS_CROPPED, signature.size)).all())
+        strength = min(self._strength(tiles, self._tiles.contrast**power) for power in powers)
+        if is_in_place and self._differs_in_one_place(signature, tiles, placement):
+            return _Match(pair, 0.0, is_in_place)
+        if (
+            strength < _SURE
+            and self._tiles.side >= _SMALLEST_TILE
+            and self._tiles.overall(tiles) >= _ALIKE_THROUGHOUT
+            and self._is_crowded
+            and _is_alike_throughout(self._tiles, signature, tiles, placement)
+        ):
+            return _Match(pair, _CLEAR, is_in_place, is_doubtful=True)
+        return _Match(pair, strength, is_in_place)
+
+    def _differs_in_one_place(self, other: Signature, tiles: Vector, placement: Matrix) -> bool:
+        """Return whether two photos match in most tiles, but differ in one with much contrast.
+
+        That is how two different small parts look on the same patterned background.
+        """
+        if np.median(tiles) <= _SURE:
+            return False
+        contrast = self._tiles.contrast
+        is_telling = contrast >= np.average(contrast, weights=contrast) / 2
+        return bool(self._tiles.differing(other, tiles, placement)[is_telling].any())
 
     def _strength(self, tiles: Vector, weights: Vector) -> float:
         """Return the weighted lower quartile of the tiles' matches, rescaled to a strength.
 
         The strength is 0 for a match as good as that with other parts, and 1 for a perfect one.
         """
-        if _lower_quartile(tiles, weights) < ABOVE_CHANCE:
+        if lower_quartile(tiles, weights) < ABOVE_CHANCE:
             return 0.0
         if not (is_distinctive := self._background_match < _SHARED_BY_ALL).any():
             return 0.0
@@ -182,7 +251,7 @@ class _PhotoSearch:
             1 - self._background_match[is_distinctive]
         )
         trust = min(self._tiles.side / _SMALLEST_TILE, 1) ** 1.5
-        return _lower_quartile(beyond, weights[is_distinctive]) * trust
+        return lower_quartile(beyond, weights[is_distinctive]) * trust
 
     def _placement(self, rank: int) -> Matrix:
         return self.neighbours.placement(self.others[rank], self.ranking.placements[rank])
@@ -192,20 +261,24 @@ class _PhotoSearch:
         return CachedTiles(self.signatures[self.row], self._cache)
 
     @cached_property
-    def _background_match(self) -> Vector:
-        """The typical match of each tile with photos of other parts."""
+    def _far_neighbours(self) -> list[tuple[Signature, Vector, Matrix]]:
+        """Photos that should show other parts, each with its tiles' matches and its placement."""
         ranks = (_OTHER_PART_RANKS * len(self.others)).astype(int)
         others = ((self.signatures[self.others[n]], self._placement(n)) for n in ranks)
-        return np.median([self._tiles.match(*other)[0] for other in others], axis=0)
+        return [(other, *self._tiles.match(other, placement)) for other, placement in others]
 
+    @cached_property
+    def _background_match(self) -> Vector:
+        """The typical match of each tile with photos of other parts."""
+        return np.median([matches for _, matches, _ in self._far_neighbours], axis=0)
 
-def _differ_in_one_place(tiles: Vector, contrast: Vector) -> bool:
-    """Return whether two photos match in most tiles, but not in one that has much contrast.
-
-    That is how two different small parts look on the same patterned background.
-    """
-    is_telling = contrast >= np.average(contrast, weights=contrast) / 2
-    return bool(np.median(tiles) > _SURE and tiles[is_telling].min() < ABOVE_CHANCE)
+    @cached_property
+    def _is_crowded(self) -> bool:
+        """Whether most of the far neighbours match this photo too, and differ in no place."""
+        if self._tiles.overall(self._background_match) < _CROWDED:
+            return False
+        spots = [self._tiles.has_changed_spot(x, placed) for x, _, placed in self._far_neighbours]
+        return 2 * sum(spots) < len(spots)
 
 
 def _while_matching(matches: Iterable[_Match], misses: int, enough: int) -> list[_Match]:
@@ -219,10 +292,3 @@ def _while_matching(matches: Iterable[_Match], misses: int, enough: int) -> list
         if not misses or len(found) == enough:
             break
     return found
-
-
-def _lower_quartile(values: Vector, weights: Vector) -> float:
-    """Return the value below which a quarter of the total weight lies."""
-    order = np.argsort(values)
-    below = np.cumsum(weights[order])
-    return float(values[order[np.searchsorted(below, below[-1] / 4)]])

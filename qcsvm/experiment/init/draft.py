@@ -23,8 +23,9 @@ _MOST_FOLDS = 10
 # The data's own split is dropped if a larger share of its training photos show test parts.
 _MOST_LEAKED_SHARE = 0.2
 _NOT_KEPT = "The data's own split is not kept, because {}. All photos are split afresh."
-# Training needs this many good parts if it has no defects, or else this many parts of each class.
-LEAST_GOOD, LEAST_DEFECTIVE = 4, 2
+# Cross-validation needs this many good photos, and learning from defects this many defective parts.
+# The data's own split is kept only if it leaves that many good parts to train on.
+LEAST_GOOD, LEAST_DEFECTIVE = 2, 2
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ import numpy as np
 from qcsvm.core.arrays import Indices
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.labels import Targets
+from qcsvm.core.text import counted
 from qcsvm.data.catalogue import Catalogue, Naming, PhotoRecord, found_in
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.data.duplicates.grouping import find_parts
 from qcsvm.data.duplicates.repeat_names import part_pattern_for
-from qcsvm.data.parts import grouping_of, join_groups
+from qcsvm.data.parts import Grouping, grouping_of, join_groups
 from qcsvm.data.store import PhotoStore
 from qcsvm.experiment.init.survey import PhotoSurvey, evenly_spaced
 
@@ -22,6 +23,8 @@ from qcsvm.experiment.init.survey import PhotoSurvey, evenly_spaced
 # otherwise follows from the budget of pixels.
 _MOST_TO_COMPARE, _LEAST_TO_COMPARE = 300, 80
 _MOST_PIXELS = 120_000_000
+# All photos are compared if the sample has fewer parts than this share of its photos.
+_FEW_PARTS_SHARE = 0.25
 
 _SIDES = "top|bottom|left|right|front|back|rear|side|inner|outer|inside|outside|oben|unten"
 _CAMERAS = ("camera", "cam", "view", "station", "side", "angle", "pos", "c", "v")
@@ -82,12 +85,12 @@ def parts_of(catalogue: Catalogue, naming: Naming, survey: PhotoSurvey, jobs: in
     ]
     # In a small set, the number of folds depends on how many photos are copies.
     if (is_whole := len(sample) == len(catalogue)) or not is_named:
-        # The photos are decoded as training will decode them, so that it finds them in the cache.
-        store = PhotoStore(sample, lambda _: survey.decoding, jobs)
-        if not store.facts:
-            raise QcsvmError(f"No photo can be read: {store.unreadable[0]}.")
-        dataset = PhotoDataset.of(store, Targets(task="inspection"), {})
-        grouping, read = find_parts(dataset, naming, jobs).grouping, store.catalogue.photos
+        dataset, grouping = _compared(sample, naming, survey, jobs)
+        # If even a sample has so few parts, the other photos are shots of them too.
+        if not is_whole and grouping.parts.max() < _FEW_PARTS_SHARE * len(dataset):
+            sample, is_whole = catalogue, True
+            dataset, grouping = _compared(sample, naming, survey, jobs)
+        read = dataset.catalogue.photos
         group_of = dict(
             zip((record.name for record in read), grouping.groups.tolist(), strict=True)
         )
@@ -97,12 +100,24 @@ def parts_of(catalogue: Catalogue, naming: Naming, survey: PhotoSurvey, jobs: in
             undo = "" if is_named else "data.group_repeat_shots and "
             sentences.append(
                 f"Some photos are copies or repeat shots: {'the' if is_whole else 'a sample of'} "
-                f"{len(read):,} photos show {count:,} parts. "
+                f"{len(read):,} photos show {counted(count, 'part')}. "
                 f"{example}. A part's photos stay together and count once. If that is wrong, set "
                 f"{undo}data.group_near_copies to false."
             )
     share = 1 if is_named or naming.part_pattern else len(sample) / len(catalogue)
     return PartsFound(naming, join_groups(len(photos), keys), share, tuple(sentences))
+
+
+def _compared(
+    catalogue: Catalogue, naming: Naming, survey: PhotoSurvey, jobs: int
+) -> tuple[PhotoDataset, Grouping]:
+    """Read a catalogue's photos, and search them for copies and repeat shots."""
+    # The photos are decoded as training will decode them, so that it finds them in the cache.
+    store = PhotoStore(catalogue, lambda _: survey.decoding, jobs)
+    if not store.facts:
+        raise QcsvmError(f"No photo can be read: {store.unreadable[0]}.")
+    dataset = PhotoDataset.of(store, Targets(task="inspection"), {})
+    return dataset, find_parts(dataset, naming, jobs).grouping
 
 
 def _example_pair(names: Sequence[str], parts: Indices) -> str:

@@ -15,6 +15,7 @@ from PIL import Image
 from qcsvm.core.arrays import Array
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.labels import Targets, unify_spellings, warn_of_near_misses
+from qcsvm.core.progress import log
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.images import PhotoError
 from qcsvm.data.layouts import skipped_lines
@@ -31,7 +32,7 @@ from qcsvm.experiment.init.draft import (
     split_for,
     validation_for_photos,
 )
-from qcsvm.experiment.init.parts import PartsFound, parts_of, with_views
+from qcsvm.experiment.init.parts import parts_of, with_views
 from qcsvm.experiment.init.survey import (
     PhotoSurvey,
     PixelSizes,
@@ -41,6 +42,7 @@ from qcsvm.experiment.init.survey import (
     survey_of,
 )
 from qcsvm.experiment.init.tokens import TimingSample, TokenProposal, propose_tokens
+from qcsvm.results.audit.data_checks import few_good_parts_warning
 from qcsvm.vision.backbones.files import DEFAULT_NETWORK, NoNetworkError, locate
 from qcsvm.vision.backbones.loading import WITHOUT_NETWORK
 from qcsvm.vision.locate.constants import TUNING
@@ -71,17 +73,16 @@ def photo_draft(
     pixels = pixel_sizes(survey, len(photos))
     sides = [photo.side for photo in photos]
     split = split_for(source, sides, is_good, parts, learns_from_good=True)
-    _require_enough(split, parts)
+    _require_enough(int(is_good.sum()), split)
     locators = locators_of(photos, list(compress(photos, is_good)), survey)
     tokens, offline = None, None
-    if split.good >= LEAST_GOOD:
-        try:
-            locate(DEFAULT_NETWORK)
-            sample = _timing_sample(photos, survey, locators)
-            tokens = propose_tokens(sample, len(photos), split.good, split.defective, latency, jobs)
-        except NoNetworkError as error:
-            offline = error
-            split = split_for(source, sides, is_good, parts, learns_from_good=False)
+    try:
+        locate(DEFAULT_NETWORK)
+        sample = _timing_sample(photos, survey, locators)
+        tokens = propose_tokens(sample, len(photos), split.good, split.defective, latency, jobs)
+    except NoNetworkError as error:
+        offline = error
+        split = split_for(source, sides, is_good, parts, learns_from_good=False)
     if offline and split.defective < LEAST_DEFECTIVE:
         seen = f"The photos show {split.defective} defective parts, so the network is needed."
         raise QcsvmError("\n".join([*parts.sentences, seen, str(offline), WITHOUT_NETWORK]))
@@ -120,13 +121,15 @@ def photo_draft(
     return Draft("photos.yaml", found_line(labels, "photos"), good, values, tuple(sentences))
 
 
-def _require_enough(split: SplitPlan, parts: PartsFound) -> None:
-    if split.good < LEAST_GOOD and min(split.good, split.defective) < LEAST_DEFECTIVE:
-        seen = (
-            f"The photos show {split.good} good and {split.defective} defective parts, with copies "
-            f"counted once. Learning takes {LEAST_GOOD} good parts, or {LEAST_DEFECTIVE} of each."
+def _require_enough(good_photos: int, split: SplitPlan) -> None:
+    """Refuse data with a single good photo, and warn if there are only a few good parts."""
+    if good_photos < LEAST_GOOD:
+        raise QcsvmError(
+            f"Learning takes at least {LEAST_GOOD} good photos, but there is only one. "
+            "Photograph 20 or more different good parts."
         )
-        raise QcsvmError("\n".join([*parts.sentences, seen]))
+    for warning in few_good_parts_warning(split.good):
+        log.warning("%s", warning)
 
 
 def _timing_sample(

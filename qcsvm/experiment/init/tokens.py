@@ -86,7 +86,7 @@ def propose_tokens(
     wanted = SIZE_STEP * math.sqrt(_TOKENS_IN_ALL / photos)
     suited = Tokens(size=suited_size(sizes, 1.0 if outline is None else outline.mean(), wanted))
     step = _best_within_latency(latency, sample, suited) if latency else suited
-    folds = min(good_parts, _FOLDS)
+    folds = min(max(good_parts, 2), _FOLDS)
     seconds = sample.seconds_with(step)
     photos_per_fit = _PHOTOS_PER_FIT + (
         _SHARE_PER_FIT * min(photos, 1500) if defective_parts else 0

@@ -70,7 +70,11 @@ def with_folds(
     rows = partition.training
     classes, kinds = _strata(dataset.targets, dataset.labels)
     groups = partition.grouping.groups[rows]
-    if (count := len(np.unique(groups))) < validation.folds:
+    count = len(np.unique(groups))
+    if isinstance(dataset, PhotoDataset) and dataset.targets.good and 1 < count < validation.folds:
+        # Nobody knows how many parts the photos show until they are compared, so a few still train.
+        validation = validation.model_copy(update={"folds": count})
+    if count < validation.folds:
         raise QcsvmError(
             f"There are {validation.folds} folds, but only {count} independent examples or groups "
             "to train on. Lower validation.folds, or add data."

@@ -13,10 +13,12 @@ from qcsvm.data.duplicates.grouping import FoundParts
 from qcsvm.data.parts import Copies, Grouping, join_groups, members_of
 from qcsvm.results.audit.shortcuts import find_shortcuts
 from qcsvm.results.bounds import upper_bound
-from qcsvm.results.findings import Finding, Severity
+from qcsvm.results.findings import FEW_GOOD_PARTS, Finding, Severity
 
 # With fewer defective parts than this, the user is warned of how little they can prove.
 _FEW_DEFECTS = 30
+# With fewer good parts than this, a run says first of all that its limits rest on so few.
+_FEW_GOOD = 5
 # Copies that count as separate parts make the figures unreliable above this share of the photos.
 HARMLESS_SHARE_OF_COPIES = 0.05
 
@@ -67,6 +69,7 @@ def _copies(dataset: PhotoDataset, grouping: Grouping, copies: Copies) -> Iterat
     exact = join_groups(count, [digests])
     near = join_groups(count, [digests], copies.near)
     warped = join_groups(count, [digests], copies.warped)
+    together = join_groups(count, [(grouping.parts + 1).tolist(), (grouping.groups + 1).tolist()])
 
     def spanning(sets: Indices, *keys: Indices) -> list[list[int]]:
         """Return the rows of each set whose members do not all agree in any one of the keys."""
@@ -89,7 +92,7 @@ def _copies(dataset: PhotoDataset, grouping: Grouping, copies: Copies) -> Iterat
             "repeat shots, or shifted, zoomed or stretched copies",
         ),
     ):
-        if apart := [rows for rows in sets if len(set(grouping.groups[rows])) > 1]:
+        if apart := [rows for rows in sets if len(set(together[rows])) > 1]:
             is_leak = sum(map(len, apart)) > HARMLESS_SHARE_OF_COPIES * count
             harm = ", and new parts may do far worse" if is_leak else ""
             then = (
@@ -99,6 +102,14 @@ def _copies(dataset: PhotoDataset, grouping: Grouping, copies: Copies) -> Iterat
             yield finding(check, apart, what, then, "distrust" if is_leak else "warning")
         elif sets:
             yield finding(check, sets, what, "Each set counts as one part.", "note")
+    if sets := spanning(join_groups(count, [], copies.doubtful)):
+        then = (
+            "They may be many shots of one part, or different parts that look the same. The count "
+            "is in doubt, so every bound takes the lower one: each set is one part. If they are "
+            "different parts, name them with data.part_pattern or in a manifest, or set "
+            "data.group_near_copies and data.group_repeat_shots to false."
+        )
+        yield finding("count_in_doubt", sets, "too alike to tell apart", then, "warning")
     # A short listing names only two files of a set, so those two must show the disagreement.
     if sets := [
         _other_class_first(rows, dataset.classes) for rows in spanning(near, dataset.classes)
@@ -114,6 +125,17 @@ def _other_class_first(rows: list[int], classes: Indices) -> list[int]:
     return [other, *(row for row in rows if row != other)]
 
 
+def few_good_parts_warning(count: int) -> list[str]:
+    """Return the warning that the limits rest on only `count` good parts, or [] if they suffice."""
+    if not 0 < count < _FEW_GOOD:
+        return []
+    return [
+        f"The limits rest on only {counted(count, 'good part')}, however many photos there are. "
+        "That cannot show how good parts vary, so other good parts may be stopped and faint "
+        "defects may pass. Photograph 20 or more different good parts, and train again."
+    ]
+
+
 def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> Iterator[Finding]:
     """Yield a finding for each class that has too few parts among the training `rows`.
 
@@ -124,7 +146,9 @@ def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> 
         of_class = rows[dataset.classes[rows] == number]
         parts = len(np.unique(grouping.parts[of_class]))
         groups = len(np.unique(grouping.groups[of_class]))
-        if 0 < groups < folds:
+        if dataset.targets.good and not number and (few := few_good_parts_warning(parts)):
+            yield Finding(FEW_GOOD_PARTS, few[0])
+        elif 0 < groups < folds:
             what = counted(parts, "part")
             if groups != parts:
                 what += f" in {counted(groups, 'group')}"
