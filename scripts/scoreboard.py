@@ -47,7 +47,7 @@ TABLET_ROWS = ((25, 0, 3), (70, 36, 3))
 QUICK_ROWS = ((60, 0, 1), (60, 5, 1), (20, 0, 1))
 LARGE = ("fryum-450", "tile", "casting", "elpv")
 DEFECTS_SET_ASIDE = 5
-WITHOUT_TRIALS = ("--set", "validation.planted_defects=false")
+WITHOUT_TRIALS = [f"--set=validation.{x}=false" for x in ("planted_defects", "commissioning")]
 LARGEST_SHIFT, LARGEST_TURN = 0.04, 10
 
 

@@ -107,7 +107,7 @@ def test_parts_with_views_count_as_in_evaluate(tmp_path):
     write_parts(tmp_path, range(40))
     run = train(tmp_path, "list.csv", [{"svm": {"C": 100}}])
     lax = tmp_path / "lax.qcsvm"
-    command("threshold", run, "--max-escape-rate", 0.8, "-o", lax)
+    command("threshold", run, "--pass-below", 1, "-o", lax)
     fresh = write_parts(tmp_path / "new", range(100, 130))
     lines = fresh.read_text().replace("p104_top.png,good,p104,top\n", "")
     fresh.write_text(lines.replace("p108_top.png,good", "p108_top.png,unseen"))

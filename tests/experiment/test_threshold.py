@@ -37,6 +37,8 @@ def faint(tmp_path_factory):
         pixels = spot((1, number), False) * (0.7 if number % 3 == 0 else 1.0)
         pixels[4:8, 6:12] += random.uniform(0, 14)
         save(folder / f"bad/{number}.png", pixels.astype(np.uint8))
+    # A good part that scores among the dark defects lets a lax escape rate put the limit there.
+    save(folder / "good/dark.png", (spot((2, 0), False) * 0.68).astype(np.uint8))
     return folder
 
 
@@ -82,7 +84,7 @@ def test_every_new_look_at_a_holdout_counts(tmp_path):
     run = train(tmp_path / "a", data, validation=validation)
     table = command("threshold", run).stdout
     assert "now" in table and "Holdout" not in table
-    counts = [change(run, "--max-escape-rate", x)["holdout_consulted"] for x in (0.2, 0.5, 0.2)]
+    counts = [change(run, "--pass-below", x)["holdout_consulted"] for x in (0.2, 0.5, 0.2)]
     assert counts == [2, 3, 3]
     write_spots(data, [("good/more", False), ("bad/more", True)], count=5, seed=1)
     later = train(tmp_path / "b", data, validation=validation)
@@ -104,15 +106,22 @@ def test_without_a_split_file_each_run_folder_has_its_own_count(spots, tmp_path)
 
 def test_a_run_of_version_1_and_a_table_serve(tmp_path):
     run = shutil.copytree(ROOT / "tests/fixtures/v1/run", tmp_path / "old")
-    result = command("threshold", run, "--max-escape-rate", 0.6, "-o", tmp_path / "new.qcsvm")
+    result = command("threshold", run, "--max-false-reject-rate", 0.4, "-o", tmp_path / "new.qcsvm")
     assert "format version 1" in result.stderr and "consulted 2 times" in result.stdout
-    bad = sorted(float(x["score"]) for x in rows_of(run / "predictions.csv") if x["label"] == "bad")
-    assert bad[1] < qcsvm.load(tmp_path / "new.qcsvm").threshold < bad[2]
+    scores = {"good": [], "bad": []}
+    for row in rows_of(run / "predictions.csv"):
+        scores[row["label"]].append(float(row["score"]))
+    for limit in (
+        qcsvm.load(tmp_path / "new.qcsvm").threshold,
+        change(run, "--max-escape-rate", 0.6)["threshold"],
+    ):
+        assert max(scores["good"]) < limit < min(scores["bad"])
     values = np.random.default_rng(0).normal(size=(80, 2)) + np.arange(80)[:, None] % 2
     table = write_table(tmp_path / "t.csv", values, ["good", "bad"] * 40)
     run = train(tmp_path, {"path": table, "good": "good"}, SVM)
     found = change(run, "--max-false-reject-rate", 0.1)
-    assert found["expected"]["false_reject_rate"] == pytest.approx(0.1, abs=1e-3)
+    rejected = found["cross_validation"]["rejected_parts"]
+    assert found["expected"]["false_reject_rate"] == pytest.approx((rejected + 0.5) / 41)
     assert found["pass_below"] == found["fail_from"]
 
 
