@@ -7,7 +7,16 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn.pipeline import make_pipeline
-from support.common import command, photo_of, refusal, rows_of, summary_of, train, write_table
+from support.common import (
+    command,
+    photo_of,
+    refusal,
+    rows_of,
+    summary_of,
+    train,
+    write_config,
+    write_table,
+)
 from support.tiny_network import write_plates
 from threadpoolctl import threadpool_limits
 
@@ -210,6 +219,19 @@ def test_a_cluster_gives_the_same_study(study, tmp_path):
         command("run", study / "config.yaml", "--out", tmp_path, "--scheduler", address)
     assert summary_of(tmp_path)["nested"] == summary_of(study)["nested"]
     assert (tmp_path / "folds.csv").read_bytes() == (study / "folds.csv").read_bytes()
+
+
+def test_inner_folds_without_features_cost_only_the_nested_estimate(tmp_path):
+    labels = np.arange(40) % 2
+    values = np.random.default_rng(0).normal(size=(40, 1)) + labels[:, None]
+    table, validation = write_table(tmp_path / "table.csv", values, labels), {"folds": 5}
+    (numbers,) = np.load(train(tmp_path, table, validation=validation) / "scores.npz")["folds"]
+    scores = [FisherSelector().fit(values[numbers != x], labels[numbers != x]) for x in range(5)]
+    steps = [{"fisher": {"threshold": 0.999 * float(min(x.scores_[0] for x in scores))}}]
+    config = write_config(tmp_path, table, GRID, features=steps, validation=validation)
+    said = command("run", config, "--out", tmp_path / "run", "--set", "validation.nested=true")
+    assert said.stderr.count("No column reaches") == 1 and "no nested estimate" in said.stderr
+    assert summary_of(tmp_path / "run")["nested"] is None
 
 
 def test_nesting_that_cannot_work_is_refused(tmp_path):

@@ -4,6 +4,7 @@ For each outer fold, the choice is made again with the other folds of its repeat
 The outer fold is then scored by the setting so chosen, as fitted on all of those other folds.
 """
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -69,7 +70,7 @@ class _OuterFold:
         """Widen the grid as the inner folds ask, whatever all the folds together asked."""
         if not any(result.converged for result in results):
             return results
-        return with_wider_grid(results, self._further)
+        return with_wider_grid(results, self._further, logging.DEBUG)
 
     def choice(self, results: Sequence[CrossValidationResult], rule: Rule) -> _Choice | None:
         """Choose among some inner results. Return None if none of them is certified."""

@@ -1,5 +1,6 @@
 """Listing the settings of a grid, dividing their fits into tasks, and widening the grid."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -71,7 +72,9 @@ def plan_tasks(
 
 
 def with_wider_grid(
-    results: list[CrossValidationResult], run: Callable[..., list[CrossValidationResult]]
+    results: list[CrossValidationResult],
+    run: Callable[..., list[CrossValidationResult]],
+    log_level: int = logging.INFO,
 ) -> list[CrossValidationResult]:
     """Extend the grid while the best `C`, `sigma` or `lambda` lies on its edge.
 
@@ -92,7 +95,7 @@ def with_wider_grid(
             further += [each for each in beyond if repr(each.parameters()) not in known]
         if not further:
             break
-        log.info("Widening the grid, since %s.", " and ".join(map(str, edges)))
+        log.log(log_level, "Widening the grid, since %s.", " and ".join(map(str, edges)))
         results = results + run(settings=further)
     return results
 

@@ -4,6 +4,7 @@ import math
 import threading
 import timeit
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class TaskRunner:
     ) -> None:
         self.trainers, self.allowances, self._jobs = trainers, allowances, jobs
         self._lock, self._timings, self._refits = threading.Lock(), Once(), Once()
+        self._warnings = Once()
         self._current: tuple[int, Fitter] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -55,7 +57,8 @@ class TaskRunner:
             ]
         except NoFeaturesError as error:
             # The first repeat had features on every fold, so only these fits are given up.
-            log.warning("Some fits of a further repeat or an inner fold are left out. %s", error)
+            message = "Some fits of a further repeat or of inner folds are not certified. %s"
+            self._warnings.get(task.features, partial(log.warning, message, error))
             outputs = np.zeros_like(folds.targets[folds.test(task.fold)])
             return [FoldResult(outputs, 0, 0, None, False, None)] * len(task.learners)
 

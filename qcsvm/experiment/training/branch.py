@@ -128,11 +128,10 @@ class BranchTrainer:
         with self.stopwatch.stage("refit"):
             setting, features = chosen.setting, prepared.all_features[chosen.setting.features]
             best = best_of_each(cv_results, chosen, rule)
-            with thread_pool(1) as pool:
+            with thread_pool(min(jobs, 2)) as pool:
+                refitting = pool.submit(_refits, search, best, chosen)
                 survey = pool.submit(guards[setting.features])
-                if jobs == 1:
-                    survey.result()
-                refits, guard = _refits(search, best, chosen), survey.result()
+                refits, guard = refitting.result(), survey.result()
             fit = refits[contender_name(setting.learner)]
             branch = branch_of(dataset, features.transforms, fit, guard, plan.view, plan.region)
             seconds = [self._seconds_per_example(plan, each) for each in prepared.all_features]

@@ -13,8 +13,8 @@ from qcsvm.core.row_loops import combine, gather, gather_symmetric, symmetric_ti
 from qcsvm.svm.kernels.submatrices import LowRank, Packer, Submatrix, ThroughRows
 
 # The low-rank sketch of K has this many columns, and is built from a sample of this many rows.
-_SKETCH_RANK = 96
-_SKETCH_SAMPLE = 640
+_SKETCH_RANK = 64
+_SKETCH_SAMPLE = 400
 # What a sketch misses is spread over many directions, so its norm is taken to be this many times
 # smaller than its trace.
 _TRACE_OVER_NORM = 300
