@@ -89,7 +89,7 @@ def run_experiment(
             retraining = None
             if from_run and earlier:
                 retraining = changed_verdicts(result, from_run.resolve().name, earlier, jobs)
-            summary = _write(result, plan.config, retraining, folder, stopwatch)
+            summary = _write(result, plan.config, retraining, folder, stopwatch, jobs)
     for warning in result.further_warnings:
         if warning not in cautions:
             log.warning("%s", warning)
@@ -118,6 +118,7 @@ def _write(
     retraining: Retraining | None,
     folder: RunFolder,
     stopwatch: Stopwatch,
+    jobs: int,
 ) -> Summary:
     """Write all files of the run folder, and count this run as one look at its holdout."""
     from qcsvm.pages.report import report_page
@@ -137,9 +138,9 @@ def _write(
         "grid.csv": grid_csv(result.searches),
         "folds.csv": folds_csv(result.searches),
         "scores.npz": scores_npz(result.searches, result.partition),
-        "predictions.csv": scores_csv(result.out_of_fold.table),
+        "predictions.csv": scores_csv(result.out_of_fold.table, result.grid_errors),
         "model.qcsvm": model,
-        "report.html": printable(report_page(result, summary, so_far)).encode(),
+        "report.html": printable(report_page(result, summary, so_far, jobs)).encode(),
         "summary.json": f"{json.dumps(summary.as_json(), indent=2)}\n".encode(),
     }
     if result.holdout:

@@ -21,7 +21,7 @@ from qcsvm.results.readiness import readiness_lines
 from qcsvm.results.saved_run import SavedRun, ThresholdChange
 from qcsvm.results.scores import ScoreTable
 from qcsvm.results.shots import PartScores, escape_threshold
-from qcsvm.results.wording import figure_lines
+from qcsvm.results.wording import figure_lines, noun_of
 
 # The table of trade-offs has a row for a limit that stops each of these shares of good parts.
 _GOOD_SHARES = (0.5, 0.3, 0.2, 0.15, 0.1, 0.07, 0.03, 0.02, 0.01, 0.005, 0.001)
@@ -185,6 +185,7 @@ def write_model(run: SavedRun, change: ThresholdChange, path: Path) -> str:
         | asdict(change.out_of_fold.inspection_figures),
         "holdout": held and (about.holdout or {}) | asdict(held.inspection_figures),
         "readiness": change.readiness and asdict(change.readiness),
+        "warnings": change.warnings,
     }
     content = model_bytes(change.out_of_fold.model, about.model_copy(update=figures))
     write_atomically(path, content)
@@ -248,7 +249,8 @@ class NewRule:
         if passing := folded.passing_defects:
             yield passing_defects_warning(passing)
         if change.holdout and self.looks:
-            yield from ("", f"Holdout ({len(change.holdout):,} examples) under these limits:")
-            yield from figure_lines(change.holdout.inspection_figures, with_confusion=False)
+            noun = noun_of(folded.model)
+            yield from ("", f"Holdout ({counted(len(change.holdout), noun)}) under these limits:")
+            yield from figure_lines(change.holdout.figures, with_confusion=False, noun=noun)
             yield self.looks.words
         yield from ("", *readiness_lines(change.readiness)[:-1])

@@ -5,12 +5,16 @@ from itertools import product
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from qcsvm.core.arrays import Array, Matrix
+from qcsvm.core.arrays import Array, Matrix, slices
 from qcsvm.core.labels import predicted_classes
 from qcsvm.core.rows import Rows
+from qcsvm.core.steps import apply_all
 from qcsvm.core.threads import ordered_map
-from qcsvm.data.images import resized
+from qcsvm.data.images import Decoding, resized
 from qcsvm.model.branch import Branch
+from qcsvm.svm.kernels.formulas import Gaussian
+from qcsvm.svm.predictor import KernelExpansion
+from qcsvm.svm.preprocessing import Scaling, Selection
 from qcsvm.vision.regions import leading_crops
 
 # About this many places in the photo are covered, one at a time.
@@ -19,12 +23,16 @@ _COVER_COUNT = 256
 _REFERENCE_COUNT = 5
 # The standard deviation of normal noise is this many times its median absolute value.
 _DEVIATIONS_PER_MEDIAN = 1.48
+# The score's slope is measured at these shares of the way from a photo to its cover.
+_STOPS_ON_THE_WAY = (1 / 6, 1 / 2, 5 / 6)
+_VALUES_PER_BATCH = 500_000
 
 
-def occlusion_heat(branch: Branch, photo: Rows, jobs: int) -> Matrix:
+def occlusion_heat(branch: Branch, photo: Rows, jobs: int, covers: int = _COVER_COUNT) -> Matrix:
     """Return a heat map of how far the score falls when each place is made to look good.
 
-    The map has the height and width of the branch's region of the photo.
+    The map has the height and width of the branch's region of the photo. The model is run about
+    `covers` times for it.
     """
     picture = branch.region_of(photo)[0]
     rest = branch.transforms[len(leading_crops(branch.transforms)) :]
@@ -34,7 +42,7 @@ def occlusion_heat(branch: Branch, photo: Rows, jobs: int) -> Matrix:
     change = _without_noise(_reference(branch, photo, original, picture) - picture)
 
     height, width, _ = picture.shape
-    spacing = max(1.0, (height * width / _COVER_COUNT) ** 0.5)
+    spacing = max(1.0, (height * width / covers) ** 0.5)
     down, across = _cover_profiles(height, spacing), _cover_profiles(width, spacing)
 
     def fall(place: tuple[Array, Array]) -> float:
@@ -49,6 +57,48 @@ def occlusion_heat(branch: Branch, photo: Rows, jobs: int) -> Matrix:
         profiles**2 / (profiles**2).sum(axis=0) for profiles in (down, across)
     )
     return spread_down.T @ falls @ spread_across
+
+
+def has_slope(branch: Branch) -> bool:
+    """Tell whether a branch is a Gaussian kernel model on plain pixels, as the paper's is."""
+    steps = branch.transforms[len(leading_crops(branch.transforms)) :]
+    return (
+        isinstance(branch.predictor, KernelExpansion)
+        and isinstance(branch.predictor.kernel, Gaussian)
+        and all(isinstance(step, Scaling | Selection) for step in steps)
+        and isinstance(branch.reader, Decoding)
+        and not branch.reader.any_length
+    )
+
+
+def slope_heat(branch: Branch, photo: Rows) -> Matrix:
+    """Return a map like that of `occlusion_heat` at a small part of its cost, if `has_slope`.
+
+    A pixel's heat is its change towards a good photo, times the slope of the score on the way
+    there. This is the method of integrated gradients.
+    """
+    model, picture = branch.predictor, branch.region_of(photo)[0]
+    assert isinstance(model, KernelExpansion) and isinstance(model.kernel, Gaussian)
+    steps = branch.transforms[len(leading_crops(branch.transforms)) :]
+    features = apply_all(steps, Rows.of_pictures(picture[None]))
+    outputs, columns = model.outputs(features), features.column_numbers
+    change = _without_noise(_reference(branch, photo, outputs, picture) - picture).ravel()[columns]
+    way = (features.unscaled() + np.outer(_STOPS_ON_THE_WAY, change)).astype(np.float32)
+    # The kernel's width is converted to gray levels, in which the pixels are stored.
+    variance, slope = (model.kernel.sigma / features.scale) ** 2, np.zeros(len(columns))
+    weights = model.weights[outputs.argmax()]
+    for part in slices(len(weights), 1 + _VALUES_PER_BATCH // len(columns)):
+        offsets = model.vectors.rows.take(part).unscaled() - way[0]
+        moves = way - way[0]
+        distances = np.einsum("ij,ij->i", offsets, offsets) - 2 * moves @ offsets.T
+        distances += (moves**2).sum(axis=1, keepdims=True)
+        pulls = weights[part] * np.exp(-distances.astype(float) / (2 * variance))
+        slope += pulls.sum(axis=0).astype(np.float32) @ offsets - pulls.sum(axis=1) @ moves
+    heat = np.zeros(picture.size)
+    heat[columns] = -slope * change / (variance * len(way))
+    spacing = (picture.shape[0] * picture.shape[1] / _COVER_COUNT) ** 0.5
+    smooth: Matrix = gaussian_filter(heat.reshape(picture.shape).sum(axis=2), spacing / 3)
+    return smooth
 
 
 def _without_noise(change: Array) -> Array:

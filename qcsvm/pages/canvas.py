@@ -70,10 +70,11 @@ class Label:
 
 @dataclass(frozen=True)
 class Bitmap:
-    """An image with sharp pixels, stretched between its top left and bottom right points."""
+    """An image, stretched between its top left and bottom right points."""
 
     points: Matrix
     image: Image.Image
+    is_photo: bool = False  # A photo is compressed and smoothed. Other images keep sharp pixels.
 
 
 Shape = Outline | Dots | Label | Bitmap
@@ -166,10 +167,11 @@ def _svg_element(shape: Shape) -> str:
         )
     if isinstance(shape, Bitmap):
         (left, top), (width, height) = shape.points[0], np.ptp(shape.points, axis=0)
+        sharp = 'image-rendering="optimizeSpeed" style="image-rendering:pixelated" '
+        style, file_format = ("", "JPEG") if shape.is_photo else (sharp, "PNG")
         return (
             f'<image x="{left:.1f}" y="{top:.1f}" width="{width:.1f}" height="{height:.1f}" '
-            'preserveAspectRatio="none" image-rendering="optimizeSpeed" '
-            f'style="image-rendering:pixelated" href="{data_uri(shape.image)}"/>'
+            f'preserveAspectRatio="none" {style}href="{data_uri(shape.image, file_format)}"/>'
         )
     colours = f'stroke="{shape.stroke}" fill="{shape.fill}"'
     if isinstance(shape, Dots):

@@ -178,7 +178,9 @@ def sizes_against_c(grid: Grid, rows: Sequence[GridRow]) -> Drawing:
         across = replace(across, ticks=values)
     else:
         across = replace(across, ticks=across.ticks[:: len(across.ticks) // 5 + 1])
-    up = Axis.linear(size_words(rows), 0, max(row.nonzeros for row in rows), 1)
+    up = Axis.linear(
+        size_words(row.learner for row in rows), 0, max(row.nonzeros for row in rows), 1
+    )
     panels = []
     for pivot in grid.pivots(by_loss=True):
         keys = [key for key in (*pivot.row_keys, "sigma") if key != "C"]

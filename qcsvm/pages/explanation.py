@@ -155,7 +155,7 @@ def _map_panels(
     x, y = region.frames[0].inverse(size_of(pixels)).to_source(peak).tolist()
     exemplar, good = _nearest_good(model, branch, distances, photos)
     heat = drawing.overlay(pixels, defect_map, model.decision.threshold, _MAP_SIDE)
-    legend = "defect map: yellow nears the threshold, and red is beyond it"
+    legend = f"Defect map. {drawing.MAP_LEGEND}"
     same_place = drawing.crop_around(at_size(good, size_of(cropped)), x, y)
     return [
         [(drawing.shown(pixels, _MAP_SIDE), "photo"), (heat, legend)],
@@ -172,11 +172,9 @@ def _occlusion_panels(
     """Return panels of the photo, its occlusion heat map, and similar training photos."""
     assert branch.guard is not None
     photo, limit = drawing.shown(picture, _PANEL_SIDE), float(np.abs(heat).max()) or 1.0
-    opacity = Image.fromarray((180 * (heat / limit).clip(0)).astype(np.uint8))
-    raised = photo.convert("L").convert("RGB")
-    raised.paste("red", mask=opacity.resize(photo.size))
+    raised = drawing.reddened(picture, heat, _PANEL_SIDE)
     shares = coloured(0.5 + heat / (2 * limit), BLUE_TO_RED)
-    scale = f"image place's share of the score\nfrom −{limit:.2g} (blue) to {limit:.2g} (red)"
+    scale = f"each place's share of the score\nfrom −{limit:.2g} (blue) to {limit:.2g} (red)"
     rows = [[(photo, "photo"), (raised, "what raises the score"), (shares, scale)]]
     for name, exemplars in list(similar.items())[:_MAX_CLASSES_SHOWN]:
         rows.append([(branch.guard.preview(x), _caption(branch, name, x)) for x in exemplars])

@@ -1,34 +1,43 @@
 """The pictures in a run's report: example photos, mistakes and regions."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import PurePath
 
 import numpy as np
 
-from qcsvm.core.arrays import Mask, Vector, fixed_sample
+from qcsvm.core.arrays import Array, Mask, Vector, fixed_sample
 from qcsvm.core.files import printable
 from qcsvm.core.geometry import Frame, size_of
 from qcsvm.core.labels import distinct, predicted_classes
 from qcsvm.core.rows import Rows
 from qcsvm.core.text import counted
+from qcsvm.core.threads import ordered_map
 from qcsvm.core.verdicts import Verdict
 from qcsvm.data.dataset import PhotoDataset
 from qcsvm.model.branch import Branch, branch_name
+from qcsvm.model.occlusion import has_slope, occlusion_heat, slope_heat
 from qcsvm.pages import pictures as drawing
+from qcsvm.pages.canvas import Bitmap, Drawing, text_width
 from qcsvm.pages.pictures import CaptionedPicture, data_uri, thumbnail_uri
 from qcsvm.results.run import RunResult
 from qcsvm.results.scores import ScoreTable
-from qcsvm.vision.regions import Blanking, leading_crops
+from qcsvm.vision.regions import Blanking, CellWindow, Rectangle, gaps_between, leading_crops
 
-_MAX_THUMBNAILS = 12
-_MAX_CASES_WITH_MAPS = 6
-_MAX_CASES_LISTED = 100
+# A gallery shows this many cases at once, and the others when the reader unfolds them.
+_FIRST_THUMBNAILS = 12
+_FIRST_CASES_WITH_MAPS = 6
+# Beyond this many pictures a gallery would be too large to open, and only counts the rest.
+_MAX_CASES = 500
+_THUMBNAIL_SIDE = 300
+# A map by occlusion runs the model about this many times.
+_COVERS = 48
 _SIMILAR_CANDIDATES = 30
 
 _MAX_CUT_OUTS = 12
+_REGION_COLOUR = "#0070c0"
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,7 @@ class Gallery:
     words: str
     # A case is one thumbnail, or else a photo under its defect map, a close-up and a good part.
     cases: list[list[CaptionedPicture]]
-    listed: Sequence[str] = ()  # These further cases are named, but not pictured.
+    further: Sequence[CaptionedPicture] = ()  # These thumbnails show the rest of the cases.
 
     @property
     def thumbnails(self) -> list[CaptionedPicture]:
@@ -47,20 +56,16 @@ class Gallery:
         return [case[0] for case in self.cases if len(case) == 1]
 
 
-def galleries_of(result: RunResult, dataset: PhotoDataset) -> Iterator[Gallery]:
+def galleries_of(result: RunResult, dataset: PhotoDataset, jobs: int) -> Iterator[Gallery]:
     """Yield the report's galleries: typical photos, and then the model's mistakes.
 
     Mistakes on the holdout come before those in cross-validation, as the report's figures do.
     """
-    most = _MAX_CASES_WITH_MAPS if result.model.has_maps else _MAX_THUMBNAILS
-    out_of_fold = _Side(
-        result, dataset, result.out_of_fold.table, "in cross-validation", "predictions.csv"
-    )
+    most = _FIRST_CASES_WITH_MAPS if result.model.has_maps else _FIRST_THUMBNAILS
+    out_of_fold = _Side(result, dataset, result.out_of_fold.table, jobs)
     sides = [out_of_fold]
     if result.holdout:
-        sides.insert(
-            0, _Side(result, dataset, result.holdout.table, "in the holdout", "holdout.csv")
-        )
+        sides.insert(0, _Side(result, dataset, result.holdout.table, jobs))
     yield (out_of_fold if out_of_fold.truth.any() else sides[0]).typical(most)
     for number, side in enumerate(sides, 1):
         yield from side.mistakes(most // number)
@@ -72,10 +77,13 @@ class _Side:
     The two are kept apart, so that a gallery's counts agree with the error rates reported.
     """
 
-    def __init__(
-        self, result: RunResult, dataset: PhotoDataset, table: ScoreTable, where: str, file: str
-    ) -> None:
-        self._result, self._dataset, self._where, self._file = result, dataset, where, file
+    def __init__(self, result: RunResult, dataset: PhotoDataset, table: ScoreTable, jobs: int):
+        self._result, self._dataset, self._jobs = result, dataset, jobs
+        is_out_of_fold = table is result.out_of_fold.table
+        self._where = "in cross-validation" if is_out_of_fold else "in the holdout"
+        self._file = "predictions.csv" if is_out_of_fold else "holdout.csv"
+        # Maps by occlusion may run the model about as often as the run did for these photos.
+        self._occlusions_left = len(table) // _COVERS
         self._table, self._shots = table, table.shots
         self._labels, self.truth = table.labels, table.classes
 
@@ -95,7 +103,7 @@ class _Side:
         return Gallery(title, "", [self._case(place) for place in places])
 
     def mistakes(self, most: int) -> Iterator[Gallery]:
-        """Yield galleries of wrong, reviewed and narrowly passed photos, up to `most` in each."""
+        """Yield galleries of wrong, reviewed and narrowly passed photos, with `most` unfolded."""
         scores, verdicts, shots = self._table.scores, self._table.verdicts, self._shots
         if self._dataset.targets.task != "inspection":
             is_wrong = predicted_classes(self._table.outputs) != self.truth
@@ -118,21 +126,61 @@ class _Side:
             yield Gallery(title, "", [self._case(place) for place in nearest.tolist()])
 
     def _worst(self, title: str, is_member: Mask, rank: Vector, most: int) -> Gallery:
-        """Return a gallery that shows the `most` members of lowest rank, and lists the rest."""
+        """Return a gallery of the members, each with its map, and those of lowest rank first."""
         members = np.flatnonzero(is_member)
         places = members[np.argsort(rank[members], kind="stable")].tolist()
         parts = len(np.unique(self._shots.parts[members]))
         words = f"{counted(parts, 'part')}, in {counted(len(places), 'photo')}."
-        if len(places) > most:
-            words += " The worst are shown, and the others are listed."
-        listed = [
-            f"{self._name(self._table.dataset_rows[place])}: {self._caption(place)}"
-            for place in places[most : most + _MAX_CASES_LISTED]
-        ]
-        if rest := places[most + _MAX_CASES_LISTED :]:
-            listed.append(f"and {len(rest):,} more, in {self._file}")
-        cases = [self._case(place) for place in places[:most]]
-        return Gallery(f"{title} {self._where}", words if places else "None.", cases, listed)
+        if len(places) > _MAX_CASES:
+            words += f" The worst {_MAX_CASES} are shown, and {self._file} names all."
+        places = places[:_MAX_CASES]
+        model = self._result.model
+        slow = [x for x in places if not (model.has_maps or has_slope(self._branch(x)))]
+        unmapped = set(slow[self._occlusions_left :])
+        self._occlusions_left -= len(slow) - len(unmapped)
+        if unmapped:
+            words += (
+                f" This model's maps are slow to make, so {len(unmapped):,} of the photos have "
+                "none here. `qcsvm explain` draws the map of any photo."
+            )
+
+        def thumbnail(place: int) -> CaptionedPicture:
+            return self._plain(place) if place in unmapped else self._under_map(place)
+
+        in_full = [self._case(place) for place in places[:most]] if model.has_maps else []
+        thumbnails = list(ordered_map(thumbnail, places[len(in_full) :], self._jobs))
+        first = most - len(in_full)
+        cases = [*in_full, *([each] for each in thumbnails[:first])]
+        words = words if places else "None."
+        return Gallery(f"{title} {self._where}", words, cases, thumbnails[first:])
+
+    def _branch(self, place: int) -> Branch:
+        """Return the branch of the model that gave a photo its score."""
+        regions = self._table.regions[place]
+        branches = self._result.model.branches_of(self._table.views[place])
+        return max(branches, key=lambda x: (regions[x.region].score or 0) if regions else 0)
+
+    def _plain(self, place: int) -> CaptionedPicture:
+        row = self._table.dataset_rows[place]
+        uri = thumbnail_uri(self._dataset.photos.one(row))
+        return CaptionedPicture(uri, self._caption(place), self._name(row))
+
+    def _under_map(self, place: int) -> CaptionedPicture:
+        """Return a thumbnail of a photo under its defect map, or under what raises its score."""
+        row, model = self._table.dataset_rows[place], self._result.model
+        picture = self._dataset.photos.one(row)
+        if defect_map := self._table.maps[place]:
+            image = drawing.overlay(picture, defect_map, model.decision.threshold, _THUMBNAIL_SIDE)
+        elif model.has_maps:
+            return self._plain(place)
+        else:
+            branch, photo = self._branch(place), Rows.of_pictures(picture[None])
+            if has_slope(branch):
+                heat = slope_heat(branch, photo)
+            else:
+                heat = occlusion_heat(branch, photo, 1, _COVERS)
+            image = drawing.reddened(branch.region_of(photo)[0], heat, _THUMBNAIL_SIDE)
+        return CaptionedPicture(data_uri(image, "JPEG"), self._caption(place), self._name(row))
 
     def _name(self, row: int) -> str:
         return "/".join(PurePath(self._dataset.names[row]).parts[-2:])
@@ -145,9 +193,9 @@ class _Side:
     def _case(self, place: int) -> list[CaptionedPicture]:
         """Return the pictures that show the photo in this row of the score table."""
         row, defect_map = self._table.dataset_rows[place], self._table.maps[place]
-        caption, picture = self._caption(place), self._dataset.photos.one(row)
         if defect_map is None:
-            return [CaptionedPicture(thumbnail_uri(picture), caption, self._name(row))]
+            return [self._plain(place)]
+        caption, picture = self._caption(place), self._dataset.photos.one(row)
         drawn = drawing.overlay(picture, defect_map, self._result.model.decision.threshold)
         case = [
             CaptionedPicture(data_uri(drawn, "JPEG"), caption, self._name(row)),
@@ -199,20 +247,48 @@ def region_pictures(result: RunResult, dataset: PhotoDataset) -> Iterator[Captio
             picture = locator.of_picture(picture)
         regions = {x.region: _rectangle(x, size_of(picture)) for x in branches if x.region}
         steps = (step for step in branches[0].transforms if isinstance(step, Blanking))
-        ignored = [area for step in steps for area in step.areas]
+        blanked = Counter(area for step in steps for area in step.areas)
+        if any(isinstance(step, CellWindow) for step in branches[0].transforms):
+            # Regions that share one run of the network also blank the gaps between them.
+            blanked -= Counter(gaps_between(list(regions.values())))
+        ignored = list(blanked)
         if view or regions or ignored:
             captions = [f"The view {view}."] if view else []
             captions += ["Regions are framed."] if regions else []
             captions += ["Dark areas are ignored."] if ignored else []
-            image = drawing.with_regions(picture, regions, ignored)
-            yield CaptionedPicture(data_uri(image, "JPEG"), " ".join(captions))
+            yield CaptionedPicture(
+                _with_regions(picture, regions, ignored).uri(), " ".join(captions)
+            )
 
 
-def _rectangle(branch: Branch, size: tuple[int, int]) -> list[int]:
+def _with_regions(
+    picture: Array, regions: Mapping[str, Rectangle], ignored: Sequence[Rectangle]
+) -> Drawing:
+    """Draw a picture with its regions framed and its ignored areas darkened.
+
+    The regions' names stay text, so that the browser shows them in any script.
+    """
+    image = drawing.shown(picture)
+    sheet = Drawing(image.width / 2, image.height / 2)
+    corners = np.array([(0, 0), (sheet.width, sheet.height)])
+    sheet.shapes.append(Bitmap(corners, image, is_photo=True))
+    factor = sheet.width / picture.shape[1]
+    for area in ignored:
+        sheet.box(*(factor * x for x in area), fill="#3c3c3c", stroke="white", opacity=0.7)
+    for name, area in regions.items():
+        left, top, width, height = (factor * x for x in area)
+        sheet.box(left, top, width, height, stroke=_REGION_COLOUR, width=1.5)
+        sheet.box(left, top, text_width(name) + 6, 12, fill=_REGION_COLOUR)
+        sheet.write(left + 3, top + 9, name, "start", colour="white")
+    return sheet
+
+
+def _rectangle(branch: Branch, size: tuple[int, int]) -> Rectangle:
     """Return the (left, top, width, height) that a branch of the model crops from a picture."""
     crops = (step for step in leading_crops(branch.transforms) if step is not branch.locator)
     frame = reduce(lambda frame, step: step.frame_after(frame), crops, Frame.whole(size))
-    return [*frame.corners[0].astype(int).tolist(), *frame.size]
+    left, top = frame.corners[0].astype(int).tolist()
+    return left, top, *frame.size
 
 
 def cut_outs(result: RunResult, dataset: PhotoDataset) -> Iterator[CaptionedPicture]:

@@ -6,6 +6,7 @@ from qcsvm.core.errors import listed
 from qcsvm.core.text import aligned, bound, percent
 from qcsvm.model.branch import Branch, branch_name
 from qcsvm.model.file import ModelFile
+from qcsvm.pages.pivot import size_words
 from qcsvm.vision.locate.locator import Locator
 
 _BACKBONE_KEYS = {"source", "revision", "sha256"}
@@ -91,7 +92,14 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         band and not has_limits and f"a lead of {band:g} or less",
         facts["review_unlike"] and "photos unlike the training photos",
     ]
-    limits = f"good below {facts['pass_below']:.6g}, defective from {facts['fail_from']:.6g}"
+    limits = (
+        f"good below a score of {facts['pass_below']:.6g}, defective from {facts['fail_from']:.6g}"
+    )
+    threshold = (
+        f"{facts['classes'][-1]} from a score of {facts['threshold']:.6g}" if has_limits else ""
+    )
+    noun = "photo" if facts["input"]["kind"] == "photos" else "row"
+    answer = facts["readiness"] or {"status": "no_target"}
     probability, cross_validation = facts["probability"], facts["cross_validation"]
     share = probability and (probability["line_share"] or probability["defect_share"])
     rates = {
@@ -109,20 +117,24 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         ("Defect maps", facts["maps"] and "yes"),
         ("Scale", facts["pixels_per_mm"] and f"{facts['pixels_per_mm']:g} pixels a millimetre"),
         ("Probability", share and f"of a defect, where {100 * share:.3g}% of parts have one"),
-        ("Threshold", has_limits and is_one_limit and f"{facts['threshold']:.6g}"),
+        ("Threshold", has_limits and is_one_limit and threshold),
         ("Limits", has_limits and not is_one_limit and limits),
-        ("Placed for", listed(f"{100 * rate:g}% {what}" for what, rate in rates.items() if rate)),
-        ("Review", listed(filter(None, reviewed))),
-        ("Trained on", f"{data['training']:,}{origin} examples{labels and f' ({labels})'}"),
+        (
+            "Limits aim at",
+            listed(f"{100 * rate:g}% {what}" for what, rate in rates.items() if rate),
+        ),
+        ("Sent to review", listed(filter(None, reviewed))),
+        ("Trained on", f"{data['training']:,}{origin} {noun}s{labels and f' ({labels})'}"),
         ("From", data["path"]),
-        ("Fingerprint", data["fingerprint"]),
+        ("Data fingerprint", data["fingerprint"]),
         (
             "Cross-validation",
-            cross_validation and f"{_figures_words(cross_validation)} That is optimistic.",
+            cross_validation and f"{_figures_words(cross_validation, noun)} These are optimistic.",
         ),
-        ("Holdout", facts["holdout"] and _figures_words(facts["holdout"])),
-        ("Answer", facts["readiness"] and facts["readiness"]["statement"]),
-        *(("Distrust", reason) for reason in facts["distrust"]),
+        ("Holdout", facts["holdout"] and _figures_words(facts["holdout"], noun)),
+        ("Targets", answer["status"] != "no_target" and answer["statement"]),
+        *(("Not to be trusted", reason) for reason in facts["distrust"]),
+        *(("Warning", warning) for warning in facts["warnings"]),
     ]
     return aligned([row for row in rows if row[1]], left=2)
 
@@ -135,31 +147,33 @@ def _branch_rows(branch: dict[str, Any]) -> list[tuple[str, str]]:
         size = "×".join(map(str, source["size"])) if source["size"] else "any size"
         colour = "colour" if source["colour"] else "gray"
         takes = f"{colour} photos, {'resized to' if source['resize'] else 'of'} {size}"
-    gap = "" if certificate["gap"] is None else f"{certificate['gap']:.1e}. "
+    gap, learner = certificate["gap"], branch["setting"]["learner"]
     return [
-        ("Branch", branch_name(branch["view"], branch["region"])),
+        ("For the", branch_name(branch["view"], branch["region"])),
         ("Input", takes),
         ("Locates", branch["locate"] and _locate_words(branch["locate"])),
         ("Ignores", (x := branch["min_defect_pixels"]) and f"marks shorter than {x:.3g} pixels"),
-        ("Backbone", ", ".join(f"{key} {x}" for key, x in (branch["backbone"] or {}).items() if x)),
+        ("Network", ", ".join(f"{key} {x}" for key, x in (branch["backbone"] or {}).items() if x)),
         ("Setting", ", ".join(f"{key} {value}" for key, value in branch["setting"].items())),
-        ("Kinds", listed(branch["kinds"], 30)),
-        ("Size", f"{certificate['nonzeros']:,} vectors or non-zero weights"),
-        ("Duality gap", gap + certificate["covers"]),
+        ("Kinds of defect", listed(branch["kinds"], 30)),
+        ("Size", f"{certificate['nonzeros']:,} {size_words([learner])}"),
+        ("Duality gap", "" if gap is None else f"{gap:.1e}. {certificate['covers']}"),
     ]
 
 
-def _figures_words(figures: dict[str, Any]) -> str:
+def _figures_words(figures: dict[str, Any], noun: str) -> str:
     """Put the stored error figures of a cross-validation or a holdout into sentences."""
     if "mse" in figures:
         return f"Mean squared error {figures['mse']:.4g}, mean absolute error {figures['mae']:.4g}."
     is_tested = figures["accuracy"] is not None and figures.get("defective", 1)
-    words = f"Accuracy {percent(figures['accuracy'])}." if is_tested else ""
+    words = (
+        f"Accuracy {percent(figures['accuracy'])} of {noun}s, by the score." if is_tested else ""
+    )
     # Models of format version 1 stored no counts of parts.
     if "escaped_parts" not in figures:
         return words
-    escapes = f"at most {bound(figures['escape_rate_upper'])}"
-    return (
-        f"Escapes {escapes if figures['defective_parts'] else 'not measured'}, false rejects at "
-        f"most {bound(figures['false_reject_rate_upper'])}. {words}"
-    ).strip()
+    escapes = "No defective part was tested, and"
+    if figures["defective_parts"]:
+        escapes = f"At most {bound(figures['escape_rate_upper'])} of defective parts pass, and"
+    rejects = f"at most {bound(figures['false_reject_rate_upper'])} of good parts fail"
+    return f"{escapes} {rejects} (95% confidence). {words}".strip()

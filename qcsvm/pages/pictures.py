@@ -2,12 +2,12 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 from PIL.ImageColor import getrgb
 
 from qcsvm.core.arrays import Array
@@ -19,7 +19,14 @@ _THUMBNAIL_PIXELS = 200 * 200
 _VIRIDIS = ("#440154", "#3b528b", "#21918c", "#5ec962", "#fde725")
 BLUE_TO_RED = ("#053061", "#4393c3", "#f7f7f7", "#d6604d", "#67001f")
 
-_YELLOW, _RED, _BLUE = (255, 214, 0), (230, 30, 30), (0, 170, 255)
+_YELLOW, _RED = (255, 214, 0), (230, 30, 30)
+# A map is red from this score, however high the limit is. Scores are in standard deviations of
+# good parts, so this is as unusual on every product.
+_RED_SCORE = 3.0
+MAP_LEGEND = (
+    "Yellow is unusual for a good part, and red is very unusual. A frame is red if the score "
+    "reaches the limit for failing."
+)
 # A heat map is kept translucent, so that the defect shows through.
 _MAX_OPACITY = 0.45
 # A close-up's side is this share of the geometric mean of the photo's sides.
@@ -101,9 +108,10 @@ def map_image(defect_map: DefectMap, threshold: float, size: tuple[int, int]) ->
 def heat_layer(defect_map: DefectMap, threshold: float, size: tuple[int, int]) -> Image.Image:
     """Draw a defect map as a translucent RGBA layer of this (width, height).
 
-    It is clear where scores are ordinary, yellow near the threshold, and red beyond it.
+    It is clear where scores are ordinary, yellow where they are unusual, and red where they are
+    very unusual or reach the threshold.
     """
-    shares = _relative_scores(defect_map, threshold, size)
+    shares = _relative_scores(defect_map, min(threshold, _RED_SCORE), size)
     # A gross defect raises all that surrounds it, which must not bury the photo in red.
     shares /= max(float(shares.max()) / 2, 1)
     redness = ((shares - 0.8) / 0.3).clip(0, 1)[..., None]
@@ -142,24 +150,10 @@ def crop_around(picture: Array, x: float, y: float, side: int = 360) -> Image.Im
     return shown(picture[top : top + span, left : left + span], side)
 
 
-def with_regions(
-    picture: Array, regions: Mapping[str, Sequence[int]], ignored: Sequence[Sequence[int]]
-) -> Image.Image:
-    """Draw a picture with its named regions outlined and its ignored areas darkened.
-
-    Each rectangle is (left, top, width, height), in the picture's pixels.
-    """
-    image = shown(picture)
-    pen, factor = ImageDraw.Draw(image, "RGBA"), image.width / picture.shape[1]
-
-    def corners(area: Sequence[int]) -> list[float]:
-        return [factor * x for x in (area[0], area[1], area[0] + area[2], area[1] + area[3])]
-
-    for area in ignored:
-        pen.rectangle(corners(area), fill=(60, 60, 60, 170), outline="white")
-    for name, area in regions.items():
-        left, top, *_ = corners(area)
-        pen.rectangle(corners(area), outline=_BLUE, width=3)
-        font = ImageFont.load_default(16)
-        pen.text((left + 6, top + 5), name, "white", font, stroke_width=2, stroke_fill="black")
+def reddened(picture: Array, heat: Array, longest: int) -> Image.Image:
+    """Draw a picture in gray, and in red where a heat map of its height and width is positive."""
+    image = shown(picture, longest).convert("L").convert("RGB")
+    shares = heat / (float(np.abs(heat).max()) or 1.0)
+    opacity = Image.fromarray((180 * shares.clip(0)).astype(np.uint8))
+    image.paste("red", mask=opacity.resize(image.size))
     return image

@@ -7,7 +7,7 @@ module, so they show the same numbers.
 import csv
 import io
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,7 +20,12 @@ from qcsvm.model.branch import branch_name
 _COLUMN_KEY = "sigma"
 # A learner's rows are ordered by these last, and they are named even if they never vary.
 _STRENGTH_KEYS = ("C", "lambda", "k")
-_KERNEL_LEARNERS = ("svm", "standard_svm")
+_SIZE_WORDS = {
+    **dict.fromkeys(("svm", "standard_svm", "rlsc", "kernel_lasso"), "support vectors"),
+    **dict.fromkeys(("lasso", "ridge"), "non-zero weights"),
+    **dict.fromkeys(("knn", "src", "sparrow"), "stored examples"),
+    "nearest_good": "stored patches",
+}
 
 
 @dataclass(frozen=True)
@@ -123,7 +128,9 @@ def _varying(rows: Sequence[GridRow]) -> list[str]:
 def _distinguishing(rows: Sequence[GridRow]) -> list[str]:
     """Return the keys that tell these settings apart, if need be by being absent from some."""
     keys = _varying(rows)
-    for key in dict.fromkeys(key for row in rows for key in row.setting):
+    for key, count in Counter(key for row in rows for key in row.setting).items():
+        if count == len(rows):
+            continue
         alike = grouped(rows, lambda row: tuple(map(row.setting.get, keys)))
         if any(len({row.setting.get(key) for row in own}) > 1 for own in alike.values()):
             keys.append(key)
@@ -138,11 +145,10 @@ def grouped(rows: Iterable[GridRow], key: Callable[[GridRow], Any]) -> dict[Any,
     return groups
 
 
-def size_words(rows: Iterable[GridRow]) -> str:
-    """Return what the column `nonzeros` counts for these settings."""
-    if all(row.learner in _KERNEL_LEARNERS for row in rows):
-        return "support vectors"
-    return "stored vectors or non-zero weights"
+def size_words(learners: Iterable[str]) -> str:
+    """Return what the column `nonzeros` counts for the learners of these names."""
+    words = (_SIZE_WORDS.get(learner, "stored vectors or non-zero weights") for learner in learners)
+    return " or ".join(dict.fromkeys(x for each in words for x in each.split(" or ")))
 
 
 @dataclass(frozen=True)

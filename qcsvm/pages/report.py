@@ -12,6 +12,7 @@ from qcsvm.pages import charts
 from qcsvm.pages.figures import Figure, fisher_figures, grid_figures, score_figures
 from qcsvm.pages.galleries import cut_outs, galleries_of, region_pictures, region_rows
 from qcsvm.pages.markup import Table
+from qcsvm.pages.pictures import MAP_LEGEND
 from qcsvm.pages.pivot import Grid, grids_of
 from qcsvm.pages.rendering import template
 from qcsvm.pages.tables import choice_sentences, contest_table, grid_tables
@@ -55,13 +56,16 @@ class _Search:
         )
 
 
-def report_page(result: RunResult, summary: Summary, looks: Consultations | None) -> str:
+def report_page(result: RunResult, summary: Summary, looks: Consultations | None, jobs: int) -> str:
     """Return the HTML of a run's report.
 
     `looks` counts how often the holdout set has been scored, if the run has one.
     """
     photos = result.dataset if isinstance(result.dataset, PhotoDataset) else None
     width, height = photos.photos.usual_size if photos else (1, 1)
+    galleries = (
+        list(galleries_of(result, photos, jobs)) if photos and photos.targets.classes else []
+    )
     facts = summary.as_json()
     grids = grids_of(grid_csv(result.searches).decode(), facts)
     branches = zip(grids, result.searches, result.model.branches, strict=True)
@@ -78,7 +82,8 @@ def report_page(result: RunResult, summary: Summary, looks: Consultations | None
         regions=list(region_pictures(result, photos)) if photos else [],
         cut_outs=list(cut_outs(result, photos)) if photos else [],
         region_rows=region_rows(result),
-        galleries=list(galleries_of(result, photos)) if photos and photos.targets.classes else [],
+        galleries=galleries,
+        map_legend=MAP_LEGEND,
         score_charts=list(score_figures(facts, result.out_of_fold.table, held)),
     )
 

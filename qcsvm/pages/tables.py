@@ -17,9 +17,9 @@ from qcsvm.results.saved_run import SavedRun
 
 _UNCERTIFIED, _DIFFERS = "!", "†"
 _MARK_MEANINGS = {
-    CHOSEN: "the chosen setting.",
-    _UNCERTIFIED: "not certified: a fit of this setting was not proven optimal.",
-    _DIFFERS: "differs significantly from the chosen setting, by a paired test at 5%.",
+    CHOSEN: "the chosen setting",
+    _UNCERTIFIED: "not certified, because a fit was not proven optimal",
+    _DIFFERS: "differs from the chosen setting, by a paired test at the 5% level",
 }
 _NESTED_MEANING = (
     "A nested figure is measured on folds that had no say in the choice of the setting, so unlike "
@@ -30,7 +30,10 @@ _NESTED_MEANING = (
 def saved_grids(run: SavedRun) -> list[Grid]:
     """Return the grid of each branch of a run in its folder."""
     with run.reading("grid.csv") as file:
-        return grids_of(read_text(file), run.summary)
+        grids = grids_of(read_text(file), run.summary)
+        if sum(len(grid.rows) for grid in grids) != run.summary["fits"]["settings"]:
+            raise ValueError("it has more or fewer settings than summary.json counts")
+        return grids
 
 
 def _number(value: float | None, measure: Measure, mark: str = "") -> Cell:
@@ -47,7 +50,8 @@ def _percent(share: float | None) -> Cell:
 
 def _mark_notes(rows: Sequence[Sequence[Cell]]) -> list[str]:
     marks = {cell.mark for row in rows for cell in row}
-    return [f"{mark} {meaning}" for mark, meaning in _MARK_MEANINGS.items() if mark in marks]
+    used = [f"{mark} {meaning}" for mark, meaning in _MARK_MEANINGS.items() if mark in marks]
+    return [f"Marks: {'; '.join(used)}."] if used else []
 
 
 def _pivot_table(grid: Grid, pivot: Pivot, measure: Measure, with_sizes: bool) -> Table:
@@ -73,7 +77,8 @@ def grid_tables(grid: Grid, measure: Measure, with_sizes: bool) -> list[Table]:
     *tables, last = (_pivot_table(grid, pivot, measure, with_sizes) for pivot in grid.pivots())
     notes = [measure.meaning, *_mark_notes([row for x in (*tables, last) for row in x.rows])]
     if with_sizes:
-        notes.append(f"In brackets are the {size_words(grid.rows)}, as a mean over the folds.")
+        sizes = size_words(row.learner for row in grid.rows)
+        notes.append(f"In brackets are the {sizes}, as a mean over the folds.")
     return [*tables, replace(last, notes=notes)]
 
 
@@ -103,16 +108,17 @@ def contest_table(grid: Grid) -> Table | None:
     where = f" for the {grid.name}" if grid.name else ""
     caption = f"The best setting of each loss and learner{where}, by its {measure.title}."
     table = Table.of_records(caption, records, ["learner", "setting"], [])
+    sizes = size_words(row.learner for row in best.values())
     explanations = {
         "nested": _NESTED_MEANING,
         "p": "The difference is from the chosen setting. Its interval and its p-value allow for "
         "overlapping folds and for the several comparisons.",
         "size": "The size is that of a fit on all training examples.",
-        "mean size": f"Sizes count {size_words(best.values())}, and the mean is over the folds.",
+        "mean size": f"Sizes count {sizes}, and the mean is over the folds.",
     }
     notes = [words for column, words in explanations.items() if column in table.header]
-    sentence = filter(None, [contest.get("sentence")])
-    return replace(table, notes=[*sentence, *_mark_notes(table.rows), *notes])
+    caption = f"{caption} {contest.get('sentence') or ''}".strip()
+    return replace(table, caption=caption, notes=[*_mark_notes(table.rows), *notes])
 
 
 def _difference_cells(difference: Mapping[str, Any] | None, measure: Measure) -> dict[str, Cell]:
@@ -247,11 +253,15 @@ def _runs_of_sweep(folder: Path) -> Iterator[_ListedRun]:
     """Yield the finished runs of a sweep in its order, each with the values that it was given."""
     for row in csv.DictReader(io.StringIO(read_text(folder / "runs.csv"))):
         cells = {key: unescape_cell(value or "") for key, value in row.items() if key}
-        path = folder / cells.get("run", "")
-        if not (path / "summary.json").is_file():
-            log.warning("The run %s did not finish, and is left out.", path)
+        if "run" not in cells or "status" not in cells:
+            raise ConfigError(f"{folder / 'runs.csv'} is not a sweep's. Name the runs one by one.")
+        if cells["status"] != "finished":
+            log.warning("The run %s did not finish, and is left out.", folder / cells["run"])
             continue
-        yield _ListedRun(SavedRun(path), {key: x for key, x in cells.items() if "." in key})
+        # The keys that were swept stand between these two columns.
+        keys = list(cells)[list(cells).index("run") + 1 : list(cells).index("status")]
+        heads = {key: cells[key] for key in keys or ["run"]}
+        yield _ListedRun(SavedRun(folder / cells["run"]), heads)
 
 
 def _listed_runs(folders: Sequence[Path]) -> list[_ListedRun]:

@@ -70,7 +70,7 @@ def fit_sentences(grid: Grid, search: BranchSearch, noun: str) -> Iterator[str]:
     certificate = search.certificate
     yield (
         f"The saved model was trained on all {counted(len(search.rows), noun)}, and has "
-        f"{certificate.nonzeros:,} {size_words([grid.chosen])}."
+        f"{certificate.nonzeros:,} {size_words([grid.chosen.learner])}."
     )
     if certificate.gap is not None:
         certified = sum(row.converged for row in grid.rows)

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from qcsvm.core.arrays import Indices, Mask, Vector
 from qcsvm.core.folds import Folds
 from qcsvm.core.learner import Fit, Learner
@@ -141,6 +143,21 @@ class RunResult:
     def tables(self) -> list[ScoreTable]:
         """The out-of-fold scores, followed by those of the holdout if there is one."""
         return [side.table for side in (self.out_of_fold, self.holdout) if side]
+
+    @property
+    def grid_errors(self) -> Mask | None:
+        """Which training examples the grid counts as errors of the chosen setting.
+
+        This is for the first deal of the folds. It is None for a regression, and where several
+        regions each give an example an error of their own.
+        """
+        rows = np.concatenate([search.rows for search in self.searches])
+        if not self.model.targets.classes or len(rows) > len(self.out_of_fold.table):
+            return None
+        costs = [
+            search.chosen.costs(search.criteria[0], search.folds)[0] for search in self.searches
+        ]
+        return np.concatenate(costs)[np.argsort(rows)] > 0
 
     def rule_lines(self) -> Iterator[str]:
         """Yield sentences on the model's limits, and on how many good parts they should stop."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qcsvm.core.arrays import Array, Vector
+from qcsvm.core.arrays import Array, Mask, Vector
 from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.errors import QcsvmError
 from qcsvm.core.files import csv_bytes, read_text, unescape_cell
@@ -101,8 +101,11 @@ def scores_npz(searches: Sequence[BranchSearch], partition: Partition) -> bytes:
     return content.getvalue()
 
 
-def scores_csv(table: ScoreTable) -> bytes:
-    """Return predictions.csv or holdout.csv, without the columns that do not apply to the model."""
+def scores_csv(table: ScoreTable, is_wrong: Mask | None = None) -> bytes:
+    """Return predictions.csv or holdout.csv, without the columns that do not apply to the model.
+
+    `is_wrong` marks the examples that the grid counts as errors.
+    """
     model = table.model
     is_of_photos, is_out_of_fold = any(table.hashes), bool((table.folds >= 0).all())
     is_inspection = model.targets.task == "inspection"
@@ -126,6 +129,7 @@ def scores_csv(table: ScoreTable) -> bytes:
         columns["unusable_if_failing"] = _blank_if_nan(table.unusable_if_failing)
     if is_inspection and is_out_of_fold:
         columns["trained_score"] = _blank_if_nan(table.trained_scores)
+    columns["wrong"] = is_wrong
     cells = {name: values.tolist() for name, values in columns.items() if values is not None}
     return csv_bytes(list(cells), zip(*cells.values(), strict=True))
 
@@ -156,7 +160,9 @@ def read_score_rows(path: Path) -> list[dict[str, str]]:
 
 
 def table_of_rows(model: Model, folder: Path, rows: Sequence[Mapping[str, str]]) -> ScoreTable:
-    """Return the table that `scores_csv` wrote for an inspection, from the rows of its file.
+    """Return the table that `scores_csv` wrote, from the rows of its file.
+
+    With three or more classes, the file holds only the highest output, and so does the table.
 
     `folder` is the data's folder, to which the names in the file are relative.
     """

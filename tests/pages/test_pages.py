@@ -63,7 +63,7 @@ def test_each_page_fits_each_screen_and_names_the_product_and_its_limits(
             assert not scrolls_sideways(driver), (page.name, size)
 
 
-def test_a_gallery_agrees_with_the_figures_and_names_every_case(driver, run):
+def test_a_gallery_agrees_with_the_figures_and_shows_every_case(driver, run):
     visit(driver, run / "report.html")
     summary = summary_of(run)
     tile = words_in(driver.find_element("xpath", "//*[@class='tile'][contains(., 'False rej')]"))
@@ -73,6 +73,8 @@ def test_a_gallery_agrees_with_the_figures_and_names_every_case(driver, run):
         ("cross_validation", "in cross-validation", "predictions.csv"),
     ):
         gallery = driver.find_element("xpath", f"//section[h3='False rejects {where}']")
+        for folded in gallery.find_elements("tag name", "summary"):
+            folded.click()
         rows = rows_of(run / file)
         names = {x["path"] for x in rows if (x["label"], x["verdict"]) == ("good", "defective")}
         assert len(names) == summary[side]["rejected_parts"] > 0
@@ -81,7 +83,7 @@ def test_a_gallery_agrees_with_the_figures_and_names_every_case(driver, run):
         assert set(re.findall(r"good/(\w+\.png)", gallery.text)) == {
             name.rpartition("/")[2] for name in names
         }
-    assert len(gallery.find_elements("tag name", "img")) < len(names)
+    assert len(gallery.find_elements("tag name", "img")) == len(names) > 6
 
 
 def test_a_comparison_names_its_data_and_counts_the_defective_parts_one_way(driver, comparison):

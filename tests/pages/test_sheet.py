@@ -1,12 +1,14 @@
 """The sign-off sheet, and the attribute agreement study."""
 
+import html
+import re
 import shutil
 
 import numpy as np
 import pytest
 from sklearn.metrics import cohen_kappa_score
 from support.browser import printed_pages, visit
-from support.common import ROOT, command, save, spot, summary_of, train, write_spots
+from support.common import ROOT, command, save, spot, summary_of, train, write_config, write_spots
 
 import qcsvm
 from qcsvm.core.text import bound
@@ -66,7 +68,7 @@ def test_it_prints_on_one_page(driver, run, tmp_path):
 
 def test_a_model_under_another_rule_is_signed_with_its_own_hash(run, spot_model, tmp_path):
     model, path = tmp_path / "new.qcsvm", tmp_path / "s.html"
-    command("threshold", run, "--max-escape-rate", 0.6, "-o", model)
+    command("threshold", run, "--pass-below", -0.6, "-o", model)
     page = sheet_from("sign-off", run, "--model", model, "-o", path=path)
     assert qcsvm.load(model).sha256 in page and "2 times (1 by run, 1 by threshold)" in page
     refusal = command("sign-off", run, "--model", spot_model, "-o", path, status=2).stderr
@@ -89,3 +91,39 @@ def test_version_1_and_a_run_without_a_holdout_say_what_they_lack(spot_model, tm
     assert "this is optimistic" in sheet_from(
         "sign-off", spot_model.parent, "-o", path=tmp_path / "s.html"
     )
+
+
+def test_a_passed_check_of_master_parts_says_what_was_demanded(spot_model, tmp_path):
+    masters = write_spots(tmp_path / "masters", count=3, seed=4)
+    args = "evaluate", spot_model, masters, "--max-escape-rate", 0, "--sheet", tmp_path / "s.html"
+    for text in (command(*args).stdout, (tmp_path / "s.html").read_text(encoding="utf-8")):
+        assert "This check passed." in text and "No defective part may pass." in text
+        assert "target" not in text
+
+
+@pytest.mark.slow
+def test_every_page_shows_all_of_the_runs_warnings_and_names_what_was_tested(tmp_path):
+    photos = write_spots(tmp_path / "photos", count=20)
+    save(photos / "good/blank.png", np.full((16, 24), 3, np.uint8))
+    save(photos / "bad/spotless.png", spot(77, False))
+    tested = write_spots(tmp_path / "unseen", count=3, seed=4)
+    config = write_config(tmp_path, {"path": "photos", "test": "unseen"}, [{"svm": {"C": 1}}])
+    run, page = tmp_path / "run", tmp_path / "page.html"
+    printed = command("run", config, "--out", run).stderr
+    warnings = summary_of(run)["warnings"]
+    findings = [finding["message"] for finding in summary_of(run)["audit"]]
+    assert set(re.findall("^Warning: (.*)", printed, re.M)) <= {*warnings, *findings}
+    assert "blank.png" in " ".join(warnings) and "spotless.png" in " ".join(warnings)
+    model = shutil.copy(run / "model.qcsvm", tmp_path)
+    pages = [
+        (run / "report.html").read_text(encoding="utf-8"),
+        sheet_from("sign-off", run, "-o", path=page),
+        sheet_from("evaluate", model, tested, "--sheet", path=page),
+        sheet_from("compare", run, run, "-o", path=page),
+    ]
+    for text in map(html.unescape, pages):
+        assert all(warning in text for warning in warnings) and re.search("(from |/)unseen", text)
+    assert f"Data tested</th><td>{tested}" in pages[1]
+    command("threshold", run, "--pass-below", -50, "-o", model)
+    strict = sheet_from("sign-off", run, "--model", model, "-o", path=page)
+    assert "blank.png" in strict and "The model passes" not in strict

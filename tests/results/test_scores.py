@@ -23,7 +23,8 @@ def run(tmp_path_factory):
 
 
 def test_a_table_that_was_read_back_is_written_to_the_same_bytes(run):
-    assert scores_csv(run.out_of_fold) == (run.path / "predictions.csv").read_bytes()
+    is_wrong = np.array([row["wrong"] == "true" for row in rows_of(run.path / "predictions.csv")])
+    assert scores_csv(run.out_of_fold, is_wrong) == (run.path / "predictions.csv").read_bytes()
     assert scores_csv(run.holdout) == (run.path / "holdout.csv").read_bytes()
 
 

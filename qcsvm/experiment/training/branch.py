@@ -3,6 +3,7 @@
 import timeit
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -117,7 +118,11 @@ class BranchTrainer:
             )
         with self.stopwatch.stage("search"):
             run = partial(search.run, criteria[-1])
-            guards = [once(partial(self._guard, plan, x)) for x in prepared.all_features]
+            # The context lets a guard's warnings reach the run's list from any thread.
+            guards = [
+                once(partial(copy_context().run, self._guard, plan, x))
+                for x in prepared.all_features
+            ]
             cv_results = run(ahead=list(_needed_whatever_is_chosen(search, guards)))
             widens, nested = self.config.validation.widen_grid and rule == "best", None
             if self.config.validation.nested:
