@@ -13,6 +13,24 @@ _RATE = options.Number(1e-9, 1, max_open=True)
 _SCORE = options.Number(-1e300, 1e300)
 
 
+def _reasons_by_id(
+    context: click.Context, option: click.Parameter, pairs: tuple[tuple[str, str], ...]
+) -> dict[str, str]:
+    if not all(reason.strip() for _, reason in pairs):
+        raise click.BadParameter("a waiver needs a reason, which says why the finding is harmless.")
+    return dict(pairs)
+
+
+_waive = click.option(
+    "--waive",
+    type=(str, str),
+    multiple=True,
+    metavar="ID REASON",
+    callback=_reasons_by_id,
+    help="Trust the figures despite this finding of the audit, which you have checked.",
+)
+
+
 @click.command()
 @options.model
 @click.argument("data", type=options.EXISTING)
@@ -38,6 +56,7 @@ _SCORE = options.Number(-1e300, 1e300)
     "--split", type=click.Choice(["train", "test"]), help="Use only this split of the data."
 )
 @click.option("--sheet", type=options.FILE, help="Also write a sign-off sheet, as HTML.")
+@_waive
 @options.good
 @options.include
 @options.formats("text", "json")
@@ -51,6 +70,7 @@ def evaluate(
     on_bound: bool,
     split: Literal["train", "test"] | None,
     sheet: Path | None,
+    waive: dict[str, str],
     good: tuple[str, ...],
     include: str | None,
     output_format: str,
@@ -81,7 +101,7 @@ def evaluate(
 
         require_sheet(stored, model, sheet)
     dataset = labelled_data(stored, data, good, include, split or "", jobs)
-    result = evaluation.evaluate(stored, dataset, limits, jobs)
+    result = evaluation.evaluate(stored, dataset, limits, jobs, waive)
     broken = evaluation.broken_limits(result, limits)
     if output_format == "text":
         passed = []
@@ -110,6 +130,7 @@ def evaluate(
     help="Exit with status 1 unless RUN_B compares to RUN_A in this way.",
 )
 @click.option("--split", type=click.Choice(["train", "test"]), help="Use only this split of DATA.")
+@_waive
 @options.good
 @options.include
 @options.formats("text", "json")
@@ -121,6 +142,7 @@ def compare(
     out: Path | None,
     require: str | None,
     split: Literal["train", "test"] | None,
+    waive: dict[str, str],
     good: tuple[str, ...],
     include: str | None,
     output_format: str,
@@ -142,7 +164,7 @@ def compare(
         require_page_name(out)
     named = NamedData(data, good, include, split or "") if data else None
     a, b = Contender.at(run_a), Contender.at(run_b)
-    result = Comparison.of(a, b, pair_up(a, b, named, jobs), on_holdout=named is None)
+    result = Comparison.of(a, b, pair_up(a, b, named, jobs), named is None, waive)
     is_text = output_format == "text"
     click.echo("\n".join(result.lines()) if is_text else json.dumps(result.as_json(), indent=2))
     if out:

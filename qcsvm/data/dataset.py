@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qcsvm.core.arrays import Indices, Mask, is_sparse, parts_of
+from qcsvm.core.arrays import Array, Indices, Mask, is_sparse, parts_of
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.files import relative_path
 from qcsvm.core.labels import GOOD, Targets, unify_spellings, warn_of_near_misses
@@ -35,6 +35,9 @@ _PHOTO_KEYS = (
     *("corrections", "black_level", "use_alpha", "any_length", "group_pattern", "part_pattern"),
     *("view_pattern", "group_repeat_shots", "group_warped_copies"),
 )
+
+# A table's rows repeat by nature if its columns allow at most this many combinations for each row.
+_MOST_COMBINATIONS_PER_ROW = 4
 
 
 def data_folder(data: Path) -> Path:
@@ -180,12 +183,38 @@ class TableDataset(Dataset):
         return fingerprint(*parts_of(self.rows.values), None, self.labels)
 
     @cached_property
-    def hashes(self) -> list[str]:
+    def _row_hashes(self) -> list[str]:
         values = self.rows.values
         if not is_sparse(values):
             return [fingerprint(row) for row in values]
         ends = zip(values.indptr[:-1], values.indptr[1:], strict=True)
         return [fingerprint(values.indices[a:b].tolist(), values.data[a:b]) for a, b in ends]
+
+    @cached_property
+    def hashes(self) -> list[str]:
+        # Equal rows are numbered, so that a split file can give each its own side.
+        seen: Counter[str] = Counter()
+        hashes = []
+        for content in self._row_hashes:
+            hashes.append(fingerprint(content, seen[content]) if seen[content] else content)
+            seen[content] += 1
+        return hashes
+
+    @cached_property
+    def digests(self) -> Array:
+        """A 64-bit hash of each row's values, which is never zero."""
+        return np.array([int(content[:16], 16) | 1 for content in self._row_hashes], np.uint64)
+
+    @cached_property
+    def repeats_by_nature(self) -> bool:
+        """Whether the columns have so few values that equal rows are no sign of copying."""
+        combinations, values = 1, self.rows.values
+        for number in range(values.shape[1]):
+            column = values[:, [number]]
+            combinations *= len(np.unique(column.toarray() if is_sparse(column) else column))
+            if combinations > _MOST_COMBINATIONS_PER_ROW * len(self):
+                return False
+        return len(np.unique(self.digests)) < len(self)
 
     def reader_of(self, view: str) -> Columns:
         return self.columns

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qcsvm.core.arrays import Indices
-from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.dataset import Dataset, PhotoDataset, TableDataset
 
 Pairs = Sequence[tuple[int, int]]
 
@@ -59,7 +59,7 @@ def join_groups(
 def grouping_of(dataset: Dataset, copies: Pairs = (), doubtful: Pairs = ()) -> Grouping:
     """Work out the part and the group of each example of a data set.
 
-    Examples with the same part name or the same pixels are one part. Where the data names no part,
+    Examples with the same part name or the same content are one part. Where the data names no part,
     a group or a set of `copies` counts as one. So do the `doubtful` pairs, which may be two parts.
 
     If all good photos show one part, no fold could be without it. Then its shots are not grouped,
@@ -74,6 +74,8 @@ def grouping_of(dataset: Dataset, copies: Pairs = (), doubtful: Pairs = ()) -> G
             name if os.path.isabs(record.name) else record.name
             for name, record in zip(names, dataset.catalogue.photos, strict=True)
         ]
+    elif isinstance(dataset, TableDataset) and not dataset.repeats_by_nature:
+        digests = dataset.digests.tolist()
     unnamed_groups = [
         ["" if part else group for part, group in zip(named, groups, strict=True)]
         for groups in dataset.groupings

@@ -17,7 +17,7 @@ from qcsvm.experiment.config.config import Config
 from qcsvm.experiment.splits.partition import correction_findings, with_holdout
 from qcsvm.results.audit.data_checks import audit_data, too_few
 from qcsvm.results.audit.run_checks import split_findings
-from qcsvm.results.findings import FEW_GOOD_PARTS, Finding
+from qcsvm.results.findings import FEW_GOOD_PARTS, Finding, with_waivers
 from qcsvm.results.run import Partition
 
 # These checks need the scores of a run.
@@ -25,7 +25,7 @@ _CHECKS_OF_SCORES = ("suspect_good", "one_class", "mislabelled")
 # These checks repeat messages from the readers of the data, which name files in full.
 _CHECKS_QUOTING_READERS = ("layout", "skipped", "decoding")
 # These checks give reasons to stop and add data, so a run reports them before it trains.
-CHECKS_OF_THE_SPLIT = (FEW_GOOD_PARTS, "too_few", "leak", "holdout_lacks_kind")
+CHECKS_OF_THE_SPLIT = (FEW_GOOD_PARTS, "wild_cells", "too_few", "leak", "holdout_lacks_kind")
 
 
 def audited(config: Config, dataset: Dataset, jobs: int) -> tuple[Partition, list[Finding]]:
@@ -41,7 +41,8 @@ def audited(config: Config, dataset: Dataset, jobs: int) -> tuple[Partition, lis
         *split_findings(dataset, partition),
         *correction_findings(dataset, partition),
     ]
-    return partition, [_without_folder(finding, dataset) for finding in findings]
+    findings = [_without_folder(finding, dataset) for finding in findings]
+    return partition, with_waivers(findings, config.validation.waive)
 
 
 def _without_folder(finding: Finding, dataset: Dataset) -> Finding:

@@ -20,7 +20,7 @@ from qcsvm.model.file import read_model
 from qcsvm.model.inspector import view_for
 from qcsvm.results.audit.data_checks import audit_data
 from qcsvm.results.comparison import WAY_OUT, Contender, Pairing, require_alike, require_holdout
-from qcsvm.results.findings import distrust_of
+from qcsvm.results.findings import Finding
 from qcsvm.results.labelled_data import (
     KNOWS_NO_COPIES,
     knows_no_copies,
@@ -103,9 +103,9 @@ def pair_up(a: Contender, b: Contender, data: NamedData | None, jobs: int) -> Pa
     example differently, B's label counts.
     """
     require_alike(a, b)
-    entries, notes, distrust = (_Entry(a), _Entry(b)), list[str](), list[str]()
+    entries, notes, findings = (_Entry(a), _Entry(b)), list[str](), list[Finding]()
     if data:
-        candidates, distrust = _from_data(entries, data, notes, jobs)
+        candidates, findings = _from_data(entries, data, notes, jobs)
     else:
         candidates = _from_holdouts(entries, notes, jobs)
     trained = {candidates[place].part for entry in entries for place in entry.trained}
@@ -134,7 +134,15 @@ def pair_up(a: Contender, b: Contender, data: NamedData | None, jobs: int) -> Pa
     first, second = (entry.table(chosen, jobs) for entry in entries)
     runs = [each.run for each in (a, b) if each.run and each.holdout]
     paths = [data.path] if data else list(dict.fromkeys(run.tested_path for run in runs))
-    return Pairing(first, second, paths, notes, distrust)
+    # A model may do worse even on parts that are no fair test, so those are inspected too.
+    known = {
+        place: example
+        for place, example in enumerate(candidates)
+        if example.part in trained
+        and all(place in x.holdout_rows or place in x.dataset_rows for x in entries)
+    }
+    on_known = (entries[0].table(known, jobs), entries[1].table(known, jobs)) if known else None
+    return Pairing(first, second, paths, notes, findings, len(left_out), on_known)
 
 
 def _plain_label(label: str, is_defective: bool) -> str:
@@ -144,8 +152,8 @@ def _plain_label(label: str, is_defective: bool) -> str:
 
 def _from_data(
     entries: Sequence[_Entry], data: NamedData, notes: list[str], jobs: int
-) -> tuple[list[_Example], list[str]]:
-    """Read the named data for each entry. Return its examples, and any serious audit findings."""
+) -> tuple[list[_Example], list[Finding]]:
+    """Read the named data for each entry. Return its examples, and the audit's findings."""
     models = [entry.contender.stored for entry in entries]
     datasets = [
         labelled_data(x, data.path, data.good, data.include, data.side, jobs) for x in models
@@ -153,7 +161,7 @@ def _from_data(
     last = datasets[-1]
     if isinstance(last, PhotoDataset):
         notes += skipped_lines(last.catalogue.skipped)
-    found = [parts_for(x.model, each, jobs) for x, each in zip(models, datasets, strict=True)]
+    found = [parts_for(x, each, jobs) for x, each in zip(models, datasets, strict=True)]
     groupings = [
         dict(zip(each.names, own.grouping.part_names, strict=True))
         for each, own in zip(datasets, found, strict=True)
@@ -175,7 +183,8 @@ def _from_data(
             lines = set(contender.training.paths) if contender.training else set()
             table, given = data.path.resolve(), len(str(data.path))
             entry.trained |= {n for n, x in enumerate(names) if f"{table}{x[given:]}" in lines}
-            notes.append("A model of a table does not know its training rows by their content.")
+            if not len(contender.stored.model.training_digests):
+                notes.append(f"{contender.path} does not know its training rows by their content.")
         kept = {candidates[place].part for place in entry.dataset_rows} - {
             parts[x] for x in entry.trained
         }
@@ -184,7 +193,7 @@ def _from_data(
                 f"{contender.path} was trained on other photos of parts with the same names "
                 f"({listed(same, 3)}). If they are the same pieces, its figures are too good."
             )
-    return candidates, distrust_of(audit_data(last, found[-1], trained_classes(models[-1])))
+    return candidates, audit_data(last, found[-1], trained_classes(models[-1]))
 
 
 def _joined(namings: Sequence[Sequence[str]]) -> list[str]:
@@ -234,7 +243,7 @@ def _from_holdouts(entries: Sequence[_Entry], notes: list[str], jobs: int) -> li
         )
         if records:
             dataset = photo_data(stored, Catalogue(records), stored.model.targets, jobs)
-            entry.read(dataset, parts_for(stored.model, dataset, jobs), candidates)
+            entry.read(dataset, parts_for(stored, dataset, jobs), candidates)
     return candidates
 
 

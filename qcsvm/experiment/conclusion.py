@@ -220,7 +220,9 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
         expected = ExpectedRates.of(table.part_scores, model.decision)
     suspects = [x for training in trained for x in suspect_findings(dataset, training.search)]
     findings = [*plan.findings, *suspects]
-    findings += audit_scores(table)
+    # Wild cells spoil the scores, which then say nothing about the labels.
+    if all(finding.check != "wild_cells" for finding in findings):
+        findings += audit_scores(table)
     rates, distrust = (rule.max_escape_rate, rule.max_false_reject_rate), distrust_of(findings)
     readiness = readiness_of((held or folded).figures, held is not None, *rates, distrust)
     searches = [training.search for training in trained]

@@ -58,6 +58,8 @@ class About(Record):
     branches: Sequence[dict[str, Any]] = ()
     # Serious audit warnings are saved here, and repeated wherever the model is evaluated.
     distrust: Sequence[str] = ()
+    # So are those that the user waived, each with the reason.
+    waived: Sequence[str] = ()
     # The run's other warnings are saved too, so that every page about the model can show them.
     warnings: Sequence[str] = ()
 

@@ -14,7 +14,7 @@ from qcsvm.model.file import ModelFile, read_model
 from qcsvm.pages.rendering import require_page_name, write_page
 from qcsvm.results.agreement import Agreement, agreement_of
 from qcsvm.results.evaluation import Evaluation, RateLimits, broken_limits
-from qcsvm.results.findings import Finding, case_words, opening_warnings
+from qcsvm.results.findings import Finding, case_words, opening_warnings, waived_words
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness
 from qcsvm.results.saved_run import SavedRun, ThresholdChange, require_inspection, warnings_of
@@ -54,6 +54,8 @@ class SignOffSheet:
     def write(self, path: Path) -> None:
         """Write the sheet as HTML, with as many defect kinds and findings as fit one page."""
         said = [*self.warnings, *opening_warnings(self.findings)]
+        said += [finding.message for finding in self.findings if finding.waiver]
+        said += [f"The model's own run: {words}" for words in self.stored.about.waived]
         findings = [finding for finding in self.findings if finding.message not in said]
         findings.sort(key=lambda finding: _SEVERITIES.index(finding.severity))
         kinds = self.figures.by_kind
@@ -69,6 +71,7 @@ class SignOffSheet:
             further_kinds=len(kinds) - len(shown),
             findings=findings[:_MAX_FINDINGS],
             further_findings=len(findings[_MAX_FINDINGS:]),
+            waived=list(dict.fromkeys([*self.stored.about.waived, *waived_words(self.findings)])),
             first_case=self._first_case,
             date=datetime.now().astimezone().strftime("%Y-%m-%d %H:%M UTC%z"),
             version=__version__,

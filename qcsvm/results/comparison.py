@@ -1,6 +1,7 @@
 """Which of two models is better, and on which parts they differ."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from qcsvm.data.images import Decoding
 from qcsvm.data.parts import members_of
 from qcsvm.model.file import ModelFile, read_model
 from qcsvm.results.bounds import ComparisonOutcome, Paired, outcome_of, outcome_sentence
+from qcsvm.results.findings import Finding, with_waivers
 from qcsvm.results.rates import InspectionFigures, roc_auc
 from qcsvm.results.saved_run import SavedRun, require_inspection, warnings_of
 from qcsvm.results.scores import ScoreTable
@@ -121,7 +123,10 @@ class Pairing:
     b: ScoreTable
     data: list[Path]  # These are the folders or files that the examples come from.
     notes: list[str]
-    distrust: list[str]  # These are serious findings of the audit, in data that the user named.
+    findings: list[Finding]  # These are the audit's findings in data that the user named.
+    left_out: int  # This counts the parts that a model was trained on, or could not inspect.
+    # These are A's and B's scores on those of them that both could inspect.
+    on_left_out: tuple[ScoreTable, ScoreTable] | None
 
 
 @dataclass(frozen=True)
@@ -164,15 +169,28 @@ def _part_verdict(table: ScoreTable, rows: Indices, is_defective: bool) -> str:
     return next((x for x in (DEFECTIVE, Verdict.ERROR) if x in given), Verdict.REVIEW)
 
 
-def _parts(pairing: Pairing) -> Iterator[PartVerdicts]:
+def _parts(a: ScoreTable, b: ScoreTable) -> Iterator[PartVerdicts]:
     """Yield both models' verdicts on each part."""
-    a, b = pairing.a, pairing.b
     of_defective = b.shots.of_defective_parts(b.is_defective)
     for members in members_of(2 * b.shots.parts + of_defective):
         rows = np.array(members)
         shown = rows[b.is_defective[rows].argmax()]
         first, second = (_part_verdict(table, rows, b.labels[shown] != GOOD) for table in (a, b))
         yield PartVerdicts(b.parts[shown], b.labels[shown], first, second, rows)
+
+
+def _regression_among(parts: Iterable[PartVerdicts]) -> str:
+    """Return a clause that says how B does worse than A on these parts, or "" if it does not."""
+    effects = Counter(part.effect for part in parts)
+    worse = [
+        f"{verb} {counted(more, f'more {kind} part')}"
+        for verb, kind, more in (
+            ("passes", "defective", effects["now escapes"] - effects["now caught"]),
+            ("stops", "good", effects["now stopped"] - effects["now passes"]),
+        )
+        if more > 0
+    ]
+    return f"B {' and '.join(worse)} than A" if worse else ""
 
 
 def _part_auc(table: ScoreTable) -> float | None:
@@ -204,10 +222,26 @@ class Comparison:
     not_passed: Paired
     changed: list[PartVerdicts]
     notes: list[str]
+    # These distrust B's run or the data, unless they are waived.
+    findings: list[Finding]
+    left_out_regression: str  # This says how B does worse on the parts left out, if it does.
 
     @classmethod
-    def of(cls, a: Contender, b: Contender, pairing: Pairing, on_holdout: bool) -> "Comparison":
-        parts = list(_parts(pairing))
+    def of(
+        cls,
+        a: Contender,
+        b: Contender,
+        pairing: Pairing,
+        on_holdout: bool,
+        waivers: Mapping[str, str] | None = None,
+    ) -> "Comparison":
+        """Compare two models. `waivers` holds the reason for each waived finding, by its ID."""
+        parts, about = list(_parts(pairing.a, pairing.b)), b.stored.about
+        serious = [Finding("own_run", f"The run of B: {x}", [], "distrust") for x in about.distrust]
+        serious += [finding for finding in pairing.findings if finding.severity == "distrust"]
+        findings = with_waivers(serious, waivers or {})
+        waived = [f"The run of B: {words}" for words in about.waived]
+        waived += [finding.words for finding in findings if finding.severity != "distrust"]
         is_defective = np.array([part.is_defective for part in parts])
         first, second = (np.array([getattr(part, x) for part in parts]) for x in "ab")
         changed = [part for part in parts if part.a != part.b]
@@ -219,7 +253,9 @@ class Comparison:
             Paired.of(first[~is_defective] == DEFECTIVE, second[~is_defective] == DEFECTIVE),
             Paired.of(first[~is_defective] != GOOD, second[~is_defective] != GOOD),
             sorted(changed, key=lambda part: (_EFFECTS.index(part.effect), part.part)),
-            list(dict.fromkeys([*pairing.notes, *_cautions(a, b, pairing, on_holdout)])),
+            list(dict.fromkeys([*pairing.notes, *waived, *_cautions(a, b, pairing, on_holdout)])),
+            findings,
+            _regression_among(_parts(*pairing.on_left_out)) if pairing.on_left_out else "",
         )
 
     @property
@@ -229,6 +265,12 @@ class Comparison:
     @property
     def sentence(self) -> str:
         sentence = outcome_sentence(self.escapes, self.not_passed)
+        if left_out := self.pairing.left_out:
+            worse = self.left_out_regression and f" Among those, {self.left_out_regression}."
+            sentence += (
+                f" That leaves out {counted(left_out, 'part')} that A or B was trained on or could "
+                f"not inspect.{worse}"
+            )
         return sentence if self.is_trusted else f"This result is not to be trusted. {sentence}"
 
     @property
@@ -237,19 +279,20 @@ class Comparison:
 
         A finding in A's run is a reason to replace A, and does not count against B.
         """
-        return not (self.b.stored.about.distrust or self.pairing.distrust)
+        return all(finding.severity != "distrust" for finding in self.findings)
 
     @property
     def distrust(self) -> list[str]:
         """The serious findings of the audit, in either model's run and in the data."""
-        runs = ((name, each.stored.about) for name, each in (("A", self.a), ("B", self.b)))
-        own = [f"The run of {name}: {x}" for name, about in runs for x in about.distrust]
-        return [*own, *self.pairing.distrust]
+        return [
+            *(f"The run of A: {reason}" for reason in self.a.stored.about.distrust),
+            *(f"{x.message} Its ID is {x.id}." for x in self.findings if x.severity == "distrust"),
+        ]
 
     def meets(self, requirement: str) -> bool:
         """Whether B meets the requirement, which is `better` or `not-worse`."""
         enough = ("better",) if requirement == "better" else ("better", "too_few_parts")
-        return self.is_trusted and self.outcome in enough
+        return self.is_trusted and self.outcome in enough and not self.left_out_regression
 
     @property
     def product(self) -> str:
@@ -335,6 +378,8 @@ class Comparison:
                 | {"paths": self.pairing.b.paths[x.rows].tolist()}
                 for x in self.changed
             ],
+            "left_out_parts": self.pairing.left_out,
+            "left_out_regression": self.left_out_regression,
             "distrust": self.distrust,
             "notes": self.notes,
             "warnings": self.warnings,

@@ -1,6 +1,6 @@
 """The `evaluate` command: a saved model's error rates on labelled data, held against limits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -14,7 +14,7 @@ from qcsvm.model.file import ModelFile
 from qcsvm.results.assessment import Assessment
 from qcsvm.results.audit.data_checks import HARMLESS_SHARE_OF_COPIES, audit_data
 from qcsvm.results.bounds import parts_needed, upper_bound
-from qcsvm.results.findings import Finding, distrust_of
+from qcsvm.results.findings import Finding, distrust_of, with_waivers
 from qcsvm.results.labelled_data import KNOWS_NO_COPIES, knows_no_copies, parts_for, trained_classes
 from qcsvm.results.rates import InspectionFigures
 from qcsvm.results.readiness import Readiness, readiness_of
@@ -84,10 +84,19 @@ class Evaluation:
         }
 
 
-def evaluate(stored: ModelFile, dataset: Dataset, limits: RateLimits, jobs: int) -> Evaluation:
-    """Inspect all of a labelled dataset with a saved model, and audit the data."""
+def evaluate(
+    stored: ModelFile,
+    dataset: Dataset,
+    limits: RateLimits,
+    jobs: int,
+    waivers: Mapping[str, str] | None = None,
+) -> Evaluation:
+    """Inspect all of a labelled dataset with a saved model, and audit the data.
+
+    `waivers` holds the user's reason for each finding, by its ID, that does no harm.
+    """
     model = stored.model
-    found = parts_for(model, dataset, jobs)
+    found = parts_for(stored, dataset, jobs)
     table = score_examples(model, dataset, found.grouping, np.arange(len(dataset)), jobs)
     assessment = Assessment.of(table, dataset)
     findings = [
@@ -95,11 +104,13 @@ def evaluate(stored: ModelFile, dataset: Dataset, limits: RateLimits, jobs: int)
             Finding("own_run", f"The model's own run: {x}", [], "distrust")
             for x in stored.about.distrust
         ),
+        *(Finding("own_run", f"The model's own run: {x}") for x in stored.about.waived),
         *audit_data(dataset, found, trained_classes(stored)),
         *_leaks(dataset, found),
     ]
     if knows_no_copies(model):
         findings.append(Finding("format", f"This model {KNOWS_NO_COPIES}"))
+    findings = with_waivers(findings, waivers or {})
     readiness = readiness_of(
         assessment.figures,
         True,
@@ -129,15 +140,22 @@ def _target(limit: float | None, models_own: float | None) -> float | None:
 def _leaks(dataset: Dataset, found: FoundParts) -> Iterator[Finding]:
     """Yield a finding if the test data holds training photos, or other shots of their parts."""
     is_warped = found.like_training & ~found.near_training
+    is_photos = isinstance(dataset, PhotoDataset)
+    noun = "photos" if is_photos else "rows"
     for is_seen, what, harmless in (
-        (found.near_training, "training photos, or copies of them", 0.0),
+        # A few new rows of a table may equal training rows by chance.
+        (
+            found.near_training,
+            f"training {noun}, or copies of them",
+            0.0 if is_photos else HARMLESS_SHARE_OF_COPIES,
+        ),
         # A few parts may share a texture by nature, as solar cells from one ingot do.
         (is_warped, "repeat shots or warped copies of training photos", HARMLESS_SHARE_OF_COPIES),
     ):
         if seen := [dataset.names[row] for row in np.flatnonzero(is_seen).tolist()]:
             yield Finding(
                 "leak",
-                f"{len(seen):,} of the {len(dataset):,} photos are {what}, so these figures are "
+                f"{len(seen):,} of the {len(dataset):,} {noun} are {what}, so these figures are "
                 "too good.",
                 [[name] for name in seen],
                 "distrust" if is_seen.mean() > harmless else "warning",

@@ -1,10 +1,12 @@
 """The findings of the audit, and how they are printed."""
 
 import os
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
+
+from qcsvm.core.records import fingerprint
 
 # A `note` only informs, a `warning` asks for a look, and `distrust` means that the reported error
 # rates cannot be relied on.
@@ -22,6 +24,43 @@ class Finding:
     # Each inner list is one case: a file, or files that belong together.
     files: list[list[str]] = field(default_factory=list)
     severity: Severity = "warning"
+    id: str = ""  # A finding that distrusts the figures has this name, by which it can be waived.
+    waiver: str = ""  # This is the user's reason why the finding does no harm, if it was waived.
+
+    @property
+    def words(self) -> str:
+        """The message, followed by the reason for waiving the finding if there is one."""
+        return f"{self.message} Waived by the user: {self.waiver}" if self.waiver else self.message
+
+
+def with_waivers(findings: Sequence[Finding], waivers: Mapping[str, str]) -> list[Finding]:
+    """Give each distrusting finding an ID, and make it a warning if `waivers` has a reason for it.
+
+    The ID is a hash of what the finding says and of the files that it names, so a waiver lapses
+    when the finding changes. A waiver that matches nothing is reported.
+    """
+    result = []
+    for finding in findings:
+        if finding.severity == "distrust":
+            names = [os.path.basename(file) for case in finding.files for file in case]
+            name = f"{finding.check}-{fingerprint(finding.message, names)[:8]}"
+            reason = waivers.get(name, "")
+            severity: Severity = "warning" if reason else "distrust"
+            result.append(replace(finding, id=name, waiver=reason, severity=severity))
+        else:
+            result.append(finding)
+    for name in sorted(waivers.keys() - {finding.id for finding in result}):
+        message = (
+            f"The waiver of {name} matches no finding, so it covers nothing. A finding gets a new "
+            "ID when it changes. Check it again, or remove the waiver."
+        )
+        result.append(Finding("unused_waiver", message))
+    return result
+
+
+def waived_words(findings: Sequence[Finding]) -> list[str]:
+    """Return the message of each waived finding, followed by the user's reason."""
+    return [finding.words for finding in findings if finding.waiver]
 
 
 def distrust_of(findings: Sequence[Finding]) -> list[str]:
@@ -53,9 +92,11 @@ def finding_lines(findings: Sequence[Finding], data: Path, most: int | None) -> 
     """
     for finding in sorted(findings, key=lambda finding: finding.severity == "note"):
         is_note = finding.severity == "note"
-        yield f"- Note: {finding.message}" if is_note else f"- {finding.message}"
+        yield f"- Note: {finding.message}" if is_note else f"- {finding.words}"
         if most is None or not is_note:
             shown = finding.files[:most]
             yield from (f"    {case_words(case, most, data)}" for case in shown)
             if len(shown) < len(finding.files):
                 yield f"    and {len(finding.files) - len(shown):,} more"
+        if finding.id and not finding.waiver:
+            yield f"    If you have checked that it does no harm, waive it by its ID: {finding.id}"

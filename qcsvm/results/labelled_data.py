@@ -95,7 +95,8 @@ def knows_no_copies(model: Model) -> bool:
 
     That is true of the models of formats 1 and 2.
     """
-    return bool(len(model.training_digests)) and not model.training_signatures
+    is_of_photos = not isinstance(model.reader_of(), Columns)
+    return is_of_photos and bool(len(model.training_digests)) and not model.training_signatures
 
 
 def trained_classes(stored: ModelFile) -> Indices:
@@ -103,18 +104,23 @@ def trained_classes(stored: ModelFile) -> Indices:
     return stored.model.targets.class_numbers(list(stored.about.data.get("training_labels", ())))
 
 
-def parts_for(model: Model, dataset: Dataset, jobs: int) -> FoundParts:
+def parts_for(stored: ModelFile, dataset: Dataset, jobs: int) -> FoundParts:
     """Group a dataset's examples into parts, and find those that the model was trained on.
 
     Copies and repeat shots count once, whatever the model's config said, unless it joined none.
     """
-    naming = model.naming
+    model, naming = stored.model, stored.model.naming
     # An old model's config left near-copies apart only because that was the default then.
     if naming.group_near_copies or knows_no_copies(model):
         naming = naming.model_copy(update={"group_repeat_shots": True})
     found = find_parts(dataset, naming, jobs, model.training_signatures)
-    if not isinstance(dataset, PhotoDataset):
-        return found
-    is_exact = np.isin(dataset.photos.digests, model.training_digests)
+    if isinstance(dataset, PhotoDataset):
+        is_exact = np.isin(dataset.photos.digests, model.training_digests)
+    elif isinstance(dataset, TableDataset) and len(model.training_digests):
+        is_exact = np.isin(dataset.digests, model.training_digests)
+    else:
+        # A model that does not know single rows still knows its table as a whole.
+        is_same = dataset.fingerprint == stored.about.data.get("fingerprint")
+        is_exact = np.full(len(dataset), is_same)
     near, like = found.near_training | is_exact, found.like_training | is_exact
     return replace(found, near_training=near, like_training=like)

@@ -17,7 +17,7 @@ from qcsvm.data.parts import Grouping
 from qcsvm.model.file import FORMAT_VERSION, About
 from qcsvm.results.contest import Contest, Nested
 from qcsvm.results.defect_trials import PlantedDefect, Retraining, Tolerance
-from qcsvm.results.findings import Finding, distrust_of
+from qcsvm.results.findings import Finding, distrust_of, waived_words
 from qcsvm.results.learning_curve import LearningCurve
 from qcsvm.results.limits import ExpectedRates
 from qcsvm.results.provenance import MachineFacts
@@ -276,6 +276,7 @@ def about_model(result: RunResult) -> About:
         readiness=asdict(result.readiness) if result.readiness else None,
         branches=branches,
         distrust=distrust_of(result.findings),
+        waived=waived_words(result.findings),
         warnings=[printable(warning) for warning in result.further_warnings],
     )
 

@@ -37,6 +37,8 @@ class Validation(Record):
     """The share of parts that is set aside for testing, before anything is fitted or chosen."""
     split_file: TypedPath | None = None
     """A file that records which photos are held out, so that they stay so as the data grows."""
+    waive: dict[str, Annotated[str, Field(pattern=r"\S")]] = {}  # noqa: RUF012
+    """Findings of the audit that you have checked: the ID of each, and why it does no harm."""
     preprocessing: Literal["per_fold", "all_data"] = "per_fold"
     """Where scaling and feature ranking are fitted. `all_data`, as in the paper, leaks labels."""
     metric: Literal["error", "balanced_error", "auc"] = "error"

@@ -11,8 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from qcsvm.core.errors import ConfigError, listed
 from qcsvm.core.labels import Targets, Task, unify_spellings
+from qcsvm.data.dataset import TableDataset
 from qcsvm.data.layouts import read_catalogue, recognise
 from qcsvm.data.layouts.words import good_labels, is_container, require_good_labels, split_named
+from qcsvm.data.parts import grouping_of
 from qcsvm.data.source import DataSource
 from qcsvm.data.tables import (
     descriptive_columns,
@@ -111,7 +113,7 @@ def table_draft(path: Path, good: tuple[str, ...], asked: Task | None = None) ->
         task, good = asked, require_good_labels(kinds) if asked == "inspection" else ()
     targets = Targets.of(task, labels, good)
     classes = targets.class_numbers(labels) if targets.classes else np.zeros(len(labels))
-    groups = [group or row for row, group in enumerate(table.groups or [""] * len(labels))]
+    groups = grouping_of(TableDataset.of([(path, table)], lambda _: targets)).groups.tolist()
     sizes = Counter(number for number, _ in set(zip(classes.tolist(), groups, strict=True)))
     values = {
         "task": task,

@@ -17,7 +17,7 @@ from qcsvm.core.steps import Transform
 from qcsvm.core.threads import once
 from qcsvm.core.verdicts import Objection
 from qcsvm.data.catalogue import Naming
-from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.dataset import Dataset, PhotoDataset, TableDataset
 from qcsvm.data.images import Decoding
 from qcsvm.data.signatures import StoredSignatures
 from qcsvm.experiment.splits.locating import LocatedView
@@ -152,6 +152,8 @@ def model_of(
     if isinstance(dataset, PhotoDataset):
         digests = np.unique(dataset.photos.digests[rows])
         signatures = dataset.stored_signatures(rows)
+    elif isinstance(dataset, TableDataset) and not dataset.repeats_by_nature:
+        digests = np.unique(dataset.digests[rows])
     return Model(
         branches=tuple(branches),
         targets=dataset.targets,

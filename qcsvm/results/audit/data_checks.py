@@ -8,10 +8,11 @@ import numpy as np
 from qcsvm.core.arrays import Indices
 from qcsvm.core.text import bound, counted
 from qcsvm.data.catalogue import WARNING
-from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.dataset import Dataset, PhotoDataset, TableDataset
 from qcsvm.data.duplicates.grouping import FoundParts
 from qcsvm.data.parts import Copies, Grouping, join_groups, members_of
 from qcsvm.results.audit.shortcuts import find_shortcuts
+from qcsvm.results.audit.table_checks import audit_table
 from qcsvm.results.bounds import upper_bound
 from qcsvm.results.findings import FEW_GOOD_PARTS, Finding, Severity
 
@@ -29,10 +30,11 @@ def audit_data(
     """Check a set of photos for problems in reading, for copies, and for shortcuts to the label.
 
     `trained_classes` are the class numbers that the model learns from, or empty if unknown. `seed`
-    drives the permutation test for shortcuts. A table of numbers gives no findings.
+    drives the permutation test for shortcuts. A table of numbers has checks of its own.
     """
-    if not isinstance(dataset, PhotoDataset):
-        return []
+    if isinstance(dataset, TableDataset):
+        return list(audit_table(dataset))
+    assert isinstance(dataset, PhotoDataset)
     findings = [*_reading(dataset), *_copies(dataset, found.grouping, found.copies)]
     if dataset.targets.classes:
         is_good_only = set(trained_classes.tolist()) == {0}
@@ -146,7 +148,8 @@ def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> 
         of_class = rows[dataset.classes[rows] == number]
         parts = len(np.unique(grouping.parts[of_class]))
         groups = len(np.unique(grouping.groups[of_class]))
-        if dataset.targets.good and not number and (few := few_good_parts_warning(parts)):
+        is_good_photos = isinstance(dataset, PhotoDataset) and dataset.targets.good and not number
+        if is_good_photos and (few := few_good_parts_warning(parts)):
             yield Finding(FEW_GOOD_PARTS, few[0])
         elif 0 < groups < folds:
             what = counted(parts, "part")

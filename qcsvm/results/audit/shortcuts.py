@@ -18,6 +18,8 @@ _PHOTOS_PER_BATCH = 128
 _MOST_SIZES = 20
 # The border's width is this share of the photo's shorter side.
 _BORDER_SHARE = 0.04
+# The borders of two classes differ only if they do so by at least this many gray levels.
+_LEAST_LEVELS = 2
 # A shortcut's accuracy covers at least this share of the way from chance to perfection.
 _LEAST_SKILL = 0.4
 # It must also pass a permutation test at this level, with at most this many shuffles.
@@ -63,10 +65,13 @@ def find_shortcuts(dataset: PhotoDataset, rows: Indices, seed: int) -> Iterator[
     properties: dict[str, tuple[Array, Array | list[str]]] = {
         "file format": (np.array(formats), formats),
         "image size": (sizes if len(set(sizes)) <= _MOST_SIZES else areas, sizes),
-        "border brightness": (border, [f"{level:.0f}" for level in border]),
     }
     classes = np.unique(classes, return_inverse=True)[1]
     members = np.bincount(classes)
+    # On a black background, a fraction of a gray level may sort the classes and yet mean nothing.
+    levels = [np.quantile(border[classes == n], [0.2, 0.5, 0.8]) for n in range(len(members))]
+    if np.ptp(levels, axis=0).max() >= _LEAST_LEVELS:
+        properties["border brightness"] = border, [f"{level:.1f}" for level in border]
     chance = 1 / len(members)
     for property_name, (measured, shown) in properties.items():
         keys = measured if measured.dtype.kind == "U" else _binned(measured)
