@@ -46,16 +46,20 @@ def trained(work):
 
 def timed(function, seconds):
     def wrapper(*arguments, **options):
-        began = time.perf_counter()
+        began = np.array([time.perf_counter(), time.thread_time()])
         result = function(*arguments, **options)
-        seconds.append(time.perf_counter() - began)
+        seconds.append([time.perf_counter(), time.thread_time()] - began)
         return result
 
     return wrapper
 
 
+def clocks():
+    return np.array([time.perf_counter(), time.process_time()])
+
+
 def measure(model, log, pixel_format, frames):
-    """The milliseconds added to each frame, and the megabytes in use after each."""
+    """For each frame: the ms added on the wall clock and on all threads, and the MB in use."""
     bits = FORMATS[pixel_format]
     kind = np.uint8 if bits == 8 else np.uint16
     # Each frame is another stretch of the same noise, so that none repeats.
@@ -69,15 +73,15 @@ def measure(model, log, pixel_format, frames):
         intake = adapter.CameraIntake(station, pool, [link], 5)
         link.await_first_try(must_succeed=True)
         for _ in range(frames):
-            began, answer = time.perf_counter(), intake.ask(None, None)
+            began, answer = clocks(), intake.ask(None, None)
             while not answer.done():
                 intake.sleep()
                 intake.step()
-            added.append(1000 * (time.perf_counter() - began - in_model.pop()))
+            added.append(1000 * (clocks() - began - in_model.pop()))
             assert answer.result()["score"] is not None
             memory.append(psutil.Process().memory_info().rss / 1e6)
     adapter.judge_photo = judge
-    return added, memory
+    return np.array(added), memory
 
 
 def main():
@@ -87,11 +91,12 @@ def main():
     logging.getLogger("qcsvm").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as name:
         model = trained(work := Path(name))
-        print_header("Pixel format", "Frames", "Added, median", "95th percentile", "MB, by tenths")
+        print_header("Pixel format", "Frames", "Median", "95%", "Processor", "MB, by tenths")
         for pixel_format in FORMATS:
             number = frames if pixel_format == "Mono8" else 200
             added, memory = measure(model, work / pixel_format, pixel_format, number)
-            times = (f"{x:.1f} ms" for x in np.percentile(added, [50, 95]))
+            figures = *np.percentile(added[:, 0], [50, 95]), np.median(added[:, 1])
+            times = (f"{x:.1f} ms" for x in figures)
             tenths = " ".join(f"{np.median(x):.0f}" for x in np.array_split(memory, 10))
             print_row(pixel_format, f"{number:,}", *times, tenths)
 
