@@ -17,7 +17,7 @@ from qcsvm.pages.pivot import Grid, grids_of
 from qcsvm.pages.rendering import template
 from qcsvm.pages.tables import choice_sentences, contest_table, grid_tables
 from qcsvm.pages.terminal import fit_sentences
-from qcsvm.results.defect_trials import PLANTED_CAUTION
+from qcsvm.results.defect_trials import PLANTED_CAUTION, commissioning_caution
 from qcsvm.results.findings import case_words
 from qcsvm.results.holdout_uses import Consultations
 from qcsvm.results.run import BranchSearch, RunResult
@@ -75,6 +75,7 @@ def report_page(result: RunResult, summary: Summary, looks: Consultations | None
         summary=summary,
         looks=looks,
         planted_caution=PLANTED_CAUTION,
+        commissioning_caution=commissioning_caution,
         searches=[_Search.of(result, *each) for each in branches],
         case_words=case_words,
         what="photos" if photos else "rows",

@@ -6,7 +6,7 @@ from qcsvm.core.text import counted
 from qcsvm.pages.markup import wrapped
 from qcsvm.pages.pivot import Grid, grids_of, size_words
 from qcsvm.pages.tables import choice_sentences, contest_table, grid_tables
-from qcsvm.results.defect_trials import planted_lines
+from qcsvm.results.defect_trials import commissioning_lines, planted_lines
 from qcsvm.results.findings import finding_lines, opening_warnings
 from qcsvm.results.readiness import readiness_lines
 from qcsvm.results.run import BranchSearch, RunResult
@@ -42,6 +42,7 @@ def result_lines(result: RunResult, summary: Summary) -> Iterator[str]:
     if summary.retraining:
         yield from summary.retraining.lines()
     yield from planted_lines(result.planted_defects)
+    yield from commissioning_lines(result.commissioning)
     if readiness and readiness.has_judgement and not readiness.comes_first:
         yield from ("", *readiness_lines(readiness)[:-1])
     if further := [finding for finding in result.findings if finding.message not in opening]:

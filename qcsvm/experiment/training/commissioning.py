@@ -135,7 +135,10 @@ class UnseenPhotos:
         # Any other fold than the one whose fits the search has kept must be fitted again.
         fold = KEPT_FOLD if counts[KEPT_FOLD] == counts.max() else int(counts.argmax())
         rows = np.flatnonzero(is_candidate & (numbers == fold))
-        rows = rows[np.argsort(dataset.photos.digests[search.rows[rows]])[:_MOST_PHOTOS]]
+        # A photo that barely passes would be stopped by any change, so typical ones are taken.
+        scores = table.scores[places]
+        oddness = np.abs(scores[rows] - np.median(scores[is_candidate]))
+        rows = rows[np.argsort(oddness, kind="stable")[:_MOST_PHOTOS]]
         final = table.model.branches_of(search.view)
         branches = [_without_fold(*pair, fold) for pair in zip(final, trained, strict=True)]
         # The regions must share one locator and one correction, or each would run its own.

@@ -34,7 +34,7 @@ MOST_DISAGREEMENT = 0.5
 # nearest. That brings a photo well inside the usual range, and not just to its edge.
 FARTHEST_NEIGHBOUR = 1.5
 # A correction is a multiple of 1 / this, so that it is exact in float32 in every runtime.
-GAIN_STEPS = 256
+GAIN_STEPS = 1024
 
 _BANDS = 8
 _POINTS, _CANDIDATE_POINTS, _LEAST_POINTS = 2048, 32_768, 64
