@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs only when it runs."""
 
+import os
+
 import click
 
 from qcsvm.cli import assessing, camera, chain, export, inspecting, log, station, training, watch
@@ -52,4 +54,6 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Photos are spread over threads already. A program that imports qcsvm keeps its own setting.
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")
     run_as_process(cli)

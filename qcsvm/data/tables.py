@@ -226,6 +226,8 @@ def _header(path: Path, text: str) -> tuple[CsvSheet, Line]:
     numbers = [sum(map(looks_numeric, cells)) for _, cells in head]
     # Titles and notes above the header fill few cells; the header is the first full row.
     usual = Counter(f for f, n in zip(filled, numbers, strict=True) if n).most_common(1)
+    if not usual and sum(count > 1 for count in filled) == 1:
+        raise QcsvmError(f"{path} has a header, but no rows below it. Add the photos or the data.")
     if not usual or max(filled) < 2:
         raise QcsvmError(f"{path} holds no table of numbers, in LIBSVM's format or as CSV.")
     start = next(row for row, count in enumerate(filled) if count >= max(2, 0.6 * usual[0][0]))

@@ -8,8 +8,16 @@ from qcsvm.core.errors import QcsvmError
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.layouts.documents import parsed_json, parsed_xml, reading, text_with
 from qcsvm.data.layouts.listing import LayoutRequest, Listing
-from qcsvm.data.layouts.marks import Annotation, Entry, Points, ellipse, listed_catalogue, placed
-from qcsvm.data.masks import box
+from qcsvm.data.layouts.marks import (
+    Annotation,
+    Entry,
+    Points,
+    boxes_of_runs,
+    ellipse,
+    listed_catalogue,
+    placed,
+    turned_box,
+)
 
 
 def read_coco(listing: Listing, request: LayoutRequest) -> Catalogue | None:
@@ -50,17 +58,54 @@ def _entries(document: str, content: Any) -> list[Entry]:
         key = str(annotation["image_id"])
         if key not in images:
             raise ValueError(f"an annotation is on the image {key}, which it does not list")
-        shapes = annotation.get("segmentation")
-        # A run-length mask is a dictionary, and its box stands in for it.
-        polygons = [flat for flat in shapes if len(flat) >= 6] if isinstance(shapes, list) else []
-        corners = [tuple(zip(flat[::2], flat[1::2], strict=True)) for flat in polygons]
-        if not corners and annotation.get("bbox"):
-            corners = [box(*map(float, annotation["bbox"]))]
         kind = kinds[str(annotation["category_id"])]
         marks[key].append(
-            Annotation.drawn(kind, corners, images[key]["width"], images[key]["height"])
+            Annotation.drawn(
+                kind, _coco_shapes(annotation), images[key]["width"], images[key]["height"]
+            )
         )
     return [Entry(document, str(image["file_name"]), marks[key]) for key, image in images.items()]
+
+
+def _coco_shapes(annotation: Any) -> list[Points]:
+    """Return the polygons of one COCO annotation in pixels: its segmentation, or else its box."""
+    segmentation = annotation.get("segmentation") or []
+    shapes: list[Points]
+    if isinstance(segmentation, dict):
+        counts, height = segmentation["counts"], int(segmentation["size"][0])
+        runs = boxes_of_runs(_unpacked(counts) if isinstance(counts, str) else counts, height)
+        # COCO's runs go down the columns.
+        shapes = [[(x, y) for y, x in corners] for corners in runs]
+    else:
+        polygons = (flat for flat in segmentation if len(flat) >= 6)
+        shapes = [tuple(zip(flat[::2], flat[1::2], strict=True)) for flat in polygons]
+    if shapes or not annotation.get("bbox"):
+        return shapes
+    # CVAT exports a turned box upright, and gives its angle as an attribute.
+    attributes = annotation.get("attributes")
+    degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
+    left, top, width, height = map(float, annotation["bbox"])
+    return [turned_box(left, top, width, height, float(degrees or 0))]
+
+
+def _unpacked(text: str) -> list[int]:
+    """Return the run lengths that COCO packs into text.
+
+    Each letter holds five bits of a signed number, lowest first, and a sixth bit that says whether
+    more follow. From the fourth on, a number is the difference from the one two places before it.
+    """
+    counts: list[int] = []
+    value = shift = 0
+    for letter in text:
+        code = ord(letter) - ord("0")
+        value, shift = value | (code & 31) << shift, shift + 5
+        if not code & 32:
+            value -= (1 << shift) if code & 16 else 0
+            counts.append(value + (counts[-2] if len(counts) > 2 else 0))
+            value = shift = 0
+        elif shift > 60:
+            raise ValueError("a run-length mask is damaged")
+    return counts
 
 
 def read_cvat(listing: Listing, request: LayoutRequest) -> Catalogue | None:
@@ -84,10 +129,7 @@ def read_cvat(listing: Listing, request: LayoutRequest) -> Catalogue | None:
 
 
 def _shapes(element: Element) -> list[Points]:
-    """Return the polygons of one CVAT element, in pixels.
-
-    A tag has none, and a run-length mask is replaced by its bounding box.
-    """
+    """Return the polygons of one CVAT element, in pixels. A tag has none."""
 
     def numbers(*names: str) -> list[float]:
         return [float(element.attrib[name]) for name in names]
@@ -95,13 +137,14 @@ def _shapes(element: Element) -> list[Points]:
     degrees = float(element.get("rotation", 0))
     if element.tag == "box":
         left, top, right, bottom = numbers("xtl", "ytl", "xbr", "ybr")
-        centred = box((left - right) / 2, (top - bottom) / 2, right - left, bottom - top)
-        return [placed(centred, (left + right) / 2, (top + bottom) / 2, degrees)]
+        return [turned_box(left, top, right - left, bottom - top, degrees)]
     if element.tag == "ellipse":
         x, y, across, down = numbers("cx", "cy", "rx", "ry")
         return [placed(ellipse(across, down), x, y, degrees)]
     if element.tag == "mask":
-        return [box(*numbers("left", "top", "width", "height"))]
+        left, top, width = numbers("left", "top", "width")
+        runs = boxes_of_runs(map(int, element.attrib["rle"].split(",")), int(across))
+        return [placed(corners, x, y) for corners in runs]
     if "points" not in element.attrib:
         return []
     points = [list(map(float, pair.split(","))) for pair in element.attrib["points"].split(";")]

@@ -1,5 +1,6 @@
 """Reading Label Studio's JSON export, and the JSON in the cells of its CSV export."""
 
+import io
 from collections import defaultdict
 from typing import Any
 
@@ -8,7 +9,15 @@ from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.folders import is_picture, path_in
 from qcsvm.data.layouts.documents import parsed_json, reading, text_with
 from qcsvm.data.layouts.listing import LayoutRequest, Listing
-from qcsvm.data.layouts.marks import Annotation, Entry, ellipse, in_shares, listed_catalogue, placed
+from qcsvm.data.layouts.marks import (
+    Annotation,
+    Entry,
+    boxes_of_runs,
+    ellipse,
+    in_shares,
+    listed_catalogue,
+    placed,
+)
 from qcsvm.data.layouts.words import means_unlabelled
 from qcsvm.data.masks import Outline, box
 
@@ -97,6 +106,10 @@ def _outlines(region: dict[str, Any]) -> tuple[Outline, ...]:
     """Return a region's polygon, from coordinates in percent of the photo. A choice has none."""
     if "points" in region:
         return (in_shares(region["points"], 100, 100),)
+    if "rle" in region:
+        width, height = region["original_width"], region["original_height"]
+        runs = boxes_of_runs(_brushed_runs(bytes(region["rle"]), width * height), width)
+        return tuple(in_shares(corners, width, height) for corners in runs)
     if "x" not in region:
         return ()
     # A region turns about its (x, y), in pixels and not in percent.
@@ -107,3 +120,35 @@ def _outlines(region: dict[str, Any]) -> tuple[Outline, ...]:
         shape = box(0, 0, aspect * region["width"], region.get("height", 0))
     corners = placed(shape, aspect * region["x"], region["y"], region.get("rotation") or 0)
     return (in_shares(corners, 100 * aspect, 100),)
+
+
+def _brushed_runs(packed: bytes, pixels: int) -> list[int]:
+    """Return the lengths of the unpainted and painted runs of a brush stroke, in turn.
+
+    Label Studio packs the stroke's RGBA picture into bits. A header gives the number of values,
+    their width, and four widths for run lengths. Each run then repeats one value, or lists its
+    values one by one. A pixel is painted if its fourth value, the opacity, is not zero.
+    """
+    bits = io.StringIO("".join(f"{byte:08b}" for byte in packed))
+
+    def read(width: int) -> int:
+        if len(digits := bits.read(width)) < width:
+            raise ValueError("a brush stroke is cut short")
+        return int(digits, 2)
+
+    total, value_width = read(32), read(5) + 1
+    length_widths = [read(4) + 1 for _ in range(4)]
+    if total != 4 * pixels:
+        raise ValueError("a brush stroke is not of its photo's size")
+    counts, done = [0], 0
+    while done < total:
+        repeats = read(1)
+        length = 1 + read(length_widths[read(2)])
+        for step in [length] if repeats else [1] * length:
+            is_painted = read(value_width) > 0
+            if covered := (done + step) // 4 - done // 4:
+                if is_painted != (len(counts) % 2 == 0):
+                    counts.append(0)
+                counts[-1] += covered
+            done += step
+    return counts

@@ -11,16 +11,20 @@ from dataclasses import dataclass, replace
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.labels import DEFECTIVE, label_key
+from qcsvm.core.size_limits import MAX_PIXELS
 from qcsvm.data.catalogue import WARNING, Catalogue, PhotoRecord
 from qcsvm.data.folders import PhotoFinder
 from qcsvm.data.formats import header_of
 from qcsvm.data.layouts.class_folders import read_class_folders
 from qcsvm.data.layouts.listing import LayoutRequest, Listing
 from qcsvm.data.layouts.words import hints_at_defect, means_good, split_in_name, split_named
-from qcsvm.data.masks import Outline, Outlines
+from qcsvm.data.masks import Outline, Outlines, box
 
 NOT_ANNOTATED = "not annotated"
+# Tools reserve these class names for what is no object, and for what the annotator could not judge.
+_BACKGROUND, _IGNORE = {"background", "_background_", "__background__"}, "__ignore__"
 Points = Sequence[Sequence[float]]
+_MOST_ROWS = 1_000_000
 _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]+\.\w+$")
 
 
@@ -70,7 +74,13 @@ def mask_of(
 
 
 def _defects(marks: Iterable[Annotation], request: LayoutRequest) -> list[Annotation]:
-    return [mark for mark in marks if not (request.is_good(mark.kind) or means_good(mark.kind))]
+    named = (mark for mark in marks if label_key(mark.kind) not in {*_BACKGROUND, _IGNORE})
+    return [mark for mark in named if not (request.is_good(mark.kind) or means_good(mark.kind))]
+
+
+def _is_undecided(marks: Sequence[Annotation], request: LayoutRequest) -> bool:
+    """Return whether a photo has no defect marked, but something that could not be judged."""
+    return any(label_key(mark.kind) == _IGNORE for mark in marks) and not _defects(marks, request)
 
 
 def original_of(name: str) -> str:
@@ -94,6 +104,28 @@ def ellipse(across: float, down: float) -> Outline:
     """Return a polygon that approximates an ellipse with these radii, centred on the origin."""
     turns = (step * math.tau / 32 for step in range(32))
     return tuple((across * math.cos(turn), down * math.sin(turn)) for turn in turns)
+
+
+def boxes_of_runs(counts: Iterable[int], line: int) -> list[Outline]:
+    """Turn a run-length mask into a box for each marked stretch of a row, in pixels.
+
+    `counts` are the lengths of unmarked and marked runs in turn, along rows of `line` pixels.
+    """
+    boxes, start = [], 0
+    for number, count in enumerate(counts):
+        if count < 0 or (stop := start + count) > MAX_PIXELS or stop > line * _MOST_ROWS:
+            raise ValueError("a run-length mask is damaged, or larger than any photo")
+        for row in range(start // line, (stop - 1) // line + 1) if number % 2 and count else ():
+            left, right = max(start - row * line, 0), min(stop - row * line, line)
+            boxes.append(box(left, row, right - left, 1))
+        start = stop
+    return boxes
+
+
+def turned_box(left: float, top: float, width: float, height: float, degrees: float) -> Outline:
+    """Return the corners of a box that is turned clockwise about its centre."""
+    centred = box(-width / 2, -height / 2, width, height)
+    return placed(centred, left + width / 2, top + height / 2, degrees)
 
 
 def placed(points: Points, x: float, y: float, degrees: float = 0.0) -> Outline:
@@ -173,7 +205,8 @@ def marked_catalogue(
     for path in listing.documents_like(".json", ".xml").values():
         if not os.path.getsize(path):
             raise QcsvmError(f"{path} is empty, so marks may be lost. Export again, or remove it.")
-    listing = listing.without_unseen(marks)
+    undecided = [name for name, of_photo in marks.items() if _is_undecided(of_photo, request)]
+    listing = listing.without_unseen(marks).without(undecided, f"marked only as {_IGNORE}")
     if not listing.photos:
         raise QcsvmError(f"No photo in {listing.folder} is annotated. Annotate, and export again.")
 
@@ -212,7 +245,7 @@ def _never_marked(
     classes: Iterable[str], marked: Iterable[str], request: LayoutRequest
 ) -> list[str]:
     """Return a warning if a declared class is never used, as when an export has lost marks."""
-    used = set(map(label_key, set(marked))) | {"", "background", "_background_", "__background__"}
+    used = set(map(label_key, set(marked))) | {""}
     named = _defects(map(Annotation, dict.fromkeys(classes)), request)
     if not (unused := [mark.kind for mark in named if label_key(mark.kind) not in used]):
         return []

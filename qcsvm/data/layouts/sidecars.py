@@ -12,17 +12,19 @@ from qcsvm.data.folders import PhotoFinder, stem_key
 from qcsvm.data.layouts.documents import parsed_json, parsed_xml, reading, text_with
 from qcsvm.data.layouts.listing import LayoutRequest, Listing
 from qcsvm.data.layouts.marks import (
+    NOT_ANNOTATED,
     Annotation,
     ellipse,
     marked_catalogue,
     placed,
     require_no_strays,
 )
-from qcsvm.data.layouts.words import words_of
+from qcsvm.data.layouts.words import means_good, words_of
 from qcsvm.data.masks import box
 
 # A parsed file gives the photo that it names and its marks, or None if it is of another format.
-Sidecar = tuple[str, list[Annotation]] | None
+# In place of the marks stands None if the annotator had to choose a class, and chose none.
+Sidecar = tuple[str, list[Annotation] | None] | None
 
 
 def read_voc(listing: Listing, request: LayoutRequest) -> Catalogue | None:
@@ -51,7 +53,7 @@ def _read(
         return None
     finder = PhotoFinder(listing.all_photos, stem_key)
     marks: dict[str, list[Annotation]] = defaultdict(list)
-    strays, named_inside = [], {}
+    strays, named_inside, unfinished = [], {}, []
     for name, path in listing.each_document(suffix):
         owners = finder.find(os.path.splitext(name)[0])
         with reading(path, tool):
@@ -62,6 +64,9 @@ def _read(
         written, drawn = sidecar
         inside = finder.find(written, near=name) if written else []
         owners = _one_photo(path, [x for x in owners if x in inside] or owners or inside, written)
+        if drawn is None:
+            unfinished += owners
+            continue
         for owner in owners:
             marks[owner] += drawn
         if drawn and not owners:
@@ -74,7 +79,14 @@ def _read(
             raise QcsvmError(
                 f"{path} is named after {owner}, but names {photo} inside. Make the two agree."
             )
-    return marked_catalogue(listing, request, dict(marks)) if marks else None
+    if not (marks or unfinished):
+        return None
+    if not listing.has_good_folder(request):
+        listing = listing.without(set(unfinished) - marks.keys(), "no flag is ticked")
+        # Where good photos are marked as such, one without a file has not been looked at.
+        if any(means_good(mark.kind) for of_photo in marks.values() for mark in of_photo):
+            listing = listing.without(listing.photos.keys() - marks.keys(), NOT_ANNOTATED)
+    return marked_catalogue(listing, request, dict(marks))
 
 
 def _one_photo(path: str, found: list[str], written: str) -> list[str]:
@@ -110,7 +122,8 @@ def _labelme(path: str) -> Sidecar:
     content = parsed_json(text_with(path))
     if not isinstance(content, dict) or "shapes" not in content:
         return None
-    marks = [Annotation(flag) for flag, is_set in (content.get("flags") or {}).items() if is_set]
+    flags = content.get("flags") or {}
+    marks = [Annotation(flag) for flag, is_set in flags.items() if is_set]
     for shape in content["shapes"]:
         points = tuple((float(x), float(y)) for x, y in shape["points"])
         form = "".join(words_of(shape.get("shape_type") or "polygon"))
@@ -124,4 +137,4 @@ def _labelme(path: str) -> Sidecar:
             points += points[::-1]  # a line or a point encloses nothing
         size = content["imageWidth"], content["imageHeight"]
         marks.append(Annotation.drawn(str(shape["label"]), [points], *size))
-    return str(content.get("imagePath") or ""), marks
+    return str(content.get("imagePath") or ""), None if flags and not marks else marks

@@ -34,11 +34,11 @@ def read_yolo(listing: Listing, request: LayoutRequest) -> Catalogue | None:
         return None
     numbered = {name for name, line in first_lines.items() if _ROW_OF_NUMBERS.match(line)}
     require_no_strays(listing, request, numbered - owners.keys())
-    kinds = _class_names(listing)
+    kinds, is_pose = _class_names(listing), _declares_keypoints(listing)
     marks: dict[str, list[Annotation]] = defaultdict(list)
     for name, path in listing.each_document(".txt"):
         for photo in owners.get(name, ()):
-            marks[photo] += _marks(path, kinds)
+            marks[photo] += _marks(path, kinds, is_pose)
     if not marks:
         return None
     return marked_catalogue(listing, request, dict(marks), _listed_splits(listing), kinds.values())
@@ -100,12 +100,12 @@ def _is_mark(line: str) -> bool:
         return False
 
 
-def _marks(path: str, kinds: dict[int, str]) -> list[Annotation]:
+def _marks(path: str, kinds: dict[int, str], is_pose: bool) -> list[Annotation]:
     marks = []
     for number, line in enumerate(text_with(path).splitlines(), 1):
         try:
             if line := line.partition("#")[0].strip():
-                marks.append(_mark(line, kinds))
+                marks.append(_mark(line, kinds, is_pose))
         except ValueError:
             raise QcsvmError(
                 f"{path}, line {number}: {line[:60]!r} is not YOLO's `class x y width height`, or "
@@ -114,10 +114,14 @@ def _marks(path: str, kinds: dict[int, str]) -> list[Annotation]:
     return marks
 
 
-def _mark(line: str, kinds: dict[int, str]) -> Annotation:
+def _mark(line: str, kinds: dict[int, str], is_pose: bool = False) -> Annotation:
     """Parse a line of `class x y width height`, or of a class and a polygon's corners."""
     number, *values = map(float, line.replace(",", ".").split())
-    if len(values) % 2:
+    # A pose row has keypoints after its box. Often each has a visibility of 0, 1 or 2.
+    visibilities = set(values[6::3]) if len(values) % 3 == 1 else set()
+    if is_pose or (2 in visibilities and visibilities <= {0, 1, 2}):
+        del values[4:]
+    elif len(values) % 2:
         values.pop()  # a detector's confidence
     # Tools let a box stick out a little. Values far outside 0 to 1 are probably in pixels.
     if len(values) < 4 or not number.is_integer() or not all(-1 <= x <= 2 for x in values):
@@ -128,6 +132,12 @@ def _mark(line: str, kinds: dict[int, str]) -> Annotation:
     else:
         outline = tuple(zip(values[::2], values[1::2], strict=True))
     return Annotation(kinds.get(int(number), f"class {int(number)}"), (outline,))
+
+
+def _declares_keypoints(listing: Listing) -> bool:
+    """Return whether a YAML file says that the rows are poses, which look just like polygons."""
+    paths = listing.documents_like(".yaml", ".yml").values()
+    return any(re.search(r"(?m)^kpt_shape *:", read_text(Path(x), SMALL_TEXT)) for x in paths)
 
 
 def _class_names(listing: Listing) -> dict[int, str]:

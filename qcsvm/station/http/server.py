@@ -1,6 +1,7 @@
 """The station's HTTP server, with its routes and its access control."""
 
 import asyncio
+import base64
 import hmac
 import json
 import logging
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 from importlib.resources import files
 from ipaddress import ip_address
 
-from aiohttp import BasicAuth, web
+from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -70,9 +71,12 @@ def token_for(host: str, environment: Mapping[str, str]) -> str | None:
 def _offered_token(header: str) -> str:
     """Return the Bearer token or Basic password of an Authorization header, or else ""."""
     scheme, _, rest = header.partition(" ")
+    if scheme.lower() == "bearer":
+        return rest.strip()
     # A browser can only be asked for a password.
     with suppress(ValueError):
-        return rest.strip() if scheme.lower() == "bearer" else BasicAuth.decode(header).password
+        if scheme.lower() == "basic":
+            return base64.b64decode(rest.strip(), validate=True).decode("latin-1").partition(":")[2]
     return ""
 
 
