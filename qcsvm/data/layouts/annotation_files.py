@@ -142,7 +142,7 @@ def _shapes(element: Element) -> list[Points]:
         x, y, across, down = numbers("cx", "cy", "rx", "ry")
         return [placed(ellipse(across, down), x, y, degrees)]
     if element.tag == "mask":
-        left, top, width = numbers("left", "top", "width")
+        x, y, across = numbers("left", "top", "width")
         runs = boxes_of_runs(map(int, element.attrib["rle"].split(",")), int(across))
         return [placed(corners, x, y) for corners in runs]
     if "points" not in element.attrib:
