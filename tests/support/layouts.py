@@ -1,7 +1,5 @@
 """Small photo sets in the layouts of published data."""
 
-from collections import Counter
-
 import numpy as np
 
 from qcsvm.data.layouts import photos_at, read_catalogue, recognise
@@ -41,4 +39,4 @@ def marked(catalogue):
 
 
 def predicted(path, include=None):
-    return [photo.name for photo in photos_at(str(path), include, Counter())]
+    return [photo.name for photo in photos_at(str(path), include, [])]
