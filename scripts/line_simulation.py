@@ -1,8 +1,9 @@
 """Count the parts that pass on another part's verdict, on a simulated line with faults.
 
 The station is the real one, the controllers follow docs/controllers.md through a real Modbus
-client, and the parts are synthetic. Each frame has its own noise, so the log shows whose frames
-each verdict was given on. Good parts that the model itself stops are not counted.
+client, and the parts are synthetic. The handshake runs that page's own Structured Text. Each frame
+has its own noise, so the log shows whose frames each verdict was given on. Good parts that the
+model itself stops are not counted.
 With --release it runs an older release, by that release's manual.
 """
 
@@ -51,7 +52,16 @@ DOORS = {
     "camera": "`watch` with one camera",
     "cameras": "`watch` with two cameras",
 }
-LINE_FAULTS = {"restart": 1, "lost share": 2, "stuck": 3, "no link": 3, "frozen": 3, "reset": 1}
+LINE_FAULTS = {
+    "restart": 1,
+    "lost share": 2,
+    "stuck": 3,
+    "no link": 3,
+    "frozen": 2,
+    "frozen with a clock": 2,
+    "reset": 1,
+    "download": 2,
+}
 
 
 def photo(rng, recipe, is_defective):
@@ -59,6 +69,14 @@ def photo(rng, recipe, is_defective):
     pixels[4:8, 6:12] += 70 if is_defective != (recipe == 2) else 0
     Image.fromarray(pixels.astype(np.uint8)).save(content := io.BytesIO(), "PNG", compress_level=0)
     return content.getvalue()
+
+
+def with_clock(content, time):
+    """Return a frame with the time drawn into its corner, as some cameras do."""
+    pixels = np.array(Image.open(io.BytesIO(content)))
+    pixels[0, :4] = [55 + time // 16**place % 16 for place in range(4)]
+    Image.fromarray(pixels).save(stamped := io.BytesIO(), "PNG", compress_level=0)
+    return stamped.getvalue()
 
 
 def write_config(recipe, folder):
@@ -93,7 +111,13 @@ class Part:
     recipe: int
     is_defective: bool
     arrived: int
+    # The controller writes this recipe number, and the camera may name the recipe as well.
+    sent_recipe: int
+    named_recipe: str | None = None
+    # The controller gives the part this ID when it fires the camera.
+    trigger: int = 0
     frames: dict | None = None
+    has_good_first_shot: bool = False
 
 
 class Line:
@@ -108,6 +132,8 @@ class Line:
             kind = HttpCamera if station.door == "serve" else FolderCamera
             self.camera = kind(station, names_ids)
         self._has_handshake = isinstance(controllers[0], ByHandshake)
+        # Only a camera with a program of its own can name a recipe, or add a shot to a trigger.
+        self._has_smart_camera = self._has_handshake and station.door not in CAMERA_RECIPES
         self._recipes, self._fault_rate, self._rng = (
             recipes,
             fault_rate,
@@ -115,7 +141,7 @@ class Line:
         )
         self.cycle, self._agenda, self._trouble = 0, defaultdict(list), set()
         self.parts, self.owners, self.passes, self.faults = [], {}, [], Counter()
-        self._at_camera, self._acknowledged, self._last_passed = None, 0, {}
+        self._at_camera, self._last_passed = None, {}
         self._next_part, self._registers = 0, bytes(108)
 
     def run(self, count):
@@ -165,7 +191,10 @@ class Line:
         recipe = self.parts[-1].recipe if self.parts else self._recipes[0]
         if self._rng.random() < 0.1:
             recipe = int(self._rng.choice(self._recipes))
-        self._at_camera = Part(len(self.parts) + 1, recipe, self._rng.random() < 0.3, self.cycle)
+        is_defective = self._rng.random() < 0.3
+        self._at_camera = Part(len(self.parts) + 1, recipe, is_defective, self.cycle, recipe)
+        if self._has_smart_camera and self._rng.random() < 0.5:
+            self._name_recipe(self._at_camera)
         self.parts.append(self._at_camera)
         self._after(TO_THE_GATE + 1, self._gate, self._at_camera)
         # The station refuses a frame of its own cameras that arrives after the next trigger.
@@ -174,31 +203,40 @@ class Line:
             if self._rng.random() < self._fault_rate * weight / 20 and not self._trouble:
                 self._after(self._some(3), self._begin_trouble, fault)
 
+    def _name_recipe(self, part):
+        """The camera names the part's recipe. The controller agrees, says nothing, or is wrong."""
+        part.named_recipe = RECIPES[part.recipe][0]
+        if self._rng.random() < 0.2:
+            part.sent_recipe = 0
+        elif self._rng.random() < 2 * self._fault_rate:
+            self.faults["wrong recipe"] += 1
+            part.sent_recipe = part.recipe % 2 + 1
+
     def _exchange(self):
         """One request writes the controller's registers, and reads the station's."""
-        part, words = self._at_camera, [0] * 54
+        part, words, handshake = self._at_camera, [0] * 54, self.controllers[0]
+        values = handshake.words_to_write(part) if self._has_handshake else []
         if self.station.is_up and "no link" not in self._trouble:
             if self._has_handshake:
-                trigger = (*divmod(part.id, 2**16), part.recipe) if part else (0, 0, 0)
-                values = [*trigger, *divmod(self._acknowledged, 2**16)]
                 words = self._client.readwrite_registers(
                     read_address=0, read_count=54, write_address=100, values=values
                 ).registers
             else:
                 words[:42] = self._client.read_holding_registers(0, count=42).registers
         self._registers = struct.pack(">54H", *words)
-        is_valid, accepted, answered = struct.unpack(">HII", self._registers[86:96])
-        self._acknowledged = answered if is_valid else self._acknowledged
         for controller in self.controllers:
             controller.read(self._registers, self.cycle)
-        if part and (accepted == part.id or not self._has_handshake):
+        if part and (trigger := handshake.fired_id if self._has_handshake else part.id):
+            part.trigger = trigger
             self._fire(part)
         if part and (part.frames or self.cycle > part.arrived):
             self._at_camera = None
+            if self._has_handshake:
+                handshake.block.scan(PartAtCamera=False)
 
-    def _shots(self, part):
+    def _shots(self, part, hides_defect=False):
         views = RECIPES[part.recipe][1]
-        flawed = views[part.id % len(views)] if part.is_defective else None
+        flawed = views[part.id % len(views)] if part.is_defective and not hides_defect else None
         frames = {view: photo(self._rng, part.recipe, view == flawed) for view in views}
         as_logged = getattr(self.camera, "as_logged", bytes)
         self.owners |= {hashlib.sha256(as_logged(x)).hexdigest(): part for x in frames.values()}
@@ -208,8 +246,12 @@ class Line:
         for controller in self.controllers:
             controller.fired(part, self.cycle)
         part.frames = self._shots(part)
-        if "frozen" in self._trouble:
-            part.frames = {view: self._last_passed.get(view, x) for view, x in part.frames.items()}
+        may_hide_defect = part.is_defective and self._has_smart_camera
+        if self._trouble & {"frozen", "frozen with a clock"}:
+            part.frames = {view: self._frozen(view, x) for view, x in part.frames.items()}
+        elif may_hide_defect and self._rng.random() < 3 * self._fault_rate:
+            self._shoot_good_then_defective(part)
+            return
         for frames in self.camera.deliveries(part.frames):
             fault = None
             if self._rng.random() < self._fault_rate * len(FRAME_FAULTS):
@@ -223,8 +265,28 @@ class Line:
                 delay = self._some(30 if self._names_ids else CAMERA_DELAY) - 1
                 self._after(delay, self._upload, part, {x: again[x] for x in frames}, None)
 
+    def _frozen(self, view, fresh):
+        """Return the frame of a camera that has frozen on the last part that passed."""
+        frozen = self._last_passed.get(view, fresh)
+        if "frozen with a clock" not in self._trouble:
+            return frozen
+        as_logged = getattr(self.camera, "as_logged", bytes)
+        stamped = with_clock(frozen, self.cycle)
+        before, after = (hashlib.sha256(as_logged(x)).hexdigest() for x in (frozen, stamped))
+        self.owners[after] = self.owners[before]
+        return stamped
+
+    def _shoot_good_then_defective(self, part):
+        """Only a second shot shows the defect. It begins to arrive before the result is read."""
+        self.faults["worse second shot"] += 1
+        part.has_good_first_shot = True
+        for frames in self.camera.deliveries(self._shots(part, hides_defect=True)):
+            self._after(0, self._upload, part, frames, None)
+        for frames in self.camera.deliveries(part.frames):
+            self._after(0, self._upload, part, frames, "slow" if self._some(2) == 1 else None)
+
     def _upload(self, part, frames, fault):
-        upload = self.camera.begin(part.id, frames, is_whole=fault not in ("slow", "dropped"))
+        upload = self.camera.begin(part, frames, is_whole=fault not in ("slow", "dropped"))
         if fault == "slow":
             self._after(self._some(20), self.camera.finish, upload)
         elif fault == "dropped":
@@ -240,7 +302,12 @@ class Line:
             "restart": (self._stop, self._start),
             "lost share": (self.camera.lose_share, self.camera.regain_share),
             "stuck": (self.station.stick, self.station.go_on),
-            "reset": (lambda: [x.told.clear() for x in self.controllers], lambda: None),
+            "reset": (lambda: [x.reset(is_download=False) for x in self.controllers], lambda: None),
+            # While a program is downloaded, the controller reads and acknowledges nothing.
+            "download": (
+                lambda: self._trouble.add("no link"),
+                lambda: [x.reset(is_download=True) for x in self.controllers],
+            ),
         }.get(fault, (lambda: None, lambda: None))
         self.faults[fault] += 1
         self._trouble.add(fault)
@@ -250,7 +317,7 @@ class Line:
 
     def _gate(self, part):
         for controller in self.controllers:
-            if number := controller.told.pop(part.id, None):
+            if number := controller.passes(part):
                 self.passes.append((controller.name, part, number))
                 self._last_passed |= part.frames or {}
 
@@ -265,6 +332,9 @@ class Line:
             recipe, hashes = judged[number]
             is_its_own = all(self.owners.get(each) is part for each in hashes)
             counts[name]["wrong"] += not is_its_own or recipe not in (RECIPES[part.recipe][0], None)
+            # The latest verdict is that of one shot. Only the handshake waits for a second one.
+            if part.has_good_first_shot and name != ByHandshake.name:
+                continue
             counts[name]["defective" if part.is_defective else "good"] += 1
         return counts
 

@@ -158,7 +158,7 @@ class OwnCameras:
         self._in_view, self._transferred = frames, set()
         return [{view: content} for view, content in frames.items()]
 
-    def begin(self, part_id, frames, is_whole):
+    def begin(self, part, frames, is_whole):
         ((view, content),) = frames.items()
         return view, content
 

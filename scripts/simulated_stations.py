@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from urllib.parse import urlencode
 
 from qcsvm.station.folder.known_files import temporary_database
 from qcsvm.station.folder.parts import WatchedFolder
@@ -20,7 +21,7 @@ from qcsvm.station.recipes import Recipes
 from qcsvm.station.station import Station
 
 HOST = "127.0.0.1"
-ID_PATTERN = "^([0-9]+)_"
+ID_PATTERN, TRIGGER_PATTERN = "([0-9]+)_[^/]*$", r"([0-9]+)\."
 
 
 def free_port():
@@ -65,7 +66,7 @@ class SimulatedTimeStation:
         elif self.cameras:
             self._intake = self.cameras.connect(station, self._pool, stack)
         else:
-            folder = WatchedFolder(self.folder, trigger_pattern=ID_PATTERN)
+            folder = WatchedFolder(self.folder, trigger_pattern=TRIGGER_PATTERN)
             timing = WatchTiming(interval=0.05, settle=0, patience=2, wait=2)
             database = stack.enter_context(temporary_database())
             self._watcher = Watcher(station, self._pool, folder, timing, database, None)
@@ -164,15 +165,16 @@ class HttpCamera:
     def deliveries(self, frames):
         return [frames]
 
-    def begin(self, part_id, frames, is_whole):
+    def begin(self, part, frames, is_whole):
         if not self._station.is_up:
             return None
         head = '--edge-7MA4\r\nContent-Disposition: form-data; name="{}"; filename="a"\r\n\r\n'
         body = b"".join(head.format(view).encode() + x + b"\r\n" for view, x in frames.items())
         body += b"--edge-7MA4--\r\n"
-        query = f"?part={part_id}&trigger={part_id}" if self._names_ids else ""
+        labels = {"part": part.trigger, "trigger": part.trigger} if self._names_ids else {}
+        query = urlencode(labels | ({"recipe": part.named_recipe} if part.named_recipe else {}))
         content = (
-            f"POST /inspect{query} HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {len(body)}\r\n"
+            f"POST /inspect?{query} HTTP/1.1\r\nHost: {HOST}\r\nContent-Length: {len(body)}\r\n"
             "Content-Type: multipart/form-data; boundary=edge-7MA4\r\n\r\n"
         ).encode() + body
         link = socket.create_connection((HOST, self._station.http_port))
@@ -217,10 +219,14 @@ class FolderCamera:
     def deliveries(self, frames):
         return [{view: content} for view, content in frames.items()]
 
-    def begin(self, part_id, frames, is_whole):
+    def begin(self, part, frames, is_whole):
         ((view, content),) = frames.items()
         self._count += 1
-        name = f"{part_id if self._names_ids else 'frame'}_{view}_{self._count}.png"
+        label = part.trigger if self._names_ids else "frame"
+        # A folder that is named after the day must be taken for neither a recipe nor a trigger.
+        folder = part.named_recipe or "2027.01.02"
+        name = f"{folder}/{label}_{view}_{self._count}_{label}.png"
+        (self._folder / folder).mkdir(exist_ok=True)
         self.open_uploads[name] = content
         if not is_whole:
             (self._folder / name).write_bytes(content[: len(content) // 2])

@@ -17,7 +17,7 @@ from qcsvm.core.steps import SharedSteps, Transform, apply_all
 from qcsvm.core.verdicts import Reason
 from qcsvm.data.images import Decoding, Size
 from qcsvm.data.tables import Columns
-from qcsvm.model.kinds import KindClassifier, descriptions
+from qcsvm.model.kinds import KindClassifier, KindGuess, descriptions
 from qcsvm.model.strips import StripWindows
 from qcsvm.vision.guard.guard import Guard, GuardResult
 from qcsvm.vision.guard.light import LightCorrection
@@ -44,7 +44,7 @@ class BranchResult:
     outputs: Matrix  # (photos, outputs)
     maps: Sequence[FramedMap] = ()
     # This names each photo's kind of defect, with an empty name where the photo passes.
-    kinds: Sequence[str] | None = None
+    kinds: Sequence[KindGuess] | None = None
     # A branch that locates the part gives each photo's pose, and what is wrong with that pose.
     findings: Sequence[tuple[Pose, Reason]] = ()
 
@@ -118,7 +118,7 @@ class Branch(Stored):
             return self._judge_strips(steps.rows, windows, named_from)
         outputs: list[Matrix] = []
         maps: list[DefectMap] = []
-        kinds: list[str] = []
+        kinds: list[KindGuess] = []
         with np.errstate(all="ignore"):
             for features in self._batches(steps):
                 prediction = self.predictor.predict(features)

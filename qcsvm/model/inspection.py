@@ -61,10 +61,13 @@ class Inspection:
     pose: Pose | None = None
     regions: Mapping[str, RegionResult] = field(default_factory=dict, hash=False)
     map: DefectMap | None = field(default=None, compare=False, repr=False)
+    # This is the kind's number for a controller, if the part is defective and the kind is sure.
+    kind_number: int | None = None
 
     def fields(self) -> dict[str, Any]:
         """Return the result as a dictionary for JSON, without the extras that it lacks."""
-        extras = {key: getattr(self, key) for key in ("kind", "probability", "defect_share")} | {
+        plain = "kind", "kind_number", "probability", "defect_share"
+        extras = {key: getattr(self, key) for key in plain} | {
             "sizes": [asdict(size) for size in self.sizes] or None,
             "pose": self.pose and asdict(self.pose),
             "regions": {name: asdict(region) for name, region in self.regions.items()} or None,

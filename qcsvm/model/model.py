@@ -22,6 +22,7 @@ from qcsvm.data.tables import Columns
 from qcsvm.model.branch import Branch, BranchResult, branch_name
 from qcsvm.model.decision import Decision, Ruling, Sigmoid, decide, scores_of
 from qcsvm.model.inspection import Detail, Inspection, RegionResult
+from qcsvm.model.kinds import kind_number
 from qcsvm.vision.guard.guard import GuardResult
 from qcsvm.vision.regions import leading_crops
 
@@ -214,11 +215,13 @@ class Model(Stored):
         if verdict != Verdict.GOOD and not ruling.is_overruled:
             reason = _full_reason(ruling, branches[worst], regions, pose_fault)
         score = float(results[worst].outputs[row].max())
-        kind = probability = defect_share = None
+        kind = kind_id = probability = defect_share = None
         # The scores of an unusable photo say nothing of its part.
         if not reason.code.is_unusable:
             if reason and (kinds := results[worst].kinds):
-                kind = kinds[row] or None
+                kind = kinds[row].name or None
+                is_sure = kinds[row].is_sure and verdict == Verdict.DEFECTIVE
+                kind_id = kind_number(kinds[row].name) if is_sure else None
             if sigmoid := self.probability:
                 probability = float(sigmoid.probabilities(np.array([score]))[0])
                 defect_share = sigmoid.line_share or sigmoid.defect_share
@@ -229,6 +232,7 @@ class Model(Stored):
             reason.text,
             reason.code,
             kind=kind,
+            kind_number=kind_id,
             probability=probability,
             defect_share=defect_share,
             pose=None if pose_fault.code == ReasonCode.NO_PART else pose,

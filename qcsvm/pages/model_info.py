@@ -6,6 +6,7 @@ from qcsvm.core.errors import listed
 from qcsvm.core.text import aligned, bound, percent
 from qcsvm.model.branch import Branch, branch_name
 from qcsvm.model.file import ModelFile
+from qcsvm.model.kinds import kind_number
 from qcsvm.pages.pivot import size_words
 from qcsvm.vision.locate.locator import Locator
 
@@ -46,9 +47,11 @@ def facts_of(stored: ModelFile) -> dict[str, Any]:
 def _branch_facts(branch: Branch) -> dict[str, Any]:
     """Describe the input, backbone and locator of the model for one view or region."""
     backbones = (each.model_dump(include=_BACKBONE_KEYS) for each in branch.transforms)
+    kinds = branch.kind_classifier.names if branch.kind_classifier else ()
     return {
         "input": {"kind": branch.reader.kind, **branch.reader.model_dump(mode="json")},
-        "kinds": list(branch.kind_classifier.names) if branch.kind_classifier else [],
+        "kinds": list(kinds),
+        "kind_numbers": {name: kind_number(name) for name in kinds},
         "backbone": next(filter(None, backbones), None),
         "locate": branch.locator and _locate_facts(branch.locator),
         "min_defect_pixels": branch.least_mark_length,
@@ -155,7 +158,10 @@ def _branch_rows(branch: dict[str, Any]) -> list[tuple[str, str]]:
         ("Ignores", (x := branch["min_defect_pixels"]) and f"marks shorter than {x:.3g} pixels"),
         ("Network", ", ".join(f"{key} {x}" for key, x in (branch["backbone"] or {}).items() if x)),
         ("Setting", ", ".join(f"{key} {value}" for key, value in branch["setting"].items())),
-        ("Kinds of defect", listed(branch["kinds"], 30)),
+        (
+            "Kinds of defect",
+            ", ".join(f"{name} (number {x})" for name, x in branch["kind_numbers"].items()),
+        ),
         ("Size", f"{certificate['nonzeros']:,} {size_words([learner])}"),
         ("Duality gap", "" if gap is None else f"{gap:.1e}. {certificate['covers']}"),
     ]

@@ -138,6 +138,7 @@ class Job:
             "product": (stored and stored.model.name) or None,
             **worst,
             **{key: whole_part[key] for key in _WHOLE_PART_KEYS if key in whole_part},
+            "kind_number": worst.get("kind_number", 0),
             **{key: stored and getattr(stored.model.decision, key) for key in _SCORE_LIMIT_KEYS},
             "model_sha256": stored.sha256 if stored else "",
             **({"photos": photos} if self._is_multi_photo else {}),
@@ -146,7 +147,8 @@ class Job:
 
 def sent_to_review(entry: LogLine, reason: Reason) -> LogLine:
     """Return a copy of a log entry with the verdict changed to `review`, for the given reason."""
-    return entry | {"verdict": Verdict.REVIEW, "reason": reason.text, "reason_code": reason.code}
+    why = {"reason": reason.text, "reason_code": reason.code}
+    return entry | {"verdict": Verdict.REVIEW, "kind_number": 0} | why
 
 
 @dataclass(frozen=True)

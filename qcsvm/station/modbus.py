@@ -31,10 +31,13 @@ _PART_BYTES = 64
 # The fields are verdict, heartbeat, counter, score, age, state, threshold and part name.
 _LATEST = struct.Struct(f">HHIfHHf{_PART_BYTES}s")
 # The fields are trigger ready, result valid and last accepted ID, followed by the result's trigger
-# ID, recipe, verdict, score and log line number.
-_HANDSHAKE = struct.Struct(">HHIIHHfI")
+# ID, recipe, verdict, score, log line number and kind of defect.
+_HANDSHAKE = struct.Struct(">HHIIHHfIH")
+_HANDSHAKE_REGISTERS = range(42, 55)
+# The latest verdict's kind of defect comes last of all, after the handshake's registers.
+_LATEST_KIND = struct.Struct(">H")
 # A request for any of these registers shows the controller a trigger's result.
-_RESULT_REGISTERS = frozenset([43, *range(46, 54)])
+_RESULT_REGISTERS = frozenset([43, *range(46, 55)])
 # A controller may write a trigger ID with its recipe, an acknowledgement, or both. Writing half of
 # a 32-bit ID is refused, because it would spell another ID.
 _TRIGGER_AT, _ACKNOWLEDGE_AT, _END = 100, 103, 105
@@ -69,20 +72,23 @@ class _Registers:
     def read(self, asked: range) -> tuple[int, ...]:
         """Return all readable registers as 16-bit words, of which the `asked` ones are current."""
         is_ready = self._station.status == StationStatus.OK
-        content = self._latest_verdict(is_ready)
+        content, kind = self._latest_verdict(is_ready)
         if self._station.rules.has_handshake:
             content += self._handshake(is_ready, not _RESULT_REGISTERS.isdisjoint(asked))
+        else:
+            content += bytes(_HANDSHAKE.size)
+        content += kind
         return struct.unpack(f">{len(content) // 2}H", content)
 
-    def _latest_verdict(self, is_ready: bool) -> bytes:
-        """Pack the registers that show the latest verdict, the heartbeat and the station's
-        state."""
+    def _latest_verdict(self, is_ready: bool) -> tuple[bytes, bytes]:
+        """Pack the registers of the station's state and latest verdict, and that of its kind."""
         line, since = self._latest
         beat = self._station.last_beat
         age = self._station.clock() - since
         part = line.get("part") or line.get("name") or ""
-        return _LATEST.pack(
-            _CODES.get(line.get("verdict", ""), 0) if age <= self._hold else 0,
+        shown = line if age <= self._hold else {}
+        first_registers = _LATEST.pack(
+            _CODES.get(shown.get("verdict", ""), 0),
             0 if beat is None else int(10 * beat) % _REGISTER_MAX + 1,
             line["number"] % 2**32,
             _clip_to_float32(line.get("score")),
@@ -92,6 +98,7 @@ class _Registers:
             # The end of a long name is what tells it from the next.
             part.encode("utf-8", "replace")[-_PART_BYTES:],
         )
+        return first_registers, _LATEST_KIND.pack(shown.get("kind_number", 0))
 
     def _handshake(self, is_ready: bool, shows_result: bool) -> bytes:
         """Pack the registers that show whether a trigger is welcome, and the oldest open result."""
@@ -99,11 +106,11 @@ class _Registers:
         can_accept = is_ready and triggers.can_accept
         accepted = triggers.last_accepted
         if not (shows_result and (result := triggers.read_result())):
-            return _HANDSHAKE.pack(can_accept, False, accepted, 0, 0, 0, math.nan, 0)
+            return _HANDSHAKE.pack(can_accept, False, accepted, 0, 0, 0, math.nan, 0, 0)
         trigger, line = result
         verdict = _CODES[line["verdict"]], _clip_to_float32(line["score"]), line["number"] % 2**32
         echo = trigger.id, trigger.recipe_number
-        return _HANDSHAKE.pack(can_accept, True, accepted, *echo, *verdict)
+        return _HANDSHAKE.pack(can_accept, True, accepted, *echo, *verdict, line["kind_number"])
 
     def write(self, address: int, words: list[int]) -> None:
         """Apply the words that a controller wrote: an acknowledgement, a new trigger, or both."""
@@ -137,6 +144,9 @@ def modbus_server(station: Station, address: tuple[str, int], hold: float) -> It
     ) -> ExcCodes | None:
         if function not in functions:
             return ExcCodes.ILLEGAL_FUNCTION
+        if first in _HANDSHAKE_REGISTERS and not station.rules.has_handshake:
+            # Zeros would not tell the controller's programmer that --handshake is missing.
+            return ExcCodes.ILLEGAL_ADDRESS
         if not words:
             held[:count] = registers.read(range(first, first + asked))
         elif (first, first + len(words)) in _WRITES:

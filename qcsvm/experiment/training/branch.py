@@ -33,6 +33,7 @@ from qcsvm.experiment.training.assembly import GuardFit, branch_of, survey_for_g
 from qcsvm.experiment.training.kinds import fit_kinds
 from qcsvm.experiment.training.studies import GROUPS_FOR_A_CURVE, learning_curve, leave_kinds_out
 from qcsvm.model.branch import Branch, BranchResult
+from qcsvm.model.kinds import KindGuess
 from qcsvm.results.contest import Contest, best_of_each, contender_name
 from qcsvm.results.criteria import BALANCED_ERROR, ERROR, MISRANKED, SQUARED_ERROR, false_rejects_at
 from qcsvm.results.grid import Criterion, CrossValidationResult, Rule, choose
@@ -48,7 +49,7 @@ class TrainedBranch:
     features: Features  # of the chosen setting
     branch: Branch
     guard: GuardFit | None
-    out_of_fold_kinds: list[str] | None
+    out_of_fold_kinds: list[KindGuess] | None
     located: LocatedView | None
     # For each row of a branch with maps: the area that its map covers, the size of its photo as
     # it was read, and the size at which that photo was taken.

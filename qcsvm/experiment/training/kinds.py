@@ -11,7 +11,7 @@ from qcsvm.core.labels import distinct, signs_of
 from qcsvm.core.rows import Rows
 from qcsvm.core.threads import ordered_map
 from qcsvm.experiment.search.features import Features
-from qcsvm.model.kinds import KindClassifier, descriptions
+from qcsvm.model.kinds import KindClassifier, KindGuess, descriptions
 from qcsvm.results.grid import CrossValidationResult
 from qcsvm.svm.kernel_learner import median_distance
 from qcsvm.svm.kernels.matrices import Matrices
@@ -29,7 +29,7 @@ class KindsFit:
     """A classifier of defect kinds, and the kind that cross-validation gave each example."""
 
     classifier: KindClassifier
-    out_of_fold: list[str]  # for each example; empty for a good one
+    out_of_fold: list[KindGuess]  # for each example; without a name for a good one
 
 
 def fit_kinds(
@@ -62,17 +62,17 @@ def fit_kinds(
         rows = used[folds.numbers[used] != fold]
         return _classifier(described(rows, fold), kinds[rows].tolist(), folds.seed)
 
-    def named(fold: int) -> tuple[Indices, list[str]]:
+    def named(fold: int) -> tuple[Indices, list[KindGuess]]:
         rows = np.flatnonzero(is_defective & (folds.numbers == fold))
         others = np.unique(kinds[used[folds.numbers[used] != fold]]).tolist()
         if len(others) < 2 or not len(rows):
-            return rows, [others[0] if others else ""] * len(rows)
+            return rows, [KindGuess(others[0] if others else "")] * len(rows)
         return rows, fitted(fold).kinds_of(described(rows, fold))
 
-    out_of_fold = np.full(len(kinds), "", object)
+    by_row: dict[int, KindGuess] = {}
     for rows, found in ordered_map(named, range(folds.count), jobs):
-        out_of_fold[rows] = found
-    return KindsFit(fitted(REFIT), out_of_fold.tolist())
+        by_row |= zip(rows.tolist(), found, strict=True)
+    return KindsFit(fitted(REFIT), [by_row.get(row, KindGuess()) for row in range(len(kinds))])
 
 
 def _classifier(rows: Rows, labels: list[str], seed: int) -> KindClassifier:

@@ -119,6 +119,7 @@ components:
             type: object
             properties: {score: {type: number}, verdict: {type: string}}
         kind: {type: [string, "null"], description: "Of the defect, where the model knows kinds."}
+        kind_number: {type: integer, description: "Of a sure kind of defect; otherwise 0 or absent."}
         probability: {type: [number, "null"], description: "Of a defect, where the model has one."}
         defect_share: {type: [number, "null"], description: That the probability assumes.}
         image_sha256: {type: string}
