@@ -14,12 +14,16 @@ from qcsvm.svm.certificate import Problem, Solution, certify
 from qcsvm.svm.solvers.barrier import solve_barrier
 from qcsvm.svm.solvers.base import StoppingCriteria, WarmStart, largest
 
-# A working set may grow by at least this many rows in a round.
+# A working set may grow by this share in a round, or by this many rows if that is more. Since a
+# round costs the cube of the size, a further small one is cheaper than one that is too large.
+_GROWTH = 1 / 3
 _LEAST_NEW_ROWS = 300
+# A row that has joined this often stays in the working set, so that the sets cannot cycle.
+_MOST_JOINS = 2
 # The rough fit that chooses the first working set uses at most this many rows.
 _LARGEST_SAMPLE = 2000
 # A fit tries at most this many working sets, each with at most this many interior-point steps.
-_MOST_ROUNDS = 30
+_MOST_ROUNDS = 60
 _MOST_STEPS = 200
 # Pruning must leave room for the gap, so working sets are solved this much more tightly.
 _TIGHTER = 1e-3
@@ -34,29 +38,30 @@ def solve_interior(
     margins = start.margins if start else _margins_from_a_sample(problem, stopping)
     is_at_upper = _is_well_inside(problem, margins)
     rows = np.sort(largest(_nearness(problem, margins) * ~is_at_upper, problem.gram.capacity))
-    has_joined = np.zeros(problem.gram.size, bool)
+    joins = np.zeros(problem.gram.size, np.intp)
     for _ in range(min(_MOST_ROUNDS, stopping.max_iterations)):
         solution = certify(problem, _solve_over(problem, rows, is_at_upper, stopping))
         if solution.gap <= stopping.tolerance:
             return _pruned(problem, solution, is_at_upper, stopping)
         margins = solution.margins
-        # A row that had to join is never held again, so that the working sets cannot cycle.
         nearness = _nearness(problem, margins)
         is_inside = _is_well_inside(problem, margins)
-        kept = rows[has_joined[rows] | ((nearness > 0) & ~is_inside)[rows]]
+        kept = rows[(joins[rows] >= _MOST_JOINS) | ((nearness > 0) & ~is_inside)[rows]]
         violations = np.where(is_at_upper, margins - (1 - _NEAR), nearness)
         violations[rows] = 0
-        room = min(max(len(rows), _LEAST_NEW_ROWS), problem.gram.capacity - len(kept))
+        growth = max(int(_GROWTH * len(rows)), _LEAST_NEW_ROWS)
+        room = min(growth, problem.gram.capacity - len(kept))
         if not (room and (violations > 0).any()):
             released = np.union1d(rows, np.flatnonzero(is_at_upper))
             if not len(rows) < len(released) <= problem.gram.capacity:
                 break
             # The held rows' sum can be so large that its rounding spoils the working set's QP.
-            rows, has_joined[released], is_at_upper[:] = released, True, False
+            rows, joins[released], is_at_upper[:] = released, _MOST_JOINS, False
             continue
         is_at_upper[rows] = is_inside[rows]
         joining = largest(violations, room)
-        rows, has_joined[joining] = np.union1d(kept, joining), True
+        rows = np.union1d(kept, joining)
+        joins[joining] += 1
         is_at_upper[rows] = False
     return solution
 
