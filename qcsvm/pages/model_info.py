@@ -55,6 +55,7 @@ def _branch_facts(branch: Branch) -> dict[str, Any]:
         "backbone": next(filter(None, backbones), None),
         "locate": branch.locator and _locate_facts(branch.locator),
         "min_defect_pixels": branch.least_mark_length,
+        "light_tolerance": branch.light.tolerance if branch.light else 0,
     }
 
 
@@ -156,6 +157,7 @@ def _branch_rows(branch: dict[str, Any]) -> list[tuple[str, str]]:
         ("Input", takes),
         ("Locates", branch["locate"] and _locate_words(branch["locate"])),
         ("Ignores", (x := branch["min_defect_pixels"]) and f"marks shorter than {x:.3g} pixels"),
+        ("Corrects", (x := branch["light_tolerance"]) and f"up to {x:.0%} more or less light"),
         ("Network", ", ".join(f"{key} {x}" for key, x in (branch["backbone"] or {}).items() if x)),
         ("Setting", ", ".join(f"{key} {value}" for key, value in branch["setting"].items())),
         (

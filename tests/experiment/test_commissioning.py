@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.common import save, summary_of, train
+from support.common import command, save, summary_of, train
 from support.exports import Exported
 from support.guards import levels
 from support.tiny_network import plate, write_plates
@@ -64,6 +64,7 @@ def test_the_run_reports_what_the_saved_model_does(run):
         assert (light["passes_up_to"], light["stopped_at"]) == (10, 20)
         assert (light["verdict"], light["reason_code"]) == ("review", "exposure")
     assert "review at 20% (exposure)" in (run / "report.html").read_text(encoding="utf-8")
+    assert "10% more or less light" in command("info", run / "model.qcsvm").stdout
 
 
 def test_an_objection_to_one_region_leaves_the_others_their_verdicts(tmp_path):

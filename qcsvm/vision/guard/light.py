@@ -18,7 +18,7 @@ from pydantic import model_validator
 
 from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector
 from qcsvm.core.geometry import Size
-from qcsvm.core.records import Positive, StoredIntegers, StoredMatrix
+from qcsvm.core.records import Rate, StoredIntegers, StoredMatrix
 from qcsvm.core.rows import Rows
 from qcsvm.core.steps import LightChange, Traced, Transform
 from qcsvm.data.photos import Photos
@@ -61,7 +61,7 @@ class LightCorrection(PictureTransform):
     points: StoredMatrix
     band_edges: StoredIntegers  # ranks among the sorted samples, one more than there are bands
     profiles: StoredMatrix  # (training photos, bands): the logarithm of each band's mean level
-    reach: Positive  # the largest change that is corrected
+    tolerance: Rate  # up to this share more or less light is corrected
     # Whether training photos have saturated pixels. Such pixels then stay white in a correction.
     keeps_white: bool
 
@@ -72,6 +72,11 @@ class LightCorrection(PictureTransform):
         if not (is_ordered and is_inside.all() and len(edges) == self.profiles.shape[1] + 1):
             raise ValueError("the correction of light does not match its profiles")
         return self
+
+    @property
+    def reach(self) -> float:
+        """The largest change from the nearest training photo that is corrected, as a logarithm."""
+        return LEAST_CHANGE - math.log1p(-self.tolerance)
 
     def changes(self, pictures: Array) -> list[LightChange]:
         """Measure the light of (count, height, width, channels) pictures against training's."""
@@ -178,7 +183,7 @@ class LightSurvey:
             points=self.points,
             band_edges=band_edges,
             profiles=_profiles(levels, band_edges),
-            reach=LEAST_CHANGE - math.log1p(-self.tolerance),
+            tolerance=self.tolerance,
             keeps_white=bool(usual[-1] >= WHITE - 1),
         )
 
