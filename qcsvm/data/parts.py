@@ -131,7 +131,12 @@ class _Subset:
 
 
 def stratified_split(
-    classes: Indices, kinds: Indices, groups: Indices, shares: Sequence[float], seed: int
+    classes: Indices,
+    kinds: Indices,
+    groups: Indices,
+    shares: Sequence[float],
+    seed: int,
+    mixes_sizes: bool = False,
 ) -> Indices:
     """Assign each row to a subset, so that the subsets get their `shares` of every class and kind.
 
@@ -140,13 +145,17 @@ def stratified_split(
     scikit-learn has no splitter for unequal shares that is both stratified and grouped. Here each
     group goes to the subset that is least full. Large groups go first, so that small ones can even
     out. Then one kind follows another, which spreads even a rare kind over the subsets.
+
+    If all groups differ in size, every seed would thus give the same split. With `mixes_sizes`,
+    groups whose sizes lie between the same powers of two count as equally large.
     """
     class_of, kind_of = classes.tolist(), kinds.tolist()
     members = members_of(groups)
     shuffled = [members[place] for place in np.random.default_rng(seed).permutation(len(members))]
     subsets = [_Subset(share) for share in shares]
     numbers = np.empty(len(groups), dtype=np.intp)
-    for rows in sorted(shuffled, key=lambda rows: (-len(rows), kind_of[rows[0]])):
+    size_rank = int.bit_length if mixes_sizes else int
+    for rows in sorted(shuffled, key=lambda rows: (-size_rank(len(rows)), kind_of[rows[0]])):
         content = [class_of[row] for row in rows], [kind_of[row] for row in rows]
         fullness = [subset.fullness(*content) for subset in subsets]
         emptiest = fullness.index(min(fullness))

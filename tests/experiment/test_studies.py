@@ -21,6 +21,8 @@ from support.tiny_network import write_plates
 from threadpoolctl import threadpool_limits
 
 from qcsvm.estimators import FisherSelector, NormScaler, SVMClassifier
+from qcsvm.experiment.config.sections import Validation
+from qcsvm.experiment.splits.partition import dealt_folds
 
 GRID = [{"svm": {"loss": ["hinge", "squared_hinge"], "C": [1, 100], "sigma": [0.1, 0.5]}}]
 STEPS = ["norm_scale", {"fisher": {"threshold": 0.1}}]
@@ -232,6 +234,13 @@ def test_inner_folds_without_features_cost_only_the_nested_estimate(tmp_path):
     said = command("run", config, "--out", tmp_path / "run", "--set", "validation.nested=true")
     assert said.stderr.count("No column reaches") == 1 and "no nested estimate" in said.stderr
     assert summary_of(tmp_path / "run")["nested"] is None
+
+
+def test_groups_of_different_sizes_are_dealt_anew_in_each_repeat():
+    groups = np.repeat(np.arange(20), np.arange(10, 30))
+    repeats = dealt_folds(groups % 2, groups % 2, groups, Validation(folds=4, repeats=3))
+    assert len({(x[:, None] == x).tobytes() for x in repeats}) == 3
+    assert all(np.ptp(np.bincount(x)) < 30 for x in repeats)
 
 
 def test_nesting_that_cannot_work_is_refused(tmp_path):

@@ -95,7 +95,7 @@ def dealt_folds(
     for repeat in range(validation.repeats):
         # Seeds are below 2⁶³, so no repeat deals the folds as a run with another seed does.
         seed, shares = validation.seed + repeat * 2**63, [1] * validation.folds
-        folds = stratified_split(classes, kinds, groups, shares, seed)
+        folds = stratified_split(classes, kinds, groups, shares, seed, mixes_sizes=repeat > 0)
         repeats.append(np.unique(folds, return_inverse=True)[1])
     return repeats
 
