@@ -91,3 +91,14 @@ def test_folds_that_share_distances_get_their_own_kernels(capacity, dtype):
         for some in (rng.permutation(50)[:count] for count in (5, 9, 11, 30)):
             assert gram.block(some) == pytest.approx(expected[np.ix_(some, some)], abs=1e-12)
             assert gram.rows(some[:6]) == pytest.approx(expected[some[:6]], abs=1e-12)
+
+
+@pytest.mark.parametrize("capacity", [None, 20])
+@pytest.mark.parametrize("dtype", [np.uint8, np.float64])
+def test_a_fold_that_lacks_shared_features_gets_its_own_distances(dtype, capacity):
+    values = np.random.default_rng(0).integers(0, 256, (30, 2200)).astype(dtype)
+    shared = SharedDistances([Rows(values).keep(np.arange(1500))], jobs=1)
+    own = Rows(values).keep(np.arange(1100, 2200)).take(np.arange(30)[::-1])
+    found = Matrices(own, 20, shared, capacity).gram(Gaussian(sigma=3000)).rows(np.arange(20))
+    distances = cdist(own.unscaled()[:20], own.unscaled(), "sqeuclidean")
+    assert found == pytest.approx(np.exp(-distances / (2 * 3000**2)), rel=1e-12)
