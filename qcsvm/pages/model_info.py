@@ -138,6 +138,7 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
         ("Holdout", facts["holdout"] and _figures_words(facts["holdout"], noun)),
         ("Targets", answer["status"] != "no_target" and answer["statement"]),
         *(("Not to be trusted", reason) for reason in facts["distrust"]),
+        *(("Waived", words) for words in facts["waived"]),
         *(("Warning", warning) for warning in facts["warnings"]),
     ]
     return aligned([row for row in rows if row[1]], left=2)
