@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path, PurePath
 
-import cv2
+from qcsvm.core.opencv import cv2
 import numpy as np
 from PIL import Image
 

@@ -72,8 +72,8 @@ def _coco_shapes(annotation: Any) -> list[Points]:
     segmentation = annotation.get("segmentation") or []
     shapes: list[Points]
     if isinstance(segmentation, dict):
-        counts, height = segmentation["counts"], int(segmentation["size"][0])
-        runs = boxes_of_runs(_unpacked(counts) if isinstance(counts, str) else counts, height)
+        counts, rows = segmentation["counts"], int(segmentation["size"][0])
+        runs = boxes_of_runs(_unpacked(counts) if isinstance(counts, str) else counts, rows)
         # COCO's runs go down the columns.
         shapes = [[(x, y) for y, x in corners] for corners in runs]
     else:
