@@ -7,7 +7,6 @@ from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path, PurePath
 
-from qcsvm.core.opencv import cv2
 import numpy as np
 from PIL import Image
 
@@ -16,6 +15,7 @@ from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.files import printable
 from qcsvm.core.geometry import size_of
 from qcsvm.core.labels import GOOD
+from qcsvm.core.opencv import cv2
 from qcsvm.core.rows import Rows
 from qcsvm.core.steps import SharedSteps
 from qcsvm.data.images import Decoding, Photo, PhotoError
