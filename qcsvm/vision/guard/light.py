@@ -18,7 +18,7 @@ from pydantic import model_validator
 
 from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector
 from qcsvm.core.geometry import Size
-from qcsvm.core.records import Rate, StoredIntegers, StoredMatrix
+from qcsvm.core.records import Share, StoredIntegers, StoredMatrix
 from qcsvm.core.rows import Rows
 from qcsvm.core.steps import LightChange, Traced, Transform
 from qcsvm.data.photos import Photos
@@ -61,7 +61,7 @@ class LightCorrection(PictureTransform):
     points: StoredMatrix
     band_edges: StoredIntegers  # ranks among the sorted samples, one more than there are bands
     profiles: StoredMatrix  # (training photos, bands): the logarithm of each band's mean level
-    tolerance: Rate  # up to this share more or less light is corrected
+    tolerance: Share  # up to this share more or less light is corrected
     # Whether training photos have saturated pixels. Such pixels then stay white in a correction.
     keeps_white: bool
 
