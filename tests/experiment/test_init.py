@@ -234,13 +234,20 @@ def test_four_good_photos_in_a_plain_folder_give_a_model(tiny_default_network, t
     assert len(rows) == 3 and "good" not in {row["verdict"] for row in rows}
 
 
-def test_good_photos_alone_need_the_network_and_four_parts(tmp_path):
+def test_good_photos_alone_need_the_network_and_two_photos(tmp_path):
     write_plates(tmp_path / "enough", good=4, bad=0)
     message = command("init", tmp_path / "enough", "-o", tmp_path / "c.yaml", status=1).stderr
     assert "need no network" in message
-    write_plates(tmp_path / "few", good=3, bad=0)
+    write_plates(tmp_path / "few", good=1, bad=0)
     message = command("init", tmp_path / "few", "-o", tmp_path / "c.yaml", status=1).stderr
-    assert "3 good and 0 defective parts" in message
+    assert "at least 2 good photos" in message
+
+
+@pytest.mark.slow
+def test_two_good_parts_train_and_say_so_first(tiny_default_network, tmp_path):
+    write_plates(tmp_path / "few", good=2, bad=0)
+    said = command("run", init(tmp_path / "few"), "--out", tmp_path / "run").stdout
+    assert said.startswith("The limits rest on only 2 good parts")
 
 
 def test_with_the_network_a_split_with_no_defects_to_train_on_is_kept(
