@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from qcsvm.core.arrays import Indices, Vector, slices
-from qcsvm.core.progress import log
+from qcsvm.core.progress import caution
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import Naming
 from qcsvm.data.dataset import Dataset, PhotoDataset
@@ -55,6 +55,7 @@ class RunPlan:
     partition: Partition
     branches: list[BranchPlan]
     findings: list[Finding]
+    has_target: bool  # This says whether the user set a rate, before defaults were filled in.
 
 
 def on_one_scale(trained: Sequence[TrainedBranch]) -> list[Branch]:
@@ -162,7 +163,7 @@ def _probability(table: ScoreTable, line_share: float) -> Sigmoid | None:
         sigmoid := fit_sigmoid(usable.scores, is_defective)
     ):
         return sigmoid.model_copy(update={"line_share": line_share})
-    log.warning(
+    caution(
         "decision.defect_share has no effect: a probability takes %s good and %s "
         "defective parts to train on, and scores that tell them apart.",
         _MIN_PARTS_FOR_PROBABILITY,
@@ -228,7 +229,7 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
     searches = [training.search for training in trained]
     cautions = [warning for search in searches for warning in search_warnings(search)] + distrust
     cautions += [finding.message for finding in suspects]
-    if readiness and readiness.status == "not_shown_yet" and any(rates):
+    if readiness and readiness.status == "not_shown_yet" and plan.has_target:
         cautions.append(readiness.statement)
     if passing := table.passing_defects:
         cautions.append(passing_defects_warning(passing))
@@ -239,6 +240,7 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
     return RunResult(
         config_yaml=config.without_folders().as_yaml(),
         data_path=config.data.path,
+        test_path=config.data.test,
         dataset=dataset,
         partition=partition,
         searches=searches,
@@ -247,6 +249,7 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
         holdout=held,
         findings=findings,
         readiness=readiness,
+        has_target=plan.has_target,
         warnings=cautions,
         expected=expected,
         planted_defects=planted,

@@ -82,8 +82,7 @@ def run_experiment(
             budget = budget.less(trained[-1].features.trainer.held_bytes)
         with stopwatch.stage("refit"):
             result = conclude(plan, trained, jobs)
-        all_warnings = [*dict.fromkeys(cautions), *result.warnings]
-        result = replace(result, warnings=all_warnings, test_path=config.data.test)
+        result = replace(result, warnings=[*dict.fromkeys(cautions), *result.warnings])
         # Idle threads of BLAS would keep the other cores busy.
         with one_blas_thread:
             retraining = None
@@ -107,9 +106,10 @@ def plan_run(config: Config, dataset: Dataset, jobs: int, stopwatch: Stopwatch) 
             log.warning("%s", finding.message)
     with stopwatch.stage("features"):
         branches = list(plan_branches(config, dataset, partition, jobs))
+    has_target = bool(config.decision.max_escape_rate or config.decision.max_false_reject_rate)
     if dataset.targets.task == "inspection":
         config = config.with_targets(len(branches), any(x.defective_parts for x in branches))
-    return RunPlan(config, dataset, partition, branches, findings)
+    return RunPlan(config, dataset, partition, branches, findings, has_target)
 
 
 def _write(

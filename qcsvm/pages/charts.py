@@ -248,13 +248,13 @@ def kept_pixels(is_kept: Mask) -> Drawing:
 
 
 def fisher_columns(scores: Vector, kept: Indices) -> Drawing:
-    """Draw the Fisher score of each feature against its number, counted from 1."""
+    """Draw the Fisher score of each feature against its position."""
     up = Axis.linear("Fisher score", 0, float(np.quantile(scores, 0.999, method="higher")))
-    plot = Plot(Axis.linear("feature (number)", 0, len(scores), 1), up)
+    plot = Plot(Axis.linear("feature (position, from 0)", 0, len(scores), 1), up)
     dropped = np.setdiff1d(np.arange(len(scores)), kept)
     for columns, colour, name in ((dropped, "#aaaaaa", "dropped"), (kept, _BLUE, "kept")):
         if len(shown := columns[fixed_sample(len(columns), _MAX_POINTS)]):
-            plot.points(shown + 1, scores[shown], colour, name)
+            plot.points(shown, scores[shown], colour, name)
     return plot.drawing()
 
 

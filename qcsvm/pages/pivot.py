@@ -56,7 +56,7 @@ def _measures(noun: str) -> dict[str, Measure]:
             f"The error is the share of {noun}s that their score alone puts into the wrong class, "
             "before any limits or reviews.",
         ),
-        Measure("mse", "mean squared error", "", "It is in the label's unit, squared."),
+        Measure("mse", "mean squared error", "", "The unit is the label's, squared."),
         Measure(
             "balanced_error_percent",
             "balanced error",

@@ -15,7 +15,7 @@ from qcsvm.pages.markup import Table
 from qcsvm.pages.pictures import MAP_LEGEND
 from qcsvm.pages.pivot import Grid, grids_of
 from qcsvm.pages.rendering import template
-from qcsvm.pages.tables import choice_sentences, contest_table, grid_tables
+from qcsvm.pages.tables import choice_sentences, contest_table, cost_sentence, grid_tables
 from qcsvm.pages.terminal import fit_sentences
 from qcsvm.results.defect_trials import PLANTED_CAUTION, commissioning_caution
 from qcsvm.results.findings import case_words
@@ -78,6 +78,7 @@ def report_page(result: RunResult, summary: Summary, looks: Consultations | None
         commissioning_caution=commissioning_caution,
         searches=[_Search.of(result, *each) for each in branches],
         case_words=case_words,
+        cost_sentence=cost_sentence,
         what="photos" if photos else "rows",
         is_wide=width >= 2 * height,
         regions=list(region_pictures(result, photos)) if photos else [],

@@ -70,16 +70,18 @@ def _pivot_table(grid: Grid, pivot: Pivot, measure: Measure, with_sizes: bool) -
 
 
 def grid_tables(grid: Grid, measure: Measure, with_sizes: bool) -> list[Table]:
-    """Return a table like the paper's Table 4.1 for each learner, with notes under the last.
+    """Return a table like the paper's Table 4.1 for each learner.
 
-    `with_sizes` adds each setting's number of support vectors to its cell.
+    The table of the chosen setting comes first, and has the notes for all. `with_sizes` adds each
+    setting's number of support vectors to its cell.
     """
-    *tables, last = (_pivot_table(grid, pivot, measure, with_sizes) for pivot in grid.pivots())
-    notes = [measure.meaning, *_mark_notes([row for x in (*tables, last) for row in x.rows])]
+    pivots = sorted(grid.pivots(), key=lambda pivot: grid.chosen not in pivot.settings)
+    tables = [_pivot_table(grid, pivot, measure, with_sizes) for pivot in pivots]
+    notes = [measure.meaning, *_mark_notes([row for table in tables for row in table.rows])]
     if with_sizes:
         sizes = size_words(row.learner for row in grid.rows)
         notes.append(f"In brackets are the {sizes}, as a mean over the folds.")
-    return [*tables, replace(last, notes=notes)]
+    return [replace(tables[0], notes=notes), *tables[1:]]
 
 
 def contest_table(grid: Grid) -> Table | None:
@@ -145,6 +147,15 @@ def _mark_of(grid: Grid, name: str) -> str:
     return _DIFFERS if difference and difference["is_significant"] else ""
 
 
+def cost_sentence(grid: Grid) -> str:
+    """Return the chosen setting's cost in words, for a grid that is too small for a table."""
+    measure, where = grid.criterion, f" for the {grid.name}" if grid.name else ""
+    cost = measure.spelt(grid.chosen.costs[measure.column])
+    return (
+        f"Cross-validated {measure.title}{where}: {cost}, over {grid.protocol}. {measure.meaning}"
+    )
+
+
 def choice_sentences(grid: Grid) -> Iterator[str]:
     """Yield what broke a tie for the choice, and the nested estimate, where a run has them."""
     if not grid.has_one_class and (tie := (grid.facts.get("contest") or {}).get("tie")):
@@ -164,9 +175,9 @@ def _tables_of_one(grids: Sequence[Grid]) -> Iterator[Table]:
         if grid.has_one_class:
             continue
         for measure in grid.measures:
-            *tables, last = grid_tables(grid, measure, with_sizes=False)
+            first, *others = grid_tables(grid, measure, with_sizes=False)
             further = choice_sentences(grid) if measure is grid.criterion else ()
-            yield from (*tables, replace(last, notes=[*last.notes, *further]))
+            yield from (replace(first, notes=[*first.notes, *further]), *others)
         if contest := contest_table(grid):
             yield contest
 
@@ -231,13 +242,15 @@ def _table_of_several(runs: Sequence[_ListedRun]) -> Table:
     header = " ".join(table.header)
     notes = {
         "Figures are cross-validated, unless they are of the holdout.": True,
+        "The holdout's figures, the AUC and the shares of parts are those of the whole model, "
+        "not of one branch (a view or region).": "branch" in table.header,
         "An error counts examples, by their score alone.": "error" in header,
         "MSE is the mean squared error.": "MSE" in header,
         _NESTED_MEANING: "nested" in header,
         "Escapes are defective parts that pass. Stopped are good parts that do not.": (
             "stopped" in header
         ),
-        "Under a learner's name is the error of its best setting.": any(
+        "Under a learner's name is the error or MSE of its best setting.": any(
             name in table.header for _, grid in pairs for name in grid.best_of_each()
         ),
     }

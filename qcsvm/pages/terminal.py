@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from qcsvm.core.text import counted
 from qcsvm.pages.markup import wrapped
 from qcsvm.pages.pivot import Grid, grids_of, size_words
-from qcsvm.pages.tables import choice_sentences, contest_table, grid_tables
+from qcsvm.pages.tables import choice_sentences, contest_table, cost_sentence, grid_tables
 from qcsvm.results.defect_trials import commissioning_lines, planted_lines
 from qcsvm.results.findings import finding_lines, opening_warnings
 from qcsvm.results.readiness import readiness_lines
@@ -18,13 +18,12 @@ from qcsvm.results.wording import noun_of
 def result_lines(result: RunResult, summary: Summary) -> Iterator[str]:
     """Yield the lines of a run's summary: the settings tried, the choice, its errors, the audit.
 
-    They follow the answer to whether the run meets its target for escapes, if it has one.
+    They follow the answer to whether the run meets its targets, if the config sets any.
     """
-    readiness, noun = result.readiness, noun_of(result.model)
+    noun = noun_of(result.model)
     for warning in (opening := opening_warnings(result.findings)):
         yield from (*wrapped(warning), "")
-    if readiness and readiness.comes_first:
-        yield from readiness_lines(readiness)
+    yield from readiness_lines(result.answer)
     grids = grids_of(grid_csv(result.searches).decode(), summary.as_json())
     for grid, search in zip(grids, result.searches, strict=True):
         yield from (*_search_lines(grid, search, noun), "")
@@ -43,8 +42,6 @@ def result_lines(result: RunResult, summary: Summary) -> Iterator[str]:
         yield from summary.retraining.lines()
     yield from planted_lines(result.planted_defects)
     yield from commissioning_lines(result.commissioning)
-    if readiness and readiness.has_judgement and not readiness.comes_first:
-        yield from ("", *readiness_lines(readiness)[:-1])
     if further := [finding for finding in result.findings if finding.message not in opening]:
         yield from ("", "The audit's findings (summary.json names every file):")
         yield from finding_lines(further, result.data_path, 2)
@@ -52,7 +49,9 @@ def result_lines(result: RunResult, summary: Summary) -> Iterator[str]:
 
 def _search_lines(grid: Grid, search: BranchSearch, noun: str) -> Iterator[str]:
     """Yield the settings that were tried for one view or region, and the choice among them."""
-    if not grid.has_one_class:
+    if len(grid.rows) == 1 and not grid.has_one_class:
+        yield from wrapped(cost_sentence(grid))
+    elif not grid.has_one_class:
         for table in grid_tables(grid, grid.criterion, with_sizes=True):
             yield from (*table.text_lines(), "")
     yield f"Chosen{grid.name and f' for the {grid.name}'}: {grid.words_for(grid.chosen)}"

@@ -35,11 +35,6 @@ class Readiness:
         """Whether there is a target to judge, or a reason to distrust the figures."""
         return self.status != "no_target" or self.max_false_reject_rate is not None
 
-    @property
-    def comes_first(self) -> bool:
-        """Whether the answer matters more than the figures, and so is shown before them."""
-        return self.status == "not_to_be_trusted" or self.max_escape_rate is not None
-
 
 @dataclass(frozen=True)
 class _Target:
@@ -138,6 +133,8 @@ def readiness_of(
         statement = "The target for false rejects is shown, but none was set for escapes."
     elif is_unseen and not defective + good:
         status, statement = "shown", "The targets are shown on unseen parts."
+    if status == "not_shown_yet" and not escape_rate:
+        statement += " No target was set for escapes."
     rates = escapes.rate, false_reject_rate
     return Readiness(status, statement, reasons, *rates, defective + good, defective, good)
 

@@ -125,6 +125,7 @@ class RunResult:
 
     config_yaml: str  # This is for the report, so each path is cut to its last name.
     data_path: Path
+    test_path: Path | None  # This is where the holdout lies, if it is apart from the other data.
     dataset: Dataset
     partition: Partition
     searches: list[BranchSearch]  # There is one for each branch of the model.
@@ -133,11 +134,17 @@ class RunResult:
     holdout: Assessment | None
     findings: list[Finding]
     readiness: Readiness | None
+    has_target: bool  # This is False if the config set no rate, even where a default was filled in.
     warnings: list[str]
     expected: ExpectedRates | None  # This is None unless the limits were placed for a rate.
     planted_defects: list[PlantedDefect]
     commissioning: list[Tolerance]
-    test_path: Path | None = None  # The holdout lies here, if it is apart from the other data.
+
+    @property
+    def answer(self) -> Readiness | None:
+        """The readiness, if there is a target to judge or a reason to distrust the figures."""
+        is_distrusted = self.readiness and self.readiness.status == "not_to_be_trusted"
+        return self.readiness if self.has_target or is_distrusted else None
 
     @property
     def tables(self) -> list[ScoreTable]:
@@ -169,4 +176,4 @@ class RunResult:
     @property
     def further_warnings(self) -> list[str]:
         """The warnings that the statement on the model's readiness does not already contain."""
-        return unsaid(self.warnings, self.readiness)
+        return unsaid(self.warnings, self.answer)

@@ -127,7 +127,7 @@ def test_predictions_give_the_tables_error_and_every_figure_has_a_unit(runs, tas
 
 
 def test_a_run_without_a_target_opens_with_its_grid_and_judges_nothing(spots, tmp_path):
-    config = train(tmp_path, spots).with_name("experiment.yaml")
+    config = train(tmp_path, spots, [{"svm": {"C": [10, 100]}}]).with_name("experiment.yaml")
     printed = command("run", config, "--out", tmp_path / "run").stdout
     report = (tmp_path / "run/report.html").read_text(encoding="utf-8").partition("<pre>")[0]
     assert printed.startswith("Cross-validated error (% of photos)")
