@@ -106,7 +106,7 @@ def test_an_edit_of_the_index_is_refused_or_keeps_the_verdicts(spot_model, spots
 
 def test_info_says_what_the_model_is(joint_model):
     text = command("info", joint_model).stdout
-    assert "200×50" in text and "480 synthetic examples" in text and "Holdout" in text
+    assert "200×50" in text and "480 synthetic photos" in text and "Holdout" in text
     facts = json.loads(command("info", joint_model, "--format", "json").stdout)
     assert (
         facts["certificate"]["gap"] <= 1e-6

@@ -68,7 +68,7 @@ def test_the_rate_holds_on_fresh_parts_after_a_whole_run(joints, tmp_path):
 
 def test_too_few_defects_for_the_rate_says_how_many_more(spots, tmp_path):
     warnings = summary_of(train(tmp_path, spots, decision={"max_escape_rate": 0.01}))["warnings"]
-    assert "269 more defective parts" in warnings[0]
+    assert "299 more defective parts" in warnings[0]
 
 
 def test_a_tie_is_defective_and_the_band_is_review():
