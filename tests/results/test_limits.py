@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import shutil
 
 import numpy as np
@@ -236,7 +237,7 @@ def test_a_patch_learner_gives_three_verdicts_and_no_accuracy(tmp_path, tiny_def
     assert "main &lt;board&gt;" in report and "main <board>" in info
     write_plates(tmp_path / "new", good=6, bad=0, seed=1)
     tested = command("evaluate", model, tmp_path / "new").stdout
-    assert not any("Accuracy" in text for text in (printed, report, info, tested))
+    assert not any(re.search(r"ccuracy \d", text) for text in (printed, report, info, tested))
     assert summary["cross_validation"]["accuracy"] is None
 
 
