@@ -225,7 +225,7 @@ def _limits(
     faint = _faint_defect(parts, escape)
     if (raised := _towards_defects(parts, pass_below, faint)) > pass_below:
         pass_below, fail_from = raised, max(fail_from, (raised + faint) / 2)
-    elif review and parts.good.max() < faint <= pass_below:
+    elif parts.good.max() < faint <= pass_below:
         # The classes lie apart, but few good parts have put the limit beyond the gap.
         pass_below = float(parts.good.max() + faint) / 2
     else:

@@ -167,6 +167,12 @@ def test_the_limits_lie_in_a_gap_and_leave_room_for_fainter_defects(z_scores):
     assert decision.pass_below == 1.1
 
 
+def test_a_single_limit_lies_in_the_gap_too():
+    parts = parts_of(np.array([-1.0, -0.9, -0.2]), np.array([0.6, 1.0, 1.1]))
+    decision = fit_decision(parts, DecisionRule(max_false_reject_rate=0.01))
+    assert decision.pass_below == decision.fail_from == pytest.approx(0.2)
+
+
 def test_an_escape_rate_is_not_spent_where_it_spares_no_good_part():
     good, defective = normal_scores(100), 30 + 5 * normal_scores(500)
     decision = fit_decision(parts_of(good, defective), DecisionRule(max_escape_rate=0.05))
