@@ -38,6 +38,8 @@ _PHOTO_KEYS = (
 
 # A table's rows repeat by nature if its columns allow at most this many combinations for each row.
 _MOST_COMBINATIONS_PER_ROW = 4
+# Classes with fewer distinct rows than this are too small to show that one of them was copied.
+_FEWEST_ROWS_TO_SHOW_COPYING = 10
 
 
 def data_folder(data: Path) -> Path:
@@ -214,7 +216,21 @@ class TableDataset(Dataset):
             combinations *= len(np.unique(column.toarray() if is_sparse(column) else column))
             if combinations > _MOST_COMBINATIONS_PER_ROW * len(self):
                 return False
-        return len(np.unique(self.digests)) < len(self)
+        return len(np.unique(self.digests)) < len(self) and not self._has_oversampled_class()
+
+    def _has_oversampled_class(self) -> bool:
+        """Return whether the rows of one class repeat at least twice as often as another's."""
+        if not self.targets.classes:
+            return False
+        rows_per_distinct_row = []
+        for number in np.unique(self.classes):
+            digests = self.digests[self.classes == number]
+            if (distinct := len(np.unique(digests))) < _FEWEST_ROWS_TO_SHOW_COPYING:
+                return False
+            rows_per_distinct_row.append(len(digests) / distinct)
+        least, most = min(rows_per_distinct_row), max(rows_per_distinct_row)
+        # Where every class has each row twice or more, the columns are the cause.
+        return least < 2 and most >= 2 * least
 
     def reader_of(self, view: str) -> Columns:
         return self.columns

@@ -89,6 +89,14 @@ def test_repeated_rows_stay_in_one_fold_and_the_training_table_is_no_test(tmp_pa
     assert not evaluated(run, new)["audit"]
 
 
+def test_an_oversampled_class_counts_once_even_in_columns_of_few_values(tmp_path):
+    bits = np.random.default_rng(0).permutation(256)[:, None] >> np.arange(8) & 1
+    rows = np.vstack([bits[:80], np.repeat(bits[80:90], 8, axis=0)])
+    run = train(tmp_path, write_table(tmp_path / "rows.csv", rows, ["good"] * 80 + ["bad"] * 80))
+    assert summary_of(run)["data"]["parts"] == 90
+    assert findings_of(run)["repeated_rows"]["severity"] == "warning"
+
+
 def test_a_table_of_few_distinct_rows_holds_out_its_share_every_time(tmp_path):
     rows = np.random.default_rng(0).integers(0, 2, (160, 2))
     data = write_table(tmp_path / "rows.csv", rows, np.where(rows[:, 0], "bad", "good"))
