@@ -81,7 +81,9 @@ def _with_light_corrected(
     branches: Sequence[Branch], trained: Sequence[TrainedBranch], plan: RunPlan
 ) -> tuple[list[Branch], dict[str, LightSurvey]]:
     """Add to the branches of each view a shared correction of light, and return its surveys too."""
-    surveys, tolerance = {}, plan.config.decision.light_tolerance
+    surveys, rule = {}, plan.config.decision
+    # A grid without target rates studies the method, so its model holds only the config's steps.
+    tolerance = rule.light_tolerance if rule.max_false_reject_rate or rule.max_escape_rate else 0
     for view, training in {each.search.view: each for each in trained}.items():
         of_view, rows = [x for x in branches if x.view == view], training.search.rows
         if survey := survey_of_light(plan.dataset, rows, of_view, training.guard, tolerance):

@@ -35,6 +35,9 @@ data:
 {% if is_located %}
 
 locate: {}  # find the part, and cut it out upright; `qcsvm regions` draws regions on it
+{% else %}
+
+# locate is left off: the whole photo is inspected as it lies, so a part that moves may not pass.
 {% endif %}
 {% if views %}
 
