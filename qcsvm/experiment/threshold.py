@@ -112,9 +112,10 @@ def _steps_across_gap(parts: PartScores) -> list[float]:
 
 def trade_lines(rows: Sequence[TradeOff]) -> Iterator[str]:
     """Yield the table of trade-offs as lines for the terminal."""
-    yield "From strict to lenient: what each limit does to the training parts, out of fold."
-    above = "", "pass", "fail", "", "95%", "good parts", "expected", "95%", "false"
-    below = "", "below", "from", "escapes", "bound", "not passed", "if new", "bound", "rejects"
+    yield "Each row is a pair of limits, from strict to lenient, tried on the training parts."
+    yield "Each part is scored out of fold, which means by a model that was trained without it."
+    above = "", "pass", "fail", "", "95%", "good parts", "forecast for", "95%", "false"
+    below = "", "below", "from", "escapes", "bound", "not passed", "new parts", "bound", "rejects"
     yield from aligned([above, below, *(row.cells() for row in rows)])
 
 
@@ -243,7 +244,7 @@ class NewRule:
         else:
             changed = int((folded.verdicts != self.before.verdicts).sum())
             yield from ("", change.decision.rule)
-            yield f"Out of fold, that changes {counted(changed, 'verdict')} of {len(folded):,}."
+            yield f"That changes {changed:,} of {counted(len(folded), 'verdict')} out of fold."
         if expected := ExpectedRates.of(folded.part_scores, change.decision):
             yield expected.sentence(folded.inspection_figures)
         if passing := folded.passing_defects:

@@ -200,5 +200,5 @@ def _above(words: str, misses: int, count: int, limit: float, on_bound: bool) ->
         more = counted(parts_needed(misses, limit) - count, "more part")
         yield (
             f"The 95% bound of the {words} is {bound(upper)}, above the limit of {percent(limit)}. "
-            f"It takes {more} without a mistake."
+            f"Meeting it takes {more}, all judged correctly."
         )

@@ -72,7 +72,7 @@ class _Target:
             return f"{what} were not measured: no {kind} part was tested."
         seen = f"{what}: {self.misses:,} of {counted(self.count, f'{kind} part')} {fate}"
         seen += f", so the true rate is at most {bound(self.upper)}."
-        state = "missed" if self.is_missed else "not shown" if self.more else "met"
+        state = "missed" if self.is_missed else "not proven yet" if self.more else "met"
         return f"{seen} The target of {100 * self.rate:g}% is {state}." if self.rate else seen
 
 
@@ -104,35 +104,35 @@ def readiness_of(
         reasons.append(rejects.reason("False rejects", "good", "failed"))
     if figures.not_passed_parts > figures.rejected_parts:
         reasons.append(
-            f"With those sent to review, {figures.not_passed_parts:,} of "
+            f"Counting those sent to review too, {figures.not_passed_parts:,} of "
             f"{counted(figures.good_parts, 'good part')} did not pass, "
             f"so the true rate is at most {bound(figures.not_passed_rate_upper)}."
         )
     is_missed = escapes.is_missed or rejects.is_missed
     defective, good = (x.more if is_unseen else x.afresh for x in (escapes, rejects))
-    needed = f"{_parts(defective, good, 'more')}, without a mistake"
+    needed = f"{_parts(defective, good, 'more')}, all judged correctly"
     if is_unseen and (defective, good) != (escapes.afresh, rejects.afresh):
         alone = _parts(escapes.afresh, rejects.afresh, "new")
-        needed += f", if they are tested together with these. A test of their own takes {alone}"
+        needed += f" and tested together with these. A separate test would take {alone}"
     reasons += _advice(escapes, rejects, is_unseen, needed)
     status: Status = "not_shown_yet"
-    statement = "The targets are not shown yet. " + (
+    statement = "The target error rates are not proven yet. " + (
         "This model misses them so far, so improve it before you test more parts."
         if is_missed
-        else f"It takes {needed}."
+        else f"Proving them takes a test on {needed}."
     )
     if distrust:
         status, statement = "not_to_be_trusted", untrusted
     elif not (escape_rate or false_reject_rate):
         status, statement = "no_target", "No target was set for the error rates."
     elif figures.reviewed_good_parts > _MAX_REVIEW_SHARE * figures.good_parts:
-        statement = "The targets are not shown yet. Most good parts went to review: find out why."
+        statement = "The targets are not proven, because most good parts went to review."
     elif is_unseen and not good and not escape_rate:
         # This is not `shown`, which a model that passes every part must never get.
         status = "no_target"
-        statement = "The target for false rejects is shown, but none was set for escapes."
+        statement = "The target for false rejects is proven, but none was set for escapes."
     elif is_unseen and not defective + good:
-        status, statement = "shown", "The targets are shown on unseen parts."
+        status, statement = "shown", "The target error rates are proven on unseen parts."
     if status == "not_shown_yet" and not escape_rate:
         statement += " No target was set for escapes."
     rates = escapes.rate, false_reject_rate
@@ -165,10 +165,10 @@ def _advice(escapes: _Target, rejects: _Target, is_unseen: bool, needed: str) ->
         "To check the labels of the doubtful photos, run `qcsvm review RUN`.": is_missed,
         "To teach the model, add parts like those that it got wrong to its data, and run "
         "`qcsvm run CONFIG --out NEW-RUN`.": is_missed,
-        f"To show the targets with this model as it is, it would take {needed}.": is_missed,
-        "No parts were set aside, so these are cross-validated figures. They are optimistic, and "
-        "count for nothing in a test. Set validation.holdout, or test new parts with "
-        "`qcsvm evaluate MODEL NEW-PARTS`.": not is_unseen,
+        f"To prove the targets with this model as it is, it would take {needed}.": is_missed,
+        "No parts were set aside for a test, so these figures come from cross-validation on the "
+        "training parts. They are optimistic, and prove no target. Set validation.holdout, or test "
+        "new parts with `qcsvm evaluate MODEL NEW-PARTS`.": not is_unseen,
         "To have the escapes judged, set a target in decision.max_escape_rate.": not escapes.rate,
     }
     return [sentence for sentence, applies in advice.items() if applies]

@@ -135,7 +135,7 @@ def test_a_run_without_a_target_opens_with_its_grid_and_judges_nothing(spots, tm
     assert "target" not in printed and "target" not in re.sub(r'src="[^"]*"', "", report)
     target = "--set", "decision.max_escape_rate=0.01"
     printed = command("run", config, "--out", tmp_path / "run", *target).stdout
-    assert printed.startswith("The targets are not shown yet.")
+    assert printed.startswith("The target error rates are not proven yet.")
 
 
 def test_a_run_of_several_classes_prints_its_confusion_matrix(spots, tmp_path):

@@ -69,7 +69,7 @@ def proposed_config(
         path=_relative(source.path, out.parent),
         split_file=f"{out.stem}.split.csv",
     )
-    good = f" Good: {listed(draft.good)}." if draft.good else ""
+    good = f" Labels that count as good: {listed(draft.good)}." if draft.good else ""
     return text, [draft.found + good, *draft.sentences]
 
 

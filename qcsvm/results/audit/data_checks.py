@@ -163,8 +163,8 @@ def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> 
         elif dataset.targets.task == "inspection" and number and 0 < parts < _FEW_DEFECTS:
             yield Finding(
                 "too_few",
-                f"Only {parts} parts to train on are defective. Even if none escapes, they show no "
-                f"escape rate below {bound(upper_bound(0, parts))}.",
+                f"The training data has only {counted(parts, 'defective part')}. Even if none "
+                f"escapes, the true escape rate could be as high as {bound(upper_bound(0, parts))}.",
             )
 
 
