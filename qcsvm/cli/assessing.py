@@ -50,7 +50,7 @@ _waive = click.option(
 @click.option(
     "--on-bound/--on-rate",
     default=True,
-    help="Compare the limits with the 95% bounds, or with the rates seen.  [default: on-bound]",
+    help="Compare the limits with the 95% bounds, or with the rates seen.",
 )
 @click.option(
     "--split", type=click.Choice(["train", "test"]), help="Use only this split of the data."

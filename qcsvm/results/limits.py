@@ -311,7 +311,8 @@ class ExpectedRates:
 
         return (
             f"Of new good parts, expect {words(self.false_reject_rate, self.false_reject_range)} "
-            f"to be called defective, and {words(self.not_passed_rate, self.not_passed_range)} in "
-            "all not to pass. The exact 95% bounds, out of fold and by each part's worst shot, are "
+            "to be called defective. Counting reviews too, expect "
+            f"{words(self.not_passed_rate, self.not_passed_range)} not to pass. "
+            "If each training part is judged by its worst shot, the 95% bounds of these rates are "
             f"{bound(folded.false_reject_rate_upper)} and {bound(folded.not_passed_rate_upper)}."
         )

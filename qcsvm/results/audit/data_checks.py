@@ -164,7 +164,7 @@ def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> 
             yield Finding(
                 "too_few",
                 f"The training data has only {counted(parts, 'defective part')}. Even if none "
-                f"escapes, the true escape rate could be as high as {bound(upper_bound(0, parts))}.",
+                f"escapes, the true escape rate could be up to {bound(upper_bound(0, parts))}.",
             )
 
 
