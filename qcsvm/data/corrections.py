@@ -6,25 +6,27 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
 from pathlib import Path
 from unicodedata import normalize
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.files import file_sha256, read_text, unescape_cell, write_atomically
-from qcsvm.core.labels import GOOD, is_missing, label_key
+from qcsvm.core.labels import DEFECTIVE, GOOD, is_missing, label_key
 from qcsvm.core.progress import log
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.folders import photos_below
-from qcsvm.data.layouts.words import hints_at_defect, names_no_defect
 from qcsvm.data.sheets import WORKBOOK_SUFFIXES, find_header, workbook_texts
 from qcsvm.data.source import DataSource
 
 UNUSABLE = "unusable"
-# A label at least this similar to `good` or `unusable`, by difflib's ratio, is taken for a typo.
-SLIP_SIMILARITY = 0.85
-_COLUMNS = ("path", "label", "image_sha256", "part", "view")
+# The column `means` says which of these a new word stands for.
+_MEANINGS = DEFECTIVE, GOOD, UNUSABLE
+# These labels need no `means`. Only the exact word counts, since "no dent" and "faultless" are good.
+_PLAIN_DEFECTS = frozenset(
+    [DEFECTIVE, "defect", "bad", "abnormal", "ng", "nok", "broken", "crack", "dent", "scratch"]
+)
+_COLUMNS = ("path", "label", "image_sha256", "part", "view", "means")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class Correction:
     sha256: str  # of the photo's file; empty if that cannot be found
     part: str
     view: str
+    means: str  # defective, good or unusable; empty if the row does not say
 
 
 def corrected(catalogue: Catalogue, source: DataSource, jobs: int) -> Catalogue:
@@ -48,11 +51,12 @@ def corrected(catalogue: Catalogue, source: DataSource, jobs: int) -> Catalogue:
     """
     if not source.corrections:
         return catalogue
-    known = {label_key(photo.label) for photo in catalogue.photos}
+    sheets = [_read(path, source) for path in source.corrections]
+    meanings = _meanings(catalogue, source, [row for sheet in sheets for row in sheet])
     latest: dict[str, Correction] = {}
-    for path in source.corrections:
-        for key, row in _one_for_each_photo(_read(path, source)).items():
-            latest[key] = replace(row, label=_checked_label(row, source, known))
+    for sheet in sheets:
+        latest |= _one_for_each_photo(sheet)
+    latest = {key: replace(x, label=_label_of(x, source, meanings)) for key, x in latest.items()}
     hashes = list(ordered_map(file_sha256, (photo.path for photo in catalogue.photos), jobs))
     photos, dropped = [], []
     for place, (photo, sha256) in enumerate(zip(catalogue.photos, hashes, strict=True)):
@@ -82,25 +86,47 @@ def _good_keys(source: DataSource) -> list[str]:
     return [label_key(label) for label in source.good or (GOOD,)]
 
 
-def _checked_label(correction: Correction, source: DataSource, known: set[str]) -> str:
-    """Return the label that a correction gives, and refuse one that is probably a mistake.
+def _meanings(
+    catalogue: Catalogue, source: DataSource, corrections: Sequence[Correction]
+) -> dict[str, str]:
+    """Return what each known label means, by its key: defective, good or unusable.
 
-    `good` stands for the data's own good label. A typo of it must not become a kind of defect.
+    A label is known from the data, the config or the column `means` of any row. A row that
+    contradicts what is known is refused, since it could turn a defective part into a good one.
     """
-    key, good = label_key(correction.label), (source.good or (GOOD,))[0]
-    if key == UNUSABLE:
+    meanings = {GOOD: GOOD, DEFECTIVE: DEFECTIVE}
+    meanings |= {label_key(photo.label): DEFECTIVE for photo in catalogue.photos}
+    meanings |= dict.fromkeys(_good_keys(source), GOOD) | {UNUSABLE: UNUSABLE}
+    for row in corrections:
+        if (
+            row.means
+            and (known := meanings.setdefault(label_key(row.label), row.means)) != row.means
+        ):
+            raise QcsvmError(
+                f"{row.where}: the label {row.label!r} is said to mean {row.means}, but in the "
+                f"data or in an earlier row it means {known}.\n"
+                "Change the label, or change or empty the cell in the column 'means'."
+            )
+    return dict.fromkeys(_PLAIN_DEFECTS, DEFECTIVE) | meanings
+
+
+def _label_of(correction: Correction, source: DataSource, meanings: dict[str, str]) -> str:
+    """Return the label that a correction gives, and refuse a new word whose meaning is not said.
+
+    A word that means a good part gives the data's own good label.
+    """
+    key = label_key(correction.label)
+    if (meaning := meanings.get(key)) == UNUSABLE:
         return UNUSABLE
-    if key in known or key in _good_keys(source) or source.task not in (None, "inspection"):
+    if key in _good_keys(source) or source.task not in (None, "inspection"):
         return correction.label
-    if key == GOOD:
-        return good
-    is_slip = get_close_matches(key, [UNUSABLE, GOOD, label_key(good)], 1, SLIP_SIMILARITY)
-    if (is_slip and not hints_at_defect(key)) or names_no_defect(key):
+    if meaning is None:
         raise QcsvmError(
-            f"{correction.where}: the label {correction.label!r} would count as a kind of defect.\n"
-            f"Write {good}, {UNUSABLE}, defective or the defect's name, or leave the cell empty."
+            f"{correction.where}: the label {correction.label!r} is new, so it is not known "
+            "whether it means a defect.\nIf it is mistyped, mend it. Otherwise add a column "
+            f"'means', and write {DEFECTIVE}, {GOOD} or {UNUSABLE} there, in one row with this label."
         )
-    return correction.label
+    return (source.good or (GOOD,))[0] if meaning == GOOD else correction.label
 
 
 def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
@@ -130,6 +156,14 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
             )
             for name in _COLUMNS:
                 sheet.require_value(number, name, row[name])
+            if not is_missing(means := label_key(row["means"])) and means not in _MEANINGS:
+                raise sheet.error(
+                    number, f"'means' is {means!r}. Write {DEFECTIVE}, {GOOD} or {UNUSABLE}."
+                )
+            row["means"] = means
+            # A word such as "n/a" cannot be a label, but the answer that goes with it must count.
+            if row["label"].strip() and is_missing(row["label"]):
+                row["label"] = means
             row = {name: "" if is_missing(row[name]) else row[name] for name in _COLUMNS}
             if not re.fullmatch(r"([0-9a-fA-F]{64})?", row["image_sha256"]):
                 raise sheet.error(number, "image_sha256 is not 64 digits. Restore it, or empty it.")
@@ -180,7 +214,9 @@ def _read(path: Path, source: DataSource) -> list[Correction]:
         if not sha256:
             sha256 = typed[name] = file_sha256(file) or before.get(name, "")
         corrections.append(
-            Correction(where, name, file, row["label"], sha256, row["part"], row["view"])
+            Correction(
+                where, name, file, row["label"], sha256, row["part"], row["view"], row["means"]
+            )
         )
     if not corrections:
         log.warning("%s has no row with a label, and corrects nothing.", path)

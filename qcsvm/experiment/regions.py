@@ -1,6 +1,7 @@
 """`qcsvm regions`: writing the page on which a user draws regions on photos of good parts."""
 
 import os
+import time
 from dataclasses import asdict, dataclass
 from pathlib import Path, PurePath
 from typing import Any
@@ -19,7 +20,7 @@ from qcsvm.experiment.config.sections import Locate
 from qcsvm.experiment.splits.locating import LocatedView
 from qcsvm.pages.pictures import data_uri, shown
 from qcsvm.pages.rendering import write_page
-from qcsvm.vision.regions import Rectangle
+from qcsvm.vision.regions import MIN_REGION_SIDE, Rectangle
 
 # The page shows this many photos of each view, with at most this many pixels on the longer side.
 _PHOTOS_SHOWN = 12
@@ -52,8 +53,18 @@ def write_editor(config: Config, source: Path, out: Path, jobs: int) -> None:
         raise ConfigError(f"Regions are for photos, but {config.data.path} is a table.")
     config = config.fitted_to(dataset)
     views = [asdict(_canvas(config, dataset, x, source.parent, jobs)) for x in dataset.view_names]
-    values = {"product": config.name, "source": source.name, "views": views}
-    write_page(out, "editor.html", key=fingerprint(views)[:16], **values)
+    write_page(
+        out,
+        "editor.html",
+        product=config.name,
+        source=source.name,
+        views=views,
+        min_side=MIN_REGION_SIDE,
+        # The browser keeps drafts under this key. By the time, the page tells a reload, which keeps
+        # the work on show, from a newly written page, which starts from the config.
+        key=fingerprint([str(out.resolve()), views])[:16],
+        written_at=str(time.time_ns()),
+    )
 
 
 def _canvas(config: Config, dataset: PhotoDataset, view: str, folder: Path, jobs: int) -> Canvas:

@@ -24,6 +24,9 @@ from qcsvm.vision.steps import PhotoStep, PictureTransform
 
 # Ignored areas get this gray level. Stored models depend on it, so it must never change.
 BLANK_LEVEL = 128
+# A region must hold a square of this many pixels a side that is not ignored. In less, no defect
+# could be seen, and the region would pass every part.
+MIN_REGION_SIDE = 8
 
 # A rectangle is its left, top, width and height.
 Rectangle = tuple[NonNegativeInt, NonNegativeInt, Count, Count]
@@ -181,6 +184,21 @@ def gaps_between(areas: Sequence[Rectangle]) -> list[Rectangle]:
         for (left, right), (top, bottom) in product(pairwise(xs), pairwise(ys))
         if not any(x <= left < x + w and y <= top < y + h for x, y, w, h in areas)
     ]
+
+
+def has_room(area: Rectangle, ignored: Sequence[Rectangle]) -> bool:
+    """Return whether a square of `MIN_REGION_SIDE` pixels fits into an area, clear of `ignored`."""
+    side = MIN_REGION_SIDE
+
+    def starts(axis: int) -> list[int]:
+        # If a square fits, it can be slid left and up until it rests against two edges.
+        edges = [area[axis], *(other[axis] + other[axis + 2] for other in ignored)]
+        return [edge for edge in edges if area[axis] <= edge <= area[axis] + area[axis + 2] - side]
+
+    return any(
+        not any(x - side < left < x + w and y - side < top < y + h for x, y, w, h in ignored)
+        for left, top in product(starts(0), starts(1))
+    )
 
 
 def leading_crops(transforms: Sequence[Transform]) -> list[Transform]:

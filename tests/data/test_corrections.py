@@ -44,8 +44,8 @@ def findings_of(run):
 def test_a_typed_file_relabels_adds_and_drops(data, tmp_path):
     save(tmp_path / "line/7.png", spot(99, True))
     (data / "good/3.png").write_bytes(b"a broken file")
-    lines = "photos/good/0.png,dent", "bad\\1.png,Good", "line/7.png,'=crack", "good/3.png,unusable"
-    sheet(tmp_path / "c.csv", *lines, "good/4.png,")
+    lines = "photos/good/0.png,dent", "bad\\1.png,Good", "good/3.png,unusable", "good/4.png,"
+    sheet(tmp_path / "c.csv", *lines, "line/7.png,'=crack,defective", header="path,label,means")
     labels = labels_with(tmp_path)
     assert len(labels) == 40 and "photos/good/3.png" not in labels
     assert [labels[f"photos/{x}.png"] for x in ("good/0", "bad/1", "good/4")] == [
@@ -98,15 +98,30 @@ def test_an_overwritten_photo_does_not_inherit_the_label(data, tmp_path):
     [
         (["good/nothing.png,dent"], "There is no photo good/nothing.png"),
         (["good/0.png,dent", "good/0.png,good"], "line 3). Delete one"),
-        (["bad/0.png,OK"], "line 2: the label 'OK' would count as a kind of defect"),
-        (["bad/0.png,unuseable"], "would count as a kind of defect"),
-        (["bad/0.png,review"], "would count as a kind of defect"),
+        (["bad/0.png,no problem"], "line 2: the label 'no problem' is new"),
+        (["bad/0.png,unuseable"], "is new"),
+        (["bad/0.png,faultless"], "is new"),
+        (["bad/0.png,not sure,no"], "'means' is 'no'"),
+        (["bad/0.png,good,defective"], "in an earlier row it means good"),
+        (["good/0.png,bad,good"], "in an earlier row it means defective"),
+        (["bad/0.png,burr,good", "bad/1.png,Burr,defective"], "line 3: the label 'Burr'"),
         ([",dent"], "line 2: the path is empty"),
     ],
 )
 def test_a_slip_is_named(data, tmp_path, lines, words):
-    sheet(tmp_path / "c.csv", *lines)
+    sheet(tmp_path / "c.csv", *lines, header="path,label,means")
     assert words in refusal(tmp_path, {"path": data, "corrections": "c.csv"})
+
+
+def test_a_new_word_means_what_one_of_its_rows_says(data, tmp_path):
+    lines = "good/0.png,no label,Defective", "bad/0.png,no problem,good", "good/1.png,n/a,defective"
+    sheet(tmp_path / "1.csv", *lines, "bad/1.png,blurred,unusable", header="path,label,means")
+    sheet(tmp_path / "2.csv", "good/2.png,no label")
+    labels = labels_with(tmp_path, ["1.csv", "2.csv"])
+    found = [
+        labels.get(f"photos/{x}.png") for x in ("good/0", "bad/0", "good/1", "bad/1", "good/2")
+    ]
+    assert found == ["no label", "good", "defective", None, "no label"]
 
 
 def test_a_missing_file_and_a_table_are_refused(data, tmp_path):

@@ -57,8 +57,8 @@ def test_from_good_parts_alone_to_a_second_signed_model(
     for card in shown:
         assert np.hypot(*np.subtract(card["peak"], specks[card["sha256"]])) < 10
 
-    lines = [f"{card['path']},speck,{card['sha256']}" for card in shown]
-    Path("corrections.csv").write_text("\n".join(["path,label,image_sha256", *lines]))
+    lines = [f"{card['path']},speck,{card['sha256']},defective" for card in shown]
+    Path("corrections.csv").write_text("\n".join(["path,label,image_sha256,means", *lines]))
     seen.clear()
     walk("run")
     # The review left the new photos' tokens in the cache. A run also times one photo, twice, and

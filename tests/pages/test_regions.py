@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import yaml
 from PIL import Image
-from support.boards import CHIP, LAMP, photo, photos, poses, write_boards
+from support.boards import CHIP, LAMP, SIZE, photo, photos, poses, write_boards
 from support.browser import PHONE, press, scrolls_sideways, text_of, touch, visit
-from support.common import command, refusal, save, train, write_config
+from support.common import command, refusal, save, train, wait_until, write_config
 
 import qcsvm
 from qcsvm.model.branch import without_small_marks
 from qcsvm.vision.patch_extractor import PatchExtractor
+from qcsvm.vision.regions import has_room
 
 pytestmark = pytest.mark.slow
 
@@ -134,10 +135,43 @@ def config(tmp_path_factory, keys):
 @pytest.fixture
 def page(driver, config, tmp_path):
     command("regions", config, "-o", path := tmp_path / "regions.html")
-    visit(driver, path)
-    driver.execute_script("localStorage.clear()")
-    visit(driver, path)
+    opened(driver, path)
     return path
+
+
+@pytest.fixture
+def plain_page(driver, upright, keys, tmp_path):
+    """Open the page of a config with two regions, for parts that are not located."""
+    views = {"all": {"regions": {"left": [20, 20, 80, 120], "right": [140, 60, 30, 30]}}}
+    config = write_config(tmp_path, upright, LEARNERS, views=views, features=keys["features"])
+    command("regions", config, "-o", path := tmp_path / "regions.html")
+    opened(driver, path)
+    return lambda: command("regions", config, "-o", path)
+
+
+def opened(driver, path, *size):
+    """Load a page, and wait until it has replaced the one before, which would swallow input."""
+    driver.execute_script("window.isStale = true")
+    visit(driver, path, *size)
+    is_new = "return !window.isStale && document.readyState === 'complete'"
+    wait_until(lambda: driver.execute_script(is_new), 30)
+
+
+def click(driver, selector):
+    driver.find_element("css selector", selector).click()
+
+
+def with_control(driver, key):
+    from selenium.webdriver import ActionChains, Keys
+
+    ActionChains(driver).key_down(Keys.CONTROL).send_keys(key).key_up(Keys.CONTROL).perform()
+
+
+def at(driver, x, y):
+    """Return the point of the viewport that shows a pixel of a photo that is not located."""
+    stage = driver.find_element("id", "stage").rect
+    scale = stage["width"] / SIZE[0]
+    return round(stage["x"] + scale * x), round(stage["y"] + scale * y)
 
 
 def drawn(driver):
@@ -182,9 +216,13 @@ def test_regions_drawn_by_mouse_touch_and_keys_train_a_model(driver, page, confi
 
     point = on_screen(driver)
     drag(driver, point(-43, -28), point(-20, 28))
-    press(driver, Keys.ENTER, "lamp: side", Keys.ENTER)
+    press(driver, "lamp: side", Keys.ENTER)
     touch(driver, [point(20, -28), point(30, 0), point(43, 28)])
-    press(driver, "r", Keys.ENTER, "chip", Keys.ENTER, "i", Keys.DELETE)
+    wait_until(lambda: driver.switch_to.active_element.tag_name == "input", 30)
+    driver.find_element("id", "add-region").send_keys(Keys.ENTER)
+    press(driver, "chip", Keys.ENTER)
+    driver.find_element("id", "add-ignored").send_keys(Keys.ENTER)
+    press(driver, Keys.DELETE)
     assert list(drawn(driver)["regions"]) == ["lamp: side", "region-1", "chip"]
     own = config.with_name(f"{driver.name}.yaml")
     own.write_text(config.read_text() + driver.find_element("id", "lines").get_property("value"))
@@ -198,12 +236,12 @@ def test_regions_drawn_by_mouse_touch_and_keys_train_a_model(driver, page, confi
             assert max(marks, key=lambda marked: found[marked][name].score) == name
     command("regions", own, "-o", again := page.with_name("again.html"))
     before = drawn(driver)
-    visit(driver, again)
+    opened(driver, again)
     assert drawn(driver) == before
 
 
 def test_rectangles_are_moved_resized_deleted_and_brought_back(driver, page):
-    from selenium.webdriver import ActionChains, Keys
+    from selenium.webdriver import Keys
 
     def box():
         return np.array(drawn(driver)["ignore"][0])
@@ -214,28 +252,129 @@ def test_rectangles_are_moved_resized_deleted_and_brought_back(driver, page):
             int
         )
 
-    press(driver, "i")
+    click(driver, "#add-ignored")
     first = box()
     press(driver, Keys.RIGHT, Keys.DOWN, Keys.DOWN)
     step = box() - first
     assert step[0] > 0 and step.tolist() == [step[0], 2 * step[0], 0, 0]
     drag(driver, (middle := on("#shapes .area")).tolist(), (middle - (60, 0)).tolist())
     touch(driver, [corner := on('[data-corner="11"]'), corner + 30, corner + 60])
+    # A browser may deliver a touch after the driver has returned.
+    wait_until(lambda: driver.execute_script("return drag === null") and box()[2] > first[2], 30)
     moved = box()
     assert moved[0] < first[0] and (moved[2:] > first[2:]).all()
-    press(driver, "n")
+    press(driver, Keys.PAGE_DOWN)
     assert text_of(driver, "photo-name") != drawn(driver)["locate"]["reference"].partition("/")[2]
     driver.find_element("css selector", "#list button").click()
     assert "ignore" not in drawn(driver)
-    ActionChains(driver).key_down(Keys.CONTROL).send_keys("z").key_up(Keys.CONTROL).perform()
+    with_control(driver, "z")
     assert box().tolist() == moved.tolist()
-    visit(driver, page, PHONE)
+    opened(driver, page, PHONE)
     assert box().tolist() == moved.tolist() and not scrolls_sideways(driver)
 
 
-def test_two_regions_of_one_name_give_no_lines(driver, page):
-    from selenium.webdriver import Keys
-
-    press(driver, "r", "r", Keys.ENTER, "region-1")
-    assert text_of(driver, "problem") == "Two regions are called region-1."
+def test_two_regions_of_one_name_give_no_lines(driver, plain_page):
+    click(driver, "#add-region")
+    press(driver, "left")
+    assert text_of(driver, "problem") == "Two regions are called left."
     assert not driver.find_element("id", "lines").get_property("value")
+
+
+def test_a_new_page_shows_the_config_and_offers_the_draft_of_each_tab(driver, plain_page, tmp_path):
+    path, first_tab = tmp_path / "regions.html", driver.current_window_handle
+    click(driver, "#list button")
+    assert "regions of the config: left" in text_of(driver, "changes")
+    driver.switch_to.new_window("tab")
+    try:
+        opened(driver, path)
+        assert list(drawn(driver)["regions"]) == ["left", "right"]
+        click(driver, "#add-region")
+        press(driver, "second")
+    finally:
+        driver.close()
+        driver.switch_to.window(first_tab)
+    opened(driver, path)
+    assert list(drawn(driver)["regions"]) == ["right"]
+    wait_until(lambda: driver.execute_script("return otherDrafts().length") == 2, 30)
+    plain_page()
+    opened(driver, path)
+    assert list(drawn(driver)["regions"]) == ["left", "right"]
+    assert "unchanged" in text_of(driver, "changes")
+    assert all(x in text_of(driver, "drafts") for x in ("Regions: right.", "left, right, second."))
+    click(driver, "#draft-list button")
+    assert list(drawn(driver)["regions"]) == ["left", "right", "second"]
+
+
+def test_a_name_is_typed_straight_away_and_is_one_step_to_undo_and_redo(driver, plain_page):
+    drag(driver, at(driver, 120, 120), at(driver, 160, 160))
+    press(driver, "pin ring")
+    drag(driver, at(driver, 50, 50), at(driver, 50, 50))
+    press(driver, "print")
+    names = [["print", "right", "pin ring"], ["left", "right", "pin ring"]]
+    names += [["left", "right", "region-1"], ["left", "right"]]
+    for key, expected in (("z", names), ("y", names[::-1])):
+        found = []
+        for _ in expected:
+            found.append(list(drawn(driver)["regions"]))
+            with_control(driver, key)
+        assert found == expected
+
+
+def test_a_double_click_deletes_one_region(driver, plain_page):
+    for count in (1, 2):
+        driver.execute_script(
+            "document.querySelector('#list button')"
+            ".dispatchEvent(new MouseEvent('click', {detail: arguments[0], bubbles: true}))",
+            count,
+        )
+    assert list(drawn(driver)["regions"]) == ["right"] and "one click" in text_of(driver, "message")
+
+
+def test_a_drag_grabs_the_smallest_region_or_draws_an_ignored_area_inside_one(driver, plain_page):
+    drag(driver, at(driver, 120, 30), at(driver, 220, 150))
+    drag(driver, at(driver, 150, 70), at(driver, 160, 90))
+    regions = drawn(driver)["regions"]
+    assert regions["right"] == [150, 80, 30, 30] and regions["region-1"] == [120, 30, 100, 120]
+    click(driver, "#draws-ignored")
+    drag(driver, at(driver, 30, 40), at(driver, 60, 80))
+    press(driver, "print")
+    assert drawn(driver) == {"regions": regions, "ignore": [[30, 40, 30, 40]]}
+
+
+def test_the_page_gives_no_lines_for_a_region_that_shows_nothing(driver, plain_page):
+    drag(driver, at(driver, 120, 150), at(driver, 200, 151))
+    assert "region-1 is too thin" in text_of(driver, "problem")
+    click(driver, "#undo")
+    click(driver, "#draws-ignored")
+    drag(driver, at(driver, 130, 50), at(driver, 180, 100))
+    assert "right is ignored wholly" in text_of(driver, "problem")
+    assert not driver.find_element("id", "lines").get_property("value")
+
+    # The page and the run agree with a search of every pixel.
+    random = np.random.default_rng(0)
+    cases = np.dstack([random.integers(*x, (300, 4, 2)) for x in ((0, 14), (4, 24))]).tolist()
+    expected = []
+    for (left, top, width, height), *ignored in cases:
+        is_free = np.zeros((40, 40), bool)
+        is_free[top : top + height, left : left + width] = True
+        for x, y, across, down in ignored:
+            is_free[y : y + down, x : x + across] = False
+        squares = np.lib.stride_tricks.sliding_window_view(is_free, (8, 8))
+        expected.append(bool(squares.all(axis=(2, 3)).any()))
+    assert 10 < sum(expected) < 290
+    assert [has_room(area, ignored) for area, *ignored in cases] == expected
+    on_page = "return arguments[0].map(([box, ...rest]) => hasRoom(box, rest, [0, 0, 40, 40]))"
+    assert driver.execute_script(on_page, cases) == expected
+
+
+@pytest.mark.parametrize(
+    ("view", "words"),
+    [
+        ({"regions": {"one": [80, 80, 60, 1]}}, "region one is too thin"),
+        ({"regions": {"one": [0, 0, 9, 9]}, "ignore": [[0, 0, 4, 9], [4, 0, 4, 9]]}, "wholly"),
+        ({"ignore": [[0, 0, *SIZE]]}, "cover the whole photo"),
+    ],
+)
+def test_a_run_refuses_a_region_that_shows_nothing(view, words, upright, keys, tmp_path):
+    sections = {"features": keys["features"], "views": {"all": view}}
+    assert words in refusal(tmp_path, upright, LEARNERS, 2, **sections)

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 from support.common import ROOT, command, save, spot, train, write_spots
 from support.review import cards_of
 
@@ -61,6 +62,19 @@ def test_every_list_of_verdicts_gives_the_same_photos(spot_model, line, tmp_path
         assert cards[0]["limits"] == ([0, 0] if args or form.startswith("log") else None)
     assert "1 file that cannot be read" in (tmp_path / "page.html").read_text(encoding="utf-8")
     assert len({card["section"] for card in reviewed(source, tmp_path, "--most", 4)}) == 3
+
+
+def test_repeat_shots_of_a_part_come_last(tmp_path):
+    random, lines = np.random.default_rng(0), ["path,score,verdict"]
+    for part in range(8):
+        surface = gaussian_filter(random.normal(128, 150, (96, 96)), 2)
+        for shot in range(4 if part < 2 else 1):
+            pixels = (surface + random.normal(0, 1, surface.shape)).clip(0, 255).astype(np.uint8)
+            lines.append(f"{save(tmp_path / f'{part}-{shot}.png', pixels)},{part}.{shot},defective")
+    (tmp_path / "verdicts.csv").write_text("\n".join(lines))
+    cards = reviewed(tmp_path / "verdicts.csv", tmp_path, "--most", 9)
+    assert [card["score"] for card in cards] == [*range(8), 0.1]
+    assert cards[-1]["section"] == "Further shots of these parts"
 
 
 def test_an_overwritten_photo_is_shown_only_from_its_kept_copy(spot_model, tmp_path):

@@ -1,10 +1,14 @@
 """The review page, in real browsers."""
 
-import csv
+import io
+import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
+from support import boards
 from support.browser import DESKTOP, PHONE, TABLET, press, scrolls_sideways, text_of, touch, visit
 from support.common import (
     ROOT,
@@ -19,7 +23,6 @@ from support.common import (
 )
 from support.review import cards_of
 
-from qcsvm.core.errors import QcsvmError
 from qcsvm.data.catalogue import Catalogue
 from qcsvm.data.corrections import corrected
 from qcsvm.data.source import DataSource
@@ -30,6 +33,7 @@ selenium = pytest.importorskip("selenium.webdriver")
 Keys = selenium.Keys
 
 HOSTILE = "=<img src=x onerror=alert(1)>&'é"
+TURNED = (8, -6, 70)  # a board's shift in pixels, and its turn in degrees
 LONG_NAME = "station_07_camera_top_2026-03-14T10-22-31_lot_884213_part_000417"
 
 
@@ -71,7 +75,7 @@ def saved_file(driver, downloads):
 
 def test_the_page_labels_undoes_remembers_and_saves(driver, downloads, run, page, tmp_path):
     visit(driver, page)
-    press(driver, "1gu", "n", '+new, "kind"', Keys.ENTER, "gz")
+    press(driver, "1gu", "n", '+new, "kind"', Keys.ENTER, "dgz")
     assert text_of(driver, "progress").startswith("4 of 31 labelled, not saved")
     driver.refresh()
     assert text_of(driver, "own-title") == "Photo 5 of 31"
@@ -137,45 +141,102 @@ def test_a_key_that_is_held_acts_once(driver, page, key):
     assert len(labels_in(driver)) == {"z": 3, "u": 5}[key]
 
 
-def test_a_double_click_labels_one_photo(driver, page):
+@pytest.mark.parametrize(("gap", "clicks", "labelled"), [(150, 2, 1), (400, 10, 10)])
+def test_only_a_double_click_counts_once_and_says_so(driver, page, gap, clicks, labelled):
+    # The clicks carry their own times, which a busy machine cannot stretch.
+    script = """
+        for (let count = 1; count <= arguments[1]; count++) {
+            const event = new MouseEvent("click", {detail: count, bubbles: true, cancelable: true});
+            Object.defineProperty(event, "timeStamp", {value: count * arguments[0]});
+            document.getElementById("label-unusable").dispatchEvent(event);
+        }"""
     visit(driver, page)
-    selenium.ActionChains(driver, duration=0).double_click(button(driver, "unusable")).perform()
-    assert labels_in(driver) == ["unusable"] and text_of(driver, "own-title") == "Photo 2 of 31"
+    driver.execute_script(script, gap, clicks)
+    assert labels_in(driver) == ["unusable"] * labelled
+    assert ("counted as one" in text_of(driver, "message")) == (labelled < clicks)
 
 
-def test_the_dialog_takes_only_what_training_reads_as_a_kind_of_defect(driver, page, tmp_path):
-    no_kinds = ["n/a", "?", "-", "NULL", "ok", "O.K.", "unknown", "not sure", "none", "Fine"]
-    no_kinds += ["goood", "unusabel", "review", "no defect", "good part", "to do", "looks fine"]
-    kinds = ["scratch", "fine crack", "Lötbrücke", "划痕", "wood chip", "12", "not soldered"]
+def test_a_new_word_means_what_the_reviewer_answers(driver, downloads, page, tmp_path):
     visit(driver, page)
-    typed = """
-        if (!document.querySelector("dialog[open]")) document.getElementById("new-kind").click();
-        const field = document.getElementById("kind");
-        field.value = arguments[0];
-        field.form.requestSubmit();"""
-    for words in [*kinds, *no_kinds]:
-        driver.execute_script(typed, words)
-    assert labels_in(driver) == kinds
-    assert "looks fine" in text_of(driver, "kind-dialog")
-    button(driver, "Cancel").click()
-    assert not driver.find_element("id", "kind-dialog").is_displayed()
+    press(driver, "n", "not sure", Keys.ENTER, Keys.ENTER)
+    assert "not sure" in text_of(driver, "question") and not labels_in(driver)
+    button(driver, "None of these").click()
+    assert not labels_in(driver)
+    answers = {"no label": "d", "no problem": "g", "glare": "u", "n/a": "d", "No Label": ""}
+    for word, key in answers.items():
+        press(driver, "n", word, Keys.ENTER, *key)
+    assert labels_in(driver) == ["no label", "good", "unusable", "n/a", "no label"]
+    source = DataSource(path=tmp_path, corrections=(saved_file(driver, downloads),))
+    found = {photo.path: photo.label for photo in corrected(Catalogue(()), source, 1).photos}
+    labels = [found.get(card["path"]) for card in cards_of(page)[:5]]
+    assert labels == ["no label", "good", None, "defective", "no label"]
 
-    def read_as(label):
-        sheet = tmp_path / "corrections.csv"
-        with sheet.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows([("path", "label"), (cards_of(page)[0]["path"], label)])
-        source = DataSource(path=tmp_path, corrections=(sheet,))
-        try:
-            return corrected(Catalogue(()), source, 1).photos[0].label
-        except QcsvmError:
-            return None
 
-    assert [read_as(words) for words in [*kinds, *no_kinds]] == kinds + [None] * len(no_kinds)
+@pytest.fixture(scope="module")
+def turned(tmp_path_factory):
+    """Train on synthetic boards at any angle, and judge a marked one and one beside a stray."""
+    folder = tmp_path_factory.mktemp("turned")
+    boards.write_boards(folder / "parts", 16)
+    reference = save(folder / "parts/good/upright.png", boards.photo(0, (0, 0, 0)))
+    for number, pixels in enumerate(boards.photos(1, 8, marks=[((32, 0), 5)])):
+        save(folder / f"parts/bad/{number}.png", pixels)
+    regions = {"left": [75, 70, 30, 60], "right": [135, 70, 30, 60]}
+    view = {"locate": {"reference": str(reference)}, "regions": regions}
+    data = {"path": folder / "parts", "colour": True}
+    model = train(folder, data, [{"svm": {"C": 1}}], views={"all": view}) / "model.qcsvm"
+    for number, pixels in enumerate(boards.photos(2, 4)):
+        save(folder / f"line/good-{number}.png", pixels)
+    save(folder / "line/marked.png", boards.photo(1, TURNED, marks=[((32, 0), 5)]))
+    # The reason is typed here, so that it names a point and a region whatever the scores are.
+    verdicts = command("predict", model, folder / "line", "--format", "jsonl").stdout
+    rows = [json.loads(line) for line in verdicts.splitlines()]
+    reason = "something lies beside the part, at x 60, y 50; region right: unlike the others"
+    rows = [row | {"verdict": "good"} for row in rows[:-1]] + [
+        rows[-1] | {"verdict": "review", "reason": reason}
+    ]
+    (folder / "verdicts.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return folder / "verdicts.jsonl", model
+
+
+@pytest.mark.parametrize("has_model", [True, False])
+def test_the_good_part_is_turned_to_lie_like_the_other(driver, turned, has_model, tmp_path):
+    def lamp_in(pane):
+        pixels = np.asarray(Image.open(io.BytesIO(pane.screenshot_as_png)).convert("RGB"), int)
+        return np.argwhere(pixels[..., 0] > pixels[..., 1] + 100).mean(axis=0)
+
+    options = ["--model", turned[1]] if has_model else []
+    command("review", turned[0], *options, "-o", page := tmp_path / "page.html")
+    visit(driver, page)
+    own, good = map(lamp_in, driver.find_elements("class name", "pane"))
+    assert good == pytest.approx(own, abs=3)
+
+
+def test_regions_are_drawn_and_find_goes_where_the_reason_points(driver, turned, tmp_path):
+    def view():
+        """Return the pixel of the photo in the middle of its pane, and the photo's shown width."""
+        photo = driver.find_element("id", "photo").rect
+        middle = centre_of(driver.find_element("class name", "pane"))
+        scale = boards.SIZE[0] / photo["width"]
+        return scale * np.subtract(middle, (photo["x"], photo["y"])), photo["width"]
+
+    command("review", turned[0], "--model", turned[1], "-o", page := tmp_path / "page.html")
+    visit(driver, page)
+    assert [x.text.split() for x in driver.find_elements("class name", "regions")] == [
+        ["left", "right"]
+    ] * 2
+    outline = driver.find_elements("css selector", "polygon")[1].get_dom_attribute("points")
+    corner = np.array(outline.split()[0].split(","), float) * boards.SIZE
+    assert corner == pytest.approx(boards.place(np.array(TURNED), (15, -30)), abs=2)
+    press(driver, "+" * 5)
+    width = view()[1]
+    for expected in ((60, 50), boards.place(np.array(TURNED), (30, 0))):
+        press(driver, "f")
+        assert view()[0] == pytest.approx(expected, abs=2) and view()[1] == width
 
 
 def test_a_mistyped_kind_is_removed_and_its_photos_stay_defective(driver, page):
     visit(driver, page)
-    press(driver, "n", "scrtach", Keys.ENTER, "2", "n")
+    press(driver, "n", "scrtach", Keys.ENTER, "d2", "n")
     button(driver, "Remove").click()
     assert labels_in(driver) == ["defective"] * 2 and "scrtach" not in text_of(driver, "kinds")
     press(driver, "z")
@@ -218,8 +279,8 @@ def test_names_are_whole_and_buttons_are_large_and_stay_in_place(driver, page, s
     for keys in (
         "g",
         "m",
-        ("n", "porosity near the gate", Keys.ENTER),
-        ("n", "b", Keys.ENTER),
+        ("n", "porosity near the gate", Keys.ENTER, "d"),
+        ("n", "b", Keys.ENTER, "d"),
     ):
         assert not driver.execute_script(cut_off) and not scrolls_sideways(driver)
         panes = [each.size for each in driver.find_elements("class name", "pane")]
@@ -245,7 +306,7 @@ def test_the_legend_says_what_the_colours_and_the_box_mean(driver, page, tmp_pat
     verdicts.write_text(command("predict", model, fixtures / "parts/bad/1.png").stdout)
     command("review", verdicts, "--model", model, "-o", mapped)
     visit(driver, mapped)
-    assert all(x in text_of(driver, "legend") for x in ("Defect map", "beyond", "suspect place"))
+    assert all(x in text_of(driver, "legend") for x in ("Defect map", "unusual", "suspect place"))
     visit(driver, page)
     assert not text_of(driver, "legend")
     press(driver, "m")

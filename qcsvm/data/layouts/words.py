@@ -29,14 +29,6 @@ _UNLABELLED = re.compile(
     r"|testprivate(mixed)?"
     r"|unknown|unsure|uncertain|undecided|inbox|pending|unsortiert"
 )
-# These are the program's own verdicts, and what people write when they see no defect.
-_NO_ANSWER = re.compile(
-    r"review|error|no|none|nothing|(all|is|looks)?(clean|fine|good|ok|okay|perfect)|skip(ped)?"
-    r"|maybe|notsure|unclear|dontknow|false(alarm|positive|reject)|pseudo(defect)?"
-)
-# Each pair recognises labels that name no defect: the words to ignore, and a pattern for the rest.
-# The review page uses them too, so they must also be valid in JavaScript.
-NO_DEFECT_PATTERNS = ((_NEUTRAL, _GOOD), (_CONTAINER, _UNLABELLED), (_CONTAINER, _NO_ANSWER))
 _SPLIT = re.compile(
     r"(?:(?P<train>train(ing)?)|(?P<test>test(ing)?|hold[ _-]?out)|(?P<val>val(id(ation)?)?))"
     r"([ _-]?(data|set|images|public)|20\d\d)?"
@@ -68,14 +60,6 @@ def means_unlabelled(name: str) -> bool:
     """Return whether a name, such as `unsorted` or `to_review`, says that there is no label yet."""
     words = [word for word in words_of(name) if not _CONTAINER.fullmatch(word)]
     return bool(_UNLABELLED.fullmatch("".join(words)))
-
-
-def names_no_defect(label: str) -> bool:
-    """Return whether a label means good, unlabelled or unsure, and so is no kind of defect."""
-    return any(
-        pattern.fullmatch("".join(word for word in words_of(label) if not ignored.fullmatch(word)))
-        for ignored, pattern in NO_DEFECT_PATTERNS
-    )
 
 
 def is_container(folder: str) -> bool:

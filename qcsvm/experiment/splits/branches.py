@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qcsvm.core.arrays import Indices, Matrix
+from qcsvm.core.errors import ConfigError
 from qcsvm.core.folds import Folds
 from qcsvm.core.learner import Learner
 from qcsvm.core.steps import Transform
@@ -17,7 +18,16 @@ from qcsvm.experiment.splits.partition import require_classes_in_folds
 from qcsvm.model.branch import branch_name
 from qcsvm.results.run import Partition
 from qcsvm.vision.pipeline import Pipeline
-from qcsvm.vision.regions import Cells, Crop, Ignore, Rectangle, bounding_box, gaps_between
+from qcsvm.vision.regions import (
+    MIN_REGION_SIDE,
+    Cells,
+    Crop,
+    Ignore,
+    Rectangle,
+    bounding_box,
+    gaps_between,
+    has_room,
+)
 from qcsvm.vision.steps import PhotoStep, photos_after
 
 
@@ -60,6 +70,9 @@ def plan_branches(
         if isinstance(dataset, PhotoDataset) and (settings := config.locate_of(view)):
             located = LocatedView.fit(dataset, view, rows, settings, jobs)
             rectangles = located.on_cut_out(rectangles)
+        if isinstance(dataset, PhotoDataset) and len(rows):
+            size = located.locator.frame.size if located else dataset.photos.size(int(rows[0]))
+            _require_room(rectangles, view, size)
         for region in rectangles.regions or [""]:
             name, steps = branch_name(view, region), _region_steps(rectangles, region)
             targets = _targets(dataset, rows, located, steps)
@@ -88,6 +101,32 @@ def plan_branches(
                 _pipeline_for_region(x, rectangles, region, bool(config.data.flips)) for x in suited
             ]
             yield BranchPlan(view, region, rows, folds, pipelines, learners, located)
+
+
+def _require_room(rectangles: View, view: str, size: tuple[int, int]) -> None:
+    """Refuse a region that is too thin or wholly ignored, and a view that is wholly ignored.
+
+    `size` is the width and height of the photo, or of the cut-out if the part is located.
+    """
+    least = f"{MIN_REGION_SIDE}×{MIN_REGION_SIDE} pixels"
+    for region, area in rectangles.regions.items():
+        name = branch_name(view, region)
+        if not has_room(area, ()):
+            raise ConfigError(
+                f"The {name} is too thin to inspect: it covers {area[2]}×{area[3]} pixels of the "
+                f"part. Enlarge it to at least {least}, or remove it. `qcsvm regions` shows it."
+            )
+        if not has_room(area, rectangles.ignore):
+            raise ConfigError(
+                f"The {name} is ignored wholly, or nearly so, and would pass every part. Leave at "
+                f"least {least} of it free, or remove it. `qcsvm regions` shows it."
+            )
+    if rectangles.ignore and not has_room((0, 0, *size), rectangles.ignore):
+        where = f" of the view {view}" if view else ""
+        raise ConfigError(
+            f"The ignored areas{where} cover the whole photo, so nothing would be inspected. "
+            "Make them smaller. `qcsvm regions` shows them."
+        )
 
 
 def _crop(area: Rectangle) -> Crop:

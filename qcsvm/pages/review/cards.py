@@ -6,18 +6,18 @@ Each photo is shown beside the most similar good part, which is also found here.
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from qcsvm.core.arrays import Array
+from qcsvm.core.arrays import Array, Matrix
 from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.files import file_sha256, printable
+from qcsvm.core.geometry import Frame, scaling, size_of
 from qcsvm.core.labels import GOOD
-from qcsvm.core.rows import Rows
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.images import Decoding, PhotoError, resized, size_with_area
@@ -28,6 +28,7 @@ from qcsvm.model.model import Model
 from qcsvm.pages import pictures as drawing
 from qcsvm.pages.pictures import data_uri
 from qcsvm.pages.rendering import as_taken
+from qcsvm.pages.review.places import Layout, Place, places_in_reason
 from qcsvm.pages.review.sources import JudgedPhoto
 
 _HEAT_MAP_PIXELS = 160 * 160
@@ -38,6 +39,8 @@ _MARKED_DIFFERENCE_FACTOR = 6
 _SIMILAR_CANDIDATES = 30
 _MAX_PASSED_COMPARED = 100
 _THUMBNAIL_SIZE = 24, 24
+# Two places count as one if they are closer than this share of the photo's sides.
+_SAME_PLACE_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,9 @@ class Similar:
     path: str
     title: str
     pixels: Array
+    # This 3×3 affine map lays the good part over the part under review. It takes shares of this
+    # picture's width and height to shares of the other's.
+    placement: Matrix
     is_whole: bool = True  # This is False if only the model's small preview is left.
 
 
@@ -61,16 +67,12 @@ class SimilarInTraining:
         self._model, self._folder = model, folder
         self._labelled = {printable(photo.path): photo for photo in photos if photo.label}
 
-    def __call__(self, photo: JudgedPhoto, content: bytes, _: Array) -> Similar | None:
+    def __call__(self, photo: JudgedPhoto, layout: Layout | None, _: Array) -> Similar | None:
         model, title = self._model, "The most similar good part"
         branch = next(iter(model.branches_of(photo.view)), None)
-        if not (branch and branch.guard and isinstance(branch.reader, Decoding)):
+        if not (layout and branch and branch.guard and isinstance(branch.reader, Decoding)):
             return None
-        try:
-            pixels = branch.reader.read(content).pixels
-        except PhotoError:
-            return None
-        guard_result = branch.guard_result(Rows.of_pictures(pixels[None]))
+        guard_result = branch.guard_result(layout.steps)
         assert guard_result is not None
         guard = branch.guard
         for exemplar in guard.most_similar(
@@ -82,11 +84,15 @@ class SimilarInTraining:
             if is_doubtful or file_sha256(path) == photo.sha256:
                 continue
             with suppress(PhotoError):
-                digest = pixel_digest(branch.reader.read(Path(path)).pixels)
-                if np.uint64(digest) in model.training_digests:
-                    return Similar(path, title, as_taken(Path(path), model))
+                pixels = branch.reader.read(Path(path)).pixels
+                if np.uint64(pixel_digest(pixels)) in model.training_digests:
+                    placement = Layout.of([branch], pixels).onto(layout)
+                    return Similar(path, title, as_taken(Path(path), model), placement)
+            # A preview shows only the inspected region, upright.
             preview = np.asarray(guard.preview(exemplar).convert("RGB"))
-            return Similar(path, f"{title} (only a preview is left)", preview, is_whole=False)
+            placement = layout.first.resized((1, 1)).matrix
+            title = f"{title} (only a preview is left)"
+            return Similar(path, title, preview, placement, is_whole=False)
         return None
 
 
@@ -111,21 +117,27 @@ class SimilarAmongPassed:
                 return photo, sha256, _thumbnail(as_taken(Path(photo.path), None))
         return None
 
-    def __call__(self, photo: JudgedPhoto, _: bytes, pixels: Array) -> Similar | None:
+    def __call__(self, photo: JudgedPhoto, _: Layout | None, pixels: Array) -> Similar | None:
         own = _thumbnail(pixels)
         others = [
-            (float(np.square(thumbnail - own).sum()), other.path)
+            (float(np.square(thumbnail - own).sum()), other)
             for other, sha256, thumbnail in self._passed
             if sha256 != photo.sha256 and other.view == photo.view
             if not (photo.part and other.part == photo.part)
         ]
-        with suppress(PhotoError):
-            if others:
-                path = min(others)[1]
-                return Similar(
-                    path, "The most similar part that passed", as_taken(Path(path), None)
-                )
-        return None
+        if not others:
+            return None
+        _distance, other = min(others, key=lambda pair: (pair[0], pair[1].path))
+        try:
+            good = as_taken(Path(other.path), None)
+        except PhotoError:
+            return None
+        placement = np.eye(3)
+        if photo.pose and other.pose:
+            in_pixels = photo.pose.matrix @ np.linalg.inv(other.pose.matrix)
+            to_shares = np.linalg.inv(scaling(*size_of(pixels)))
+            placement = to_shares @ in_pixels @ scaling(*size_of(good))
+        return Similar(other.path, "The most similar part that passed", good, placement)
 
 
 def _thumbnail(pixels: Array) -> Array:
@@ -149,7 +161,7 @@ class CardMaker:
     stored: ModelFile | None
     # These are a run's saved defect maps, by photo hash. If None, the model computes them.
     maps: Mapping[str, DefectMap] | None
-    find_similar: Callable[[JudgedPhoto, bytes, Array], Similar | None]
+    find_similar: Callable[[JudgedPhoto, Layout | None, Array], Similar | None]
     area: int  # A picture is shrunk to at most this many pixels.
 
     def uri(self, pixels: Array) -> str:
@@ -173,20 +185,27 @@ class CardMaker:
             record = PhotoRecord(name, Path(name).name, "", part=photo.part, view=photo.view)
             record = identified(model, record)
             photo = replace(photo, part=record.part, view=record.view)
-        similar = self.find_similar(photo, content, pixels)
+        layout = _layout_of(model, photo.view, content) if model else None
+        similar = self.find_similar(photo, layout, pixels)
         size = pixels.shape[1], pixels.shape[0]
         boxes = photo.boxes
-        drawn = peak = None
+        drawn = peak = defect_map = None
         legend = []
         if model and (defect_map := self._map(photo, content)):
             drawn, legend = (defect_map, model.decision.threshold), ["map"]
             boxes = defect_map.boxes(model.decision.threshold, size)
         elif similar and similar.is_whole and not boxes:
-            drawn, legend = _differences(pixels, similar.pixels), ["differences"]
+            drawn, legend = _differences(pixels, similar), ["differences"]
         if drawn:
             peak = drawn[0].peak(size)
         elif boxes:
             peak = (boxes[0][0] + boxes[0][2]) // 2, (boxes[0][1] + boxes[0][3]) // 2
+        pass_below = model.decision.pass_below if model else np.inf
+        places = places_in_reason(photo.reason, size, layout, defect_map, pass_below)
+        if peak:
+            most = Place("the most suspect place", peak[0] / size[0], peak[1] / size[1])
+            if all(np.hypot(x.x - most.x, x.y - most.y) > _SAME_PLACE_SHARE for x in places):
+                places.append(most)
         heat = (
             data_uri(drawing.heat_layer(*drawn, size_with_area(*size, _HEAT_MAP_PIXELS)))
             if drawn
@@ -211,6 +230,8 @@ class CardMaker:
             "size": size,
             "boxes": boxes,
             "peak": peak,
+            "places": list(map(asdict, places)),
+            "regions": layout.outlines if layout else [],
             "legend": [*legend, "boxes"] if boxes else legend,
         }
         return Card(facts, self.uri(pixels), heat, similar)
@@ -224,13 +245,26 @@ class CardMaker:
         return None
 
 
-def _differences(pixels: Array, good: Array) -> tuple[DefectMap, float]:
+def _layout_of(model: Model, view: str, content: bytes) -> Layout | None:
+    """Return where a model's regions lie in a photo, or None if the model cannot read it."""
+    branches = model.branches_of(view)
+    if branches and isinstance(reader := branches[0].reader, Decoding):
+        with suppress(PhotoError):
+            return Layout.of(branches, reader.read(content).pixels)
+    return None
+
+
+def _differences(pixels: Array, good: Similar) -> tuple[DefectMap, float]:
     """Return a map of how a photo differs from a good one, and the level from which to mark it.
 
-    It stands in for a model's defect map, and is useful only if both parts lie in the same pose.
+    It stands in for a model's defect map. The good part is first laid over the other one.
     """
     size = size_with_area(pixels.shape[1], pixels.shape[0], _HEAT_MAP_PIXELS)
-    own, other = (resized(each, size).astype(np.float32) for each in (pixels, good))
+    own, other = (resized(each, size).astype(np.float32) for each in (pixels, good.pixels))
+    if not np.allclose(good.placement, np.eye(3)):
+        to_pixels = scaling(*size)
+        to_good = to_pixels @ np.linalg.inv(to_pixels @ good.placement)
+        other = Frame(to_good, size).sample(other, "replicate")
     change = own - other * (own.mean() / max(float(other.mean()), 1e-6))
     scores = np.abs(gaussian_filter(change, 1.2, axes=(0, 1))).max(axis=2)
     level = max(

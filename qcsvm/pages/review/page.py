@@ -10,16 +10,21 @@ from typing import Any
 
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.files import file_sha256, printable
-from qcsvm.core.labels import DEFECTIVE, GOOD, MISSING, label_key
+from qcsvm.core.geometry import size_of
+from qcsvm.core.labels import DEFECTIVE, GOOD, label_key
 from qcsvm.core.progress import Progress
 from qcsvm.core.records import fingerprint
 from qcsvm.core.text import counted
 from qcsvm.core.threads import ordered_map
-from qcsvm.data.corrections import SLIP_SIMILARITY, UNUSABLE
-from qcsvm.data.layouts.words import NO_DEFECT_PATTERNS
+from qcsvm.data.corrections import UNUSABLE
+from qcsvm.data.duplicates.search import find_copies
+from qcsvm.data.images import PhotoError
+from qcsvm.data.parts import join_groups
+from qcsvm.data.photos import reduced
+from qcsvm.data.signatures import Signature
 from qcsvm.model.file import ModelFile, read_model
 from qcsvm.model.inspector import decoding_of
-from qcsvm.pages.rendering import write_page
+from qcsvm.pages.rendering import as_taken, write_page
 from qcsvm.pages.review.cards import Card, CardMaker, SimilarAmongPassed, SimilarInTraining
 from qcsvm.pages.review.sources import JudgedPhoto, verdicts_in_file, verdicts_of_run
 from qcsvm.results.folder import training_folder
@@ -32,6 +37,10 @@ SECTIONS = _REVIEW, _MISLABELLED, _REJECTED, _NEAR = (
     "Rejected",
     "Nearest to a limit",
 )
+# This section comes last, and takes from the others every shot of a part but its most doubtful one.
+_REPEATS = "Further shots of these parts"
+# Repeat shots are sought among this many times as many photos as the page may show.
+_CANDIDATES_PER_PHOTO = 3
 
 # The photos share this many pixels, so that the page stays quick to open.
 _PIXELS_PER_PAGE = 300_000_000
@@ -83,26 +92,70 @@ def _ranked(photos: Sequence[JudgedPhoto]) -> list[list[JudgedPhoto]]:
     ]
 
 
-def queue_of(photos: Sequence[JudgedPhoto], most: int) -> Queue:
+def queue_of(photos: Sequence[JudgedPhoto], most: int, jobs: int) -> Queue:
     """Choose up to `most` distinct photos to review, whose files are still unchanged.
 
     The sections take turns, so that a flood of one kind, as when a lamp fails, cannot crowd out the
-    others.
+    others. A section has one shot of each part, and further shots get the room that is left.
     """
-    chosen: dict[str, tuple[str, JudgedPhoto]] = {}
+    ranked = [photo for turn in zip_longest(*_ranked(photos)) for photo in turn if photo]
+    firsts, repeats = _split_off_repeats(ranked, [x.part or row for row, x in enumerate(ranked)])
+    readable: dict[str, JudgedPhoto] = {}
     missing = []
-    turns = zip_longest(*_ranked(photos))
-    for photo in (photo for turn in turns for photo in turn if photo):
-        if len(chosen) == most:
+    for photo in [*firsts, *repeats]:
+        if len(readable) == _CANDIDATES_PER_PHOTO * most:
             break
-        if photo.sha256 in chosen:
+        if photo.sha256 in readable:
             continue
         sha256 = file_sha256(photo.path)
         if sha256 and photo.sha256 in ("", sha256):
-            chosen.setdefault(sha256, (_section(photo), replace(photo, sha256=sha256)))
-        else:
+            readable.setdefault(sha256, replace(photo, sha256=sha256))
+        elif len(readable) < most:
             missing.append(photo.name or photo.path or f"the photo of {photo.time}")
-    return Queue(sorted(chosen.values(), key=lambda each: SECTIONS.index(each[0])), missing)
+    candidates = list(readable.values())
+    firsts, repeats = _split_off_repeats(candidates, _parts_by_look(candidates, jobs))
+    chosen = [(_section(photo), photo) for photo in firsts[:most]]
+    chosen.sort(key=lambda entry: SECTIONS.index(entry[0]))
+    chosen += [(_REPEATS, photo) for photo in repeats[: most - len(chosen)]]
+    return Queue(chosen, missing)
+
+
+def _split_off_repeats(
+    photos: Sequence[JudgedPhoto], parts: Sequence[object]
+) -> tuple[list[JudgedPhoto], list[JudgedPhoto]]:
+    """Return the first shot of each part in each section and view, and then the other shots.
+
+    `parts` identifies the part that each photo shows. Both lists keep the order of `photos`.
+    """
+    firsts: dict[object, JudgedPhoto] = {}
+    repeats = []
+    for photo, part in zip(photos, parts, strict=True):
+        if firsts.setdefault((part, _section(photo), photo.view), photo) is not photo:
+            repeats.append(photo)
+    return list(firsts.values()), repeats
+
+
+def _parts_by_look(photos: Sequence[JudgedPhoto], jobs: int) -> list[int]:
+    """Return a number for each photo, shared by those that name one part or look like one.
+
+    The search for copies that training uses finds the repeat shots where no part has an ID.
+    """
+
+    def signature_of(photo: JudgedPhoto) -> Signature | None:
+        try:
+            pixels = as_taken(Path(photo.path), None)
+        except PhotoError:
+            return None
+        return Signature.of_several([reduced(pixels)], size_of(pixels))[0]
+
+    signatures = {row: x for row, x in enumerate(ordered_map(signature_of, photos, jobs)) if x}
+    pairs = []
+    for view in {photo.view for photo in photos}:
+        rows = [row for row in signatures if photos[row].view == view]
+        copies = find_copies([signatures[row] for row in rows], jobs, fully=True)
+        pairs += [(rows[first], rows[second]) for first, second in copies.warped]
+    parts: list[int] = join_groups(len(photos), [[x.part for x in photos]], pairs).tolist()
+    return parts
 
 
 @dataclass
@@ -143,7 +196,7 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
             # Caching the features now saves the next training run from computing them.
             stored = replace(stored, model=with_cached_tokens(stored.model))
         photos = verdicts_in_file(source, stored)
-    queue = queue_of(photos, most)
+    queue = queue_of(photos, most, jobs)
     written = PageSummary(len(photos), notes=list(_notes(photos, stored, queue)))
     if not queue.photos:
         raise QcsvmError(f"No photo of {source} can be shown. {written.notes[0]}")
@@ -160,12 +213,7 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
         # Only the same photos, written to the same file, share their work in the browser.
         "storage": f"qcsvm-review-{fingerprint([str(out.resolve()), *hashes])[:16]}",
         "kinds": _kinds(stored),
-        "kindRules": {
-            "missing": sorted(MISSING),
-            "patterns": [[each.pattern for each in pair] for pair in NO_DEFECT_PATTERNS],
-            "reserved": [GOOD, UNUSABLE, *(stored.model.targets.good if stored else ())],
-            "slipSimilarity": SLIP_SIMILARITY,
-        },
+        "goodLabels": stored.model.targets.good if stored else (),
         "showsMaps": bool(stored and stored.model.has_maps) or any(photo.boxes for photo in photos),
     }
     products = {photo.product for photo in photos} | {stored.model.name if stored else ""}
@@ -232,8 +280,12 @@ def _entries(
                 if similar.path not in names:
                     names[similar.path] = f"good-{len(names)}"
                     pictures[names[similar.path]] = maker.uri(similar.pixels)
-                beside = {"picture": names[similar.path], "title": similar.title}
-                beside["name"] = printable(similar.path)
+                beside = {
+                    "picture": names[similar.path],
+                    "title": similar.title,
+                    "name": printable(similar.path),
+                    "placement": similar.placement[:2].round(6).tolist(),
+                }
             written.sections[card.facts["section"]] += 1
             yield card.facts | {"similar": beside}, pictures
     if unreadable:

@@ -11,6 +11,7 @@ from typing import Any
 from qcsvm.core.defect_map import Box
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.files import read_text, unescape_cell
+from qcsvm.core.geometry import Pose
 from qcsvm.core.labels import label_key
 from qcsvm.core.verdicts import Verdict
 from qcsvm.data.corrections import file_named
@@ -40,6 +41,7 @@ class JudgedPhoto:
     side: str = ""
     # The remaining fields come from an inspection log or from the output of `predict`.
     boxes: tuple[Box, ...] = ()
+    pose: Pose | None = None
     name: str = ""  # This is the original path, if `path` is a copy or the file is gone.
     time: str = ""
     model_sha256: str = ""
@@ -99,7 +101,11 @@ def verdicts_in_file(path: Path, stored: ModelFile | None) -> list[JudgedPhoto]:
 def _verdict(row: dict[str, Any], source: Path) -> JudgedPhoto:
     """Convert one CSV row or JSON object of the file `source`, and find its photo on disk."""
     score = None if row["score"] in (None, "") else float(str(row["score"]).replace(",", "."))
-    boxes = row.get("boxes") or ()
+    # In a CSV file, these two cells hold JSON.
+    boxes, pose = (
+        json.loads(cell) if cell and isinstance(cell, str) else cell
+        for cell in (row.get("boxes"), row.get("pose"))
+    )
     # A relative path was written in the folder where the command ran, which may be the file's.
     files = [
         file_named(name, [Path(), source.parent]) for name in (row.get("kept"), row["path"]) if name
@@ -114,8 +120,9 @@ def _verdict(row: dict[str, Any], source: Path) -> JudgedPhoto:
         view=str(row.get("view") or ""),
         boxes=tuple(
             (int(left), int(top), int(right), int(bottom))
-            for left, top, right, bottom in (json.loads(boxes) if isinstance(boxes, str) else boxes)
+            for left, top, right, bottom in boxes or ()
         ),
+        pose=Pose(float(pose["x"]), float(pose["y"]), float(pose["angle"])) if pose else None,
         name=str(row["path"] or "") if row.get("kept") or not file else "",
     )
 

@@ -28,15 +28,54 @@ function unusedName(areas) {
   return `region-${number}`;
 }
 
+// Returns the number of the smallest area that holds a point and passes `isWanted`, or else -1.
+// Taking the smallest keeps an area within reach when a larger one is drawn over it.
+function smallestAt(areas, point, isWanted) {
+  const holds = ({box}) => point.every((value, axis) => box[axis] <= value && value <= box[axis] + box[axis + 2]);
+  const size = ({box}) => box[2] * box[3];
+  const [smallest] = areas.filter((area) => isWanted(area) && holds(area)).reverse().sort((a, b) => size(a) - size(b));
+  return areas.indexOf(smallest);
+}
+
+// Returns whether a square of MIN_SIDE pixels fits into a box, within the photo and clear of the
+// ignored boxes. `qcsvm run` asks the same. If a square fits, one also fits against an edge at its
+// left and an edge at its top, so only those places are tried.
+function hasRoom(box, ignored, bounds) {
+  const [xs, ys] = [0, 1].map((axis) => {
+    const first = Math.max(box[axis], bounds[axis]);
+    const last = Math.min(box[axis] + box[axis + 2], bounds[axis] + bounds[axis + 2]) - MIN_SIDE;
+    return [first, ...ignored.map((other) => other[axis] + other[axis + 2])].filter((start) => first <= start && start <= last);
+  });
+  const overlaps = (corner, other) =>
+    corner.every((start, axis) => other[axis] < start + MIN_SIDE && start < other[axis] + other[axis + 2]);
+  return xs.some((x) => ys.some((y) => !ignored.some((other) => overlaps([x, y], other))));
+}
+
+// Returns a sentence on the first thing that `qcsvm run` would refuse, or else an empty string.
 function problemOf(areasByView) {
   for (const [number, areas] of areasByView.entries()) {
-    const names = areas.filter((area) => area.name !== null).map((area) => area.name.trim());
-    const where = VIEWS.length > 1 ? ` of the view ${VIEWS[number].view}` : "";
+    const {view, bounds} = VIEWS[number], where = VIEWS.length > 1 ? ` of the view ${view}` : "";
+    const regions = areas.filter((area) => area.name !== null);
+    const ignored = areas.filter((area) => area.name === null).map((area) => area.box);
+    const names = regions.map((area) => area.name.trim());
     const twice = names.find((name, place) => names.indexOf(name) !== place);
     if (names.includes("")) return `A region${where} has no name.`;
     if (twice) return `Two regions${where} are called ${twice}.`;
+    const least = `${MIN_SIDE}×${MIN_SIDE} pixels`;
+    for (const {name, box} of regions) {
+      if (!hasRoom(box, [], bounds)) return `The region ${name}${where} is too thin. It must cover at least ${least} of the photo.`;
+      if (!hasRoom(box, ignored, bounds)) return `The region ${name}${where} is ignored wholly, or nearly so. Leave at least ${least} of it free, or delete it.`;
+    }
+    if (ignored.length && !hasRoom(bounds, ignored, bounds)) return `The whole photo${where} is ignored, so nothing would be inspected.`;
   }
   return "";
+}
+
+// Returns the names of the config's regions that the given areas no longer have.
+function droppedRegions(areasByView) {
+  return VIEWS.flatMap(({view, areas}, number) => areas
+    .filter(({name}) => name !== null && !areasByView[number].some((area) => area.name?.trim() === name.trim()))
+    .map(({name}) => VIEWS.length > 1 ? `${name} (${view})` : name));
 }
 
 // Formats a value as inline YAML. A JSON string is valid YAML once a few more characters are escaped.
@@ -63,19 +102,4 @@ function linesOf(areasByView) {
     lines.push(`  ${yaml(view.view)}:${own.length ? "" : " {}"}`, ...own.map((line) => `    ${line}`));
   }
   return `${lines.join("\n")}\n`;
-}
-
-// A browser may refuse storage to a local file. The page then works without it.
-function savedAreas() {
-  try {
-    return JSON.parse(localStorage.getItem(STORAGE_KEY));
-  } catch {
-    return null;
-  }
-}
-
-function saveAreas(areasByView) {
-  try {
-    localStorage.setItem(STORAGE_KEY, JSON.stringify(areasByView));
-  } catch {}
 }

@@ -1,3 +1,6 @@
+const FIXED_LABELS = ["good", "defective", "unusable"];
+const labelKey = (label) => label.normalize("NFKC").toLowerCase().trim().replace(/\s+/g, " ");
+
 // This class records the reviewer's steps, from which the labels follow. A step labels a photo, or
 // removes a kind of defect. The browser's storage is read before every change, so that two tabs
 // of one page keep each other's work.
@@ -59,8 +62,10 @@ class Labels {
   csv(cards) {
     const rows = cards
       .map((card) => [card.path, this.given[card.sha256], card.sha256, card.part, card.view])
-      .filter(([, label]) => label);
-    const header = ["path", "label", "image_sha256", "part", "view"];
+      .filter(([, label]) => label)
+      // Every kind is one that the model knows as a defect, or that the reviewer said is one.
+      .map((row) => [...row, FIXED_LABELS.includes(row[1]) ? "" : "defective"]);
+    const header = ["path", "label", "image_sha256", "part", "view", "means"];
     // The byte order mark tells a spreadsheet that this is UTF-8.
     return "\ufeff" + [header, ...rows].map((row) => row.map(cell).join(",") + "\r\n").join("");
   }

@@ -11,9 +11,9 @@ const settings = JSON.parse(byId("settings").textContent);
 const cards = [...document.querySelectorAll(".card")].map((each) => JSON.parse(each.textContent));
 const labels = new Labels(settings.storage, settings.kinds);
 const viewer = new Viewer(byId("panes"));
-const FIXED_LABELS = ["good", "defective", "unusable"];
 const placeOf = (sha256) => Math.max(cards.findIndex((card) => card.sha256 === sha256), 0);
 let place = placeOf(labels.state.current);
+let finds = 0; // This counts the presses of Find on the current photo.
 let showsMap = settings.showsMaps;
 
 const shortName = (path) => path.split(/[\\/]/).slice(-2).join("/");
@@ -64,6 +64,34 @@ function boxOf([left, top, right, bottom], [width, height]) {
   return box;
 }
 
+// Draws the outline and the name of each region. The corners are shares of the photo's sides.
+function drawRegions(layer, regions) {
+  const shape = (tag, attributes) => {
+    const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+    for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+    return made;
+  };
+  layer.replaceChildren(shape("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none" }));
+  for (const [name, corners] of regions) {
+    layer.firstChild.append(shape("polygon", { points: corners.join(" ") }));
+    const [x, y] = corners.reduce((best, corner) => (corner[0] + corner[1] < best[0] + best[1] ? corner : best));
+    layer.appendChild(element("span", name)).style.cssText = `left: ${100 * x}%; top: ${100 * y}%`;
+  }
+}
+
+// Converts an affine map between shares of a picture's sides into a CSS transform.
+function transformOf([[a, c, x], [b, d, y]], [width, height]) {
+  return `translate(${100 * x}%, ${100 * y}%) matrix(${a}, ${(b * height) / width}, ${(c * width) / height}, ${d}, 0, 0)`;
+}
+
+// Goes to the photo's next suspect place, and keeps a zoom that is already closer.
+function find() {
+  const { places } = cards[place];
+  const { words, x, y, span } = places[finds++ % places.length];
+  viewer.showPlace([x, y], Math.max(viewer.zoom, Math.min(1 / span, MAX_ZOOM)));
+  say(`This is ${words}.${places.length > 1 ? " Find again for the next place." : ""}`);
+}
+
 function show(number) {
   rows[place].removeAttribute("aria-current");
   place = Math.min(Math.max(number, 0), cards.length - 1);
@@ -74,13 +102,16 @@ function show(number) {
   setPicture("heat", `heat-${card.sha256}`);
   setPicture("good", card.similar?.picture);
   byId("boxes").replaceChildren(...card.boxes.map((box) => boxOf(box, card.size)));
+  if (card.similar) byId("good").style.transform = transformOf(card.similar.placement, card.size);
+  for (const layer of document.querySelectorAll(".regions")) drawRegions(layer, card.regions);
   byId("facts").replaceChildren(...factsOf(card));
   byId("own-title").textContent = `Photo ${place + 1} of ${cards.length}`;
   byId("own-name").textContent = shortName(card.name);
   byId("beside").hidden = !card.similar;
   byId("good-title").textContent = card.similar?.title ?? "";
   byId("good-name").textContent = shortName(card.similar?.name ?? "");
-  byId("find").disabled = !card.peak;
+  byId("find").disabled = !card.places.length;
+  finds = 0;
   showMap();
   showLabels();
   viewer.showWhole(card.size);
@@ -134,7 +165,7 @@ function give(label, remark = "") {
   const ending = place === cards.length - 1 ? " That was the last photo. Save your labels." : "";
   labels.take({ photo: cards[place].sha256, label, kind: FIXED_LABELS.includes(label) ? "" : label });
   show(label ? place + 1 : place);
-  say(`${name}: ${label || "no label"}.${remark}${ending}`);
+  say(`${name}: ${label ? `labelled ${label}` : "its label was cleared"}.${remark}${ending}`);
 }
 
 // Labels the photo as defective, but keeps the kind of defect that it already has in the data.
@@ -148,7 +179,7 @@ function moveStep(from, to, done) {
   const step = labels.moveStep(from, to);
   if (!step) return;
   show(placeOf(step.photo));
-  const photo = `${shortName(cards[place].name)}: ${given()[place] || "no label"}.`;
+  const photo = `${shortName(cards[place].name)}: ${given()[place] || "not labelled"}.`;
   say(step.removed ? `${done}: the removal of ${step.removed}.` : `${done}. ${photo}`);
 }
 
@@ -176,17 +207,39 @@ function askForKind() {
     return row;
   });
   byId("choices").replaceChildren(...choices);
-  byId("kind").value = byId("objection").textContent = "";
+  byId("kind").value = "";
   byId("kind-dialog").showModal();
 }
 
+// No list of words can tell "no label", a defect, from "no problem", so the reviewer is asked.
+// The question has no default answer, which a second press of Enter could give by accident.
+function askForMeaning(word) {
+  byId("question").textContent = `“${word}” is a new word. What does it mean?`;
+  byId("meaning-dialog").onsubmit = ({ submitter: { value: meaning } }) => {
+    if (meaning) give(meaning === "defective" ? word : meaning);
+    else say("The photo was left as it was. Go on to the next one if you are not sure.");
+  };
+  byId("meaning-dialog").showModal();
+  byId("question").focus();
+}
+
 byId("kind-dialog").onsubmit = (event) => {
-  const typed = byId("kind").value.trim().replace(/\s+/g, " ");
-  const known = ["defective", ...labels.kinds].find((kind) => labelKey(kind) === labelKey(typed));
-  if (known || !namesNoDefect(typed, settings.kindRules)) return give(known ?? typed);
   event.preventDefault();
-  byId("objection").textContent =
-    `“${typed}” names no defect. Cancel, and choose good or unusable; or go on without a label if you are not sure.`;
+  const typed = byId("kind").value.trim().replace(/\s+/g, " ");
+  if (!typed) return;
+  byId("kind-dialog").close();
+  const isTyped = (label) => labelKey(label) === labelKey(typed);
+  const known = settings.goodLabels.some(isTyped) ? "good" : [...FIXED_LABELS, ...labels.kinds].find(isTyped);
+  if (known) give(known);
+  else askForMeaning(typed);
+};
+
+byId("meaning-dialog").onkeydown = (event) => {
+  const meaning = FIXED_LABELS.find((label) => label[0] === event.key.toLowerCase());
+  if (!meaning || event.repeat || event.ctrlKey || event.metaKey || event.altKey) return;
+  event.stopPropagation();
+  event.preventDefault();
+  byId("meaning-dialog").querySelector(`[value=${meaning}]`).click();
 };
 
 // This maps each button's id to its handler and its keyboard shortcuts.
@@ -204,25 +257,23 @@ const actions = {
   "save": [save, "s"],
   "help": [() => byId("help-dialog").showModal(), "?"],
   "toggle-map": [() => { showsMap = !showsMap; showMap(); }, "m"],
-  "find": [() => {
-    const { peak, size } = cards[place];
-    if (viewer.zoom === 1) viewer.showPlace([peak[0] / size[0], peak[1] / size[1]], 4);
-    else viewer.showWhole();
-  }, "f"],
+  "find": [find, "f"],
   "zoom-in": [() => viewer.zoomBy(1.5), "+", "="],
   "zoom-out": [() => viewer.zoomBy(1 / 1.5), "-"],
   "whole": [() => viewer.showWhole(), "0"],
 };
 for (const [id, [action]] of Object.entries(actions)) byId(id).onclick = action;
 
-// The second click of a double click or tap would label a photo that nobody has seen.
-const DOUBLE_CLICK_MS = 500, DOUBLE_CLICK_PIXELS = 30;
+// The second click of a double click or tap would label a photo that nobody has seen. The
+// browser's own count of clicks is no help: it also joins deliberate clicks up to half a second apart.
+const DOUBLE_CLICK_MS = 280, DOUBLE_CLICK_PIXELS = 30;
 let lastClick = null;
 document.addEventListener("click", (event) => {
-  if (!event.isTrusted || !event.detail) return;
+  if (!event.detail) return;
   const isSoon = lastClick && event.timeStamp - lastClick.timeStamp < DOUBLE_CLICK_MS;
   const isNear = lastClick && Math.hypot(event.x - lastClick.x, event.y - lastClick.y) < DOUBLE_CLICK_PIXELS;
-  if (isNear && (isSoon || event.detail === 2)) {
+  if (isNear && isSoon) {
+    if (labels.isKept) byId("message").append(" The double click counted as one click.");
     event.stopPropagation();
     event.preventDefault();
   } else {

@@ -1,3 +1,5 @@
+const MAX_ZOOM = 40;
+
 // This shows two panes that zoom and pan together. The centre is a fraction of the photo's sides.
 class Viewer {
   constructor(container) {
@@ -55,7 +57,7 @@ class Viewer {
 
   // Zooms so that the point under the pointer stays where it is.
   zoomBy(factor, offset = [0, 0]) {
-    const zoom = Math.min(Math.max(this.zoom * factor, 1), 40);
+    const zoom = Math.min(Math.max(this.zoom * factor, 1), MAX_ZOOM);
     const shift = (axis) => (offset[axis] / this.shown[axis]) * (1 - this.zoom / zoom);
     this.showPlace(this.centre.map((share, axis) => share + shift(axis)), zoom);
   }
