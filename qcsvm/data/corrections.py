@@ -22,7 +22,7 @@ from qcsvm.data.source import DataSource
 UNUSABLE = "unusable"
 # The column `means` says which of these a new word stands for.
 _MEANINGS = DEFECTIVE, GOOD, UNUSABLE
-# These labels need no `means`. Only the exact word counts, since "no dent" and "faultless" are good.
+# These labels need no `means`. Only the exact word counts, since "no dent" is a good part.
 _PLAIN_DEFECTS = frozenset(
     [DEFECTIVE, "defect", "bad", "abnormal", "ng", "nok", "broken", "crack", "dent", "scratch"]
 )
@@ -124,7 +124,7 @@ def _label_of(correction: Correction, source: DataSource, meanings: dict[str, st
         raise QcsvmError(
             f"{correction.where}: the label {correction.label!r} is new, so it is not known "
             "whether it means a defect.\nIf it is mistyped, mend it. Otherwise add a column "
-            f"'means', and write {DEFECTIVE}, {GOOD} or {UNUSABLE} there, in one row with this label."
+            f"'means', and write {DEFECTIVE}, {GOOD} or {UNUSABLE} there in one of its rows."
         )
     return (source.good or (GOOD,))[0] if meaning == GOOD else correction.label
 
