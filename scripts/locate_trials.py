@@ -20,6 +20,7 @@ from qcsvm.data.images import Decoding
 from qcsvm.data.photos import Photos
 from qcsvm.vision.guard.survey import survey_photos
 from qcsvm.vision.locate.fitting import fit_locator
+from qcsvm.vision.tokens import Tokens
 
 MOST_GOOD, MOST_DEFECTIVE, BLURRED, MOVED = 150, 40, 10, 10
 
@@ -46,7 +47,7 @@ def draw(good, defective, count, seed, found):
     shuffled = [good[number] for number in random.permutation(len(good))]
     training, new = shuffled[:count], shuffled[count:]
     start = time.process_time()
-    locator = fit_locator(training)
+    locator = fit_locator(training, Tokens().surveying_backbone())
     found["fit"].append(time.process_time() - start)
     guard, size = guard_of(list(map(locator.of_picture, training)))
     soft = map(blurred, new[:BLURRED])

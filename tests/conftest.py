@@ -3,6 +3,7 @@ from contextlib import ExitStack
 from functools import cache
 
 import pytest
+from huggingface_hub import snapshot_download
 from hypothesis import settings
 from support import browser
 from support.common import command, train, write_spots
@@ -34,6 +35,15 @@ def no_downloads():
 @pytest.fixture(scope="session")
 def tiny_network(tmp_path_factory):
     return save_tiny_network(tmp_path_factory.mktemp("network"))
+
+
+@pytest.fixture
+def real_network(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
+    try:
+        files.locate(files.DEFAULT_NETWORK)
+    except files.NoNetworkError:
+        pytest.skip(f"{files.DEFAULT_NETWORK} is not on this machine, and cannot be fetched")
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from qcsvm.core.arrays import Indices, fixed_sample
+from qcsvm.core.arrays import fixed_sample
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.files import printable, relative_path
 from qcsvm.core.geometry import Frame
@@ -80,11 +80,13 @@ def _canvas(config: Config, dataset: PhotoDataset, view: str, folder: Path, jobs
     areas = [*map(Area, own.regions, own.regions.values()), *(Area(None, x) for x in own.ignore)]
     frame, first = Frame.whole(photos.sizes[0]), 0
     if settings := config.locate_of(view):
-        located = LocatedView.fit(dataset, view, rows, settings, jobs)
+        located = LocatedView.fit(dataset, view, rows, settings, config.tokens, jobs)
         if settings.reference is None:
-            first = _most_typical(located, dataset, rows)
+            # The reference is the photo that matches the template best.
+            first = int(np.argmax([seen.match for seen in located.sightings]))
             settings = settings.model_copy(update={"reference": dataset.file_of(rows[first])})
-            located, before = LocatedView.fit(dataset, view, rows, settings, jobs), located
+            before = located
+            located = LocatedView.fit(dataset, view, rows, settings, config.tokens, jobs)
             areas = _carried_over(areas, before, located, first)
         keys["locate"] = _locate_keys(settings, folder)
         frame, photos = located.frame, located.locator.over(photos)
@@ -100,22 +102,6 @@ def _canvas(config: Config, dataset: PhotoDataset, view: str, folder: Path, jobs
     ]
     bounds = *frame.corners[0].round().astype(int).tolist(), *frame.size
     return Canvas(view or ANY_VIEW, keys, bounds, pictures, areas)
-
-
-def _most_typical(located: LocatedView, dataset: PhotoDataset, rows: Indices) -> int:
-    """Choose the reference photo, and return its position in `rows`.
-
-    It is the best match to the template among the photos that show the part as most do: alone on a
-    background, or within a scene.
-    """
-    from qcsvm.vision.locate.survey import PhotoObjects
-
-    ranked = np.argsort([-seen.match for seen in located.sightings], kind="stable").tolist()
-    is_on_belt = not located.fitted.template.is_scene
-    alike = (
-        x for x in ranked if PhotoObjects.of(dataset.photos.one(rows[x])).is_alone == is_on_belt
-    )
-    return int(next(alike, ranked[0]))
 
 
 def _carried_over(

@@ -10,7 +10,7 @@ from pydantic import Field
 from qcsvm.core.arrays import Mask
 from qcsvm.core.records import Count
 from qcsvm.core.rows import Rows, stacked
-from qcsvm.core.steps import Stage, Transform
+from qcsvm.core.steps import NoFeaturesError, Stage, Transform
 from qcsvm.data.photos import Photos, at_size
 from qcsvm.vision.backbones.backbone import StoredBackbone, spaced_layers
 from qcsvm.vision.backbones.loading import PretrainedStep, depth_of, stored_backbone
@@ -49,6 +49,11 @@ Pooling = Literal["mean", "mean_max", "all"]
 STATISTICS = {"mean": 2, "mean_max": 3, "all": 5}
 
 
+def usual_size(part_share: float) -> int:
+    """Return the size that suits a part which fills this share of the photo, with any camera."""
+    return SIZE_STEP * round(_USUAL_SIZE / math.sqrt(part_share) / SIZE_STEP)
+
+
 def suited_size(
     sizes: Sequence[tuple[int, int]], part_share: float = 1.0, wanted: float = math.inf
 ) -> int:
@@ -60,7 +65,7 @@ def suited_size(
     """
     side = float(np.median(np.sqrt(np.prod(sizes, axis=1))))
     least = max(min(2 * side, _SMALL_SIZE), min(_LEAST_SCALE * side, _LARGEST_AUTO_SIZE))
-    size = min(2 * side, _USUAL_SIZE / math.sqrt(part_share))
+    size = min(2 * side, usual_size(part_share))
     steps = math.floor(wanted / SIZE_STEP) if wanted < size else round(size / SIZE_STEP)
     return max(LEAST_SIZE, SIZE_STEP * max(steps, round(least / SIZE_STEP)))
 
@@ -99,6 +104,17 @@ class Tokens(PretrainedStep):
         summarised = sorted({*layers, *spaced_layers(deep, _SUMMARY_LAYERS)[1:]})
         backbone = stored_backbone(self.network_name, folder, revision, summarised)
         return backbone.changed(arithmetic=self.arithmetic), layers
+
+    def surveying_backbone(self) -> StoredBackbone | None:
+        """Return the network's early layers, in the form that tells a part from its belt.
+
+        The result is None if the network is not to be had, since other pipelines may still run.
+        """
+        try:
+            backbone, layers = self._backbone()
+        except NoFeaturesError:
+            return None
+        return backbone.without_positions(spaced_layers(layers[0], 2))
 
     def fit(self, photos: Photos, seed: int) -> PatchExtractor:
         backbone, layers = self._backbone()

@@ -4,24 +4,13 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from huggingface_hub import snapshot_download
 from support.boards import photos, write_boards
 from support.common import command, rows_of, train
 
 import qcsvm
 from qcsvm.model.file import read_model
-from qcsvm.vision.backbones import files
 
-pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(autouse=True)
-def real_network(monkeypatch):
-    monkeypatch.setattr("huggingface_hub.snapshot_download", snapshot_download)
-    try:
-        files.locate(files.DEFAULT_NETWORK)
-    except files.NoNetworkError:
-        pytest.skip(f"{files.DEFAULT_NETWORK} is not on this machine, and cannot be fetched")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("real_network")]
 
 
 def test_good_photos_alone_give_a_model_that_stops_defects(tmp_path, monkeypatch):

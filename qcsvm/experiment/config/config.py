@@ -36,6 +36,7 @@ from qcsvm.experiment.config.yaml_text import Text, error_at, parse_yaml, unknow
 from qcsvm.results.folder import home_folder
 from qcsvm.results.limits import DecisionRule
 from qcsvm.vision.pipeline import Pipeline
+from qcsvm.vision.tokens import Tokens
 
 # In `views`, the name that stands for every view without an entry of its own.
 ANY_VIEW = "all"
@@ -117,9 +118,10 @@ class Config:
         return [learner for entry in self.learners for learner in entry.choices]
 
     @property
-    def has_tokens(self) -> bool:
-        """Whether any pipeline describes photos by a pretrained network's patch tokens."""
-        return any(step.name == "tokens" for each in self.pipelines() for step in each.steps)
+    def tokens(self) -> Tokens | None:
+        """The first step that describes photos by a pretrained network's patch tokens, if any."""
+        steps = (step for each in self.pipelines() for step in each.steps)
+        return next((step for step in steps if isinstance(step, Tokens)), None)
 
     def view(self, name: str) -> View:
         """Return the settings of a camera view: its own, or else those given for all views."""

@@ -4,15 +4,17 @@ import math
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
-from qcsvm.core.arrays import Array
+from qcsvm.core.arrays import Array, Mask
 from qcsvm.core.errors import QcsvmError, listed
 from qcsvm.core.labels import Targets, unify_spellings, warn_of_near_misses
 from qcsvm.core.progress import log
@@ -33,6 +35,7 @@ from qcsvm.experiment.init.draft import (
     validation_for_photos,
 )
 from qcsvm.experiment.init.parts import parts_of, with_views
+from qcsvm.experiment.init.resolution import DEFECTIVE_PHOTOS, GOOD_PHOTOS
 from qcsvm.experiment.init.survey import (
     PhotoSurvey,
     PixelSizes,
@@ -41,15 +44,16 @@ from qcsvm.experiment.init.survey import (
     shrinking_sentences,
     survey_of,
 )
-from qcsvm.experiment.init.tokens import TimingSample, TokenProposal, propose_tokens
+from qcsvm.experiment.init.tokens import PhotoSample, TokenProposal, propose_tokens
 from qcsvm.results.audit.data_checks import few_good_parts_warning
+from qcsvm.vision.backbones.backbone import StoredBackbone
 from qcsvm.vision.backbones.files import DEFAULT_NETWORK, NoNetworkError, locate
 from qcsvm.vision.backbones.loading import WITHOUT_NETWORK
 from qcsvm.vision.locate.constants import TUNING
 from qcsvm.vision.locate.fitting import useful_locator
 from qcsvm.vision.locate.locator import Locator
+from qcsvm.vision.tokens import Tokens
 
-_PHOTOS_TO_TIME = 4
 _DEFAULT_RATES_SENTENCE = (
     "The limits aim to call 2% of good parts defective, and to send 4% more to review. The keys "
     "under `decision` change that."
@@ -74,18 +78,24 @@ def photo_draft(
     sides = [photo.side for photo in photos]
     split = split_for(source, sides, is_good, parts, learns_from_good=True)
     _require_enough(int(is_good.sum()), split)
-    locators = locators_of(photos, list(compress(photos, is_good)), survey)
-    tokens, offline = None, None
+    backbone, offline = None, None
     try:
         locate(DEFAULT_NETWORK)
-        sample = _timing_sample(photos, survey, locators)
-        tokens = propose_tokens(sample, len(photos), split.good, split.defective, latency, jobs)
+        backbone = Tokens().surveying_backbone()
     except NoNetworkError as error:
         offline = error
         split = split_for(source, sides, is_good, parts, learns_from_good=False)
     if offline and split.defective < LEAST_DEFECTIVE:
         seen = f"The photos show {split.defective} defective parts, so the network is needed."
         raise QcsvmError("\n".join([*parts.sentences, seen, str(offline), WITHOUT_NETWORK]))
+    locators = locators_of(photos, list(compress(photos, is_good)), survey, backbone)
+    tokens = None
+    if backbone:
+        is_trained = np.array([not split.is_kept or side != "test" for side in sides])
+        sample = _sample_for_network(
+            list(compress(photos, is_trained)), is_good[is_trained], survey, locators
+        )
+        tokens = propose_tokens(sample, len(photos), split.good, split.defective, latency, jobs)
     has_defects = split.defective >= LEAST_DEFECTIVE
     validation = validation_for_photos(split.good, split.defective, split.has_holdout)
     if tokens:
@@ -132,23 +142,36 @@ def _require_enough(good_photos: int, split: SplitPlan) -> None:
         log.warning("%s", warning)
 
 
-def _timing_sample(
-    photos: Sequence[PhotoRecord], survey: PhotoSurvey, locators: Mapping[str, Locator]
-) -> TimingSample:
-    """Read a few photos of the largest camera view, on which to time the neural network.
+def _sample_for_network(
+    photos: Sequence[PhotoRecord],
+    is_good: Mask,
+    survey: PhotoSurvey,
+    locators: Mapping[str, Locator],
+) -> PhotoSample:
+    """Read a few training photos of the largest camera view, on which to try the neural network.
 
     If the part is located in that view, the photos are cropped to it, as in training.
     """
     sizes = survey.sizes | {view: locator.frame.size for view, locator in locators.items()}
     view = max(sizes, key=lambda name: math.prod(sizes[name]))
-    in_view = [photo for photo in photos if photo.view == view]
     locator = locators.get(view)
+
+    def read(among: Iterable[PhotoRecord], most: int) -> list[Array]:
+        in_view = [photo for photo in among if photo.view == view]
+        pictures = sample_of(in_view[:: max(len(in_view) // most, 1)][:most], survey, most)
+        return list(map(locator.of_picture, pictures)) if locator else pictures
+
     start = time.thread_time()
-    if not (pictures := sample_of(in_view, survey, _PHOTOS_TO_TIME)):
-        raise QcsvmError(f"The photos cannot be read; one is {in_view[0].path}.")
-    seen = Photos.of(list(map(locator.of_picture, pictures)) if locator else pictures)
+    good, defective = list(compress(photos, is_good)), list(compress(photos, ~is_good))
+    if not (pictures := read(good, GOOD_PHOTOS) or read(photos, GOOD_PHOTOS)):
+        raise QcsvmError(f"No photo{view and f' of the view {view}'} can be read to train on.")
     seconds = (time.thread_time() - start) / len(pictures)
-    return TimingSample(replace(seen, outline=locator.part_mask if locator else None), seconds)
+    seen = replace(Photos.of(pictures), outline=locator.part_mask if locator else None)
+    # All views share one size, and it may be lowered only if every known defect can be tried.
+    can_try = len(sizes) == len(set(seen.sizes)) == 1 and len(defective) <= DEFECTIVE_PHOTOS
+    return PhotoSample(
+        seen, seconds, partial(read, defective, DEFECTIVE_PHOTOS) if can_try else None
+    )
 
 
 def _view_keys(
@@ -165,6 +188,7 @@ def _view_keys(
 
 
 def _token_sentences(tokens: TokenProposal) -> Iterator[str]:
+    yield tokens.choice
     if tokens.caution:
         yield tokens.caution
     minutes = tokens.seconds_to_run / 60
@@ -210,7 +234,10 @@ def sample_of(photos: Sequence[PhotoRecord], survey: PhotoSurvey, most: int) -> 
 
 
 def locators_of(
-    photos: Sequence[PhotoRecord], good: Sequence[PhotoRecord], survey: PhotoSurvey
+    photos: Sequence[PhotoRecord],
+    good: Sequence[PhotoRecord],
+    survey: PhotoSurvey,
+    backbone: StoredBackbone | None,
 ) -> dict[str, Locator]:
     """Fit a trial part locator for each camera view in which cropping to the part helps.
 
@@ -219,7 +246,7 @@ def locators_of(
     locators = {}
     for view in survey.sizes:
         good_in_view = [photo for photo in good if photo.view == view]
-        locator = useful_locator(sample_of(good_in_view, survey, TUNING.trial_photos))
+        locator = useful_locator(sample_of(good_in_view, survey, TUNING.trial_photos), backbone)
         in_view = [photo for photo in photos if photo.view == view]
         if locator and len(set(_header_sizes(in_view))) <= 1:
             locators[view] = locator

@@ -4,15 +4,18 @@ import math
 import time
 import timeit
 from bisect import bisect_right
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from qcsvm.core.arrays import Array
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.threads import one_blas_thread
 from qcsvm.data.photos import Photos
+from qcsvm.experiment.init.resolution import lowest_size
 from qcsvm.vision.patch_extractor import PatchExtractor
-from qcsvm.vision.tokens import LEAST_SIZE, SIZE_STEP, Tokens, suited_size
+from qcsvm.vision.tokens import LEAST_SIZE, SIZE_STEP, Tokens, suited_size, usual_size
 
 # Each fold's scores are standardized on its own good parts, so more folds would add nothing.
 _FOLDS = 5
@@ -41,15 +44,18 @@ class TokenProposal:
     seconds_per_photo: float
     seconds_to_run: float
     keeps_pixel_rivals: bool
+    choice: str  # This says which resolution was chosen, and why.
     caution: str  # This says what was given up to meet the latency, if anything.
 
 
 @dataclass(frozen=True)
-class TimingSample:
-    """A few photos, or crops of located parts, on which the neural network is timed."""
+class PhotoSample:
+    """A few photos, or crops of located parts, on which the neural network is tried."""
 
     photos: Photos
     seconds: float  # It takes this long to read one photo and locate its part.
+    # This reads all the defective photos. It is None if no lower resolution may be tried.
+    read_defective: Callable[[], list[Array]] | None
 
     @property
     def largest(self) -> int:
@@ -71,7 +77,7 @@ class TimingSample:
 
 
 def propose_tokens(
-    sample: TimingSample,
+    sample: PhotoSample,
     photos: int,
     good_parts: int,
     defective_parts: int,
@@ -84,7 +90,14 @@ def propose_tokens(
     """
     outline, sizes = sample.photos.outline, sample.photos.sizes
     wanted = SIZE_STEP * math.sqrt(_TOKENS_IN_ALL / photos)
-    suited = Tokens(size=suited_size(sizes, 1.0 if outline is None else outline.mean(), wanted))
+    part_share = 1.0 if outline is None else float(outline.mean())
+    size, reason = suited_size(sizes, part_share, wanted), ""
+    if sample.read_defective:
+        lowest = usual_size(part_share)
+        size, reason = lowest_size(sample.photos, sample.read_defective, size, lowest, jobs)
+    suited = Tokens(size=size)
+    patch = SIZE_STEP * math.sqrt(math.prod(sizes[sample.largest])) / size
+    choice = f"A tokens.size of {size} suits these photos: a patch is {patch:.0f} pixels wide."
     step = _best_within_latency(latency, sample, suited) if latency else suited
     folds = min(max(good_parts, 2), _FOLDS)
     seconds = sample.seconds_with(step)
@@ -99,11 +112,12 @@ def propose_tokens(
         seconds_per_photo=seconds,
         seconds_to_run=seconds * (photos / jobs + (math.ceil(folds / jobs) + 2) * photos_per_fit),
         keeps_pixel_rivals=is_small and min(good_parts, defective_parts) >= _PIXEL_RIVALS_DEFECTS,
+        choice=f"{choice} {reason}".strip(),
         caution=_caution(sample, step, suited),
     )
 
 
-def _best_within_latency(latency: float, sample: TimingSample, suited: Tokens) -> Tokens:
+def _best_within_latency(latency: float, sample: PhotoSample, suited: Tokens) -> Tokens:
     """Return the best network settings that inspect a photo within `latency` seconds.
 
     Depth is given up before much resolution is, because small defects need resolution more. If even
@@ -127,7 +141,7 @@ def _best_within_latency(latency: float, sample: TimingSample, suited: Tokens) -
     )
 
 
-def _caution(sample: TimingSample, step: Tokens, suited: Tokens) -> str:
+def _caution(sample: PhotoSample, step: Tokens, suited: Tokens) -> str:
     """Describe what the faster network settings `step` lose against `suited`, if anything."""
     side = math.sqrt(math.prod(sample.photos.sizes[sample.largest]))
     losses = []

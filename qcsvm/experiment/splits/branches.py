@@ -68,7 +68,7 @@ def plan_branches(
         repeats = [np.unique(each[rows], return_inverse=True)[1] for each in fold_of]
         located = None
         if isinstance(dataset, PhotoDataset) and (settings := config.locate_of(view)):
-            located = LocatedView.fit(dataset, view, rows, settings, jobs)
+            located = LocatedView.fit(dataset, view, rows, settings, config.tokens, jobs)
             rectangles = located.on_cut_out(rectangles)
         if isinstance(dataset, PhotoDataset) and len(rows):
             size = located.locator.frame.size if located else dataset.photos.size(int(rows[0]))

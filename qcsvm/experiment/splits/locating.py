@@ -22,6 +22,7 @@ from qcsvm.vision.locate.constants import TUNING
 from qcsvm.vision.locate.locator import Locator
 from qcsvm.vision.locate.pose_limits import PoseLimits, Sighting
 from qcsvm.vision.regions import Rectangle
+from qcsvm.vision.tokens import Tokens
 
 _MIN_SIDE_PIXELS = 32
 # A median correlation with the template below this gets a warning.
@@ -63,11 +64,13 @@ class LocatedView:
         view: str,
         rows: Indices,
         settings: Locate,
+        tokens: Tokens | None,
         jobs: int,
     ) -> "LocatedView":
         """Fit a locator to the good photos among `rows`, and find the part in all of them.
 
-        In a task that has no good class, it is fitted to all the photos.
+        In a task that has no good class, it is fitted to all the photos. The network of the
+        config's `tokens` step, if it has one, tells the part from the belt.
         """
         photos, is_good = dataset.photos.take(rows), np.ones(len(rows), bool)
         if dataset.targets.good:
@@ -81,7 +84,7 @@ class LocatedView:
             )
         good = _DistinctPhotos(photos.take(np.flatnonzero(is_good)))
         reference = _reference(dataset, view, settings)
-        locator = _locator(good, reference)
+        locator = _locator(good, tokens, reference)
         sightings = [seen for seen, _ in locator.sightings(photos, jobs)]
         if np.median(np.array([seen.match for seen in sightings])[is_good]) < _POOR_MATCH:
             caution(
@@ -178,12 +181,13 @@ class LocatedView:
         return (*start.tolist(), *sides.tolist()) if sides.all() else None
 
 
-def _locator(good: _DistinctPhotos, reference: Array | None) -> Locator:
+def _locator(good: _DistinctPhotos, tokens: Tokens | None, reference: Array | None) -> Locator:
     """Fit a locator to the good photos, or take the one that the cache holds for them."""
     from qcsvm.vision.locate.fitting import fit_locator
 
+    backbone = tokens.surveying_backbone() if tokens else None
     key = fingerprint(good.photos.take(slice(TUNING.outline_photos)).content_key, reference)
-    return Cache(Locator.kind).get(key, lambda: fit_locator(good, reference))
+    return Cache(Locator.kind, backbone).get(key, lambda: fit_locator(good, backbone, reference))
 
 
 def _reference(dataset: PhotoDataset, view: str, settings: Locate) -> Array | None:

@@ -105,6 +105,18 @@ class StoredBackbone(WithCaches):
     def _positions_for(self) -> Callable[[int, int], Array]:
         return lru_cache(maxsize=4)(self.network.positions_for)
 
+    def without_positions(self, layers: tuple[int, ...]) -> Self:
+        """Return a copy that reads these layers, and does not know where in a picture a patch lies.
+
+        Equal patches then get equal tokens, on the rim of a photo as in its middle.
+        """
+        positions = self.network.positions.mean(axis=0, keepdims=True)
+        blocks = self.network.blocks[: max(layers)]
+        network = self.network.changed(positions=positions, blocks=blocks)
+        return self.changed(
+            network=network, layers=layers, arithmetic=self.arithmetic_here, probe=np.zeros(0)
+        )
+
     def probed(self, arithmetic: Arithmetic) -> Array:
         """Run a fixed test pattern, and return the last layer's class token at length 1."""
         side, count = self.stride, _PROBE_SIDE

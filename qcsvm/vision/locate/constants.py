@@ -56,24 +56,31 @@ class FixedLocateRules:
 class LocateTuning:
     """The constants that fit a new locator. Changing them leaves stored models as they are."""
 
-    # Objects are sought in photos that are reduced to this many pixels along their longer side.
+    # To tell a part from the belt, a photo is divided into about this many patches a side.
+    belt_patches: int = 30
+    # A patch is clear of the belt if it lies this many times the belt's scatter beyond it.
+    clear_of_belt: float = 8.0
+    # The part has faint pieces if it grows by this factor when they count, down to this unlikeness.
+    # A shadow adds less.
+    faint_area_gain: float = 1.3
+    faintest_unlikeness: float = 0.1
+    # Objects are sought in maps that have this many pixels along their longer side.
     survey_side: int = 224
-    # An object's edges are this many times as strong as the belt's, this share of the strongest,
-    # and at least this many gray levels per pixel.
-    edge_over_belt: float = 7.0
-    edge_share_of_strongest: float = 0.1
-    least_edge: float = 0.5
-    # Gaps narrower than this share of the photo's longer side do not separate two objects.
-    gap_share: float = 0.01
-    # Only this many of the largest objects are looked at.
-    most_objects: int = 12
+    # An object is at least this unlike the belt, where 0 is usual belt and 1 is usual part.
+    object_unlikeness: float = 0.5
+    # It covers at least this many patches, which the specks of a coarse belt seldom do.
+    least_object_patches: float = 2.0
+    # It runs out of the photo if it meets the border along this share of its own size.
+    grazing_share: float = 0.6
     # Objects within this share of the part's length belong to the part.
     near_share: float = 0.06
     # An object with this share of the part's area is another part, and one below this is dust.
     rival_area: float = 0.3
     dust_area: float = 0.02
-    # A part covers at least this share of the photo, so that a lone speck is never taken for one.
-    least_part_area: float = 0.002
+    # The part's centre and angle come from its edges above this share of the strongest, if those
+    # enclose this share of it.
+    sharp_edge_share: float = 0.1
+    enclosed_share: float = 0.65
     # A part is oblong if its variance along its axis is this many times that across.
     oblong_variance_ratio: float = 1.5
     # The box at the preferred angle counts as this share of its area, so that it wins a near tie.
@@ -85,7 +92,7 @@ class LocateTuning:
     # The template starts from a part whose log area lies this close to the median.
     typical_log_area: float = 0.2
 
-    # The number of photos that make the template, and that make the outline and first limits.
+    # The number of photos that make the template, and that make the first limits.
     template_photos: int = 6
     outline_photos: int = 40
     # The longest sides of the template and of a photo, in edge pixels.
@@ -105,15 +112,27 @@ class LocateTuning:
     symmetry_mismatch: float = 1.3
     symmetry_slack: float = 0.03
 
-    # An edge with this share of the part's strong edges is in the outline, even if seen only once.
+    # The outline is drawn from the template's photos, and from this many others: those in which
+    # most sticks out of it.
+    protruding_photos: int = 4
+    # It holds all that is this unlike the belt in any of them, and fainter things that are this
+    # unlike it in half of the template's photos, such as glass.
+    sure_unlikeness: float = 0.7
+    recurring_unlikeness: float = 0.35
+    # It also holds the template's edges above this strength within this many edge pixels.
+    border_edge: float = 0.5
+    border_reach: int = 3
+    # An edge beside the outline is strong from this share of the part's own strong edges, if it
+    # is also this many times as strong as the belt's usual edge.
     strong_edge_share: float = 0.3
-    # A fainter one must recur in this share of the photos.
-    recurring_share: float = 0.3
+    strong_edge_over_belt: float = 2.5
+    # A belt is coarse if the part's strong edges are less than this many times its usual ones.
+    edge_over_belt: float = 15.0
     # The outline's margin, as a share of the part's size.
-    outline_margin: float = 0.025
-    # Where parts vary and photos are few, the next part reaches further than any so far. So the
-    # margin grows by this multiple of the usual mismatch, divided by the number of photos.
-    margin_for_variation: float = 4.0
+    outline_margin: float = 0.015
+    # Where parts vary, the next part reaches further than any so far. So the margin grows by this
+    # multiple of the usual mismatch.
+    margin_for_variation: float = 0.15
     # The cut-out grows in steps of this share of the part's size. So one more photo seldom changes
     # it, and the cached features of the other photos stay valid.
     window_step: float = 0.03

@@ -1,4 +1,4 @@
-"""The edges in a reduced copy of a photo, and the objects that they outline on a plain belt."""
+"""The edges in a reduced copy of a photo, by which a part is matched."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,6 @@ import numpy as np
 from qcsvm.core.arrays import Array, Mask
 from qcsvm.core.geometry import Frame, Size, scaling, size_of
 from qcsvm.core.opencv import cv2
-from qcsvm.vision.locate.constants import TUNING
 
 
 @dataclass(frozen=True)
@@ -38,22 +37,6 @@ class Edges:
         """Resample an array that is aligned with these edges into another frame of the photo."""
         return self.frame.inverse(frame.size).then(frame).sample(values, beyond)
 
-    def objects(self) -> list[Mask]:
-        """Return a filled mask of each object that stands out from the belt, largest first."""
-        # Only narrow edges count, since those of shadows and of uneven light are broad.
-        narrow = cv2.morphologyEx(self.strength, cv2.MORPH_TOPHAT, disc(4))
-        belt, strongest = np.quantile(narrow, (0.3, 0.999))
-        limit = max(
-            TUNING.edge_over_belt * belt,
-            TUNING.edge_share_of_strongest * strongest,
-            TUNING.least_edge,
-        )
-        gap = disc(TUNING.gap_share * max(self.size))
-        marked = cv2.morphologyEx((narrow > limit).astype(np.uint8), cv2.MORPH_CLOSE, gap)
-        contours, _ = cv2.findContours(marked, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-        largest = sorted(contours, key=cv2.contourArea, reverse=True)[: TUNING.most_objects]
-        return [cv2.drawContours(np.zeros_like(marked), [x], 0, 1, cv2.FILLED) > 0 for x in largest]
-
 
 def reduced(picture: Array, scale: float) -> tuple[Array, Frame]:
     """Shrink a picture to about `scale` by averaging, and also return its frame in the original."""
@@ -80,5 +63,9 @@ def grown(mask: Array, radius: float) -> Mask:
     return cv2.dilate(mask.astype(np.uint8), disc(radius)) > 0
 
 
-def touches_border(mask: Mask) -> bool:
-    return bool(mask[[0, -1]].any() or mask[:, [0, -1]].any())
+def pieces_of(mask: Array) -> list[Mask]:
+    """Split a mask into its connected pieces, each with its holes filled, largest first."""
+    marked = mask.astype(np.uint8)
+    contours, _ = cv2.findContours(marked, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+    largest = sorted(contours, key=cv2.contourArea, reverse=True)
+    return [cv2.drawContours(np.zeros_like(marked), [x], 0, 1, cv2.FILLED) > 0 for x in largest]

@@ -9,14 +9,17 @@ from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
-from qcsvm.core.arrays import Array, Mask
-from qcsvm.core.geometry import Frame, Pose, median_pose, shift, size_of
+from qcsvm.core.arrays import Array
+from qcsvm.core.geometry import Frame, Pose, median_pose, size_of
 from qcsvm.core.opencv import cv2
 from qcsvm.data.images import as_image
+from qcsvm.vision.backbones.backbone import StoredBackbone
+from qcsvm.vision.locate.belt import Belt, Unlikeness
 from qcsvm.vision.locate.constants import TUNING
-from qcsvm.vision.locate.edges import Edges, disc, grown, touches_border
+from qcsvm.vision.locate.edges import Edges, disc, grown
 from qcsvm.vision.locate.locator import Locator, covered, with_belt
 from qcsvm.vision.locate.matching import Template, centred, plane_of
+from qcsvm.vision.locate.outline import Outline, is_moving
 from qcsvm.vision.locate.pose_limits import PoseLimits, Sighting
 from qcsvm.vision.locate.survey import PhotoObjects, alone_on_a_belt, typical
 
@@ -28,6 +31,7 @@ class _MatchedPhoto:
     edges: Edges
     pose: Pose
     match: float = 1.0
+    number: int = 0  # its position among the photos that were searched
 
 
 def _matched(template: Template, photos: list[Edges]) -> list[_MatchedPhoto]:
@@ -35,8 +39,8 @@ def _matched(template: Template, photos: list[Edges]) -> list[_MatchedPhoto]:
     matches = [template.matcher.find(edges) for edges in photos]
     least = np.median([match.correlation for match in matches]) / 2
     return [
-        _MatchedPhoto(edges, match.pose, match.correlation)
-        for edges, match in zip(photos, matches, strict=True)
+        _MatchedPhoto(edges, match.pose, match.correlation, number)
+        for number, (edges, match) in enumerate(zip(photos, matches, strict=True))
         if match.correlation >= least or least < 0
     ]
 
@@ -45,7 +49,7 @@ def _part_template(sample: list[Array], start: PhotoObjects) -> Template:
     """Make the template of a part on a belt, starting from its outline in one photo."""
     pose, extent = start.tightest_box()
     blank, frame = _blank(start.picture, extent + 2 * TUNING.near_share * extent.max())
-    part = start.edges.seen_in(frame.at(pose), start.part.astype(np.uint8))
+    part = start.frame.inverse(frame.size).then(frame.at(pose)).sample(start.part.astype(np.uint8))
     blank = blank.changed(counts=grown(part, TUNING.near_share * max(frame.size)).astype(np.uint8))
     first = _MatchedPhoto(Edges.of(start.picture, blank.scale), pose)
     photos = [Edges.of(picture, blank.scale) for picture in sample]
@@ -135,97 +139,97 @@ def _period(template: Template, usual_match: float) -> float:
     return 0.0 if len(alike) == len(orders) else 360 / max(alike, default=1)
 
 
-def fit_locator(good: Sequence[Array], reference: Array | None = None) -> Locator:
+def fit_locator(
+    good: Sequence[Array], backbone: StoredBackbone | None = None, reference: Array | None = None
+) -> Locator:
     """Learn a part's template, outline and pose limits from good pictures of one size.
 
-    Only the first 40 pictures are read. A reference photo fixes the part's centre and what is
-    upright, whatever the others show.
+    Only the first 40 pictures are read. The backbone tells the part from the belt; without one,
+    colours and edges do. A reference photo fixes the part's centre and what is upright, whatever
+    the others show.
     """
+    return _fitted(good, backbone, reference)[0]
+
+
+def _fitted(
+    good: Sequence[Array], backbone: StoredBackbone | None, reference: Array | None
+) -> tuple[Locator, list[PhotoObjects]]:
+    """Return a locator, and the objects in the photos that made its template."""
     sample = _first(good, TUNING.template_photos)
-    alone = alone_on_a_belt([PhotoObjects.of(picture) for picture in sample])
-    if reference is not None and alone and (objects := PhotoObjects.of(reference)).part.any():
-        alone = [objects]
-    is_on_belt = bool(alone)
-    template = (
-        _part_template(sample, typical(alone)) if is_on_belt else _scene_template(sample, reference)
+    belt, maps = Belt.fit(sample, backbone)
+    objects = list(map(PhotoObjects.of, sample, maps))
+    alone = alone_on_a_belt(objects)
+    if reference is not None and alone:
+        own = PhotoObjects.of(reference, belt.unlikeness(reference))
+        alone = [own] if own.part.any() else alone
+    locator = (
+        _on_a_belt(good, _part_template(sample, typical(alone)), belt, maps) if alone else None
     )
-    count = min(len(good), TUNING.outline_photos)
-    found = _matched(template, [Edges.of(good[number], template.scale) for number in range(count)])
-    width, height = template.photo_size
-    window = (-(width // 2), -(height // 2), width, height)
-    outline = fixtures = None
-    seen = [Sighting(each.pose, each.match) for each in found]
-    if is_on_belt:
-        window, outline = _outline(template, found)
-        frame = Frame(shift(*window[:2]), window[2:]).resized(size_of(outline))
-        fixtures = _fixtures(found, outline, frame)
-        seen = [
-            with_belt(
-                sighting, photo.edges, outline, frame.at(photo.pose), fixtures, template.matcher
-            )
-            for sighting, photo in zip(seen, found, strict=True)
-        ]
-    limits = PoseLimits.fit(seen, template)
-    locator = Locator(
-        template=template, window=window, outline=outline, fixtures=fixtures, limits=limits
-    )
+    locator = locator or _as_a_scene(good, _scene_template(sample, reference))
     best = max(map(locator.locate, sample), key=lambda each: each.sighting.match)
     file = io.BytesIO()
     as_image(best.picture).save(file, "JPEG", quality=90)
-    return locator.model_copy(update={"pattern": np.frombuffer(file.getvalue(), np.uint8)})
+    pattern = np.frombuffer(file.getvalue(), np.uint8)
+    return locator.model_copy(update={"pattern": pattern}), objects
 
 
 def _first(pictures: Sequence[Array], count: int) -> list[Array]:
     return [pictures[number] for number in range(min(len(pictures), count))]
 
 
-def _outline(
-    template: Template, found: list[_MatchedPhoto]
-) -> tuple[tuple[int, int, int, int], Array]:
-    """Return the rectangle to cut out, and a reduced mask of where in it good parts may reach.
+def _matched_in(good: Sequence[Array], template: Template) -> list[_MatchedPhoto]:
+    """Find the template in the first good pictures, of which only one is in memory at a time."""
+    count = min(len(good), TUNING.outline_photos)
+    return _matched(template, [Edges.of(good[number], template.scale) for number in range(count)])
 
-    The rectangle is a left, top, width and height, in pixels of the photo from the part's centre.
+
+def _as_a_scene(good: Sequence[Array], template: Template) -> Locator:
+    """Return a locator that keeps the whole photo."""
+    seen = [Sighting(each.pose, each.match) for each in _matched_in(good, template)]
+    width, height = template.photo_size
+    window, limits = (-(width // 2), -(height // 2), width, height), PoseLimits.fit(seen, template)
+    return Locator(template=template, window=window, outline=None, fixtures=None, limits=limits)
+
+
+def _on_a_belt(
+    good: Sequence[Array], template: Template, belt: Belt, maps: list[Unlikeness]
+) -> Locator | None:
+    """Return a locator that cuts out the part, or None if more than the part may be the product.
+
+    `maps` belong to the first good pictures.
     """
-    side = 2 * max(template.plane.shape)
-    breadth = np.sqrt(template.plane.size)
-    canvas = centred((side, side), template.scale)
-    matched_area = centred(size_of(template.plane), template.scale)
-    core = matched_area.inverse(canvas.size).then(canvas).sample(template.counts) > 0
-    parts, sure = np.stack(
-        [_silhouette(photo, canvas.at(photo.pose), core) for photo in found], axis=1
-    )
-    marked = sure.any(axis=0) | (parts.mean(axis=0) >= TUNING.recurring_share)
-    mismatch = 1 - template.usual_match
-    margin = TUNING.outline_margin + TUNING.margin_for_variation * mismatch / max(len(found), 10)
-    marked = grown(marked if marked.any() else core, margin * breadth).astype(np.uint8)
-    contours, _ = cv2.findContours(marked, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
-    marked = cv2.drawContours(marked, contours, -1, 1, cv2.FILLED)
-    left, top, width, height = cv2.boundingRect(marked)
-    corners = canvas.to_source(np.array([(left, top), (left + width, top + height)]))
-    step = max(round(TUNING.window_step * breadth / template.scale), 1)
-    start, stop = np.floor(corners[0] / step) * step, np.ceil(corners[1] / step) * step
-    left, top, width, height = map(int, (*start, *(stop - start)))
-    size = round(width * template.scale), round(height * template.scale)
-    frame = Frame(shift(left, top), (width, height)).resized(size)
-    return (left, top, width, height), canvas.inverse(size).then(frame).sample(marked)
+    found = _matched_in(good, template)
+    shown = [(maps[each.number], each.pose) for each in found if each.number < len(maps)]
+    if not shown or not (outline := Outline.fit(template, shown)):
+        return None
+    # Parts vary, and running the network on every photo is slow. So edges find the likely ones.
+    seen = _with_outline(template, found, outline)[1]
+    others = [place for place, each in enumerate(found) if each.number >= len(maps)]
+    others.sort(key=lambda place: -seen[place].stray_edges)
+    largest = (found[place] for place in others[: TUNING.protruding_photos])
+    protruding = [(belt.unlikeness(good[each.number]), each.pose) for each in largest]
+    outline = Outline.fit(template, shown, protruding) or outline
+    if outline.leaves_out_product(template, [(each.edges, each.pose) for each in found]):
+        return None
+    return _with_outline(template, found, outline)[0]
 
 
-def _silhouette(photo: _MatchedPhoto, frame: Frame, core: Mask) -> tuple[Mask, Mask]:
-    """Return two upright masks for one photo: all that may be the part, and what surely is.
-
-    `core` is the area that the template matches. Faint edges and loose specks are not sure.
-    """
-    edges = photo.edges
-    part = np.zeros_like(core)
-    for mask in edges.objects():
-        upright = edges.seen_in(frame, mask.astype(np.uint8)) > 0
-        # What runs out of the photo is not all the part's: a rail, or the next part.
-        if (upright & core).any():
-            part |= upright & core if touches_border(mask) else upright
-    _, labels = cv2.connectedComponents(part.astype(np.uint8))
-    body = part & (labels == np.bincount(labels[part], minlength=1).argmax())
-    strength = edges.seen_in(frame, edges.strength)
-    return part, body & (strength > TUNING.strong_edge_share * np.quantile(strength[core], 0.95))
+def _with_outline(
+    template: Template, found: list[_MatchedPhoto], outline: Outline
+) -> tuple[Locator, list[Sighting]]:
+    """Return a locator with this outline, and what it sees in the photos that set its limits."""
+    mask, frame = outline.mask, outline.frame
+    fixtures = _fixtures(found, mask, frame)
+    seen = [
+        with_belt(
+            Sighting(x.pose, x.match), x.edges, mask, frame.at(x.pose), fixtures, template.matcher
+        )
+        for x in found
+    ]
+    limits = PoseLimits.fit(seen, template)
+    return Locator(
+        template=template, window=outline.window, outline=mask, fixtures=fixtures, limits=limits
+    ), seen
 
 
 def _fixtures(found: list[_MatchedPhoto], outline: Array, frame: Frame) -> Array:
@@ -240,7 +244,7 @@ def _fixtures(found: list[_MatchedPhoto], outline: Array, frame: Frame) -> Array
     return 2 * cv2.dilate(np.median(belts, axis=0).astype(np.float32), disc(2))
 
 
-def useful_locator(good: Sequence[Array]) -> Locator | None:
+def useful_locator(good: Sequence[Array], backbone: StoredBackbone | None = None) -> Locator | None:
     """Return a locator for these good photos if locating would help, and otherwise None.
 
     It helps where a part or scene is found each time, and either moves or has belt round it.
@@ -251,17 +255,16 @@ def useful_locator(good: Sequence[Array]) -> Locator | None:
         return None
     if min(size_of(sample[0])) < TUNING.least_trial_side:
         return None
-    locator = fit_locator(sample)
+    locator, objects = _fitted(sample, backbone, None)
     # The template's own photos match it better than others would.
     unseen = (
         sample[TUNING.template_photos :] if len(sample) > TUNING.template_photos + 2 else sample
     )
     seen = [locator.sight(picture) for picture in unseen]
     match = np.quantile([each.match for each in seen], 0.25)
-    are_several = np.mean([PhotoObjects.of(picture).is_one_of_several for picture in sample]) > 0.5
-    photo = np.array(locator.template.photo_size)
-    corners = np.array([locator.frame.at(each.pose).corners for each in seen])
-    movement = np.median(np.linalg.norm(corners - np.median(corners, axis=0), axis=2)) / photo.max()
-    has_belt = locator.part_mask.sum() < TUNING.useful_coverage * photo.prod()
+    are_several = np.mean([photo.is_one_of_several for photo in objects]) > 0.5
+    photo = locator.template.photo_size
+    moves = is_moving(locator.frame, [each.pose for each in seen], photo)
+    has_belt = locator.part_mask.sum() < TUNING.useful_coverage * np.prod(photo)
     is_found = match >= (TUNING.useful_match_among_several if are_several else TUNING.useful_match)
-    return locator if is_found and (has_belt or movement > TUNING.useful_movement) else None
+    return locator if is_found and (has_belt or moves) else None
