@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
@@ -22,6 +23,10 @@ def _parse_hash(_: click.Context, __: click.Parameter, text: str | None) -> str 
     if text is not None and not re.fullmatch("[0-9a-fA-F]{16,64}", text):
         raise click.BadParameter("give the hash, or at least its first 16 digits.")
     return text and text.lower()
+
+
+def _as_json(value: datetime | Iterable[object]) -> str | list[object]:
+    return value.isoformat() if isinstance(value, datetime) else list(value)
 
 
 @click.command("log")
@@ -78,7 +83,7 @@ def check_log(
             "last_number": check.last.number,
             "last_hash": check.last.hash,
         }
-        click.echo(json.dumps(asdict(shift) | chain, indent=2, default=datetime.isoformat))
+        click.echo(json.dumps(asdict(shift) | chain, indent=2, default=_as_json))
     else:
         click.echo("\n".join(shift_lines(shift)))
         if check.unprotected:

@@ -10,6 +10,7 @@ from pathlib import Path
 from qcsvm.core.text import aligned, percent
 from qcsvm.core.verdicts import Verdict
 from qcsvm.results.log_lines import Link, LogLine, is_unchanged, not_a_log, parsed, texts_in
+from qcsvm.station.recent_scores import RecentScores, note_score
 
 # These limit how many entries of each kind the report lists.
 _MOST_REASONS = 5
@@ -38,6 +39,7 @@ class ShiftSummary:
     drift: list[tuple[datetime, str]]
     longest_pause_seconds: float
     late: int
+    recent_scores: dict[str, RecentScores]  # The key is the recipe's name.
 
 
 def shift_of(
@@ -52,6 +54,7 @@ def shift_of(
     by_hour: dict[str, Counter[str]] = defaultdict(Counter)
     by_recipe: dict[str, Counter[str]] = defaultdict(Counter)
     models, reasons = Counter[str](), Counter[str]()
+    recent_scores: dict[str, RecentScores] = {}
     drift = []
     first = last = None
     pause = 0.0
@@ -68,6 +71,7 @@ def shift_of(
             models[line["model_sha256"]] += 1
             if recipe := line.get("recipe"):
                 by_recipe[recipe][line["verdict"]] += 1
+        note_score(recent_scores, line)
         if line.get("late"):
             late += 1
         if line["reason"]:
@@ -92,6 +96,7 @@ def shift_of(
         drift=drift,
         longest_pause_seconds=pause,
         late=late,
+        recent_scores=recent_scores,
     )
 
 
@@ -123,6 +128,9 @@ def shift_lines(shift: ShiftSummary) -> list[str]:
         lines.append(
             f"{shift.late:,} came late: from a backlog, past the deadline, abandoned or overtaken."
         )
+    for recipe, recent in sorted(shift.recent_scores.items()):
+        whose = f" of {recipe}" if len(shift.recent_scores) > 1 else ""
+        lines += ["", f"The last {len(recent.scores)} score(s){whose}:", *recent.histogram_lines()]
     if shift.reasons:
         lines += ["", "The commonest reasons:"]
         lines += [f"{count:>8,}  {reason}" for reason, count in shift.reasons.items()]

@@ -34,6 +34,8 @@ _SECONDS_TO_CATCH_UP = 0.25
 _STALLED_AFTER_SECONDS = 30.0
 # A warning about a single part stays on the page and in /health for this long.
 _SECONDS_TO_WARN = 600.0
+# Every other verdict, which is `good` or a classifier's class, lets a part go on.
+STOPPING_VERDICTS = {Verdict.DEFECTIVE, Verdict.REVIEW, Verdict.ERROR}
 # With these reasons, the model itself has found nothing wrong with a frame.
 _STATION_DOUBTS = {ReasonCode.TRIGGER_IN_DOUBT, ReasonCode.LATE, ReasonCode.REUSED_PART_ID}
 
@@ -88,6 +90,10 @@ class Station:
         self.drift = RecipeDrift(recipes)
         # Each listener is called with every verdict, in the order of the log.
         self.listeners: list[Callable[[LoggedVerdict], None]] = []
+        # These are called in their place when a retried request gets its earlier line again.
+        self.retry_listeners: list[Callable[[LoggedVerdict], None]] = []
+        # This rises whenever the station is found not to be ready, or not to have been.
+        self.outages = 0
         # Adapters put their warnings for the operator here, each under its own name.
         self.warnings: dict[str, str] = {}
         # The adapter that takes frames itself replaces this with its test of the connections.
@@ -127,7 +133,12 @@ class Station:
         Only threads that inspect photos or wait for them may call this, so it stops if inspection
         hangs.
         """
+        self._count_outage()
         self.last_beat = self.clock()
+
+    def _count_outage(self) -> None:
+        if self.status not in (StationStatus.OK, StationStatus.STARTING):
+            self.outages += 1
 
     def note_absence(self, since: float) -> None:
         """Report that an adapter has not listened for photos since the given time.
@@ -139,6 +150,7 @@ class Station:
             self._note_outage()
 
     def _note_outage(self) -> None:
+        self.outages += 1
         self._backlog_until = self.clock() + _SECONDS_TO_CATCH_UP
         self.triggers.keep_quiet()
 
@@ -167,22 +179,28 @@ class Station:
             repetition = Reason()
             if not self.rules.allows_repeats:
                 if line := self._recent.first_try(entry, self.clock()):
+                    for listener in self.retry_listeners:
+                        listener(self._logged(line, job))
                     return line
                 repetition = self._recent.repetition(entry, self.clock())
             late_cause = self._late_cause(job)
             entry = self._overruled(entry, job, repetition, late_cause)
             is_backlog = late_cause == LateCause.BACKLOG
-            drift = None if repetition else self.drift.observe(job, is_backlog)
+            # A defect changes a photo too, so a run of defects would read as a failing lamp.
+            has_passed = entry["verdict"] not in STOPPING_VERDICTS
+            drift = self.drift.observe(job, is_backlog) if has_passed else None
             line = self._log(entry, job, drift, late_cause, waits_for_disk and not late_cause)
             self._recent.remember(line, self.clock())
             if result := self.triggers.answer(job, line):
                 self._warn_of_late_frame(result, line)
-            is_newest = job.turn >= self._newest_turn
             self._newest_turn = max(job.turn, self._newest_turn)
-            # Lateness is checked again, because writing the log may have been slow.
-            is_current = not (late_cause or self._late_cause(job) or job.has_successor())
-            self._pass_on(LoggedVerdict(line, job, is_newest, is_current))
+            self._pass_on(self._logged(line, job))
         return line
+
+    def _logged(self, line: LogLine, job: Job) -> LoggedVerdict:
+        # Lateness is checked again, because writing the log may have been slow.
+        is_current = not (line.get("late") or self._late_cause(job) or job.has_successor())
+        return LoggedVerdict(line, job, job.turn >= self._newest_turn, is_current)
 
     def _warn_of_late_frame(self, result: LogLine, line: LogLine) -> None:
         """Warn that the frame in `line` was judged after the controller had read `result`."""
@@ -269,6 +287,7 @@ class Station:
         readable.
         """
         self._can_list = can_list
+        self._count_outage()
         if not can_list:
             self.triggers.keep_quiet()
         try:

@@ -88,6 +88,8 @@ class Triggers:
         self._recent: OrderedDict[int, Trigger] = OrderedDict()
         self._unjudged: frozenset[int] = frozenset()
         self.last_accepted = last_accepted
+        # This rises with every trigger and frame, each of which may be of a new part.
+        self.arrivals = 0
         self._has_warned = False
         # Each listener is called with every trigger as it is accepted, and must not block.
         self.listeners: list[Callable[[Trigger], object]] = []
@@ -136,6 +138,7 @@ class Triggers:
                 return
             self._has_warned = False
             self.last_accepted = trigger_id
+            self.arrivals += 1
             self._busy[trigger_id] = trigger = Trigger(trigger_id, recipe_number, self._clock())
             self._recent[trigger_id] = trigger
             if len(self._recent) > _REMEMBERED_IDS:
@@ -166,6 +169,7 @@ class Triggers:
         The result is the ID of the trigger whose time window is open, or None if there is none.
         """
         with self._lock:
+            self.arrivals += 1
             if self._window is None:
                 self.keep_quiet()
                 return None

@@ -105,6 +105,7 @@ class CameraIntake:
         with self._lock:
             part = self._new_part(name, recipe, trigger, self._station.clock())
             self._queue(partial(self._begin, part))
+            self._station.triggers.arrivals += 1
             for link in self._links:
                 if link.settings.view in part.views:
                     link.request(part.number)

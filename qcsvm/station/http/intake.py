@@ -191,8 +191,8 @@ class Intake:
         station.note_absence(self._ticked)
         # Even a request that is refused shows that the line has gone on to the next part.
         since = station.clock()
-        window = station.triggers.delivery_begins()
         self.begun += 1
+        window = station.triggers.delivery_begins()
         request_number = self.begun
 
         def conclude() -> LogLine:

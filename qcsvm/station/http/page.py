@@ -2,29 +2,34 @@
 
 import io
 import math
-from collections import deque
+import threading
+from collections import Counter, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import lru_cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from qcsvm.core.text import percent
-from qcsvm.core.verdicts import Verdict
+from qcsvm.core.verdicts import ReasonCode, Verdict
 from qcsvm.data.images import PhotoError
 from qcsvm.model.inspector import decoding_of
 from qcsvm.pages.pictures import overlay, shown
 from qcsvm.results.log_lines import LogLine, photos_of
 from qcsvm.station.http.monitoring import health_of, verdicts_of
 from qcsvm.station.jobs import Job, LoggedVerdict
+from qcsvm.station.recent_scores import RecentScores, note_score
 from qcsvm.station.recipes import Recipe
-from qcsvm.station.station import Station
+from qcsvm.station.station import STOPPING_VERDICTS, Station, StationStatus
 
 _LONGEST_SIDE_PIXELS = 900
 _CACHED_PICTURES = 32
 # The page lists this many recent verdicts, and shows the photos of this many failed parts.
 _MOST_LISTED, _MOST_FAILED = 8, 4
+# The chart of scores begins with up to this many lines from before the start.
+_EARLIER_LINES = 1000
+_LATE, _REFUSED = "late", "refused"
 
 
 @dataclass(frozen=True)
@@ -36,12 +41,17 @@ class _Card:
 
     @property
     def word(self) -> str:
-        """Return the word to display: the verdict, or "late" for a `good` that came late.
+        """Return the word to display and count: the verdict, or "late" if only time stops a part.
 
         A late `good` may not belong to the part that the operator is looking at.
         """
-        is_late = self.line["verdict"] == Verdict.GOOD and self.line["late"]
-        return "late" if is_late else str(self.line["verdict"])
+        is_late = self.line["verdict"] == Verdict.GOOD and self.line.get("late")
+        is_overdue = self.line.get("reason_code") == ReasonCode.LATE
+        return _LATE if is_late or is_overdue else str(self.line["verdict"])
+
+    @property
+    def lets_pass(self) -> bool:
+        return self.word not in (*STOPPING_VERDICTS, _LATE, _REFUSED)
 
     @property
     def pictures(self) -> Sequence[tuple[str, LogLine]]:
@@ -52,6 +62,16 @@ class _Card:
             for place, photo in photos
             if photo["pixels_hash"]
         ]
+
+
+@dataclass(frozen=True)
+class _Headline:
+    """The card at the top of the page, with the station's counters as they were when it came."""
+
+    card: _Card
+    outages: int
+    arrivals: int
+    has_successor: bool = False
 
 
 class StatusPage:
@@ -69,7 +89,13 @@ class StatusPage:
             "minutes_ago": _minutes_ago,
         }
         self._page, self._board = map(environment.get_template, ("status.html", "board.html"))
-        self._newest: _Card | None = None
+        # Verdicts come on the station's threads, while the server's thread draws the page.
+        self._lock = threading.Lock()
+        self._headline: _Headline | None = None
+        self._counts = Counter[str]()
+        self._scores: dict[str, RecentScores] = {}
+        for line in station.logbook.last_lines(_EARLIER_LINES):
+            note_score(self._scores, line)
         self._refused_at = -math.inf
         self._listed: deque[_Card] = deque(maxlen=_MOST_LISTED)
         self._failed: deque[_Card] = deque(maxlen=_MOST_FAILED)
@@ -77,39 +103,81 @@ class StatusPage:
         self._shown: deque[list[_Card]] = deque(maxlen=3)
         self.picture = lru_cache(_CACHED_PICTURES)(self._picture)
         station.listeners.append(self._add_result)
+        station.retry_listeners.append(self._add_retry)
 
     def _add_result(self, result: LoggedVerdict) -> None:
         card = _Card(result.line, result.job)
+        with self._lock:
+            self._put_on_top(result)
+            self._counts[card.word] += 1
+            note_score(self._scores, result.line)
+            self._listed.appendleft(_Card(result.line))
+            if card.line["verdict"] != Verdict.GOOD and card.pictures:
+                self._failed.appendleft(card)
+
+    def _add_retry(self, result: LoggedVerdict) -> None:
+        """Show a retried part again, unless its `good` would hide a later part or an outage."""
+        with self._lock:
+            top = self._headline
+            is_on_top = top and top.card.line is result.line and not self._is_outdated(top)
+            if is_on_top or not _Card(result.line).lets_pass:
+                self._put_on_top(result)
+
+    def _put_on_top(self, result: LoggedVerdict) -> None:
         if result.is_newest and result.job.noticed >= self._refused_at:
-            self._newest = card
-        self._listed.appendleft(_Card(result.line))
-        if card.line["verdict"] != Verdict.GOOD and card.pictures:
-            self._failed.appendleft(card)
+            # The arrivals are read first, so that a frame that comes just now is not missed.
+            counters = self._station.outages, self._station.triggers.arrivals
+            has_successor = not result.is_current or result.job.has_successor()
+            self._headline = _Headline(_Card(result.line, result.job), *counters, has_successor)
 
     def add_refusal(self, reason: str) -> None:
-        """Show a refused request as the newest result on the page, as an error.
+        """Show a refused request as the newest result on the page.
 
         Otherwise the previous part's verdict would be on top, and could be taken for this part's.
         """
-        self._refused_at = self._station.clock()
-        line = {"time": datetime.now(UTC).isoformat(), "verdict": Verdict.ERROR, "late": False}
-        self._newest = card = _Card(line | {"reason": f"refused: {reason}"})
-        self._listed.appendleft(card)
+        station = self._station
+        card = _Card({"time": datetime.now(UTC).isoformat(), "verdict": _REFUSED, "reason": reason})
+        with self._lock:
+            self._refused_at = station.clock()
+            self._headline = _Headline(card, station.outages, station.triggers.arrivals)
+            self._counts[_REFUSED] += 1
+            self._listed.appendleft(card)
+
+    def _is_outdated(self, headline: _Headline) -> bool:
+        """Return whether there was an outage since, in which parts may have gone by unseen."""
+        return headline.outages != self._station.outages
+
+    def _newest(self, status: StationStatus) -> _Card | str:
+        """Return the card for the top of the page, or the name of the state that replaces it."""
+        if status != StationStatus.OK:
+            return "stopped"
+        if (top := self._headline) is None or self._is_outdated(top):
+            return "waiting"
+        has_successor = top.has_successor or top.arrivals != self._station.triggers.arrivals
+        return "checking" if top.card.lets_pass and has_successor else top.card
 
     def html(self) -> str:
         return self._page.render(board=self.board())
 
     def board(self) -> str:
         """Render the HTML of the page's live section, with the verdicts, counts and warnings."""
-        newest, failed = self._newest, list(self._failed)
-        self._shown.append([newest, *failed] if newest else failed)
+        health = health_of(self._station)
+        with self._lock:
+            newest, listed, failed = self._newest(health["status"]), [*self._listed], [*self._failed]
+            counts = dict.fromkeys(verdicts_of(self._station), 0) | self._counts
+            recipe, recent = next(reversed(self._scores.items()), ("", None))
+            if recent:
+                recent = replace(recent, scores=recent.scores.copy(), verdicts=recent.verdicts.copy())
+        self._shown.append([newest, *failed] if isinstance(newest, _Card) else failed)
         return self._board.render(
-            health=health_of(self._station),
-            counts=dict.fromkeys(verdicts_of(self._station), 0) | self._station.counts,
+            health=health,
+            counts=counts,
             started=f"{self._started:%Y-%m-%d %H:%M}",
             newest=newest,
-            listed=list(self._listed),
+            listed=listed,
             failed=failed,
+            recent=recent,
+            recipe=recipe if self._station.recipes.is_folder else "",
         )
 
     def _picture(self, line_hash: str, photo_index: int) -> bytes | None:

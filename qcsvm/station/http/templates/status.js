@@ -6,11 +6,22 @@ const LONGEST_SILENCE_MS = 1800;
 const board = document.getElementById("board");
 const noServer = document.getElementById("no-server");
 let source, timer;
+// This names the verdict that was on top when the server fell silent. Parts may have gone by since,
+// so it is never shown on top again.
+let withdrawnKey;
+
+function replaceVerdict(word) {
+  const newest = document.getElementById("newest");
+  withdrawnKey = newest.dataset.key ?? withdrawnKey;
+  newest.dataset.verdict = "none";
+  newest.innerHTML = `<div class="words"><h1 id="verdict">${word}</h1></div>`;
+}
 
 function awaitNextMessage() {
   clearTimeout(timer);
   timer = setTimeout(() => {
     noServer.hidden = false;
+    replaceVerdict("stopped");
     connect();
   }, LONGEST_SILENCE_MS);
 }
@@ -21,6 +32,8 @@ function connect() {
   source.onmessage = (message) => {
     const html = JSON.parse(message.data);
     if (html !== null) board.innerHTML = html;
+    const { key } = document.getElementById("newest").dataset;
+    if (key && key === withdrawnKey) replaceVerdict("waiting");
     noServer.hidden = true;
     awaitNextMessage();
   };
