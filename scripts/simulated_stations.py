@@ -70,6 +70,7 @@ class SimulatedTimeStation:
             timing = WatchTiming(interval=0.05, settle=0, patience=2, wait=2)
             database = stack.enter_context(temporary_database())
             self._watcher = Watcher(station, self._pool, folder, timing, database, None)
+            stack.callback(self._watcher.close)
         self.is_up = True
         self._may_work.set()
 

@@ -259,6 +259,7 @@ def _watch_folder(
             None if once else stack.enter_context(closing(FileEvents(folder, station.clock))),
             once,
         )
+        stack.callback(watcher.close)
         while not watcher.scanner.finished_scans:
             watcher.step()
         click.echo(f"Watching {folder}; {where}", err=True)

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import os
 import zlib
 from codecs import BOM_UTF8
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from qcsvm.core.errors import ConfigError
 LogLine = dict[str, Any]
 # No line of a log has more bytes than this.
 LONGEST_LINE = 1_000_000
+_FIRST_STEP_BYTES = 2**14
 _LINE_START = b'{"time": '
 _HASH_KEY = b', "hash": '
 
@@ -112,6 +114,29 @@ def texts_and_lines(path: Path) -> Iterator[tuple[bytes, LogLine]]:
 def read_log(path: Path) -> Iterator[LogLine]:
     """Yield the fields of each line in a log of any release, without checking its hashes."""
     return (line for _, line in texts_and_lines(path))
+
+
+def lines_after(path: Path, number: int) -> Iterator[LogLine]:
+    """Yield the lines of an unpacked log whose numbers are above `number`, and read few others."""
+    with path.open("rb") as file:
+        start, step = file.seek(0, os.SEEK_END), _FIRST_STEP_BYTES
+        # Ever longer steps back from the end find a line that is not wanted. The first line that
+        # is read after each step is skipped, because the step may have landed inside it.
+        while start := max(0, start - step):
+            file.seek(start)
+            file.readline(LONGEST_LINE)
+            line = parsed(bare(file.readline(LONGEST_LINE)))
+            if line and line.get("number", 0) <= number:
+                break
+            step *= 2
+        else:
+            file.seek(0)
+        for raw in iter(lambda: file.readline(LONGEST_LINE), b""):
+            if (text := bare(raw)) and not is_torn(raw):
+                if (line := parsed(text)) is None:
+                    raise not_a_log(path, "among its newest lines")
+                if line.get("number", 0) > number:
+                    yield line
 
 
 def photos_of(line: LogLine) -> list[LogLine]:

@@ -36,9 +36,10 @@ class PhotoArchive:
     """Saves the photos of every part that is not judged good, and of a sample of the good ones."""
 
     def __init__(self, folder: Path, share_of_good: float) -> None:
-        self._folder, self._share_of_good = folder.resolve(), share_of_good
-        self._folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self._share_of_good = folder.resolve(), share_of_good
+        self.folder.mkdir(parents=True, exist_ok=True)
         self._is_failing = False
+        self.bytes_written = 0
 
     def keep(self, entry: LogLine, frames: Sequence[JudgedFrame]) -> LogLine:
         """Save a part's photos if they are to be kept, and return its log entry with their paths.
@@ -63,11 +64,11 @@ class PhotoArchive:
         """Write a photo into today's folder and return its path, or None if nothing was written."""
         if not frame.content:
             return None
-        path = self._folder / date.today().isoformat() / f"{frame.sha256}.{_suffix(frame.content)}"
+        path = self.folder / date.today().isoformat() / f"{frame.sha256}.{_suffix(frame.content)}"
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             if shutil.disk_usage(path.parent).free < _LEAST_FREE_BYTES:
-                raise QcsvmError(f"Less than 1 GB is free in {self._folder}.")
+                raise QcsvmError(f"Less than 1 GB is free in {self.folder}.")
             with atomic_file(path, durable=False) as file:
                 file.write(frame.content)
         except (QcsvmError, OSError) as error:
@@ -76,4 +77,5 @@ class PhotoArchive:
             self._is_failing = True
             return None
         self._is_failing = False
+        self.bytes_written += len(frame.content)
         return str(path)

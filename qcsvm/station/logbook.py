@@ -21,6 +21,7 @@ from qcsvm.results.log_lines import (
     bare,
     chained,
     is_torn,
+    lines_after,
     not_a_log,
     parsed,
     read_log,
@@ -28,9 +29,10 @@ from qcsvm.results.log_lines import (
 )
 
 # These name the hidden state files beside a log, which are deleted when a new hash chain begins.
-# They hold the chain's end at a rotation, the photos judged before it, and the numbers of the last
-# lines that were printed and published.
-ROTATED, EARLIER, PRINTED, PUBLISHED = _NOTES = "rotated", "earlier", "printed", "published"
+# They hold the chain's end at a rotation, the files that have had a verdict, the same in the form
+# of release 2.0, and the numbers of the last lines that were printed and published.
+_NOTES = "rotated", "files", "earlier", "printed", "published"
+ROTATED, FILES, EARLIER, PRINTED, PUBLISHED = _NOTES
 # This one holds the last trigger ID that was accepted. It is kept when a new chain begins.
 ACCEPTED = "accepted"
 _NUMBER_BYTES = 20
@@ -238,10 +240,9 @@ class LogCursor:
     def unread(self) -> Iterator[LogLine]:
         """Yield the log lines not yet delivered, and warn of any that rotation has moved away."""
         first, last, found = self.number + 1, self._logbook.last.number, 0
-        for line in read_log(self._logbook.path) if first <= last else ():
-            if line.get("number", 0) >= first:
-                found += 1
-                yield line
+        for line in lines_after(self._logbook.path, self.number) if first <= last else ():
+            found += 1
+            yield line
         if found <= last - first:
             log.warning(
                 "The verdicts from %d to %d may not have been passed on, and are now in a "

@@ -106,7 +106,8 @@ def note_score(by_recipe: dict[str, RecentScores], line: LogLine) -> None:
     without limits, such as a classifier's, is left out.
     """
     # Release 1.0 logged a single threshold.
-    limits = [line.get(key, line["threshold"]) for key in ("pass_below", "fail_from")]
+    fields = {"pass_below": line["threshold"], "fail_from": line["threshold"]} | line
+    limits = fields["pass_below"], fields["fail_from"]
     if not all(isinstance(x, int | float) and math.isfinite(x) for x in (line["score"], *limits)):
         return
     name = str(line.get("recipe") or "")

@@ -221,9 +221,9 @@ def test_the_answers_are_as_openapi_describes_them(client, good):
 
 def test_the_page_shows_verdicts_pictures_and_drift(joint_model, log):
     with serving(joint_model, log) as client:
-        assert b"No verdict yet" in client.ask("/")[1]
-        for pixels in joint_arrays(20, seed=4)[0]:
-            line = client.verdict(encoded(np.uint8(0.9 * np.squeeze(pixels))), "?part=%3Cb%3E7")
+        assert b">waiting</h1>" in client.ask("/")[1]
+        for pixels in joint_arrays(40, seed=4)[0]:
+            line = client.verdict(encoded(np.uint8(0.95 * np.squeeze(pixels))), "?part=%3Cb%3E7")
         page = client.ask("/")[1].decode()
         assert "recent photos are darker" in page and metrics(client)["qcsvm_drift",] == 1
         assert (

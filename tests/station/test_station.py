@@ -167,7 +167,7 @@ def test_a_refusal_stays_above_the_verdict_of_the_part_before(spot_model, log):
         client.station.clock.now += 0.1
         client.ask("/inspect?model=x", shot(2))
         assert answer(shot(1))[1]["verdict"] == "good"
-        assert b'id="newest" data-verdict="error"' in client.ask("/")[1]
+        assert b'id="newest" data-verdict="refused"' in client.ask("/")[1]
 
 
 def test_a_frozen_camera_passes_one_part(station):
@@ -311,13 +311,15 @@ def test_watch_chooses_a_recipe_by_the_folder(recipes, log, tmp_path):
     assert found == [("", "error"), *[("1-spot", "defective")] * 2, ("lid", "error")]
 
 
-def test_drift_is_kept_for_each_recipe(recipes, log):
+@pytest.mark.parametrize(("light", "passes"), [(0.95, True), (0.5, False)])
+def test_drift_goes_by_the_passed_parts_of_each_recipe(light, passes, recipes, log):
     with station_of(recipes, log) as station:
-        for seed, pixels in enumerate(joint_arrays(20, seed=4)[0]):
-            conclude(station, encoded(np.uint8(0.9 * np.squeeze(pixels))), recipe="joint")
-            conclude(station, shot(seed), recipe="1")
-        (warning,) = station.drift.warnings
-    assert "photos of joint are darker" in warning
+        for seed, pixels in enumerate(joint_arrays(40, seed=4)[0]):
+            conclude(station, encoded(np.uint8(light * np.squeeze(pixels))), recipe="joint")
+            conclude(station, shot(seed, is_defective=True), recipe="1")
+        warnings = station.drift.warnings
+    assert bool(station.counts["good"]) == passes
+    assert ["photos of joint are darker" in text for text in warnings] == [True] * passes
 
 
 def refreshed(recipes):

@@ -134,7 +134,8 @@ def watching(model, folder, log, events=False, rules=None, patterns=(), **times)
     ):
         watched = WatchedFolder(folder, None, *patterns)
         watcher = Watcher(station, pool, watched, timing, database, heard if events else None)
-        yield Watch(watcher, station)
+        with closing(watcher):
+            yield Watch(watcher, station)
 
 
 class Client:

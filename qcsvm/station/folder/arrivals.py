@@ -6,11 +6,15 @@ import sqlite3
 from typing import NamedTuple
 
 from qcsvm.core.files import Stamp
+from qcsvm.data.images import Decoding, PhotoError
 from qcsvm.station.folder.events import FileEvent
 
 # With more files ready than this, or one ready for longer, inspection has fallen behind.
 _MOST_READY_FILES = 50
 _LONGEST_READY_SECONDS = 5.0
+
+# A part is on black if at least this share of the left and right edges beside it is black.
+_LEAST_BLACK_EDGE = 0.25
 
 _PNG, _PNG_END = b"\x89PNG", b"IEND\xaeB`\x82"
 _JPEG, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
@@ -146,3 +150,23 @@ def looks_finished(content: bytes) -> bool:
     if content.startswith(_JPEG):
         return has_trailer(content) or not content.endswith(b"\0")
     return any(content[-max(64, len(content) // 50) :])
+
+
+def is_on_black(content: bytes, decoding: Decoding) -> bool:
+    """Return whether an uncompressed photo shows a part on black, which explains zeros at its end.
+
+    A file is written row by row, so an unfinished one is black at its top or bottom alone. Black
+    at both, or beside the part, was there in the scene.
+    """
+    if content.startswith((_PNG, _JPEG)):
+        return False
+    try:
+        pixels = decoding.model_copy(update={"size": None}).read(content).pixels
+    except PhotoError:
+        return False
+    is_lit = pixels.reshape(*pixels.shape[:2], -1).max(axis=2) > 0
+    rows = is_lit[has_light := is_lit.max(axis=1)]
+    # The first and last rows are left out, because the writer may have stopped within one.
+    if not (edges := rows[1:-1, [0, -1]]).size:
+        return False
+    return not (has_light[0] or has_light[-1]) or bool((~edges).mean() >= _LEAST_BLACK_EDGE)

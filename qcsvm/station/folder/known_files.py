@@ -3,15 +3,24 @@
 import json
 import os
 import sqlite3
+import uuid
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from dataclasses import astuple
 from pathlib import Path
+from typing import NamedTuple
 
 from qcsvm.core.errors import QcsvmError
-from qcsvm.core.files import Stamp, atomic_file, stamp_of
-from qcsvm.results.log_lines import photos_of, read_log
-from qcsvm.station.logbook import EARLIER, Logbook
+from qcsvm.core.files import Stamp, stamp_of
+from qcsvm.results.log_lines import Link, LogLine, lines_after, photos_of, read_log
+from qcsvm.station.folder.file_index import FileIndex
+from qcsvm.station.logbook import EARLIER, FILES, Logbook
+
+# The index is saved when the log is this many lines ahead of it: the first figure holds while no
+# photo waits, and the second always. So a start reads no more lines than that.
+_LINES_BETWEEN_IDLE_SAVES, _MOST_UNSAVED_LINES = 200, 2000
+# Under this key, the index says which line of the log it reaches, and which models gave verdicts.
+_CHECKPOINT = "checkpoint"
 
 
 @contextmanager
@@ -27,82 +36,124 @@ def temporary_database() -> Iterator[sqlite3.Connection]:
 
 
 def _identity(stamp: Stamp, sha256: str | None) -> str:
-    """Return a key that survives a file's renaming: its hash, modification time and inode."""
-    return f"{sha256} {stamp.modified_ns} {stamp.inode}"
+    """Return a key that survives a file's renaming: its modification time, inode and hash."""
+    return f"file {stamp.modified_ns} {stamp.inode} {sha256}"
+
+
+class _Latest(NamedTuple):
+    """The last photo under one name that has had a verdict."""
+
+    stamp: Stamp
+    sha256: str | None  # This is None if the file could not be opened.
+    judged_ns: int  # The file had this modification time at its verdict.
+    start_id: str | None  # For a file without a hash, this tells in which start it was tried.
 
 
 class KnownFiles:
-    """An index of the files that have had a verdict, rebuilt from the verdict log at each start.
+    """The files that have had a verdict, by an index beside the log and the log's newest lines.
 
     In doubt a file counts as new, because a second verdict does less harm than none.
     """
 
-    def __init__(self, database: sqlite3.Connection, folder: Path, logbook: Logbook) -> None:
-        self._run, self._folder, self._logbook = database.execute, folder, logbook
-        self._run("CREATE TABLE latest (name PRIMARY KEY, stamp, sha256, judged_ns) WITHOUT ROWID")
-        self._run("CREATE TABLE judged (identity PRIMARY KEY, name, stamp) WITHOUT ROWID")
-        self._run("CREATE TABLE files (file PRIMARY KEY) WITHOUT ROWID")
+    def __init__(self, folder: Path, logbook: Logbook) -> None:
+        self._folder, self._logbook = folder, logbook
+        self._index = FileIndex(logbook.note(FILES))
         self.models: set[str] = set()
-        if logbook.note(EARLIER).exists():
-            with logbook.note(EARLIER).open("rb") as file:
-                for name, stamp, sha256 in map(json.loads, file):
-                    self.remember(name, Stamp(*stamp), sha256)
-        for line in read_log(logbook.path):
-            self.models.add(line["model_sha256"])
-            for photo in photos_of(line):
-                if isinstance(photo["name"], str):
-                    stamp = Stamp(*(photo.get(field) for field in Stamp._fields))  # type: ignore[arg-type]
-                    self.remember(photo["name"], stamp, photo["image_sha256"])
-        # A file that could not be opened is tried again after a restart.
-        self._run("UPDATE latest SET stamp = NULL WHERE sha256 IS NULL")
+        self._start_id: str | None = None
+        self._saved_number = 0
+        try:
+            self._catch_up()
+        except BaseException:
+            self.close()
+            raise
+        self._start_id = uuid.uuid4().hex
+
+    def _catch_up(self) -> None:
+        """Add the log lines that the index lacks, or rebuild it if it is not of this log."""
+        if self._resumes():
+            lines = lines_after(self._logbook.path, self._saved_number)
+        else:
+            self._index.start_afresh()
+            lines = read_log(self._logbook.path)
+            if (earlier := self._logbook.note(EARLIER)).exists():
+                with earlier.open("rb") as file:
+                    for name, stamp, sha256 in map(json.loads, file):
+                        self.remember(name, Stamp(*stamp), sha256)
+        for count, line in enumerate(lines, 1):
+            self._remember_line(line)
+            if not count % (10 * _MOST_UNSAVED_LINES):
+                # This bounds the memory. After a kill, the same lines are simply added again.
+                self._index.save()
+        self.save(())
+
+    def _resumes(self) -> bool:
+        """Load the index's checkpoint, and return whether the log goes on from its line."""
+        try:
+            checkpoint = self._index.get(_CHECKPOINT)
+        except QcsvmError:
+            return False
+        if not checkpoint or not (saved := Link(*checkpoint["last"])).number:
+            return False
+        if saved != self._logbook.last:
+            following = next(lines_after(self._logbook.path, saved.number), None)
+            was_rotated = self._logbook.last.number > saved.number and (
+                following is None or following.get("continues")
+            )
+            if not (was_rotated or (following and following.get("previous") == saved.hash)):
+                return False
+        self._saved_number, self.models = saved.number, set(checkpoint["models"])
+        return True
+
+    def _remember_line(self, line: LogLine) -> None:
+        self.models.add(line["model_sha256"])
+        for photo in photos_of(line):
+            if isinstance(photo["name"], str):
+                stamp = Stamp(*(photo.get(field) for field in Stamp._fields))  # type: ignore[arg-type]
+                self.remember(photo["name"], stamp, photo["image_sha256"])
 
     def remember(self, name: str, stamp: Stamp, sha256: str | None, is_new: bool = True) -> None:
         """Record that a file has had its verdict. Without `is_new`, that was before this stamp."""
-        key, text = os.fsencode(name), json.dumps(stamp)
-        judged_ns = None if is_new else self._judged_ns(name)
-        row = key, text, sha256, str(stamp.modified_ns if judged_ns is None else judged_ns)
-        self._run("REPLACE INTO latest VALUES (?, ?, ?, ?)", row)
-        self._run("REPLACE INTO files VALUES (?)", (_identity(stamp, None),))
+        before = None if is_new else self._latest(name)
+        judged_ns = before.judged_ns if before else stamp.modified_ns
+        latest = _Latest(stamp, sha256, judged_ns, None if sha256 else self._start_id)
+        self._index.put(f"name {name}", name, latest)
+        self._index.put(_identity(stamp, None), name, True)
         if sha256:
-            self._run("REPLACE INTO judged VALUES (?, ?, ?)", (_identity(stamp, sha256), key, text))
+            self._index.put(_identity(stamp, sha256), name, (name, stamp))
 
-    def _judged_ns(self, name: str) -> int | None:
-        """Return the modification time that the file of this name had at its verdict, or None."""
-        query = "SELECT judged_ns FROM latest WHERE name = ?"
-        found = self._run(query, (os.fsencode(name),)).fetchone()
-        return int(found[0]) if found else None
+    def _latest(self, name: str) -> _Latest | None:
+        found = self._index.get(f"name {name}")
+        return _Latest(Stamp(*found[0]), *found[1:]) if found else None
 
     def is_rewritten(self, name: str, stamp: Stamp, seconds: float) -> bool:
         """Return whether a file was modified over `seconds` after the one that had its verdict."""
-        judged_ns = self._judged_ns(name)
-        return judged_ns is not None and stamp.modified_ns - judged_ns > 1e9 * seconds
+        latest = self._latest(name)
+        return latest is not None and stamp.modified_ns - latest.judged_ns > 1e9 * seconds
 
     def forget(self, name: str) -> None:
         """Record that a file is gone, so that the next file of its name counts as a new photo."""
-        self._run("DELETE FROM latest WHERE name = ?", (os.fsencode(name),))
+        self._index.put(f"name {name}", name, None)
 
     def has_stamp(self, name: str, stamp: Stamp) -> bool:
         """Return whether the file of this name is unchanged, by its metadata, since its verdict."""
-        query = "SELECT 1 FROM latest WHERE name = ? AND stamp = ?"
-        return bool(self._run(query, (os.fsencode(name), json.dumps(stamp))).fetchone())
+        if (latest := self._latest(name)) is None or latest.stamp != stamp:
+            return False
+        # A file that could not be opened is tried again after a restart.
+        return bool(latest.sha256) or latest.start_id == self._start_id
 
     def has_file(self, stamp: Stamp) -> bool:
         """Return whether a file with this inode and modification time has had a verdict."""
-        query = "SELECT 1 FROM files WHERE file = ?"
-        return bool(self._run(query, (_identity(stamp, None),)).fetchone())
+        return bool(self._index.get(_identity(stamp, None)))
 
     def has_photo(self, name: str, stamp: Stamp, sha256: str | None, was_written: bool) -> bool:
         """Return whether a file has had its verdict, and was at most touched or moved since."""
-        query = "SELECT sha256 FROM latest WHERE name = ?"
-        latest = self._run(query, (os.fsencode(name),)).fetchone()
+        latest = self._latest(name)
         # Only the latest photo of this name counts: black, good, black are three separate frames.
-        if latest and latest[0] == sha256:
+        if latest and latest.sha256 == sha256:
             return True
-        query = "SELECT name, stamp FROM judged WHERE identity = ?"
-        for inode in (stamp.inode, None):
-            identity = _identity(stamp._replace(inode=inode), sha256)
-            if found := self._run(query, (identity,)).fetchone():
-                before, then = os.fsdecode(found[0]), Stamp(*json.loads(found[1]))
+        for inode in (stamp.inode, None) if sha256 else ():
+            if found := self._index.get(_identity(stamp._replace(inode=inode), sha256)):
+                before, then = found[0], Stamp(*found[1])
                 if before == name:
                     return not latest and (then == stamp or not was_written)
                 return not was_written and self._has_left(before, then)
@@ -117,22 +168,33 @@ class KnownFiles:
             and old_stamp.inode in (stamp.inode, None)
         ):
             return False
-        query = "DELETE FROM latest WHERE name = ? AND stamp = ?"
-        self._run(query, (os.fsencode(name), json.dumps(old_stamp)))
+        if (latest := self._latest(name)) and latest.stamp == old_stamp:
+            self.forget(name)
         return True
 
-    def save_after_rotation(self, unlogged: Container[str], knows_every_file: bool) -> None:
-        """Save the list of inspected files beside the log, which loses them when it is rotated.
+    def is_save_due(self, is_idle: bool) -> bool:
+        """Return whether the log is so far ahead of the saved index that it is time to save."""
+        unsaved = self._logbook.last.number - self._saved_number
+        return unsaved >= (_LINES_BETWEEN_IDLE_SAVES if is_idle else _MOST_UNSAVED_LINES)
 
-        Names in `unlogged` are left out. Files that are gone are left out only if
-        `knows_every_file`, because until the whole folder has been read, they may only have been
-        moved.
+    def save(self, unlogged: Container[str]) -> None:
+        """Save the index as of the log's last line, which must be on the disk.
+
+        The names in `unlogged` are left out, so that they are inspected again after a kill.
         """
-        earlier = self._run("SELECT name, stamp, substr(identity, 1, 64) FROM judged")
-        latest = self._run("SELECT name, stamp, sha256 FROM latest WHERE sha256 IS NOT NULL")
-        with atomic_file(self._logbook.note(EARLIER)) as file:
-            for key, stamp, sha256 in latest if knows_every_file else chain(earlier, latest):
-                name = os.fsdecode(key)
-                is_gone = knows_every_file and not os.path.lexists(os.path.join(self._folder, name))
-                if not (is_gone or name in unlogged):
-                    file.write(f"{json.dumps([name, json.loads(stamp), sha256])}\n".encode())
+        last = self._logbook.last
+        self._index.put(_CHECKPOINT, "", {"last": astuple(last), "models": sorted(self.models)})
+        self._index.save(unlogged)
+        self._saved_number = last.number
+
+    def drop_missing_files(self) -> None:
+        """Shrink the saved index to the files that are still in the folder.
+
+        The whole folder must have been read first, since the others may only have been moved.
+        """
+        self._index.drop_files(
+            lambda name: bool(name) and not os.path.lexists(os.path.join(self._folder, name))
+        )
+
+    def close(self) -> None:
+        self._index.close()

@@ -19,6 +19,8 @@ from qcsvm.station.folder.parts import WatchedFolder
 from qcsvm.station.station import Station
 
 _USUAL_SETTLE_SECONDS = 0.5
+# An uncompressed photo on black gets this long instead, since it never looks finished.
+_SETTLE_SECONDS_ON_BLACK = 2.0
 # A file is read this many seconds after each kind of event, unless the user has set --settle.
 _DELAYS = {FileEvent.CLOSED: 0.0, FileEvent.RENAMED: 0.0, FileEvent.APPEARED: 0.025}
 # A large folder is scanned in slices, so that a new photo does not wait for the whole scan.
@@ -43,6 +45,13 @@ class WatchTiming:
     def full_settle(self) -> float:
         """Return the seconds that a file must stay unchanged if its writer may not be done."""
         return _USUAL_SETTLE_SECONDS if self.settle is None else self.settle
+
+    def has_writer_left(self, event: FileEvent, unchanged_seconds: float) -> bool:
+        """Return whether a file's writer may be taken to be done, without a look at its bytes."""
+        if event in (FileEvent.CLOSED, FileEvent.RENAMED):
+            return True
+        seconds = _SETTLE_SECONDS_ON_BLACK if self.settle is None else self.settle
+        return event != FileEvent.WRITING and unchanged_seconds >= seconds
 
     def delay_after(self, event: FileEvent) -> float:
         """Return the seconds to wait after a file event before the file is read."""

@@ -15,14 +15,22 @@ from qcsvm.core.files import stamp_of
 from qcsvm.core.progress import log
 from qcsvm.core.size_limits import MAX_PHOTO_BYTES
 from qcsvm.core.verdicts import ReasonCode, Verdict
+from qcsvm.data.images import Decoding
 from qcsvm.model.inspection import Detail
-from qcsvm.station.folder.arrivals import Arrival, Arrivals, has_trailer, looks_finished
+from qcsvm.model.inspector import decoding_of
+from qcsvm.station.folder.arrivals import (
+    Arrival,
+    Arrivals,
+    has_trailer,
+    is_on_black,
+    looks_finished,
+)
 from qcsvm.station.folder.events import FileEvent, FileEvents
 from qcsvm.station.folder.known_files import KnownFiles
 from qcsvm.station.folder.parts import FrameLabel, OpenPart, UsedIds, WatchedFolder
 from qcsvm.station.folder.scanner import Scanner, WatchTiming
 from qcsvm.station.jobs import Job, JudgedFrame, judge_photo, sha256_of
-from qcsvm.station.recipes import UnknownRecipe
+from qcsvm.station.recipes import Recipe, UnknownRecipe
 from qcsvm.station.repeated_frames import REMEMBERED_PARTS
 from qcsvm.station.station import CannotLog, Station, StationStatus
 
@@ -64,7 +72,8 @@ class Watcher:
         """Set up the watch. With `once`, files are taken strictly from oldest to newest."""
         self._station, self._clock, self._folder = station, station.clock, folder
         self._pool, self._timing, self._events, self._once = pool, timing, events, once
-        self._known = KnownFiles(database, folder.path, station.logbook)
+        self._known = KnownFiles(folder.path, station.logbook)
+        station.listeners.append(lambda result: self._known.models.add(result.line["model_sha256"]))
         self._arrivals = Arrivals(database)
         self.scanner = Scanner(station, folder, timing, self._known, self._arrivals, events)
         self._used_ids = UsedIds(timing.wait, station.logbook.last_lines(REMEMBERED_PARTS))
@@ -72,7 +81,7 @@ class Watcher:
         # Parts that will get no more photos wait here until their verdict is logged.
         self._closed_parts: deque[OpenPart] = deque()
         self._rotations = 0
-        self._saved_list_needs_pruning = False
+        self._index_needs_pruning = False
         in_use = {recipe.stored.sha256 for recipe in station.recipes.loaded.values()}
         if self._known.models - in_use - {""}:
             log.warning(
@@ -113,15 +122,28 @@ class Watcher:
         if self.scanner.finished_scans:
             self._station.beat()
         self._station.tick(self.scanner.listed_until, can_list=not self.scanner.unlisted)
-        # After a log rotation, the list of inspected files is saved at once. It is saved again when
-        # the watcher is idle, and can tell which files are gone.
-        rotations, is_idle = self._station.logbook.rotations, self.is_idle
-        if self._can_log and (
-            rotations != self._rotations or (is_idle and self._saved_list_needs_pruning)
-        ):
-            unlogged = {arrival.name for part in self._unlogged_parts for arrival in part.arrivals}
-            self._known.save_after_rotation(unlogged, knows_every_file=is_idle)
-            self._rotations, self._saved_list_needs_pruning = rotations, not is_idle
+        if self._can_log:
+            self._save_index()
+
+    def _save_index(self) -> None:
+        """Save the index of inspected files from time to time, and at once after a log rotation.
+
+        After a rotation, the files that are gone are also dropped, once the watcher can tell which.
+        """
+        is_rotated, is_idle = self._station.logbook.rotations != self._rotations, self.is_idle
+        if is_rotated:
+            self._rotations, self._index_needs_pruning = self._station.logbook.rotations, True
+            self._known.models.clear()
+        prunes = self._index_needs_pruning and is_idle and not self.scanner.unlisted
+        if is_rotated or prunes or self._known.is_save_due(is_idle):
+            parts = self._unlogged_parts
+            self._known.save({arrival.name for part in parts for arrival in part.arrivals})
+        if prunes:
+            self._known.drop_missing_files()
+            self._index_needs_pruning = False
+
+    def close(self) -> None:
+        self._known.close()
 
     def sleep(self) -> None:
         """Sleep until a file event arrives, or until a file, a scan or the heartbeat is due."""
@@ -292,6 +314,11 @@ class Watcher:
         if content is None:
             return Detail.of_failure(f"the photo cannot be read: {failure}") if is_overdue else None
         is_whole = looks_finished(content)
+        if not is_whole and _is_on_black(content, label):
+            # Its last bytes cannot show that such a photo is finished, so only its writer can.
+            if not (is_overdue or timing.has_writer_left(arrival.event, waited)):
+                return None
+            is_whole = True
         is_writer_done = is_settled or arrival.event != FileEvent.APPEARED or has_trailer(content)
         if not (is_overdue or (is_whole and is_writer_done)):
             return None
@@ -311,6 +338,13 @@ class Watcher:
             )
             return replace(detail, inspection=doubted)
         return detail
+
+
+def _is_on_black(content: bytes, label: FrameLabel) -> bool:
+    recipe = label.recipe
+    if isinstance(recipe, Recipe) and (label.key or not recipe.views):
+        return is_on_black(content, decoding_of(recipe.stored, label.view))
+    return is_on_black(content, Decoding())
 
 
 def _content_of(path: str, size: int) -> tuple[bytes | None, str]:

@@ -163,11 +163,17 @@ class StatusPage:
         """Render the HTML of the page's live section, with the verdicts, counts and warnings."""
         health = health_of(self._station)
         with self._lock:
-            newest, listed, failed = self._newest(health["status"]), [*self._listed], [*self._failed]
+            newest, listed, failed = (
+                self._newest(health["status"]),
+                [*self._listed],
+                [*self._failed],
+            )
             counts = dict.fromkeys(verdicts_of(self._station), 0) | self._counts
             recipe, recent = next(reversed(self._scores.items()), ("", None))
             if recent:
-                recent = replace(recent, scores=recent.scores.copy(), verdicts=recent.verdicts.copy())
+                recent = replace(
+                    recent, scores=recent.scores.copy(), verdicts=recent.verdicts.copy()
+                )
         self._shown.append([newest, *failed] if isinstance(newest, _Card) else failed)
         return self._board.render(
             health=health,
