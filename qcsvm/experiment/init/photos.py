@@ -117,7 +117,11 @@ def photo_draft(
         "is_large": len(photos) > MOST_ROWS_FOR_KERNELS,
     }
     sentences = [*_layout_sentences(source, catalogue), *survey.sentences, *parts.sentences]
-    sentences += [*split.sentences, *locating_sentences(locators), _DEFAULT_RATES_SENTENCE]
+    sentences += [
+        *split.sentences,
+        *locating_sentences(locators, survey.sizes),
+        _DEFAULT_RATES_SENTENCE,
+    ]
     sentences += _token_sentences(tokens) if tokens else shrinking_sentences(survey, pixels)
     if any_length:
         sentences.append(
@@ -261,10 +265,17 @@ def _header_sizes(photos: Sequence[PhotoRecord]) -> Iterator[tuple[int, int]]:
             yield image.size
 
 
-def locating_sentences(locators: Mapping[str, Locator]) -> Iterator[str]:
-    for view, locator in locators.items():
-        width, height = locator.frame.size
+def locating_sentences(locators: Mapping[str, Locator], views: Iterable[str]) -> Iterator[str]:
+    for view in views:
         where = f" in the view {view}" if view else ""
+        if (locator := locators.get(view)) is None:
+            yield (
+                f"`locate` is left off{where}, so the whole photo is inspected as it lies, and a "
+                "part that is shifted or turned more than these may not pass. The run's "
+                "commissioning test tells how much does. If parts move, add `locate: {}`."
+            )
+            continue
+        width, height = locator.frame.size
         yield (
             f"The part{where} is located first, and cut out upright at "
             f"about {width}×{height} pixels. One that lies unlike the good ones does not pass."
