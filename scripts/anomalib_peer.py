@@ -12,9 +12,9 @@ from pathlib import Path
 import torch
 from anomalib import __version__
 from anomalib.data.utils import read_image
-from anomalib.models import Padim, Patchcore
+from anomalib.models import AnomalyDINO, Padim, Patchcore
 
-PEERS = {"patchcore": Patchcore, "padim": Padim}
+PEERS = {"patchcore": Patchcore, "padim": Padim, "anomalydino": AnomalyDINO}
 
 
 def main() -> None:
@@ -31,7 +31,10 @@ def main() -> None:
         return peer.model(peer.pre_processor.transform(read_image(path, as_tensor=True))[None])
 
     start = time.process_time()
-    peer.model.train().feature_extractor.eval()
+    # In training mode a model collects features, but its network must stay as it was published.
+    peer.model.train()
+    for network in peer.model.children():
+        network.eval()
     for path in sorted(options.training.iterdir()):
         run(path)
     peer.fit()
@@ -43,7 +46,8 @@ def main() -> None:
     start = time.process_time()
     scores = {name: [run(path).pred_score.item() for path in own] for name, own in paths.items()}
     seconds = (time.process_time() - start) / sum(map(len, paths.values()))
-    about = f"anomalib {__version__}, {peer.model.backbone}"
+    backbone = peer.model.encoder_name if options.peer == "anomalydino" else peer.model.backbone
+    about = f"anomalib {__version__}, {backbone}"
     print(json.dumps({"about": about, "training": training_seconds, "seconds": seconds, **scores}))
 
 

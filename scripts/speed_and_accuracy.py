@@ -1,4 +1,4 @@
-"""AUC and escapes against milliseconds: qcsvm at several caps, and anomalib's PatchCore and PaDiM.
+"""AUC and escapes against milliseconds: qcsvm at several caps, and three of anomalib's models.
 
 Every contender learns from the scoreboard's draws of 60 good photos, and judges the same test
 photos, from file to score, on one core. Times are processor time. Finished results are kept in
@@ -23,8 +23,8 @@ from qcsvm.pages.canvas import Drawing
 from qcsvm.pages.plot import MARKERS, Axis, Plot
 
 GOOD_PHOTOS = 60
-PEERS = {"patchcore": "PatchCore", "padim": "PaDiM"}
-OWN_COLOUR, PEER_COLOURS = "#0072b2", ("#d55e00", "#555555")
+PEERS = {"patchcore": "PatchCore", "padim": "PaDiM", "anomalydino": "AnomalyDINO"}
+OWN_COLOUR, PEER_COLOURS = "#0072b2", ("#d55e00", "#555555", "#009e73")
 
 Draw = tuple[str, int]  # a set's name, and the number of its draw
 
@@ -100,7 +100,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--caps", nargs="*", type=int, default=[60, 90], help="in ms")
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
-    parser.add_argument("--draws", type=int, default=1, help="the scoreboard has 3")
+    parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--quick", action="store_true", help="every second test photo")
     parser.add_argument("--plot", type=Path, default=ROOT / "docs/speed-and-accuracy.svg")
     options = parser.parse_args()
