@@ -55,8 +55,8 @@ from qcsvm.vision.locate.locator import Locator
 from qcsvm.vision.tokens import Tokens
 
 _DEFAULT_RATES_SENTENCE = (
-    "The limits aim to call 2% of good parts defective, and to send 4% more to review. The keys "
-    "under `decision` change that."
+    "The limits will allow 2% of good parts to be called defective, and 4% more to go to review. "
+    "To change these rates, edit `decision` in the config."
 )
 
 
@@ -199,7 +199,8 @@ def _token_sentences(tokens: TokenProposal) -> Iterator[str]:
     run = f"about {minutes:.0f} minutes" if minutes >= 1.5 else "a minute or less"
     yield (
         f"On this machine, expect {run} for the run, and about "
-        f"{1000 * tokens.seconds_per_photo:,.0f} ms for each photo afterwards. --latency caps that."
+        f"{1000 * tokens.seconds_per_photo:,.0f} ms for each photo afterwards. "
+        "To set a limit on a photo's time, give --latency."
     )
 
 
@@ -278,5 +279,6 @@ def locating_sentences(locators: Mapping[str, Locator], views: Iterable[str]) ->
         width, height = locator.frame.size
         yield (
             f"The part{where} is located first, and cut out upright at "
-            f"about {width}×{height} pixels. One that lies unlike the good ones does not pass."
+            f"about {width}×{height} pixels. A part that is shifted or turned much further than "
+            "the good ones does not pass."
         )
