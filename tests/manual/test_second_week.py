@@ -14,6 +14,7 @@ from support.review import cards_of
 from support.tiny_network import write_plates
 
 import qcsvm
+from qcsvm.experiment.training.commissioning import UnseenPhotos
 from qcsvm.results.run_files import read_maps
 from qcsvm.vision.patch_extractor import PatchExtractor
 
@@ -59,6 +60,15 @@ def test_from_good_parts_alone_to_a_second_signed_model(
 
     lines = [f"{card['path']},speck,{card['sha256']},defective" for card in shown]
     Path("corrections.csv").write_text("\n".join(["path,label,image_sha256,means", *lines]))
+    tolerances = UnseenPhotos.tolerances
+
+    def tolerances_unrecorded(photos, jobs):
+        """The commissioning test makes up changed photos, which no cache can hold."""
+        with monkeypatch.context() as patch:
+            patch.setattr(PatchExtractor, "grid_of", grid_of)
+            return tolerances(photos, jobs)
+
+    monkeypatch.setattr(UnseenPhotos, "tolerances", tolerances_unrecorded)
     seen.clear()
     walk("run")
     # The review left the new photos' tokens in the cache. A run also times one photo, twice, and
