@@ -24,6 +24,7 @@ from qcsvm.data.corrections import corrected
 from qcsvm.data.images import Decoding
 from qcsvm.data.layouts import read_catalogue
 from qcsvm.data.photos import Photos
+from qcsvm.data.repeated_rows import repeats_by_nature
 from qcsvm.data.signatures import Signature, StoredSignatures, signatures_of
 from qcsvm.data.source import DataSource
 from qcsvm.data.store import PhotoStore
@@ -35,11 +36,6 @@ _PHOTO_KEYS = (
     *("corrections", "black_level", "use_alpha", "any_length", "group_pattern", "part_pattern"),
     *("view_pattern", "group_repeat_shots", "group_warped_copies"),
 )
-
-# A table's rows repeat by nature if its columns allow at most this many combinations for each row.
-_MOST_COMBINATIONS_PER_ROW = 4
-# Classes with fewer distinct rows than this are too small to show that one of them was copied.
-_FEWEST_ROWS_TO_SHOW_COPYING = 10
 
 
 def data_folder(data: Path) -> Path:
@@ -210,27 +206,8 @@ class TableDataset(Dataset):
     @cached_property
     def repeats_by_nature(self) -> bool:
         """Whether the columns have so few values that equal rows are no sign of copying."""
-        combinations, values = 1, self.rows.values
-        for number in range(values.shape[1]):
-            column = values[:, [number]]
-            combinations *= len(np.unique(column.toarray() if is_sparse(column) else column))
-            if combinations > _MOST_COMBINATIONS_PER_ROW * len(self):
-                return False
-        return len(np.unique(self.digests)) < len(self) and not self._has_oversampled_class()
-
-    def _has_oversampled_class(self) -> bool:
-        """Return whether the rows of one class repeat at least twice as often as another's."""
-        if not self.targets.classes:
-            return False
-        rows_per_distinct_row = []
-        for number in np.unique(self.classes):
-            digests = self.digests[self.classes == number]
-            if (distinct := len(np.unique(digests))) < _FEWEST_ROWS_TO_SHOW_COPYING:
-                return False
-            rows_per_distinct_row.append(len(digests) / distinct)
-        least, most = min(rows_per_distinct_row), max(rows_per_distinct_row)
-        # Where every class has each row twice or more, the columns are the cause.
-        return least < 2 and most >= 2 * least
+        classes = self.classes if self.targets.classes else np.zeros(len(self), np.intp)
+        return repeats_by_nature(self.rows.values, self.digests, classes)
 
     def reader_of(self, view: str) -> Columns:
         return self.columns

@@ -118,6 +118,10 @@ def parts_for(stored: ModelFile, dataset: Dataset, jobs: int) -> FoundParts:
         is_exact = np.isin(dataset.photos.digests, model.training_digests)
     elif isinstance(dataset, TableDataset) and len(model.training_digests):
         is_exact = np.isin(dataset.digests, model.training_digests)
+        if dataset.repeats_by_nature:
+            # New rows then equal training rows about as often as each other. Twice that is a leak.
+            counts = np.unique(dataset.digests, return_counts=True)[1]
+            is_exact &= is_exact.sum() > min(2 * counts[counts > 1].sum(), len(dataset) / 2)
     else:
         # A model that does not know single rows still knows its table as a whole.
         is_same = dataset.fingerprint == stored.about.data.get("fingerprint")

@@ -97,6 +97,25 @@ def test_an_oversampled_class_counts_once_even_in_columns_of_few_values(tmp_path
     assert findings_of(run)["repeated_rows"]["severity"] == "warning"
 
 
+def test_equal_answers_to_a_survey_are_different_parts_and_no_leak(tmp_path):
+    def survey(name, seed):
+        rng = np.random.default_rng(seed)
+        rows = (rng.random((300, 30)) < 0.1).astype(int)
+        return rows, np.where(rng.random(300) < 0.5, "bad", "good"), tmp_path / name
+
+    (rows, labels, table), (new_rows, new_labels, new) = survey("rows.csv", 0), survey("new.csv", 1)
+    data = write_table(table, rows, labels)
+    write_table(new, new_rows, new_labels)
+    assert (new_rows[:, None] == rows).all(axis=2).any(axis=1).mean() > 0.05
+    run = train(tmp_path, data)
+    assert summary_of(run)["data"]["parts"] == 300
+    assert evaluated(run, new)["readiness"]["status"] != "not_to_be_trusted"
+    write_table(half := tmp_path / "half.csv", rows[::2], labels[::2])
+    assert evaluated(run, half)["readiness"]["status"] == "not_to_be_trusted"
+    twice = write_table(tmp_path / "twice.csv", np.vstack([rows, rows]), [*labels, *labels])
+    assert summary_of(train(tmp_path / "twice", twice))["data"]["parts"] < 300
+
+
 def test_a_table_of_few_distinct_rows_holds_out_its_share_every_time(tmp_path):
     rows = np.random.default_rng(0).integers(0, 2, (160, 2))
     data = write_table(tmp_path / "rows.csv", rows, np.where(rows[:, 0], "bad", "good"))

@@ -19,6 +19,7 @@ from qcsvm.core.verdicts import Objection
 from qcsvm.data.catalogue import Naming
 from qcsvm.data.dataset import Dataset, PhotoDataset, TableDataset
 from qcsvm.data.images import Decoding
+from qcsvm.data.repeated_rows import has_few_possible_rows
 from qcsvm.data.signatures import StoredSignatures
 from qcsvm.experiment.splits.locating import LocatedView
 from qcsvm.model.branch import Branch
@@ -152,7 +153,9 @@ def model_of(
     if isinstance(dataset, PhotoDataset):
         digests = np.unique(dataset.photos.digests[rows])
         signatures = dataset.stored_signatures(rows)
-    elif isinstance(dataset, TableDataset) and not dataset.repeats_by_nature:
+    elif isinstance(dataset, TableDataset) and not (
+        dataset.repeats_by_nature and has_few_possible_rows(dataset.rows.values)
+    ):
         digests = np.unique(dataset.digests[rows])
     return Model(
         branches=tuple(branches),
