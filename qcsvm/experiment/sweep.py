@@ -1,5 +1,6 @@
 """A sweep: one run for each combination of values, and a table with a row for each run."""
 
+import gc
 import hashlib
 import json
 import logging
@@ -244,6 +245,9 @@ def _on_processes(jobs: int, todo: Sequence[_Job], is_alone: bool) -> Finished:
         threads.shutdown(wait=False, cancel_futures=True)
         for pool in pools:
             pool.shutdown(kill_workers=True)
+        # A failed sweep exits without Python's clean-up, and loky would warn of leaked locks.
+        del pool, pools[:]
+        gc.collect()
 
 
 def _on_cluster(client: Any, todo: Sequence[_Job], is_alone: bool) -> Finished:

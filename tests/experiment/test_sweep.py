@@ -2,6 +2,7 @@
 
 import os
 import signal
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -145,3 +146,11 @@ def test_every_combination_has_a_plain_folder_of_its_own(tmp_path):
     assert len({name.casefold() for name in names}) == 8 and names[-1] == "path-c-d_size-large"
     assert all(name.replace("-", "").replace("_", "").isalnum() for name in names)
     assert combinations[-1].assignments == ("data.path=c:d", 'data.size=["200", "50"]')
+
+
+@pytest.mark.slow
+def test_a_failed_sweep_ends_with_its_own_error(tmp_path):
+    config = write_config(tmp_path, {"path": tmp_path / "missing.csv"})
+    process = start("sweep", config, *SEEDS, "--out", tmp_path / "out", "--jobs", "1", stderr=PIPE)
+    last_line = process.communicate()[1].splitlines()[-1]
+    assert process.returncode == 1 and b"2 of the 2 runs failed" in last_line
