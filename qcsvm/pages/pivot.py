@@ -276,7 +276,7 @@ def grids_of(grid_csv: str, summary: Mapping[str, Any]) -> list[Grid]:
         if not facts["view"]:
             protocol += f" of {counted(figures['count'], noun)}"
         if (repeats := figures.get("repeats", 1)) > 1:
-            protocol += f", dealt {repeats} times"
+            protocol += f", repeated {repeats} times"
         grids.append(
             Grid(
                 name=name,

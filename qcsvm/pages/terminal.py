@@ -32,9 +32,9 @@ def result_lines(result: RunResult, summary: Summary) -> Iterator[str]:
         count = counted(holdout.figures.count, noun)
         yield f"Holdout: the saved model, on {count} that it was not trained on"
         yield from (*holdout.lines(), "")
-    yield f"Cross-validation: optimistic, because the same {noun}s also made the choice"
+    yield f"Cross-validation: optimistic, because the setting was chosen on the same {noun}s"
     if summary.cross_validation["repeats"] > 1:
-        yield "These figures are of the first deal of the folds, and the grid's are of all deals."
+        yield "These figures are from the first repeat. The grid above averages all repeats."
     yield from result.out_of_fold.lines(with_confusion=has_several_classes)
     if result.model.targets.good:
         yield from result.rule_lines()

@@ -130,7 +130,7 @@ class Tie:
             return None
         reasons = {behind_by(other) for other in tied if other is not chosen}
         used = [reason for reason in _TIE_BREAKS if reason in reasons]
-        why = ", and of those that remain ".join(_TIE_BREAKS[reason] for reason in used)
+        why = ", and among those still tied, ".join(_TIE_BREAKS[reason] for reason in used)
         sentence = f"{len(tied):,} settings tie for the lowest {words}. This one won because {why}."
         return cls([results.index(result) for result in tied], used[-1], sentence)
 
@@ -281,7 +281,7 @@ def _sentence(
     clauses = [f"{words} {_in_a_row(names)}" for words, names in sorted(outcomes.items())[::-1]]
     if not clauses:
         return None
-    return f"In {criterion.words} on this data, {chosen} {', but '.join(clauses)}."
+    return f"By its {criterion.words} on this data, {chosen} {', but '.join(clauses)}."
 
 
 def _in_a_row(names: Sequence[str]) -> str:

@@ -119,9 +119,12 @@ def _search_warnings(search: BranchSearch) -> Iterator[str]:
             "would be luck, so the first one is kept."
         )
     if search.rule == "best" and (edges := edges_of(search.chosen, search.cv_results)):
-        yield f"The best setting lies on the grid's edge: {listed(edges)}. Try a wider one."
+        yield (
+            f"The best setting lies on the grid's edge: {listed(edges)}. A value beyond the edge "
+            "may be better, so extend the grid, or set validation.widen_grid: true."
+        )
     if search.folds.preprocess_all and search.chosen.setting.pipeline.column_steps:
         yield (
             "With preprocessing: all_data, the features were chosen with the labels of the "
-            "held-out folds, as in the paper. That flatters the cross-validated figures."
+            "held-out folds, as in the paper. So the cross-validated errors may be too low."
         )
