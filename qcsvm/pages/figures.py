@@ -205,5 +205,5 @@ def write_figures(
             write_atomically(paths[-1], figure.draw().file(file_format))
     for name in () if names else NEEDS:
         if name not in present:
-            log.info("There is no figure %s, which takes %s.", name, NEEDS[name])
+            log.info("The figure %s is left out, because it needs %s.", name, NEEDS[name])
     return paths

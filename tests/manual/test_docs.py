@@ -29,7 +29,7 @@ def blocks(page, language):
 
 
 def calls_in(page):
-    lines = [line for block in blocks(page, "sh") for line in block.splitlines()]
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("qcsvm ")]
 
 
@@ -46,6 +46,19 @@ def test_the_walk_leads_from_photos_to_a_signed_sheet(tiny_default_network, tmp_
     assert len(text_of(tmp_path / "line-1.jsonl").splitlines()) == 5
     assert len(rows_of(command(*calls_in("README.md")[2]))) == 5
     assert "3 good and 2 defective" in text_of(tmp_path / "sign-off.html")
+
+
+@pytest.mark.slow
+def test_the_first_study_runs_and_prints_what_it_shows(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    monkeypatch.chdir(tmp_path)
+    calls = calls_in("docs/first-study.md")
+    printed = "".join(command(*words).output for words in calls)
+    assert {"synth", "run", "sweep", "table", "figures", "reproduce"} == {x[0] for x in calls}
+    # Another processor may change a digit, so only the words are compared.
+    shown = "".join(blocks("docs/first-study.md", "text"))
+    assert set(re.findall(r"[A-Za-z_]{4,}", shown)) <= set(re.findall(r"[A-Za-z_]{4,}", printed))
+    assert summary_of(tmp_path / "runs/nested")["nested"]["error_percent"] < 10
 
 
 @pytest.mark.slow
