@@ -160,7 +160,8 @@ class DecisionRule(Record):
     set, and otherwise in pixels."""
     light_tolerance: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     """A photo in up to this share more or less light than the training photos is brought back to
-    their light before it is judged. 0 turns that off."""
+    their light before it is judged. 0 turns that off. It applies only to a model whose limits are
+    placed for a false-reject or escape rate."""
     review_unlike: bool = True
     """A photo that is unlike the training photos gets the verdict review."""
 
