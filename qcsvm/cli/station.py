@@ -64,6 +64,8 @@ class StationOptions:
     camera_delay: float | None
     keep: Path | None
     keep_good: float
+    keep_days: int | None
+    keep_gigabytes: float | None
 
     def _rules(self) -> "StationRules":
         from qcsvm.station.station import StationRules
@@ -72,6 +74,8 @@ class StationOptions:
             raise click.UsageError("--handshake needs --modbus.")
         if self.camera_delay and not self.handshake:
             raise click.UsageError("--camera-delay needs --handshake.")
+        if (self.keep_days or self.keep_gigabytes) and not self.keep:
+            raise click.UsageError("--keep-days and --keep-gigabytes need --keep.")
         deadline = self.deadline or (_MODBUS_DEADLINE_SECONDS if self.modbus else math.inf)
         return StationRules(deadline, self.allow_repeats, self.handshake, self.camera_delay)
 
@@ -109,6 +113,12 @@ class StationOptions:
             recipes = Recipes(model, checked, self.jobs)
             archive = PhotoArchive(self.keep, self.keep_good) if self.keep else None
             station = Station(recipes, stack.enter_context(open_logbook(log)), rules, archive)
+            if archive and (self.keep_days or self.keep_gigabytes):
+                from qcsvm.station.retention import KeepLimits, limiting
+
+                gigabytes = self.keep_gigabytes or math.inf
+                limits = KeepLimits(self.keep_days or math.inf, 1e9 * gigabytes)
+                stack.enter_context(limiting(archive, limits, station.warnings))
             if self.modbus:
                 import_extra("pymodbus.simulator", "modbus")
                 from qcsvm.station.modbus import modbus_server
@@ -155,6 +165,18 @@ def station_options(command: Callable[..., None]) -> Callable[..., None]:
         type=options.Number(0, 1),
         metavar="SHARE",
         help="With --keep, the share of good parts to keep as well.",
+    )
+    @click.option(
+        "--keep-days",
+        type=options.COUNT,
+        metavar="N",
+        help="Delete kept photos after N days, unless a correction names them.  [default: never]",
+    )
+    @click.option(
+        "--keep-gigabytes",
+        type=options.Number(1e-6, 1e6),
+        metavar="SIZE",
+        help="Likewise delete the oldest kept photos beyond this size.  [default: no limit]",
     )
     @wraps(command)
     def with_setup(**arguments: Any) -> None:

@@ -16,6 +16,7 @@ from qcsvm.core.progress import log
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.folders import photos_below
+from qcsvm.data.kept_photos import CORRECTED, PHOTO_NAME, mark_kept_photos
 from qcsvm.data.sheets import WORKBOOK_SUFFIXES, find_header, workbook_texts
 from qcsvm.data.source import DataSource
 
@@ -173,6 +174,15 @@ def _rows(path: Path) -> Iterator[tuple[str, dict[str, str]]]:
                 yield f"{path}, line {number}", row
 
 
+def hashes_named_in(path: Path) -> set[str]:
+    """Return the hashes of the photos that a corrections file names, by hash or as kept photos."""
+    hashes = set()
+    for _, row in _rows(path):
+        kept = PHOTO_NAME.fullmatch(row["path"].replace("\\", "/").rpartition("/")[2])
+        hashes |= {row["image_sha256"].lower(), kept[1] if kept else ""}
+    return hashes - {""}
+
+
 def file_named(name: str, folders: Sequence[Path]) -> str:
     """Return the path of a file in the first folder that has it, or else in the first folder.
 
@@ -218,6 +228,7 @@ def _read(path: Path, source: DataSource) -> list[Correction]:
                 where, name, file, row["label"], sha256, row["part"], row["view"], row["means"]
             )
         )
+    mark_kept_photos((row.path for row in corrections if os.path.isfile(row.path)), CORRECTED)
     if not corrections:
         log.warning("%s has no row with a label, and corrects nothing.", path)
     if typed and typed != before:

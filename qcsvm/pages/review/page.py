@@ -19,6 +19,7 @@ from qcsvm.core.threads import ordered_map
 from qcsvm.data.corrections import UNUSABLE
 from qcsvm.data.duplicates.search import find_copies
 from qcsvm.data.images import PhotoError
+from qcsvm.data.kept_photos import IN_REVIEW, mark_kept_photos
 from qcsvm.data.parts import join_groups
 from qcsvm.data.photos import reduced
 from qcsvm.data.signatures import Signature
@@ -200,6 +201,7 @@ def write_review(source: Path, out: Path, model: Path | None, most: int, jobs: i
     written = PageSummary(len(photos), notes=list(_notes(photos, stored, queue)))
     if not queue.photos:
         raise QcsvmError(f"No photo of {source} can be shown. {written.notes[0]}")
+    mark_kept_photos((photo.path for _, photo in queue.photos), IN_REVIEW)
     hashes = [photo.sha256 for _, photo in queue.photos]
     maker = CardMaker(
         stored,
