@@ -195,3 +195,15 @@ def test_copies_that_a_group_keeps_together_are_no_finding(tmp_path):
     assert "Note: 2 photos are exact copies" in command("audit", config, "--strict").stdout
     grouped = command("audit", config, "--set", r"data.group_pattern=lot\d")
     assert "found nothing" in grouped.stdout
+
+
+def test_shots_of_the_only_good_part_are_never_held_out_as_unseen(tmp_path):
+    rng = np.random.default_rng(1)
+    surface = rng.normal(100, 25, (96, 96))
+    for number in range(8):
+        shot, other = surface + rng.normal(0, 2, surface.shape), rng.normal(100, 25, surface.shape)
+        other[20:40, 20:40] += 120
+        for label, pixels in ("good", shot), ("bad", other):
+            save(tmp_path / f"data/{label}/{number}.png", pixels.clip(0, 255).astype(np.uint8))
+    run = train(tmp_path, tmp_path / "data", validation={"holdout": 0.3})
+    assert {row["label"] for row in rows_of(run / "holdout.csv")} == {"bad"}

@@ -35,6 +35,9 @@ def with_holdout(dataset: Dataset, grouping: Grouping, validation: Validation) -
     # An example whose side is not fixed by the data or the split file goes where its group goes.
     is_held = np.isin(groups, groups[sides == "test"]) & (sides != "train")
     is_new = ~np.isin(groups, groups[sides != ""])
+    # The shots of an only good part are in separate groups, but none of them is an unseen part.
+    parts_of_groups = np.unique(np.column_stack([grouping.parts, groups]), axis=0)[:, 0]
+    is_new &= np.bincount(parts_of_groups)[grouping.parts] == 1
     unusable = [photo for _, photo in catalogue_of(dataset).unusable]
     lost = [photo.path for photo in unusable if photo.side == "test"]
     if record:
