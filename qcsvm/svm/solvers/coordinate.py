@@ -120,7 +120,8 @@ class _WorkingSet:
     def misses_a_violator(self, c: Vector, gradient: Vector) -> bool:
         lower, upper = self._all_bounds
         violates = np.where(gradient > 0, c > lower, c < upper) & (gradient != 0)
-        return bool(np.delete(violates, self.rows).any())
+        violates[self.rows] = False
+        return bool(violates.any())
 
     def solve(self, c: Vector, gradient: Vector, target_gap: float) -> Vector:
         """Return better coefficients for the working set's rows, aiming at `target_gap`.
