@@ -81,9 +81,10 @@ class Cache:
 
     def has(self, key: str) -> bool:
         """Return whether a key has an entry, and mark it as recently used so that it is kept."""
+        path = self._path(key)
         with contextlib.suppress(OSError):
-            os.utime(self._path(key))
-        return os.path.isfile(self._path(key))
+            os.utime(path)
+        return os.path.isfile(path)
 
     def find(self, key: str) -> Any:
         """Return the result that is saved under a key, or None if it is missing or damaged."""
@@ -101,11 +102,12 @@ class Cache:
             self._root.switch_to_temporary_folder(error)
             self._write(key, content)
 
-    def _path(self, key: str) -> Path:
-        return self._root.path.joinpath(self._name, key)
+    def _path(self, key: str) -> str:
+        # Building a Path takes as long as reading a small entry.
+        return os.path.join(self._root.path, self._name, key)
 
     def _write(self, key: str, content: bytearray) -> None:
-        with atomic_file(self._path(key), durable=False) as file:
+        with atomic_file(Path(self._path(key)), durable=False) as file:
             file.write(content)
 
 

@@ -4,7 +4,7 @@ A *placement* is a 3×3 affine map from one photo's points to the other's. Point
 the centre, as fractions of the width and the height.
 """
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -39,17 +39,28 @@ def _to_pixels(shape: tuple[int, ...]) -> Matrix:
     return np.array([[width, 0, (width - 1) / 2], [0, height, (height - 1) / 2], [0, 0, 1]])
 
 
+@lru_cache(maxsize=16)
+def _tiling(shape: tuple[int, int]) -> tuple[Array, Array, Array, Array]:
+    """Return what all textures of one shape share.
+
+    That is the top and the left edge of each tile, the window that fades a tile's border, and the
+    affine map from pixels to centred, fractional coordinates.
+    """
+    side = min(_TILE_SIDE, *shape)
+    starts = (np.linspace(0, n - side, round(n / side)).astype(int) for n in shape)
+    tops, lefts = np.meshgrid(*starts, indexing="ij")
+    fade = np.hanning(side + 2)[1:-1].astype(np.float32)
+    return tops, lefts, np.outer(fade, fade), np.linalg.inv(_to_pixels(shape))
+
+
 class Tiles:
     """One photo's texture, cut into square tiles that can be matched with other photos."""
 
     def __init__(self, signature: Signature) -> None:
         self._signature, self._shape = signature, signature.shape
-        self.side = side = min(_TILE_SIDE, *self._shape)
-        starts = (np.linspace(0, n - side, round(n / side)).astype(int) for n in self._shape)
-        self._tops, self._lefts = np.meshgrid(*starts, indexing="ij")
-        fade = np.hanning(side + 2)[1:-1].astype(np.float32)
-        self._fade, self._band = np.outer(fade, fade), max(side // 4, 1)
-        self._from_pixels = np.linalg.inv(_to_pixels(self._shape))
+        self._tops, self._lefts, self._fade, self._from_pixels = _tiling(self._shape)
+        self.side = len(self._fade)
+        self._band = max(self.side // 4, 1)
         grid = self._tops.shape[::-1]
         contrast = cv2.resize(signature.linear_contrast(), grid, interpolation=cv2.INTER_AREA)
         self.contrast: Array = contrast.ravel()

@@ -110,7 +110,7 @@ class NeighbourIndex:
         # Scaling to mean 0 and norm 1 removes differences in exposure.
         self._patterns = _unit(self._shadings - self._shadings.mean(axis=2, keepdims=True))
 
-    def with_like_shading(self, rows: Indices) -> Indices:
+    def with_like_shading(self, rows: Indices, jobs: int = 1) -> Indices:
         """Return those of the rows whose shading is close enough to another photo's to be a copy.
 
         The search uses only a few principal axes. That can only shrink a distance, so it misses no
@@ -120,8 +120,11 @@ class NeighbourIndex:
 
         centred = self._shadings[0] - self._shadings[0].mean(axis=0)
         points = self._shadings @ np.linalg.eigh(centred.T @ centred)[1][:, -_AXES:]
-        distances, found = KDTree(points.reshape(-1, _AXES)).query(
-            points[0, rows], len(points) + 1, distance_upper_bound=_SLACK * _MOST_LEVELS * _SIDE
+        # The tree is searched only once, so balancing it would cost more than it saves.
+        tree = KDTree(points.reshape(-1, _AXES), balanced_tree=False)
+        radius = _SLACK * _MOST_LEVELS * _SIDE
+        distances, found = tree.query(
+            points[0, rows], len(points) + 1, distance_upper_bound=radius, workers=jobs
         )
         is_other = found % len(self.signatures) != rows[:, None]
         return rows[(np.isfinite(distances) & is_other).any(axis=1)]
@@ -145,10 +148,10 @@ class NeighbourIndex:
         """Return one of the affine maps that are tried for a photo, by its number."""
         return self._placements[row][number]
 
-    def by_spectrum(self, row: int) -> list[int]:
-        """Return the photos whose texture spectrum is most like this photo's, nearest first."""
-        ranked = _ranked((self._spectra @ self._spectra[row])[None], np.array([row]))
-        return list(map(int, ranked[0, :MOST_CANDIDATES]))
+    def by_spectrum(self, rows: Indices) -> list[list[int]]:
+        """Return for each photo in `rows` those of the most similar spectrum, nearest first."""
+        ranked = _ranked(self._spectra[rows] @ self._spectra.T, rows)
+        return ranked[:, :MOST_CANDIDATES].tolist()
 
     @cached_property
     def _spectra(self) -> Matrix:

@@ -81,13 +81,16 @@ def find_copies(
         def batch(part: slice) -> list[list[_Match]]:
             rankings = neighbours.by_shading(rows[part])
             photos = (_PhotoSearch(neighbours, ranking, cache) for ranking in rankings)
-            return [photo.matches(fully, misses, enough) for photo in photos]
+            if not fully:
+                return [x.matches([], misses, enough) if x.has_like_shading else [] for x in photos]
+            candidates = zip(photos, neighbours.by_spectrum(rows[part]), strict=True)
+            return [photo.matches(by_spectrum, misses, enough) for photo, by_spectrum in candidates]
 
         with Progress("Looking for copies", len(rows), "photo") as progress:
             batches = ordered_map(batch, slices(len(rows), 32), jobs)
             return list(progress.over(matches for batch in batches for matches in batch))
 
-    rows = np.arange(count) if fully else neighbours.with_like_shading(np.arange(count))
+    rows = np.arange(count) if fully else neighbours.with_like_shading(np.arange(count), jobs)
     found = search(rows, _MOST_MISSES)
     clear = sum(any(match.strength >= _CLEAR for match in of_photo) for of_photo in found)
     if is_widespread := clear >= _WIDESPREAD * count:
@@ -165,18 +168,20 @@ class _PhotoSearch:
         self.neighbours, self.signatures, self._cache = neighbours, neighbours.signatures, cache
         self.row, self.others, self.ranking = ranking.row, ranking.others, ranking
 
-    def matches(self, fully: bool, misses: int, enough: int) -> list[_Match]:
-        """Return the photo's likely copies: first among similar shadings, then similar spectra.
+    @property
+    def has_like_shading(self) -> bool:
+        """Whether some other photo has nearly the same shading as this one."""
+        return bool(self.ranking.differences.min() < _LIKE_SHADING)
+
+    def matches(self, by_spectrum: Sequence[int], misses: int, enough: int) -> list[_Match]:
+        """Return the photo's likely copies: first among similar shadings, then in `by_spectrum`.
 
         Each list of candidates is left after a number of `misses`, or after `enough` matches.
         """
-        if not fully and self.ranking.differences.min() >= _LIKE_SHADING:
-            return []
         nearest = map(self._by_shading, range(len(self.ranking.differences)))
         found = _while_matching(nearest, misses, enough)
         known = {row for match in found for row in match.pair}
-        others = self.neighbours.by_spectrum(self.row) if fully else []
-        shifted = (self._match(other, None) for other in others if other not in known)
+        shifted = (self._match(other, None) for other in by_spectrum if other not in known)
         found += _while_matching(shifted, misses // 2, enough)
         self._tiles.save()
         return found
