@@ -5,7 +5,7 @@ Pixels are levels from 0 to 255: uint8 where that is exact, and float32 for deep
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, BinaryIO, Self
@@ -96,8 +96,12 @@ class Decoding(Stored):
 
         Raise PhotoError if that fails.
         """
-        with opened_picture(source, self.white_level is not None, not self.colour) as opened:
-            return self._from_picture(*opened)
+        with self.opened(source) as opened:
+            return self.from_picture(*opened)
+
+    def opened(self, source: Path | bytes) -> AbstractContextManager[tuple[Picture, str]]:
+        """Decode an image file, and yield its raw picture and format for `from_picture`."""
+        return opened_picture(source, self.white_level is not None, not self.colour)
 
     def from_array(self, values: ArrayLike) -> Photo:
         """Convert a camera frame to a photo, just as if it had been read from a file.
@@ -113,7 +117,7 @@ class Decoding(Stored):
             raise PhotoError(f"has the shape {array.shape}, not (height, width[, channels])")
         if frame.dtype.kind != "f" and frame.dtype.str[1:] not in ("u1", "u2"):
             raise PhotoError(f"holds {frame.dtype}, not uint8, uint16 or floats")
-        return self._from_picture(Picture.of_samples(frame), "array")
+        return self.from_picture(Picture.of_samples(frame), "array")
 
     def size_for(self, width: int, height: int) -> tuple[int, int]:
         """Return the (width, height) at which a photo of this size is judged.
@@ -133,7 +137,8 @@ class Decoding(Stored):
             f"{self.size[0]}×{self.size[1]}; {advice}"
         )
 
-    def _from_picture(self, picture: Picture, file_format: str) -> Photo:
+    def from_picture(self, picture: Picture, file_format: str) -> Photo:
+        """Convert a file's raw picture to a photo of these settings' size, colour and levels."""
         pixels = picture.on_black() if self.use_alpha else picture.samples
         note = _HIDDEN_PIXELS if not self.use_alpha and picture.is_cut_out else picture.note
         if pixels.dtype == np.uint8:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -61,9 +61,15 @@ class PhotoFacts:
 
 def _content_of(record: PhotoRecord) -> bytes:
     try:
-        return Path(record.path).read_bytes()
+        # A buffer costs further system calls, and a thread waits for Python's lock after each.
+        with open(record.path, "rb", buffering=0) as file:
+            return file.readall()
     except (OSError, ValueError) as error:
         raise PhotoError(f"cannot be read: {getattr(error, 'strerror', error)}") from error
+
+
+def _without_resizing(decoding: Decoding) -> Decoding:
+    return decoding.model_copy(update={"size": None, "resize": False})
 
 
 class PhotoStore:
@@ -119,13 +125,35 @@ class PhotoStore:
         """
         try:
             content = _content_of(record)
-            sha256, decoding = hashlib.sha256(content).hexdigest(), self._decoding_of(record)
+            sha256 = hashlib.sha256(content).hexdigest()
             if self._cache is None:
-                photo = decoding.read(content)
+                photo = self._decoded(record, sha256, content)
                 return PhotoFacts.of(photo, sha256), photo.pixels
-            return self._cached(record, sha256, lambda: decoding.read(content))
+            return self._cached(record, sha256, lambda: self._decoded(record, sha256, content))
         except PhotoError as error:
             return error
+
+    def _decoded(self, record: PhotoRecord, sha256: str, content: bytes) -> Photo:
+        """Decode a photo for the first time.
+
+        If it is resized, a reduced copy of the original goes into the cache now, so that the search
+        for copies need not decode the file again.
+        """
+        decoding = self._decoding_of(record)
+        with decoding.opened(content) as opened:
+            photo = decoding.from_picture(*opened)
+            if photo.pixels.shape[1::-1] == photo.source_size:
+                return photo
+            key = content_hash((sha256, unresized := _without_resizing(decoding)))
+            if self._unresized_cache.has(key):
+                return photo
+            original = unresized.from_picture(*opened)
+        self._unresized_cache.put(key, reduced(original.pixels))
+        return photo
+
+    @cached_property
+    def _unresized_cache(self) -> Cache:
+        return Cache("photos before resizing")
 
     def _cached(
         self, record: PhotoRecord, sha256: str, decoded: Callable[[], Photo]
@@ -169,9 +197,8 @@ class PhotoStore:
     def reduced_before_resizing(self, number: int) -> Array:
         """Return the reduced copy of a photo as it is in its file, whatever `size` it is given."""
         record = self.catalogue.photos[number]
-        decoding = self._decoding_of(record).model_copy(update={"size": None, "resize": False})
-        return Cache("photos before resizing").get(
-            content_hash((record.sha256, decoding)),
+        return self._unresized_cache.get(
+            content_hash((record.sha256, _without_resizing(self._decoding_of(record)))),
             lambda: reduced(self._decoded_again(number, size=None).pixels),
         )
 

@@ -1,5 +1,7 @@
 """Whatever is cached under a photo's key must depend on nothing but what that key covers."""
 
+import shutil
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,6 +10,7 @@ from qcsvm.core.errors import QcsvmError
 from qcsvm.core.memory import Budget
 from qcsvm.data.catalogue import Catalogue, PhotoRecord
 from qcsvm.data.images import Decoding
+from qcsvm.data.photos import reduced
 from qcsvm.data.store import PhotoStore
 
 
@@ -61,9 +64,23 @@ def test_a_photo_is_not_taken_from_the_cache_of_other_decoding_settings(files, s
     assert cached.facts == held.facts
 
 
-def test_a_photo_that_changes_during_a_run_is_refused_at_its_original_size_too(files):
+@pytest.mark.parametrize("budget", [None, Budget(10**9)])
+def test_a_resized_photo_is_decoded_only_once(files, budget, tmp_path, monkeypatch):
+    monkeypatch.setenv("QCSVM_CACHE", str(tmp_path / "cache"))
+    expected = [reduced(Decoding().read(file).pixels) for file in files]
+    store = store_of(files, budget, size=(40, 30), resize=True)
+    for number, file in enumerate(files):
+        file.unlink()
+        np.testing.assert_array_equal(store.reduced_before_resizing(number), expected[number])
+
+
+def test_a_photo_that_changes_during_a_run_is_refused_at_its_original_size_too(
+    files, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("QCSVM_CACHE", str(tmp_path / "cache"))
     store = store_of(files[:1], size=(40, 30), resize=True)
     assert store.facts[0].shape == (30, 40, 1)
+    shutil.rmtree(tmp_path / "cache")
     files[0].write_bytes(files[1].read_bytes())
     with pytest.raises(QcsvmError, match="changed while it was in use"):
         store.reduced_before_resizing(0)
