@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 from qcsvm.core.arrays import Array, Matrix, slices
 from qcsvm.core.labels import predicted_classes
 from qcsvm.core.rows import Rows
-from qcsvm.core.steps import apply_all
+from qcsvm.core.steps import SharedSteps, apply_all
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.images import Decoding, resized
 from qcsvm.model.branch import Branch
@@ -28,7 +28,9 @@ _STOPS_ON_THE_WAY = (1 / 6, 1 / 2, 5 / 6)
 _VALUES_PER_BATCH = 500_000
 
 
-def occlusion_heat(branch: Branch, photo: Rows, jobs: int, covers: int = _COVER_COUNT) -> Matrix:
+def occlusion_heat(
+    branch: Branch, photo: Rows | SharedSteps, jobs: int, covers: int = _COVER_COUNT
+) -> Matrix:
     """Return a heat map of how far the score falls when each place is made to look good.
 
     The map has the height and width of the branch's region of the photo. The model is run about
@@ -71,12 +73,13 @@ def has_slope(branch: Branch) -> bool:
     )
 
 
-def slope_heat(branch: Branch, photo: Rows) -> Matrix:
+def slope_heat(branch: Branch, photo: Rows | SharedSteps) -> Matrix:
     """Return a map like that of `occlusion_heat` at a small part of its cost, if `has_slope`.
 
     A pixel's heat is its change towards a good photo, times the slope of the score on the way
     there. This is the method of integrated gradients.
     """
+    photo = SharedSteps.of(photo)
     model, picture = branch.predictor, branch.region_of(photo)[0]
     assert isinstance(model, KernelExpansion) and isinstance(model.kernel, Gaussian)
     steps = branch.transforms[len(leading_crops(branch.transforms)) :]
@@ -123,7 +126,7 @@ def _cover_profiles(length: int, spacing: float) -> Matrix:
     return np.clip(1.6 - reach * 1.2, 0, 1)
 
 
-def _reference(branch: Branch, photo: Rows, outputs: Matrix, picture: Array) -> Array:
+def _reference(branch: Branch, photo: Rows | SharedSteps, outputs: Matrix, picture: Array) -> Array:
     """Return the picture to cover with, which is the mean of the most similar good photos.
 
     With several classes, it is the mean of the most similar photos of the other classes.

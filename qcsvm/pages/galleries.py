@@ -13,6 +13,7 @@ from qcsvm.core.files import printable
 from qcsvm.core.geometry import Frame, size_of
 from qcsvm.core.labels import distinct, predicted_classes
 from qcsvm.core.rows import Rows
+from qcsvm.core.steps import SharedSteps
 from qcsvm.core.text import counted
 from qcsvm.core.threads import ordered_map
 from qcsvm.core.verdicts import Verdict
@@ -174,7 +175,7 @@ class _Side:
         elif model.has_maps:
             return self._plain(place)
         else:
-            branch, photo = self._branch(place), Rows.of_pictures(picture[None])
+            branch, photo = self._branch(place), SharedSteps(Rows.of_pictures(picture[None]))
             if has_slope(branch):
                 heat = slope_heat(branch, photo)
             else:
