@@ -235,8 +235,7 @@ def _limits(
         below = known - CLEARANCE * np.abs(known).clip(1, 1 / CLEARANCE)
         pass_below = float(below.min(initial=pass_below, where=below >= passing.own))
 
-    count = len(parts.defective)
-    if escape and count and (review or allowed_misses(count, escape) >= 0):
+    if escape and len(parts.defective):
         pass_below = min(pass_below, escape_threshold(parts.good, parts.defective, escape))
     return pass_below, max(fail_from, pass_below) if review else pass_below
 

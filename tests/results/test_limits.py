@@ -173,6 +173,14 @@ def test_a_single_limit_lies_in_the_gap_too():
     assert decision.pass_below == decision.fail_from == pytest.approx(0.2)
 
 
+@pytest.mark.parametrize("count", [10, 58, 59, 200])
+def test_an_escape_rate_has_the_last_word_with_a_single_limit(count):
+    defective = 2 + normal_scores(count)
+    rule = DecisionRule(max_escape_rate=0.05, max_false_reject_rate=0.02)
+    decision = fit_decision(parts_of(normal_scores(100), defective), rule)
+    assert decision.passes(defective).mean() <= 0.05
+
+
 def test_an_escape_rate_is_not_spent_where_it_spares_no_good_part():
     good, defective = normal_scores(100), 30 + 5 * normal_scores(500)
     decision = fit_decision(parts_of(good, defective), DecisionRule(max_escape_rate=0.05))
