@@ -109,8 +109,7 @@ class ExactGram(Gram):
     """A Gram matrix that computes each row when it is first needed, as most fits need few.
 
     Most rows of a solver's block never get a weight. Where whole rows are costly, `fill_block`
-    computes just what the block needs of them. The memory has room for `spare_rows` further rows,
-    so that the `recycler` can pass it on to a larger matrix.
+    computes just what the block needs of them.
     """
 
     def __init__(
@@ -121,14 +120,12 @@ class ExactGram(Gram):
         held_out_count: int,
         capacity: int,
         recycler: Recycler,
-        spare_rows: int = 0,
     ) -> None:
         self.size, self.diagonal = len(diagonal), diagonal
         self.capacity = min(capacity, self.size)
         self._fill, self._fill_block, self._recycler = fill, fill_block, recycler
         # Pages that are never written cost no memory.
-        width, self._room = self.size + held_out_count, self.capacity + spare_rows
-        self._store = recycler.empty((self._room, width), np.float64, self)[: self.capacity]
+        self._store = recycler.empty((self.capacity, self.size + held_out_count), np.float64, self)
         self._slot_of = np.full(self.size, -1)
         self._row_in = np.full(self.capacity, -1)
         self._last_use = np.zeros(self.capacity, dtype=np.int64)
@@ -202,9 +199,8 @@ class ExactGram(Gram):
 
     @cached_property
     def _packer(self) -> Packer:
-        room = min(_MOST_ROWS_TO_PACK, self._room)
-        memory = self._recycler.empty((room * (room + 1) // 2,), np.float32, self)
-        return Packer(memory, min(room, self.capacity))
+        lines = min(_MOST_ROWS_TO_PACK, self.capacity)
+        return Packer(self._recycler.empty((lines * (lines + 1) // 2,), np.float32, self), lines)
 
     def rows(self, rows: Indices) -> Matrix:
         values = np.empty((len(rows), self._store.shape[1]))

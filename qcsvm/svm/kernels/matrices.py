@@ -147,10 +147,9 @@ class Matrices:
     def _all_distances(self) -> Array:
         if self._shared is None:
             return Points.of(self.rows).pairwise()
-        # With room for all rows, the memory also serves the refit. Unwritten pages cost nothing.
-        room = len(self.rows), len(self.rows)
-        distances = self._shared.spare_distances.empty(room, distance_type(self.rows), self)
-        distances = distances[: self.size]
+        distances = self._shared.spare_distances.empty(
+            (self.size, len(self.rows)), distance_type(self.rows), self
+        )
         own = self._shared.unshared(self.rows)
         own.add(np.arange(self.size), self._shared.matrix, own.places, distances)
         return distances
@@ -194,6 +193,4 @@ class Matrices:
         diagonal = kernel.evaluate(np.zeros(self.size), own, own, scale)
         recycler = self._shared.spare_grams if self._shared and is_stored else Recycler()
         on_demand = None if is_stored else fill_block
-        # The refit also trains on the held-out rows, and is quicker in memory that was used before.
-        spare = len(self.test) if self._shared and is_stored and capacity == self.size else 0
-        return ExactGram(fill, on_demand, diagonal, len(self.test), capacity, recycler, spare)
+        return ExactGram(fill, on_demand, diagonal, len(self.test), capacity, recycler)
