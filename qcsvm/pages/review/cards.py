@@ -54,6 +54,7 @@ class Similar:
     # picture's width and height to shares of the other's.
     placement: Matrix
     is_whole: bool = True  # This is False if only the model's small preview is left.
+    region: str = ""  # A preview shows only this region.
 
 
 class SimilarInTraining:
@@ -69,8 +70,12 @@ class SimilarInTraining:
 
     def __call__(self, photo: JudgedPhoto, layout: Layout | None, _: Array) -> Similar | None:
         model, title = self._model, "The most similar good part"
-        branch = next(iter(model.branches_of(photo.view)), None)
-        if not (layout and branch and branch.guard and isinstance(branch.reader, Decoding)):
+        if layout is None:
+            return None
+        # The good part should be most alike in the region that the reviewer will look at.
+        named, branches = layout.regions_named(photo.reason), model.branches_of(photo.view)
+        branch = next((x for x in branches if named and x.region == named[min(named)]), branches[0])
+        if not (branch.guard and isinstance(branch.reader, Decoding)):
             return None
         guard_result = branch.guard_result(layout.steps)
         assert guard_result is not None
@@ -86,13 +91,13 @@ class SimilarInTraining:
             with suppress(PhotoError):
                 pixels = branch.reader.read(Path(path)).pixels
                 if np.uint64(pixel_digest(pixels)) in model.training_digests:
-                    placement = Layout.of([branch], pixels).onto(layout)
+                    placement = Layout.of([branch], pixels).onto(layout, branch.region)
                     return Similar(path, title, as_taken(Path(path), model), placement)
             # A preview shows only the inspected region, upright.
             preview = np.asarray(guard.preview(exemplar).convert("RGB"))
-            placement = layout.first.resized((1, 1)).matrix
+            placement = layout.frames[branch.region].resized((1, 1)).matrix
             title = f"{title} (only a preview is left)"
-            return Similar(path, title, preview, placement, is_whole=False)
+            return Similar(path, title, preview, placement, is_whole=False, region=branch.region)
         return None
 
 

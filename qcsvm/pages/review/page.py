@@ -265,7 +265,7 @@ def _entries(
 
     The pictures are data URIs, by name. `written` is updated along the way.
     """
-    names: dict[str, str] = {}
+    names: dict[tuple[str, str], str] = {}
     unreadable = []
 
     def made(entry: tuple[str, JudgedPhoto]) -> tuple[JudgedPhoto, Card | None]:
@@ -279,11 +279,11 @@ def _entries(
             pictures = {f"photo-{photo.sha256}": card.photo, f"heat-{photo.sha256}": card.heat}
             beside = None
             if similar := card.similar:
-                if similar.path not in names:
-                    names[similar.path] = f"good-{len(names)}"
-                    pictures[names[similar.path]] = maker.uri(similar.pixels)
+                if (shown := (similar.path, similar.region)) not in names:
+                    names[shown] = f"good-{len(names)}"
+                    pictures[names[shown]] = maker.uri(similar.pixels)
                 beside = {
-                    "picture": names[similar.path],
+                    "picture": names[shown],
                     "title": similar.title,
                     "name": printable(similar.path),
                     "placement": similar.placement[:2].round(6).tolist(),

@@ -44,18 +44,22 @@ class Layout:
         return cls(steps, size, frames)
 
     @property
-    def first(self) -> Frame:
-        """The frame of the first region, which stands for the position of the whole part."""
-        return next(iter(self.frames.values()))
-
-    @property
     def outlines(self) -> list[tuple[str, list[list[float]]]]:
         """The name and the four corners of each named region."""
         return [(name, x.corners.round(5).tolist()) for name, x in self.frames.items() if name]
 
-    def onto(self, other: "Layout") -> Matrix:
-        """Return the 3×3 affine map that lays this photo's part over the other photo's part."""
-        return other.first.matrix @ np.linalg.inv(self.first.matrix)
+    def onto(self, other: "Layout", region: str) -> Matrix:
+        """Return the 3×3 affine map that lays a region of this photo over that of the other."""
+        return other.frames[region].matrix @ np.linalg.inv(self.frames[region].matrix)
+
+    def regions_named(self, reason: str) -> dict[int, str]:
+        """Return the regions that a verdict's reason names, by their position in its text."""
+        found = {}
+        # One name may begin with another. The longer one comes later here, and so wins.
+        for name in sorted(filter(None, self.frames), key=len):
+            if match := re.search(rf"{re.escape(branch_name('', name))}([:,;]|$)", reason):
+                found[match.start()] = name
+        return found
 
 
 @dataclass(frozen=True)
@@ -83,11 +87,9 @@ def places_in_reason(
         )
         for match in re.finditer(r"at x (-?\d+), y (-?\d+)", reason)
     }
-    # One name may begin with another. The longer one comes later here, and so wins.
-    for name, frame in sorted(layout.frames.items() if layout else (), key=lambda x: len(x[0])):
-        pattern = rf"{re.escape(branch_name('', name))}([:,;]|$)"
-        if name and (match := re.search(pattern, reason)):
-            found[match.start()] = _place_in_region(name, frame, defect_map, pass_below)
+    if layout:
+        for start, name in layout.regions_named(reason).items():
+            found[start] = _place_in_region(name, layout.frames[name], defect_map, pass_below)
     return [found[start] for start in sorted(found)]
 
 

@@ -112,6 +112,7 @@ function show(number) {
   byId("good-name").textContent = shortName(card.similar?.name ?? "");
   byId("find").disabled = !card.places.length;
   finds = 0;
+  say("");
   showMap();
   showLabels();
   viewer.showWhole(card.size);
