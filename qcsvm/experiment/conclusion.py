@@ -9,7 +9,7 @@ import numpy as np
 
 from qcsvm.core.arrays import Indices, Vector, slices
 from qcsvm.core.progress import caution
-from qcsvm.core.threads import ordered_map
+from qcsvm.core.threads import ordered_map, thread_pool
 from qcsvm.data.catalogue import Naming
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.experiment.config.config import Config
@@ -210,7 +210,12 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
     model = model.model_copy(
         update={"name": config.name, "pixels_per_mm": config.data.pixels_per_mm}
     )
-    table = _with_limits(model, trained, plan, jobs)
+    # Judging the examples keeps only one core busy, so the photos are compared on another.
+    with thread_pool(1) as pool:
+        located = [training.located for training in trained]
+        changing_places = pool.map(changing_place_warning, model.branches, located)
+        table = _with_limits(model, trained, plan, jobs)
+        place_warnings = list(filter(None, changing_places))
     probability = _probability(table, rule.defect_share) if rule.defect_share else None
     model = table.model.model_copy(update={"probability": probability})
     table = replace(table, model=model)
@@ -236,9 +241,7 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
     if passing := table.passing_defects:
         cautions.append(passing_defects_warning(passing))
     planted, tolerances = _trials(table, trained, lights, plan, jobs)
-    cautions = blindness_warnings(planted) + cautions
-    for branch, training in zip(model.branches, trained, strict=True):
-        cautions += filter(None, [changing_place_warning(branch, training.located)])
+    cautions = blindness_warnings(planted) + cautions + place_warnings
     return RunResult(
         config_yaml=config.without_folders().as_yaml(),
         data_path=config.data.path,

@@ -12,6 +12,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from qcsvm.core.arrays import Array, Indices, Matrix, Vector
+from qcsvm.core.threads import one_blas_thread
 from qcsvm.data.signatures import OBLONG, SHADING_SIDE, Signature
 
 # Shadings are compared on a square grid with this many cells along a side.
@@ -107,8 +108,11 @@ class NeighbourIndex:
         shadings[is_turned] = shadings[is_turned].mT
         # The shape is (placements, photos, cells).
         self._shadings = shadings.reshape(len(shadings), len(signatures), -1)
-        # Scaling to mean 0 and norm 1 removes differences in exposure.
-        self._patterns = _unit(self._shadings - self._shadings.mean(axis=2, keepdims=True))
+
+    @cached_property
+    def _patterns(self) -> Array:
+        """The shadings at mean 0 and norm 1, which removes differences in exposure."""
+        return _unit(self._shadings - self._shadings.mean(axis=2, keepdims=True))
 
     def with_like_shading(self, rows: Indices, jobs: int = 1) -> Indices:
         """Return those of the rows whose shading is close enough to another photo's to be a copy.
@@ -119,7 +123,9 @@ class NeighbourIndex:
         from scipy.spatial import KDTree
 
         centred = self._shadings[0] - self._shadings[0].mean(axis=0)
-        points = self._shadings @ np.linalg.eigh(centred.T @ centred)[1][:, -_AXES:]
+        # The matrices are small, so further threads of BLAS would mostly wait for each other.
+        with one_blas_thread:
+            points = self._shadings @ np.linalg.eigh(centred.T @ centred)[1][:, -_AXES:]
         # The tree is searched only once, so balancing it would cost more than it saves.
         tree = KDTree(points.reshape(-1, _AXES), balanced_tree=False)
         radius = _SLACK * _MOST_LEVELS * _SIDE
