@@ -7,6 +7,7 @@ from subprocess import PIPE
 import psutil
 import pytest
 from support.common import (
+    ROOT,
     command,
     rows_of,
     save,
@@ -21,6 +22,7 @@ from support.tiny_network import write_plates
 
 import qcsvm
 from qcsvm.experiment.config.combinations import combinations_of, read_axes
+from qcsvm.experiment.config.config import read_config
 
 RESULTS = "grid.csv", "predictions.csv", "model.qcsvm"
 SEEDS = "--over", "validation.seed=[0, 1]"
@@ -118,6 +120,7 @@ def test_a_cluster_takes_whole_runs_of_the_patch_learners(tmp_path, tiny_network
         ("validation.seed", "KEY=[A, B]"),
         ("validation.seed=3", "a list of values"),
         ("validation.seed=[]", "a list of values"),
+        ("validation.seed,validation.folds=[[1, 3], [2]]", "a list of 2 items"),
         ("validation.seed=[1, 1]", "more than once"),
         ("validation.sead=[1, 2]", "Did you mean 'seed'"),
         ("validation.seed=@missing.yaml", "missing.yaml"),
@@ -136,6 +139,22 @@ def test_a_table_that_no_sweep_wrote_is_kept(tmp_path):
     config = write_config(tmp_path, "parts")
     assert "runs.csv" in command("sweep", config, *SEEDS, "--out", tmp_path, status=2).stderr
     assert (tmp_path / "runs.csv").read_text() == "mine"
+
+
+def test_keys_that_are_joined_by_a_comma_vary_together():
+    axes = read_axes(["validation.seed, validation.folds={few: [1, 3], many: [2, 9]}"])
+    assert [(each.name, each.assignments) for each in combinations_of(axes)] == [
+        ("seed-few", ('validation.seed="1"', 'validation.folds="3"')),
+        ("seed-many", ('validation.seed="2"', 'validation.folds="9"')),
+    ]
+
+
+def test_the_shipped_study_is_a_valid_config_on_each_of_its_data_sets():
+    axes = read_axes([f"data,features.fisher.threshold=@{ROOT}/configs/study-data.yml"])
+    configs = [
+        read_config(ROOT / "configs/study.yaml", x.assignments) for x in combinations_of(axes)
+    ]
+    assert [x.data.path.stem for x in configs] == ["joints", "casting", "elpv", "tile", "steel"]
 
 
 def test_every_combination_has_a_plain_folder_of_its_own(tmp_path):

@@ -50,7 +50,8 @@ def read_axes(arguments: Sequence[str]) -> dict[str, Any]:
 def combinations_of(axes: Mapping[str, Any]) -> list[Combination]:
     """Return every combination of the keys' values. The last key varies fastest.
 
-    The values of a key are a list, or a mapping that gives each value a name.
+    The values of a key are a list, or a mapping that gives each value a name. Keys that are
+    joined by commas vary together, so each of their values is a list with an item for each.
     """
     if not axes:
         raise ConfigError("A sweep needs a key to vary, as in --over 'validation.seed=[0, 1]'.")
@@ -63,7 +64,7 @@ def combinations_of(axes: Mapping[str, Any]) -> list[Combination]:
     combinations = []
     for chosen in product(*labelled.values()):
         labels = dict(zip(labelled, chosen, strict=True))
-        values = (as_assignment(key, labelled[key][label]) for key, label in labels.items())
+        values = [x for key in labels for x in _assignments(key, labelled[key][labels[key]])]
         combinations.append(Combination(_folder_name(labels), labels, tuple(values)))
     # Windows and macOS ignore the case of a folder's name.
     uses = Counter(each.name.casefold() for each in combinations)
@@ -73,6 +74,18 @@ def combinations_of(axes: Mapping[str, Any]) -> list[Combination]:
         else each
         for each in combinations
     ]
+
+
+def _assignments(keys: str, value: Any) -> list[str]:
+    """Return the `--set` assignments for one value of a key, or of several that vary together."""
+    names = [name.strip() for name in keys.split(",")]
+    values = value if len(names) > 1 else [value]
+    if not isinstance(values, list | tuple) or len(values) != len(names):
+        raise ConfigError(
+            f"--over {keys} varies {len(names)} keys together, so each value is a list of "
+            f"{len(names)} items. {_label(value)} is not."
+        )
+    return list(map(as_assignment, names, values))
 
 
 def _labelled(key: str, values: Any) -> dict[str, Any]:
@@ -103,5 +116,6 @@ def _folder_name(labels: Mapping[str, str]) -> str:
         last_name = re.split(r"[/\\]", label.rstrip("/\\"))[-1]
         # A minus sign is spelt out, or -1 and 1 would share a name.
         value = re.sub(r"^-", "minus ", last_name)
-        words.append(re.sub(r"[^\w.]+", "-", f"{key.rpartition('.')[2]} {value}").strip("-."))
+        short_key = key.partition(",")[0].rpartition(".")[2]
+        words.append(re.sub(r"[^\w.]+", "-", f"{short_key} {value}").strip("-."))
     return "_".join(words).encode()[:_LONGEST_FOLDER_NAME].decode(errors="ignore").rstrip("-.")
