@@ -66,6 +66,20 @@ def test_a_defect_that_is_known_to_be_darker_all_over_stays_dark():
     assert step.of_picture(scene(300, 0.9)).mean() < 0.93 * pictures[0].mean()
 
 
+@pytest.mark.parametrize(("own", "lamp"), [(1.08, 1.1), (0.93, 0.9)])
+def test_a_tenth_is_undone_for_a_good_part_that_lies_just_outside_the_light_of_training(own, lamp):
+    lights = np.linspace(0.96, 1.04, 12)
+    step = correction_of([scene(seed, light) for seed, light in enumerate(lights)])
+    near, far = step.changes(np.stack([scene(50, own * lamp), scene(50, own * lamp**2)]))
+    assert not near.is_beyond and 0.96 < own * lamp * near.gain < 1.04
+    assert far.is_beyond and far.gain == 1
+
+
+def test_a_few_dark_defects_do_not_widen_what_is_corrected():
+    step = correction_of([*map(scene, range(20)), scene(20, 0.6), scene(21, 0.7)])
+    assert step.changes(scene(50, 1.15)[None])[0].is_beyond
+
+
 def test_what_is_not_inspected_has_no_say_in_the_light():
     steps = Blanking(areas=((0, 0, 20, 70),)), Region(left=0, top=0, width=60, height=70)
     step = correction_of([scene(seed) for seed in range(8)], [steps])
@@ -76,7 +90,9 @@ def test_what_is_not_inspected_has_no_say_in_the_light():
 
 
 @pytest.mark.parametrize("precision", [np.float32, np.float64])
-def test_an_export_corrects_to_the_very_same_pixels(step, precision):
+@pytest.mark.parametrize("margin", [0, 0.05])
+def test_an_export_corrects_to_the_very_same_pixels(step, precision, margin):
+    step = step.model_copy(update={"margin": margin})
     pixels = np.stack([scene(n, light) for n, light in enumerate(np.linspace(0.8, 1.2, 23))])
     frame, graph = CameraFormat((90, 70), 3, 8), Graph(precision)
     given = graph.input("x", np.uint8, ["count", *frame.shape])

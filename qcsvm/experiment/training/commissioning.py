@@ -138,7 +138,8 @@ class UnseenPhotos:
         # A photo that barely passes would be stopped by any change, so typical ones are taken.
         scores = table.scores[places]
         oddness = np.abs(scores[rows] - np.median(scores[is_candidate]))
-        rows = rows[np.argsort(oddness, kind="stable")[:_MOST_PHOTOS]]
+        is_odd_in_light = _is_outside_the_light(trained[0], numbers != fold)[rows]
+        rows = rows[np.lexsort((oddness, is_odd_in_light))[:_MOST_PHOTOS]]
         final = table.model.branches_of(search.view)
         branches = [_without_fold(*pair, fold) for pair in zip(final, trained, strict=True)]
         # The regions must share one locator and one correction, or each would run its own.
@@ -201,6 +202,18 @@ class UnseenPhotos:
 
         with Progress("Commissioning", len(_AMOUNTS), "change") as progress:
             return list(progress.over(ordered_map(tried, _AMOUNTS, jobs)))
+
+
+def _is_outside_the_light(trained: TrainedBranch, is_training: Mask) -> Mask:
+    """Flag the photos that are brighter or darker than all those in `is_training`.
+
+    To a model of the latter, such a photo is in changed light before any change is made to it.
+    """
+    if not trained.guard:
+        return np.zeros_like(is_training)
+    brightness = trained.guard.survey.measurements.appearances[:, 0]
+    known = brightness[is_training]
+    return np.asarray((brightness < known.min(initial=WHITE)) | (brightness > known.max(initial=0)))
 
 
 def _without_fold(final: Branch, trained: TrainedBranch, fold: int) -> Branch:

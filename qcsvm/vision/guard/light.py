@@ -16,9 +16,9 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
-from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector
+from qcsvm.core.arrays import Array, Indices, Mask, Matrix, Vector, robust_spread
 from qcsvm.core.geometry import Size
-from qcsvm.core.records import Share, StoredIntegers, StoredMatrix
+from qcsvm.core.records import NotNegative, Share, StoredIntegers, StoredMatrix
 from qcsvm.core.rows import Rows
 from qcsvm.core.steps import LightChange, Traced, Transform
 from qcsvm.data.photos import Photos
@@ -36,6 +36,9 @@ FARTHEST_NEIGHBOUR = 1.5
 # A correction is a multiple of 1 / this, so that it is exact in float32 in every runtime.
 GAIN_STEPS = 1024
 
+# A new good photo may be brighter or darker than every training photo, even under the same lamp. It
+# is allowed this many standard deviations of their light, before a change of the lamp is counted.
+_MARGIN_DEVIATIONS = 2
 _BANDS = 8
 _POINTS, _CANDIDATE_POINTS, _LEAST_POINTS = 2048, 32_768, 64
 # The bands lie between these gray levels. Darker pixels are mostly the camera's offset and noise,
@@ -62,6 +65,8 @@ class LightCorrection(PictureTransform):
     band_edges: StoredIntegers  # ranks among the sorted samples, one more than there are bands
     profiles: StoredMatrix  # (training photos, bands): the logarithm of each band's mean level
     tolerance: Share  # up to this share more or less light is corrected
+    # A good photo's own light may lie this far outside the range of training, as a logarithm.
+    margin: NotNegative = 0
     # Whether training photos have saturated pixels. Such pixels then stay white in a correction.
     keeps_white: bool
 
@@ -76,7 +81,7 @@ class LightCorrection(PictureTransform):
     @property
     def reach(self) -> float:
         """The largest change from the nearest training photo that is corrected, as a logarithm."""
-        return LEAST_CHANGE - math.log1p(-self.tolerance)
+        return LEAST_CHANGE + self.margin - math.log1p(-self.tolerance)
 
     def changes(self, pictures: Array) -> list[LightChange]:
         """Measure the light of (count, height, width, channels) pictures against training's."""
@@ -179,11 +184,15 @@ class LightSurvey:
         if last - first < _LEAST_POINTS:
             first, last = 0, len(usual)
         band_edges = np.linspace(first, last, _BANDS + 1).astype(np.int64)
+        profiles = _profiles(levels, band_edges)
+        # A robust estimate, so that a few dark defects do not widen what is corrected.
+        deviation = float(robust_spread(profiles.mean(axis=1)))
         return LightCorrection(
             points=self.points,
             band_edges=band_edges,
-            profiles=_profiles(levels, band_edges),
+            profiles=profiles,
             tolerance=self.tolerance,
+            margin=min(_MARGIN_DEVIATIONS * deviation, self.tolerance),
             keeps_white=bool(usual[-1] >= WHITE - 1),
         )
 
