@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
+_MOST_EXTRA_DECIMALS = 6
+
 
 def percent(share: float | None) -> str:
     """Format a fraction as a percentage with two decimals, or None as `n/a`."""
@@ -13,6 +15,15 @@ def percent(share: float | None) -> str:
 def bound(share: float) -> str:
     """Format an upper bound as a percentage, rounded up so that the printed bound still holds."""
     return percent(math.ceil(share * 10_000 - 1e-9) / 10_000)
+
+
+def told_apart(value: float, limit: float, decimals: int = 0) -> tuple[str, str]:
+    """Format a value and the limit that it breaks, with more decimals if they would look equal."""
+    for places in range(decimals, decimals + _MOST_EXTRA_DECIMALS + 1):
+        texts = f"{value:.{places}f}", f"{limit:.{places}f}"
+        if float(texts[0]) != float(texts[1]):
+            break
+    return texts
 
 
 def aligned(rows: Sequence[Sequence[object]], left: int = 1) -> list[str]:

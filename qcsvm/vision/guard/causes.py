@@ -7,6 +7,7 @@ import numpy as np
 
 from qcsvm.core.arrays import Mask, Matrix, Vector
 from qcsvm.core.steps import LightChange
+from qcsvm.core.text import told_apart
 from qcsvm.core.verdicts import Objection, Reason, ReasonCode
 from qcsvm.vision.guard.appearance import BRIGHTNESS, DISTANCE, MEASURES, WORDS, Envelope
 from qcsvm.vision.guard.constants import FIXED
@@ -99,7 +100,8 @@ class LimitCheck:
             elif is_moved_by_light[row]:
                 level, usual = self.measures[row, BRIGHTNESS], self.envelope.medians[BRIGHTNESS]
                 words = "too dark" if level < usual else "too bright"
-                text = f"{words} (brightness {level:.1f}, where {usual:.1f} is usual)"
+                shown, shown_usual = told_apart(level, usual, decimals=1)
+                text = f"{words} (brightness {shown}, where {shown_usual} is usual)"
                 reasons[row] = Reason(ReasonCode.EXPOSURE, text)
             else:
                 worst = max(excesses)
@@ -152,4 +154,4 @@ def with_light_as_cause(objection: Objection, change: LightChange) -> Objection:
 
 
 def _figures(name: str, value: float, limit: float) -> str:
-    return f"({name} {value:.1f} against a limit of {limit:.1f})"
+    return "({} {} against a limit of {})".format(name, *told_apart(value, limit, decimals=1))

@@ -8,6 +8,7 @@ import numpy as np
 from qcsvm.core.arrays import Array
 from qcsvm.core.geometry import Pose, wrapped
 from qcsvm.core.records import NotNegative, Stored
+from qcsvm.core.text import told_apart
 from qcsvm.core.verdicts import Reason, ReasonCode
 from qcsvm.vision.locate.constants import FIXED, TUNING
 from qcsvm.vision.locate.matching import Template
@@ -112,12 +113,14 @@ class PoseLimits(Stored):
         right, down = pose.x - self.x.middle, pose.y - self.y.middle
         turned = wrapped(pose.angle - self.angle.middle, period)
         axes = [
-            (right, self.x, "shifted {:.0f} pixels", "to the left", "to the right"),
-            (down, self.y, "shifted {:.0f} pixels", "up", "down"),
-            (turned, self.angle, "turned {:.0f}°", "clockwise", "anticlockwise"),
+            (right, self.x, "shifted {} pixels", "to the left", "to the right"),
+            (down, self.y, "shifted {} pixels", "up", "down"),
+            (turned, self.angle, "turned {}°", "clockwise", "anticlockwise"),
         ]
-        return [
-            f"{how.format(abs(offset))} {above if offset > 0 else below} (limit {span.reach:.0f})"
-            for offset, span, how, below, above in axes
-            if abs(offset) > span.reach
-        ]
+        phrases = []
+        for offset, span, how, below, above in axes:
+            if abs(offset) > span.reach:
+                size, limit = told_apart(abs(offset), span.reach)
+                direction = above if offset > 0 else below
+                phrases.append(f"{how.format(size)} {direction} (limit {limit})")
+        return phrases
