@@ -175,6 +175,8 @@ def test_a_widened_grid_is_widened_anew_in_each_outer_fold(tmp_path):
     )
     assert wide["nested"]["mse"] < narrow["nested"]["mse"] / 10
     assert [(x["setting"]["lambda"], x["folds"]) for x in wide["nested"]["choices"]] == [(0.1, 8)]
+    # Only the narrow run's fits count as resumed, and none that the wide run made itself.
+    assert wide["fits"]["from_journal"] == narrow["fits"]["total"]
 
 
 def test_a_group_stays_together_in_every_repeat(parts, tmp_path):

@@ -35,6 +35,7 @@ class Journal:
     def __init__(self, folder: Path, data_identity: str) -> None:
         """Open the journal in a folder. `data_identity` is a hash of the training examples."""
         self._cache = Cache(data_identity, folder=folder)
+        self.added: set[str] = set()  # the keys of the tasks that this run has finished itself
 
     def find(self, key: str) -> list[FoldResult] | None:
         """Return the outcomes of a task that was finished earlier, or None."""
@@ -54,6 +55,7 @@ class Journal:
                 facts = each.nonzeros, each.size, each.gap, each.seconds_a_row
                 entries.append((each.outputs, *facts, maps))
             self._cache.put(key, tuple(entries))
+            self.added.add(key)
 
 
 class Search:
@@ -130,17 +132,20 @@ class Search:
             for position, outcome in zip(task.positions, fitted, strict=True):
                 outcomes[position][task.fold] = outcome
 
-        missing = []
+        missing, resumed = [], 0
         for task in tasks:
-            if found := self._journal and self._journal.find(key_of(task)):
+            if self._journal and (found := self._journal.find(key := key_of(task))):
                 add(task, found)
+                # A widened grid asks again for fits that this very run has made.
+                resumed += 0 if key in self._journal.added else len(task.learners)
             else:
                 missing.append(task)
         total, to_fit = (sum(len(task.learners) for task in some) for some in (tasks, missing))
         self.fits += total
-        self.fits_from_journal += total - to_fit
-        if to_fit < total:
-            log.info("%s of %s fits are in the journal.", f"{total - to_fit:,}", f"{total:,}")
+        self.fits_from_journal += resumed
+        if resumed:
+            message = "Reusing %s of %s fits, which an earlier run in this folder finished."
+            log.info(message, f"{resumed:,}", f"{total:,}")
 
         if self._client and missing:
             finished = run_on_cluster(self._client, self.runner, missing)
