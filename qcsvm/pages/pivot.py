@@ -22,9 +22,9 @@ _COLUMN_KEY = "sigma"
 _STRENGTH_KEYS = ("C", "lambda", "k")
 _SIZE_WORDS = {
     **dict.fromkeys(("svm", "standard_svm", "rlsc", "kernel_lasso"), "support vectors"),
-    **dict.fromkeys(("lasso", "ridge"), "non-zero weights"),
+    **dict.fromkeys(("lasso", "ridge", "elastic_net", "l1_classifier"), "non-zero weights"),
     **dict.fromkeys(("knn", "src", "sparrow"), "stored examples"),
-    "nearest_good": "stored patches",
+    **dict.fromkeys(("nearest_good", "local_svm"), "stored patches"),
 }
 
 
@@ -101,7 +101,7 @@ class GridRow:
         return f"{self.learner} ({loss})" if (loss := self.setting.get("loss")) else self.learner
 
 
-def _spelt(value: object) -> str:
+def spelt(value: object) -> str:
     """Return a parameter's value as short text, which is the same from grid.csv and from JSON."""
     with suppress(ValueError):
         return f"{float(str(value)):g}"
@@ -271,7 +271,7 @@ def grids_of(grid_csv: str, summary: Mapping[str, Any]) -> list[Grid]:
     grids = []
     for facts in summary.get("branches", [only]):
         name = branch_name(facts["view"], facts["region"])
-        rows, chosen = by_branch[name], {k: _spelt(v) for k, v in facts["setting"].items()}
+        rows, chosen = by_branch[name], {k: spelt(v) for k, v in facts["setting"].items()}
         protocol = f"{figures['folds']} folds"
         if not facts["view"]:
             protocol += f" of {counted(figures['count'], noun)}"
@@ -296,7 +296,7 @@ def _grid_row(cells: dict[str, str], measures: Mapping[str, Measure]) -> GridRow
     columns = list(cells)
     keys = columns[: min(columns.index(column) for column in measures if column in cells)]
     return GridRow(
-        setting={key: _spelt(cells[key]) for key in keys if cells[key]},
+        setting={key: spelt(cells[key]) for key in keys if cells[key]},
         costs={key: float(value) for key, value in cells.items() if key in measures and value},
         nonzeros=int(cells["nonzeros"]),
         size=int(cells["size"]),

@@ -204,8 +204,11 @@ class _ListedRun:
     heads: dict[str, str]
 
 
-def _record(listed: _ListedRun, grid: Grid) -> dict[str, Cell]:
-    """Return the cells of one run, or of one of its views or regions."""
+def _record(listed: _ListedRun, grid: Grid, has_mixed_units: bool) -> dict[str, Cell]:
+    """Return the cells of one run, or of one of its views or regions.
+
+    In a table with both errors and mean squared errors, each learner has a column for each.
+    """
     summary, error = listed.run.summary, grid.measures[0]
     folded, held = summary["cross_validation"], summary.get("holdout") or {}
     unit = "error (%)" if error.unit else "MSE"
@@ -229,7 +232,8 @@ def _record(listed: _ListedRun, grid: Grid) -> dict[str, Cell]:
         record[f"{where}stopped (% of parts)"] = _percent(figures["not_passed_rate"])
     if len(best := grid.best_of_each()) > 1 and not grid.has_one_class:
         for name, row in best.items():
-            record[name] = _number(row.costs[error.column], error, _mark_of(grid, name))
+            column = f"{name} {unit}" if has_mixed_units else name
+            record[column] = _number(row.costs[error.column], error, _mark_of(grid, name))
     return record
 
 
@@ -238,20 +242,27 @@ def _table_of_several(runs: Sequence[_ListedRun]) -> Table:
     pairs = [(listed, grid) for listed in runs for grid in saved_grids(listed.run)]
     left = [*dict.fromkeys(key for listed in runs for key in listed.heads), "branch", "chosen"]
     caption = "The setting that each run chose, and its results."
-    table = Table.of_records(caption, [_record(*pair) for pair in pairs], left, [])
+    has_mixed_units = len({grid.measures[0].column for _, grid in pairs}) > 1
+    table = Table.of_records(caption, [_record(*pair, has_mixed_units) for pair in pairs], left, [])
     header = " ".join(table.header)
     notes = {
-        "Figures are cross-validated, unless they are of the holdout.": True,
+        "Each figure comes from cross-validation on the training examples, unless its column says "
+        "holdout.": True,
         "The holdout's figures, the AUC and the shares of parts are those of the whole model, "
         "not of one branch (a view or region).": "branch" in table.header,
-        "An error counts examples, by their score alone.": "error" in header,
-        "MSE is the mean squared error.": "MSE" in header,
+        "The error is the share of examples that their score alone puts into the wrong "
+        "class.": "error" in header,
+        "MSE is the mean squared error of a regression, in the label's unit, squared.": (
+            "MSE" in header
+        ),
         _NESTED_MEANING: "nested" in header,
-        "Escapes are defective parts that pass. Stopped are good parts that do not.": (
+        "The column of escapes gives the share of defective parts that passed. The column of "
+        "stopped parts gives the share of good parts that were rejected or sent to review.": (
             "stopped" in header
         ),
-        "Under a learner's name is the error or MSE of its best setting.": any(
-            name in table.header for _, grid in pairs for name in grid.best_of_each()
+        "A column that is named after a learner gives the result of that learner's best "
+        "setting.": any(
+            len(grid.best_of_each()) > 1 and not grid.has_one_class for _, grid in pairs
         ),
     }
     said = [sentence for sentence, applies in notes.items() if applies]

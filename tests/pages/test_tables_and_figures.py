@@ -98,6 +98,7 @@ def test_several_runs_of_any_task_and_format_get_a_row_each(runs):
         figures = summary_of(folder)["cross_validation"]
         shown = row["MSE"] or row["error (%)"]
         assert float(shown) == pytest.approx(figures.get("mse", figures.get("error_percent")))
+    assert rows[0]["svm (hinge) error (%)"] and "svm (hinge)" not in rows[0]
 
 
 @pytest.mark.slow
