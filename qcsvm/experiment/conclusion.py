@@ -31,9 +31,9 @@ from qcsvm.results.defect_trials import (
     passing_defects_warning,
 )
 from qcsvm.results.findings import Finding, distrust_of
-from qcsvm.results.limits import ExpectedRates, fit_decision
+from qcsvm.results.limits import DecisionRule, ExpectedRates, fit_decision
 from qcsvm.results.probability import fit_sigmoid
-from qcsvm.results.readiness import readiness_of
+from qcsvm.results.readiness import readiness_under
 from qcsvm.results.run import Partition, RunResult
 from qcsvm.results.scores import ScoreTable, give_z_scores, score_examples
 from qcsvm.vision.guard.light import LightSurvey
@@ -55,7 +55,12 @@ class RunPlan:
     partition: Partition
     branches: list[BranchPlan]
     findings: list[Finding]
-    has_target: bool  # This says whether the user set a rate, before defaults were filled in.
+    asked: DecisionRule  # This is the user's rule, before default rates were filled in.
+
+    @property
+    def saved_config(self) -> Config:
+        """The config to save. It has no default rates, which another run would take for targets."""
+        return replace(self.config, decision=self.asked)
 
 
 def on_one_scale(trained: Sequence[TrainedBranch]) -> list[Branch]:
@@ -151,7 +156,8 @@ def _with_limits(
         return _out_of_fold(model.model_copy(update={"decision": decision}), trained, plan)
     table = _out_of_fold(model, trained, plan)
     table = replace(table, trained_scores=_trained_scores(table, trained, jobs))
-    model = model.model_copy(update={"decision": fit_decision(table.part_scores, rule)})
+    decision = fit_decision(table.part_scores, rule).asked_for(plan.asked.max_false_reject_rate)
+    model = model.model_copy(update={"decision": decision})
     # `table.under` would give the same verdicts, but not the reasons, which name the regions.
     return replace(_out_of_fold(model, trained, plan), trained_scores=table.trained_scores)
 
@@ -231,19 +237,19 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
     # Wild cells spoil the scores, which then say nothing about the labels.
     if all(finding.check != "wild_cells" for finding in findings):
         findings += audit_scores(table)
-    rates, distrust = (rule.max_escape_rate, rule.max_false_reject_rate), distrust_of(findings)
-    readiness = readiness_of((held or folded).figures, held is not None, *rates, distrust)
+    distrust, tested = distrust_of(findings), (held or folded).figures
+    readiness = readiness_under(model.decision, tested, held is not None, distrust)
     searches = [training.search for training in trained]
     cautions = [warning for search in searches for warning in search_warnings(search)] + distrust
     cautions += [finding.message for finding in suspects]
-    if readiness and readiness.status == "not_shown_yet" and plan.has_target:
+    if readiness and readiness.status == "not_shown_yet":
         cautions.append(readiness.statement)
     if passing := table.passing_defects:
         cautions.append(passing_defects_warning(passing))
     planted, tolerances = _trials(table, trained, lights, plan, jobs)
     cautions = blindness_warnings(planted) + cautions + place_warnings
     return RunResult(
-        config_yaml=config.without_folders().as_yaml(),
+        config_yaml=plan.saved_config.without_folders().as_yaml(),
         data_path=config.data.path,
         test_path=config.data.test,
         dataset=dataset,
@@ -254,7 +260,6 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
         holdout=held,
         findings=findings,
         readiness=readiness,
-        has_target=plan.has_target,
         warnings=cautions,
         expected=expected,
         planted_defects=planted,

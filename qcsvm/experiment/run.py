@@ -88,7 +88,7 @@ def run_experiment(
             retraining = None
             if from_run and earlier:
                 retraining = changed_verdicts(result, from_run.resolve().name, earlier, jobs)
-            summary = _write(result, plan.config, retraining, folder, stopwatch, jobs)
+            summary = _write(result, plan.saved_config, retraining, folder, stopwatch, jobs)
     for warning in result.further_warnings:
         if warning not in cautions:
             log.warning("%s", warning)
@@ -106,10 +106,10 @@ def plan_run(config: Config, dataset: Dataset, jobs: int, stopwatch: Stopwatch) 
             log.warning("%s", finding.message)
     with stopwatch.stage("features"):
         branches = list(plan_branches(config, dataset, partition, jobs))
-    has_target = bool(config.decision.max_escape_rate or config.decision.max_false_reject_rate)
+    asked = config.decision
     if dataset.targets.task == "inspection":
         config = config.with_targets(len(branches), any(x.defective_parts for x in branches))
-    return RunPlan(config, dataset, partition, branches, findings, has_target)
+    return RunPlan(config, dataset, partition, branches, findings, asked)
 
 
 def _write(

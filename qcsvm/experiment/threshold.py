@@ -173,7 +173,8 @@ class RequestedLimits:
             "max_review_rate": now.max_review_rate if review is None and reject else review,
             "review_band": band,
         }
-        return fit_decision(parts, validated(DecisionRule, keys, "decision").completed())
+        decision = fit_decision(parts, validated(DecisionRule, keys, "decision").completed())
+        return decision.asked_for(now.false_reject_target if rates is now else reject)
 
 
 def write_model(run: SavedRun, change: ThresholdChange, path: Path) -> str:

@@ -41,12 +41,24 @@ class Decision(Stored):
     max_escape_rate: Rate | None = None
     max_false_reject_rate: Rate | None = None
     max_review_rate: Share | None = None
+    # True if the user set no false-reject rate, and the usual one only served to place the limits.
+    false_reject_rate_is_default: bool = False
 
     @model_validator(mode="after")
     def _is_in_order(self) -> Self:
         if self.pass_below > self.fail_from:
             raise ValueError("pass_below is above fail_from")
         return self
+
+    @property
+    def false_reject_target(self) -> float | None:
+        """The false-reject rate that the model is judged against, which is never a default."""
+        return None if self.false_reject_rate_is_default else self.max_false_reject_rate
+
+    def asked_for(self, false_reject_rate: float | None) -> Self:
+        """Return the same limits, with a record of whether the user gave the false-reject rate."""
+        is_default = bool(self.max_false_reject_rate and not false_reject_rate)
+        return self.model_copy(update={"false_reject_rate_is_default": is_default})
 
     @property
     def threshold(self) -> float:

@@ -7,7 +7,7 @@ from qcsvm.core.text import aligned, bound, percent
 from qcsvm.model.branch import Branch, branch_name
 from qcsvm.model.file import ModelFile
 from qcsvm.model.kinds import kind_number
-from qcsvm.pages.pivot import size_words
+from qcsvm.pages.pivot import size_words, spelt
 from qcsvm.vision.locate.locator import Locator
 
 _BACKBONE_KEYS = {"source", "revision", "sha256"}
@@ -106,9 +106,10 @@ def fact_lines(facts: dict[str, Any]) -> list[str]:
     answer = facts["readiness"] or {"status": "no_target"}
     probability, cross_validation = facts["probability"], facts["cross_validation"]
     share = probability and (probability["line_share"] or probability["defect_share"])
+    as_default = " (a default, not a target)" if facts["false_reject_rate_is_default"] else ""
     rates = {
         "escapes": facts["max_escape_rate"],
-        "false rejects": facts["max_false_reject_rate"],
+        f"false rejects{as_default}": facts["max_false_reject_rate"],
         "reviews of good parts": facts["max_review_rate"],
     }
     rows = [
@@ -160,13 +161,29 @@ def _branch_rows(branch: dict[str, Any]) -> list[tuple[str, str]]:
         ("Ignores", (x := branch["min_defect_pixels"]) and f"marks shorter than {x:.3g} pixels"),
         ("Corrects", (x := branch["light_tolerance"]) and f"up to {x:.0%} more or less light"),
         ("Network", ", ".join(f"{key} {x}" for key, x in (branch["backbone"] or {}).items() if x)),
-        ("Setting", ", ".join(f"{key} {value}" for key, value in branch["setting"].items())),
+        *_setting_rows(branch["setting"]),
         (
             "Kinds of defect",
             ", ".join(f"{name} (number {x})" for name, x in branch["kind_numbers"].items()),
         ),
         ("Size", f"{certificate['nonzeros']:,} {size_words([learner])}"),
         ("Duality gap", "" if gap is None else f"{gap:.1e}. {certificate['covers']}"),
+    ]
+
+
+def _setting_rows(setting: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return a row for the learner and one for the feature steps, each with its parameters."""
+
+    def with_parameters(name: str, keys: list[str]) -> str:
+        shown = {key.removeprefix(f"{name}."): spelt(setting[key]) for key in keys}
+        values = ", ".join(f"{key} = {value}" for key, value in shown.items() if value)
+        return f"{name}, with {values}" if values else name
+
+    keys = [key for key in setting if key not in ("learner", "features")]
+    of_learner, of_steps = [x for x in keys if "." not in x], [x for x in keys if "." in x]
+    return [
+        ("Features", with_parameters(setting.get("features", ""), of_steps)),
+        ("Learner", with_parameters(setting["learner"], of_learner)),
     ]
 
 

@@ -115,8 +115,9 @@ def evaluate(
         assessment.figures,
         True,
         _target(limits.escape, model.decision.max_escape_rate),
-        _target(limits.false_reject, model.decision.max_false_reject_rate),
+        _target(limits.false_reject, model.decision.false_reject_target),
         distrust_of(findings),
+        model.decision.max_false_reject_rate,
     )
     now = datetime.now(UTC).isoformat(timespec="seconds")
     return Evaluation(

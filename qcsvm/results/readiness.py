@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from qcsvm.core.text import bound, counted
+from qcsvm.model.decision import Decision
 from qcsvm.results.bounds import parts_needed, upper_bound
 from qcsvm.results.rates import Figures, InspectionFigures
 
@@ -82,11 +83,13 @@ def readiness_of(
     escape_rate: float | None,
     false_reject_rate: float | None,
     distrust: Sequence[str] = (),
+    placed_for: float | None = None,
 ) -> Readiness | None:
     """Judge whether the figures prove the target rates.
 
     `is_unseen` says that the parts tested had no say in the model, and `distrust` lists serious
     findings of the audit. Without such findings, a task other than inspection gives None.
+    `placed_for` is the false-reject rate that placed the limits, which need not be a target.
     """
     untrusted = "These figures are not to be trusted: the audit found a shortcut or a leak."
     if not isinstance(figures, InspectionFigures):
@@ -115,6 +118,11 @@ def readiness_of(
         alone = _parts(escapes.afresh, rejects.afresh, "new")
         needed += f" and tested together with these. A separate test would take {alone}"
     reasons += _advice(escapes, rejects, is_unseen, needed)
+    if placed_for and not false_reject_rate:
+        reasons.append(
+            f"The limits were placed for {100 * placed_for:g}% false rejects, which is a default "
+            "and not a target. To have that rate judged, set decision.max_false_reject_rate."
+        )
     status: Status = "not_shown_yet"
     statement = "The target error rates are not proven yet. " + (
         "This model misses them so far, so improve it before you test more parts."
@@ -137,6 +145,14 @@ def readiness_of(
         statement += " No target was set for escapes."
     rates = escapes.rate, false_reject_rate
     return Readiness(status, statement, reasons, *rates, defective + good, defective, good)
+
+
+def readiness_under(
+    decision: Decision, figures: Figures, is_unseen: bool, distrust: Sequence[str]
+) -> Readiness | None:
+    """Judge whether the figures prove the targets that a model's limits were made for."""
+    targets = decision.max_escape_rate, decision.false_reject_target
+    return readiness_of(figures, is_unseen, *targets, distrust, decision.max_false_reject_rate)
 
 
 def _escape_reasons(escapes: _Target, unusable: int) -> list[str]:

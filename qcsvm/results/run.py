@@ -134,7 +134,6 @@ class RunResult:
     holdout: Assessment | None
     findings: list[Finding]
     readiness: Readiness | None
-    has_target: bool  # This is False if the config set no rate, even where a default was filled in.
     warnings: list[str]
     expected: ExpectedRates | None  # This is None unless the limits were placed for a rate.
     planted_defects: list[PlantedDefect]
@@ -143,8 +142,7 @@ class RunResult:
     @property
     def answer(self) -> Readiness | None:
         """The readiness, if there is a target to judge or a reason to distrust the figures."""
-        is_distrusted = self.readiness and self.readiness.status == "not_to_be_trusted"
-        return self.readiness if self.has_target or is_distrusted else None
+        return self.readiness if self.readiness and self.readiness.has_judgement else None
 
     @property
     def tables(self) -> list[ScoreTable]:

@@ -23,7 +23,7 @@ from qcsvm.results.defect_trials import with_passing_defects
 from qcsvm.results.findings import Finding, distrust_of
 from qcsvm.results.folder import path_from
 from qcsvm.results.holdout_uses import Consultations, HoldoutUses
-from qcsvm.results.readiness import Readiness, readiness_of
+from qcsvm.results.readiness import Readiness, readiness_under
 from qcsvm.results.run_files import read_maps, read_score_rows, table_of_rows
 from qcsvm.results.scores import ScoreTable, column
 
@@ -187,7 +187,6 @@ class ThresholdChange:
         if decision != run.stored.model.decision:
             folded, held = folded.under(decision), held and held.under(decision)
             warnings = with_passing_defects(warnings, folded.passing_defects)
-        rates = decision.max_escape_rate, decision.max_false_reject_rate
         distrust = distrust_of(run.findings)
-        readiness = readiness_of((held or folded).figures, held is not None, *rates, distrust)
+        readiness = readiness_under(decision, (held or folded).figures, held is not None, distrust)
         return cls(decision, folded, held, readiness, warnings)

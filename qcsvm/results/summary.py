@@ -185,6 +185,7 @@ class Summary:
     fail_from: float
     max_escape_rate: float | None
     max_false_reject_rate: float | None
+    false_reject_rate_is_default: bool
     max_review_rate: float | None
     expected: ExpectedRates | None
     passing_defects: list[str]
@@ -232,6 +233,7 @@ class Summary:
             fail_from=decision.fail_from,
             max_escape_rate=decision.max_escape_rate,
             max_false_reject_rate=decision.max_false_reject_rate,
+            false_reject_rate_is_default=decision.false_reject_rate_is_default,
             max_review_rate=decision.max_review_rate,
             expected=result.expected,
             passing_defects=[printable(path) for path in result.out_of_fold.table.passing_defects],

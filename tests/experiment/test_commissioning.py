@@ -67,6 +67,19 @@ def test_the_run_reports_what_the_saved_model_does(run):
     assert "10% more or less light" in command("info", run / "model.qcsvm").stdout
 
 
+@pytest.mark.slow
+def test_a_default_rate_places_the_limits_but_is_never_judged_as_a_target(run, tmp_path):
+    summary = summary_of(run)
+    assert summary["max_false_reject_rate"] == 0.02 and summary["false_reject_rate_is_default"]
+    assert summary["readiness"]["status"] == "no_target"
+    assert "2% false rejects (a default, not a" in command("info", run / "model.qcsvm").stdout
+    command("sign-off", run, "-o", tmp_path / "sheet.html")
+    sheet = (tmp_path / "sheet.html").read_text(encoding="utf-8")
+    assert "a default and not a target" in sheet and "The target of" not in sheet
+    for option, is_target in (("--max-review-rate", False), ("--max-false-reject-rate", True)):
+        assert ("The target of 2%" in command("threshold", run, option, 0.02).stdout) == is_target
+
+
 def test_an_objection_to_one_region_leaves_the_others_their_verdicts(tmp_path):
     write_plates(tmp_path / "plates", good=20, bad=9)
     regions = {"left": [0, 0, 28, 56], "middle": [28, 0, 28, 56], "right": [56, 0, 28, 56]}
