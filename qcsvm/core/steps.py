@@ -33,7 +33,7 @@ class LightChange:
 
     factor: float  # 0.9 means 10% less light. It is 1 unless the whole photo has changed alike.
     gain: float  # The photo's gray levels were multiplied by this.
-    is_beyond: bool  # Whether the change is too large to be corrected.
+    is_beyond: bool  # Whether the change exceeds the tolerance, so that it may explain a failure.
 
 
 @dataclass(frozen=True)

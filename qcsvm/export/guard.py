@@ -144,8 +144,8 @@ def corrected_light(step: LightCorrection, flow: Flow) -> Flow:
     is_used = (disagreements < sizes * MOST_DISAGREEMENT) * (least > LEAST_CHANGE)
     is_used *= sizes <= least * FARTHEST_NEIGHBOUR
     change = (changes * is_used).reduce("Sum", 1) / is_used.reduce("Sum", 1).at_least(1)
-    is_beyond = is_used.reduce("Max", 1) * (least > step.reach)
-    gain = (change.at_least(-step.reach).at_most(step.reach) * (is_beyond - 1)).op("Exp")
+    is_beyond = is_used.reduce("Max", 1) * (least > step.reach - step.margin)
+    gain = (change.at_least(-step.reach).at_most(step.reach) * ((least > step.reach) - 1)).op("Exp")
     levels = flow.tensor * ((gain * GAIN_STEPS).rounded() / GAIN_STEPS).reshape(0, 1, 1, 1)
     if step.keeps_white:
         levels = (flow.tensor >= WHITE).choose(flow.tensor, levels)

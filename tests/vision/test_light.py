@@ -71,13 +71,14 @@ def test_a_tenth_is_undone_for_a_good_part_that_lies_just_outside_the_light_of_t
     lights = np.linspace(0.96, 1.04, 12)
     step = correction_of([scene(seed, light) for seed, light in enumerate(lights)])
     near, far = step.changes(np.stack([scene(50, own * lamp), scene(50, own * lamp**2)]))
-    assert not near.is_beyond and 0.96 < own * lamp * near.gain < 1.04
+    assert near.is_beyond, "if it fails all the same, it goes to review"
+    assert 0.96 < own * lamp * near.gain < 1.04
     assert far.is_beyond and far.gain == 1
 
 
 def test_a_few_dark_defects_do_not_widen_what_is_corrected():
     step = correction_of([*map(scene, range(20)), scene(20, 0.6), scene(21, 0.7)])
-    assert step.changes(scene(50, 1.15)[None])[0].is_beyond
+    assert step.changes(scene(50, 1.15)[None])[0].gain == 1
 
 
 def test_what_is_not_inspected_has_no_say_in_the_light():

@@ -137,7 +137,7 @@ def exposure(brightness: float, low: float, high: float) -> Reason:
 def with_light_as_cause(objection: Objection, change: LightChange) -> Objection:
     """Give `exposure` as the reason to stop a photo whose light explains why it is stopped.
 
-    A change that was too large to correct also raises the score, so a photo that then fails goes to
+    A change beyond the tolerance may also raise the score, so a photo that then fails goes to
     review. One that the guard and the score both accept still passes.
     """
     if abs(change.factor - 1) < _CLEAR_CHANGE_OF_LIGHT and not change.is_beyond:

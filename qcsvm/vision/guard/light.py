@@ -94,8 +94,9 @@ class LightCorrection(PictureTransform):
         is_used = (disagreements < MOST_DISAGREEMENT * sizes) & (least > LEAST_CHANGE)
         is_used &= sizes <= FARTHEST_NEIGHBOUR * least
         means = (changes * is_used).sum(axis=1) / is_used.sum(axis=1).clip(1)
-        is_beyond = is_used.any(axis=1) & (least[:, 0] > self.reach)
-        gains = np.exp(-means.clip(-self.reach, self.reach) * ~is_beyond)
+        # Within the margin a photo is corrected, so that it may pass, but its light is in doubt.
+        is_beyond = is_used.any(axis=1) & (least[:, 0] > self.reach - self.margin)
+        gains = np.exp(-means.clip(-self.reach, self.reach) * (least[:, 0] <= self.reach))
         gains = np.floor(gains * GAIN_STEPS + 0.5) / GAIN_STEPS
         return list(map(LightChange, np.exp(means).tolist(), gains.tolist(), is_beyond.tolist()))
 
