@@ -70,7 +70,7 @@ def test_every_file_that_is_left_out_has_a_reason(tmp_path):
     (tmp_path / "OK/clip.mp4").touch()
     catalogue = read(tmp_path, include="*.png")
     assert {file.name: file.reason for file in catalogue.skipped} == {
-        "OK/clip.mp4": "not a photo",
+        "OK/clip.mp4": "a video, which only `qcsvm predict` reads",
         "masks/0.png": "a mask that fits several photos",
         "masks/dent/1.png": "a mask with no photo",
         "hole/2.jpg": "does not match data.include (*.png)",

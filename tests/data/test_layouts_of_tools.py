@@ -1,7 +1,6 @@
 """What labelling tools export, and manifests with other headers or in workbooks."""
 
 import json
-from collections import Counter
 from pathlib import Path
 
 import openpyxl
@@ -206,8 +205,8 @@ def test_a_workbook_with_a_title_a_cover_sheet_and_merged_cells(tmp_path):
 def test_predict_needs_no_labels_in_a_manifest(text, tmp_path):
     write(tmp_path, {"list.csv": text})
     assert predicted(tmp_path / "list.csv") == ["0.png", "1.png"]
-    skipped = Counter()
-    assert len(list(photos_at(str(tmp_path / "list.csv"), "1.*", skipped))) == skipped.total() == 1
+    skipped = []
+    assert len(list(photos_at(str(tmp_path / "list.csv"), "1.*", skipped))) == len(skipped) == 1
 
 
 def test_yolos_lists_give_the_split(tmp_path):

@@ -104,8 +104,11 @@ def test_sizes_are_in_millimetres_and_short_marks_can_be_ignored(upright, keys, 
     inspector = qcsvm.load(train(tmp_path / "all", data, LEARNERS, **keys) / "model.qcsvm")
     small, large = (inspector.inspect(x) for x in (speck, scratch))
     assert small.verdict == large.verdict == "defective" and large.sizes[0].unit == "mm"
-    # A cell of the map is 6 mm wide.
-    assert small.sizes[0].length < 14 < large.sizes[0].length == pytest.approx(20, abs=9)
+    # A length depends on where the mark falls among the map's cells, so several places are tried.
+    moved = (photo(1, pose, marks=[((x, 21), (20, 2))]) for x in range(-6, 7, 3))
+    lengths = [inspector.inspect(each).sizes[0].length for each in moved]
+    assert small.sizes[0].length < 14 < min(lengths)
+    assert np.median(lengths) == pytest.approx(20, abs=9)
     run = train(tmp_path / "long", data, LEARNERS, decision={"min_defect_length": 15}, **keys)
     lenient = qcsvm.load(run / "model.qcsvm")
     assert (

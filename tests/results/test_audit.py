@@ -228,7 +228,10 @@ def test_the_audit_agrees_with_the_run_and_writes_nothing(tmp_path):
     of_run = {each["check"]: each for each in summary_of(tmp_path / "run")["audit"]}
     assert before.items() <= of_run.items() and audit(config, "--run", tmp_path / "run") == of_run
     defects = sum(row["label"] == "bad" for row in rows_of(tmp_path / "run/predictions.csv"))
-    assert "corrections" in before and f"Only {defects} parts" in before["too_few"]["message"]
+    assert (
+        "corrections" in before
+        and f"only {defects} defective parts" in before["too_few"]["message"]
+    )
 
 
 def test_a_published_split_is_kept_unless_the_config_pools_it(tmp_path):

@@ -246,7 +246,7 @@ def test_a_patch_learner_gives_three_verdicts_and_no_accuracy(tmp_path, tiny_def
     assert {key: summary[key] for key in RATES} == RATES and inspector.name == "main <board>"
     assert inspector.pass_below < inspector.fail_from == inspector.threshold == summary["threshold"]
     low, high = summary["expected"]["not_passed_range"]
-    assert f"(between {low:.1%} and {high:.1%}) in all not to pass" in printed
+    assert f"(between {low:.1%} and {high:.1%}) not to pass" in printed
     report, info = (tmp_path / "run/report.html").read_text(), command("info", model).stdout
     assert "main &lt;board&gt;" in report and "main <board>" in info
     write_plates(tmp_path / "new", good=6, bad=0, seed=1)
