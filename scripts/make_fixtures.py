@@ -1,7 +1,6 @@
 """Write the fixtures of the present format version into tests/fixtures. Run it once a version.
 
-It needs the `embedding` extra. Models record where their data lay, so give it a WORK folder whose
-path may be published.
+It needs the `embedding` extra. WORK is a scratch folder.
 """
 
 import argparse
@@ -16,9 +15,9 @@ from measuring import ROOT
 from qcsvm.model.file import FORMAT_VERSION
 
 sys.path.insert(0, str(ROOT / "tests"))
-import boards
-from helpers import command, rows_of, save, spot, train, write_spots, write_table
-from test_embedding import save_backbone
+from support import boards
+from support.common import command, rows_of, save, spot, train, write_spots, write_table
+from support.tiny_network import save_backbone
 
 PHOTOS = {"path": "parts"}
 SVM = [{"svm": {"C": 100}}]
@@ -46,7 +45,7 @@ MODELS = {
         "probes",
         PHOTOS,
         [{"local_svm": {"bank": 40}}],
-        {"features": [{"tokens": TOKENS | {"foreground": 0.5}}]},
+        {"features": [{"tokens": TOKENS}]},
     ),
     "places-good-only": (
         "probes",

@@ -89,17 +89,21 @@ def test_the_export_of_an_int8_model_passes_nothing_that_the_model_stops(
     assert {(True, True), (False, False)} <= pairs and (False, True) not in pairs
 
 
-def test_each_region_has_a_map_that_knows_its_place(plates, tiny_network, tmp_path):
-    # At a lower resolution the good plates all look the same, and every score is mostly rounding.
-    features = [{"tokens": {"model": str(tiny_network), "size": 63, **EXACT}}]
+def test_each_region_has_a_map_that_knows_its_place(tiny_network, tmp_path):
+    # The tiny network sees plain plates as identical, and the scores then magnify mere rounding.
+    plates, random = tmp_path / "plates", np.random.default_rng(0)
+    for number in range(24):
+        grainy = plate((6, number)) + random.normal(0, 40, plate(0).shape)
+        save(plates / f"good/{number}.png", grainy.clip(0, 255).astype(np.uint8))
+    features = [{"tokens": {"model": str(tiny_network), "size": 42, **EXACT}}]
     views = {"all": {"regions": {"left": [0, 0, 42, 56], "right": [42, 0, 42, 56]}}}
     run = train(tmp_path, plates, ["nearest_good"], features=features, views=views)
     for own, found, metadata in compared(run / "model.qcsvm"):
         areas = json.loads(metadata["maps"])
-        # Of the 11 columns of patches, the middle one touches both regions.
+        # Of the 7 columns of patches, the middle one touches both regions.
         assert areas.keys() == {"map_left", "map_right"}
-        assert areas["map_left"] == pytest.approx([0, 0, 6 / 11, 1])
-        assert areas["map_right"] == pytest.approx([5 / 11, 0, 6 / 11, 1])
+        assert areas["map_left"] == pytest.approx([0, 0, 4 / 7, 1])
+        assert areas["map_right"] == pytest.approx([3 / 7, 0, 4 / 7, 1])
         assert max(found[name].max() for name in areas) == pytest.approx(own.score, 1e-4, 1e-3)
 
 

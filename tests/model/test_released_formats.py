@@ -92,7 +92,7 @@ def test_a_stored_run_can_be_audited_and_run_again(folder, tmp_path):
 
 
 def test_every_kind_of_part_has_a_fixture_and_a_place_in_the_docs():
-    assert [folder.name for folder in VERSIONS] == [f"v{n + 1}" for n in range(FORMAT_VERSION - 1)]
+    assert [folder.name for folder in VERSIONS] == [f"v{n + 1}" for n in range(FORMAT_VERSION)]
     paths = (ROOT / "tests/fixtures").rglob("*.qcsvm")
     indexes = [zipfile.Path(path, "model.json").read_text() for path in paths if path.is_file()]
     stored = set(re.findall(r'"kind": "(\w+)"', "".join(indexes)))

@@ -69,3 +69,19 @@ def write_plates(folder, good=24, bad=12, seed=0, size=(84, 56)):
         path = save(folder / f"bad/{number}.png", plate((seed, 1, number), (x, y, 0), size))
         places[path] = x, y
     return places
+
+
+def save_backbone(folder, kind="transformer", seed=0):
+    """Save a tiny untrained network through `transformers`, which needs the `embedding` extra."""
+    import torch
+    import transformers
+
+    torch.manual_seed(seed)
+    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8, 8], depths=[1, 1])
+    if kind == "transformer":
+        config = transformers.Dinov2Config(
+            hidden_size=16, num_hidden_layers=2, num_attention_heads=2, image_size=28, patch_size=7
+        )
+    network = transformers.AutoModel.from_config(config).eval()
+    network.save_pretrained(folder)
+    return network

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from support.common import command, photo_of, refusal, rows_of, spot, start, summary_of, train
+from support.tiny_network import save_backbone
 
 from qcsvm.core.rows import Rows
 from qcsvm.vision.embedding import Embedding
@@ -16,18 +17,6 @@ pytestmark = pytest.mark.slow
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
-
-
-def save_backbone(folder, kind="transformer", seed=0):
-    torch.manual_seed(seed)
-    config = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[8, 8], depths=[1, 1])
-    if kind == "transformer":
-        config = transformers.Dinov2Config(
-            hidden_size=16, num_hidden_layers=2, num_attention_heads=2, image_size=28, patch_size=7
-        )
-    network = transformers.AutoModel.from_config(config).eval()
-    network.save_pretrained(folder)
-    return network
 
 
 def test_it_pools_the_networks_own_tokens(tmp_path):
