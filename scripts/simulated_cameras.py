@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import numpy as np
 from PIL import Image
 
-from qcsvm.station.camera.device import CameraSettings, Frame
+from qcsvm.station.camera.device import CameraSettings, SensorFrame
 from qcsvm.station.camera.genicam import GenicamCamera
 from qcsvm.station.camera.intake import CameraIntake
 from qcsvm.station.camera.link import CameraLink
@@ -118,7 +118,7 @@ class OwnCameras:
 
     @staticmethod
     def as_logged(content):
-        return Frame(pixels_of(content)).as_tiff()
+        return SensorFrame(pixels_of(content)).as_tiff()
 
     def _expose(self, view):
         self._triggers.append((view, self._cameras[view].connections))

@@ -156,14 +156,14 @@ def compare(
     from qcsvm.core.errors import ConfigError, QcsvmError
     from qcsvm.experiment.compare import NamedData, pair_up
     from qcsvm.pages.rendering import require_page_name
-    from qcsvm.results.comparison import Comparison, Contender
+    from qcsvm.results.comparison import ComparedModel, Comparison
 
     if not data and (split or good or include):
         raise ConfigError("--split, --good and --include are for DATA. Name it, or leave them out.")
     if out:
         require_page_name(out)
     named = NamedData(data, good, include, split or "") if data else None
-    a, b = Contender.at(run_a), Contender.at(run_b)
+    a, b = ComparedModel.at(run_a), ComparedModel.at(run_b)
     result = Comparison.of(a, b, pair_up(a, b, named, jobs), named is None, waive)
     is_text = output_format == "text"
     click.echo("\n".join(result.lines()) if is_text else json.dumps(result.as_json(), indent=2))

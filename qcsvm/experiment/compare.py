@@ -19,7 +19,7 @@ from qcsvm.data.parts import Grouping, join_groups
 from qcsvm.model.file import read_model
 from qcsvm.model.inspector import view_for
 from qcsvm.results.audit.data_checks import audit_data
-from qcsvm.results.comparison import WAY_OUT, Contender, Pairing, require_alike, require_holdout
+from qcsvm.results.comparison import WAY_OUT, ComparedModel, Pairing, require_alike, require_holdout
 from qcsvm.results.findings import Finding
 from qcsvm.results.labelled_data import (
     KNOWS_NO_COPIES,
@@ -57,7 +57,7 @@ class _Example:
 class _Entry:
     """Where one model's verdict on each candidate comes from. Candidates go by their positions."""
 
-    contender: Contender
+    contender: ComparedModel
     # These candidates are in the run's own holdout, at these rows, and need no new inspection.
     holdout_rows: dict[int, int] = field(default_factory=dict)
     # These have been read for the model to inspect, and are at these rows of the dataset.
@@ -96,7 +96,7 @@ class _Entry:
         )
 
 
-def pair_up(a: Contender, b: Contender, data: NamedData | None, jobs: int) -> Pairing:
+def pair_up(a: ComparedModel, b: ComparedModel, data: NamedData | None, jobs: int) -> Pairing:
     """Score the same examples with both models, leaving out parts that either was trained on.
 
     The examples are those of `data`, or else of the runs' holdouts. Where the two runs label an

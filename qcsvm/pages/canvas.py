@@ -31,7 +31,7 @@ _ALIGNMENTS = {"start": "left", "middle": "center", "end": "right"}
 
 
 @dataclass(frozen=True)
-class Outline:
+class Polyline:
     """A line through some points, or the area inside them."""
 
     points: Matrix  # The shape is (points, 2), here and in the other shapes.
@@ -77,7 +77,7 @@ class Bitmap:
     is_photo: bool = False  # A photo is compressed and smoothed. Other images keep sharp pixels.
 
 
-Shape = Outline | Dots | Label | Bitmap
+Shape = Polyline | Dots | Label | Bitmap
 
 
 def text_width(words: str) -> float:
@@ -104,7 +104,7 @@ class Drawing:
     def box(self, left: float, top: float, width: float, height: float, /, **style: Any) -> None:
         """Add a rectangle, in a style given by the fields of `Outline`."""
         corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0), (1, 0)]) * (width, height)
-        self.shapes.append(Outline(np.add(corners, (left, top)), **style))
+        self.shapes.append(Polyline(np.add(corners, (left, top)), **style))
 
     def place(self, other: "Drawing", left: float, top: float) -> None:
         """Paint another drawing onto this one, which grows to hold it."""

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from qcsvm.core.arrays import Matrix, Vector
-from qcsvm.pages.canvas import FONT_SIZE, Bitmap, Dots, Drawing, Outline, text_width
+from qcsvm.pages.canvas import FONT_SIZE, Bitmap, Dots, Drawing, Polyline, text_width
 from qcsvm.pages.pictures import coloured
 
 # A marker is given by its number of corners, and a circle has none.
@@ -102,14 +102,14 @@ class Plot:
         self._width, self._height = size
         self._last_note = 0.0, 0.0
         self._inside = Drawing(*size)
-        self._legend: list[tuple[str, Outline | Dots]] = []  # Each key is drawn around the origin.
+        self._legend: list[tuple[str, Polyline | Dots]] = []  # Each key is drawn around the origin.
 
     def line(self, x: ArrayLike, y: ArrayLike, colour: str, name: str) -> None:
-        line = Outline(self._spots(x, y), stroke=colour, width=1.2)
+        line = Polyline(self._spots(x, y), stroke=colour, width=1.2)
         self._add(line, name, [(-6, 0), (6, 0)])
 
     def area(self, x: ArrayLike, y: ArrayLike, colour: str, name: str) -> None:
-        area = Outline(self._spots(x, y), fill=colour, opacity=0.6)
+        area = Polyline(self._spots(x, y), fill=colour, opacity=0.6)
         self._add(area, name, [(-6, -3), (6, -3), (6, 3), (-6, 3)])
 
     def points(self, x: ArrayLike, y: ArrayLike, colour: str, name: str, marker: int = 0) -> None:
@@ -139,7 +139,7 @@ class Plot:
         lefts = self._across.positions(x, 0, self._width)
         return np.column_stack([lefts, self._up.positions(y, self._height, 0)])
 
-    def _add(self, shape: Outline | Dots, name: str, key: list[tuple[int, int]]) -> None:
+    def _add(self, shape: Polyline | Dots, name: str, key: list[tuple[int, int]]) -> None:
         self._inside.shapes.append(shape)
         if name:
             self._legend.append((shortened(name), replace(shape, points=np.array(key))))
@@ -150,7 +150,7 @@ class Plot:
         frame = Drawing(width + _RIGHT_MARGIN, height + _BOTTOM_MARGIN)
 
         def rule(*ends: tuple[float, float]) -> None:
-            frame.shapes.append(Outline(np.array(ends), stroke="#e3e3e3", width=0.6))
+            frame.shapes.append(Polyline(np.array(ends), stroke="#e3e3e3", width=0.6))
 
         across, up = self._across, self._up
         for tick, left in zip(across.ticks, across.positions(across.ticks, 0, width), strict=True):
@@ -192,7 +192,7 @@ def colour_bar(scale: Axis, height: float) -> Drawing:
     bar.shapes.append(Bitmap(np.array([(12, 0), (21, height)]), ramp))
     bar.box(12, 0, 9, height, stroke=_FRAME_COLOUR, width=0.6)
     for tick, top in zip(scale.ticks, scale.positions(scale.ticks, height, 0), strict=True):
-        bar.shapes.append(Outline(np.array([(21, top), (24, top)]), _FRAME_COLOUR, width=0.6))
+        bar.shapes.append(Polyline(np.array([(21, top), (24, top)]), _FRAME_COLOUR, width=0.6))
         bar.write(26, top + _HALF_LETTER, _number(tick), "start")
     bar.write(widest + 38, height / 2, scale.title, angle=90)
     return bar

@@ -41,7 +41,7 @@ _EFFECTS = ("now escapes", "now stopped", "now caught", "now passes", "still sto
 
 
 @dataclass(frozen=True)
-class Contender:
+class ComparedModel:
     """One of two models that are compared, with its run folder if it has one."""
 
     path: Path
@@ -49,7 +49,7 @@ class Contender:
     run: SavedRun | None
 
     @classmethod
-    def at(cls, path: Path) -> "Contender":
+    def at(cls, path: Path) -> "ComparedModel":
         """Open a run folder or a model file. A model that lies in its run folder brings the run."""
         if path.is_dir():
             run = SavedRun(path, "compare")
@@ -87,7 +87,7 @@ class Contender:
         return self.run.model_path if self.run else self.path
 
 
-def require_alike(a: Contender, b: Contender) -> None:
+def require_alike(a: ComparedModel, b: ComparedModel) -> None:
     """Refuse to compare two models that do not take the same sort of input, or the same views."""
     if a.is_of_photos != b.is_of_photos:
         raise ConfigError(f"Of {a.path} and {b.path}, one takes photos and the other a table.")
@@ -100,7 +100,7 @@ def require_alike(a: Contender, b: Contender) -> None:
         )
 
 
-def require_holdout(a: Contender, b: Contender) -> None:
+def require_holdout(a: ComparedModel, b: ComparedModel) -> None:
     """Refuse to compare two models on their holdouts if those cannot be matched, or are absent."""
     if not (a.holdout or b.holdout):
         raise QcsvmError(
@@ -212,8 +212,8 @@ def _of_all_parts(figures: InspectionFigures) -> InspectionFigures:
 class Comparison:
     """The paired tests of model B against model A, and the parts whose verdict changed."""
 
-    a: Contender
-    b: Contender
+    a: ComparedModel
+    b: ComparedModel
     pairing: Pairing
     escapes: Paired
     false_rejects: Paired
@@ -229,8 +229,8 @@ class Comparison:
     @classmethod
     def of(
         cls,
-        a: Contender,
-        b: Contender,
+        a: ComparedModel,
+        b: ComparedModel,
         pairing: Pairing,
         on_holdout: bool,
         waivers: Mapping[str, str] | None = None,
@@ -386,7 +386,9 @@ class Comparison:
         }
 
 
-def _cautions(a: Contender, b: Contender, pairing: Pairing, on_holdout: bool) -> Iterator[str]:
+def _cautions(
+    a: ComparedModel, b: ComparedModel, pairing: Pairing, on_holdout: bool
+) -> Iterator[str]:
     """Yield the notes on a comparison, and record its look at each holdout that it used."""
     keys, looks = set(pairing.b.keys), []
     for name, each, table in (("A", a, pairing.a), ("B", b, pairing.b)):

@@ -263,7 +263,12 @@ def test_rectangles_are_moved_resized_deleted_and_brought_back(driver, page):
     drag(driver, (middle := on("#shapes .area")).tolist(), (middle - (60, 0)).tolist())
     touch(driver, [corner := on('[data-corner="11"]'), corner + 30, corner + 60])
     # A browser may deliver a touch after the driver has returned.
-    wait_until(lambda: driver.execute_script("return drag === null") and box()[2] > first[2], 30)
+    wait_until(
+        lambda: (
+            driver.execute_script("return window.eval('drag === null')") and box()[2] > first[2]
+        ),
+        30,
+    )
     moved = box()
     assert moved[0] < first[0] and (moved[2:] > first[2:]).all()
     press(driver, Keys.PAGE_DOWN)

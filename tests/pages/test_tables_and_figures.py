@@ -26,7 +26,7 @@ from support.common import (
 import qcsvm
 from qcsvm.model.file import read_model
 from qcsvm.pages import charts
-from qcsvm.pages.canvas import Bitmap, Outline
+from qcsvm.pages.canvas import Bitmap, Polyline
 from qcsvm.pages.markup import Cell, Table, written
 
 HOSTILE = r"[a]_50%&$x^2 #{~}|<b> größe 傷 `--`"
@@ -212,7 +212,7 @@ def test_the_fisher_picture_is_brightest_on_the_spot(spot_model):
 def test_the_area_under_the_drawn_roc_curve_is_the_auc(pairs):
     scores, is_second = map(np.array, zip(*pairs, (1, False), (2, True), strict=True))
     drawing = charts.roc_curves({"": (scores, is_second)}, ("a", "b"), "row")
-    diagonal, curve = [shape.points for shape in drawing.shapes if isinstance(shape, Outline)][-2:]
+    diagonal, curve = [shape.points for shape in drawing.shapes if isinstance(shape, Polyline)][-2:]
     x, y = ((curve - diagonal[0]) / (diagonal[1] - diagonal[0])).T
     assert -np.trapezoid(y, x) == pytest.approx(roc_auc_score(is_second, scores), abs=1e-9)
 

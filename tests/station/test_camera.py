@@ -20,7 +20,7 @@ from support.line import HOST, Client, Clock, entries, free_port, running, stati
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.threads import thread_pool
 from qcsvm.data.images import Decoding
-from qcsvm.station.camera.device import CameraSettings, Frame
+from qcsvm.station.camera.device import CameraSettings, SensorFrame
 from qcsvm.station.camera.intake import CameraIntake
 from qcsvm.station.camera.link import opener_of
 from qcsvm.station.camera.saving import PhotoSaver
@@ -108,7 +108,7 @@ def test_a_bayer_frame_has_the_colours_that_genicam_names(pattern, bits):
     colour = {"R": 200 << bits - 8, "G": 120 << bits - 8, "B": 30 << bits - 8}
     square = np.array([colour[x] for x in pattern], np.uint8 if bits == 8 else np.uint16)
     mosaic = np.tile(square.reshape(2, 2), (4, 6))[..., None]
-    frame = Frame.of_samples(mosaic, f"Bayer{pattern[:2]}{bits}")
+    frame = SensorFrame.of_samples(mosaic, f"Bayer{pattern[:2]}{bits}")
     assert frame.bits == bits and frame.samples.shape == (8, 12, 3)
     assert (frame.samples == list(colour.values())).all()
 
@@ -116,7 +116,7 @@ def test_a_bayer_frame_has_the_colours_that_genicam_names(pattern, bits):
 @pytest.mark.parametrize("name", ["RGB8", "BGR8", "RGBa8", "BGRa8"])
 def test_colour_frames_become_rgb(name):
     samples = np.array([[[{"R": 1, "G": 2, "B": 3, "a": 0}[x] for x in name[:-1]]]], np.uint8)
-    assert Frame.of_samples(samples, name).samples.tolist() == [[[1, 2, 3]]]
+    assert SensorFrame.of_samples(samples, name).samples.tolist() == [[[1, 2, 3]]]
 
 
 @pytest.mark.parametrize("channels", [1, 3])
@@ -129,7 +129,7 @@ def test_a_deep_frame_is_read_as_the_same_photo_in_a_file(bits, channels, fills_
     decoding = Decoding(colour=channels == 3, white_level=white)
     in_file = decoding.read(png_encode(values if fills_16_bits is False else values << 16 - bits))
     name = f"{'Mono' if channels == 1 else 'RGB'}{bits}"
-    frame = Frame.of_samples(values, name).scaled_for(decoding)
+    frame = SensorFrame.of_samples(values, name).scaled_for(decoding)
     assert np.array_equal(decoding.from_array(frame.samples).pixels, in_file.pixels)
     assert np.array_equal(decoding.read(frame.as_tiff()).pixels, in_file.pixels)
     assert in_file.pixels.max() > 230

@@ -60,14 +60,14 @@ def is_readable(pixel_format: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Frame:
+class SensorFrame:
     """One picture from a camera, with the values that its sensor gave."""
 
     samples: Array  # (height, width) for gray or (height, width, 3) for RGB, of uint8 or uint16
     bits: int = 8  # The samples lie below 2**bits.
 
     @classmethod
-    def of_samples(cls, samples: Array, pixel_format: str) -> "Frame":
+    def of_samples(cls, samples: Array, pixel_format: str) -> "SensorFrame":
         """Copy a camera's unpacked samples, of the shape (height, width, channels), into a frame.
 
         `pixel_format` is GenICam's name for them. A Bayer mosaic is interpolated to RGB.
@@ -79,7 +79,7 @@ class Frame:
             return cls(cv2.cvtColor(samples, _TO_RGB[layout]), bits)
         return cls(np.array(samples[..., 0] if layout == "Mono" else samples), bits)
 
-    def scaled_for(self, decoding: Decoding) -> "Frame":
+    def scaled_for(self, decoding: Decoding) -> "SensorFrame":
         """Return the frame on the scale of the files that a model was trained on.
 
         A model's white level tells how many bits those files used. Without one, white is the
@@ -88,9 +88,9 @@ class Frame:
         if self.bits == 8:
             return self
         if decoding.white_level is None and self.samples.ndim == 3:
-            return Frame((self.samples >> (self.bits - 8)).astype(np.uint8))
+            return SensorFrame((self.samples >> (self.bits - 8)).astype(np.uint8))
         bits = min(round(math.log2(max(decoding.white_of(np.uint16), 1))), 16)
-        return Frame(self.samples << (bits - self.bits), bits) if bits > self.bits else self
+        return SensorFrame(self.samples << (bits - self.bits), bits) if bits > self.bits else self
 
     def as_tiff(self) -> bytes:
         """Return the frame as an uncompressed TIFF file, which is the quickest kind to write."""
@@ -104,13 +104,13 @@ class Frame:
 class Camera(Protocol):
     """An open connection to a camera, which one thread uses. A failure raises CameraError."""
 
-    def take(self, asked: float, timeout: float) -> Frame:
+    def take(self, asked: float, timeout: float) -> SensorFrame:
         """Return a frame whose exposure began after `asked`, a time on the station's clock.
 
         A frame that was waiting in a buffer is never returned. `timeout` is in seconds.
         """
 
-    def idle(self, wake: threading.Event) -> Frame | None:
+    def idle(self, wake: threading.Event) -> SensorFrame | None:
         """Check that the camera is still there, for about a frame's time or until `wake` is set.
 
         A camera on a hardware trigger returns its next frame, or None if none is waiting.

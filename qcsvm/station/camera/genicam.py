@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from qcsvm.core.errors import ConfigError, import_extra, listed
-from qcsvm.station.camera.device import CameraError, CameraSettings, Frame, is_readable
+from qcsvm.station.camera.device import CameraError, CameraSettings, SensorFrame, is_readable
 
 # The library holds Python's lock while it waits for a frame, which would stop the model. So the
 # waiting is done here, by looking at the queue of frames this often.
@@ -195,7 +195,7 @@ class GenicamCamera:
     def _has_frame(self) -> bool:
         return bool(self._acquirer.data_streams[0].module.num_awaiting_delivery)
 
-    def _fetch(self) -> Frame:
+    def _fetch(self) -> SensorFrame:
         """Copy the waiting frame out of the camera's buffer, and give the buffer back."""
         if (buffer := self._acquirer.try_fetch(timeout=1)) is None:
             raise CameraError("sent an incomplete frame; check its cable and packet size")
@@ -206,9 +206,9 @@ class GenicamCamera:
             if image.x_padding and image.data_format.endswith(("p", "Packed")):
                 raise CameraError("pads its packed rows; choose a --pixel-format without packing")
             samples = rows[:, : image.width * int(channels)].reshape(image.height, image.width, -1)
-            return Frame.of_samples(samples, image.data_format)
+            return SensorFrame.of_samples(samples, image.data_format)
 
-    def take(self, asked: float, timeout: float) -> Frame:
+    def take(self, asked: float, timeout: float) -> SensorFrame:
         with _reporting_loss():
             if not self._is_triggered:
                 self._acquirer.stop()
@@ -224,7 +224,7 @@ class GenicamCamera:
                 time.sleep(_POLL_SECONDS)
             return self._fetch()
 
-    def idle(self, wake: threading.Event) -> Frame | None:
+    def idle(self, wake: threading.Event) -> SensorFrame | None:
         with _reporting_loss():
             if not self._is_triggered:
                 self._acquirer.stop()

@@ -17,7 +17,7 @@ from qcsvm.model.file import ModelFile
 from qcsvm.model.inspection import Detail
 from qcsvm.model.inspector import decoding_of, view_for
 from qcsvm.results.log_lines import LogLine
-from qcsvm.station.camera.device import Frame
+from qcsvm.station.camera.device import SensorFrame
 from qcsvm.station.camera.link import CameraLink, Shot
 from qcsvm.station.jobs import Job, JudgedFrame, judge_photo, sha256_of
 from qcsvm.station.recipes import Recipe, UnknownRecipe
@@ -189,7 +189,7 @@ class CameraIntake:
             (judging := Future[JudgedFrame]()).set_result(JudgedFrame(failure, view))
         part.frames.append(judging)
 
-    def _judged(self, recipe: Recipe | UnknownRecipe, view: str, frame: Frame) -> JudgedFrame:
+    def _judged(self, recipe: Recipe | UnknownRecipe, view: str, frame: SensorFrame) -> JudgedFrame:
         """Judge a frame. Its content is the file that would get the same score from `predict`."""
         if isinstance(recipe, Recipe):
             frame = frame.scaled_for(decoding_of(recipe.stored, view))
@@ -260,6 +260,6 @@ class CameraIntake:
                 self._station.warnings.pop(link.settings.name, None)
 
 
-def _file_and_hash(frame: Frame) -> tuple[bytes, str | None]:
+def _file_and_hash(frame: SensorFrame) -> tuple[bytes, str | None]:
     content = frame.as_tiff()
     return content, sha256_of(content)

@@ -11,7 +11,7 @@ from functools import partial
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.progress import log
 from qcsvm.station.camera import genicam, video
-from qcsvm.station.camera.device import Camera, CameraError, CameraSettings, Frame
+from qcsvm.station.camera.device import Camera, CameraError, CameraSettings, SensorFrame
 
 # A driver that has not returned for this long, beyond the time allowed for a frame, hangs.
 _LONGEST_SILENCE_SECONDS = 2.0
@@ -57,7 +57,7 @@ class Shot:
     # This is the number of the request that it answers. It is None for a frame from a hardware
     # trigger, and for a camera that was lost between two requests.
     request: int | None
-    frame: Frame | None
+    frame: SensorFrame | None
     failure: str = ""
 
 

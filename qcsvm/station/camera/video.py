@@ -15,7 +15,7 @@ from urllib.parse import quote
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.opencv import cv2
 from qcsvm.data.videos import open_video
-from qcsvm.station.camera.device import CameraError, CameraSettings, Frame
+from qcsvm.station.camera.device import CameraError, CameraSettings, SensorFrame
 
 _PASSWORD_VARIABLE = "QCSVM_CAMERA_PASSWORD"
 # These are the default latencies, in seconds.
@@ -133,7 +133,7 @@ class VideoCamera:
         self._offset = min(self._offset, now - stamp)
         return stamp + self._offset - self._latency
 
-    def take(self, asked: float, timeout: float) -> Frame:
+    def take(self, asked: float, timeout: float) -> SensorFrame:
         count = 0
         while time.monotonic() < asked + timeout:
             exposed, count = self._grab(), count + 1
@@ -146,7 +146,7 @@ class VideoCamera:
                 is_decoded, pixels = self._capture.retrieve()
                 if not is_decoded:
                     raise CameraError("sent a frame that cannot be decoded")
-                return Frame.of_samples(pixels, "BGR8")
+                return SensorFrame.of_samples(pixels, "BGR8")
         raise CameraError("sent no fresh frame within --camera-delay")
 
     def idle(self, wake: threading.Event) -> None:
