@@ -114,6 +114,9 @@ def trade_lines(rows: Sequence[TradeOff]) -> Iterator[str]:
     """Yield the table of trade-offs as lines for the terminal."""
     yield "Each row is a pair of limits, from strict to lenient, tried on the training parts."
     yield "Each part is scored out of fold, which means by a model that was trained without it."
+    if len({row.figures.tested_defective_parts for row in rows}) > 1:
+        yield "The number of defective parts differs between rows. A part is left out of a row if"
+        yield "it is stopped there only because its photo is unusable, and not by its score."
     above = "", "pass", "fail", "", "95%", "good parts", "forecast for", "95%", "false"
     below = "", "below", "from", "escapes", "bound", "not passed", "new parts", "bound", "rejects"
     yield from aligned([above, below, *(row.cells() for row in rows)])

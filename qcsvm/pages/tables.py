@@ -22,8 +22,12 @@ _MARK_MEANINGS = {
     _DIFFERS: "differs from the chosen setting, by a paired test at the 5% level",
 }
 _NESTED_MEANING = (
-    "A nested figure is measured on folds that had no say in the choice of the setting, so unlike "
-    "the others it is not optimistic."
+    "For a nested figure, the setting is chosen again without the fold on which it is then tested, "
+    "so unlike the others it is not optimistic."
+)
+_ZERO_WIDTH_MEANING = (
+    "An interval of zero width means that the difference was the same on every fold. It does not "
+    "prove that new data would give the same difference."
 )
 
 
@@ -115,10 +119,13 @@ def contest_table(grid: Grid) -> Table | None:
         "nested": _NESTED_MEANING,
         "p": "The difference is from the chosen setting. Its interval and its p-value allow for "
         "overlapping folds and for the several comparisons.",
-        "size": "The size is that of a fit on all training examples.",
-        "mean size": f"Sizes count {sizes}, and the mean is over the folds.",
+        "size": f"The size is the number of {sizes} in a model trained on all training examples.",
+        "mean size": f"The mean size is the average number of {sizes} in the folds' models.",
     }
     notes = [words for column, words in explanations.items() if column in table.header]
+    differences = [each["difference"] for each in tested.values() if each.get("difference")]
+    if any(difference["low"] == difference["high"] for difference in differences):
+        notes.append(_ZERO_WIDTH_MEANING)
     caption = f"{caption} {contest.get('sentence') or ''}".strip()
     return replace(table, caption=caption, notes=[*_mark_notes(table.rows), *notes])
 
@@ -164,8 +171,8 @@ def choice_sentences(grid: Grid) -> Iterator[str]:
         values = {measure: nested.get(measure.column, nested["cost"]) for measure in grid.measures}
         words = "; ".join(f"{x.title}: {x.spelt(value)}" for x, value in values.items())
         yield (
-            f"Nested {words}. Expect this of new data, since it was measured on folds that had "
-            "no say in the choice."
+            f"Nested {words}. Expect this of new data, because each fold was tested with a "
+            "setting that was chosen without it."
         )
 
 

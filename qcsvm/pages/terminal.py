@@ -32,7 +32,7 @@ def result_lines(result: RunResult, summary: Summary) -> Iterator[str]:
         count = counted(holdout.figures.count, noun)
         yield f"Holdout: the saved model, on {count} that it was not trained on"
         yield from (*holdout.lines(), "")
-    yield f"Cross-validation: optimistic, because the setting was chosen on the same {noun}s"
+    yield f"Cross-validation: optimistic, because the same {noun}s were used to make the model"
     if summary.cross_validation["repeats"] > 1:
         yield "These figures are from the first repeat. The grid above averages all repeats."
     yield from result.out_of_fold.lines(with_confusion=has_several_classes)
@@ -74,8 +74,11 @@ def fit_sentences(grid: Grid, search: BranchSearch, noun: str) -> Iterator[str]:
     )
     if certificate.gap is not None:
         certified = sum(row.converged for row in grid.rows)
+        settings = f"Of {counted(len(grid.rows), 'setting')}, {certified:,}"
+        if certified == len(grid.rows) == 1:
+            settings = "The only setting"
         yield (
             f"Its duality gap, which bounds how far the fit is from its optimum, is "
-            f"{certificate.gap:.1e}. Of {counted(len(grid.rows), 'setting')}, {certified:,} "
-            f"{'was' if certified == 1 else 'were'} certified as optimal on every fold."
+            f"{certificate.gap:.1e}. {settings} {'was' if certified == 1 else 'were'} certified "
+            "as optimal on every fold."
         )

@@ -30,7 +30,7 @@ SIGNIFICANCE = 0.05
 
 TieBreak = Literal["regularisation", "maps", "size", "order"]
 _TIE_BREAKS: dict[TieBreak, str] = {
-    "regularisation": "it is the most strongly regularised",
+    "regularisation": "it is the most strongly regularised (the least flexible)",
     "maps": "its learner shows where a defect is",
     "size": "its model is the smallest",
     "order": "it comes first in the config",
@@ -130,7 +130,7 @@ class Tie:
             return None
         reasons = {behind_by(other) for other in tied if other is not chosen}
         used = [reason for reason in _TIE_BREAKS if reason in reasons]
-        why = ", and among those still tied, ".join(_TIE_BREAKS[reason] for reason in used)
+        why = ". Of those that still tied, ".join(_TIE_BREAKS[reason] for reason in used)
         sentence = f"{len(tied):,} settings tie for the lowest {words}. This one won because {why}."
         return cls([results.index(result) for result in tied], used[-1], sentence)
 

@@ -144,7 +144,7 @@ def passing_defects_warning(paths: list[str]) -> str:
     """Return the warning that a model passes these photos, which it was trained on as defective."""
     names = ["/".join(PurePath(path).parts[-2:]) for path in paths]
     return (
-        f"{_PASSING_DEFECTS} {counted(len(paths), 'example')} that it was trained on as defective: "
+        f"{_PASSING_DEFECTS} {counted(len(paths), 'training example')} labelled defective: "
         f"{listed(names, 5)}. Check the labels, and that the defects show. `qcsvm threshold` tells "
         "how many good parts a stricter limit would stop."
     )

@@ -10,7 +10,7 @@ from scipy.special import betaincinv
 
 from qcsvm.core.arrays import Mask, Vector
 from qcsvm.core.records import NotNegative, Positive, Rate, Record, Share
-from qcsvm.core.text import bound
+from qcsvm.core.text import bound, counted
 from qcsvm.model.decision import Decision
 from qcsvm.results.bounds import CONFIDENCE, allowed_misses, upper_bound
 from qcsvm.results.rates import InspectionFigures
@@ -28,6 +28,8 @@ _MIN_TAIL_DEGREES = 8
 _OUTLIER_STEPS = 10
 _MAX_OUTLIER_SHARE = 0.2
 _MIN_PARTS_FOR_OUTLIERS = 15
+# With fewer good parts, the forecast exceeds the usual false-reject rate even if none fails.
+_MIN_PARTS_FOR_FORECAST = 24
 # A limit keeps this relative distance from a known score, which may round differently next time.
 CLEARANCE = 1e-6
 
@@ -309,10 +311,18 @@ class ExpectedRates:
         def words(rate: float, ends: tuple[float, float]) -> str:
             return f"about {rate:.1%} (between {ends[0]:.1%} and {ends[1]:.1%})"
 
-        return (
+        has_several_photos = folded.count > folded.parts
+        opening = "If each training part is judged by its worst photo, the"
+        sentences = (
             f"Of new good parts, expect {words(self.false_reject_rate, self.false_reject_range)} "
             "to be called defective. Counting reviews too, expect "
             f"{words(self.not_passed_rate, self.not_passed_range)} not to pass. "
-            "If each training part is judged by its worst shot, the 95% bounds of these rates are "
+            f"{opening if has_several_photos else 'The'} 95% bounds of these rates are "
             f"{bound(folded.false_reject_rate_upper)} and {bound(folded.not_passed_rate_upper)}."
         )
+        if folded.good_parts < _MIN_PARTS_FOR_FORECAST:
+            sentences += (
+                f" These forecasts rest on only {counted(folded.good_parts, 'good part')}, so they "
+                "can lie well above the rates that the limits aim for. Add more good parts."
+            )
+        return sentences

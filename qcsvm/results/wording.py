@@ -84,6 +84,11 @@ def overall_lines(figures: Figures, noun: str) -> list[str]:
     line = f"By the score alone, over {examples}: accuracy {percent(figures.accuracy)}{further}."
     if figures.accuracy is None:
         line = f"No defect was tested, so the {examples} give no accuracy."
+    elif figures.roc_auc == 1 and figures.accuracy < 1:
+        line += (
+            " The AUC is perfect because the scores separate the two classes. The accuracy is "
+            "lower because it uses one limit, which does not lie in the gap between them."
+        )
     return [*_review_lines(figures, noun), line]
 
 
@@ -97,8 +102,8 @@ def _review_lines(figures: ClassFigures, noun: str) -> list[str]:
     if unusable := figures.unusable_defective_parts:
         line += (
             f" The escape rate leaves out {counted(unusable, 'defective part')} whose photos were "
-            "unusable or incomplete, because stopping such a photo does not show that a defect "
-            "is caught."
+            "unusable (for example, blurred or badly lit) or incomplete. Such a part is stopped "
+            "whatever its score, which does not show that the model sees its defect."
         )
     return [line]
 

@@ -185,6 +185,7 @@ def test_two_defects_show_nothing_and_the_run_says_so_before_it_trains(tmp_path)
     assert (
         "Too few parts are defective" in result.stderr and "no part labelled bad" in result.stderr
     )
+    assert "lower validation.folds" not in result.stderr
 
 
 def test_copies_that_a_group_keeps_together_are_no_finding(tmp_path):

@@ -55,8 +55,8 @@ from qcsvm.vision.locate.locator import Locator
 from qcsvm.vision.tokens import Tokens
 
 _DEFAULT_RATES_SENTENCE = (
-    "The limits will allow 2% of good parts to be called defective, and 4% more to go to review. "
-    "To change these rates, edit `decision` in the config."
+    "The limits will aim to call at most 2% of good parts defective, and to send at most 4% more "
+    "to review. To change these rates, edit `decision` in the config."
 )
 
 

@@ -155,9 +155,16 @@ def too_few(dataset: Dataset, grouping: Grouping, rows: Indices, folds: int) -> 
             what = counted(parts, "part")
             if groups != parts:
                 what += f" in {counted(groups, 'group')}"
+            advice = "Add more, or lower validation.folds."
+            if dataset.targets.task == "inspection" and number:
+                # `init` chooses the folds for the good parts, so fewer folds would be no cure.
+                advice = (
+                    "Each part is still tested, but so few say little about escapes. Fewer folds "
+                    "would not change that, so add more defective parts."
+                )
             message = (
-                f"Too few parts are {name} for the folds: {what} for {folds} folds, so some folds "
-                "hold none. Add more, or lower validation.folds."
+                f"Too few parts are {name} to put one into every fold of the cross-validation: "
+                f"{what} for {folds} folds. {advice}"
             )
             yield Finding("too_few", message, [[dataset.names[row]] for row in of_class])
         elif dataset.targets.task == "inspection" and number and 0 < parts < _FEW_DEFECTS:

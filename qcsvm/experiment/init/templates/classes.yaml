@@ -32,7 +32,7 @@ features:  # each list is a pipeline; all are compared on the same folds
 {% endif %}
 {% endif %}
 
-learners:  # a list in place of a value is an axis of the grid
+learners:  # give a list in place of a value to try each value in it
   - svm:
       loss: squared_hinge
       C: [1, 10, 100]

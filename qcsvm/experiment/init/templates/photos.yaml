@@ -66,7 +66,7 @@ features:  # each list is a pipeline; all are compared on the same folds
 {% endif %}
 {% endif %}
 
-learners:  # a list in place of a value is an axis of the grid
+learners:  # give a list in place of a value to try each value in it
 {% if tokens %}
   - local_svm: {}  # rejects what is unlike the good parts, and learns from each defect that you add
 {% endif %}
@@ -87,5 +87,5 @@ learners:  # a list in place of a value is an axis of the grid
 
 decision:
   max_false_reject_rate: 0.02  # the share of good parts that may be called defective
-  max_review_rate: 0.04  # the share that may go to review besides; more lets fewer defects pass
-  # max_escape_rate: 0.01  # also holds the escapes; to show 1% takes 299 defective parts
+  max_review_rate: 0.04  # a further share that may go to review; raise it to stop more defects
+  # max_escape_rate: 0.01  # the share of defects that may pass; proving 1% takes 299 of them

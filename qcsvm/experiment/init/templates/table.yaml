@@ -17,7 +17,7 @@ data:
 features:
   - standardize
 
-learners:  # a list in place of a value is an axis of the grid
+learners:  # give a list in place of a value to try each value in it
   - lasso: {lambda: auto}
   - ridge: {lambda: auto}
 {% if not is_large %}
