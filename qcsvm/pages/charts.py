@@ -12,7 +12,7 @@ from qcsvm.core.arrays import Array, Indices, Mask, Vector, fixed_sample
 from qcsvm.model.decision import Decision
 from qcsvm.pages.canvas import Drawing
 from qcsvm.pages.pictures import coloured
-from qcsvm.pages.pivot import Grid, GridRow, Pivot, grouped, shown_key, size_words, values_of
+from qcsvm.pages.pivot import GridRow, Pivot, StoredGrid, grouped, shown_key, size_words, values_of
 from qcsvm.pages.plot import MARKERS, Axis, HeatCell, HeatMap, Plot, heat_maps, shortened
 from qcsvm.results.rates import roc_auc
 
@@ -140,7 +140,7 @@ def confusion_maps(sides: Mapping[str, Mapping[str, Mapping[str, int]]], noun: s
     return heat_maps(maps, Axis.exact("% of the label", 0, 100), _WIDEST_PANELS)
 
 
-def grid_maps(grid: Grid) -> Drawing:
+def grid_maps(grid: StoredGrid) -> Drawing:
     """Draw the cost of every setting, in a heat map over C and σ for each loss and learner."""
     measure = grid.criterion
     costs = [row.costs[measure.column] for row in grid.rows if row.converged]
@@ -170,7 +170,7 @@ def grid_maps(grid: Grid) -> Drawing:
     return heat_maps([*map(heat_map, grid.pivots(by_loss=True))], scale, _WIDEST_PANELS)
 
 
-def sizes_against_c(grid: Grid, rows: Sequence[GridRow]) -> Drawing:
+def sizes_against_c(grid: StoredGrid, rows: Sequence[GridRow]) -> Drawing:
     """Draw the support vectors of these settings against C, in a panel for each loss."""
     costs = [float(row.setting["C"]) for row in rows]
     across = Axis.logarithmic("C", min(costs), max(costs))
@@ -197,7 +197,7 @@ def sizes_against_c(grid: Grid, rows: Sequence[GridRow]) -> Drawing:
     return Drawing.of_panels(panels, _WIDEST_PANELS)
 
 
-def cost_against(grid: Grid, across: str, amounts: Sequence[float]) -> Drawing:
+def cost_against(grid: StoredGrid, across: str, amounts: Sequence[float]) -> Drawing:
     """Draw each certified setting's cost against an amount, in a colour for its learner."""
     measure = grid.criterion
     # An amount of zero, such as a time that the clock could not measure, has no logarithm.

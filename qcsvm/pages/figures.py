@@ -18,7 +18,7 @@ from qcsvm.data.images import Decoding
 from qcsvm.model.branch import Branch
 from qcsvm.pages import charts
 from qcsvm.pages.canvas import Drawing, FileFormat
-from qcsvm.pages.pivot import Grid
+from qcsvm.pages.pivot import StoredGrid
 from qcsvm.pages.tables import saved_grids
 from qcsvm.results.saved_run import SavedRun
 from qcsvm.results.scores import ScoreTable
@@ -54,7 +54,7 @@ class Figure:
     draw: Callable[[], Drawing]
 
 
-def grid_figures(grid: Grid) -> Iterator[Figure]:
+def grid_figures(grid: StoredGrid) -> Iterator[Figure]:
     """Yield the figures that compare the settings of one view or region."""
     if grid.has_one_class:
         return

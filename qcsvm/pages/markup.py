@@ -73,7 +73,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Table:
+class PrintedTable:
     """A table whose first `left` columns hold words, and whose other columns hold numbers."""
 
     caption: str
@@ -85,7 +85,7 @@ class Table:
     @classmethod
     def of_records(
         cls, caption: str, records: Sequence[dict[str, Cell]], left: Sequence[str], notes: list[str]
-    ) -> "Table":
+    ) -> "PrintedTable":
         """Make a table of rows that give their cells by column. Empty columns are left out.
 
         The columns named in `left` come first.
@@ -166,13 +166,13 @@ class Table:
         yield csv_bytes(self.header, rows).decode().removesuffix("\n")
 
 
-def written(tables: Sequence[Table], table_format: TableFormat) -> str:
+def written(tables: Sequence[PrintedTable], table_format: TableFormat) -> str:
     """Return tables as the text of one file, with an empty line between any two."""
-    writers: dict[str, Callable[[Table], Iterator[str]]] = {
-        "text": Table.text_lines,
-        "markdown": Table.markdown_lines,
-        "latex": Table.latex_lines,
-        "csv": Table.csv_lines,
+    writers: dict[str, Callable[[PrintedTable], Iterator[str]]] = {
+        "text": PrintedTable.text_lines,
+        "markdown": PrintedTable.markdown_lines,
+        "latex": PrintedTable.latex_lines,
+        "csv": PrintedTable.csv_lines,
     }
     return "\n\n".join("\n".join(writers[table_format](table)) for table in tables) + "\n"
 

@@ -186,7 +186,7 @@ class Pivot:
 
 
 @dataclass(frozen=True)
-class Grid:
+class StoredGrid:
     """All settings that were tried for one view or region, with what summary.json says of them."""
 
     name: str  # This names the view and region, and is empty if the model has neither.
@@ -257,7 +257,7 @@ def values_of(row: GridRow, keys: Iterable[str]) -> str:
     return ", ".join(f"{shown_key(key)} = {row.setting[key]}" for key in keys if key in row.setting)
 
 
-def grids_of(grid_csv: str, summary: Mapping[str, Any]) -> list[Grid]:
+def grids_of(grid_csv: str, summary: Mapping[str, Any]) -> list[StoredGrid]:
     """Return the grid of each branch of a run, from the content of its two files."""
     noun = "photo" if summary["data"]["bits"] else "row"
     measures, figures = _measures(noun), summary["cross_validation"]
@@ -278,7 +278,7 @@ def grids_of(grid_csv: str, summary: Mapping[str, Any]) -> list[Grid]:
         if (repeats := figures.get("repeats", 1)) > 1:
             protocol += f", repeated {repeats} times"
         grids.append(
-            Grid(
+            StoredGrid(
                 name=name,
                 rows=rows,
                 chosen=max(rows, key=lambda row: len(row.setting.items() & chosen.items())),

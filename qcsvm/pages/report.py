@@ -11,9 +11,9 @@ from qcsvm.model.branch import Branch
 from qcsvm.pages import charts
 from qcsvm.pages.figures import Figure, fisher_figures, grid_figures, score_figures
 from qcsvm.pages.galleries import cut_outs, galleries_of, region_pictures, region_rows
-from qcsvm.pages.markup import Table
+from qcsvm.pages.markup import PrintedTable
 from qcsvm.pages.pictures import MAP_LEGEND
-from qcsvm.pages.pivot import Grid, grids_of
+from qcsvm.pages.pivot import StoredGrid, grids_of
 from qcsvm.pages.rendering import template
 from qcsvm.pages.tables import choice_sentences, contest_table, cost_sentence, grid_tables
 from qcsvm.pages.terminal import fit_sentences
@@ -33,16 +33,18 @@ _MAX_PHOTOS_PER_FISHER_MAP = 1000
 class _Search:
     """What the report shows of the settings that were tried for one view or region."""
 
-    grid: Grid
-    tables: list[Table]
+    grid: StoredGrid
+    tables: list[PrintedTable]
     sentences: list[str]  # These follow the name of the chosen setting.
-    contest: Table | None
+    contest: PrintedTable | None
     figures: list[Figure]
     fisher: list[Figure]
     found: BranchSearch
 
     @classmethod
-    def of(cls, result: RunResult, grid: Grid, search: BranchSearch, branch: Branch) -> "_Search":
+    def of(
+        cls, result: RunResult, grid: StoredGrid, search: BranchSearch, branch: Branch
+    ) -> "_Search":
         noun = noun_of(result.model)
         fisher = list(fisher_figures(branch, grid.facts["usual_size"]))
         return cls(
@@ -90,7 +92,7 @@ def report_page(result: RunResult, summary: Summary, looks: Consultations | None
     )
 
 
-def _timing(grid: Grid, search: BranchSearch, noun: str) -> Iterator[Figure]:
+def _timing(grid: StoredGrid, search: BranchSearch, noun: str) -> Iterator[Figure]:
     """Yield each setting's cost against its speed, which the run folder's files do not keep."""
     if len(grid.rows) > 1 and not grid.has_one_class:
         times = [1e3 * (search.seconds(each) or 0) for each in search.cv_results]

@@ -11,8 +11,8 @@ from typing import Any
 from qcsvm.core.errors import ConfigError
 from qcsvm.core.files import read_text, unescape_cell
 from qcsvm.core.progress import log
-from qcsvm.pages.markup import CHOSEN, Cell, Table, TableFormat, written
-from qcsvm.pages.pivot import Grid, GridRow, Measure, Pivot, grids_of, shown_key, size_words
+from qcsvm.pages.markup import CHOSEN, Cell, PrintedTable, TableFormat, written
+from qcsvm.pages.pivot import GridRow, Measure, Pivot, StoredGrid, grids_of, shown_key, size_words
 from qcsvm.results.saved_run import SavedRun
 
 _UNCERTIFIED, _DIFFERS = "!", "†"
@@ -31,7 +31,7 @@ _ZERO_WIDTH_MEANING = (
 )
 
 
-def saved_grids(run: SavedRun) -> list[Grid]:
+def saved_grids(run: SavedRun) -> list[StoredGrid]:
     """Return the grid of each branch of a run in its folder."""
     with run.reading("grid.csv") as file:
         grids = grids_of(read_text(file), run.summary)
@@ -58,7 +58,9 @@ def _mark_notes(rows: Sequence[Sequence[Cell]]) -> list[str]:
     return [f"Marks: {'; '.join(used)}."] if used else []
 
 
-def _pivot_table(grid: Grid, pivot: Pivot, measure: Measure, with_sizes: bool) -> Table:
+def _pivot_table(
+    grid: StoredGrid, pivot: Pivot, measure: Measure, with_sizes: bool
+) -> PrintedTable:
     def cell(row: GridRow | None) -> Cell:
         if row is None:
             return Cell()
@@ -70,10 +72,12 @@ def _pivot_table(grid: Grid, pivot: Pivot, measure: Measure, with_sizes: bool) -
     caption = f"Cross-validated {measure.title} of {pivot.title}{where}, over {grid.protocol}."
     columns = [f"σ = {width}" if width else measure.name for width in pivot.columns]
     rows = [[*map(Cell, heads), *map(cell, cells)] for heads, cells in pivot.rows]
-    return Table(caption, [*map(shown_key, pivot.row_keys), *columns], rows, len(pivot.row_keys))
+    return PrintedTable(
+        caption, [*map(shown_key, pivot.row_keys), *columns], rows, len(pivot.row_keys)
+    )
 
 
-def grid_tables(grid: Grid, measure: Measure, with_sizes: bool) -> list[Table]:
+def grid_tables(grid: StoredGrid, measure: Measure, with_sizes: bool) -> list[PrintedTable]:
     """Return a table like the paper's Table 4.1 for each learner.
 
     The table of the chosen setting comes first, and has the notes for all. `with_sizes` adds each
@@ -88,7 +92,7 @@ def grid_tables(grid: Grid, measure: Measure, with_sizes: bool) -> list[Table]:
     return [replace(tables[0], notes=notes), *tables[1:]]
 
 
-def contest_table(grid: Grid) -> Table | None:
+def contest_table(grid: StoredGrid) -> PrintedTable | None:
     """Return the best setting of each loss and learner, and how it differs from the chosen one.
 
     There is no such table if the grid has only one loss of one learner.
@@ -113,7 +117,7 @@ def contest_table(grid: Grid) -> Table | None:
         records.append(record)
     where = f" for the {grid.name}" if grid.name else ""
     caption = f"The best setting of each loss and learner{where}, by its {measure.title}."
-    table = Table.of_records(caption, records, ["learner", "setting"], [])
+    table = PrintedTable.of_records(caption, records, ["learner", "setting"], [])
     sizes = size_words(row.learner for row in best.values())
     explanations = {
         "nested": _NESTED_MEANING,
@@ -145,7 +149,7 @@ def _difference_cells(difference: Mapping[str, Any] | None, measure: Measure) ->
     }
 
 
-def _mark_of(grid: Grid, name: str) -> str:
+def _mark_of(grid: StoredGrid, name: str) -> str:
     """Return the mark for the best setting of one loss or learner."""
     if grid.best_of_each()[name] is grid.chosen:
         return CHOSEN
@@ -154,7 +158,7 @@ def _mark_of(grid: Grid, name: str) -> str:
     return _DIFFERS if difference and difference["is_significant"] else ""
 
 
-def cost_sentence(grid: Grid) -> str:
+def cost_sentence(grid: StoredGrid) -> str:
     """Return the chosen setting's cost in words, for a grid that is too small for a table."""
     measure, where = grid.criterion, f" for the {grid.name}" if grid.name else ""
     cost = measure.spelt(grid.chosen.costs[measure.column])
@@ -163,7 +167,7 @@ def cost_sentence(grid: Grid) -> str:
     )
 
 
-def choice_sentences(grid: Grid) -> Iterator[str]:
+def choice_sentences(grid: StoredGrid) -> Iterator[str]:
     """Yield what broke a tie for the choice, and the nested estimate, where a run has them."""
     if not grid.has_one_class and (tie := (grid.facts.get("contest") or {}).get("tie")):
         yield tie["sentence"]
@@ -176,7 +180,7 @@ def choice_sentences(grid: Grid) -> Iterator[str]:
         )
 
 
-def _tables_of_one(grids: Sequence[Grid]) -> Iterator[Table]:
+def _tables_of_one(grids: Sequence[StoredGrid]) -> Iterator[PrintedTable]:
     """Yield a run's tables of errors, those of its criterion if that differs, and its contest."""
     for grid in grids:
         if grid.has_one_class:
@@ -189,7 +193,7 @@ def _tables_of_one(grids: Sequence[Grid]) -> Iterator[Table]:
             yield contest
 
 
-def _csv_of_one(grids: Sequence[Grid]) -> Table:
+def _csv_of_one(grids: Sequence[StoredGrid]) -> PrintedTable:
     """Return all of a run's tables of errors as one, since a CSV file has only one header."""
     records, keys = [], {"branch": None}
     for grid in grids:
@@ -200,7 +204,7 @@ def _csv_of_one(grids: Sequence[Grid]) -> Table:
             start = {"branch": Cell(grid.name), "measure": Cell(measure.column)}
             rows = _pivot_table(grid, pivot, measure, with_sizes=False).rows
             records += [start | dict(zip(names, row, strict=True)) for row in rows]
-    return Table.of_records("", records, [*keys, "measure"], [])
+    return PrintedTable.of_records("", records, [*keys, "measure"], [])
 
 
 @dataclass(frozen=True)
@@ -211,7 +215,7 @@ class _ListedRun:
     heads: dict[str, str]
 
 
-def _record(listed: _ListedRun, grid: Grid, has_mixed_units: bool) -> dict[str, Cell]:
+def _record(listed: _ListedRun, grid: StoredGrid, has_mixed_units: bool) -> dict[str, Cell]:
     """Return the cells of one run, or of one of its views or regions.
 
     In a table with both errors and mean squared errors, each learner has a column for each.
@@ -244,13 +248,15 @@ def _record(listed: _ListedRun, grid: Grid, has_mixed_units: bool) -> dict[str, 
     return record
 
 
-def _table_of_several(runs: Sequence[_ListedRun]) -> Table:
+def _table_of_several(runs: Sequence[_ListedRun]) -> PrintedTable:
     """Return a table with a row for each run, or for each of its views and regions."""
     pairs = [(listed, grid) for listed in runs for grid in saved_grids(listed.run)]
     left = [*dict.fromkeys(key for listed in runs for key in listed.heads), "branch", "chosen"]
     caption = "The setting that each run chose, and its results."
     has_mixed_units = len({grid.measures[0].column for _, grid in pairs}) > 1
-    table = Table.of_records(caption, [_record(*pair, has_mixed_units) for pair in pairs], left, [])
+    table = PrintedTable.of_records(
+        caption, [_record(*pair, has_mixed_units) for pair in pairs], left, []
+    )
     header = " ".join(table.header)
     notes = {
         "Each figure comes from cross-validation on the training examples, unless its column says "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from qcsvm.core.text import counted
 from qcsvm.pages.markup import wrapped
-from qcsvm.pages.pivot import Grid, grids_of, size_words
+from qcsvm.pages.pivot import StoredGrid, grids_of, size_words
 from qcsvm.pages.tables import choice_sentences, contest_table, cost_sentence, grid_tables
 from qcsvm.results.defect_trials import commissioning_lines, planted_lines
 from qcsvm.results.findings import finding_lines, opening_warnings
@@ -47,7 +47,7 @@ def result_lines(result: RunResult, summary: Summary) -> Iterator[str]:
         yield from finding_lines(further, result.data_path, 2)
 
 
-def _search_lines(grid: Grid, search: BranchSearch, noun: str) -> Iterator[str]:
+def _search_lines(grid: StoredGrid, search: BranchSearch, noun: str) -> Iterator[str]:
     """Yield the settings that were tried for one view or region, and the choice among them."""
     if len(grid.rows) == 1 and not grid.has_one_class:
         yield from wrapped(cost_sentence(grid))
@@ -65,7 +65,7 @@ def _search_lines(grid: Grid, search: BranchSearch, noun: str) -> Iterator[str]:
         yield from ("", *contest.text_lines())
 
 
-def fit_sentences(grid: Grid, search: BranchSearch, noun: str) -> Iterator[str]:
+def fit_sentences(grid: StoredGrid, search: BranchSearch, noun: str) -> Iterator[str]:
     """Yield the size of the saved model, and what is proven of its fit and of the grid's fits."""
     certificate = search.certificate
     yield (

@@ -261,12 +261,11 @@ def test_rectangles_are_moved_resized_deleted_and_brought_back(driver, page):
     step = box() - first
     assert step[0] > 0 and step.tolist() == [step[0], 2 * step[0], 0, 0]
     drag(driver, (middle := on("#shapes .area")).tolist(), (middle - (60, 0)).tolist())
+    driver.execute_script("addEventListener('pointerup', () => { window.isLifted = true; })")
     touch(driver, [corner := on('[data-corner="11"]'), corner + 30, corner + 60])
     # A browser may deliver a touch after the driver has returned.
     wait_until(
-        lambda: (
-            driver.execute_script("return window.eval('drag === null')") and box()[2] > first[2]
-        ),
+        lambda: driver.execute_script("return window.isLifted") and box()[2] > first[2],
         30,
     )
     moved = box()

@@ -27,7 +27,7 @@ import qcsvm
 from qcsvm.model.file import read_model
 from qcsvm.pages import charts
 from qcsvm.pages.canvas import Bitmap, Polyline
-from qcsvm.pages.markup import Cell, Table, written
+from qcsvm.pages.markup import Cell, PrintedTable, written
 
 HOSTILE = r"[a]_50%&$x^2 #{~}|<b> größe 傷 `--`"
 LEARNERS = [
@@ -218,7 +218,7 @@ def test_the_area_under_the_drawn_roc_curve_is_the_auc(pairs):
 
 
 def test_hostile_text_stays_in_its_cell():
-    table = Table(HOSTILE, [HOSTILE, "n"], [[Cell(f"={HOSTILE}\n"), Cell("1", 1.25)]], 1)
+    table = PrintedTable(HOSTILE, [HOSTILE, "n"], [[Cell(f"={HOSTILE}\n"), Cell("1", 1.25)]], 1)
     row = written([table], "markdown").splitlines()[-1]
     assert len(re.findall(r"(?<!\\)\|", row)) == 3 and "<b>" not in row
     assert written([table], "csv").splitlines()[1].startswith("\"'=")
@@ -228,7 +228,9 @@ def test_hostile_text_stays_in_its_cell():
 def test_the_latex_compiles_whatever_the_labels(runs, tmp_path):
     everything = "".join(map(chr, range(0x250))) + HOSTILE + r"\input{x} ^^5c"
     pieces = [everything[start : start + 12] for start in range(0, len(everything), 12)]
-    hostile = Table(HOSTILE, [HOSTILE, "*"], [[Cell(x), Cell(x, mark="†")] for x in pieces], 1)
+    hostile = PrintedTable(
+        HOSTILE, [HOSTILE, "*"], [[Cell(x), Cell(x, mark="†")] for x in pieces], 1
+    )
     copy = shutil.copytree(runs["inspection"], tmp_path / "a_b & 50% #1")
     body = written([hostile], "latex") + "".join(
         qcsvm.table(*folders, format="latex") for folders in ([copy], [copy, runs["regression"]])
