@@ -4,7 +4,7 @@ Usage: python scripts/retraining.py VISA
 
 VISA is the published VisA folder, or one class of it. The first run has good parts alone and an
 empty cache. Corrections then add a tenth as many photos: once all good, and once a quarter of them
-defective, which brings in the SVMs, so that every fold is fitted again.
+defective, which brings in the SVMs. Only the cache of tokens saves time.
 """
 
 import argparse

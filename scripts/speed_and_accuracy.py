@@ -102,7 +102,7 @@ def main() -> None:
     parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--quick", action="store_true", help="every second test photo")
-    parser.add_argument("--plot", type=Path, default=ROOT / "docs/speed-and-accuracy.svg")
+    parser.add_argument("--plot", type=Path, help="by default, speed-and-accuracy.svg in WORK")
     options = parser.parse_args()
     draws = [(name, draw) for name in options.sets for draw in range(options.draws)]
 
@@ -129,7 +129,7 @@ def main() -> None:
         peers[PEERS[peer]] = reported(PEERS[peer], figures)
         notes.append(f"{PEERS[peer]}: {results[0]['about']}.")
     print("", *notes, sep="\n")
-    draw_plot(own, peers, options.plot)
+    draw_plot(own, peers, options.plot or options.work / "speed-and-accuracy.svg")
 
 
 if __name__ == "__main__":

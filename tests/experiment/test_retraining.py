@@ -47,7 +47,7 @@ def product(request, tmp_path, tiny_network, monkeypatch):
 
 
 def test_the_audit_decodes_and_matches_only_what_changed(product):
-    decoded, matched = product.calls_of(Decoding, "read"), product.calls_of(Tiles, "match")
+    decoded, matched = product.calls_of(Decoding, "opened"), product.calls_of(Tiles, "match")
     before = command("audit", product.config).output
     assert not decoded and not matched and "near-copies" not in before
     # The name stays, and the content becomes another photo's.

@@ -286,7 +286,7 @@ def test_a_labelled_defect_that_passes_is_named(tmp_path):
     passing = [x for x in (data / "bad").iterdir() if inspector.inspect(x).verdict == "good"]
     assert passing == [hidden] and summary["passing_defects"] == ["bad/unseen.png"]
     assert any("unseen.png" in warning for warning in summary["warnings"])
-    assert "passes 1 example" in (run / "report.html").read_text()
+    assert "1 training example labelled defective" in (run / "report.html").read_text()
     assert "unseen.png" in command("threshold", run, "--fail-from", 0.5).stdout
     assert "unseen.png" not in command("threshold", run, "--pass-below", -9).stdout
 
