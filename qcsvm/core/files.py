@@ -116,6 +116,11 @@ def relative_path(path: str | Path, folder: Path) -> str:
     return way.replace(os.sep, "/")
 
 
+def short_name(path: str) -> str:
+    """Return a file's name with that of its folder, such as `good/7.png`, for captions."""
+    return "/".join(Path(path).parts[-2:])
+
+
 def printable(text: str) -> str:
     """Escape the characters that UTF-8 cannot encode, as in a wrongly encoded file name."""
     return text.encode("utf-8", "backslashreplace").decode()

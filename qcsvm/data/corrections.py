@@ -15,7 +15,7 @@ from qcsvm.core.labels import DEFECTIVE, GOOD, is_missing, label_key
 from qcsvm.core.progress import log
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
-from qcsvm.data.folders import photos_below
+from qcsvm.data.folders import data_folder, photos_below
 from qcsvm.data.kept_photos import CORRECTED, PHOTO_NAME, mark_kept_photos
 from qcsvm.data.sheets import WORKBOOK_SUFFIXES, find_header, workbook_texts
 from qcsvm.data.source import DataSource
@@ -214,7 +214,7 @@ def _read(path: Path, source: DataSource) -> list[Correction]:
     before, typed, corrections = {}, {}, []
     with suppress(OSError, ValueError, AttributeError):
         before = {name: str(sha256) for name, sha256 in json.loads(memo.read_bytes()).items()}
-    data = source.path if source.path.is_dir() else source.path.parent
+    data = data_folder(source.path)
     folders = [path.parent, data, data.parent]
     for where, row in _rows(path):
         name, sha256 = row["path"].replace("\\", "/"), row["image_sha256"].lower()

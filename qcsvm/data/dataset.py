@@ -21,6 +21,7 @@ from qcsvm.core.records import fingerprint
 from qcsvm.core.rows import Rows
 from qcsvm.data.catalogue import Catalogue, Naming, PhotoRecord
 from qcsvm.data.corrections import corrected
+from qcsvm.data.folders import data_folder
 from qcsvm.data.images import Decoding
 from qcsvm.data.layouts import read_catalogue
 from qcsvm.data.photos import Photos
@@ -36,11 +37,6 @@ _PHOTO_KEYS = (
     *("corrections", "black_level", "use_alpha", "any_length", "group_pattern", "part_pattern"),
     *("view_pattern", "group_repeat_shots", "group_warped_copies"),
 )
-
-
-def data_folder(data: Path) -> Path:
-    """Return the data's folder: `data.path` itself, or the folder of a manifest or a table."""
-    return data if data.is_dir() else data.parent
 
 
 def name_in(folder: Path | None, path: str | Path) -> str:

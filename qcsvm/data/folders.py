@@ -29,6 +29,11 @@ _ADDRESS = re.compile(r"/data/(upload|local-files)/|/?upload/\d+/|\w{2,}://")
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")
 
 
+def data_folder(data: Path) -> Path:
+    """Return the data's folder: `data.path` itself, or the folder of a manifest or a table."""
+    return data if data.is_dir() else data.parent
+
+
 def matches(relative: str, include: str | None) -> bool:
     """Return whether a glob matches the end of a path, ignoring case. `*` also crosses folders."""
     if include is None:

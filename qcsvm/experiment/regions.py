@@ -3,14 +3,14 @@
 import os
 import time
 from dataclasses import asdict, dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from qcsvm.core.arrays import fixed_sample
 from qcsvm.core.errors import ConfigError, QcsvmError
-from qcsvm.core.files import printable, relative_path
+from qcsvm.core.files import printable, relative_path, short_name
 from qcsvm.core.geometry import Frame
 from qcsvm.core.progress import log
 from qcsvm.core.records import fingerprint
@@ -95,7 +95,7 @@ def _canvas(config: Config, dataset: PhotoDataset, view: str, folder: Path, jobs
     ]
     pictures = [
         (
-            printable("/".join(PurePath(dataset.names[rows[place]]).parts[-2:])),
+            printable(short_name(dataset.names[rows[place]])),
             data_uri(shown(photos.one(place), min(_MAX_SIDE_PIXELS, 2 * max(frame.size))), "JPEG"),
         )
         for place in places

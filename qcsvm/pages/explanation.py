@@ -5,14 +5,14 @@ import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from qcsvm.core.arrays import Array, Matrix
 from qcsvm.core.defect_map import DefectMap
-from qcsvm.core.files import printable
+from qcsvm.core.files import printable, short_name
 from qcsvm.core.geometry import size_of
 from qcsvm.core.labels import GOOD
 from qcsvm.core.opencv import cv2
@@ -183,5 +183,5 @@ def _occlusion_panels(
 
 def _caption(branch: Branch, class_name: str, exemplar: int) -> str:
     assert branch.guard is not None
-    name = "/".join(PurePath(branch.guard.names[exemplar]).parts[-2:])
+    name = short_name(branch.guard.names[exemplar])
     return f"similar {class_name} photo\n{name}"

@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from pathlib import PurePath
 
 import numpy as np
 
 from qcsvm.core.arrays import Array, Mask, Vector, fixed_sample
-from qcsvm.core.files import printable
+from qcsvm.core.files import printable, short_name
 from qcsvm.core.geometry import Frame, size_of
 from qcsvm.core.labels import distinct, predicted_classes
 from qcsvm.core.rows import Rows
@@ -113,10 +112,7 @@ class _Side:
         is_defective, passes = self.truth == 1, verdicts == Verdict.GOOD
         is_good = ~shots.of_defective_parts(is_defective)
         if is_defective.any():
-            defects = shots.take(~is_good)
-            escaped = np.unique(defects.parts)[defects.any_shot(passes[~is_good]).all(axis=1)]
-            is_escape = is_defective & passes & np.isin(shots.parts, escaped)
-            yield self._worst("Escapes", is_escape, scores, most)
+            yield self._worst("Escapes", shots.escaping(passes, is_defective), scores, most)
         yield self._worst("False rejects", is_good & (verdicts == Verdict.DEFECTIVE), -scores, most)
         for name, is_own, rank in (("Defective", ~is_good, scores), ("Good", is_good, -scores)):
             if (is_reviewed := is_own & (verdicts == Verdict.REVIEW)).any():
@@ -184,7 +180,7 @@ class _Side:
         return CaptionedPicture(data_uri(image, "JPEG"), self._caption(place), self._name(row))
 
     def _name(self, row: int) -> str:
-        return "/".join(PurePath(self._dataset.names[row]).parts[-2:])
+        return short_name(self._dataset.names[row])
 
     def _caption(self, place: int) -> str:
         table, labelled = self._table, f"labelled {self._labels[place]}"
@@ -308,9 +304,9 @@ def cut_outs(result: RunResult, dataset: PhotoDataset) -> Iterator[CaptionedPict
             worst = np.argsort([sighting.match for sighting in seen])[: _MAX_CUT_OUTS // 3].tolist()
             others = [x for x in fixed_sample(len(rows), _MAX_CUT_OUTS).tolist() if x not in worst]
             for place in [*others[: _MAX_CUT_OUTS - len(worst)], *worst[::-1]]:
-                pose, name = seen[place].pose, PurePath(dataset.names[rows[place]]).parts[-2:]
+                pose, name = seen[place].pose, short_name(dataset.names[rows[place]])
                 caption = f"x {pose.x:.0f}, y {pose.y:.0f}, {round(pose.angle)}°"
-                yield CaptionedPicture(thumbnail_uri(located.one(place)), caption, "/".join(name))
+                yield CaptionedPicture(thumbnail_uri(located.one(place)), caption, name)
 
 
 def region_rows(result: RunResult) -> list[RegionRow]:

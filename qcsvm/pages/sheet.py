@@ -104,7 +104,7 @@ def sheet_of_run(run: SavedRun, model_path: Path | None) -> SignOffSheet:
     basis = "The training parts, cross-validated. No parts were set aside, so this is optimistic"
     if change.holdout:
         basis = "The holdout, which was set aside before anything was fitted or chosen"
-        looks = (run.looks.count() if decision == own.decision else run.look_with(decision)).words
+        looks = run.look_with(decision).words
     return SignOffSheet(
         model_path=model_path or run.model_path,
         stored=stored,

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Literal
 
 from qcsvm.core.errors import listed
+from qcsvm.core.files import short_name
 from qcsvm.core.text import aligned, counted
 
 # Each size of a synthetic defect is tried in this many places.
@@ -142,7 +142,7 @@ class Retraining:
 
 def passing_defects_warning(paths: list[str]) -> str:
     """Return the warning that a model passes these photos, which it was trained on as defective."""
-    names = ["/".join(PurePath(path).parts[-2:]) for path in paths]
+    names = [short_name(path) for path in paths]
     return (
         f"{_PASSING_DEFECTS} {counted(len(paths), 'training example')} labelled defective: "
         f"{listed(names, 5)}. Check the labels, and that the defects show. `qcsvm threshold` tells "

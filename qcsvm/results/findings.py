@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from qcsvm.core.records import fingerprint
+from qcsvm.data.folders import data_folder
 
 # A `note` only informs, a `warning` asks for a look, and `distrust` means that the reported error
 # rates cannot be relied on.
@@ -79,7 +80,7 @@ def case_words(files: Sequence[str], most: int | None, data: Path) -> str:
     At most `most` are named. Their paths are made relative to the data's folder, or to that of its
     manifest.
     """
-    root = os.path.join(data if data.is_dir() else data.parent, "")
+    root = os.path.join(data_folder(data), "")
     shown = [file.removeprefix(root) for file in files[:most]]
     words, rest = " = ".join(shown), len(files) - len(shown)
     return f"{words} and {rest:,} more" if rest else words

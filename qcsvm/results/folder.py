@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from qcsvm.core.errors import ConfigError, QcsvmError, listed
 from qcsvm.core.files import file_sha256, write_atomically
 from qcsvm.core.progress import log
-from qcsvm.data.dataset import data_folder
+from qcsvm.data.folders import data_folder
 
 # A run writes these files, in this order.
 FILES = (

@@ -13,7 +13,7 @@ import yaml
 from qcsvm.core.defect_map import DefectMap
 from qcsvm.core.errors import ConfigError, QcsvmError
 from qcsvm.core.files import read_text
-from qcsvm.data.dataset import data_folder
+from qcsvm.data.folders import data_folder
 from qcsvm.data.images import Decoding
 from qcsvm.data.source import DataSource
 from qcsvm.model.decision import Decision

@@ -1,10 +1,10 @@
 """Reading a folder that has no class folders: it holds a manifest, or only photos of good parts."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
 from qcsvm.core.errors import ConfigError, listed
+from qcsvm.core.files import relative_path
 from qcsvm.core.labels import distinct
 from qcsvm.data.catalogue import Catalogue, PhotoRecord, SkippedFile
 from qcsvm.data.folders import matches
@@ -57,7 +57,7 @@ def read_inner_manifest(listing: Listing, request: LayoutRequest) -> Catalogue |
         skipped += part.skipped
         notes += part.notes
         for photo in part.photos:
-            relative = Path(os.path.relpath(photo.path, listing.folder)).as_posix()
+            relative = relative_path(photo.path, listing.folder)
             if matches(relative, request.source.include):
                 photos.append(
                     replace(photo, name=relative, mask=photo.mask or listing.masks.get(relative))

@@ -14,11 +14,11 @@ from qcsvm.experiment.init.draft import MOST_ROWS_FOR_KERNELS, Draft, found_line
 from qcsvm.experiment.init.parts import parts_of
 from qcsvm.experiment.init.survey import pixel_sizes, survey_of
 from qcsvm.vision.backbones.files import DEFAULT_NETWORK, NoNetworkError, locate
+from qcsvm.vision.tokens import SIZE_STEP
 
 # The network sees a photo at about its own size, but within these lengths of a side, in pixels.
 # A class shows in the photo as a whole, so it needs less resolution than a small defect does.
 _SMALLEST_SIDE, _LARGEST_SIDE = 112, 280
-_PATCH_SIDE = 14
 
 
 def classes_draft(source: DataSource, catalogue: Catalogue, jobs: int) -> Draft:
@@ -42,7 +42,7 @@ def classes_draft(source: DataSource, catalogue: Catalogue, jobs: int) -> Draft:
     try:
         locate(DEFAULT_NETWORK)
         side = max(math.sqrt(width * height) for width, height in survey.sizes.values())
-        token_size = _PATCH_SIDE * round(np.clip(side, _SMALLEST_SIDE, _LARGEST_SIDE) / _PATCH_SIDE)
+        token_size = SIZE_STEP * round(np.clip(side, _SMALLEST_SIDE, _LARGEST_SIDE) / SIZE_STEP)
     except NoNetworkError as error:
         sentences.append(f"{error}\nThe config has only features that need no network.")
     values = {

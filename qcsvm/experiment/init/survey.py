@@ -12,6 +12,7 @@ import numpy as np
 
 from qcsvm.core.arrays import Mask
 from qcsvm.core.errors import QcsvmError, listed
+from qcsvm.core.geometry import Size
 from qcsvm.core.memory import default_budget
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.catalogue import PhotoRecord
@@ -41,7 +42,6 @@ _SHRINK_FACTOR_TO_WARN = 2
 
 
 Item = TypeVar("Item")
-Size = tuple[int, int]
 
 
 def evenly_spaced(items: Sequence[Item], most: int) -> Sequence[Item]:

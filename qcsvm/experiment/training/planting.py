@@ -20,9 +20,9 @@ from qcsvm.experiment.training.branch import TrainedBranch
 from qcsvm.model.branch import Branch
 from qcsvm.model.model import Model
 from qcsvm.results.defect_trials import PLACES_PER_SIZE, PlantedDefect
+from qcsvm.vision.guard.light import WHITE
 from qcsvm.vision.patch_grid import PatchGrid
 
-_WHITE = 255
 # A scratch's width is this share of its length, but at least one pixel.
 _SCRATCH_WIDTH = 1 / 16
 # Each flaw is tried in this many sizes, each of them larger than the last by this factor.
@@ -68,9 +68,9 @@ def planted(photo: Array, flaw: Flaw, centre: Array, length: float, angle: float
         change = np.median(window[distances >= min(radius, distances.max())], axis=0) - window
     else:
         # The flaw is dark on a bright part and bright on a dark one, so that it is not clipped.
-        is_bright = np.average(window.mean(axis=2), weights=covered[..., 0] + 1e-9) > _WHITE / 2
-        change = flaw.contrast * _WHITE * (-1 if is_bright else 1)
-    levels = (window + covered * change).clip(0, _WHITE)
+        is_bright = np.average(window.mean(axis=2), weights=covered[..., 0] + 1e-9) > WHITE / 2
+        change = flaw.contrast * WHITE * (-1 if is_bright else 1)
+    levels = (window + covered * change).clip(0, WHITE)
     window[:] = levels.round() if photo.dtype == np.uint8 else levels
     return result
 
