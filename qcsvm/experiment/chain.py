@@ -31,7 +31,6 @@ from qcsvm.experiment.training.assembly import (
     require_certified,
     survey_for_guard,
 )
-from qcsvm.model.decision import Decision
 from qcsvm.model.file import About, model_bytes
 from qcsvm.results.grid import Setting
 from qcsvm.results.run import Certificate
@@ -163,7 +162,7 @@ class _Chain:
         folds = replace(self._trainer.folds, parts=grouping.parts, groups=grouping.groups)
         guard = survey_for_guard(dataset, rows, folds, self._transforms, self._jobs)
         branch = branch_of(dataset, self._transforms, self._result, guard, view)
-        model = model_of(dataset, rows, [branch], Naming(), Decision())
+        model = model_of(dataset, rows, [branch], Naming())
         about = About(
             setting=Setting(0, Pipeline(tuple(self._steps)), self._svm).parameters(),
             data=asdict(DataFacts.of(dataset, self._source.path.resolve().name, grouping, rows)),

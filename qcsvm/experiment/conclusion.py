@@ -212,7 +212,7 @@ def conclude(plan: RunPlan, trained: Sequence[TrainedBranch], jobs: int) -> RunR
     config, dataset, partition = plan.config, plan.dataset, plan.partition
     rule, grouping, naming = config.decision, partition.grouping, Naming.of(config.data)
     branches, lights = _with_light_corrected(on_one_scale(trained), trained, plan)
-    model = model_of(dataset, partition.training, branches, naming, Decision(), rule.review_unlike)
+    model = model_of(dataset, partition.training, branches, naming, rule.review_unlike)
     model = model.model_copy(
         update={"name": config.name, "pixels_per_mm": config.data.pixels_per_mm}
     )

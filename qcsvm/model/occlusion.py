@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 from qcsvm.core.arrays import Array, Matrix, slices
 from qcsvm.core.labels import predicted_classes
 from qcsvm.core.rows import Rows
-from qcsvm.core.steps import SharedSteps, apply_all
+from qcsvm.core.steps import SharedSteps, Transform, apply_all
 from qcsvm.core.threads import ordered_map
 from qcsvm.data.images import Decoding, resized
 from qcsvm.model.branch import Branch
@@ -37,7 +37,7 @@ def occlusion_heat(
     `covers` times for it.
     """
     picture = branch.region_of(photo)[0]
-    rest = branch.transforms[len(leading_crops(branch.transforms)) :]
+    rest = _steps_after_crops(branch)
     inner = branch.model_copy(update={"transforms": rest})
     original = branch.judge(photo).outputs
     column = int(original.argmax())
@@ -61,9 +61,14 @@ def occlusion_heat(
     return spread_down.T @ falls @ spread_across
 
 
+def _steps_after_crops(branch: Branch) -> tuple[Transform, ...]:
+    """Return the steps that a branch applies once its region has been cut out of the photo."""
+    return branch.transforms[len(leading_crops(branch.transforms)) :]
+
+
 def has_slope(branch: Branch) -> bool:
     """Tell whether a branch is a Gaussian kernel model on plain pixels, as the paper's is."""
-    steps = branch.transforms[len(leading_crops(branch.transforms)) :]
+    steps = _steps_after_crops(branch)
     return (
         isinstance(branch.predictor, KernelExpansion)
         and isinstance(branch.predictor.kernel, Gaussian)
@@ -82,7 +87,7 @@ def slope_heat(branch: Branch, photo: Rows | SharedSteps) -> Matrix:
     photo = SharedSteps.of(photo)
     model, picture = branch.predictor, branch.region_of(photo)[0]
     assert isinstance(model, KernelExpansion) and isinstance(model.kernel, Gaussian)
-    steps = branch.transforms[len(leading_crops(branch.transforms)) :]
+    steps = _steps_after_crops(branch)
     features = apply_all(steps, Rows.of_pictures(picture[None]))
     outputs, columns = model.outputs(features), features.column_numbers
     change = _without_noise(_reference(branch, photo, outputs, picture) - picture).ravel()[columns]

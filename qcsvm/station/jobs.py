@@ -145,10 +145,14 @@ class Job:
         }
 
 
+def with_reason(entry: LogLine, reason: Reason) -> LogLine:
+    """Return a copy of a log entry that gives this reason for its verdict."""
+    return entry | {"reason": reason.text, "reason_code": reason.code}
+
+
 def sent_to_review(entry: LogLine, reason: Reason) -> LogLine:
     """Return a copy of a log entry with the verdict changed to `review`, for the given reason."""
-    why = {"reason": reason.text, "reason_code": reason.code}
-    return entry | {"verdict": Verdict.REVIEW, "kind_number": 0} | why
+    return with_reason(entry | {"verdict": Verdict.REVIEW, "kind_number": 0}, reason)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,14 @@ from qcsvm.model.inspection import Detail
 from qcsvm.results.log_lines import LogLine
 from qcsvm.station.archive import PhotoArchive
 from qcsvm.station.drift import RecipeDrift
-from qcsvm.station.jobs import Job, JudgedFrame, LateCause, LoggedVerdict, sent_to_review
+from qcsvm.station.jobs import (
+    Job,
+    JudgedFrame,
+    LateCause,
+    LoggedVerdict,
+    sent_to_review,
+    with_reason,
+)
 from qcsvm.station.logbook import ACCEPTED, Logbook
 from qcsvm.station.recipes import Recipe, Recipes, UnknownRecipe
 from qcsvm.station.repeated_frames import REMEMBERED_PARTS, RecentFrames
@@ -240,7 +247,7 @@ class Station:
         lacks_recipe = job.recipe.name is None and self.rules.has_handshake
         if lacks_recipe and (doubt := self.triggers.doubt_about(job, is_backlog=False)):
             # The trigger would have chosen the recipe, so the real fault is that there is none.
-            return entry | {"reason": doubt.text, "reason_code": doubt.code}
+            return with_reason(entry, doubt)
         if entry["verdict"] != Verdict.GOOD:
             return entry
         doubt = job.doubt
@@ -320,7 +327,7 @@ class Station:
             since=trigger.since,
             turn=(trigger.since, 0),
         )
-        entry = job.entry() | {"reason": reason.text, "reason_code": reason.code}
+        entry = with_reason(job.entry(), reason)
         line = self._log(entry, job, drift=None, late=None, syncs=False)
         self.triggers.give_result(trigger, line)
         self._pass_on(LoggedVerdict(line, job, is_newest=True, is_current=False))

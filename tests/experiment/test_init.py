@@ -6,7 +6,7 @@ import tifffile
 from support.common import command, rows_of, save, spot, summary_of, write_spots, write_table
 from support.tiny_network import plate, write_plates
 
-from qcsvm.data.catalogue import Naming, PhotoRecord
+from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.joints import draw
 from qcsvm.data.layouts.words import good_labels
 from qcsvm.experiment.config.config import read_config
@@ -186,8 +186,7 @@ def test_views_and_parts_are_found_in_names(form, views):
             part,
             view,
         )
-    found = view_patterns([PhotoRecord(name, name, "") for name in truth])
-    naming = Naming(view_pattern=found.view, part_pattern=found.part)
+    naming = view_patterns([PhotoRecord(name, name, "") for name in truth])
     read = {name: naming.part_and_view(name) for name in truth}
     assert all(read[name][1] == view for name, (_, view) in truth.items())
     pairs = {(read[name][0], part) for name, (part, _) in truth.items()}
@@ -200,8 +199,7 @@ def test_views_and_parts_are_found_in_names(form, views):
 def test_a_part_is_called_by_its_serial_number_alone(form):
     shots = enumerate(product(["S01", "S02", "S03"], ["top", "side"]))
     truth = {form.format(*shot, time): shot for time, shot in shots}
-    found = view_patterns([PhotoRecord(name, name, "") for name in truth])
-    naming = Naming(view_pattern=found.view, part_pattern=found.part)
+    naming = view_patterns([PhotoRecord(name, name, "") for name in truth])
     assert {name: naming.part_and_view(name) for name in truth} == truth
 
 

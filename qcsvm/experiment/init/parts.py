@@ -52,8 +52,7 @@ class PartsFound:
 
 def with_views(catalogue: Catalogue) -> tuple[Catalogue, Naming]:
     """Detect camera views in the photos' paths. Return the updated catalogue and the patterns."""
-    found = view_patterns(catalogue.photos)
-    naming = Naming(view_pattern=found.view, part_pattern=found.part) if found else Naming()
+    naming = view_patterns(catalogue.photos) or Naming()
     return naming.applied_to(catalogue, must_match=True), naming
 
 
@@ -141,15 +140,7 @@ def _view_sentences(photos: Sequence[PhotoRecord], naming: Naming) -> list[str]:
     ]
 
 
-@dataclass(frozen=True)
-class ViewPatterns:
-    """The regular expressions that find the camera view and the part's ID in a photo's path."""
-
-    view: str
-    part: str | None
-
-
-def view_patterns(photos: Sequence[PhotoRecord]) -> ViewPatterns | None:
+def view_patterns(photos: Sequence[PhotoRecord]) -> Naming | None:
     """Guess regular expressions for the view and the part in the photos' paths, or return None.
 
     If the data already names views or parts, the patterns must agree with those names.
@@ -166,9 +157,9 @@ def view_patterns(photos: Sequence[PhotoRecord]) -> ViewPatterns | None:
             parts = [found_in(name, part_pattern) for name in names]
             is_unique = len(set(zip(parts, views, strict=True))) == len(names)
             if all(parts) and is_unique and _covers(parts, views) and _agree(parts, given):
-                return ViewPatterns(view_pattern, part_pattern)
+                return Naming(view_pattern=view_pattern, part_pattern=part_pattern)
         if all(given) and _covers(given, views):
-            return ViewPatterns(view_pattern, None)
+            return Naming(view_pattern=view_pattern)
     return None
 
 

@@ -145,7 +145,6 @@ def model_of(
     rows: Indices,
     branches: Sequence[Branch],
     naming: Naming,
-    decision: Decision,
     review_unlike: bool = True,
 ) -> Model:
     """Join branches into a model, with the hashes by which it recognises its training `rows`."""
@@ -160,7 +159,7 @@ def model_of(
     return Model(
         branches=tuple(branches),
         targets=dataset.targets,
-        decision=decision,
+        decision=Decision(),
         review_unlike=review_unlike,
         naming=naming,
         training_digests=digests,

@@ -66,18 +66,16 @@ class FileEvents(events.FileSystemEventHandler):
 
     def listen(self) -> None:
         """Start listening for file events, or restart if the folder was replaced or remounted."""
-        try:
-            status = os.stat(self._folder)
-        except OSError:
+        if (mount := mount_of(self._folder)) is None:
             self._watched = None
             return
         has_died = self._observer and not all(
             emitter.is_alive() for emitter in self._observer.emitters
         )
-        if self._watched == (status.st_dev, status.st_ino) and not has_died:
+        if self._watched == mount and not has_died:
             return
         self.close()
-        self._watched = status.st_dev, status.st_ino
+        self._watched = mount
         try:
             observer = _observer()
             observer.schedule(self, self._folder, recursive=True, event_filter=list(_EVENT_KINDS))
@@ -111,3 +109,12 @@ class FileEvents(events.FileSystemEventHandler):
             self._observer.stop()
             self._observer.join()
         self._observer = None
+
+
+def mount_of(folder: str | os.PathLike[str]) -> tuple[int, int] | None:
+    """Return a folder's device and inode numbers, or None if it cannot be reached."""
+    try:
+        status = os.stat(folder)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

@@ -13,7 +13,7 @@ from qcsvm.core.files import Stamp, stamp_of
 from qcsvm.core.progress import log
 from qcsvm.data.folders import files_below, is_listed_photo, is_picture, matches, why_no_photo
 from qcsvm.station.folder.arrivals import Arrival, Arrivals
-from qcsvm.station.folder.events import FileEvent, FileEvents
+from qcsvm.station.folder.events import FileEvent, FileEvents, mount_of
 from qcsvm.station.folder.known_files import KnownFiles
 from qcsvm.station.folder.parts import WatchedFolder
 from qcsvm.station.station import Station
@@ -115,7 +115,7 @@ class Scanner:
         errors: list[OSError] = []
         started, folder = self._clock(), self._folder
         # An empty mount point lists without error, so a share's return shows only in its inode.
-        mount_before, self._mount = self._mount, _mount_of(folder)
+        mount_before, self._mount = self._mount, mount_of(folder.path)
         for name, _ in files_below(folder.path, False, errors.append):
             if not matches(name, folder.include):
                 continue
@@ -203,12 +203,3 @@ class Scanner:
     def _wait(self, arrival: Arrival, stamp: Stamp, seconds: float) -> None:
         now = self._clock()
         self._arrivals.put(arrival._replace(stamp=stamp, seen=now, due=now + seconds))
-
-
-def _mount_of(folder: WatchedFolder) -> tuple[int, int] | None:
-    """Return the folder's device and inode numbers, or None if it cannot be reached."""
-    try:
-        status = folder.path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
