@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,7 @@ from qcsvm.data.layouts import skipped_lines
 from qcsvm.data.parts import Grouping, join_groups
 from qcsvm.model.file import read_model
 from qcsvm.model.inspector import view_for
+from qcsvm.model.model import Model
 from qcsvm.results.audit.data_checks import audit_data
 from qcsvm.results.comparison import WAY_OUT, ComparedModel, Pairing, require_alike, require_holdout
 from qcsvm.results.findings import Finding
@@ -66,6 +67,10 @@ class _Entry:
     # The model was trained on these, or on copies of them.
     trained: set[int] = field(default_factory=set)
 
+    @cached_property
+    def _model(self) -> Model:
+        return read_model(self.contender.model_path).model
+
     def read(self, dataset: Dataset, found: FoundParts, candidates: Sequence[_Example]) -> None:
         """Note which candidates a dataset holds, and which of those the model was trained on."""
         place_of = {example.path: place for place, example in enumerate(candidates)}
@@ -81,9 +86,8 @@ class _Entry:
         if held and (holdout := self.contender.holdout):
             tables.append(holdout.take(np.array([self.holdout_rows[place] for place in held])))
         if new and self.data:
-            model = read_model(self.contender.model_path).model
             rows = np.array([self.dataset_rows[place] for place in new])
-            tables.append(score_examples(model, *self.data, rows, jobs))
+            tables.append(score_examples(self._model, *self.data, rows, jobs))
         table = reduce(ScoreTable.followed_by, tables).take(np.argsort([*held, *new]))
         targets = table.model.targets.model_copy(update={"good": (GOOD,)})
         return replace(

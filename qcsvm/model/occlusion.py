@@ -95,11 +95,12 @@ def slope_heat(branch: Branch, photo: Rows | SharedSteps) -> Matrix:
     # The kernel's width is converted to gray levels, in which the pixels are stored.
     variance, slope = (model.kernel.sigma / features.scale) ** 2, np.zeros(len(columns))
     weights = model.weights[outputs.argmax()]
+    moves = way - way[0]
+    squared_moves = (moves**2).sum(axis=1, keepdims=True)
     for part in slices(len(weights), 1 + _VALUES_PER_BATCH // len(columns)):
         offsets = model.vectors.rows.take(part).unscaled() - way[0]
-        moves = way - way[0]
         distances = np.einsum("ij,ij->i", offsets, offsets) - 2 * moves @ offsets.T
-        distances += (moves**2).sum(axis=1, keepdims=True)
+        distances += squared_moves
         pulls = weights[part] * np.exp(-distances.astype(float) / (2 * variance))
         slope += pulls.sum(axis=0).astype(np.float32) @ offsets - pulls.sum(axis=1) @ moves
     heat = np.zeros(picture.size)

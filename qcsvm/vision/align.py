@@ -15,7 +15,7 @@ from qcsvm.vision.steps import PhotoStep, PictureTransform
 
 # The reference is the mean of at most this many training photos.
 _MOST_PHOTOS = 200
-# The photos are aligned and averaged this many times.
+# The photos are averaged this many times.
 _REFINEMENTS = 3
 
 Share = Annotated[float, Field(gt=0, le=0.5)]
@@ -84,10 +84,13 @@ class Align(PhotoStep):
     def fit(self, photos: Photos, seed: int) -> Alignment:
         rows = np.random.default_rng(seed).permutation(len(photos))[:_MOST_PHOTOS]
         sample = photos.take(rows).pictures()
-        aligned = sample
+
+        def onto_mean_of(pictures: Array) -> Alignment:
+            reference = pictures.mean(axis=(0, 3)).astype(np.float32)
+            return Alignment(reference=reference, max_shift=self.max_shift)
+
+        alignment = onto_mean_of(sample)
         # The mean of shifted photos is blurred; aligning to it sharpens the next mean.
-        for _ in range(_REFINEMENTS):
-            reference = aligned.mean(axis=(0, 3)).astype(np.float32)
-            alignment = Alignment(reference=reference, max_shift=self.max_shift)
-            aligned = np.stack([alignment.of_picture(picture) for picture in sample])
+        for _ in range(_REFINEMENTS - 1):
+            alignment = onto_mean_of(np.stack([alignment.of_picture(each) for each in sample]))
         return alignment

@@ -25,8 +25,9 @@ def read_coco(listing: Listing, request: LayoutRequest) -> Catalogue | None:
     entries, classes = [], []
     for name, path in listing.each_document(".json"):
         # Two of COCO's three keys suffice, so that a truncated file is recognised and refused.
-        text = text_with(path, '"images"') or text_with(path, '"categories"')
-        if '"file_name"' in text or '"annotations"' in text:
+        text = text_with(path)
+        has_lists = '"images"' in text or '"categories"' in text
+        if has_lists and ('"file_name"' in text or '"annotations"' in text):
             with reading(path, "COCO"):
                 if isinstance(content := parsed_json(text), dict) and "annotations" in content:
                     entries += _entries(name, content)

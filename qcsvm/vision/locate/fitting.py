@@ -75,8 +75,9 @@ def _scene_template(sample: list[Array], reference: Array | None) -> Template:
     template = turning if needs_turning else upright
     if reference is None:
         # A scene has no centre or upright of its own, so it gets those of the usual photo.
-        step = np.linalg.inv(Pose(*_with_usual(template, photos).usual_pose).matrix) @ centre.matrix
         found = _matched(template, photos)
+        usual = median_pose([each.pose for each in found], template.period)
+        step = np.linalg.inv(usual.matrix) @ centre.matrix
         moved = [replace(each, pose=Pose.of_matrix(each.pose.matrix @ step)) for each in found]
         template = _mean(template, moved)
     return _with_usual(template, photos)
