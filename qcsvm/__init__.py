@@ -59,8 +59,8 @@ def run(
     `overrides` holds what `--set` would, as in {"learners.svm.C": [1, 10]}, and `from_run`
     names the run that `--from` would.
     """
-    from qcsvm.experiment.config.config import read_config
     from qcsvm.experiment.config.overrides import as_assignment
+    from qcsvm.experiment.config.reading import read_config
     from qcsvm.experiment.run import run_experiment
     from qcsvm.results.folder import default_folder
 

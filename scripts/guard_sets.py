@@ -10,9 +10,9 @@ from measuring import joints_in
 
 from qcsvm.core.threads import usable_cores
 from qcsvm.data.catalogue import Naming
-from qcsvm.data.dataset import Needs, load_dataset
 from qcsvm.data.duplicates.grouping import find_parts
 from qcsvm.data.layouts import read_catalogue
+from qcsvm.data.loading import Needs, load_dataset
 from qcsvm.data.source import DataSource
 
 NAMES = ["casting", "visa", "tile", "elpv", "joints"]

@@ -156,7 +156,8 @@ def compare(
     from qcsvm.core.errors import ConfigError, QcsvmError
     from qcsvm.experiment.compare import NamedData, pair_up
     from qcsvm.pages.rendering import require_page_name
-    from qcsvm.results.comparison import ComparedModel, Comparison
+    from qcsvm.results.compared_models import ComparedModel
+    from qcsvm.results.comparison import Comparison
 
     if not data and (split or good or include):
         raise ConfigError("--split, --good and --include are for DATA. Name it, or leave them out.")

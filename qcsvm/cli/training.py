@@ -89,7 +89,7 @@ def audit(
     from qcsvm.core.errors import QcsvmError
     from qcsvm.core.text import counted
     from qcsvm.experiment.audit import full_audit
-    from qcsvm.experiment.config.config import read_config
+    from qcsvm.experiment.config.reading import read_config
     from qcsvm.results.findings import finding_lines
 
     checked = read_config(config, overrides)
@@ -115,7 +115,7 @@ def regions(config: Path, out: Path, overrides: tuple[str, ...], jobs: int) -> N
 
     The page needs no network. It gives the `views` section to put in the config.
     """
-    from qcsvm.experiment.config.config import read_config
+    from qcsvm.experiment.config.reading import read_config
     from qcsvm.experiment.regions import write_editor
     from qcsvm.pages.rendering import require_page_name
 
@@ -151,7 +151,7 @@ def run(
 
     After an interruption, the same command goes on from where it stopped.
     """
-    from qcsvm.experiment.config.config import read_config
+    from qcsvm.experiment.config.reading import read_config
     from qcsvm.experiment.run import run_experiment
     from qcsvm.pages.terminal import result_lines
     from qcsvm.results.folder import default_folder

@@ -21,7 +21,7 @@ from qcsvm.core.rows import Rows
 from qcsvm.core.steps import ColumnStep, apply_all
 from qcsvm.core.threads import one_blas_thread, usable_cores
 from qcsvm.data.catalogue import Naming
-from qcsvm.data.dataset import load_dataset
+from qcsvm.data.loading import load_dataset
 from qcsvm.data.parts import grouping_of
 from qcsvm.data.source import DataSource
 from qcsvm.experiment.config.sections import validated

@@ -20,7 +20,8 @@ from qcsvm.model.file import read_model
 from qcsvm.model.inspector import view_for
 from qcsvm.model.model import Model
 from qcsvm.results.audit.data_checks import audit_data
-from qcsvm.results.comparison import WAY_OUT, ComparedModel, Pairing, require_alike, require_holdout
+from qcsvm.results.compared_models import WAY_OUT, ComparedModel, require_alike, require_holdout
+from qcsvm.results.comparison import Pairing
 from qcsvm.results.findings import Finding
 from qcsvm.results.labelled_data import (
     KNOWS_NO_COPIES,

@@ -17,7 +17,8 @@ from qcsvm.core.progress import log
 from qcsvm.core.text import counted
 from qcsvm.data.dataset import Dataset, TableDataset
 from qcsvm.data.sheets import find_header
-from qcsvm.experiment.config.config import Config, read_config
+from qcsvm.experiment.config.config import Config
+from qcsvm.experiment.config.reading import read_config
 from qcsvm.experiment.data_changes import DataChange, ListedExample, changes_between
 from qcsvm.experiment.run import run_experiment
 from qcsvm.model.file import read_model

@@ -22,7 +22,8 @@ from qcsvm.core.records import fingerprint
 from qcsvm.core.text import aligned
 from qcsvm.data.dataset import Dataset, PhotoDataset
 from qcsvm.experiment.config.combinations import Combination
-from qcsvm.experiment.config.config import Config, read_config
+from qcsvm.experiment.config.config import Config
+from qcsvm.experiment.config.reading import read_config
 from qcsvm.results.folder import RunFolder
 from qcsvm.version import __version__
 

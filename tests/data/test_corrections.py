@@ -17,7 +17,7 @@ from support.common import (
     write_spots,
 )
 
-from qcsvm.experiment.config.config import read_config
+from qcsvm.experiment.config.reading import read_config
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from qcsvm import QcsvmError
 from qcsvm.core.arrays import dense
 from qcsvm.core.files import csv_line
 from qcsvm.core.labels import Targets, warn_of_near_misses
-from qcsvm.data.dataset import load_dataset
+from qcsvm.data.loading import load_dataset
 from qcsvm.data.parts import stratified_split
 from qcsvm.data.source import DataSource
 

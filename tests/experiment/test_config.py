@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.common import ROOT, command, refusal
 
 from qcsvm import ConfigError
-from qcsvm.experiment.config.config import parse_config, read_config
+from qcsvm.experiment.config.reading import parse_config, read_config
 from qcsvm.vision.pipeline import Pipeline
 
 DATA = "data: {path: photos}\n"

@@ -9,7 +9,7 @@ from support.tiny_network import plate, write_plates
 from qcsvm.data.catalogue import PhotoRecord
 from qcsvm.data.joints import draw
 from qcsvm.data.layouts.words import good_labels
-from qcsvm.experiment.config.config import read_config
+from qcsvm.experiment.config.reading import read_config
 from qcsvm.experiment.init.draft import validation_for_photos
 from qcsvm.experiment.init.parts import view_patterns
 from qcsvm.experiment.init.proposal import _product_name

@@ -22,7 +22,7 @@ from support.tiny_network import write_plates
 
 import qcsvm
 from qcsvm.experiment.config.combinations import combinations_of, read_axes
-from qcsvm.experiment.config.config import read_config
+from qcsvm.experiment.config.reading import read_config
 
 RESULTS = "grid.csv", "predictions.csv", "model.qcsvm"
 SEEDS = "--over", "validation.seed=[0, 1]"

@@ -16,7 +16,7 @@ from qcsvm import estimators
 from qcsvm.cli import cli
 from qcsvm.core.verdicts import ReasonCode
 from qcsvm.data.layouts import LAYOUTS
-from qcsvm.experiment.config.config import parse_config
+from qcsvm.experiment.config.reading import parse_config
 from qcsvm.experiment.config.registry import LEARNERS, STEPS
 from qcsvm.experiment.config.sections import SECTIONS
 from qcsvm.svm.losses import LOSSES

@@ -19,8 +19,8 @@ from support.common import (
     write_spots,
 )
 
-from qcsvm.data.dataset import load_dataset
 from qcsvm.data.joints import defects_in_turn, draw
+from qcsvm.data.loading import load_dataset
 from qcsvm.data.source import DataSource
 from qcsvm.results.audit.shortcuts import find_shortcuts
 

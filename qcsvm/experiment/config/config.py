@@ -1,27 +1,24 @@
-"""Reading and checking a config, and writing it back with its defaults filled in."""
+"""A checked config, and the defaults in it that depend on the data."""
 
 import math
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import yaml
 
-from qcsvm.core.errors import ConfigError, QcsvmError, listed
-from qcsvm.core.files import read_text, relative_path
+from qcsvm.core.errors import ConfigError, listed
+from qcsvm.core.files import relative_path
 from qcsvm.core.learner import Learner
 from qcsvm.core.memory import default_budget
 from qcsvm.core.records import Record
-from qcsvm.core.size_limits import MAX_CONFIG_BYTES
 from qcsvm.core.steps import Step
-from qcsvm.data.dataset import Dataset, Needs, PhotoDataset, load_dataset
+from qcsvm.data.dataset import Dataset, PhotoDataset
+from qcsvm.data.loading import Needs, load_dataset
 from qcsvm.data.source import DataSource
 from qcsvm.experiment.config.axes import GridItem, read_entries, require_few
-from qcsvm.experiment.config.overrides import apply_override
 from qcsvm.experiment.config.registry import LEARNERS, STEPS
 from qcsvm.experiment.config.sections import (
     SECTIONS,
@@ -29,20 +26,16 @@ from qcsvm.experiment.config.sections import (
     Resources,
     Validation,
     View,
-    as_mapping,
-    validated,
 )
-from qcsvm.experiment.config.yaml_text import Text, error_at, parse_yaml, unknown_name
-from qcsvm.results.folder import home_folder
+from qcsvm.experiment.config.yaml_text import unknown_name
 from qcsvm.results.limits import DecisionRule
 from qcsvm.vision.pipeline import Pipeline
 from qcsvm.vision.tokens import Tokens
 
 # In `views`, the name that stands for every view without an entry of its own.
 ANY_VIEW = "all"
-MAX_NAME_LENGTH = 100
 # These are the top-level keys of a config, in the order in which they are written.
-_SECTION_NAMES = (
+SECTION_NAMES = (
     "name",
     "data",
     "locate",
@@ -247,106 +240,9 @@ class Config:
         tree["name"] = self.name
         tree["locate"] = self.locate and self.locate.model_dump(mode="json")
         ordered = {
-            name: tree[name] for name in _SECTION_NAMES if tree.get(name) not in ("", {}, None)
+            name: tree[name] for name in SECTION_NAMES if tree.get(name) not in ("", {}, None)
         }
         return yaml.safe_dump(ordered, sort_keys=False, allow_unicode=True, default_flow_style=None)
-
-
-def read_config(path: Path, overrides: Sequence[str] = ()) -> Config:
-    """Read and check a config file. `overrides` are `KEY=VALUE` assignments from `--set`."""
-    return parse_config(read_config_text(path), str(path), home_folder(path.parent), overrides)
-
-
-def read_config_text(path: Path) -> str:
-    """Return the text of a YAML file, or refuse one that is unreadable or too large."""
-    try:
-        if path.stat().st_size > MAX_CONFIG_BYTES:
-            raise ConfigError(
-                f"{path} is above the limit of {MAX_CONFIG_BYTES:,} bytes for a config."
-            )
-        return read_text(path)
-    except OSError as error:
-        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from None
-    except QcsvmError as error:
-        raise ConfigError(str(error)) from None
-
-
-def parse_config(text: str, source: str, folder: Path, overrides: Sequence[str] = ()) -> Config:
-    """Check a config's YAML text, and make its paths absolute.
-
-    `source` names the text in error messages, and relative paths start from `folder`.
-    """
-    tree = parse_yaml(text, source)
-    if not isinstance(tree, dict):
-        raise ConfigError(f"{source} is not a config. `qcsvm init DATA` writes one.")
-    if tree.get("learners") is None:
-        tree["learners"] = ["svm"]
-    for assignment in overrides:
-        apply_override(tree, assignment)
-    for key in tree:
-        if key not in _SECTION_NAMES:
-            raise unknown_name(key, "a section of a config", _SECTION_NAMES)
-    # A key as it was typed knows its line number, which error messages give.
-    names = {name: name for name in _SECTION_NAMES} | {key: key for key in tree}
-    sections: dict[str, Any] = {
-        name: validated(kind, as_mapping(tree.get(name), names[name], kind), names[name])
-        for name, kind in SECTIONS.items()
-    }
-    sections["name"] = _product_name(tree.get("name"), names["name"])
-    sections["views"] = _views(tree.get("views") or {}, names["views"])
-    sections["locate"] = _locate(tree.get("locate"), names["locate"]) or None
-    learners = read_entries(tree["learners"], names["learners"], LEARNERS, folder)
-    if not learners:
-        raise error_at(names["learners"], "learners is empty. List at least one, such as svm.")
-    features = tree.get("features")
-    if features is None and all(entry.choices[0].takes_tokens for entry in learners):
-        features = ["tokens"]
-    if features is not None:
-        several = isinstance(features, list) and {type(item) for item in features} == {list}
-        pipelines = features if several else [features]
-        features = []
-        for items in pipelines:
-            features.append(read_entries(items, names["features"], STEPS, folder))
-            require_few(sum(len(entry.choices) for each in features for entry in each))
-    config = Config(features=features, learners=learners, **sections)
-    return config.with_paths(partial(_absolute, folder))
-
-
-def _product_name(value: Any, key: str) -> str:
-    name = "" if value is None else str(value).strip()
-    if isinstance(value, list | dict) or not name.isprintable() or len(name) > MAX_NAME_LENGTH:
-        raise error_at(
-            key,
-            f"name takes one line of up to {MAX_NAME_LENGTH} characters, as in name: main-board.",
-        )
-    return name
-
-
-def _views(tree: Any, section: str) -> dict[str, View]:
-    if not isinstance(tree, dict):
-        raise error_at(section, "views takes names with keys, as in views: {top: {size: …}}.")
-    views = {}
-    for name, values in tree.items():
-        place = Text.at(f"views.{name}", getattr(name, "where", ""))
-        keys = dict(as_mapping(values, place, View))
-        locate = _locate(keys.pop("locate", None), Text.at(f"{place}.locate", place.where))
-        views[name] = validated(View, keys, place).model_copy(update={"locate": locate})
-    return views
-
-
-def _locate(values: Any, name: str) -> Locate | Literal[False] | None:
-    """Read a `locate` section. Return None if it is absent, and False if it is turned off."""
-    if values is None or values in (False, "false"):
-        return None if values is None else False
-    keys = {} if values in (True, "true") else as_mapping(values, name, Locate)
-    return validated(Locate, keys, name)
-
-
-def _absolute(folder: Path, path: Path) -> Path:
-    """Return a path of the config as an absolute one, with `~` and links resolved."""
-    if "\0" in str(path):
-        raise ConfigError(f"The path {str(path)!r} holds a character that no path can.")
-    return Path(os.path.realpath(folder / os.path.expanduser(path)))
 
 
 def _with_paths(value: Any, rewritten: Callable[[Path], Path]) -> Any:

@@ -23,7 +23,7 @@ from qcsvm.data.tables import (
     read_table,
     require_labels,
 )
-from qcsvm.experiment.config.config import MAX_NAME_LENGTH
+from qcsvm.experiment.config.reading import MAX_NAME_LENGTH
 from qcsvm.experiment.init.classes import classes_draft
 from qcsvm.experiment.init.draft import MOST_ROWS_FOR_KERNELS, Draft, found_line, validation_for
 from qcsvm.experiment.init.photos import photo_draft
