@@ -202,7 +202,10 @@ def _from_data(
 
 
 def _joined(namings: Sequence[Sequence[str]]) -> list[str]:
-    """Merge several lists of part names into one, joining what any list takes for one part."""
+    """Return one part name for each example, from several lists that each name those parts.
+
+    Two examples get the same name if any of the lists says that they show the same part.
+    """
     numbers = join_groups(len(namings[0]), namings).tolist()
     name_of: dict[int, str] = {}
     for naming in namings:

@@ -31,7 +31,7 @@ _FIRST_PORTABLE_FORMAT = 4
 _SCORE_TABLES = ("predictions.csv", "holdout.csv")
 # These columns hold results, and have meant the same in every format.
 _RESULT_COLUMNS = ("label", "fold", "score", "verdict")
-# At most this many rows are named as examples of a difference in a table.
+# Where a result table differs from the first run's, the message names at most this many rows.
 _ROWS_NAMED = 5
 
 

@@ -166,7 +166,8 @@ def _errors(plan: Plan, expected: Array, found: Array) -> tuple[float, float]:
         limits = np.array([model.decision.pass_below, model.decision.fail_from])
         scales = np.abs(expected[:, None] - limits).min(axis=1).clip(1)
     else:
-        # A regression has no limits, and may be in any unit.
+        # A regression has no pass or fail limit to measure from, and its values may be in any unit.
+        # So differences are measured against its largest prediction.
         scales = np.abs(expected).max(initial=1)
     return float(differences.max(initial=0)), float((differences / scales).max(initial=0))
 

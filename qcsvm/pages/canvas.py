@@ -102,7 +102,7 @@ class Drawing:
         self.shapes.append(Label(np.array([[x, y]]), words, anchor, **more))
 
     def box(self, left: float, top: float, width: float, height: float, /, **style: Any) -> None:
-        """Add a rectangle, in a style given by the fields of `Outline`."""
+        """Add a rectangle, in a style given by the fields of `Polyline`."""
         corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0), (1, 0)]) * (width, height)
         self.shapes.append(Polyline(np.add(corners, (left, top)), **style))
 

@@ -172,7 +172,7 @@ def _branch_rows(branch: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _setting_rows(setting: dict[str, Any]) -> list[tuple[str, str]]:
-    """Return a row for the learner and one for the feature steps, each with its parameters."""
+    """Return the table rows that name a model's learner and features, with their parameters."""
 
     def with_parameters(name: str, keys: list[str]) -> str:
         shown = {key.removeprefix(f"{name}."): spelt(setting[key]) for key in keys}

@@ -1,4 +1,4 @@
-"""The learner `svm`: its parameters, and the fitting of a grid of losses and C on one fold."""
+"""The paper's SVM as the learner `svm`, which fits each loss and C to one set of training rows."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby

@@ -15,7 +15,8 @@ _LIBSVM_TOLERANCE = 1e-3
 # LIBSVM's solution is refined at most this many times, over at most this many rows.
 _MOST_REFINEMENTS = 6
 _MOST_OPEN_ROWS = 4000
-# A row whose margin is within this distance of 1 may still cross to the other side.
+# A training row is a support vector only if its margin y·f(x) is at most 1. For a row whose margin
+# is this close to 1, the next solution may change that, so the row stays in the problem.
 _NEAR = 0.005
 # The interior-point method stops after this many steps, or at this relative duality gap.
 _MOST_STEPS = 60

@@ -40,7 +40,8 @@ class Validation(Record):
     waive: dict[str, Annotated[str, Field(pattern=r"\S")]] = {}  # noqa: RUF012
     """Findings of the audit that you have checked: the ID of each, and why it does no harm."""
     preprocessing: Literal["per_fold", "all_data"] = "per_fold"
-    """Where scaling and feature ranking are fitted. `all_data`, as in the paper, leaks labels."""
+    """`per_fold` fits scaling and feature ranking to each fold's training rows. `all_data` also
+    uses the rows that are scored, as the paper does, which makes the error look too low."""
     metric: Literal["error", "balanced_error", "auc"] = "error"
     """The measure by which settings are compared. `balanced_error` weighs all classes alike."""
     selection: Literal["best", "one_standard_error"] = "best"

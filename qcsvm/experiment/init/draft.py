@@ -43,7 +43,7 @@ class Draft:
 
 
 def found_line(labels: Sequence[str], noun: str, are_classes: bool = True) -> str:
-    """Return a sentence that counts the examples, in all and, if they are classes, by label."""
+    """Return a sentence such as "Found 9 photos: 6 'good', …". Only classes are counted apart."""
     counts = Counter(labels)
     commonest = sorted(distinct(counts), key=lambda label: -counts[label])
     by_label = listed(f"{counts[label]:,} {label!r}" for label in commonest)

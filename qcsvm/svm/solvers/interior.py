@@ -27,7 +27,8 @@ _MOST_ROUNDS = 60
 _MOST_STEPS = 200
 # Pruning must leave room for the gap, so working sets are solved this much more tightly.
 _TIGHTER = 1e-3
-# A row whose margin is within this distance of 1 may still cross to the other side.
+# A training row is a support vector only if its margin y·f(x) is at most 1. For a row whose margin
+# is this close to 1, the next solution may change that, so the row stays in the problem.
 _NEAR = 0.1
 
 

@@ -44,8 +44,8 @@ _POINTS, _CANDIDATE_POINTS, _LEAST_POINTS = 2048, 32_768, 64
 # The bands lie between these gray levels. Darker pixels are mostly the camera's offset and noise,
 # and brighter ones would saturate in more light.
 _DARKEST, _BRIGHTEST = 12, 225
-# Profiles are kept of this many photos evenly spaced by rank of brightness, and half as many again
-# evenly spaced by its value, so that rare exposures are among them.
+# This many training photos, taken evenly from the darkest to the brightest, stand for the usual
+# light. Half as many more are taken at even steps of brightness, so that rare exposures are kept.
 _PHOTOS_BY_RANK = 32
 # Multiples of these two numbers, less their whole parts, cover a square evenly but with no period.
 _PLASTIC_STEPS = 0.7548776662466927, 0.5698402909980532
